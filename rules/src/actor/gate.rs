@@ -1,0 +1,201 @@
+//! The gate: puts input in the order of event time, rejects what is late, and assigns stamps.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::outbox::Outbox;
+use super::{ActorId, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
+use crate::engine::Evaluator;
+use crate::plan::{Plan, Until};
+use crate::program::{Effects, SlotDefault, Template, TemplateId, Timing, Types};
+use crate::time::{NO_TIME, SECOND, Stamp, from_nanos};
+use crate::value::{Value, float_to_text};
+
+/// The most records that may wait for the lateness to pass.
+const MAX_HELD: usize = 50_000_000;
+
+#[derive(Serialize, Deserialize)]
+struct Held {
+    kind: ChangeKind,
+    template: TemplateId,
+    #[serde(with = "crate::pack::list")]
+    row: Vec<Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Gate {
+    waiting: VecDeque<Feed>,
+    /// Its stamp is that of the next step, if that has no later time.
+    frontier: Frontier,
+    greatest: i64,
+    /// How many records it has taken.
+    records: u64,
+    /// Records that wait for the clock, by time, input and arrival.
+    held: BTreeMap<(i64, u32, u64), Held>,
+    /// The time of the last event of each input, which its next plain fact follows.
+    last_times: BTreeMap<u32, i64>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        let (waiting, frontier, held, last_times) = Default::default();
+        Self { waiting, frontier, greatest: NO_TIME, records: 0, held, last_times }
+    }
+}
+
+/// Why a record is not admitted, and whether it was late.
+type Refusal = (String, bool);
+
+impl Gate {
+    pub fn receive(&mut self, feed: Feed) -> bool {
+        self.waiting.push_back(feed);
+        true
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn run(&mut self, plan: &Plan, now: i64, out: &mut Vec<(ActorId, Message)>) -> bool {
+        let Some(mut feed) = self.waiting.pop_front().filter(|_| !self.frontier.closed) else {
+            self.waiting.clear();
+            return false;
+        };
+        let (mut outbox, mut lines) = (Outbox::new(plan, None), Lines::default());
+        if self.frontier.feeds == 0 {
+            plan.program.facts.iter().for_each(|(template, row)| outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row));
+        }
+        self.frontier.feeds += 1;
+        if feed.stage != Stage::Load {
+            self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
+        }
+        let mut rest = feed.values.as_mut_slice();
+        for record in &feed.records {
+            let Some(row) = rest.split_off_mut(..record.len as usize) else { break };
+            let Err((reason, late)) = self.take(plan, record, row, now, &mut outbox) else { continue };
+            let fact = plan.program.template(record.template).show(row);
+            lines.rejects.push(Reject { stamp: self.frontier.stamp, source: record.source, line: record.line, late, reason, fact });
+            if !plan.spec.keep_going {
+                feed.stage = Stage::Abort;
+                break;
+            }
+        }
+        if matches!(feed.stage, Stage::End | Stage::Abort) {
+            self.close(plan, feed.stage == Stage::End, &mut outbox);
+        }
+        outbox.send(lines, self.frontier, out);
+        !self.waiting.is_empty()
+    }
+
+    fn close(&mut self, plan: &Plan, complete: bool, outbox: &mut Outbox) {
+        self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
+        self.release(i64::MAX, outbox);
+        let program = &plan.program;
+        let until = match plan.spec.until {
+            Until::Time(time) if complete => time,
+            Until::End if complete => {
+                let dated = |(id, row): &(TemplateId, Vec<Value>)| program.template(*id).time_of(&program.template(*id).timing?, row).ok();
+                let last = program.facts.iter().filter_map(dated).fold(self.greatest, i64::max);
+                let longest = program.templates.iter().filter_map(|template| template.timing?.expires).max();
+                if last == NO_TIME { last } else { last.saturating_add(longest.unwrap_or(0)) }
+            }
+            _ => NO_TIME,
+        };
+        self.frontier.stamp.time = self.frontier.stamp.time.max(until);
+        self.frontier.closed = true;
+    }
+
+    #[inline]
+    fn take(&mut self, plan: &Plan, record: &Record, row: &mut [Value], now: i64, outbox: &mut Outbox) -> Result<(), Refusal> {
+        let (template, lateness) = (plan.program.template(record.template), plan.spec.lateness);
+        let (timing, clock) = (template.timing.as_ref().filter(|_| !record.retract), self.frontier.stamp.time);
+        self.records += 1;
+        if let Some(timing) = timing.filter(|timing| timing.arrival) {
+            row[timing.slot] = arrival_time(template, timing, now, clock);
+        }
+        if row.iter().any(Value::is_void) {
+            self.fill_defaults(plan, record.template, row).map_err(|why| (why, false))?;
+        }
+        let kind = match timing {
+            _ if record.retract => ChangeKind::Retract,
+            Some(_) if !template.unique => ChangeKind::Occur,
+            _ => ChangeKind::Assert,
+        };
+        let time = match timing {
+            Some(timing) => template.time_of(timing, row).map_err(|(_, why)| (why, false))?,
+            None if lateness == 0 => clock,
+            None => self.last_times.get(&record.source).map_or(clock, |&last| last.max(clock)),
+        };
+        if time < clock {
+            return Err((self.lateness_needed(time), true));
+        }
+        if self.frontier.stamp == Stamp::FIRST && timing.is_none() {
+            outbox.add(Stamp::FIRST, kind, record.template, row);
+            return Ok(());
+        }
+        self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
+        if lateness == 0 || time == NO_TIME {
+            self.greatest = self.greatest.max(time);
+            self.admit(time, kind, record.template, row, outbox);
+            return Ok(());
+        }
+        if self.held.len() == MAX_HELD {
+            return Err((format!("more than {MAX_HELD} records wait for the lateness to pass; lower it, or use --sort"), false));
+        }
+        self.greatest = self.greatest.max(time);
+        self.last_times.insert(record.source, time);
+        self.held.insert((time, record.source, self.records), Held { kind, template: record.template, row: row.to_vec() });
+        let clock = self.greatest.saturating_sub(lateness);
+        self.release(clock, outbox);
+        self.frontier.stamp.time = self.frontier.stamp.time.max(clock);
+        Ok(())
+    }
+
+    #[inline]
+    fn admit(&mut self, time: i64, kind: ChangeKind, template: TemplateId, row: &[Value], outbox: &mut Outbox) {
+        self.frontier.stamp.time = time;
+        outbox.add(self.frontier.stamp, kind, template, row);
+        self.frontier.stamp.sequence += 1;
+    }
+
+    /// Admits the held records before `clock`. Those at the clock wait: an event of that same time
+    /// from an earlier input is not late, and goes first.
+    fn release(&mut self, clock: i64, outbox: &mut Outbox) {
+        while let Some(first) = self.held.first_entry().filter(|first| first.key().0 < clock || clock == i64::MAX) {
+            let ((time, ..), held) = first.remove_entry();
+            self.admit(time, held.kind, held.template, &held.row, outbox);
+        }
+    }
+
+    #[cold]
+    fn lateness_needed(&self, time: i64) -> String {
+        let seconds = |nanos| float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned();
+        let behind = seconds(self.greatest.saturating_sub(time));
+        format!("the event is late: its time, {}, is {behind}s before that of an earlier event", seconds(time))
+    }
+
+    #[cold]
+    fn fill_defaults(&self, plan: &Plan, id: TemplateId, row: &mut [Value]) -> Result<(), String> {
+        let (program, mut evaluator) = (&plan.program, Evaluator::new(&plan.program));
+        for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
+            let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
+            match &slot.default {
+                SlotDefault::Dynamic(body) if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
+                _ => return Err(format!("slot `{}` must be given: its default cannot be computed for input", slot.name)),
+            }
+            let (routine, seed) = (&plan.library.defaults[&(id, index as u32)], self.records << 16 | index as u64);
+            let value = evaluator.run(program, &plan.library, routine, self.frontier.stamp, seed);
+            *cell = slot.fit(value.map_err(|(_, why)| format!("the default of slot `{}` failed: {why}", slot.name))?)?;
+        }
+        Ok(())
+    }
+}
+
+/// The wall time as the time slot can hold it, and never before the clock.
+fn arrival_time(template: &Template, timing: &Timing, now: i64, clock: i64) -> Value {
+    let fractions = template.slots[timing.slot].types.has(Types::FLOAT);
+    let step = if fractions { 1000 } else { timing.unit };
+    let steps = now.div_euclid(step).max(clock.saturating_add(step - 1).div_euclid(step));
+    if fractions { Value::Float(from_nanos(steps * step, timing.unit)) } else { Value::Int(steps) }
+}

@@ -1,0 +1,131 @@
+//! A matcher: merges its inputs by stamp, and runs every step that all of them have passed.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::outbox::Outbox;
+use super::{ActorId, Changes, Frontier, Message};
+use crate::engine::{Engine, State};
+use crate::plan::Plan;
+use crate::time::Stamp;
+
+/// About how many steps and firings an actor runs before it sends its results and lets others run.
+const WORK_AT_ONCE: u64 = 1 << 16;
+
+/// What one sender has sent and the matcher has not applied.
+#[derive(Serialize, Deserialize)]
+struct Input {
+    from: ActorId,
+    frontier: Frontier,
+    /// None is empty.
+    batches: VecDeque<Changes>,
+    /// How many changes and values of the first batch have been applied.
+    applied: (usize, usize),
+}
+
+impl Input {
+    #[inline]
+    fn next_stamp(&self) -> Option<Stamp> {
+        self.batches.front().map(|batch| batch.heads[self.applied.0].stamp)
+    }
+
+    #[inline]
+    fn apply(&mut self, stamp: Stamp, engine: &mut Engine) {
+        while let Some(batch) = self.batches.front_mut() {
+            let head = batch.heads[self.applied.0];
+            if head.stamp != stamp {
+                return;
+            }
+            let row = &mut batch.values[self.applied.1..][..head.len as usize];
+            engine.apply(head.kind, head.template, row.iter_mut().map(std::mem::take));
+            self.applied = (self.applied.0 + 1, self.applied.1 + head.len as usize);
+            if self.applied.0 == batch.heads.len() {
+                self.batches.pop_front();
+                self.applied = (0, 0);
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Matcher {
+    /// In the order of their senders, so the gate's comes first, as the language demands.
+    inputs: Vec<Input>,
+    /// The frontiers of its input that it has not reached, so that credit returns bit by bit.
+    ahead: VecDeque<Frontier>,
+    sent: Frontier,
+    state: State,
+}
+
+impl Matcher {
+    pub fn new(plan: &Plan, id: ActorId) -> Self {
+        let (own, _) = plan.unit_of(id);
+        let feeders = plan.units.iter().filter(|unit| unit.feeds.contains(&own)).flat_map(|unit| unit.actors());
+        let input = |from| Input { from, frontier: Frontier::default(), batches: VecDeque::new(), applied: (0, 0) };
+        Self {
+            inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
+            ahead: VecDeque::new(),
+            sent: Frontier::default(),
+            state: State::new(&plan.program, &plan.units[own].network),
+        }
+    }
+
+    pub fn facts(&self) -> usize {
+        self.state.fact_count()
+    }
+
+    pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {
+        let Ok(at) = self.inputs.binary_search_by_key(&from, |input| input.from) else { return false };
+        self.inputs[at].frontier = frontier;
+        self.inputs[at].batches.extend((!changes.heads.is_empty()).then_some(changes));
+        let lowest = Frontier::lowest(self.inputs.iter().map(|input| input.frontier));
+        if lowest != *self.ahead.back().unwrap_or(&self.sent) {
+            self.ahead.push_back(lowest);
+        }
+        true
+    }
+
+    pub fn run(&mut self, plan: &Plan, id: ActorId, out: &mut Vec<(ActorId, Message)>) -> bool {
+        let Some(&goal) = self.ahead.back() else { return false };
+        let (unit, shard) = plan.unit_of(id);
+        let state = std::mem::take(&mut self.state);
+        let mut engine = Engine::new(&plan.program, &plan.library, &plan.units[unit].network, plan.spec.budget, shard, state);
+        let reached = self.run_steps(&mut engine, goal.stamp);
+        self.state = engine.into_state();
+
+        while let Some(passed) = self.ahead.pop_front_if(|frontier| frontier.stamp <= reached) {
+            self.sent = passed;
+        }
+        self.sent.stamp = reached;
+        let ((changes, lines), mut outbox) = (self.state.take_output(), Outbox::new(plan, Some((unit, shard))));
+        changes.iter().for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
+        outbox.send(lines, self.sent, out);
+        !self.ahead.is_empty()
+    }
+
+    /// Runs steps before `goal`, and gives the stamp before which all have run.
+    fn run_steps(&mut self, engine: &mut Engine, goal: Stamp) -> Stamp {
+        let mut busy: Vec<_> = self.inputs.iter_mut().filter(|input| !input.batches.is_empty()).collect();
+        let (mut work, mut last) = (0, None);
+        loop {
+            let sent = busy.iter().filter_map(|input| input.next_stamp());
+            let stamp = sent.chain(engine.next_own_round()).fold(goal, Stamp::min);
+            if stamp == goal {
+                return goal;
+            }
+            if engine.has_stopped_before(stamp) {
+                // The output ends with the step that stopped; frontiers must only carry it there.
+                busy.iter_mut().for_each(|input| (input.batches, input.applied) = Default::default());
+                return goal;
+            }
+            if work >= WORK_AT_ONCE && last != Some(stamp.step()) {
+                return stamp.step();
+            }
+            last = Some(stamp.step());
+            engine.begin(stamp);
+            busy.iter_mut().for_each(|input| input.apply(stamp, engine));
+            work += engine.finish();
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Sorts an actor's changes into one batch for each actor that it feeds.
+
+use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message};
+use crate::plan::Plan;
+use crate::program::TemplateId;
+use crate::time::Stamp;
+use crate::value::Value;
+
+pub(super) struct Outbox<'a> {
+    plan: &'a Plan,
+    /// The sender's unit and shard; none for the gate.
+    own: Option<(usize, u32)>,
+    /// The units that it feeds, in order, with a batch for each shard.
+    batches: Vec<(usize, Vec<Changes>)>,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(plan: &'a Plan, own: Option<(usize, u32)>) -> Self {
+        let empty = |unit: usize| (unit, plan.units[unit].actors().map(|_| Changes::default()).collect());
+        let batches = match own {
+            Some((unit, _)) => plan.units[unit].feeds.iter().copied().map(empty).collect(),
+            None => (0..plan.units.len()).map(empty).collect(),
+        };
+        Self { plan, own, batches }
+    }
+
+    #[inline]
+    pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
+        self.plan.routes.route(template, row, self.own, |unit, shard| {
+            let at = self.batches.partition_point(|(other, _)| *other < unit);
+            self.batches[at].1[shard as usize].push(stamp, kind, template, row.iter().cloned());
+        });
+    }
+
+    /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.
+    pub fn send(self, lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
+        for (unit, batches) in self.batches {
+            out.extend(self.plan.units[unit].actors().zip(batches).map(|(to, changes)| (to, Message::Changes(changes, frontier))));
+        }
+        out.push((ActorId::OUTPUT, Message::Lines(lines, frontier)));
+    }
+}

@@ -1,0 +1,94 @@
+//! The output actor: releases what the matchers print, step by step, once all have passed the step.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Report};
+use crate::plan::Plan;
+use crate::time::Stamp;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Sender {
+    frontier: Frontier,
+    lines: Lines,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Output {
+    /// By actor id; its own place is unused.
+    senders: Vec<Sender>,
+    released: Frontier,
+    /// How many errors of each place in the source have been shown.
+    shown: std::collections::BTreeMap<u64, u64>,
+    ended: bool,
+}
+
+impl Output {
+    pub fn new(plan: &Plan) -> Self {
+        let senders = plan.actors().iter().map(|_| Sender::default()).collect();
+        Self { senders, released: Frontier::default(), shown: Default::default(), ended: false }
+    }
+
+    pub fn receive(&mut self, from: ActorId, mut lines: Lines, frontier: Frontier) -> bool {
+        let Some(sender) = self.senders.get_mut(from.0 as usize) else { return false };
+        if !self.ended {
+            sender.frontier = frontier;
+            sender.lines.heads.append(&mut lines.heads);
+            sender.lines.text += &lines.text;
+            sender.lines.rejects.append(&mut lines.rejects);
+            sender.lines.firings += lines.firings;
+        }
+        true
+    }
+
+    pub fn run(&mut self, out: &mut Vec<(ActorId, Message)>) -> bool {
+        let others = self.senders.iter().zip(0..).filter(|(_, id)| *id != ActorId::OUTPUT.0);
+        let frontier = Frontier::lowest(others.map(|(sender, _)| sender.frontier));
+        if self.ended || frontier == self.released {
+            return false;
+        }
+        self.released = frontier;
+        let mut report = Report { passed: frontier.feeds, ..Report::default() };
+        let last_step = self.merge(frontier.stamp, &mut report);
+        for Sender { lines, .. } in &mut self.senders {
+            let count = lines.heads.partition_point(|line| line.stamp < frontier.stamp);
+            let bytes: u64 = lines.heads.drain(..count).map(|line| line.len).sum();
+            lines.text.drain(..bytes as usize);
+            let count = lines.rejects.partition_point(|reject| reject.stamp <= last_step.unwrap_or(frontier.stamp));
+            report.lines.rejects.extend(lines.rejects.drain(..count));
+            report.lines.firings += std::mem::take(&mut lines.firings);
+        }
+        report.ending = report.ending.or(frontier.closed.then_some(Ending::Done));
+        self.ended = report.ending.is_some();
+        out.push((ActorId::CLIENT, Message::Report(report)));
+        false
+    }
+
+    /// Adds the lines before `frontier` to `report`. If a step among them ends the run, gives it.
+    fn merge(&mut self, frontier: Stamp, report: &mut Report) -> Option<Stamp> {
+        let ready = self.senders.iter().flat_map(|sender| sender.lines.iter().take_while(|(line, _)| line.stamp < frontier));
+        let mut ready: Vec<_> = ready.collect();
+        ready.sort_by_key(|(line, _)| (line.stamp, line.rank));
+        let mut last_step = None;
+        for (line, mut text) in ready {
+            if last_step.is_some_and(|last| line.stamp.step() > last) {
+                break;
+            }
+            match line.kind {
+                LineKind::Halt | LineKind::Overrun => {
+                    last_step = Some(line.stamp.step());
+                    let ending = if line.kind == LineKind::Halt { Ending::Halted } else { Ending::Overrun(text.to_owned()) };
+                    report.ending = report.ending.take().filter(|first| *first != Ending::Halted).or(Some(ending));
+                    continue;
+                }
+                LineKind::Error if !text.is_empty() => {
+                    let shown = self.shown.entry(line.place).or_default();
+                    *shown += 1;
+                    text = if *shown > ERRORS_SHOWN { "" } else { text };
+                }
+                _ => {}
+            }
+            report.lines.push(*line, text);
+        }
+        last_step
+    }
+}

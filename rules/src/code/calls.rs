@@ -1,0 +1,153 @@
+//! Calls of built-in functions and deffunctions. Arguments are passed on the engine's stack.
+
+use super::{Code, Compiler, has_expansion};
+use crate::diagnostic::Span;
+use crate::engine::{Engine, Flow};
+use crate::functions::{self, Arity, Builtin};
+use crate::program::{Expr, Op, Program};
+use crate::value::Value;
+
+/// The compiled arguments of one call; the fields of those marked are passed one by one.
+pub(super) struct Arguments(Vec<(Code<Value>, bool)>);
+
+impl Arguments {
+    /// Pushes the arguments, and gives the position of the first.
+    #[inline]
+    pub fn push(&self, engine: &mut Engine) -> Flow<usize> {
+        let first = engine.stack_len();
+        for (code, spread) in &self.0 {
+            let value = code(engine)?;
+            if *spread {
+                value.fields().iter().for_each(|field| engine.push(field.clone()));
+            } else {
+                engine.push(value);
+            }
+        }
+        Ok(first)
+    }
+}
+
+/// A function that is named by a value.
+#[derive(Clone, Copy)]
+enum Callee {
+    Builtin(&'static Builtin),
+    Function(u32),
+}
+
+impl Callee {
+    /// A name that is `written` in the call was seen by the analysis of effects. A computed one was
+    /// not, so it may only name a function that has none.
+    fn find(program: &Program, name: &Value, written: bool) -> Result<Self, String> {
+        let name = functions::lexeme(name)?;
+        match program.functions.iter().position(|function| function.name == name) {
+            Some(id) if written || program.functions[id].pure => Ok(Self::Function(id as u32)),
+            Some(_) => Err(format!("`{name}` does more than compute a value, so write its name in the call")),
+            None => functions::builtin(name)
+                .map(Self::Builtin)
+                .ok_or_else(|| format!("`{name}` is not a function that can be called by name")),
+        }
+    }
+
+    /// Calls it on the arguments from `first` up, and pops them.
+    #[inline]
+    fn run(self, engine: &mut Engine, first: usize, checked: bool, span: Span) -> Flow<Value> {
+        let given = engine.stack_len() - first;
+        match self {
+            Self::Builtin(builtin) => {
+                if !checked {
+                    builtin.arity.check(builtin.name, given).map_err(|why| engine.fail(span, why))?;
+                }
+                let result = (builtin.run)(engine.stack_from(first));
+                engine.truncate_stack(first);
+                result.map_err(|why| engine.fail_in(builtin.name, span, why))
+            }
+            Self::Function(id) => {
+                let function = &engine.program.functions[id as usize];
+                if !checked {
+                    let arity = Arity::of(function.parameters, function.rest);
+                    arity.check(&function.name, given).map_err(|why| engine.fail(span, why))?;
+                }
+                if function.rest {
+                    let rest = functions::collect(engine.stack_from(first + function.parameters));
+                    let rest = rest.map_err(|why| engine.fail(span, why))?;
+                    engine.truncate_stack(first + function.parameters);
+                    engine.push(rest);
+                }
+                engine.call(&engine.library.functions[id as usize], first, span)
+            }
+        }
+    }
+}
+
+impl Compiler<'_> {
+    /// With `spread`, every multifield among `args` is passed as its fields.
+    pub(super) fn arguments(&self, args: &[Expr], spread: bool) -> Arguments {
+        Arguments(args.iter().map(|arg| (self.value(arg), spread || matches!(arg.op, Op::Expand))).collect())
+    }
+
+    fn direct(&self, callee: Callee, call: &Expr) -> Code<Value> {
+        let (args, checked, span) = (self.arguments(&call.args, false), !has_expansion(call), call.span);
+        Box::new(move |engine| {
+            let first = args.push(engine)?;
+            callee.run(engine, first, checked, span)
+        })
+    }
+
+    pub(super) fn builtin(&self, builtin: &'static Builtin, call: &Expr) -> Code<Value> {
+        self.direct(Callee::Builtin(builtin), call)
+    }
+
+    pub(super) fn call(&self, function: u32, call: &Expr) -> Code<Value> {
+        self.direct(Callee::Function(function), call)
+    }
+
+    fn callee(&self, name: &Expr) -> Code<Callee> {
+        let (written, span) = (name.as_constant().map(|name| Callee::find(self.program, name, true)), name.span);
+        let name = self.value(name);
+        Box::new(move |engine| {
+            let found = match &written {
+                Some(found) => found.clone(),
+                None => Callee::find(engine.program, &name(engine)?, false),
+            };
+            found.map_err(|why| engine.fail(span, why))
+        })
+    }
+
+    pub(super) fn funcall(&self, call: &Expr) -> Code<Value> {
+        let (callee, args, span) = (self.callee(&call.args[0]), self.arguments(&call.args[1..], false), call.span);
+        Box::new(move |engine| {
+            let (callee, first) = (callee(engine)?, args.push(engine)?);
+            callee.run(engine, first, false, span)
+        })
+    }
+
+    pub(super) fn sort(&self, call: &Expr) -> Code<Value> {
+        let (callee, args, span) = (self.callee(&call.args[0]), self.arguments(&call.args[1..], true), call.span);
+        Box::new(move |engine| {
+            let (callee, first) = (callee(engine)?, args.push(engine)?);
+            let fields = engine.pop_from(first);
+            let sorted = merge_sort(&fields, &mut |a, b| {
+                engine.push(a.clone());
+                engine.push(b.clone());
+                Ok(callee.run(engine, first, false, span)?.is_true())
+            })?;
+            functions::collect(&sorted).map_err(|why| engine.fail_in("sort", span, why))
+        })
+    }
+}
+
+/// The library's sorts need a total order that cannot fail; a rule's function promises neither.
+fn merge_sort(fields: &[Value], swap: &mut impl FnMut(&Value, &Value) -> Flow<bool>) -> Flow<Vec<Value>> {
+    if fields.len() < 2 {
+        return Ok(fields.to_vec());
+    }
+    let (left, right) = fields.split_at(fields.len().div_ceil(2));
+    let mut left = merge_sort(left, swap)?.into_iter().peekable();
+    let mut right = merge_sort(right, swap)?.into_iter().peekable();
+    let mut merged = Vec::with_capacity(fields.len());
+    while let (Some(a), Some(b)) = (left.peek(), right.peek()) {
+        merged.extend(if swap(a, b)? { right.next() } else { left.next() });
+    }
+    merged.extend(left.chain(right));
+    Ok(merged)
+}

@@ -1,0 +1,213 @@
+//! Compiles expressions to closures.
+//!
+//! An expression is compiled for the result that its parent wants: any value, a number, a truth, or
+//! nothing. Arithmetic and tests then pass machine numbers and booleans, and never build a value.
+
+mod actions;
+mod calls;
+mod control;
+mod numeric;
+
+use std::collections::HashMap;
+
+use crate::diagnostic::Span;
+use crate::engine::{Engine, Flow, Side};
+use crate::program::{Body, Expr, Op, Place, Program, SlotDefault, Special, TemplateId};
+use crate::value::Value;
+
+pub(crate) type Code<T> = Box<dyn Fn(&mut Engine<'_>) -> Flow<T> + Send + Sync>;
+
+/// Code that runs in a frame of its own.
+pub(crate) struct Routine<T> {
+    pub code: Code<T>,
+    pub locals: usize,
+}
+
+/// The compiled deffunctions and dynamic defaults of a program, shared by all its actors.
+pub(crate) struct Library {
+    pub functions: Vec<Routine<Value>>,
+    pub defaults: HashMap<(TemplateId, u32), Routine<Value>>,
+}
+
+impl Library {
+    pub fn new(program: &Program) -> Self {
+        let compiler = Compiler::outside_rules(program);
+        let compile = |body: &Body| compiler.routine(body, Compiler::value);
+        let mut defaults = HashMap::new();
+        for (template, id) in program.templates.iter().zip(0..) {
+            for (slot, index) in template.slots.iter().zip(0..) {
+                if let SlotDefault::Dynamic(body) = &slot.default {
+                    defaults.insert((id, index), compile(body));
+                }
+            }
+        }
+        Self { functions: program.functions.iter().map(|f| compile(&f.body)).collect(), defaults }
+    }
+}
+
+/// Where a pattern's fact is in a token: at which level, and from which column of its row.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Position {
+    pub level: u32,
+    pub offset: u32,
+}
+
+/// A field of the current match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cell {
+    pub register: u32,
+    pub column: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Compiler<'a> {
+    pub program: &'a Program,
+    /// For each pattern of the rule.
+    pub layout: &'a [Position],
+    pub side: Side,
+}
+
+/// A value that is already somewhere, and need not be copied to be compared.
+enum Stored {
+    Const(Value),
+    Field(Cell),
+}
+
+impl Stored {
+    #[inline(always)]
+    fn get<'a>(&'a self, engine: &'a Engine) -> &'a Value {
+        match self {
+            Self::Const(value) => value,
+            Self::Field(cell) => engine.field(*cell),
+        }
+    }
+}
+
+impl<'a> Compiler<'a> {
+    pub fn outside_rules(program: &'a Program) -> Self {
+        Self { program, layout: &[], side: Side::Actions }
+    }
+
+    pub fn routine<T>(&self, body: &Body, compile: impl Fn(&Self, &Expr) -> Code<T>) -> Routine<T> {
+        Routine { code: compile(self, &body.expr), locals: body.locals as usize }
+    }
+
+    pub fn cell(&self, place: Place) -> Cell {
+        let Position { level, offset } = self.layout[place.pattern as usize];
+        Cell { register: self.side.register(level), column: offset + place.column }
+    }
+
+    fn register(&self, pattern: u32) -> u32 {
+        self.cell(Place { pattern, column: 0 }).register
+    }
+
+    fn stored(&self, expr: &Expr) -> Option<Stored> {
+        match &expr.op {
+            Op::Const(value) => Some(Stored::Const(value.clone())),
+            Op::Field { place, .. } => Some(Stored::Field(self.cell(*place))),
+            _ => None,
+        }
+    }
+
+    pub fn value(&self, expr: &Expr) -> Code<Value> {
+        if let Some(number) = self.arithmetic(expr, Value::from) {
+            return number;
+        }
+        if let Some(test) = self.logic(expr) {
+            return Box::new(move |engine| test(engine).map(Value::from));
+        }
+        let span = expr.span;
+        match &expr.op {
+            Op::Const(value) => constant(value.clone()),
+            Op::Field { place, .. } => {
+                let cell = self.cell(*place);
+                Box::new(move |engine| Ok(engine.field(cell).clone()))
+            }
+            Op::Address(pattern) => {
+                let register = self.register(*pattern);
+                Box::new(move |engine| Ok(engine.address(engine.matched(register))))
+            }
+            &Op::Local(local) => Box::new(move |engine| match engine.local(local) {
+                Value::Void => Err(engine.unbound(span)),
+                value => Ok(value.clone()),
+            }),
+            &Op::Global(global) => Box::new(move |engine| match engine.global(global) {
+                Value::Void => Err(engine.unbound(span)),
+                value => Ok(value.clone()),
+            }),
+            &Op::Default(template, slot) => self.default(template, slot, span),
+            Op::Builtin(builtin) => self.builtin(builtin, expr),
+            Op::Call(function) => self.call(*function, expr),
+            Op::Special(special) => self.special(*special, expr),
+            Op::Expand => self.value(&expr.args[0]),
+            Op::Assert(template) => self.assert(*template, expr),
+            Op::Modify { slots, duplicate } => self.modify(slots, *duplicate, expr),
+            _ => self.control(expr),
+        }
+    }
+
+    pub fn test(&self, expr: &Expr) -> Code<bool> {
+        self.logic(expr).unwrap_or_else(|| {
+            let value = self.value(expr);
+            Box::new(move |engine| Ok(value(engine)?.is_true()))
+        })
+    }
+
+    /// `expr` as a truth, if that is what it computes.
+    fn logic(&self, expr: &Expr) -> Option<Code<bool>> {
+        let name = match &expr.op {
+            Op::Special(special @ (Special::And | Special::Or)) => {
+                let decides = *special == Special::Or;
+                let tests: Vec<_> = expr.args.iter().map(|arg| self.test(arg)).collect();
+                return Some(Box::new(move |engine| {
+                    for test in &tests {
+                        if test(engine)? == decides {
+                            return Ok(decides);
+                        }
+                    }
+                    Ok(!decides)
+                }));
+            }
+            Op::Builtin(builtin) if !has_expansion(expr) => builtin.name,
+            _ => return None,
+        };
+        match (name, expr.args.as_slice()) {
+            ("not", [inner]) => {
+                let inner = self.test(inner);
+                Some(Box::new(move |engine| Ok(!inner(engine)?)))
+            }
+            ("eq" | "neq", [a, b]) => {
+                let wanted = name == "eq";
+                if let Some((a, b)) = self.stored(a).zip(self.stored(b)) {
+                    return Some(Box::new(move |engine| Ok((a.get(engine) == b.get(engine)) == wanted)));
+                }
+                let (a, b) = (self.value(a), self.value(b));
+                Some(Box::new(move |engine| Ok((a(engine)? == b(engine)?) == wanted)))
+            }
+            _ => self.comparison(name, &expr.args),
+        }
+    }
+
+    fn default(&self, template: TemplateId, index: u32, span: Span) -> Code<Value> {
+        let slot = &self.program.template(template).slots[index as usize];
+        match &slot.default {
+            SlotDefault::Value(value) => constant(value.clone()),
+            SlotDefault::Dynamic(_) => Box::new(move |engine| {
+                let routine = &engine.library.defaults[&(template, index)];
+                engine.call(routine, engine.stack_len(), span)
+            }),
+            SlotDefault::Required => {
+                let message = format!("slot `{}` has no default", slot.name);
+                Box::new(move |engine| Err(engine.fail(span, message.clone())))
+            }
+        }
+    }
+}
+
+fn constant(value: Value) -> Code<Value> {
+    Box::new(move |_| Ok(value.clone()))
+}
+
+fn has_expansion(call: &Expr) -> bool {
+    call.args.iter().any(|arg| matches!(arg.op, Op::Expand))
+}

@@ -1,0 +1,153 @@
+//! Arithmetic and comparison on machine numbers.
+
+use super::{Cell, Code, Compiler, has_expansion};
+use crate::diagnostic::Span;
+use crate::engine::{Engine, Flow, Stop};
+use crate::functions::{self, Arithmetic, Comparison};
+use crate::program::{Expr, Op};
+use crate::value::{Number, Value};
+
+/// An argument that must be a number. Leaves are read in place, without a call.
+struct Operand {
+    source: Source,
+    function: &'static str,
+    span: Span,
+}
+
+enum Source {
+    Const(Number),
+    Field(Cell),
+    Local(u32),
+    Computed(Code<Number>),
+    Other(Code<Value>),
+}
+
+impl Operand {
+    #[inline(always)]
+    fn get(&self, engine: &mut Engine) -> Flow<Number> {
+        let value = match &self.source {
+            Source::Const(number) => return Ok(*number),
+            Source::Field(cell) => engine.field(*cell),
+            Source::Local(local) => engine.local(*local),
+            Source::Computed(code) => return code(engine),
+            Source::Other(code) => return self.convert(code, engine),
+        };
+        match value.as_number() {
+            Some(number) => Ok(number),
+            None => Err(self.refuse(&value.clone(), engine)),
+        }
+    }
+
+    #[inline(never)]
+    fn convert(&self, code: &Code<Value>, engine: &mut Engine) -> Flow<Number> {
+        let value = code(engine)?;
+        value.as_number().ok_or_else(|| self.refuse(&value, engine))
+    }
+
+    #[cold]
+    fn refuse(&self, value: &Value, engine: &mut Engine) -> Stop {
+        engine.fail_in(self.function, self.span, functions::expected("a number", value))
+    }
+}
+
+/// Expands to a `match` with one copy of `$body` for each variant, in which `$name` is a constant.
+macro_rules! specialise {
+    ($value:expr, $name:ident: $kind:ident [$($variant:ident)+] => $body:expr) => {
+        match $value {
+            $($kind::$variant => {
+                const $name: $kind = $kind::$variant;
+                $body
+            })+
+        }
+    };
+}
+
+impl Compiler<'_> {
+    fn operand(&self, expr: &Expr, function: &'static str) -> Operand {
+        let source = match &expr.op {
+            Op::Const(value) if let Some(number) = value.as_number() => Source::Const(number),
+            Op::Field { place, .. } => Source::Field(self.cell(*place)),
+            Op::Local(local) => Source::Local(*local),
+            _ => match self.arithmetic(expr, |number| number) {
+                Some(code) => Source::Computed(code),
+                None => Source::Other(self.value(expr)),
+            },
+        };
+        Operand { source, function, span: expr.span }
+    }
+
+    /// `expr` as a number that is passed to `finish`, if it is arithmetic.
+    pub(super) fn arithmetic<T: 'static>(
+        &self,
+        expr: &Expr,
+        finish: impl Fn(Number) -> T + Send + Sync + 'static,
+    ) -> Option<Code<T>> {
+        let (builtin, span) = match &expr.op {
+            Op::Builtin(builtin) if !has_expansion(expr) => (*builtin, expr.span),
+            _ => return None,
+        };
+        let name = builtin.name;
+        let by_zero = move |engine: &mut Engine| engine.fail_in(name, span, Arithmetic::BY_ZERO.to_owned());
+        Some(match (Arithmetic::named(name), expr.args.as_slice()) {
+            (Some(op), [a, b]) => {
+                let (a, b) = (self.operand(a, name), self.operand(b, name));
+                specialise!(op, OP: Arithmetic [Add Subtract Multiply Divide Quotient Remainder Min Max] => {
+                    Box::new(move |engine| {
+                        let result = OP.apply(a.get(engine)?, b.get(engine)?);
+                        result.map(&finish).ok_or_else(|| by_zero(engine))
+                    })
+                })
+            }
+            (Some(op), args) => {
+                let all: Vec<_> = args.iter().map(|arg| self.operand(arg, name)).collect();
+                Box::new(move |engine| {
+                    let mut total = all[0].get(engine)?;
+                    for next in &all[1..] {
+                        total = op.apply(total, next.get(engine)?).ok_or_else(|| by_zero(engine))?;
+                    }
+                    Ok(finish(total))
+                })
+            }
+            (None, [a]) if name == "abs" => {
+                let a = self.operand(a, name);
+                Box::new(move |engine| Ok(finish(a.get(engine)?.abs())))
+            }
+            (None, [a]) => {
+                let compute = functions::float_function(name)?;
+                let a = self.operand(a, name);
+                Box::new(move |engine| {
+                    let argument = a.get(engine)?;
+                    let result = compute(argument.to_float());
+                    if result.is_nan() {
+                        // The plain function words the error.
+                        (builtin.run)(&[argument.into()]).map_err(|why| engine.fail_in(name, span, why))?;
+                    }
+                    Ok(finish(Number::Float(result)))
+                })
+            }
+            _ => return None,
+        })
+    }
+
+    /// The comparison `name` of `args`, if it is one.
+    pub(super) fn comparison(&self, name: &'static str, args: &[Expr]) -> Option<Code<bool>> {
+        let op = Comparison::named(name)?;
+        let all: Vec<_> = args.iter().map(|arg| self.operand(arg, name)).collect();
+        Some(match <[Operand; 2]>::try_from(all) {
+            Ok([a, b]) => specialise!(op, OP: Comparison [Less AtMost Greater AtLeast Equal Unequal] => {
+                Box::new(move |engine| Ok(OP.holds(a.get(engine)?, b.get(engine)?)))
+            }),
+            Err(all) => Box::new(move |engine| {
+                let mut left = all[0].get(engine)?;
+                for next in &all[1..] {
+                    let right = next.get(engine)?;
+                    if !op.holds(left, right) {
+                        return Ok(false);
+                    }
+                    left = if op.is_against_first() { left } else { right };
+                }
+                Ok(true)
+            }),
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! The matches that wait to fire, in the order of the language.
+//!
+//! Within one salience and layer number, the matches made by one firing form a batch, and batches
+//! form a stack. A batch is put in order only when its turn comes, since most matches of a search
+//! are gone by then. A match that ends is not sought out; its token's serial shows that it is gone.
+
+use std::cmp::Ordering;
+
+use super::NONE;
+use super::facts::Facts;
+use super::tokens::{TokenId, Tokens};
+use crate::program::Program;
+
+#[derive(Clone, Copy)]
+pub(super) struct Activation {
+    pub terminal: u32,
+    pub token: TokenId,
+    pub serial: u64,
+}
+
+/// How often a batch has been asked for its next match.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Asked {
+    #[default]
+    Never,
+    Once,
+    /// It is sorted, with the next match last.
+    Often,
+}
+
+#[derive(Clone)]
+struct Batch {
+    start: usize,
+    firing: u64,
+    asked: Asked,
+}
+
+#[derive(Clone, Default)]
+struct Class {
+    /// Made by input, expiry or another layer.
+    old: Vec<Activation>,
+    old_asked: Asked,
+    recent: Vec<Activation>,
+    batches: Vec<Batch>,
+}
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    classes: Vec<Class>,
+    /// A bit for each class that may hold a match.
+    occupied: Vec<u64>,
+    /// How many entries there are, and how many of them have not ended.
+    entries: usize,
+    pub live: usize,
+}
+
+/// What the order of two matches is read from.
+pub(super) struct Judge<'a> {
+    pub program: &'a Program,
+    pub facts: &'a Facts,
+    pub tokens: &'a Tokens,
+}
+
+impl Judge<'_> {
+    #[inline]
+    fn is_live(&self, activation: &Activation) -> bool {
+        self.tokens[activation.token].serial == activation.serial
+    }
+
+    /// Compares two chains of one rule level by level, from the first.
+    fn by_level(&self, a: TokenId, b: TokenId, compare: &impl Fn(TokenId, TokenId) -> Ordering) -> Ordering {
+        if a == b {
+            return Ordering::Equal;
+        }
+        let before = self.by_level(self.tokens[a].parent, self.tokens[b].parent, compare);
+        before.then_with(|| if self.tokens[a].fact == NONE { Ordering::Equal } else { compare(a, b) })
+    }
+
+    fn compare(&self, a: &Activation, b: &Activation) -> Ordering {
+        let fact = |token| &self.facts[self.tokens[token].fact];
+        let fields = |token| self.program.template(fact(token).template).fields(self.facts.row(self.tokens[token].fact));
+        // The value before a row of parts numbers the ways in which the fact was taken apart.
+        let way = |token| (self.tokens[token].row != fact(token).row).then(|| &self.facts.values[self.tokens[token].row as usize - 1]);
+        (a.terminal.cmp(&b.terminal))
+            .then_with(|| self.by_level(a.token, b.token, &|a, b| fields(a).cmp(fields(b))))
+            .then_with(|| self.by_level(a.token, b.token, &|a, b| fact(a).serial.cmp(&fact(b).serial)))
+            .then_with(|| self.by_level(a.token, b.token, &|a, b| way(a).cmp(&way(b))))
+    }
+
+    /// Drops the matches from `start` on that have ended, and puts the next one last.
+    fn arrange(&self, list: &mut Vec<Activation>, start: usize, asked: &mut Asked) {
+        list.extract_if(start.., |activation| !self.is_live(activation)).for_each(drop);
+        let batch = &mut list[start..];
+        if *asked == Asked::Once {
+            batch.sort_unstable_by(|a, b| self.compare(b, a));
+            *asked = Asked::Often;
+        } else if let Some(next) = (0..batch.len()).min_by(|&a, &b| self.compare(&batch[a], &batch[b])) {
+            batch.swap(next, batch.len() - 1);
+            *asked = Asked::Once;
+        }
+    }
+}
+
+impl Agenda {
+    pub fn resize(&mut self, classes: usize) {
+        self.classes.resize(classes, Class::default());
+        self.occupied.resize(classes.div_ceil(64), 0);
+    }
+
+    /// `firing` numbers the firing that made the match, if it belongs to the same layer.
+    #[inline]
+    pub fn add(&mut self, class: u32, firing: Option<u64>, activation: Activation) {
+        self.occupied[class as usize / 64] |= 1 << (class % 64);
+        self.entries += 1;
+        self.live += 1;
+        let class = &mut self.classes[class as usize];
+        let Some(firing) = firing else {
+            class.old_asked = Asked::Never;
+            return class.old.push(activation);
+        };
+        if class.batches.last().is_none_or(|batch| batch.firing != firing) {
+            class.batches.push(Batch { start: class.recent.len(), firing, asked: Asked::Never });
+        }
+        class.recent.push(activation);
+    }
+
+    /// Takes the match that fires next. It counts as live until its token is removed.
+    #[inline]
+    pub fn pop(&mut self, judge: &Judge) -> Option<Activation> {
+        if self.entries == 0 {
+            return None;
+        }
+        if self.entries > 2 * self.live + 1024 {
+            self.compact(judge);
+        }
+        loop {
+            let word = self.occupied.iter().position(|bits| *bits != 0)?;
+            let bit = self.occupied[word].trailing_zeros();
+            let class = &mut self.classes[word * 64 + bit as usize];
+            let (list, start, asked) = match class.batches.last_mut() {
+                Some(batch) => (&mut class.recent, batch.start, &mut batch.asked),
+                None => (&mut class.old, 0, &mut class.old_asked),
+            };
+            let before = list.len();
+            if before - start > 1 && *asked != Asked::Often {
+                judge.arrange(list, start, asked);
+            }
+            let next = if list.len() > start { list.pop() } else { None };
+            self.entries -= before - list.len();
+            if list.len() == start {
+                class.batches.pop();
+                if class.batches.is_empty() && class.old.is_empty() {
+                    self.occupied[word] &= !(1 << bit);
+                }
+            }
+            if let Some(next) = next.filter(|next| judge.is_live(next)) {
+                return Some(next);
+            }
+        }
+    }
+
+    /// Drops every match that has ended, so that a long step needs room only for live ones.
+    #[cold]
+    fn compact(&mut self, judge: &Judge) {
+        for class in &mut self.classes {
+            class.old.retain(|activation| judge.is_live(activation));
+            let mut recent = std::mem::take(&mut class.recent);
+            let mut kept = Vec::new();
+            for batch in class.batches.drain(..).rev() {
+                let mut members = recent.split_off(batch.start);
+                members.retain(|activation| judge.is_live(activation));
+                kept.extend((!members.is_empty()).then_some((batch, members)));
+            }
+            for (batch, members) in kept.into_iter().rev() {
+                class.batches.push(Batch { start: class.recent.len(), ..batch });
+                class.recent.extend(members);
+            }
+        }
+        self.entries = self.live;
+    }
+}

@@ -1,0 +1,237 @@
+//! Assertion, retraction and modification: duplicates, keys, lifetimes and logical support.
+//!
+//! The values of a fact that is about to enter are on the stack, from a position `first` up.
+
+use std::cmp::Reverse;
+
+use super::expiry::Due;
+use super::facts::{FactId, identity_hash};
+use super::tokens::TokenId;
+use super::{Engine, Flow, NONE};
+use crate::actor::ChangeKind;
+use crate::diagnostic::Span;
+use crate::functions::{Outcome, expected};
+use crate::program::{Template, TemplateId};
+use crate::value::Value;
+
+impl<'a> Engine<'a> {
+    /// Applies a change from the gate or from another actor.
+    #[inline]
+    pub fn apply(&mut self, kind: ChangeKind, template: TemplateId, values: impl Iterator<Item = Value>) {
+        self.state.work.spending.facts += 1;
+        self.state.work.stack.extend(values);
+        match kind {
+            ChangeKind::Assert => _ = self.enter(template, 0, true, None),
+            ChangeKind::Occur => _ = self.enter(template, 0, false, None),
+            ChangeKind::Retract | ChangeKind::Withdraw => {
+                if !self.state.facts.is_indexed(template) {
+                    self.state.facts.start_index(template);
+                }
+                let (facts, row) = (&self.state.facts, &self.state.work.stack);
+                let same = |&fact: &FactId| facts.row(fact).starts_with(row) && (kind == ChangeKind::Withdraw || facts.row(fact).len() == row.len());
+                let oldest = facts.with_hash(template, identity_hash(&self.program.template(template).key, row)).filter(same).last();
+                self.state.work.stack.clear();
+                oldest.into_iter().for_each(|fact| self.retract(fact));
+            }
+        }
+    }
+
+    fn check_time(&mut self, id: TemplateId, first: usize, span: Span) -> Flow<()> {
+        let template = self.program.template(id);
+        let checked = template.timing.as_ref().map(|timing| template.time_of(timing, self.stack_from(first)));
+        checked.transpose().map(drop).map_err(|(_, why)| self.fail(span, why))
+    }
+
+    /// A rule's `assert`. Gives the address of the fact, or of the equal one that was there.
+    pub fn assert(&mut self, template: TemplateId, first: usize, span: Span) -> Flow<Value> {
+        self.check_time(template, first, span)?;
+        let address = self.enter(template, first, true, None);
+        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
+    }
+
+    pub fn modify(&mut self, fact: FactId, first: usize, span: Span) -> Flow<Value> {
+        if self.row(fact) == self.stack_from(first) {
+            return Ok(self.address(fact));
+        }
+        let template = self.state.facts[fact].template;
+        self.check_time(template, first, span)?;
+        self.retract(fact);
+        let address = self.enter(template, first, true, Some(fact));
+        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
+    }
+
+    fn has_lost_support(&self) -> bool {
+        self.state.work.support.is_some_and(|(token, serial)| self.state.tokens[token].serial != serial)
+    }
+
+    /// Pops a fact off the stack and lets it enter, unless it is `once` and an equal one is there.
+    /// It takes the address of the fact that it `replaces`.
+    #[inline]
+    fn enter(&mut self, id: TemplateId, first: usize, once: bool, mut replaces: Option<FactId>) -> Option<u64> {
+        let (template, entry) = (self.program.template(id), &self.network.entries[id as usize]);
+        let mut hash = 0;
+        if self.state.facts.is_indexed(id) && !self.has_lost_support() {
+            let (facts, row) = (&self.state.facts, &self.state.work.stack[first..]);
+            hash = identity_hash(&template.key, row);
+            let same = |&fact: &FactId| match template.key.as_slice() {
+                [] => facts.row(fact) == row,
+                key => key.iter().all(|&k| facts.row(fact)[k as usize] == row[k as usize]),
+            };
+            match (once || !template.key.is_empty()).then(|| facts.with_hash(id, hash).find(same)).flatten() {
+                Some(equal) if once && (template.key.is_empty() || facts.row(equal) == row) => {
+                    self.truncate_stack(first);
+                    self.support(equal, false);
+                    return Some(self.state.facts[equal].address);
+                }
+                Some(old) => {
+                    self.retract(old);
+                    replaces = replaces.or(Some(old));
+                }
+                None => {}
+            }
+        }
+        if self.has_lost_support() {
+            self.truncate_stack(first);
+            return None;
+        }
+        let (stamp, state) = (self.stamp(), &mut self.state);
+        if entry.forwarded && state.work.firing.is_some() {
+            state.work.changes.push(stamp, ChangeKind::Assert, id, state.work.stack[first..].iter().cloned());
+        }
+        let address = match replaces {
+            Some(old) => state.facts[old].address,
+            None => state.facts.new_address(),
+        };
+        let fact = state.facts.add(id, state.work.stack.drain(first..), address);
+        self.test_alphas(entry, fact);
+        if self.state.work.passed.is_empty() && !entry.keeps_unmatched && replaces.is_none() {
+            self.state.facts.release(fact);
+            return Some(address);
+        }
+        replaces.into_iter().for_each(|old| self.state.facts[old].successor = fact);
+        self.remember(template, fact, hash);
+        if self.state.work.passed.iter().any(|&(alpha, _)| self.network.alphas[alpha as usize].emits) {
+            self.emit(fact);
+        }
+        self.match_fact(fact);
+        self.retract_unsupported();
+        Some(address)
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, template: &Template, fact: FactId, hash: u32) {
+        let &super::facts::Fact { serial, address, template: id, .. } = &self.state.facts[fact];
+        let entry = &self.network.entries[id as usize];
+        self.state.facts.index(fact, hash);
+        self.support(fact, true);
+        if self.network.keeps_all {
+            self.state.facts.by_address.insert(address, fact);
+        }
+        if !entry.remembered {
+            self.state.work.passing.push((fact, serial));
+        } else if let Some(timing) = &template.timing
+            && let Some(lifetime) = timing.expires
+            && let Ok(time) = template.time_of(timing, self.row(fact))
+        {
+            self.state.expiry.add(entry.lifetime, Due { time: time.saturating_add(lifetime), serial, fact });
+        }
+    }
+
+    /// Gives `fact` the support of the current firing. Outside `logical`, that makes it unconditional.
+    #[inline]
+    fn support(&mut self, id: FactId, is_new: bool) {
+        let facts = &mut self.state.facts;
+        let Some((token, _)) = self.state.work.support else { return facts[id].supports = 0 };
+        if is_new || facts[id].supports > 0 {
+            facts[id].supports += 1;
+            let supported = self.state.supports.entry(token).or_default();
+            // A match that lasts must not collect every fact that has come and gone under it.
+            if supported.len() == supported.capacity() {
+                supported.retain(|&(fact, serial)| facts[fact].serial == serial);
+                supported.reserve(supported.len());
+            }
+            supported.push((id, facts[id].serial));
+        }
+    }
+
+    pub(super) fn withdraw_support(&mut self, token: TokenId) {
+        for (id, serial) in self.state.supports.remove(&token).unwrap_or_default() {
+            let fact = &mut self.state.facts[id];
+            if fact.serial == serial && fact.supports > 0 {
+                fact.supports -= 1;
+                self.state.work.unsupported.extend((fact.supports == 0).then_some(Reverse((serial, id))));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn retract(&mut self, fact: FactId) {
+        self.leave(fact);
+        self.retract_unsupported();
+    }
+
+    #[inline]
+    fn retract_unsupported(&mut self) {
+        while let Some(Reverse((serial, fact))) = self.state.work.unsupported.pop() {
+            if self.state.facts[fact].serial == serial {
+                self.leave(fact);
+            }
+        }
+    }
+
+    fn leave(&mut self, fact: FactId) {
+        let facts = &mut self.state.facts;
+        facts.unindex(fact);
+        facts[fact].serial = 0;
+        if self.network.keeps_all {
+            let address = facts[fact].address;
+            facts.by_address.remove(&address);
+        }
+        self.state.work.retracted.push(fact);
+        self.unmatch_fact(fact);
+    }
+
+    /// Frees the retracted facts, once no firing can read them.
+    #[inline]
+    pub(super) fn release_retracted(&mut self) {
+        while let Some(fact) = self.state.work.retracted.pop() {
+            self.state.facts.release(fact);
+        }
+    }
+
+    /// What `fact` has become through `modify`, if that is still in memory.
+    #[inline]
+    pub fn current(&self, mut fact: FactId) -> Option<FactId> {
+        while fact != NONE && self.state.facts[fact].serial == 0 {
+            fact = self.state.facts[fact].successor;
+        }
+        (fact != NONE).then_some(fact)
+    }
+
+    /// The fact with the address `value`, if it is in memory.
+    pub fn fact_at(&self, value: &Value) -> Outcome<Option<FactId>> {
+        match value {
+            Value::Fact(address) => Ok(self.state.facts.by_address.get(address).copied()),
+            _ => Err(expected("the address of a fact", value)),
+        }
+    }
+
+    pub fn address(&self, fact: FactId) -> Value {
+        Value::Fact(self.state.facts[fact].address)
+    }
+
+    pub fn row(&self, fact: FactId) -> &[Value] {
+        self.state.facts.row(fact)
+    }
+
+    pub fn template_of(&self, fact: FactId) -> &'a Template {
+        self.program.template(self.state.facts[fact].template)
+    }
+
+    /// Pushes the values of `fact`, and gives its template and the position of the first.
+    pub fn push_fact(&mut self, fact: FactId) -> (TemplateId, usize) {
+        let first = self.stack_len();
+        self.state.work.stack.extend_from_slice(self.state.facts.row(fact));
+        (self.state.facts[fact].template, first)
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs the steps of one actor: facts enter and leave its network, and rules fire.
+
+mod agenda;
+mod alpha;
+mod beta;
+mod chain;
+mod change;
+mod eval;
+mod expiry;
+mod facts;
+mod report;
+mod setup;
+mod step;
+mod tokens;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::actor::{Changes, Lines};
+use crate::code::Library;
+use crate::diagnostic::Span;
+use crate::network::Network;
+use crate::program::{Program, RuleId};
+use crate::time::Stamp;
+use crate::value::Value;
+pub(crate) use eval::{Flow, Side, Stop};
+pub(crate) use facts::FactId;
+pub(crate) use setup::{Evaluator, run_setup};
+pub use step::Budget;
+use tokens::TokenId;
+
+/// Stands for no fact, token or row.
+const NONE: u32 = u32::MAX;
+
+/// All that an actor remembers between two steps.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    facts: facts::Facts,
+    tokens: tokens::Tokens,
+    expiry: expiry::Expiry,
+    globals: Vec<Value>,
+    /// The facts, with their serials, that each match of `logical` conditions supports.
+    supports: BTreeMap<TokenId, Vec<(FactId, u64)>>,
+    /// The round that runs, or ran last.
+    stamp: Option<Stamp>,
+    /// How many errors each place in the source has had.
+    errors: BTreeMap<u64, u64>,
+    /// The layers that have called `halt`.
+    halted: Vec<u32>,
+    /// Whether a step has passed its budget, after which the rest of the state means nothing.
+    overrun: bool,
+    #[serde(skip)]
+    work: Work,
+}
+
+/// What is empty, or means nothing, between two steps.
+#[derive(Default)]
+struct Work {
+    agenda: agenda::Agenda,
+    /// The current match: a row and a fact for each level and side.
+    rows: Vec<u32>,
+    matched: Vec<FactId>,
+    /// Arguments, local variables, and the values of a fact that is about to enter.
+    stack: Vec<Value>,
+    frame: usize,
+    calls: u32,
+    returned: Value,
+    fault: Option<(Span, String)>,
+    random: u64,
+    /// How often each match that draws lots has fired in this step.
+    drawn: HashMap<u64, u64>,
+    /// The terminal that is firing, and the token and serial that support what it asserts.
+    firing: Option<u32>,
+    support: Option<(TokenId, u64)>,
+    /// The alpha nodes that the entering fact passed, with its row for each.
+    passed: Vec<(u32, u32)>,
+    /// Its tokens in their memories.
+    entered: Vec<TokenId>,
+    /// Tokens of groups whose count of results may have crossed zero, by the order of their group.
+    unsettled: BinaryHeap<Reverse<(u32, u64, TokenId)>>,
+    /// Tokens, with their serials, whose witness has left.
+    unwitnessed: Vec<(TokenId, u64)>,
+    /// Facts, by serial, that have lost their last logical support.
+    unsupported: BinaryHeap<Reverse<(u64, FactId)>>,
+    /// Retracted facts, whose values the firing may still read.
+    retracted: Vec<FactId>,
+    /// Facts, with their serials, that nothing needs after this round.
+    passing: Vec<(FactId, u64)>,
+    spending: step::Spending,
+    /// The rule in whose tests or memories the budget ran out.
+    culprit: Option<RuleId>,
+    printers: report::Printers,
+    /// What the actor has to send.
+    changes: Changes,
+    lines: Lines,
+}
+
+/// A state at work on its network.
+pub(crate) struct Engine<'a> {
+    pub program: &'a Program,
+    pub library: &'a Library,
+    network: &'a Network,
+    budget: Budget,
+    shard: u32,
+    state: State,
+}
+
+impl State {
+    pub fn new(program: &Program, network: &Network) -> Self {
+        Self {
+            facts: facts::Facts::new(network),
+            tokens: tokens::Tokens::new(network),
+            expiry: expiry::Expiry::new(network.lifetimes),
+            globals: program.globals.iter().map(|global| global.value.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// How many facts are in memory.
+    pub fn fact_count(&self) -> usize {
+        self.facts.count()
+    }
+
+    /// The facts and the output made since the last call.
+    pub fn take_output(&mut self) -> (Changes, Lines) {
+        (std::mem::take(&mut self.work.changes), std::mem::take(&mut self.work.lines))
+    }
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(program: &'a Program, library: &'a Library, network: &'a Network, budget: Budget, shard: u32, mut state: State) -> Self {
+        let work = &mut state.work;
+        work.rows.resize(2 * network.levels.max(1), NONE);
+        work.matched.resize(work.rows.len(), NONE);
+        work.agenda.resize(network.classes);
+        Self { program, library, network, budget, shard, state }
+    }
+
+    pub fn into_state(self) -> State {
+        self.state
+    }
+}

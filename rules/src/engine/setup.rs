@@ -1,0 +1,117 @@
+//! Evaluates expressions outside any rule: globals, defaults, saliences and `deffacts`.
+
+use super::{Budget, Engine, State, Stop};
+use crate::code::{Compiler, Library, Routine};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::functions;
+use crate::lower::{Setup, Target};
+use crate::network::Network;
+use crate::program::{Body, Effects, Expr, Op, Program, SlotDefault, TemplateKind};
+use crate::time::Stamp;
+use crate::value::Value;
+
+/// An engine with no network, for code that changes no facts.
+pub(crate) struct Evaluator {
+    network: Network,
+    state: State,
+}
+
+impl Evaluator {
+    pub fn new(program: &Program) -> Self {
+        let network = Network::default();
+        Self { state: State::new(program, &network), network }
+    }
+
+    /// Runs `routine` in the step `stamp`; `seed` tells apart the calls within that step.
+    pub fn run(&mut self, program: &Program, library: &Library, routine: &Routine<Value>, stamp: Stamp, seed: u64) -> Result<Value, (Option<Span>, String)> {
+        let state = std::mem::take(&mut self.state);
+        let mut engine = Engine::new(program, library, &self.network, Budget::default(), 0, state);
+        engine.state.stamp = Some(stamp);
+        engine.state.work.spending = Default::default();
+        engine.state.work.random = crate::value::mix(stamp.time as u64, seed);
+        let result = engine.call(routine, 0, Span::default());
+        self.state = engine.into_state();
+        self.state.overrun = false;
+        result.map_err(|stop| match self.state.work.fault.take() {
+            Some((span, why)) if stop == Stop::Fault => (Some(span), why),
+            _ => (None, "this does not end within the budget of loop turns".to_owned()),
+        })
+    }
+}
+
+struct Loader<'a> {
+    program: &'a mut Program,
+    library: Library,
+    evaluator: Evaluator,
+    evaluated: u64,
+}
+
+/// Evaluates `setup` in order, and stores the results in `program`.
+pub(crate) fn run_setup(program: &mut Program, setup: &[Setup]) -> Vec<Diagnostic> {
+    let mut loader = Loader { library: Library::new(program), evaluator: Evaluator::new(program), program, evaluated: 0 };
+    let mut errors: Vec<_> = setup.iter().filter_map(|setup| loader.load(setup).err()).collect();
+    let values = loader.evaluator.state.globals;
+    program.globals.iter_mut().zip(values).for_each(|(global, value)| global.value = value);
+    for slot in program.templates.iter().flat_map(|template| &template.slots) {
+        if let SlotDefault::Dynamic(body) = &slot.default {
+            errors.extend(Effects::of(program, &body.expr).refuse_actions("a default"));
+        }
+    }
+    errors
+}
+
+impl Loader<'_> {
+    fn evaluate(&mut self, expr: &Expr, locals: u32) -> Result<Value, Diagnostic> {
+        if let Some(value) = expr.as_constant() {
+            return Ok(value.clone());
+        }
+        let what = "an expression that is evaluated when the program is loaded";
+        Effects::of(self.program, expr).refuse_actions(what).map_or(Ok(()), Err)?;
+        let body = Body { expr: expr.clone(), locals };
+        let routine = Compiler::outside_rules(self.program).routine(&body, Compiler::value);
+        self.evaluated += 1;
+        let result = self.evaluator.run(self.program, &self.library, &routine, Stamp::FIRST, !self.evaluated);
+        result.map_err(|(span, why)| Diagnostic::new(span.unwrap_or(expr.span), why))
+    }
+
+    fn slot_value(&mut self, template: u32, slot: usize, expr: &Expr, locals: u32) -> Result<Value, Diagnostic> {
+        let value = self.evaluate(expr, locals)?;
+        let slot = &self.program.template(template).slots[slot];
+        slot.fit(value).map_err(|why| Diagnostic::new(expr.span, why))
+    }
+
+    fn load(&mut self, Setup { body: Body { expr, locals }, target }: &Setup) -> Result<(), Diagnostic> {
+        let at = |why| Diagnostic::new(expr.span, why);
+        match target {
+            &Target::Global(global) => {
+                let value = self.evaluate(expr, *locals)?;
+                self.program.globals[global as usize].first = value.clone();
+                self.evaluator.state.globals[global as usize] = value;
+            }
+            &Target::SlotDefault(template, slot) => {
+                let value = self.slot_value(template, slot, expr, *locals)?;
+                self.program.templates[template as usize].slots[slot].default = SlotDefault::Value(value);
+            }
+            Target::Salience(rules) => match self.evaluate(expr, *locals)? {
+                Value::Int(salience @ -10_000..=10_000) => {
+                    self.program.rules[rules.clone()].iter_mut().for_each(|rule| rule.salience = salience as i32);
+                }
+                other => return Err(at(functions::expected("a salience from -10000 to 10000", &other))),
+            },
+            Target::Fact => {
+                let Op::Assert(id) = expr.op else { return Ok(()) };
+                let mut row = Vec::new();
+                for (slot, arg) in expr.args.iter().enumerate() {
+                    match self.program.template(id).kind {
+                        TemplateKind::Slots => row.push(self.slot_value(id, slot, arg, *locals)?),
+                        _ => row.extend_from_slice(self.evaluate(arg, *locals)?.fields()),
+                    }
+                }
+                let template = self.program.template(id);
+                template.timing.map(|timing| template.time_of(&timing, &row)).transpose().map_err(|(_, why)| at(why))?;
+                self.program.facts.push((id, row));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! One round of a step: events expire, changes are applied, and rules fire within a budget.
+
+use serde::{Deserialize, Serialize};
+
+use super::agenda::{Activation, Judge};
+use super::{Engine, Flow, NONE, Side, Stop};
+use crate::actor::LineKind;
+use crate::network::ROOT;
+use crate::time::Stamp;
+use crate::value::mix;
+
+/// The most rounds that one step may have.
+const MAX_ROUNDS: u32 = 100_000;
+/// What each fact that enters a step adds to its budget, so that a large load is no runaway.
+const FIRINGS_PER_FACT: u64 = 100;
+const TURNS_PER_FACT: u64 = 10_000;
+/// Rows and tokens are numbered with 32 bits, which this many bytes of either cannot exhaust.
+const MAX_ACTOR_BYTES: usize = 48 << 30;
+/// How many of the last firings are remembered, to name the rules of a runaway.
+const REMEMBERED: usize = 64;
+
+/// What one step may use in one actor before it stops the program.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Budget {
+    /// Firings of rules.
+    pub firings: u64,
+    /// Turns of loops, and calls of deffunctions.
+    pub turns: u64,
+    /// Bytes by which facts, matches and output may grow.
+    pub memory: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { firings: 20_000_000, turns: 500_000_000, memory: 4 << 30 }
+    }
+}
+
+/// What the current step has used.
+pub(super) struct Spending {
+    pub facts: u64,
+    pub firings: u64,
+    turns: u64,
+    /// The size at which the step has passed its budget.
+    most_bytes: usize,
+    last_fired: [u32; REMEMBERED],
+    /// The limit that it has passed.
+    passed: String,
+}
+
+impl Default for Spending {
+    fn default() -> Self {
+        Self { facts: 0, firings: 0, turns: 0, most_bytes: usize::MAX, last_fired: [NONE; REMEMBERED], passed: String::new() }
+    }
+}
+
+impl Engine<'_> {
+    /// The next round that the actor has to run without being sent anything.
+    #[inline]
+    pub fn next_own_round(&self) -> Option<Stamp> {
+        let Some(last) = self.state.stamp else { return Some(Stamp::FIRST) };
+        let due = self.state.expiry.next_time()?;
+        Some(if due <= last.time { Stamp { round: last.round + 1, ..last } } else { Stamp::expiry(due) })
+    }
+
+    /// Whether `halt` or a passed budget rules out the round `stamp`, and all later ones.
+    #[inline]
+    pub fn has_stopped_before(&self, stamp: Stamp) -> bool {
+        self.state.overrun || !self.state.halted.is_empty() && stamp.step() != self.stamp().step()
+    }
+
+    /// Starts a round by removing the events that are due.
+    #[inline]
+    pub fn begin(&mut self, stamp: Stamp) {
+        let before = self.state.stamp.replace(stamp);
+        self.state.work.printers.rank = 0;
+        if before.is_none_or(|before| before.step() != stamp.step()) {
+            let most_bytes = self.bytes().saturating_add(self.budget.memory as usize).min(MAX_ACTOR_BYTES);
+            let work = &mut self.state.work;
+            (work.spending.facts, work.spending.firings, work.spending.turns) = (0, 0, 0);
+            work.spending.most_bytes = most_bytes;
+            if !work.drawn.is_empty() {
+                work.drawn.clear();
+            }
+        } else if stamp.round > MAX_ROUNDS {
+            self.overrun(format!("{MAX_ROUNDS} rounds of events that are asserted already expired"));
+        }
+        if before.is_none() {
+            self.pass_through(ROOT, NONE, 0);
+            self.settle();
+        }
+        while let Some(due) = self.state.expiry.pop(stamp.time) {
+            if self.state.facts[due.fact].serial == due.serial {
+                self.retract(due.fact);
+            }
+        }
+        self.release_retracted();
+    }
+
+    /// Ends a round by firing rules until none is left. Gives a measure of the step's work so far.
+    #[inline]
+    pub fn finish(&mut self) -> u64 {
+        self.flush_printers();
+        while !self.state.overrun {
+            let judge = Judge { program: self.program, facts: &self.state.facts, tokens: &self.state.tokens };
+            let Some(next) = self.state.work.agenda.pop(&judge) else { break };
+            self.fire(next);
+        }
+        if self.state.overrun {
+            self.report_overrun();
+        }
+        while let Some((fact, serial)) = self.state.work.passing.pop() {
+            if self.state.facts[fact].serial == serial {
+                self.retract(fact);
+            }
+        }
+        self.release_retracted();
+        let spending = &self.state.work.spending;
+        1 + spending.firings + spending.turns / 64
+    }
+
+    fn fire(&mut self, Activation { terminal: id, token, .. }: Activation) {
+        let terminal = &self.network.terminals[id as usize];
+        self.load(token, terminal.level, Side::Actions);
+        let tokens = &self.state.tokens;
+        let support = terminal.support.map(|level| tokens.ancestor(token, terminal.level - level));
+        let support = support.map(|token| (token, tokens[token].serial));
+        self.remove_token(token);
+        if self.state.halted.contains(&terminal.layer) {
+            return;
+        }
+        let work = &mut self.state.work;
+        let spending = &mut work.spending;
+        if spending.firings >= self.budget.firings.saturating_add(FIRINGS_PER_FACT * spending.facts) {
+            work.culprit = Some(terminal.rule);
+            self.overrun(format!("{} firings (--max-firings)", self.budget.firings));
+            return;
+        }
+        spending.last_fired[spending.firings as usize % REMEMBERED] = id;
+        spending.firings += 1;
+        work.lines.firings += 1;
+        (work.firing, work.support) = (Some(id), support);
+        work.printers.rank = work.printers.rank.max(self.program.rules[terminal.rule].rank);
+        if let Some(salt) = terminal.salt {
+            // A match that fires again in one step, or an equal one, must not draw the same lots.
+            let seed = self.seed(salt, terminal.level, Side::Actions);
+            let times = self.state.work.drawn.entry(seed).or_default();
+            *times += 1;
+            self.state.work.random = mix(seed, *times);
+        }
+        if self.in_frame(&terminal.actions, 0) == Err(Stop::Fault) {
+            self.action_failed("the firing ended here");
+        }
+        (self.state.work.firing, self.state.work.support) = (None, None);
+        self.flush_printers();
+        self.release_retracted();
+    }
+
+    pub fn halt(&mut self) {
+        if let Some(firing) = self.state.work.firing {
+            let layer = self.network.terminals[firing as usize].layer;
+            if !self.state.halted.contains(&layer) {
+                self.state.halted.push(layer);
+                self.add_line(LineKind::Halt, "");
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn spend_turn(&mut self) -> Flow<()> {
+        self.state.work.spending.turns += 1;
+        if self.state.work.spending.turns > self.budget.turns { self.check_turns() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn check_turns(&mut self) -> Flow<()> {
+        let spending = &self.state.work.spending;
+        if spending.turns - self.budget.turns <= TURNS_PER_FACT * spending.facts {
+            return Ok(());
+        }
+        Err(self.overrun(format!("{} loop turns and calls (--max-turns)", self.budget.turns)))
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        let (state, work) = (&self.state, &self.state.work);
+        state.facts.bytes() + state.tokens.bytes() + work.changes.bytes() + work.lines.bytes() + work.printers.bytes()
+    }
+
+    #[inline]
+    pub fn check_memory(&mut self) -> Flow<()> {
+        if self.state.overrun {
+            return Err(Stop::Overrun);
+        }
+        if self.bytes() > self.state.work.spending.most_bytes {
+            return Err(self.overrun(format!("{} MiB of memory (--max-memory)", self.budget.memory >> 20)));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn overrun(&mut self, limit: String) -> Stop {
+        if !std::mem::replace(&mut self.state.overrun, true) {
+            self.state.work.spending.passed = limit;
+        }
+        Stop::Overrun
+    }
+
+    #[cold]
+    fn report_overrun(&mut self) {
+        let work = &self.state.work;
+        let fired = work.spending.last_fired.iter().take(work.spending.firings as usize);
+        let mut rules: Vec<_> = fired.map(|&id| self.network.terminals[id as usize].rule).chain(work.culprit).collect();
+        rules.sort_unstable();
+        let culprits = if rules.is_empty() { "its input".to_owned() } else { self.name_rules(&rules) };
+        let text = format!(
+            "one step passed its budget of {}, in {culprits}; look for a rule that triggers itself, \
+             a loop that never ends or a cross product, or raise the budget",
+            work.spending.passed
+        );
+        self.add_line(LineKind::Overrun, &text);
+    }
+}

@@ -1,0 +1,152 @@
+//! The tokens of one actor. Each is on three lists, so that it leaves them all without a search:
+//! its parent's children, its fact's tokens, and those of its hash in its memory.
+
+use serde::{Deserialize, Serialize};
+
+use super::NONE;
+use super::chain::{self, Index, Links};
+use super::facts::{FactId, Facts};
+use crate::network::{MemoryId, Network};
+use crate::pack::{self, packed};
+
+pub(super) type TokenId = u32;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(super) struct Token {
+    pub parent: TokenId,
+    pub fact: FactId,
+    /// The values of the fact, or the parts into which the pattern took it.
+    pub row: u32,
+    pub memory: MemoryId,
+    pub hash: u32,
+    pub children: TokenId,
+    /// What it means depends on the memory's role.
+    pub link: u32,
+    /// Whether a group lets it through.
+    pub passes: bool,
+    pub same_hash: Links,
+    pub siblings: Links,
+    same_fact: Links,
+    /// Orders tokens by creation; 0 once it is gone.
+    pub serial: u64,
+}
+
+packed!(struct Token { parent, fact, row, memory, hash, children, link, passes, same_hash, siblings, same_fact, serial });
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Tokens {
+    #[serde(with = "pack::list")]
+    slab: Vec<Token>,
+    #[serde(with = "pack::list")]
+    free: Vec<TokenId>,
+    /// One for each memory.
+    indexes: Vec<Index>,
+    pub last_serial: u64,
+}
+
+impl std::ops::Index<TokenId> for Tokens {
+    type Output = Token;
+
+    #[inline(always)]
+    fn index(&self, id: TokenId) -> &Token {
+        &self.slab[id as usize]
+    }
+}
+
+impl std::ops::IndexMut<TokenId> for Tokens {
+    #[inline(always)]
+    fn index_mut(&mut self, id: TokenId) -> &mut Token {
+        &mut self.slab[id as usize]
+    }
+}
+
+impl Tokens {
+    pub fn new(network: &Network) -> Self {
+        Self { indexes: network.memories.iter().map(|_| Index::default()).collect(), ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.slab)
+    }
+
+    /// Whether the next token needs more memory.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.free.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, facts: &mut Facts, memory: MemoryId, parent: TokenId, fact: FactId, row: u32) -> TokenId {
+        self.last_serial += 1;
+        let token = Token {
+            parent,
+            fact,
+            row,
+            memory,
+            hash: 0,
+            children: NONE,
+            link: NONE,
+            passes: false,
+            same_hash: Links::NONE,
+            siblings: Links::NONE,
+            same_fact: Links::NONE,
+            serial: self.last_serial,
+        };
+        let id = match self.free.pop() {
+            Some(id) => {
+                self[id] = token;
+                id
+            }
+            None => {
+                self.slab.push(token);
+                self.slab.len() as TokenId - 1
+            }
+        };
+        if parent != NONE {
+            let head = std::mem::replace(&mut self[parent].children, id);
+            chain::link(&mut self.slab, |token| &mut token.siblings, head, id);
+        }
+        if fact != NONE {
+            let head = std::mem::replace(&mut facts[fact].tokens, id);
+            chain::link(&mut self.slab, |token| &mut token.same_fact, head, id);
+        }
+        id
+    }
+
+    #[inline(always)]
+    pub fn index(&mut self, id: TokenId, hash: u32) {
+        let token = &mut self.slab[id as usize];
+        token.hash = hash;
+        let head = self.indexes[token.memory as usize].replace(hash, id);
+        chain::link(&mut self.slab, |token| &mut token.same_hash, head, id);
+    }
+
+    /// The newest token of this hash in `memory`.
+    #[inline(always)]
+    pub fn first(&self, memory: MemoryId, hash: u32) -> TokenId {
+        self.indexes[memory as usize].first(hash)
+    }
+
+    /// Frees a token that has no children.
+    #[inline(always)]
+    pub fn remove(&mut self, facts: &mut Facts, id: TokenId, indexed: bool) {
+        let Token { parent, fact, memory, hash, .. } = self[id];
+        if parent != NONE && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.siblings, id) {
+            self[parent].children = head;
+        }
+        if fact != NONE && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_fact, id) {
+            facts[fact].tokens = head;
+        }
+        if indexed && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_hash, id) {
+            self.indexes[memory as usize].reset(hash, head);
+        }
+        self[id].serial = 0;
+        self.free.push(id);
+    }
+
+    /// The token `steps` levels above `id`.
+    pub fn ancestor(&self, id: TokenId, steps: u32) -> TokenId {
+        (0..steps).fold(id, |id, _| self[id].parent)
+    }
+}

@@ -1,0 +1,260 @@
+//! From forms to a checked [`Program`]: names are resolved, and every error is collected.
+
+mod actions;
+mod conditions;
+mod expr;
+mod pattern;
+mod template;
+
+use std::collections::{HashMap, HashSet};
+
+use crate::diagnostic::{CompileError, Diagnostic, Source, Span, render_all};
+use crate::functions;
+use crate::program::{
+    Body, Condition, Expr, Function, Global, Pattern, Program, Rule, analyse_effects,
+    assign_layers, without_module,
+};
+use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
+use crate::value::{Value, View};
+use expr::Scope;
+
+/// The most source text that a program may have.
+pub const MAX_SOURCE_BYTES: usize = 64 << 20;
+
+/// An expression that is evaluated once, when the program is loaded, and where its value goes.
+pub(crate) struct Setup {
+    pub body: Body,
+    pub target: Target,
+}
+
+pub(crate) enum Target {
+    Global(u32),
+    SlotDefault(u32, usize),
+    /// The salience of these branches of one rule.
+    Salience(std::ops::Range<usize>),
+    /// The body is an assertion in a `deffacts`.
+    Fact,
+}
+
+#[derive(Default)]
+struct Lowering {
+    program: Program,
+    function_ids: HashMap<String, u32>,
+    setup: Vec<Setup>,
+    errors: Vec<Diagnostic>,
+}
+
+/// A named construct, without its keyword, name and comment.
+#[derive(Clone, Copy)]
+struct Construct<'a> {
+    name: &'a str,
+    span: Span,
+    body: &'a [Form],
+}
+
+/// Checks `sources` as one program, with a reader for each template in `emit`.
+pub(crate) fn compile(sources: &[Source], emit: &[String]) -> Result<Program, CompileError> {
+    if sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
+        let limit = MAX_SOURCE_BYTES >> 20;
+        return Err(CompileError(vec![format!(
+            "error: the rules are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
+        )]));
+    }
+    let mut lowering = Lowering::default();
+    lowering.program.sources = sources.to_vec();
+    let mut forms = Vec::new();
+    for (source, file) in sources.iter().zip(0..) {
+        let (read, errors) = syntax::read(&source.text, file);
+        forms.extend(read);
+        lowering.errors.extend(errors);
+    }
+    lowering.constructs(&forms);
+    let unknown: Vec<_> = emit.iter().filter_map(|name| lowering.emit(name).err()).collect();
+
+    let Lowering { mut program, setup, mut errors, .. } = lowering;
+    errors.extend(analyse_effects(&mut program));
+    if errors.is_empty() {
+        errors = crate::engine::run_setup(&mut program, &setup);
+    }
+    if !errors.is_empty() || !unknown.is_empty() {
+        return Err(CompileError([render_all(errors, sources, true), unknown].concat()));
+    }
+    assign_layers(&mut program);
+    note_strings(&mut program, &forms);
+    Ok(program)
+}
+
+/// Finds the text that the program writes only as a string.
+fn note_strings(program: &mut Program, forms: &[Form]) {
+    fn visit<'a>(form: &'a Form, strings: &mut HashSet<&'a str>, symbols: &mut HashSet<&'a str>) {
+        match (form.literal().map(Value::view), form.call()) {
+            (Some(View::String(text)), _) => _ = strings.insert(text),
+            (Some(View::Symbol(text)), _) => _ = symbols.insert(text),
+            // What is only printed says nothing about what is matched.
+            (_, Some(("printout" | "print" | "println" | "format" | "str-cat" | "sym-cat", args))) => {
+                args.iter().filter(|arg| arg.list().is_some()).for_each(|arg| visit(arg, strings, symbols));
+            }
+            (_, Some((_, args))) => args.iter().for_each(|arg| visit(arg, strings, symbols)),
+            _ => form.list().into_iter().flatten().for_each(|item| visit(item, strings, symbols)),
+        }
+    }
+    let (mut strings, mut symbols) = (HashSet::new(), HashSet::new());
+    let bodies = forms.iter().filter_map(Form::list).flat_map(|items| items.iter().skip(2));
+    bodies.for_each(|form| visit(form, &mut strings, &mut symbols));
+    program.strings = strings.difference(&symbols).map(|text| text.to_string()).collect();
+}
+
+impl Lowering {
+    fn error(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
+        self.errors.push(Diagnostic::new(span, message).help(help));
+    }
+
+    /// Declares every name before any body is read, so that the order of constructs is free.
+    fn constructs(&mut self, forms: &[Form]) {
+        forms.iter().for_each(|form| self.check_top_level(form));
+        let templates = self.named(forms, "deftemplate");
+        let functions = self.named(forms, "deffunction");
+        let defaults: Vec<_> = templates.into_iter().flat_map(|t| self.template(t)).collect();
+        let functions: Vec<_> = functions.into_iter().filter(|f| self.declare_function(f)).collect();
+        let globals = forms.iter().filter_map(Form::call).filter(|(head, _)| *head == "defglobal");
+        let globals: Vec<_> = globals.flat_map(|(_, body)| self.declare_globals(body)).collect();
+
+        for (global, value) in globals {
+            let body = self.standalone(std::slice::from_ref(value), value.span);
+            self.setup.push(Setup { body, target: Target::Global(global) });
+        }
+        defaults.into_iter().for_each(|default| self.slot_default(default));
+        functions.into_iter().enumerate().for_each(|(id, function)| self.define_function(id, function));
+        self.named(forms, "defrule").into_iter().for_each(|rule| self.rule(rule));
+        for fact in self.named(forms, "deffacts").into_iter().flat_map(|facts| facts.body) {
+            let mut scope = Scope::default();
+            let expr = self.assertion(fact, &mut scope);
+            self.setup.push(Setup { body: scope.body(expr), target: Target::Fact });
+        }
+    }
+
+    fn check_top_level(&mut self, form: &Form) {
+        let span = form.head_span();
+        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffunction and defglobal";
+        match form.call() {
+            Some(("defmodule", body)) if body.first().and_then(Form::symbol) != Some("MAIN") => {
+                self.error(span, "`defmodule` is not supported, except for MAIN", "order phases with salience or a control fact");
+            }
+            Some((head, _)) if CONSTRUCTS.contains(&head) => {}
+            Some((head @ ("reset" | "run" | "clear"), _)) => {
+                self.error(span, format!("`{head}` is a command, not a construct"), "remove it; `rete run` resets and runs by itself");
+            }
+            Some((head, _)) => self.errors.push(functions::refusal(head, span).unwrap_or_else(|| {
+                let error = Diagnostic::new(span, format!("`{head}` is not a construct"));
+                error.help(constructs).suggest(head, CONSTRUCTS)
+            })),
+            None => self.error(span, "expected a construct in brackets", constructs),
+        }
+    }
+
+    /// The constructs of one kind. As in CLIPS, a later one replaces an earlier one of its name.
+    fn named<'a>(&mut self, forms: &'a [Form], keyword: &str) -> Vec<Construct<'a>> {
+        let mut all: Vec<Option<Construct>> = Vec::new();
+        let mut places = HashMap::new();
+        for form in forms {
+            let Some((_, body)) = form.call().filter(|(head, _)| *head == keyword) else { continue };
+            let Some((name, span)) = body.first().and_then(|f| Some((without_module(f.symbol()?), f.span))) else {
+                self.error(form.head_span(), format!("this `{keyword}` has no name"), format!("write `({keyword} NAME ...)`"));
+                continue;
+            };
+            if let Some((module, _)) = name.split_once("::") {
+                self.error(span, format!("module `{module}` is not supported"), "the only module is MAIN; remove the prefix");
+            }
+            let commented = body.get(1).and_then(Form::literal).is_some_and(|v| matches!(v.view(), View::String(_)));
+            if let Some(earlier) = places.insert(name, all.len()) {
+                all[earlier] = None;
+                // A function is commonly declared once without a body, for mutual recursion.
+                if keyword != "deffunction" {
+                    let warning = Diagnostic::new(span, format!("this `{keyword} {name}` replaces an earlier one"));
+                    self.program.warnings.push(warning.help("rename one of them to keep both"));
+                }
+            }
+            all.push(Some(Construct { name, span, body: &body[1 + usize::from(commented)..] }));
+        }
+        all.into_iter().flatten().collect()
+    }
+
+    fn declare_function(&mut self, function: &Construct) -> bool {
+        let Construct { name, span, body } = *function;
+        let Some(parameters) = body.first().and_then(Form::list) else {
+            self.error(span, format!("`{name}` has no parameter list"), format!("write `(deffunction {name} (?a ?b) ...)`"));
+            return false;
+        };
+        let is_rest = |form: &Form| matches!(form.kind, FormKind::Variable { many: true, .. });
+        for (i, parameter) in parameters.iter().enumerate() {
+            let repeated = parameters[..i].iter().any(|other| other.variable() == parameter.variable());
+            if parameter.variable().is_none() || repeated || is_rest(parameter) && i + 1 < parameters.len() {
+                self.error(parameter.span, "this is not a valid parameter", "parameters are different variables, and only the last may start with `$?`");
+            }
+        }
+        if functions::is_reserved(name) {
+            self.error(span, format!("`{name}` is a built-in function"), "choose another name");
+            return false;
+        }
+        let rest = parameters.last().is_some_and(is_rest);
+        self.function_ids.insert(name.to_owned(), self.program.functions.len() as u32);
+        self.program.functions.push(Function {
+            name: name.to_owned(),
+            parameters: parameters.len() - usize::from(rest),
+            rest,
+            body: Body { expr: Expr::constant(Value::FALSE, span), locals: 0 },
+            pure: false,
+        });
+        true
+    }
+
+    fn define_function(&mut self, id: usize, Construct { span, body, .. }: Construct) {
+        let mut scope = Scope::default();
+        for parameter in body[0].list().unwrap_or_default() {
+            scope.declare(parameter.variable().unwrap_or_default());
+        }
+        let expr = self.block(&body[1..], span, &mut scope);
+        self.program.functions[id].body = scope.body(expr);
+    }
+
+    fn declare_globals<'a>(&mut self, mut body: &'a [Form]) -> Vec<(u32, &'a Form)> {
+        if body.first().and_then(Form::symbol) == Some("MAIN") {
+            body = &body[1..];
+        }
+        let mut values = Vec::new();
+        for definition in body.chunks(3) {
+            let span = definition[0].span;
+            let (name, value) = match definition {
+                [Form { kind: FormKind::Global(name), .. }, sign, value] if sign.symbol() == Some("=") => (name, value),
+                _ => {
+                    self.error(span, "expected the definition of a global", "write `(defglobal ?*name* = VALUE)`");
+                    break;
+                }
+            };
+            let globals = &mut self.program.globals;
+            let id = globals.iter().position(|global| global.name == *name).unwrap_or_else(|| {
+                globals.push(Global { name: name.clone(), first: Value::Void, value: Value::Void, bound: false });
+                globals.len() - 1
+            });
+            values.push((id as u32, value));
+        }
+        values
+    }
+
+    /// Adds the hidden rule that prints each new fact of a template.
+    fn emit(&mut self, name: &str) -> Result<(), String> {
+        let program = &mut self.program;
+        let Some(id) = program.template_id(name) else {
+            let near = crate::nearest(name, program.template_names());
+            let help = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            return Err(format!("error: --emit {name}: the rules have no such template{help}"));
+        };
+        let template = program.template(id);
+        let (name, span) = (format!("emit-{}", template.name), template.span);
+        let pattern = Pattern { span, template: id, direct: template.slots.len() as u32, ..Pattern::default() };
+        if !program.rules.iter().any(|rule| rule.actions.is_none() && rule.name == name) {
+            program.rules.push(Rule::new(name, span, i32::MIN, vec![Condition::Pattern(pattern)]));
+        }
+        Ok(())
+    }
+}

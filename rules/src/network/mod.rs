@@ -1,0 +1,175 @@
+//! The Rete network of one actor, as immutable data that all its shards share.
+//!
+//! A token is one link of a chain that holds a partial match: it has a level, a parent at the level
+//! before, and the fact matched at its own level, if any. Each node sends what passes it to an
+//! *outlet*: a list of tests and memories.
+
+mod build;
+mod names;
+
+use hashbrown::HashMap;
+
+use crate::code::{Cell, Routine};
+use crate::plan::ShardBy;
+use crate::program::{Constant, RuleId, Sequence, TemplateId};
+use crate::value::Value;
+pub(crate) use build::{Part, build};
+pub use names::NodeInfo;
+
+pub(crate) type OutletId = u32;
+pub(crate) type MemoryId = u32;
+
+/// The outlet of the empty match, which starts the rules that do not begin with a pattern.
+pub(crate) const ROOT: OutletId = 0;
+
+#[derive(Default)]
+pub(crate) struct Network {
+    /// One for each template.
+    pub entries: Vec<Entry>,
+    pub alphas: Vec<Alpha>,
+    pub outlets: Vec<Vec<Target>>,
+    pub memories: Vec<Memory>,
+    pub joins: Vec<Join>,
+    /// In source order.
+    pub terminals: Vec<Terminal>,
+    pub nodes: Vec<NodeInfo>,
+    /// How many pairs of salience and layer number the terminals have.
+    pub classes: usize,
+    /// How many different lifetimes the templates have.
+    pub lifetimes: usize,
+    /// The length of the longest chain.
+    pub levels: usize,
+    pub shards: u32,
+    /// Whether facts are kept even if nothing matches them, because rules pass addresses around.
+    pub keeps_all: bool,
+}
+
+/// Where the facts of one template enter.
+#[derive(Default)]
+pub(crate) struct Entry {
+    /// The alpha nodes that want a constant in a column, by column and constant.
+    pub by_constant: Vec<(u32, HashMap<Value, Vec<u32>>)>,
+    /// All the others.
+    pub alphas: Vec<u32>,
+    /// Whether new facts are looked up among those in memory.
+    pub looked_up: bool,
+    /// Whether a fact is needed after its step has ended.
+    pub remembered: bool,
+    /// Whether a fact stays even if no alpha node passes it.
+    pub keeps_unmatched: bool,
+    /// Whether another actor reads what this one asserts.
+    pub forwarded: bool,
+    /// The index of its lifetime.
+    pub lifetime: u32,
+}
+
+/// The tests of one fact alone.
+pub(crate) struct Alpha {
+    pub direct: u32,
+    pub exact: bool,
+    pub constants: Vec<Constant>,
+    /// Passes only the facts that this shard owns.
+    pub owner: Option<ShardBy>,
+    pub sequences: Vec<Sequence>,
+    /// Constants in the columns that come from `sequences`.
+    pub late_constants: Vec<Constant>,
+    pub checks: Vec<Check>,
+    pub emits: bool,
+    /// The indexed memories of its facts, which joins read from either side.
+    pub memories: Vec<MemoryId>,
+    pub outlet: OutletId,
+}
+
+/// A compiled test.
+pub(crate) struct Check {
+    pub routine: Routine<bool>,
+    /// The node that it belongs to.
+    pub node: u32,
+    /// The last level that it can see.
+    pub level: u32,
+    /// Seeds `random`, if the test calls it.
+    pub salt: Option<u64>,
+    /// Whether every shard runs it on the same facts, so that only the first reports its errors.
+    pub replicated: bool,
+}
+
+pub(crate) enum Target {
+    /// Tests in a row, and where what passes them all goes.
+    Filter(Vec<Check>, OutletId),
+    Store(MemoryId),
+}
+
+/// A set of tokens of one level.
+pub(crate) struct Memory {
+    pub level: u32,
+    /// What its tokens are hashed by, if they are looked up.
+    pub key: Option<Vec<Cell>>,
+    pub role: Role,
+    /// The joins that have it as their right input.
+    pub readers: Vec<u32>,
+    /// One rule that needs it.
+    pub rule: RuleId,
+}
+
+pub(crate) enum Role {
+    /// The left input of these inner joins.
+    Joins(Vec<u32>),
+    /// The left input of a `not` or `exists` on one pattern. A token's `link` is its witness.
+    Negation(u32),
+    /// Ties a fact to a token in a negation that it matches; its `link` is that token. One witness
+    /// is enough, and another is sought when it leaves.
+    Witness,
+    /// The left input of a `not` or `exists` on several conditions. A token's `link` counts results.
+    Group(Group),
+    /// A match of a group's conditions; its `link` is the token that they extend, at this level.
+    Result(u32),
+    /// A match of a rule's `logical` conditions.
+    Support(OutletId),
+    /// A complete match that has not fired.
+    Activation(u32),
+    /// A partial match that another actor goes on with: its template, and the width of each level.
+    Forward(TemplateId, Vec<(u32, u32)>),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Group {
+    pub wanted: bool,
+    pub inner: OutletId,
+    pub outlet: OutletId,
+    /// The memories of its conditions, which nothing else shares. The end also orders groups: one
+    /// comes after all that feed it.
+    pub memories: std::ops::Range<MemoryId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) enum JoinKind {
+    Inner,
+    Not,
+    Exists,
+}
+
+pub(crate) struct Join {
+    pub kind: JoinKind,
+    /// The level of the right fact.
+    pub level: u32,
+    pub left: MemoryId,
+    pub right: MemoryId,
+    pub witnesses: MemoryId,
+    /// Fields that must be equal.
+    pub equal: Vec<(Cell, Cell)>,
+    pub checks: Vec<Check>,
+    pub outlet: OutletId,
+}
+
+pub(crate) struct Terminal {
+    pub rule: RuleId,
+    pub layer: u32,
+    /// The place of its salience and layer number in the firing order.
+    pub class: u32,
+    pub level: u32,
+    /// The level of the token that supports what it asserts.
+    pub support: Option<u32>,
+    pub actions: Routine<()>,
+    /// Seeds `random`, if the actions call it.
+    pub salt: Option<u64>,
+}

@@ -1,0 +1,235 @@
+//! Divides a program among actors.
+//!
+//! Rules that must share an agenda form a *group*. A group may have a key, by which its facts are
+//! spread over shards. Groups are fused into, or split among, *units*: a unit has one network, and
+//! one actor for each of its shards.
+
+mod describe;
+mod keys;
+mod routes;
+mod units;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::actor::ActorId;
+use crate::code::Library;
+use crate::diagnostic::{CompileError, Diagnostic, Source, render_all};
+use crate::engine::Budget;
+use crate::network::{self, Network, Part, Role};
+use crate::program::{self, Dependencies, Program, RuleId, TemplateId};
+pub use describe::{ActorInfo, UnitInfo};
+pub(crate) use keys::ShardBy;
+pub(crate) use routes::Routes;
+
+/// The most shards that a group may have.
+pub const MAX_SHARDS: u32 = 256;
+
+/// How Rete nodes are grouped into actors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PlanMode {
+    /// Shard every group that has a key, and fuse groups wherever that needs no message.
+    #[default]
+    Auto,
+    /// One actor for each group.
+    Rule,
+    /// Also split a rule that nothing feeds back into, with one actor for each condition.
+    Node,
+}
+
+/// Where the clock goes after the last input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Until {
+    /// It stops at the last event.
+    #[default]
+    LastEvent,
+    /// To this time, in nanoseconds.
+    Time(i64),
+    /// Past the last event by the longest lifetime, so that all input has expired.
+    End,
+}
+
+/// A program with every option that can change what it does or how it is divided.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Spec {
+    /// The files of rules.
+    pub sources: Vec<Source>,
+    /// The templates whose new facts are printed as JSON.
+    pub emit: Vec<String>,
+    /// Whether it is fed at all. Without input it runs in one actor.
+    pub has_input: bool,
+    /// How nodes are grouped.
+    pub mode: PlanMode,
+    /// How many shards a group with a key has; see [`Target`] for the default.
+    pub shards: Option<u32>,
+    /// How long the gate waits for events out of order, in nanoseconds of event time.
+    pub lateness: i64,
+    /// Where the clock goes after the last input.
+    pub until: Until,
+    /// Whether the run goes on after the gate has rejected a record.
+    pub keep_going: bool,
+    /// What one step may use.
+    pub budget: Budget,
+}
+
+/// What a program is planned for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Target {
+    /// How many actors can usefully run at once: the default number of shards in `auto` mode.
+    pub parallelism: u32,
+}
+
+/// Rules that share an agenda.
+struct Group {
+    rules: Vec<RuleId>,
+    /// One for each rule, if it is sharded.
+    keys: Option<Vec<keys::Key>>,
+}
+
+pub(crate) struct Unit {
+    pub name: String,
+    /// Every unit that feeds it has a lower stage.
+    pub stage: u32,
+    pub shards: u32,
+    /// The actor of its first shard; the others follow.
+    pub first_actor: u32,
+    pub parts: Vec<Part>,
+    pub network: Network,
+    /// The units that it sends facts to, in order.
+    pub feeds: Vec<usize>,
+}
+
+/// A compiled program, divided among actors. The same spec and target always give the same plan.
+pub struct Plan {
+    pub(crate) spec: Spec,
+    pub(crate) program: Program,
+    pub(crate) library: Library,
+    pub(crate) units: Vec<Unit>,
+    pub(crate) routes: Routes,
+    actors: Vec<ActorInfo>,
+    unsharded: Vec<Diagnostic>,
+}
+
+impl Plan {
+    /// Checks, compiles and divides a program.
+    pub fn new(spec: &Spec, target: Target) -> Result<Arc<Self>, CompileError> {
+        let mut program = crate::lower::compile(&spec.sources, &spec.emit)?;
+        let parallelism = target.parallelism.clamp(1, MAX_SHARDS);
+        let by_default = if spec.mode == PlanMode::Auto { parallelism } else { 1 };
+        let shards = spec.shards.unwrap_or(by_default).clamp(1, MAX_SHARDS);
+
+        let mut groups = Dependencies::new(&program).groups(&program);
+        let whole = !spec.has_input || program.leaks_addresses();
+        if whole && !groups.is_empty() {
+            groups = vec![(0..program.rules.len()).collect()];
+        }
+        let (mut groups, unsharded) = keys::choose(&program, groups);
+        if whole || shards == 1 {
+            groups.iter_mut().for_each(|group| group.keys = None);
+        }
+        let mut units = match spec.mode {
+            PlanMode::Auto => units::fuse(&program, &groups, shards, parallelism),
+            PlanMode::Node if !whole => units::split(&mut program, &groups, shards),
+            _ => units::one_each(&program, &groups, shards),
+        };
+        let routes = Routes::new(&program, &units);
+        connect(&program, &routes, &mut units);
+        let actors = describe::actors(&program, &units);
+        let library = Library::new(&program);
+        Ok(Arc::new(Self { spec: spec.clone(), program, library, units, routes, actors, unsharded }))
+    }
+
+    /// The checked program.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The spec that it was made from.
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// Every actor, in the order of their ids: the gate, the output, then the matchers.
+    pub fn actors(&self) -> &[ActorInfo] {
+        &self.actors
+    }
+
+    /// What `rete check` warns of, each with its source line.
+    pub fn warnings(&self) -> Vec<String> {
+        render_all([program::lint(&self.program), self.unsharded.clone()].concat(), &self.program.sources, false)
+    }
+
+    /// The unit and the shard of a matcher.
+    pub(crate) fn unit_of(&self, actor: ActorId) -> (usize, u32) {
+        let unit = self.units.partition_point(|unit| unit.first_actor <= actor.0) - 1;
+        (unit, actor.0 - self.units[unit].first_actor)
+    }
+}
+
+impl Unit {
+    pub fn actors(&self) -> impl Iterator<Item = ActorId> + use<> {
+        (self.first_actor..self.first_actor + self.shards).map(ActorId)
+    }
+}
+
+/// Names and numbers the units, finds whom each feeds, and builds its network.
+fn connect(program: &Program, routes: &Routes, units: &mut [Unit]) {
+    let written = program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
+    let asserted: HashSet<_> = written.chain(program.facts.iter().map(|(template, _)| *template)).collect();
+    let mut names: HashSet<_> = ["gate", "output"].map(String::from).into();
+    let mut next_actor = ActorId::FIRST_MATCHER;
+    for (index, unit) in units.iter_mut().enumerate() {
+        let numbered = (2..).map(|n| format!("{}.{n}", unit.name));
+        let free = std::iter::once(unit.name.clone()).chain(numbered).find(|name| !names.contains(name));
+        unit.name = free.unwrap_or_default();
+        names.insert(unit.name.clone());
+        unit.first_actor = next_actor;
+        next_actor += unit.shards;
+
+        let mixed = |template| routes.needs_owner_test(template, index);
+        unit.network = network::build(program, &unit.parts, unit.shards, &mixed);
+        let mut feeds = BTreeSet::new();
+        for part in &unit.parts {
+            let writes = program.rules[part.rule].effects.writes.iter().map(|write| write.template);
+            for template in part.output.into_iter().chain(writes.filter(|_| part.output.is_none())) {
+                let mut others = routes.readers(template).filter(|&reader| reader != index).peekable();
+                unit.network.entries[template as usize].forwarded = others.peek().is_some();
+                feeds.extend(others);
+            }
+        }
+        unit.feeds = feeds.into_iter().collect();
+        describe_entries(program, &asserted, &mut unit.network);
+    }
+}
+
+/// Works out how long the facts of each template are needed, and whether duplicates must be found.
+fn describe_entries(program: &Program, asserted: &HashSet<TemplateId>, network: &mut Network) {
+    fn only_fires(network: &Network, outlet: u32) -> bool {
+        network.outlets[outlet as usize].iter().all(|target| match target {
+            network::Target::Filter(_, next) => only_fires(network, *next),
+            network::Target::Store(memory) => matches!(network.memories[*memory as usize].role, Role::Activation(_)),
+        })
+    }
+    let mut lifetimes = Vec::new();
+    for (template, id) in program.templates.iter().zip(0..) {
+        let entry = &network.entries[id as usize];
+        let by_constant = entry.by_constant.iter().flat_map(|(_, by_value)| by_value.values().flatten());
+        let alphas: Vec<_> = by_constant.chain(&entry.alphas).map(|&alpha| &network.alphas[alpha as usize]).collect();
+        let joined = alphas.iter().any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
+        let needed = !alphas.is_empty() || network.keeps_all;
+        let repeats = template.timing.is_some() && !template.unique && template.key.is_empty() && !asserted.contains(&id);
+
+        let entry = &mut network.entries[id as usize];
+        entry.looked_up = needed && !repeats;
+        entry.keeps_unmatched |= network.keeps_all;
+        entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
+        if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed) {
+            let known = lifetimes.iter().position(|&other| other == lifetime);
+            entry.lifetime = known.unwrap_or(lifetimes.len()) as u32;
+            lifetimes.extend(known.is_none().then_some(lifetime));
+        }
+    }
+    network.lifetimes = lifetimes.len();
+}

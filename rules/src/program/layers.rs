@@ -1,0 +1,117 @@
+//! Which rules reach which: the layers that order firings, and the groups that share an actor.
+
+use std::cmp::Reverse;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use super::{Program, RuleId};
+
+/// The arrows between rules. They pass through one vertex for each template and each global, so
+/// that their number is linear in the size of the program. The rules are the first vertices.
+pub(crate) struct Dependencies {
+    rules: usize,
+    vertices: usize,
+    arrows: Vec<(usize, usize)>,
+}
+
+/// Sets of vertices that reach each other, numbered so that arrows lead to higher numbers.
+struct Components {
+    count: usize,
+    of: Vec<usize>,
+    /// The arrows between different components, sorted.
+    arrows: Vec<(usize, usize)>,
+}
+
+impl Dependencies {
+    pub fn new(program: &Program) -> Self {
+        let rules = program.rules.len();
+        let globals = rules + program.templates.len();
+        let mut removed = vec![false; program.templates.len()];
+        for rule in &program.rules {
+            rule.effects.removes.iter().for_each(|&template| removed[template as usize] = true);
+        }
+        let mut arrows = Vec::new();
+        for (id, rule) in program.rules.iter().enumerate() {
+            let effects = &rule.effects;
+            let reads = rule.patterns().into_iter().map(|pattern| (pattern.template, false));
+            let writes = effects.writes.iter().map(|write| write.template);
+            let changes = writes.chain(effects.removes.iter().copied()).map(|template| (template, true));
+            for (template, changed) in reads.chain(changes) {
+                let (vertex, both) = (rules + template as usize, removed[template as usize]);
+                arrows.extend((changed || both).then_some((id, vertex)));
+                arrows.extend((!changed || both).then_some((vertex, id)));
+            }
+            for &global in effects.reads_globals.union(&effects.binds_globals) {
+                if program.globals[global as usize].bound {
+                    let vertex = globals + global as usize;
+                    arrows.extend([(id, vertex), (vertex, id)]);
+                }
+            }
+        }
+        Self { rules, vertices: globals + program.globals.len(), arrows }
+    }
+
+    fn components(&self) -> Components {
+        let mut graph = DiGraph::<(), ()>::new();
+        (0..self.vertices).for_each(|_| _ = graph.add_node(()));
+        graph.extend_with_edges(self.arrows.iter().map(|&(a, b)| (NodeIndex::new(a), NodeIndex::new(b))));
+        let sets = petgraph::algo::kosaraju_scc(&graph);
+        let mut of = vec![0; self.vertices];
+        for (number, set) in sets.iter().rev().enumerate() {
+            set.iter().for_each(|vertex| of[vertex.index()] = number);
+        }
+        let mut arrows: Vec<_> = self.arrows.iter().map(|&(a, b)| (of[a], of[b])).collect();
+        arrows.retain(|(a, b)| a != b);
+        arrows.sort_unstable();
+        Components { count: sets.len(), of, arrows }
+    }
+
+    /// The sets of rules that must share an agenda, each after all that feed it.
+    ///
+    /// A rule joins every rule that reaches it and might not have finished firing before it starts:
+    /// those of lower salience, and all of them if the order of their assertions matters to it.
+    pub fn groups(mut self, program: &Program) -> Vec<Vec<RuleId>> {
+        let layers = self.components();
+        let mut lowest_before = vec![i32::MAX; layers.count];
+        let mut highest_after = vec![i32::MIN; layers.count];
+        for (rule, &layer) in program.rules.iter().zip(&layers.of) {
+            if rule.actions.is_some() {
+                let urgency = if rule.is_order_sensitive() { i32::MAX } else { rule.salience };
+                lowest_before[layer] = lowest_before[layer].min(rule.salience);
+                highest_after[layer] = highest_after[layer].max(urgency);
+            }
+        }
+        for &(from, to) in &layers.arrows {
+            lowest_before[to] = lowest_before[to].min(lowest_before[from]);
+        }
+        for &(from, to) in layers.arrows.iter().rev() {
+            highest_after[from] = highest_after[from].max(highest_after[to]);
+        }
+        let inverted = |&&(a, b): &&(usize, usize)| lowest_before[layers.of[a]] < highest_after[layers.of[b]];
+        let back: Vec<_> = self.arrows.iter().filter(inverted).map(|&(a, b)| (b, a)).collect();
+        self.arrows.extend(back);
+
+        let merged = self.components();
+        let mut groups = vec![Vec::new(); merged.count];
+        (0..self.rules).for_each(|rule| groups[merged.of[rule]].push(rule));
+        groups.retain(|group| !group.is_empty());
+        groups
+    }
+}
+
+/// Gives every rule its layer and its rank.
+pub(crate) fn assign_layers(program: &mut Program) {
+    let layers = Dependencies::new(program).components();
+    let mut is_layer = vec![false; layers.count];
+    layers.of[..program.rules.len()].iter().for_each(|&component| is_layer[component] = true);
+    let mut numbers = vec![0; layers.count];
+    for &(from, to) in &layers.arrows {
+        numbers[to] = numbers[to].max(numbers[from] + u32::from(is_layer[from]));
+    }
+    for (rule, &layer) in program.rules.iter_mut().zip(&layers.of) {
+        (rule.layer, rule.layer_number) = (layer as u32, numbers[layer]);
+    }
+    let mut ranked: Vec<_> = program.rules.iter_mut().collect();
+    ranked.sort_by_key(|rule| (Reverse(rule.salience), rule.layer_number));
+    ranked.into_iter().zip(0..).for_each(|(rule, rank)| rule.rank = rank);
+}

@@ -1,0 +1,55 @@
+//! Warnings about programs that are valid but probably not what was meant.
+
+use std::collections::BTreeSet;
+
+use super::{Program, Rule, TemplateId, TemplateKind};
+use crate::diagnostic::{Diagnostic, nearest};
+
+/// The warnings that need no plan.
+pub(crate) fn lint(program: &Program) -> Vec<Diagnostic> {
+    let mut warnings = program.warnings.clone();
+    let rules = || program.rules.iter();
+    let read: BTreeSet<_> = rules().flat_map(Rule::patterns).map(|p| p.template).collect();
+    let removed: BTreeSet<_> = rules().flat_map(|rule| &rule.effects.removes).copied().collect();
+    let written = rules().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
+    let written: BTreeSet<_> = written.chain(program.facts.iter().map(|(id, _)| *id)).collect();
+
+    for &id in &read {
+        let template = program.template(id);
+        let name = &template.name;
+        let immortal = template.timing.is_some_and(|timing| timing.expires.is_none());
+        if immortal && template.key.is_empty() && !removed.contains(&id) {
+            let message = format!("`{name}` events are kept for ever, so memory grows with the stream");
+            let help = "say how long they matter in the `declare`, for example `(expires 10m)`";
+            warnings.push(Diagnostic::new(template.span, message).help(help));
+        }
+        if template.kind == TemplateKind::Ordered && !written.contains(&id) {
+            let help = match nearest(name, program.template_names()) {
+                _ if name == "initial-fact" => "as in CLIPS 6.4, leave the left side empty instead".to_owned(),
+                Some(near) => format!("did you mean `{near}`?"),
+                None => continue,
+            };
+            let message = format!("nothing in the program asserts `{name}`");
+            warnings.push(Diagnostic::new(template.span, message).help(help));
+        }
+    }
+    warnings.extend(rules().filter_map(|rule| cross_product(program, rule)));
+    warnings
+}
+
+/// A pattern that is paired with every match of those before it, where a stream feeds either side.
+fn cross_product(program: &Program, rule: &Rule) -> Option<Diagnostic> {
+    let is_event = |id: TemplateId| program.template(id).timing.is_some();
+    let mut streaming = false;
+    let (_, pattern) = rule.matched().enumerate().find(|(i, pattern)| {
+        streaming |= is_event(pattern.template);
+        let narrowed = pattern.constants.iter().any(|constant| constant.equal);
+        *i > 0 && pattern.joins.is_empty() && (streaming || !narrowed && pattern.join_tests.is_empty())
+    })?;
+    let message = format!(
+        "cross product in rule `{}`: this pattern shares no variable with those before it",
+        rule.name
+    );
+    let help = "every fact is tried with every earlier match; use a variable in both, or reorder the patterns";
+    Some(Diagnostic::new(pattern.span, message).help(help))
+}

@@ -1,0 +1,160 @@
+//! Rules, with their conditions in a normal form without `or`.
+
+use super::{Body, Effects, Place, TemplateId};
+use crate::diagnostic::Span;
+use crate::value::Value;
+
+/// One branch of a `defrule`, or the hidden reader behind `--emit`.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub name: String,
+    pub span: Span,
+    pub salience: i32,
+    pub conditions: Vec<Condition>,
+    /// How many of the first conditions are inside `logical`.
+    pub logical: usize,
+    /// `None` emits the matched fact.
+    pub actions: Option<Body>,
+    pub effects: Effects,
+    /// Identifies the set of rules that reach each other.
+    pub layer: u32,
+    pub layer_number: u32,
+    /// The place in the order by salience, layer number and source.
+    pub rank: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Condition {
+    Pattern(Pattern),
+    Test(Body),
+    /// `exists` when `wanted`, otherwise `not`.
+    Group {
+        wanted: bool,
+        inner: Vec<Condition>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pattern {
+    pub id: u32,
+    pub span: Span,
+    pub template: TemplateId,
+    /// How many of its first columns are the fact's own; the rest come from `sequences`.
+    pub direct: u32,
+    /// Whether the fact has exactly `direct` fields.
+    pub exact: bool,
+    pub sequences: Vec<Sequence>,
+    pub constants: Vec<Constant>,
+    /// Tests of this fact alone.
+    pub tests: Vec<Body>,
+    /// Columns that must equal a variable of an earlier pattern.
+    pub joins: Vec<(u32, Place)>,
+    pub join_tests: Vec<Body>,
+}
+
+/// A column that must be, or must not be, a value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Constant {
+    pub column: u32,
+    pub equal: bool,
+    pub value: Value,
+}
+
+/// Fields to be taken apart, possibly in several ways, into one column for each item.
+#[derive(Clone, Debug)]
+pub(crate) struct Sequence {
+    /// A multislot; `None` is the fields of an ordered fact after the direct ones.
+    pub slot: Option<u32>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Item {
+    /// One field, which may have to be a constant.
+    One(Option<Value>),
+    /// Any number of fields, which are copied only if something looks at them.
+    Many { used: bool },
+}
+
+impl Pattern {
+    /// The variable in `column`: the place where it is first bound.
+    pub fn variable(&self, column: u32) -> Place {
+        let joined = self.joins.iter().find(|(own, _)| *own == column);
+        joined.map_or(Place { pattern: self.id, column }, |(_, place)| *place)
+    }
+}
+
+impl Condition {
+    /// Visits this condition and all inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Condition)) {
+        visit(self);
+        if let Self::Group { inner, .. } = self {
+            inner.iter().for_each(|condition| condition.walk(visit));
+        }
+    }
+
+    pub fn as_pattern(&self) -> Option<&Pattern> {
+        match self {
+            Self::Pattern(pattern) => Some(pattern),
+            _ => None,
+        }
+    }
+
+    fn is_group(&self) -> bool {
+        matches!(self, Self::Group { .. })
+    }
+}
+
+impl Rule {
+    pub fn new(name: String, span: Span, salience: i32, conditions: Vec<Condition>) -> Self {
+        Self {
+            name,
+            span,
+            salience,
+            conditions,
+            logical: 0,
+            actions: None,
+            effects: Effects::default(),
+            layer: 0,
+            layer_number: 0,
+            rank: 0,
+        }
+    }
+
+    /// The positive top-level patterns.
+    pub fn matched(&self) -> impl Iterator<Item = &Pattern> {
+        self.conditions.iter().filter_map(Condition::as_pattern)
+    }
+
+    /// All patterns, in the order of their ids.
+    pub fn patterns(&self) -> Vec<&Pattern> {
+        let mut all = Vec::new();
+        self.conditions.iter().for_each(|top| top.walk(&mut |c| all.extend(c.as_pattern())));
+        all
+    }
+
+    /// Every expression of the left side.
+    pub fn tests(&self) -> Vec<&Body> {
+        let mut all = Vec::new();
+        for top in &self.conditions {
+            top.walk(&mut |condition| match condition {
+                Condition::Pattern(p) => all.extend(p.tests.iter().chain(&p.join_tests)),
+                Condition::Test(test) => all.push(test),
+                Condition::Group { .. } => {}
+            });
+        }
+        all
+    }
+
+    /// Whether the order of a step's assertions can change what fires.
+    ///
+    /// Under nested negation, one assertion can break a match and the next make it again, so that
+    /// it fires anew, while the other order never breaks it. An assertion that ends logical support
+    /// is a retraction in disguise. A test that is not a function of its facts sees when it is run.
+    pub fn is_order_sensitive(&self) -> bool {
+        let nested = |c: &Condition| matches!(c, Condition::Group { inner, .. } if inner.iter().any(Condition::is_group));
+        self.conditions.iter().any(nested)
+            || self.conditions[..self.logical].iter().any(Condition::is_group)
+            || self.effects.unsteady_tests
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads text into bracketed forms, going on after an error so that all are found.
+
+mod lexer;
+
+use crate::diagnostic::{Diagnostic, Span};
+use crate::value::{Value, View};
+pub(crate) use lexer::{Lexer, Token};
+pub use lexer::{is_symbol, parse_number};
+
+/// How deeply brackets may nest.
+pub const MAX_DEPTH: usize = 200;
+
+/// A word or a bracketed list, with its place.
+#[derive(Clone, Debug)]
+pub struct Form {
+    /// What it is.
+    pub kind: FormKind,
+    /// Where it is.
+    pub span: Span,
+}
+
+/// The kinds of form.
+#[derive(Clone, Debug)]
+pub enum FormKind {
+    /// A number, symbol or string.
+    Literal(Value),
+    /// `?name` or `$?name`; the name of a wildcard is empty.
+    Variable {
+        /// Without its `?` or `$?`.
+        name: String,
+        /// Whether it began with `$?`.
+        many: bool,
+    },
+    /// `?*name*`.
+    Global(String),
+    /// `&`, `|` or `~`.
+    Connective(char),
+    /// `(...)`.
+    List(Vec<Form>),
+}
+
+impl Form {
+    /// The text of a symbol.
+    pub fn symbol(&self) -> Option<&str> {
+        match self.literal()?.view() {
+            View::Symbol(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The value of a number, symbol or string.
+    pub fn literal(&self) -> Option<&Value> {
+        match &self.kind {
+            FormKind::Literal(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The items of a list.
+    pub fn list(&self) -> Option<&[Form]> {
+        match &self.kind {
+            FormKind::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// The name and arguments of a list that starts with a symbol.
+    pub fn call(&self) -> Option<(&str, &[Form])> {
+        let (head, rest) = self.list()?.split_first()?;
+        Some((head.symbol()?, rest))
+    }
+
+    /// The name of a variable that is no wildcard.
+    pub(crate) fn variable(&self) -> Option<&str> {
+        match &self.kind {
+            FormKind::Variable { name, .. } if !name.is_empty() => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The place of a list's first item, or else of the form.
+    pub fn head_span(&self) -> Span {
+        self.list().and_then(<[Form]>::first).map_or(self.span, |head| head.span)
+    }
+}
+
+/// The constructs, which only stand at the top level.
+pub(crate) const CONSTRUCTS: [&str; 6] =
+    ["deftemplate", "defrule", "deffacts", "deffunction", "defglobal", "defmodule"];
+
+/// The top-level forms of `text`, and what is wrong with it. `text` must be under 4 GiB.
+pub fn read(text: &str, file: u32) -> (Vec<Form>, Vec<Diagnostic>) {
+    let mut reader = Reader::default();
+    let mut lexer = Lexer::new(text, file);
+    while let Some((token, span)) = lexer.next() {
+        match token {
+            Token::Open => {
+                // A construct at the start of a line shows that the one before was not closed.
+                let starts_line = text[..span.start as usize].ends_with('\n');
+                if starts_line && !reader.open.is_empty() && is_construct(lexer.clone().next()) {
+                    reader.close_all();
+                }
+                if reader.open.len() == MAX_DEPTH {
+                    let message = format!("brackets are nested more than {MAX_DEPTH} deep");
+                    let help = "move the inner part into a deffunction";
+                    reader.errors.push(Diagnostic::new(span, message).help(help));
+                    return (reader.forms, reader.errors);
+                }
+                reader.open.push((span, Vec::new()));
+            }
+            Token::Close => reader.close(span),
+            Token::Atom(kind) => reader.add(Form { kind, span }),
+            Token::Bad(message) => reader.errors.push(Diagnostic::new(span, message)),
+        }
+    }
+    reader.close_all();
+    (reader.forms, reader.errors)
+}
+
+fn is_construct(token: Option<(Token, Span)>) -> bool {
+    matches!(token, Some((Token::Atom(FormKind::Literal(name)), _))
+        if name.as_text().is_some_and(|name| CONSTRUCTS.contains(&name)))
+}
+
+#[derive(Default)]
+struct Reader {
+    forms: Vec<Form>,
+    open: Vec<(Span, Vec<Form>)>,
+    errors: Vec<Diagnostic>,
+}
+
+impl Reader {
+    fn add(&mut self, form: Form) {
+        self.open.last_mut().map_or(&mut self.forms, |(_, items)| items).push(form);
+    }
+
+    fn close(&mut self, bracket: Span) {
+        match self.open.pop() {
+            Some((span, items)) => {
+                self.add(Form { kind: FormKind::List(items), span: Span { end: bracket.end, ..span } });
+            }
+            None => self.errors.push(
+                Diagnostic::new(bracket, "this `)` closes nothing")
+                    .help("remove it, or look for a `)` too many above"),
+            ),
+        }
+    }
+
+    /// Reports the construct that is still open. Its shape is unknown, so only a template is kept:
+    /// without it, every pattern on it would be reported too.
+    fn close_all(&mut self) {
+        let Some(&(span, _)) = self.open.first() else { return };
+        let help = format!("add {} `)`", self.open.len());
+        self.errors.push(Diagnostic::new(span, "this `(` is never closed").help(help));
+        while let Some(&(innermost, _)) = self.open.last() {
+            self.close(innermost);
+        }
+        self.forms.pop_if(|form| !matches!(form.call(), Some(("deftemplate", _))));
+    }
+}

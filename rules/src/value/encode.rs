@@ -1,0 +1,84 @@
+//! Values as bytes, for messages and saved state.
+//!
+//! A list of values is one packed byte string, a tag and a few bytes for each, which is many times
+//! faster to read and write than one CBOR item for each.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Value, View};
+use crate::pack::{Malformed, Pack, Reader, put_signed, put_text, put_unsigned};
+
+impl Pack for Value {
+    #[inline]
+    fn pack(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Int(n) => {
+                out.push(1);
+                put_signed(out, *n);
+            }
+            Self::Float(x) => {
+                out.push(2);
+                out.extend(x.to_le_bytes());
+            }
+            Self::ShortSymbol(short) => pack_text(out, 3, short.bytes()),
+            Self::ShortString(short) => pack_text(out, 4, short.bytes()),
+            _ => match self.view() {
+                View::Symbol(text) => pack_text(out, 3, text.as_bytes()),
+                View::String(text) => pack_text(out, 4, text.as_bytes()),
+                View::Fact(address) => {
+                    out.push(5);
+                    put_unsigned(out, address);
+                }
+                View::Multi(fields) => {
+                    out.push(6);
+                    put_unsigned(out, fields.len() as u64);
+                    fields.iter().for_each(|field| field.pack(out));
+                }
+                _ => out.push(0),
+            },
+        }
+    }
+
+    #[inline]
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        match from.byte()? {
+            6 => {
+                let fields = (0..from.unsigned()?).map(|_| unpack_field(from.byte()?, from));
+                Ok(Self::multi(fields.collect::<Result<Vec<_>, _>>()?))
+            }
+            tag => unpack_field(tag, from),
+        }
+    }
+}
+
+#[inline]
+fn pack_text(out: &mut Vec<u8>, tag: u8, text: &[u8]) {
+    out.push(tag);
+    put_text(out, text);
+}
+
+#[inline]
+fn unpack_field(tag: u8, from: &mut Reader<'_>) -> Result<Value, Malformed> {
+    Ok(match tag {
+        0 => Value::Void,
+        1 => Value::Int(from.signed()?),
+        2 => Value::Float(f64::from_le_bytes(from.array()?)),
+        3 => Value::symbol(from.text()?),
+        4 => Value::string(from.text()?),
+        5 => Value::Fact(from.unsigned()?),
+        _ => return Err(Malformed("a value of an unknown type")),
+    })
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        crate::pack::list::serialize(std::slice::from_ref(self), serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut values: Vec<Self> = crate::pack::list::deserialize(deserializer)?;
+        values.pop().ok_or_else(|| serde::de::Error::custom("a value is missing"))
+    }
+}
