@@ -77,7 +77,11 @@ impl Diagnostic {
 }
 
 /// Renders diagnostics in source order, each once.
-pub(crate) fn render_all(mut all: Vec<Diagnostic>, sources: &[Source], errors: bool) -> Vec<String> {
+pub(crate) fn render_all(
+    mut all: Vec<Diagnostic>,
+    sources: &[Source],
+    errors: bool,
+) -> Vec<String> {
     all.sort();
     all.dedup();
     let mut shown: Vec<_> = all.iter().take(MAX_SHOWN).map(|d| d.render(sources, errors)).collect();
@@ -91,7 +95,9 @@ pub(crate) fn render_all(mut all: Vec<Diagnostic>, sources: &[Source], errors: b
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let (lower, allowed) = (name.to_lowercase(), (name.chars().count() + 1) / 3);
     (known.into_iter())
-        .filter(|other| *other != name && other.len().abs_diff(name.len()) <= 4 && other.len() < 200)
+        .filter(|other| {
+            *other != name && other.len().abs_diff(name.len()) <= 4 && other.len() < 200
+        })
         .map(|other| (strsim::osa_distance(&lower, &other.to_lowercase()), other))
         .filter(|(distance, _)| *distance <= allowed.min(3))
         .min()

@@ -76,7 +76,12 @@ pub struct Stamp {
     pub round: u32,
 }
 
-packed!(enum Phase { Expiry = 0, Input = 1 });
+packed!(
+    enum Phase {
+        Expiry = 0,
+        Input = 1,
+    }
+);
 packed!(struct Stamp { time, phase, sequence, round });
 
 impl Stamp {

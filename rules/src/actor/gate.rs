@@ -64,7 +64,9 @@ impl Gate {
         };
         let (mut outbox, mut lines) = (Outbox::new(plan, None), Lines::default());
         if self.frontier.feeds == 0 {
-            plan.program.facts.iter().for_each(|(template, row)| outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row));
+            plan.program.facts.iter().for_each(|(template, row)| {
+                outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row)
+            });
         }
         self.frontier.feeds += 1;
         if feed.stage != Stage::Load {
@@ -73,9 +75,18 @@ impl Gate {
         let mut rest = feed.values.as_mut_slice();
         for record in &feed.records {
             let Some(row) = rest.split_off_mut(..record.len as usize) else { break };
-            let Err((reason, late)) = self.take(plan, record, row, now, &mut outbox) else { continue };
+            let Err((reason, late)) = self.take(plan, record, row, now, &mut outbox) else {
+                continue;
+            };
             let fact = plan.program.template(record.template).show(row);
-            lines.rejects.push(Reject { stamp: self.frontier.stamp, source: record.source, line: record.line, late, reason, fact });
+            lines.rejects.push(Reject {
+                stamp: self.frontier.stamp,
+                source: record.source,
+                line: record.line,
+                late,
+                reason,
+                fact,
+            });
             if !plan.spec.keep_going {
                 feed.stage = Stage::Abort;
                 break;
@@ -95,9 +106,12 @@ impl Gate {
         let until = match plan.spec.until {
             Until::Time(time) if complete => time,
             Until::End if complete => {
-                let dated = |(id, row): &(TemplateId, Vec<Value>)| program.template(*id).time_of(&program.template(*id).timing?, row).ok();
+                let dated = |(id, row): &(TemplateId, Vec<Value>)| {
+                    program.template(*id).time_of(&program.template(*id).timing?, row).ok()
+                };
                 let last = program.facts.iter().filter_map(dated).fold(self.greatest, i64::max);
-                let longest = program.templates.iter().filter_map(|template| template.timing?.expires).max();
+                let longest =
+                    program.templates.iter().filter_map(|template| template.timing?.expires).max();
                 if last == NO_TIME { last } else { last.saturating_add(longest.unwrap_or(0)) }
             }
             _ => NO_TIME,
@@ -107,9 +121,17 @@ impl Gate {
     }
 
     #[inline]
-    fn take(&mut self, plan: &Plan, record: &Record, row: &mut [Value], now: i64, outbox: &mut Outbox) -> Result<(), Refusal> {
+    fn take(
+        &mut self,
+        plan: &Plan,
+        record: &Record,
+        row: &mut [Value],
+        now: i64,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
         let (template, lateness) = (plan.program.template(record.template), plan.spec.lateness);
-        let (timing, clock) = (template.timing.as_ref().filter(|_| !record.retract), self.frontier.stamp.time);
+        let (timing, clock) =
+            (template.timing.as_ref().filter(|_| !record.retract), self.frontier.stamp.time);
         self.records += 1;
         if let Some(timing) = timing.filter(|timing| timing.arrival) {
             row[timing.slot] = arrival_time(template, timing, now, clock);
@@ -141,11 +163,19 @@ impl Gate {
             return Ok(());
         }
         if self.held.len() == MAX_HELD {
-            return Err((format!("more than {MAX_HELD} records wait for the lateness to pass; lower it, or use --sort"), false));
+            return Err((
+                format!(
+                    "more than {MAX_HELD} records wait for the lateness to pass; lower it, or use --sort"
+                ),
+                false,
+            ));
         }
         self.greatest = self.greatest.max(time);
         self.last_times.insert(record.source, time);
-        self.held.insert((time, record.source, self.records), Held { kind, template: record.template, row: row.to_vec() });
+        self.held.insert(
+            (time, record.source, self.records),
+            Held { kind, template: record.template, row: row.to_vec() },
+        );
         let clock = self.greatest.saturating_sub(lateness);
         self.release(clock, outbox);
         self.frontier.stamp.time = self.frontier.stamp.time.max(clock);
@@ -153,7 +183,14 @@ impl Gate {
     }
 
     #[inline]
-    fn admit(&mut self, time: i64, kind: ChangeKind, template: TemplateId, row: &[Value], outbox: &mut Outbox) {
+    fn admit(
+        &mut self,
+        time: i64,
+        kind: ChangeKind,
+        template: TemplateId,
+        row: &[Value],
+        outbox: &mut Outbox,
+    ) {
         self.frontier.stamp.time = time;
         outbox.add(self.frontier.stamp, kind, template, row);
         self.frontier.stamp.sequence += 1;
@@ -162,7 +199,9 @@ impl Gate {
     /// Admits the held records before `clock`. Those at the clock wait: an event of that same time
     /// from an earlier input is not late, and goes first.
     fn release(&mut self, clock: i64, outbox: &mut Outbox) {
-        while let Some(first) = self.held.first_entry().filter(|first| first.key().0 < clock || clock == i64::MAX) {
+        while let Some(first) =
+            self.held.first_entry().filter(|first| first.key().0 < clock || clock == i64::MAX)
+        {
             let ((time, ..), held) = first.remove_entry();
             self.admit(time, held.kind, held.template, &held.row, outbox);
         }
@@ -170,9 +209,13 @@ impl Gate {
 
     #[cold]
     fn lateness_needed(&self, time: i64) -> String {
-        let seconds = |nanos| float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned();
+        let seconds =
+            |nanos| float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned();
         let behind = seconds(self.greatest.saturating_sub(time));
-        format!("the event is late: its time, {}, is {behind}s before that of an earlier event", seconds(time))
+        format!(
+            "the event is late: its time, {}, is {behind}s before that of an earlier event",
+            seconds(time)
+        )
     }
 
     #[cold]
@@ -181,12 +224,21 @@ impl Gate {
         for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
             let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
             match &slot.default {
-                SlotDefault::Dynamic(body) if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
-                _ => return Err(format!("slot `{}` must be given: its default cannot be computed for input", slot.name)),
+                SlotDefault::Dynamic(body)
+                    if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
+                _ => {
+                    return Err(format!(
+                        "slot `{}` must be given: its default cannot be computed for input",
+                        slot.name
+                    ));
+                }
             }
-            let (routine, seed) = (&plan.library.defaults[&(id, index as u32)], self.records << 16 | index as u64);
+            let (routine, seed) =
+                (&plan.library.defaults[&(id, index as u32)], self.records << 16 | index as u64);
             let value = evaluator.run(program, &plan.library, routine, self.frontier.stamp, seed);
-            *cell = slot.fit(value.map_err(|(_, why)| format!("the default of slot `{}` failed: {why}", slot.name))?)?;
+            *cell = slot.fit(value.map_err(|(_, why)| {
+                format!("the default of slot `{}` failed: {why}", slot.name)
+            })?)?;
         }
         Ok(())
     }

@@ -61,8 +61,17 @@ pub(super) struct Matcher {
 impl Matcher {
     pub fn new(plan: &Plan, id: ActorId) -> Self {
         let (own, _) = plan.unit_of(id);
-        let feeders = plan.units.iter().filter(|unit| unit.feeds.contains(&own)).flat_map(|unit| unit.actors());
-        let input = |from| Input { from, frontier: Frontier::default(), batches: VecDeque::new(), applied: (0, 0) };
+        let feeders = plan
+            .units
+            .iter()
+            .filter(|unit| unit.feeds.contains(&own))
+            .flat_map(|unit| unit.actors());
+        let input = |from| Input {
+            from,
+            frontier: Frontier::default(),
+            batches: VecDeque::new(),
+            applied: (0, 0),
+        };
         Self {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
@@ -76,7 +85,9 @@ impl Matcher {
     }
 
     pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {
-        let Ok(at) = self.inputs.binary_search_by_key(&from, |input| input.from) else { return false };
+        let Ok(at) = self.inputs.binary_search_by_key(&from, |input| input.from) else {
+            return false;
+        };
         self.inputs[at].frontier = frontier;
         self.inputs[at].batches.extend((!changes.heads.is_empty()).then_some(changes));
         let lowest = Frontier::lowest(self.inputs.iter().map(|input| input.frontier));
@@ -90,7 +101,14 @@ impl Matcher {
         let Some(&goal) = self.ahead.back() else { return false };
         let (unit, shard) = plan.unit_of(id);
         let state = std::mem::take(&mut self.state);
-        let mut engine = Engine::new(&plan.program, &plan.library, &plan.units[unit].network, plan.spec.budget, shard, state);
+        let mut engine = Engine::new(
+            &plan.program,
+            &plan.library,
+            &plan.units[unit].network,
+            plan.spec.budget,
+            shard,
+            state,
+        );
         let reached = self.run_steps(&mut engine, goal.stamp);
         self.state = engine.into_state();
 
@@ -98,15 +116,19 @@ impl Matcher {
             self.sent = passed;
         }
         self.sent.stamp = reached;
-        let ((changes, lines), mut outbox) = (self.state.take_output(), Outbox::new(plan, Some((unit, shard))));
-        changes.iter().for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
+        let ((changes, lines), mut outbox) =
+            (self.state.take_output(), Outbox::new(plan, Some((unit, shard))));
+        changes
+            .iter()
+            .for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
         outbox.send(lines, self.sent, out);
         !self.ahead.is_empty()
     }
 
     /// Runs steps before `goal`, and gives the stamp before which all have run.
     fn run_steps(&mut self, engine: &mut Engine, goal: Stamp) -> Stamp {
-        let mut busy: Vec<_> = self.inputs.iter_mut().filter(|input| !input.batches.is_empty()).collect();
+        let mut busy: Vec<_> =
+            self.inputs.iter_mut().filter(|input| !input.batches.is_empty()).collect();
         let (mut work, mut last) = (0, None);
         loop {
             let sent = busy.iter().filter_map(|input| input.next_stamp());
@@ -116,7 +138,8 @@ impl Matcher {
             }
             if engine.has_stopped_before(stamp) {
                 // The output ends with the step that stopped; frontiers must only carry it there.
-                busy.iter_mut().for_each(|input| (input.batches, input.applied) = Default::default());
+                busy.iter_mut()
+                    .for_each(|input| (input.batches, input.applied) = Default::default());
                 return goal;
             }
             if work >= WORK_AT_ONCE && last != Some(stamp.step()) {

@@ -34,7 +34,11 @@ pub struct Frontier {
 impl Frontier {
     /// What all of `frontiers` promise.
     pub(crate) fn lowest(frontiers: impl Iterator<Item = Self>) -> Self {
-        let both = |a: Self, b: Self| Self { stamp: a.stamp.min(b.stamp), feeds: a.feeds.min(b.feeds), closed: a.closed && b.closed };
+        let both = |a: Self, b: Self| Self {
+            stamp: a.stamp.min(b.stamp),
+            feeds: a.feeds.min(b.feeds),
+            closed: a.closed && b.closed,
+        };
         frontiers.reduce(both).unwrap_or_default()
     }
 }
@@ -103,7 +107,14 @@ pub(crate) struct Change {
     pub len: u32,
 }
 
-packed!(enum ChangeKind { Assert = 0, Occur = 1, Retract = 2, Withdraw = 3 });
+packed!(
+    enum ChangeKind {
+        Assert = 0,
+        Occur = 1,
+        Retract = 2,
+        Withdraw = 3,
+    }
+);
 packed!(struct Change { stamp, kind, template, len });
 
 /// A batch of changes to memory, in the order of their stamps.
@@ -117,7 +128,13 @@ pub struct Changes {
 
 impl Changes {
     #[inline]
-    pub(crate) fn push(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: impl IntoIterator<Item = Value>) {
+    pub(crate) fn push(
+        &mut self,
+        stamp: Stamp,
+        kind: ChangeKind,
+        template: TemplateId,
+        row: impl IntoIterator<Item = Value>,
+    ) {
         let before = self.values.len();
         self.values.extend(row);
         self.heads.push(Change { stamp, kind, template, len: (self.values.len() - before) as u32 });
@@ -167,7 +184,16 @@ pub struct Line {
     pub(crate) len: u64,
 }
 
-packed!(enum LineKind { Printed = 0, Emitted = 1, Warned = 2, Error = 3, Halt = 4, Overrun = 5 });
+packed!(
+    enum LineKind {
+        Printed = 0,
+        Emitted = 1,
+        Warned = 2,
+        Error = 3,
+        Halt = 4,
+        Overrun = 5,
+    }
+);
 packed!(struct Line { stamp, kind, count, rank, place, len });
 
 impl Line {

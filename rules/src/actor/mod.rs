@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 pub(crate) use message::ChangeKind;
-pub use message::{Changes, Ending, Feed, Frontier, Line, LineKind, Lines, Message, Record, Reject, Report, Stage};
+pub use message::{
+    Changes, Ending, Feed, Frontier, Line, LineKind, Lines, Message, Record, Reject, Report, Stage,
+};
 pub use wire::WireError;
 
 /// The credit of a client: how many feeds it may have sent beyond [`Report::passed`]. Nothing else
@@ -69,8 +71,12 @@ impl Actor {
     pub fn receive(&mut self, from: ActorId, message: Message) -> Result<(), WireError> {
         let taken = match (&mut self.role, message) {
             (Role::Gate(gate), Message::Feed(feed)) => gate.receive(feed),
-            (Role::Matcher(matcher), Message::Changes(changes, frontier)) => matcher.receive(from, changes, frontier),
-            (Role::Output(output), Message::Lines(lines, frontier)) => output.receive(from, lines, frontier),
+            (Role::Matcher(matcher), Message::Changes(changes, frontier)) => {
+                matcher.receive(from, changes, frontier)
+            }
+            (Role::Output(output), Message::Lines(lines, frontier)) => {
+                output.receive(from, lines, frontier)
+            }
             _ => false,
         };
         taken.then_some(()).ok_or(WireError::Misdirected { from: from.0, to: self.id.0 })

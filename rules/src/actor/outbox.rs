@@ -16,7 +16,8 @@ pub(super) struct Outbox<'a> {
 
 impl<'a> Outbox<'a> {
     pub fn new(plan: &'a Plan, own: Option<(usize, u32)>) -> Self {
-        let empty = |unit: usize| (unit, plan.units[unit].actors().map(|_| Changes::default()).collect());
+        let empty =
+            |unit: usize| (unit, plan.units[unit].actors().map(|_| Changes::default()).collect());
         let batches = match own {
             Some((unit, _)) => plan.units[unit].feeds.iter().copied().map(empty).collect(),
             None => (0..plan.units.len()).map(empty).collect(),
@@ -35,7 +36,12 @@ impl<'a> Outbox<'a> {
     /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.
     pub fn send(self, lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
         for (unit, batches) in self.batches {
-            out.extend(self.plan.units[unit].actors().zip(batches).map(|(to, changes)| (to, Message::Changes(changes, frontier))));
+            out.extend(
+                self.plan.units[unit]
+                    .actors()
+                    .zip(batches)
+                    .map(|(to, changes)| (to, Message::Changes(changes, frontier))),
+            );
         }
         out.push((ActorId::OUTPUT, Message::Lines(lines, frontier)));
     }

@@ -53,7 +53,9 @@ impl Output {
             let count = lines.heads.partition_point(|line| line.stamp < frontier.stamp);
             let bytes: u64 = lines.heads.drain(..count).map(|line| line.len).sum();
             lines.text.drain(..bytes as usize);
-            let count = lines.rejects.partition_point(|reject| reject.stamp <= last_step.unwrap_or(frontier.stamp));
+            let count = lines
+                .rejects
+                .partition_point(|reject| reject.stamp <= last_step.unwrap_or(frontier.stamp));
             report.lines.rejects.extend(lines.rejects.drain(..count));
             report.lines.firings += std::mem::take(&mut lines.firings);
         }
@@ -65,7 +67,10 @@ impl Output {
 
     /// Adds the lines before `frontier` to `report`. If a step among them ends the run, gives it.
     fn merge(&mut self, frontier: Stamp, report: &mut Report) -> Option<Stamp> {
-        let ready = self.senders.iter().flat_map(|sender| sender.lines.iter().take_while(|(line, _)| line.stamp < frontier));
+        let ready = self
+            .senders
+            .iter()
+            .flat_map(|sender| sender.lines.iter().take_while(|(line, _)| line.stamp < frontier));
         let mut ready: Vec<_> = ready.collect();
         ready.sort_by_key(|(line, _)| (line.stamp, line.rank));
         let mut last_step = None;
@@ -76,8 +81,16 @@ impl Output {
             match line.kind {
                 LineKind::Halt | LineKind::Overrun => {
                     last_step = Some(line.stamp.step());
-                    let ending = if line.kind == LineKind::Halt { Ending::Halted } else { Ending::Overrun(text.to_owned()) };
-                    report.ending = report.ending.take().filter(|first| *first != Ending::Halted).or(Some(ending));
+                    let ending = if line.kind == LineKind::Halt {
+                        Ending::Halted
+                    } else {
+                        Ending::Overrun(text.to_owned())
+                    };
+                    report.ending = report
+                        .ending
+                        .take()
+                        .filter(|first| *first != Ending::Halted)
+                        .or(Some(ending));
                     continue;
                 }
                 LineKind::Error if !text.is_empty() => {

@@ -14,7 +14,9 @@ const VERSION: u8 = 1;
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {
     /// Another version wrote it.
-    #[error("the data has format version {0}, and this build reads version {VERSION}; run the same version of rete everywhere")]
+    #[error(
+        "the data has format version {0}, and this build reads version {VERSION}; run the same version of rete everywhere"
+    )]
     Version(u8),
     /// It is damaged, or belongs to another program.
     #[error("the data is malformed: {0}")]
@@ -37,14 +39,21 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
     match bytes.split_first() {
-        Some((&VERSION, body)) => ciborium::from_reader(body).map_err(|error| WireError::Malformed(error.to_string())),
+        Some((&VERSION, body)) => {
+            ciborium::from_reader(body).map_err(|error| WireError::Malformed(error.to_string()))
+        }
         Some((&other, _)) => Err(WireError::Version(other)),
         None => Err(WireError::Malformed("it is empty".to_owned())),
     }
 }
 
 /// Whether rows of these templates and lengths are well formed and use up `values` values.
-fn rows_fit(plan: &Plan, rows: impl Iterator<Item = (TemplateId, u32)>, values: usize, from_outside: bool) -> bool {
+fn rows_fit(
+    plan: &Plan,
+    rows: impl Iterator<Item = (TemplateId, u32)>,
+    values: usize,
+    from_outside: bool,
+) -> bool {
     let fits = |(id, len): (TemplateId, u32)| {
         let template = plan.program.templates.get(id as usize)?;
         let fits = match template.kind {
@@ -67,14 +76,29 @@ impl Message {
     pub fn decode(bytes: &[u8], plan: &Plan) -> Result<Self, WireError> {
         let message = decode(bytes)?;
         let fits = match &message {
-            Self::Feed(feed) => rows_fit(plan, feed.records.iter().map(|r| (r.template, r.len)), feed.values.len(), true),
+            Self::Feed(feed) => rows_fit(
+                plan,
+                feed.records.iter().map(|r| (r.template, r.len)),
+                feed.values.len(),
+                true,
+            ),
             Self::Changes(changes, _) => {
                 let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
-                rows_fit(plan, changes.heads.iter().map(|c| (c.template, c.len)), changes.values.len(), false)
-                    && changes.heads.iter().all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
+                rows_fit(
+                    plan,
+                    changes.heads.iter().map(|c| (c.template, c.len)),
+                    changes.values.len(),
+                    false,
+                ) && changes
+                    .heads
+                    .iter()
+                    .all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
             }
-            Self::Lines(lines, _) | Self::Report(super::Report { lines, .. }) => lines.iter().count() == lines.heads.len(),
+            Self::Lines(lines, _) | Self::Report(super::Report { lines, .. }) => {
+                lines.iter().count() == lines.heads.len()
+            }
         };
-        fits.then_some(message).ok_or_else(|| WireError::Malformed("its facts do not fit the program".to_owned()))
+        fits.then_some(message)
+            .ok_or_else(|| WireError::Malformed("its facts do not fit the program".to_owned()))
     }
 }

@@ -51,7 +51,12 @@ fn print_pieces(engine: &mut Engine, channel: Channel, pieces: &[Piece]) -> Flow
 
 /// Prints `lead` and `pieces`, or nothing if one of them fails: half a line would run into the
 /// output of whichever firing came next.
-fn print(engine: &mut Engine, channel: Channel, lead: Option<&str>, pieces: &[Piece]) -> Flow<Value> {
+fn print(
+    engine: &mut Engine,
+    channel: Channel,
+    lead: Option<&str>,
+    pieces: &[Piece],
+) -> Flow<Value> {
     let start = engine.printer(channel).len();
     engine.printer(channel).extend(lead);
     let result = print_pieces(engine, channel, pieces);
@@ -72,7 +77,10 @@ impl Compiler<'_> {
             return Box::new(move |engine| {
                 let first = fields.push(engine)?;
                 if engine.stack_len() - first > MAX_FIELDS {
-                    return Err(engine.fail(span, format!("the fact would have more than the limit of {MAX_FIELDS} fields")));
+                    return Err(engine.fail(
+                        span,
+                        format!("the fact would have more than the limit of {MAX_FIELDS} fields"),
+                    ));
                 }
                 engine.assert(id, first, span)
             });
@@ -117,11 +125,16 @@ impl Compiler<'_> {
             let template = engine.program.template(id);
             for (name, at) in names.iter().zip(changes..) {
                 let value = std::mem::take(engine.stack_mut(at));
-                let placed = find_slot(template, name).and_then(|slot| Ok((slot, template.slots[slot].fit(value)?)));
+                let placed = find_slot(template, name)
+                    .and_then(|slot| Ok((slot, template.slots[slot].fit(value)?)));
                 let (slot, value) = placed.map_err(|why| engine.fail(span, why))?;
                 *engine.stack_mut(first + slot) = value;
             }
-            let result = if duplicate { engine.assert(id, first, span) } else { engine.modify(fact, first, span) };
+            let result = if duplicate {
+                engine.assert(id, first, span)
+            } else {
+                engine.modify(fact, first, span)
+            };
             engine.truncate_stack(changes);
             result
         })
@@ -152,27 +165,40 @@ impl Compiler<'_> {
     }
 
     /// A function of its arguments and the engine, whose arity was checked unless it had `expand$`.
-    fn with_values(&self, name: &'static str, expr: &Expr, run: fn(&mut Engine, &[Value]) -> Outcome) -> Code<Value> {
+    fn with_values(
+        &self,
+        name: &'static str,
+        expr: &Expr,
+        run: fn(&mut Engine, &[Value]) -> Outcome,
+    ) -> Code<Value> {
         let (args, span) = (self.arguments(&expr.args, false), expr.span);
         let arity = functions::special(name).map(|(_, arity)| arity);
         Box::new(move |engine| {
             let first = args.push(engine)?;
             let values = engine.pop_from(first);
-            let result = arity.map_or(Ok(()), |arity| arity.check(name, values.len())).and_then(|()| run(engine, &values));
+            let result = arity
+                .map_or(Ok(()), |arity| arity.check(name, values.len()))
+                .and_then(|()| run(engine, &values));
             let value = result.map_err(|why| engine.fail_in(name, span, why))?;
             engine.check_memory().map(|()| value)
         })
     }
 
     /// A function of a fact that is in memory, and of one more argument if it has one.
-    fn with_fact(&self, expr: &Expr, run: fn(&Template, &[Value], &Value) -> Outcome) -> Code<Value> {
+    fn with_fact(
+        &self,
+        expr: &Expr,
+        run: fn(&Template, &[Value], &Value) -> Outcome,
+    ) -> Code<Value> {
         let (fact, span): (_, Span) = (self.fact(&expr.args[0]), expr.span);
         let argument = expr.args.get(1).map(|arg| self.value(arg));
         Box::new(move |engine| {
             let found = fact(engine)?;
             let argument = argument.as_ref().map_or(Ok(Value::Void), |code| code(engine))?;
-            let fact = found.and_then(|fact| engine.current(fact)).ok_or_else(|| RETRACTED.to_owned());
-            let result = fact.and_then(|fact| run(engine.template_of(fact), engine.row(fact), &argument));
+            let fact =
+                found.and_then(|fact| engine.current(fact)).ok_or_else(|| RETRACTED.to_owned());
+            let result =
+                fact.and_then(|fact| run(engine.template_of(fact), engine.row(fact), &argument));
             result.map_err(|why| engine.fail(span, why))
         })
     }
@@ -180,13 +206,15 @@ impl Compiler<'_> {
     pub(super) fn special(&self, special: Special, expr: &Expr) -> Code<Value> {
         match special {
             Special::Printout => {
-                let (first, pieces, span) = (self.value(&expr.args[0]), self.pieces(&expr.args[1..]), expr.span);
+                let (first, pieces, span) =
+                    (self.value(&expr.args[0]), self.pieces(&expr.args[1..]), expr.span);
                 Box::new(move |engine| {
                     let first = first(engine)?;
                     if let View::String(lead) = first.view() {
                         return print(engine, Channel::Output, Some(lead), &pieces);
                     }
-                    let channel = channel_of(&first).map_err(|why| engine.fail_in("printout", span, why))?;
+                    let channel =
+                        channel_of(&first).map_err(|why| engine.fail_in("printout", span, why))?;
                     print(engine, channel, None, &pieces)
                 })
             }
@@ -212,9 +240,15 @@ impl Compiler<'_> {
                 engine.reseed(functions::integer(&args[0])? as u64);
                 Ok(Value::Void)
             }),
-            Special::Gensym => Box::new(|engine| Ok(Value::symbol(&format!("gen{}", engine.draw() >> 1)))),
+            Special::Gensym => {
+                Box::new(|engine| Ok(Value::symbol(&format!("gen{}", engine.draw() >> 1))))
+            }
             Special::Now => Box::new(|engine| {
-                Ok(Value::Float(Some(engine.time()).filter(|&t| t != NO_TIME).map_or(0.0, |t| from_nanos(t, SECOND))))
+                Ok(Value::Float(
+                    Some(engine.time())
+                        .filter(|&t| t != NO_TIME)
+                        .map_or(0.0, |t| from_nanos(t, SECOND)),
+                ))
             }),
             Special::Sort => self.sort(expr),
             Special::Funcall => self.funcall(expr),
@@ -222,15 +256,21 @@ impl Compiler<'_> {
                 let fact = self.fact(&expr.args[0]);
                 Box::new(move |engine| Ok(fact(engine)?.is_some().into()))
             }
-            Special::FactRelation => self.with_fact(expr, |template, _, _| Ok(Value::symbol(&template.name))),
+            Special::FactRelation => {
+                self.with_fact(expr, |template, _, _| Ok(Value::symbol(&template.name)))
+            }
             Special::FactSlotNames => self.with_fact(expr, |template, _, _| {
                 let implied = (template.kind == TemplateKind::Ordered).then_some("implied");
-                Ok(Value::multi(template.slot_names().chain(implied).map(Value::symbol).collect::<Vec<_>>()))
+                Ok(Value::multi(
+                    template.slot_names().chain(implied).map(Value::symbol).collect::<Vec<_>>(),
+                ))
             }),
-            Special::FactSlotValue => self.with_fact(expr, |template, row, name| match functions::lexeme(name)? {
-                "implied" if template.kind == TemplateKind::Ordered => Ok(Value::multi(row)),
-                name => Ok(row[find_slot(template, name)?].clone()),
-            }),
+            Special::FactSlotValue => {
+                self.with_fact(expr, |template, row, name| match functions::lexeme(name)? {
+                    "implied" if template.kind == TemplateKind::Ordered => Ok(Value::multi(row)),
+                    name => Ok(row[find_slot(template, name)?].clone()),
+                })
+            }
             Special::And | Special::Or => {
                 let test = self.test(expr);
                 Box::new(move |engine| test(engine).map(Value::from))

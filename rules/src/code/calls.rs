@@ -41,7 +41,9 @@ impl Callee {
         let name = functions::lexeme(name)?;
         match program.functions.iter().position(|function| function.name == name) {
             Some(id) if written || program.functions[id].pure => Ok(Self::Function(id as u32)),
-            Some(_) => Err(format!("`{name}` does more than compute a value, so write its name in the call")),
+            Some(_) => Err(format!(
+                "`{name}` does more than compute a value, so write its name in the call"
+            )),
             None => functions::builtin(name)
                 .map(Self::Builtin)
                 .ok_or_else(|| format!("`{name}` is not a function that can be called by name")),
@@ -55,7 +57,10 @@ impl Callee {
         match self {
             Self::Builtin(builtin) => {
                 if !checked {
-                    builtin.arity.check(builtin.name, given).map_err(|why| engine.fail(span, why))?;
+                    builtin
+                        .arity
+                        .check(builtin.name, given)
+                        .map_err(|why| engine.fail(span, why))?;
                 }
                 let result = (builtin.run)(engine.stack_from(first));
                 engine.truncate_stack(first);
@@ -82,11 +87,16 @@ impl Callee {
 impl Compiler<'_> {
     /// With `spread`, every multifield among `args` is passed as its fields.
     pub(super) fn arguments(&self, args: &[Expr], spread: bool) -> Arguments {
-        Arguments(args.iter().map(|arg| (self.value(arg), spread || matches!(arg.op, Op::Expand))).collect())
+        Arguments(
+            args.iter()
+                .map(|arg| (self.value(arg), spread || matches!(arg.op, Op::Expand)))
+                .collect(),
+        )
     }
 
     fn direct(&self, callee: Callee, call: &Expr) -> Code<Value> {
-        let (args, checked, span) = (self.arguments(&call.args, false), !has_expansion(call), call.span);
+        let (args, checked, span) =
+            (self.arguments(&call.args, false), !has_expansion(call), call.span);
         Box::new(move |engine| {
             let first = args.push(engine)?;
             callee.run(engine, first, checked, span)
@@ -102,7 +112,8 @@ impl Compiler<'_> {
     }
 
     fn callee(&self, name: &Expr) -> Code<Callee> {
-        let (written, span) = (name.as_constant().map(|name| Callee::find(self.program, name, true)), name.span);
+        let (written, span) =
+            (name.as_constant().map(|name| Callee::find(self.program, name, true)), name.span);
         let name = self.value(name);
         Box::new(move |engine| {
             let found = match &written {
@@ -114,7 +125,8 @@ impl Compiler<'_> {
     }
 
     pub(super) fn funcall(&self, call: &Expr) -> Code<Value> {
-        let (callee, args, span) = (self.callee(&call.args[0]), self.arguments(&call.args[1..], false), call.span);
+        let (callee, args, span) =
+            (self.callee(&call.args[0]), self.arguments(&call.args[1..], false), call.span);
         Box::new(move |engine| {
             let (callee, first) = (callee(engine)?, args.push(engine)?);
             callee.run(engine, first, false, span)
@@ -122,7 +134,8 @@ impl Compiler<'_> {
     }
 
     pub(super) fn sort(&self, call: &Expr) -> Code<Value> {
-        let (callee, args, span) = (self.callee(&call.args[0]), self.arguments(&call.args[1..], true), call.span);
+        let (callee, args, span) =
+            (self.callee(&call.args[0]), self.arguments(&call.args[1..], true), call.span);
         Box::new(move |engine| {
             let (callee, first) = (callee(engine)?, args.push(engine)?);
             let fields = engine.pop_from(first);
@@ -137,7 +150,10 @@ impl Compiler<'_> {
 }
 
 /// The library's sorts need a total order that cannot fail; a rule's function promises neither.
-fn merge_sort(fields: &[Value], swap: &mut impl FnMut(&Value, &Value) -> Flow<bool>) -> Flow<Vec<Value>> {
+fn merge_sort(
+    fields: &[Value],
+    swap: &mut impl FnMut(&Value, &Value) -> Flow<bool>,
+) -> Flow<Vec<Value>> {
     if fields.len() < 2 {
         return Ok(fields.to_vec());
     }

@@ -58,7 +58,8 @@ impl Compiler<'_> {
     }
 
     fn branch<T: 'static>(&self, args: &[Expr], arm: fn(&Self, &Expr) -> Code<T>) -> Code<T> {
-        let (test, then, otherwise) = (self.test(&args[0]), arm(self, &args[1]), arm(self, &args[2]));
+        let (test, then, otherwise) =
+            (self.test(&args[0]), arm(self, &args[1]), arm(self, &args[2]));
         Box::new(move |engine| if test(engine)? { then(engine) } else { otherwise(engine) })
     }
 
@@ -74,11 +75,16 @@ impl Compiler<'_> {
             Op::If => self.branch(args, Self::value),
             Op::SetLocal(local) => {
                 let value = self.optional(expr, Value::Void);
-                Box::new(move |engine| value(engine).inspect(|value| engine.set_local(local, value.clone())))
+                Box::new(move |engine| {
+                    value(engine).inspect(|value| engine.set_local(local, value.clone()))
+                })
             }
             Op::SetGlobal(global) => {
-                let value = self.optional(expr, self.program.globals[global as usize].first.clone());
-                Box::new(move |engine| value(engine).inspect(|value| engine.set_global(global, value.clone())))
+                let value =
+                    self.optional(expr, self.program.globals[global as usize].first.clone());
+                Box::new(move |engine| {
+                    value(engine).inspect(|value| engine.set_global(global, value.clone()))
+                })
             }
             Op::Return => {
                 let value = self.optional(expr, Value::Void);
@@ -117,7 +123,8 @@ impl Compiler<'_> {
         let (source, body, span) = (self.value(&args[0]), self.value(&args[1]), args[0].span);
         Box::new(move |engine| {
             let (source, mut last) = (source(engine)?, Value::FALSE);
-            let fields = functions::fields(&source).map_err(|why| engine.fail_in("foreach", span, why))?;
+            let fields =
+                functions::fields(&source).map_err(|why| engine.fail_in("foreach", span, why))?;
             for (field, index) in fields.iter().zip(1..) {
                 engine.set_local(local, field.clone());
                 engine.set_local(local + 1, Value::Int(index));

@@ -179,7 +179,9 @@ impl<'a> Compiler<'a> {
             ("eq" | "neq", [a, b]) => {
                 let wanted = name == "eq";
                 if let Some((a, b)) = self.stored(a).zip(self.stored(b)) {
-                    return Some(Box::new(move |engine| Ok((a.get(engine) == b.get(engine)) == wanted)));
+                    return Some(Box::new(move |engine| {
+                        Ok((a.get(engine) == b.get(engine)) == wanted)
+                    }));
                 }
                 let (a, b) = (self.value(a), self.value(b));
                 Some(Box::new(move |engine| Ok((a(engine)? == b(engine)?) == wanted)))

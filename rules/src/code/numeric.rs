@@ -87,7 +87,8 @@ impl Compiler<'_> {
             _ => return None,
         };
         let name = builtin.name;
-        let by_zero = move |engine: &mut Engine| engine.fail_in(name, span, Arithmetic::BY_ZERO.to_owned());
+        let by_zero =
+            move |engine: &mut Engine| engine.fail_in(name, span, Arithmetic::BY_ZERO.to_owned());
         Some(match (Arithmetic::named(name), expr.args.as_slice()) {
             (Some(op), [a, b]) => {
                 let (a, b) = (self.operand(a, name), self.operand(b, name));
@@ -103,7 +104,8 @@ impl Compiler<'_> {
                 Box::new(move |engine| {
                     let mut total = all[0].get(engine)?;
                     for next in &all[1..] {
-                        total = op.apply(total, next.get(engine)?).ok_or_else(|| by_zero(engine))?;
+                        total =
+                            op.apply(total, next.get(engine)?).ok_or_else(|| by_zero(engine))?;
                     }
                     Ok(finish(total))
                 })
@@ -120,7 +122,8 @@ impl Compiler<'_> {
                     let result = compute(argument.to_float());
                     if result.is_nan() {
                         // The plain function words the error.
-                        (builtin.run)(&[argument.into()]).map_err(|why| engine.fail_in(name, span, why))?;
+                        (builtin.run)(&[argument.into()])
+                            .map_err(|why| engine.fail_in(name, span, why))?;
                     }
                     Ok(finish(Number::Float(result)))
                 })
@@ -134,9 +137,11 @@ impl Compiler<'_> {
         let op = Comparison::named(name)?;
         let all: Vec<_> = args.iter().map(|arg| self.operand(arg, name)).collect();
         Some(match <[Operand; 2]>::try_from(all) {
-            Ok([a, b]) => specialise!(op, OP: Comparison [Less AtMost Greater AtLeast Equal Unequal] => {
-                Box::new(move |engine| Ok(OP.holds(a.get(engine)?, b.get(engine)?)))
-            }),
+            Ok([a, b]) => {
+                specialise!(op, OP: Comparison [Less AtMost Greater AtLeast Equal Unequal] => {
+                    Box::new(move |engine| Ok(OP.holds(a.get(engine)?, b.get(engine)?)))
+                })
+            }
             Err(all) => Box::new(move |engine| {
                 let mut left = all[0].get(engine)?;
                 for next in &all[1..] {

@@ -68,22 +68,37 @@ impl Judge<'_> {
     }
 
     /// Compares two chains of one rule level by level, from the first.
-    fn by_level(&self, a: TokenId, b: TokenId, compare: &impl Fn(TokenId, TokenId) -> Ordering) -> Ordering {
+    fn by_level(
+        &self,
+        a: TokenId,
+        b: TokenId,
+        compare: &impl Fn(TokenId, TokenId) -> Ordering,
+    ) -> Ordering {
         if a == b {
             return Ordering::Equal;
         }
         let before = self.by_level(self.tokens[a].parent, self.tokens[b].parent, compare);
-        before.then_with(|| if self.tokens[a].fact == NONE { Ordering::Equal } else { compare(a, b) })
+        before
+            .then_with(|| if self.tokens[a].fact == NONE { Ordering::Equal } else { compare(a, b) })
     }
 
     fn compare(&self, a: &Activation, b: &Activation) -> Ordering {
         let fact = |token| &self.facts[self.tokens[token].fact];
-        let fields = |token| self.program.template(fact(token).template).fields(self.facts.row(self.tokens[token].fact));
+        let fields = |token| {
+            self.program
+                .template(fact(token).template)
+                .fields(self.facts.row(self.tokens[token].fact))
+        };
         // The value before a row of parts numbers the ways in which the fact was taken apart.
-        let way = |token| (self.tokens[token].row != fact(token).row).then(|| &self.facts.values[self.tokens[token].row as usize - 1]);
+        let way = |token| {
+            (self.tokens[token].row != fact(token).row)
+                .then(|| &self.facts.values[self.tokens[token].row as usize - 1])
+        };
         (a.terminal.cmp(&b.terminal))
             .then_with(|| self.by_level(a.token, b.token, &|a, b| fields(a).cmp(fields(b))))
-            .then_with(|| self.by_level(a.token, b.token, &|a, b| fact(a).serial.cmp(&fact(b).serial)))
+            .then_with(|| {
+                self.by_level(a.token, b.token, &|a, b| fact(a).serial.cmp(&fact(b).serial))
+            })
             .then_with(|| self.by_level(a.token, b.token, &|a, b| way(a).cmp(&way(b))))
     }
 
@@ -94,7 +109,9 @@ impl Judge<'_> {
         if *asked == Asked::Once {
             batch.sort_unstable_by(|a, b| self.compare(b, a));
             *asked = Asked::Often;
-        } else if let Some(next) = (0..batch.len()).min_by(|&a, &b| self.compare(&batch[a], &batch[b])) {
+        } else if let Some(next) =
+            (0..batch.len()).min_by(|&a, &b| self.compare(&batch[a], &batch[b]))
+        {
             batch.swap(next, batch.len() - 1);
             *asked = Asked::Once;
         }

@@ -8,7 +8,9 @@ use crate::value::Value;
 
 #[inline(always)]
 fn all_hold(constants: &[Constant], row: &[Value]) -> bool {
-    constants.iter().all(|constant| (row[constant.column as usize] == constant.value) == constant.equal)
+    constants
+        .iter()
+        .all(|constant| (row[constant.column as usize] == constant.value) == constant.equal)
 }
 
 /// One fact on its way through the sequences of one alpha node.
@@ -29,7 +31,12 @@ impl<'a> Engine<'a> {
         self.state.work.passed.clear();
         self.state.work.matched[0] = fact;
         for (column, by_value) in &entry.by_constant {
-            let found = self.state.facts.row(fact).get(*column as usize).and_then(|value| by_value.get(value));
+            let found = self
+                .state
+                .facts
+                .row(fact)
+                .get(*column as usize)
+                .and_then(|value| by_value.get(value));
             found.into_iter().flatten().for_each(|&alpha| self.test_alpha(alpha, fact));
         }
         entry.alphas.iter().for_each(|&alpha| self.test_alpha(alpha, fact));
@@ -38,10 +45,16 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     fn test_alpha(&mut self, id: u32, fact: FactId) {
         let (alpha, values) = (&self.network.alphas[id as usize], self.state.facts.row(fact));
-        let fits = if alpha.exact { values.len() == alpha.direct as usize } else { values.len() >= alpha.direct as usize };
+        let fits = if alpha.exact {
+            values.len() == alpha.direct as usize
+        } else {
+            values.len() >= alpha.direct as usize
+        };
         if !fits
             || !all_hold(&alpha.constants, values)
-            || alpha.owner.is_some_and(|by| by.shard(values, self.network.shards) != Some(self.shard))
+            || alpha
+                .owner
+                .is_some_and(|by| by.shard(values, self.network.shards) != Some(self.shard))
         {
             return;
         }
@@ -70,14 +83,21 @@ impl<'a> Engine<'a> {
     }
 
     /// Tries every way to give `fields` to `items` and then to match `sequences`, shortest first.
-    fn split<'s>(&mut self, split: &mut Split<'s>, sequences: &'s [Sequence], items: &'s [Item], fields: &'s [Value]) {
+    fn split<'s>(
+        &mut self,
+        split: &mut Split<'s>,
+        sequences: &'s [Sequence],
+        items: &'s [Item],
+        fields: &'s [Value],
+    ) {
         let Some((item, later)) = items.split_first() else {
             match sequences.split_first() {
                 _ if !fields.is_empty() => {}
                 None => self.try_parts(split),
                 Some((next, sequences)) => {
                     let rest = &split.values[split.alpha.direct as usize..];
-                    let fields = next.slot.map_or(rest, |slot| split.values[slot as usize].fields());
+                    let fields =
+                        next.slot.map_or(rest, |slot| split.values[slot as usize].fields());
                     self.split(split, sequences, &next.items, fields);
                 }
             }
@@ -86,7 +106,11 @@ impl<'a> Engine<'a> {
         let singles = later.iter().filter(|item| matches!(item, Item::One(_))).count();
         let Some(spare) = fields.len().checked_sub(singles) else { return };
         let lengths = match item {
-            Item::One(wanted) if spare > 0 && wanted.as_ref().is_none_or(|wanted| *wanted == fields[0]) => 1..=1,
+            Item::One(wanted)
+                if spare > 0 && wanted.as_ref().is_none_or(|wanted| *wanted == fields[0]) =>
+            {
+                1..=1
+            }
             Item::One(_) => return,
             Item::Many { .. } if singles == later.len() => spare..=spare,
             Item::Many { .. } => 0..=spare,
@@ -127,11 +151,20 @@ impl<'a> Engine<'a> {
     }
 
     fn blame_alpha(&mut self, alpha: &Alpha) {
-        let stored = self.network.outlets[alpha.outlet as usize].iter().map(|target| match target {
-            crate::network::Target::Store(memory) => self.network.memories[*memory as usize].rule,
-            crate::network::Target::Filter(checks, _) => self.network.nodes[checks[0].node as usize].rules[0],
-        });
-        let mut rules = alpha.memories.iter().map(|&memory| self.network.memories[memory as usize].rule).chain(stored);
+        let stored =
+            self.network.outlets[alpha.outlet as usize].iter().map(|target| match target {
+                crate::network::Target::Store(memory) => {
+                    self.network.memories[*memory as usize].rule
+                }
+                crate::network::Target::Filter(checks, _) => {
+                    self.network.nodes[checks[0].node as usize].rules[0]
+                }
+            });
+        let mut rules = alpha
+            .memories
+            .iter()
+            .map(|&memory| self.network.memories[memory as usize].rule)
+            .chain(stored);
         self.state.work.culprit = self.state.work.culprit.or(rules.next());
     }
 }

@@ -51,8 +51,14 @@ impl<'a> Engine<'a> {
         }
         for i in 0..self.state.work.entered.len() {
             let token = self.state.work.entered[i];
-            let (memory, row) = (&network.memories[self.state.tokens[token].memory as usize], self.state.tokens[token].row);
-            memory.readers.iter().for_each(|&join| self.join_right(&network.joins[join as usize], token, older));
+            let (memory, row) = (
+                &network.memories[self.state.tokens[token].memory as usize],
+                self.state.tokens[token].row,
+            );
+            memory
+                .readers
+                .iter()
+                .for_each(|&join| self.join_right(&network.joins[join as usize], token, older));
             self.set_level(0, fact, row);
             self.activate(memory, token);
         }
@@ -72,7 +78,9 @@ impl<'a> Engine<'a> {
         }
         while let Some((token, serial)) = self.state.work.unwitnessed.pop() {
             let memory = &self.network.memories[self.state.tokens[token].memory as usize];
-            if self.state.tokens[token].serial == serial && let Role::Negation(join) = memory.role {
+            if self.state.tokens[token].serial == serial
+                && let Role::Negation(join) = memory.role
+            {
                 let join = &self.network.joins[join as usize];
                 self.load(token, memory.level, Side::Conditions);
                 if !self.seek_witness(join, token) {
@@ -127,7 +135,9 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     fn activate(&mut self, memory: &'a Memory, token: TokenId) {
         match &memory.role {
-            Role::Joins(joins) => joins.iter().for_each(|&join| self.join_left(&self.network.joins[join as usize], token)),
+            Role::Joins(joins) => joins
+                .iter()
+                .for_each(|&join| self.join_left(&self.network.joins[join as usize], token)),
             Role::Negation(join) => {
                 let join = &self.network.joins[*join as usize];
                 if self.seek_witness(join, token) == (join.kind == JoinKind::Exists) {
@@ -137,8 +147,13 @@ impl<'a> Engine<'a> {
             Role::Activation(terminal) => {
                 let (terminals, work) = (&self.network.terminals, &mut self.state.work);
                 let own = &terminals[*terminal as usize];
-                let same_layer = work.firing.is_some_and(|firing| terminals[firing as usize].layer == own.layer);
-                let activation = Activation { terminal: *terminal, token, serial: self.state.tokens[token].serial };
+                let same_layer =
+                    work.firing.is_some_and(|firing| terminals[firing as usize].layer == own.layer);
+                let activation = Activation {
+                    terminal: *terminal,
+                    token,
+                    serial: self.state.tokens[token].serial,
+                };
                 work.agenda.add(own.class, same_layer.then_some(work.spending.firings), activation);
             }
             Role::Group(group) => {
@@ -159,7 +174,8 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn joins_with(&mut self, join: &Join) -> bool {
-        join.equal.iter().all(|(left, right)| self.field(*left) == self.field(*right)) && self.all_pass(&join.checks)
+        join.equal.iter().all(|(left, right)| self.field(*left) == self.field(*right))
+            && self.all_pass(&join.checks)
     }
 
     /// Finds the next fact from the token `from` on in the right memory that joins, and loads it.
@@ -219,7 +235,8 @@ impl<'a> Engine<'a> {
 
     fn add_witness(&mut self, join: &Join, left: TokenId) {
         let fact = self.state.work.matched[Side::Conditions.register(join.level) as usize];
-        let witness = self.state.tokens.add(&mut self.state.facts, join.witnesses, NONE, fact, NONE);
+        let witness =
+            self.state.tokens.add(&mut self.state.facts, join.witnesses, NONE, fact, NONE);
         self.state.tokens[witness].link = left;
         self.state.tokens[left].link = witness;
     }
@@ -256,7 +273,12 @@ impl<'a> Engine<'a> {
             Role::Support(_) => self.withdraw_support(id),
             Role::Forward(template, _) => {
                 let stamp = self.stamp();
-                self.state.work.changes.push(stamp, ChangeKind::Withdraw, *template, [Value::Int(serial as i64)]);
+                self.state.work.changes.push(
+                    stamp,
+                    ChangeKind::Withdraw,
+                    *template,
+                    [Value::Int(serial as i64)],
+                );
             }
         }
         self.state.tokens.remove(&mut self.state.facts, id, memory.key.is_some());
@@ -300,7 +322,10 @@ impl<'a> Engine<'a> {
     pub(super) fn settle(&mut self) {
         while let Some(Reverse((_, serial, owner))) = self.state.work.unsettled.pop() {
             let token = self.state.tokens[owner];
-            let Some((group, level)) = self.group_of(owner).filter(|_| token.serial == serial) else { continue };
+            let Some((group, level)) = self.group_of(owner).filter(|_| token.serial == serial)
+            else {
+                continue;
+            };
             let passes = (token.link > 0) == group.wanted;
             self.state.tokens[owner].passes = passes;
             if passes && !token.passes {

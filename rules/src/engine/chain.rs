@@ -30,7 +30,11 @@ pub(super) fn link<T>(slab: &mut [T], links: impl Fn(&mut T) -> &mut Links, head
 
 /// Takes `id` out of its list. If it was the head, gives the new head.
 #[inline(always)]
-pub(super) fn unlink<T>(slab: &mut [T], links: impl Fn(&mut T) -> &mut Links, id: u32) -> Option<u32> {
+pub(super) fn unlink<T>(
+    slab: &mut [T],
+    links: impl Fn(&mut T) -> &mut Links,
+    id: u32,
+) -> Option<u32> {
     let Links { previous, next } = *links(&mut slab[id as usize]);
     if next != NONE {
         links(&mut slab[next as usize]).previous = previous;

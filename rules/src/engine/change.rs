@@ -17,7 +17,12 @@ use crate::value::Value;
 impl<'a> Engine<'a> {
     /// Applies a change from the gate or from another actor.
     #[inline]
-    pub fn apply(&mut self, kind: ChangeKind, template: TemplateId, values: impl Iterator<Item = Value>) {
+    pub fn apply(
+        &mut self,
+        kind: ChangeKind,
+        template: TemplateId,
+        values: impl Iterator<Item = Value>,
+    ) {
         self.state.work.spending.facts += 1;
         self.state.work.stack.extend(values);
         match kind {
@@ -28,8 +33,14 @@ impl<'a> Engine<'a> {
                     self.state.facts.start_index(template);
                 }
                 let (facts, row) = (&self.state.facts, &self.state.work.stack);
-                let same = |&fact: &FactId| facts.row(fact).starts_with(row) && (kind == ChangeKind::Withdraw || facts.row(fact).len() == row.len());
-                let oldest = facts.with_hash(template, identity_hash(&self.program.template(template).key, row)).filter(same).last();
+                let same = |&fact: &FactId| {
+                    facts.row(fact).starts_with(row)
+                        && (kind == ChangeKind::Withdraw || facts.row(fact).len() == row.len())
+                };
+                let oldest = facts
+                    .with_hash(template, identity_hash(&self.program.template(template).key, row))
+                    .filter(same)
+                    .last();
                 self.state.work.stack.clear();
                 oldest.into_iter().for_each(|fact| self.retract(fact));
             }
@@ -38,7 +49,8 @@ impl<'a> Engine<'a> {
 
     fn check_time(&mut self, id: TemplateId, first: usize, span: Span) -> Flow<()> {
         let template = self.program.template(id);
-        let checked = template.timing.as_ref().map(|timing| template.time_of(timing, self.stack_from(first)));
+        let checked =
+            template.timing.as_ref().map(|timing| template.time_of(timing, self.stack_from(first)));
         checked.transpose().map(drop).map_err(|(_, why)| self.fail(span, why))
     }
 
@@ -61,13 +73,22 @@ impl<'a> Engine<'a> {
     }
 
     fn has_lost_support(&self) -> bool {
-        self.state.work.support.is_some_and(|(token, serial)| self.state.tokens[token].serial != serial)
+        self.state
+            .work
+            .support
+            .is_some_and(|(token, serial)| self.state.tokens[token].serial != serial)
     }
 
     /// Pops a fact off the stack and lets it enter, unless it is `once` and an equal one is there.
     /// It takes the address of the fact that it `replaces`.
     #[inline]
-    fn enter(&mut self, id: TemplateId, first: usize, once: bool, mut replaces: Option<FactId>) -> Option<u64> {
+    fn enter(
+        &mut self,
+        id: TemplateId,
+        first: usize,
+        once: bool,
+        mut replaces: Option<FactId>,
+    ) -> Option<u64> {
         let (template, entry) = (self.program.template(id), &self.network.entries[id as usize]);
         let mut hash = 0;
         if self.state.facts.is_indexed(id) && !self.has_lost_support() {
@@ -77,7 +98,10 @@ impl<'a> Engine<'a> {
                 [] => facts.row(fact) == row,
                 key => key.iter().all(|&k| facts.row(fact)[k as usize] == row[k as usize]),
             };
-            match (once || !template.key.is_empty()).then(|| facts.with_hash(id, hash).find(same)).flatten() {
+            match (once || !template.key.is_empty())
+                .then(|| facts.with_hash(id, hash).find(same))
+                .flatten()
+            {
                 Some(equal) if once && (template.key.is_empty() || facts.row(equal) == row) => {
                     self.truncate_stack(first);
                     self.support(equal, false);
@@ -96,7 +120,12 @@ impl<'a> Engine<'a> {
         }
         let (stamp, state) = (self.stamp(), &mut self.state);
         if entry.forwarded && state.work.firing.is_some() {
-            state.work.changes.push(stamp, ChangeKind::Assert, id, state.work.stack[first..].iter().cloned());
+            state.work.changes.push(
+                stamp,
+                ChangeKind::Assert,
+                id,
+                state.work.stack[first..].iter().cloned(),
+            );
         }
         let address = match replaces {
             Some(old) => state.facts[old].address,
@@ -110,7 +139,13 @@ impl<'a> Engine<'a> {
         }
         replaces.into_iter().for_each(|old| self.state.facts[old].successor = fact);
         self.remember(template, fact, hash);
-        if self.state.work.passed.iter().any(|&(alpha, _)| self.network.alphas[alpha as usize].emits) {
+        if self
+            .state
+            .work
+            .passed
+            .iter()
+            .any(|&(alpha, _)| self.network.alphas[alpha as usize].emits)
+        {
             self.emit(fact);
         }
         self.match_fact(fact);
@@ -133,7 +168,9 @@ impl<'a> Engine<'a> {
             && let Some(lifetime) = timing.expires
             && let Ok(time) = template.time_of(timing, self.row(fact))
         {
-            self.state.expiry.add(entry.lifetime, Due { time: time.saturating_add(lifetime), serial, fact });
+            self.state
+                .expiry
+                .add(entry.lifetime, Due { time: time.saturating_add(lifetime), serial, fact });
         }
     }
 
@@ -159,7 +196,10 @@ impl<'a> Engine<'a> {
             let fact = &mut self.state.facts[id];
             if fact.serial == serial && fact.supports > 0 {
                 fact.supports -= 1;
-                self.state.work.unsupported.extend((fact.supports == 0).then_some(Reverse((serial, id))));
+                self.state
+                    .work
+                    .unsupported
+                    .extend((fact.supports == 0).then_some(Reverse((serial, id))));
             }
         }
     }

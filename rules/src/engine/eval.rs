@@ -39,7 +39,8 @@ impl Side {
 impl Engine<'_> {
     #[inline(always)]
     pub fn field(&self, cell: Cell) -> &Value {
-        &self.state.facts.values[self.state.work.rows[cell.register as usize] as usize + cell.column as usize]
+        &self.state.facts.values
+            [self.state.work.rows[cell.register as usize] as usize + cell.column as usize]
     }
 
     #[inline]
@@ -49,7 +50,9 @@ impl Engine<'_> {
 
     /// The facts in the registers of `side`, up to `level`.
     pub(super) fn facts_up_to(&self, level: u32, side: Side) -> impl Iterator<Item = FactId> {
-        (0..=level).map(move |level| self.matched(side.register(level))).filter(|&fact| fact != NONE)
+        (0..=level)
+            .map(move |level| self.matched(side.register(level)))
+            .filter(|&fact| fact != NONE)
     }
 
     #[inline(always)]
@@ -115,7 +118,10 @@ impl Engine<'_> {
     pub fn call(&mut self, routine: &Routine<Value>, first: usize, span: Span) -> Flow<Value> {
         self.spend_turn()?;
         if self.state.work.calls == MAX_CALLS {
-            return Err(self.fail(span, format!("calls are nested more than {MAX_CALLS} deep; does the recursion end?")));
+            return Err(self.fail(
+                span,
+                format!("calls are nested more than {MAX_CALLS} deep; does the recursion end?"),
+            ));
         }
         self.state.work.calls += 1;
         // The margin covers the deepest expression, and matching what it asserts.

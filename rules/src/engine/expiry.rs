@@ -66,7 +66,9 @@ impl Expiry {
         }
         self.first = self.out_of_order.peek().map(|Reverse(due)| (*due, self.queues.len()));
         for (place, Queue(queue)) in self.queues.iter().enumerate() {
-            if let Some(&front) = queue.front() && self.first.is_none_or(|(first, _)| front < first) {
+            if let Some(&front) = queue.front()
+                && self.first.is_none_or(|(first, _)| front < first)
+            {
                 self.first = Some((front, place));
             }
         }

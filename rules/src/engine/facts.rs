@@ -70,7 +70,11 @@ fn size_class(len: u32) -> (usize, usize) {
 /// The hash of the `key` columns of `row`, or of all if there are none.
 #[inline]
 pub(super) fn identity_hash(key: &[u32], row: &[Value]) -> u32 {
-    let hash = if key.is_empty() { hash_all(0, row) } else { hash_all(0, key.iter().map(|&k| &row[k as usize])) };
+    let hash = if key.is_empty() {
+        hash_all(0, row)
+    } else {
+        hash_all(0, key.iter().map(|&k| &row[k as usize]))
+    };
     hash as u32
 }
 
@@ -92,7 +96,8 @@ impl std::ops::IndexMut<FactId> for Facts {
 
 impl Facts {
     pub fn new(network: &Network) -> Self {
-        let indexes = network.entries.iter().map(|entry| entry.looked_up.then(Index::default)).collect();
+        let indexes =
+            network.entries.iter().map(|entry| entry.looked_up.then(Index::default)).collect();
         Self { indexes, free_rows: vec![Vec::new(); 44], ..Self::default() }
     }
 
@@ -147,7 +152,12 @@ impl Facts {
     }
 
     #[inline]
-    pub fn add(&mut self, template: TemplateId, values: std::vec::Drain<Value>, address: u64) -> FactId {
+    pub fn add(
+        &mut self,
+        template: TemplateId,
+        values: std::vec::Drain<Value>,
+        address: u64,
+    ) -> FactId {
         self.last_serial += 1;
         let fact = Fact {
             len: values.len() as u32,
@@ -179,7 +189,11 @@ impl Facts {
         self[id].serial = 0;
         self.release_row(self[id].row, self[id].len);
         if !self.parts.is_empty() {
-            self.parts.remove(&id).into_iter().flatten().for_each(|(row, len)| self.release_row(row, len));
+            self.parts
+                .remove(&id)
+                .into_iter()
+                .flatten()
+                .for_each(|(row, len)| self.release_row(row, len));
         }
         self.free.push(id);
     }
@@ -192,7 +206,9 @@ impl Facts {
     /// Indexes a template without a key that has had no need of it so far.
     pub fn start_index(&mut self, template: TemplateId) {
         self.indexes[template as usize] = Some(Index::default());
-        let mut live: Vec<_> = (0..self.slab.len() as FactId).filter(|&id| self[id].serial != 0 && self[id].template == template).collect();
+        let mut live: Vec<_> = (0..self.slab.len() as FactId)
+            .filter(|&id| self[id].serial != 0 && self[id].template == template)
+            .collect();
         live.sort_unstable_by_key(|&id| self[id].serial);
         live.into_iter().for_each(|id| self.index(id, identity_hash(&[], self.row(id))));
     }
@@ -220,7 +236,8 @@ impl Facts {
     #[inline]
     pub fn with_hash(&self, template: TemplateId, hash: u32) -> impl Iterator<Item = FactId> {
         let some = |id| (id != NONE).then_some(id);
-        let first = self.indexes[template as usize].as_ref().and_then(|index| some(index.first(hash)));
+        let first =
+            self.indexes[template as usize].as_ref().and_then(|index| some(index.first(hash)));
         std::iter::successors(first, move |&id| some(self[id].same_hash.next))
     }
 }

@@ -130,7 +130,14 @@ impl State {
 }
 
 impl<'a> Engine<'a> {
-    pub fn new(program: &'a Program, library: &'a Library, network: &'a Network, budget: Budget, shard: u32, mut state: State) -> Self {
+    pub fn new(
+        program: &'a Program,
+        library: &'a Library,
+        network: &'a Network,
+        budget: Budget,
+        shard: u32,
+        mut state: State,
+    ) -> Self {
         let work = &mut state.work;
         work.rows.resize(2 * network.levels.max(1), NONE);
         work.matched.resize(work.rows.len(), NONE);

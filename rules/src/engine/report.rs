@@ -38,7 +38,8 @@ impl Engine<'_> {
     }
 
     pub(super) fn emit(&mut self, fact: FactId) {
-        self.template_of(fact).write_json(self.state.facts.row(fact), &mut self.state.work.printers.emitted);
+        self.template_of(fact)
+            .write_json(self.state.facts.row(fact), &mut self.state.work.printers.emitted);
     }
 
     #[inline]
@@ -49,7 +50,9 @@ impl Engine<'_> {
         let stamp = self.stamp();
         let super::Work { printers, lines, .. } = &mut self.state.work;
         let Printers { output, error, emitted, rank, .. } = printers;
-        for (kind, text) in [(LineKind::Printed, output), (LineKind::Warned, error), (LineKind::Emitted, emitted)] {
+        for (kind, text) in
+            [(LineKind::Printed, output), (LineKind::Warned, error), (LineKind::Emitted, emitted)]
+        {
             if !text.is_empty() {
                 lines.push(Line::new(stamp, *rank, kind), text);
                 text.clear();
@@ -118,11 +121,15 @@ impl Engine<'_> {
         let mut text = String::new();
         if *count <= ERRORS_SHOWN {
             let facts: Vec<_> = self.facts_up_to(level, side).map(|fact| self.show(fact)).collect();
-            let on = if facts.is_empty() { String::new() } else { format!(" for {}", facts.join(" ")) };
+            let on =
+                if facts.is_empty() { String::new() } else { format!(" for {}", facts.join(" ")) };
             let error = Diagnostic::new(span, format!("in {}: {message}", self.name_rules(rules)));
             text = error.help(format!("{outcome}{on}")).render(&self.program.sources, true);
         }
-        let line = Line { place, ..Line::new(self.stamp(), self.state.work.printers.rank, LineKind::Error) };
+        let line = Line {
+            place,
+            ..Line::new(self.stamp(), self.state.work.printers.rank, LineKind::Error)
+        };
         self.state.work.lines.push(line, &text);
     }
 
@@ -131,16 +138,24 @@ impl Engine<'_> {
         if template.kind != TemplateKind::Partial {
             return excerpt(template.show(row));
         }
-        let (rule, mut fields) = (self.program.rules.iter().find(|rule| rule.span == template.span), template.fields(row));
+        let (rule, mut fields) = (
+            self.program.rules.iter().find(|rule| rule.span == template.span),
+            template.fields(row),
+        );
         let facts = rule.into_iter().flat_map(|rule| rule.matched()).map_while(|pattern| {
-            Some(excerpt(self.program.template(pattern.template).show(fields.split_off(..pattern.direct as usize)?)))
+            Some(excerpt(
+                self.program
+                    .template(pattern.template)
+                    .show(fields.split_off(..pattern.direct as usize)?),
+            ))
         });
         facts.collect::<Vec<_>>().join(" ")
     }
 
     pub(super) fn name_rules(&self, rules: &[RuleId]) -> String {
         const NAMED: usize = 8;
-        let mut names: Vec<_> = rules.iter().map(|&rule| format!("`{}`", self.program.rules[rule].name)).collect();
+        let mut names: Vec<_> =
+            rules.iter().map(|&rule| format!("`{}`", self.program.rules[rule].name)).collect();
         names.dedup();
         match names.len() {
             1 => format!("rule {}", names[0]),

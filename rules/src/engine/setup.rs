@@ -23,7 +23,14 @@ impl Evaluator {
     }
 
     /// Runs `routine` in the step `stamp`; `seed` tells apart the calls within that step.
-    pub fn run(&mut self, program: &Program, library: &Library, routine: &Routine<Value>, stamp: Stamp, seed: u64) -> Result<Value, (Option<Span>, String)> {
+    pub fn run(
+        &mut self,
+        program: &Program,
+        library: &Library,
+        routine: &Routine<Value>,
+        stamp: Stamp,
+        seed: u64,
+    ) -> Result<Value, (Option<Span>, String)> {
         let state = std::mem::take(&mut self.state);
         let mut engine = Engine::new(program, library, &self.network, Budget::default(), 0, state);
         engine.state.stamp = Some(stamp);
@@ -48,7 +55,12 @@ struct Loader<'a> {
 
 /// Evaluates `setup` in order, and stores the results in `program`.
 pub(crate) fn run_setup(program: &mut Program, setup: &[Setup]) -> Vec<Diagnostic> {
-    let mut loader = Loader { library: Library::new(program), evaluator: Evaluator::new(program), program, evaluated: 0 };
+    let mut loader = Loader {
+        library: Library::new(program),
+        evaluator: Evaluator::new(program),
+        program,
+        evaluated: 0,
+    };
     let mut errors: Vec<_> = setup.iter().filter_map(|setup| loader.load(setup).err()).collect();
     let values = loader.evaluator.state.globals;
     program.globals.iter_mut().zip(values).for_each(|(global, value)| global.value = value);
@@ -70,17 +82,32 @@ impl Loader<'_> {
         let body = Body { expr: expr.clone(), locals };
         let routine = Compiler::outside_rules(self.program).routine(&body, Compiler::value);
         self.evaluated += 1;
-        let result = self.evaluator.run(self.program, &self.library, &routine, Stamp::FIRST, !self.evaluated);
+        let result = self.evaluator.run(
+            self.program,
+            &self.library,
+            &routine,
+            Stamp::FIRST,
+            !self.evaluated,
+        );
         result.map_err(|(span, why)| Diagnostic::new(span.unwrap_or(expr.span), why))
     }
 
-    fn slot_value(&mut self, template: u32, slot: usize, expr: &Expr, locals: u32) -> Result<Value, Diagnostic> {
+    fn slot_value(
+        &mut self,
+        template: u32,
+        slot: usize,
+        expr: &Expr,
+        locals: u32,
+    ) -> Result<Value, Diagnostic> {
         let value = self.evaluate(expr, locals)?;
         let slot = &self.program.template(template).slots[slot];
         slot.fit(value).map_err(|why| Diagnostic::new(expr.span, why))
     }
 
-    fn load(&mut self, Setup { body: Body { expr, locals }, target }: &Setup) -> Result<(), Diagnostic> {
+    fn load(
+        &mut self,
+        Setup { body: Body { expr, locals }, target }: &Setup,
+    ) -> Result<(), Diagnostic> {
         let at = |why| Diagnostic::new(expr.span, why);
         match target {
             &Target::Global(global) => {
@@ -90,13 +117,18 @@ impl Loader<'_> {
             }
             &Target::SlotDefault(template, slot) => {
                 let value = self.slot_value(template, slot, expr, *locals)?;
-                self.program.templates[template as usize].slots[slot].default = SlotDefault::Value(value);
+                self.program.templates[template as usize].slots[slot].default =
+                    SlotDefault::Value(value);
             }
             Target::Salience(rules) => match self.evaluate(expr, *locals)? {
                 Value::Int(salience @ -10_000..=10_000) => {
-                    self.program.rules[rules.clone()].iter_mut().for_each(|rule| rule.salience = salience as i32);
+                    self.program.rules[rules.clone()]
+                        .iter_mut()
+                        .for_each(|rule| rule.salience = salience as i32);
                 }
-                other => return Err(at(functions::expected("a salience from -10000 to 10000", &other))),
+                other => {
+                    return Err(at(functions::expected("a salience from -10000 to 10000", &other)));
+                }
             },
             Target::Fact => {
                 let Op::Assert(id) = expr.op else { return Ok(()) };
@@ -108,7 +140,11 @@ impl Loader<'_> {
                     }
                 }
                 let template = self.program.template(id);
-                template.timing.map(|timing| template.time_of(&timing, &row)).transpose().map_err(|(_, why)| at(why))?;
+                template
+                    .timing
+                    .map(|timing| template.time_of(&timing, &row))
+                    .transpose()
+                    .map_err(|(_, why)| at(why))?;
                 self.program.facts.push((id, row));
             }
         }

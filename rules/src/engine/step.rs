@@ -50,7 +50,14 @@ pub(super) struct Spending {
 
 impl Default for Spending {
     fn default() -> Self {
-        Self { facts: 0, firings: 0, turns: 0, most_bytes: usize::MAX, last_fired: [NONE; REMEMBERED], passed: String::new() }
+        Self {
+            facts: 0,
+            firings: 0,
+            turns: 0,
+            most_bytes: usize::MAX,
+            last_fired: [NONE; REMEMBERED],
+            passed: String::new(),
+        }
     }
 }
 
@@ -60,7 +67,11 @@ impl Engine<'_> {
     pub fn next_own_round(&self) -> Option<Stamp> {
         let Some(last) = self.state.stamp else { return Some(Stamp::FIRST) };
         let due = self.state.expiry.next_time()?;
-        Some(if due <= last.time { Stamp { round: last.round + 1, ..last } } else { Stamp::expiry(due) })
+        Some(if due <= last.time {
+            Stamp { round: last.round + 1, ..last }
+        } else {
+            Stamp::expiry(due)
+        })
     }
 
     /// Whether `halt` or a passed budget rules out the round `stamp`, and all later ones.
@@ -75,7 +86,8 @@ impl Engine<'_> {
         let before = self.state.stamp.replace(stamp);
         self.state.work.printers.rank = 0;
         if before.is_none_or(|before| before.step() != stamp.step()) {
-            let most_bytes = self.bytes().saturating_add(self.budget.memory as usize).min(MAX_ACTOR_BYTES);
+            let most_bytes =
+                self.bytes().saturating_add(self.budget.memory as usize).min(MAX_ACTOR_BYTES);
             let work = &mut self.state.work;
             (work.spending.facts, work.spending.firings, work.spending.turns) = (0, 0, 0);
             work.spending.most_bytes = most_bytes;
@@ -83,7 +95,9 @@ impl Engine<'_> {
                 work.drawn.clear();
             }
         } else if stamp.round > MAX_ROUNDS {
-            self.overrun(format!("{MAX_ROUNDS} rounds of events that are asserted already expired"));
+            self.overrun(format!(
+                "{MAX_ROUNDS} rounds of events that are asserted already expired"
+            ));
         }
         if before.is_none() {
             self.pass_through(ROOT, NONE, 0);
@@ -102,7 +116,11 @@ impl Engine<'_> {
     pub fn finish(&mut self) -> u64 {
         self.flush_printers();
         while !self.state.overrun {
-            let judge = Judge { program: self.program, facts: &self.state.facts, tokens: &self.state.tokens };
+            let judge = Judge {
+                program: self.program,
+                facts: &self.state.facts,
+                tokens: &self.state.tokens,
+            };
             let Some(next) = self.state.work.agenda.pop(&judge) else { break };
             self.fire(next);
         }
@@ -131,7 +149,8 @@ impl Engine<'_> {
         }
         let work = &mut self.state.work;
         let spending = &mut work.spending;
-        if spending.firings >= self.budget.firings.saturating_add(FIRINGS_PER_FACT * spending.facts) {
+        if spending.firings >= self.budget.firings.saturating_add(FIRINGS_PER_FACT * spending.facts)
+        {
             work.culprit = Some(terminal.rule);
             self.overrun(format!("{} firings (--max-firings)", self.budget.firings));
             return;
@@ -184,7 +203,11 @@ impl Engine<'_> {
     #[inline]
     fn bytes(&self) -> usize {
         let (state, work) = (&self.state, &self.state.work);
-        state.facts.bytes() + state.tokens.bytes() + work.changes.bytes() + work.lines.bytes() + work.printers.bytes()
+        state.facts.bytes()
+            + state.tokens.bytes()
+            + work.changes.bytes()
+            + work.lines.bytes()
+            + work.printers.bytes()
     }
 
     #[inline]
@@ -193,7 +216,9 @@ impl Engine<'_> {
             return Err(Stop::Overrun);
         }
         if self.bytes() > self.state.work.spending.most_bytes {
-            return Err(self.overrun(format!("{} MiB of memory (--max-memory)", self.budget.memory >> 20)));
+            return Err(
+                self.overrun(format!("{} MiB of memory (--max-memory)", self.budget.memory >> 20))
+            );
         }
         Ok(())
     }
@@ -210,9 +235,11 @@ impl Engine<'_> {
     fn report_overrun(&mut self) {
         let work = &self.state.work;
         let fired = work.spending.last_fired.iter().take(work.spending.firings as usize);
-        let mut rules: Vec<_> = fired.map(|&id| self.network.terminals[id as usize].rule).chain(work.culprit).collect();
+        let mut rules: Vec<_> =
+            fired.map(|&id| self.network.terminals[id as usize].rule).chain(work.culprit).collect();
         rules.sort_unstable();
-        let culprits = if rules.is_empty() { "its input".to_owned() } else { self.name_rules(&rules) };
+        let culprits =
+            if rules.is_empty() { "its input".to_owned() } else { self.name_rules(&rules) };
         let text = format!(
             "one step passed its budget of {}, in {culprits}; look for a rule that triggers itself, \
              a loop that never ends or a cross product, or raise the budget",

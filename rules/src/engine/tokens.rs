@@ -63,7 +63,10 @@ impl std::ops::IndexMut<TokenId> for Tokens {
 
 impl Tokens {
     pub fn new(network: &Network) -> Self {
-        Self { indexes: network.memories.iter().map(|_| Index::default()).collect(), ..Self::default() }
+        Self {
+            indexes: network.memories.iter().map(|_| Index::default()).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -77,7 +80,14 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, facts: &mut Facts, memory: MemoryId, parent: TokenId, fact: FactId, row: u32) -> TokenId {
+    pub fn add(
+        &mut self,
+        facts: &mut Facts,
+        memory: MemoryId,
+        parent: TokenId,
+        fact: FactId,
+        row: u32,
+    ) -> TokenId {
         self.last_serial += 1;
         let token = Token {
             parent,
@@ -132,13 +142,19 @@ impl Tokens {
     #[inline(always)]
     pub fn remove(&mut self, facts: &mut Facts, id: TokenId, indexed: bool) {
         let Token { parent, fact, memory, hash, .. } = self[id];
-        if parent != NONE && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.siblings, id) {
+        if parent != NONE
+            && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.siblings, id)
+        {
             self[parent].children = head;
         }
-        if fact != NONE && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_fact, id) {
+        if fact != NONE
+            && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_fact, id)
+        {
             facts[fact].tokens = head;
         }
-        if indexed && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_hash, id) {
+        if indexed
+            && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_hash, id)
+        {
             self.indexes[memory as usize].reset(hash, head);
         }
         self[id].serial = 0;

@@ -37,7 +37,11 @@ impl Directive {
 
     fn write(&self, kind: char, value: &Value, out: &mut String) -> Outcome<()> {
         let (negative, body, zeros) = match kind {
-            's' => (None, lexeme(value)?.chars().take(self.precision.unwrap_or(usize::MAX)).collect(), false),
+            's' => (
+                None,
+                lexeme(value)?.chars().take(self.precision.unwrap_or(usize::MAX)).collect(),
+                false,
+            ),
             'c' => {
                 let c = match value {
                     Value::Int(code) => u32::try_from(*code).ok().and_then(char::from_u32),
@@ -88,7 +92,8 @@ pub(crate) fn format(args: &[Value]) -> Outcome<String> {
     let (mut rest, mut values, mut out) = (lexeme(&args[0])?, args[1..].iter(), String::new());
     while let Some((plain, after)) = rest.split_once('%') {
         out.push_str(plain);
-        let (flags, after) = after.split_at(after.find(|c: char| !"-+ .0123456789".contains(c)).unwrap_or(after.len()));
+        let (flags, after) = after
+            .split_at(after.find(|c: char| !"-+ .0123456789".contains(c)).unwrap_or(after.len()));
         let mut after = after.chars();
         match after.next() {
             Some('n') => out.push('\n'),
@@ -97,10 +102,15 @@ pub(crate) fn format(args: &[Value]) -> Outcome<String> {
             Some('v') => out.push('\x0b'),
             Some('%') | None => out.push('%'),
             Some(kind @ ('d' | 'x' | 'o' | 'u' | 'c' | 's' | 'f' | 'e' | 'g')) => {
-                let value = values.next().ok_or("the control string needs more values than are given")?;
+                let value =
+                    values.next().ok_or("the control string needs more values than are given")?;
                 Directive::parse(flags)?.write(kind, value, &mut out)?;
             }
-            Some(other) => return Err(format!("`%{flags}{other}` is not a directive; write `%%` for a percent sign")),
+            Some(other) => {
+                return Err(format!(
+                    "`%{flags}{other}` is not a directive; write `%%` for a percent sign"
+                ));
+            }
         }
         rest = after.as_str();
     }

@@ -51,8 +51,20 @@ impl Arithmetic {
             (Self::Subtract, ..) => Float(x - y),
             (Self::Multiply, Int(a), Int(b)) => Int(a.wrapping_mul(b)),
             (Self::Multiply, ..) => Float(x * y),
-            (Self::Min, ..) => if b < a { b } else { a },
-            (Self::Max, ..) => if b > a { b } else { a },
+            (Self::Min, ..) => {
+                if b < a {
+                    b
+                } else {
+                    a
+                }
+            }
+            (Self::Max, ..) => {
+                if b > a {
+                    b
+                } else {
+                    a
+                }
+            }
             (Self::Quotient, ..) if whole(b) == 0 => return None,
             (Self::Quotient, ..) => Int(whole(a).wrapping_div(whole(b))),
             _ if y == 0.0 => return None,
@@ -63,7 +75,8 @@ impl Arithmetic {
     }
 
     fn fold(self, args: &[Value]) -> Outcome {
-        let step = |total, next| self.apply(total, number(next)?).ok_or_else(|| Self::BY_ZERO.to_owned());
+        let step =
+            |total, next| self.apply(total, number(next)?).ok_or_else(|| Self::BY_ZERO.to_owned());
         args[1..].iter().try_fold(number(&args[0])?, step).map(Value::from)
     }
 }
@@ -155,7 +168,10 @@ fn away_from_zero(x: f64) -> f64 {
 
 fn defined(result: f64, args: &[Value]) -> Outcome {
     if result.is_nan() {
-        return Err(format!("it is not defined for {}", Value::multi(args).to_string().trim_matches(['(', ')'])));
+        return Err(format!(
+            "it is not defined for {}",
+            Value::multi(args).to_string().trim_matches(['(', ')'])
+        ));
     }
     Ok(Value::Float(result))
 }
@@ -171,7 +187,9 @@ fn apply_pair(args: &[Value], compute: fn(f64, f64) -> f64) -> Outcome {
 fn to_integer(value: &Value, round: fn(f64) -> f64) -> Outcome {
     match number(value)? {
         Number::Int(n) => Ok(Value::Int(n)),
-        Number::Float(x) if (i64::MIN as f64..i64::MAX as f64).contains(&x) => Ok(Value::Int(round(x) as i64)),
+        Number::Float(x) if (i64::MIN as f64..i64::MAX as f64).contains(&x) => {
+            Ok(Value::Int(round(x) as i64))
+        }
         Number::Float(_) => Err(format!("{value} does not fit in an integer")),
     }
 }

@@ -34,7 +34,12 @@ pub(crate) struct Arity(usize, usize);
 
 const MANY: usize = usize::MAX;
 
-const fn function(name: &'static str, least: usize, most: usize, run: fn(&[Value]) -> Outcome) -> Builtin {
+const fn function(
+    name: &'static str,
+    least: usize,
+    most: usize,
+    run: fn(&[Value]) -> Outcome,
+) -> Builtin {
     Builtin { name, arity: Arity(least, most), run }
 }
 
@@ -80,8 +85,20 @@ const SPECIAL: [(&str, Special, Arity); 19] = [
 
 /// The forms with a syntax of their own.
 const SYNTAX: [&str; 14] = [
-    "progn", "bind", "if", "while", "loop-for-count", "foreach", "progn$", "switch", "return", "break",
-    "assert", "modify", "duplicate", "expand$",
+    "progn",
+    "bind",
+    "if",
+    "while",
+    "loop-for-count",
+    "foreach",
+    "progn$",
+    "switch",
+    "return",
+    "break",
+    "assert",
+    "modify",
+    "duplicate",
+    "expand$",
 ];
 
 fn builtins() -> impl Iterator<Item = &'static Builtin> {

@@ -27,7 +27,9 @@ pub(super) const ALL: &[Builtin] = &[
 fn join<'a>(parts: impl Iterator<Item = &'a [Value]> + Clone) -> Outcome {
     let length = parts.clone().map(<[Value]>::len).sum();
     if length > MAX_FIELDS {
-        return Err(format!("the multifield would have more than the limit of {MAX_FIELDS} fields"));
+        return Err(format!(
+            "the multifield would have more than the limit of {MAX_FIELDS} fields"
+        ));
     }
     let mut all = Vec::with_capacity(length);
     parts.for_each(|part| all.extend_from_slice(part));
@@ -89,7 +91,10 @@ fn insert(args: &[Value]) -> Outcome {
 
 /// The length of the first of `runs` that `all` starts with.
 fn leading(all: &[Value], runs: &[Value]) -> Option<usize> {
-    runs.iter().map(Value::fields).find(|run| !run.is_empty() && all.starts_with(run)).map(<[Value]>::len)
+    runs.iter()
+        .map(Value::fields)
+        .find(|run| !run.is_empty() && all.starts_with(run))
+        .map(<[Value]>::len)
 }
 
 fn delete_members(args: &[Value]) -> Outcome {
@@ -98,7 +103,9 @@ fn delete_members(args: &[Value]) -> Outcome {
         all.retain(|field| leading(std::slice::from_ref(field), &args[1..]).is_none());
     }
     // Deleting a run can bring another together.
-    while let Some(run) = (0..all.len()).find_map(|at| Some(at..at + leading(&all[at..], &args[1..])?)) {
+    while let Some(run) =
+        (0..all.len()).find_map(|at| Some(at..at + leading(&all[at..], &args[1..])?))
+    {
         all.drain(run);
     }
     Ok(Value::multi(all))
@@ -131,5 +138,9 @@ fn union(args: &[Value]) -> Outcome {
 fn select(args: &[Value], inside: bool) -> Outcome {
     let Some((first, others)) = args.split_first() else { return Ok(Value::multi([])) };
     let others = others.iter().map(set).collect::<Outcome<Vec<_>>>()?;
-    distinct(fields(first)?.iter().filter(|field| others.iter().all(|other| other.contains(field) == inside)))
+    distinct(
+        fields(first)?
+            .iter()
+            .filter(|field| others.iter().all(|other| other.contains(field) == inside)),
+    )
 }

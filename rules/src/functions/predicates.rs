@@ -68,7 +68,9 @@ impl Comparison {
 fn same_by_value(a: &Value, b: &Value) -> bool {
     match (a.as_number().zip(b.as_number()), a.as_multi().zip(b.as_multi())) {
         (Some((a, b)), _) => a == b,
-        (_, Some((a, b))) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_by_value(a, b)),
+        (_, Some((a, b))) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_by_value(a, b))
+        }
         _ => a == b,
     }
 }
@@ -92,7 +94,9 @@ pub(super) const ALL: &[Builtin] = &[
     function("<>", 2, MANY, |args| Comparison::Unequal.chain(args)),
     function("eq", 2, MANY, |args| Ok(args[1..].iter().all(|arg| *arg == args[0]).into())),
     function("neq", 2, MANY, |args| Ok(args[1..].iter().all(|arg| *arg != args[0]).into())),
-    function("==", 2, MANY, |args| Ok(args[1..].iter().all(|arg| same_by_value(arg, &args[0])).into())),
+    function("==", 2, MANY, |args| {
+        Ok(args[1..].iter().all(|arg| same_by_value(arg, &args[0])).into())
+    }),
     function("!=", 2, MANY, |args| Ok(all_differ(args).into())),
     function("not", 1, 1, |args| Ok((!args[0].is_true()).into())),
     function("evenp", 1, 1, |args| Ok((integer(&args[0])? % 2 == 0).into())),

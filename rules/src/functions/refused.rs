@@ -54,6 +54,7 @@ const REFUSED: [(&str, &str, &str); 8] = [
 
 /// The error for using `name`, if it is refused.
 pub(crate) fn refusal(name: &str, span: Span) -> Option<Diagnostic> {
-    let (_, why, help) = REFUSED.iter().find(|(names, ..)| names.split(' ').any(|known| known == name))?;
+    let (_, why, help) =
+        REFUSED.iter().find(|(names, ..)| names.split(' ').any(|known| known == name))?;
     Some(Diagnostic::new(span, format!("`{name}` is not supported: {why}")).help(*help))
 }

@@ -15,7 +15,9 @@ pub(super) const ALL: &[Builtin] = &[
     function("sub-string", 3, 3, sub_string),
     function("str-index", 2, 2, index),
     function("str-replace", 3, 3, replace),
-    function("string-to-field", 1, 1, |args| Ok(tokens(lexeme(&args[0])?).next().unwrap_or(Value::symbol("EOF")))),
+    function("string-to-field", 1, 1, |args| {
+        Ok(tokens(lexeme(&args[0])?).next().unwrap_or(Value::symbol("EOF")))
+    }),
     function("explode$", 1, 1, |args| collect(&tokens(lexeme(&args[0])?).collect::<Vec<_>>())),
     function("implode$", 1, 1, implode),
 ];
@@ -23,7 +25,10 @@ pub(super) const ALL: &[Builtin] = &[
 /// Fails if text of this length may not be built.
 pub(super) fn check_length(bytes: usize) -> Outcome<()> {
     if bytes > MAX_TEXT_BYTES {
-        return Err(format!("the text would be longer than the limit of {} MiB", MAX_TEXT_BYTES >> 20));
+        return Err(format!(
+            "the text would be longer than the limit of {} MiB",
+            MAX_TEXT_BYTES >> 20
+        ));
     }
     Ok(())
 }
@@ -53,7 +58,8 @@ fn compare(args: &[Value]) -> Outcome {
 
 fn sub_string(args: &[Value]) -> Outcome {
     let (from, to) = (integer(&args[0])?.max(1), integer(&args[1])?.max(0));
-    let part: String = lexeme(&args[2])?.chars().take(to as usize).skip(from as usize - 1).collect();
+    let part: String =
+        lexeme(&args[2])?.chars().take(to as usize).skip(from as usize - 1).collect();
     Ok(Value::string(&part))
 }
 

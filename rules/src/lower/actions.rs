@@ -12,7 +12,9 @@ impl Lowering {
     /// Like [`Self::exprs`], where `expand$` may stand.
     pub(super) fn arguments(&mut self, forms: &[Form], scope: &mut Scope) -> Vec<Expr> {
         let lower = |form: &Form| match form.call() {
-            Some(("expand$", inner @ [_])) => Expr::new(Op::Expand, self.exprs(inner, scope), form.span),
+            Some(("expand$", inner @ [_])) => {
+                Expr::new(Op::Expand, self.exprs(inner, scope), form.span)
+            }
             _ => self.expr(form, scope),
         };
         forms.iter().map(lower).collect()
@@ -24,7 +26,8 @@ impl Lowering {
             return Ok((Op::Call(id), Arity::of(function.parameters, function.rest)));
         }
         let builtin = functions::builtin(name).map(|builtin| (Op::Builtin(builtin), builtin.arity));
-        let special = functions::special(name).map(|(special, arity)| (Op::Special(special), arity));
+        let special =
+            functions::special(name).map(|(special, arity)| (Op::Special(special), arity));
         builtin.or(special).ok_or_else(|| {
             functions::refusal(name, span).unwrap_or_else(|| {
                 let error = Diagnostic::new(span, format!("there is no function `{name}`"));
@@ -32,12 +35,20 @@ impl Lowering {
                     return error.help(format!("to make a fact, write `(assert ({name} ...))`"));
                 }
                 let known = self.function_ids.keys().map(String::as_str);
-                error.help("define it with `deffunction`").suggest(name, known.chain(functions::names().map(|n| &*n)))
+                error
+                    .help("define it with `deffunction`")
+                    .suggest(name, known.chain(functions::names().map(|n| &*n)))
             })
         })
     }
 
-    pub(super) fn function_call(&mut self, name: &str, args: &[Form], form: &Form, scope: &mut Scope) -> Result<Expr, Diagnostic> {
+    pub(super) fn function_call(
+        &mut self,
+        name: &str,
+        args: &[Form],
+        form: &Form,
+        scope: &mut Scope,
+    ) -> Result<Expr, Diagnostic> {
         let callee = self.callee(name, form.head_span());
         // The arguments of a refused form, such as a fact-set query, need not be expressions.
         if callee.is_err() && functions::refusal(name, form.span).is_some() {
@@ -50,10 +61,16 @@ impl Lowering {
         }
         let first = args.first().map(|arg| (arg.as_constant().map(Value::view), arg.span));
         match (&op, first) {
-            (Op::Special(Special::Sort | Special::Funcall), Some((Some(View::Symbol(name) | View::String(name)), span))) => {
+            (
+                Op::Special(Special::Sort | Special::Funcall),
+                Some((Some(View::Symbol(name) | View::String(name)), span)),
+            ) => {
                 self.callee(name, span)?;
             }
-            (Op::Special(Special::Printout | Special::Format), Some((Some(View::Symbol(name)), span))) => {
+            (
+                Op::Special(Special::Printout | Special::Format),
+                Some((Some(View::Symbol(name)), span)),
+            ) => {
                 functions::channel(name).map_err(|why| Diagnostic::new(span, why))?;
             }
             (Op::Special(Special::Retract), Some((Some(_), span))) => return Err(by_index(span)),
@@ -63,7 +80,14 @@ impl Lowering {
     }
 
     /// The value of one slot in `assert`, `modify` or a default.
-    pub(super) fn slot_value(&mut self, template: TemplateId, slot: usize, forms: &[Form], span: Span, scope: &mut Scope) -> Expr {
+    pub(super) fn slot_value(
+        &mut self,
+        template: TemplateId,
+        slot: usize,
+        forms: &[Form],
+        span: Span,
+        scope: &mut Scope,
+    ) -> Expr {
         let mut values = self.fact_fields(forms, scope);
         let slot = &self.program.template(template).slots[slot];
         for value in &values {
@@ -71,10 +95,15 @@ impl Lowering {
             self.errors.extend(wrong.map(|why| Diagnostic::new(value.span, why)));
         }
         if slot.many {
-            if let Some(constants) = values.iter().map(|v| v.as_constant().cloned()).collect::<Option<Vec<_>>>()
+            if let Some(constants) =
+                values.iter().map(|v| v.as_constant().cloned()).collect::<Option<Vec<_>>>()
                 && constants.iter().all(|constant| slot.check_field(constant).is_ok())
             {
-                self.errors.extend(slot.check(&Value::multi(constants)).err().map(|why| Diagnostic::new(span, why)));
+                self.errors.extend(
+                    slot.check(&Value::multi(constants))
+                        .err()
+                        .map(|why| Diagnostic::new(span, why)),
+                );
             }
             return builtin("create$", values, span);
         }
@@ -88,7 +117,10 @@ impl Lowering {
     /// The fields of a fact, where old programs write `=(...)` for a call and where a multifield
     /// is spliced in with or without `expand$`.
     fn fact_fields(&mut self, forms: &[Form], scope: &mut Scope) -> Vec<Expr> {
-        let is_sign = |i: usize| forms[i].symbol() == Some("=") && forms.get(i + 1).is_some_and(|next| next.list().is_some());
+        let is_sign = |i: usize| {
+            forms[i].symbol() == Some("=")
+                && forms.get(i + 1).is_some_and(|next| next.list().is_some())
+        };
         let fields = (0..forms.len()).filter(|&i| !is_sign(i)).map(|i| match forms[i].call() {
             Some(("expand$", [inner])) => inner,
             _ => &forms[i],
@@ -99,16 +131,25 @@ impl Lowering {
     pub(super) fn assertion(&mut self, fact: &Form, scope: &mut Scope) -> Expr {
         let span = fact.span;
         let Some((name, args)) = fact.call() else {
-            self.error(span, "expected a fact", "write `(TEMPLATE (SLOT VALUE)...)` or `(NAME VALUE...)`");
+            self.error(
+                span,
+                "expected a fact",
+                "write `(TEMPLATE (SLOT VALUE)...)` or `(NAME VALUE...)`",
+            );
             return Expr::constant(Value::NIL, span);
         };
         let template = self.template_for(name, fact.head_span());
         if self.program.template(template).kind == TemplateKind::Ordered {
             let is_slot = |arg: &Form| {
-                arg.call().is_some_and(|(head, _)| !functions::is_reserved(head) && !self.function_ids.contains_key(head) && functions::refusal(head, span).is_none())
+                arg.call().is_some_and(|(head, _)| {
+                    !functions::is_reserved(head)
+                        && !self.function_ids.contains_key(head)
+                        && functions::refusal(head, span).is_none()
+                })
             };
             let defined = self.program.templates.iter().filter(|t| t.kind == TemplateKind::Slots);
-            if args.first().is_some_and(is_slot) && crate::nearest(name, defined.map(|t| t.name.as_str())).is_some()
+            if args.first().is_some_and(is_slot)
+                && crate::nearest(name, defined.map(|t| t.name.as_str())).is_some()
                 || args.len() > 1 && args.iter().all(is_slot)
             {
                 self.unknown_template(name, fact.head_span());
@@ -124,17 +165,28 @@ impl Lowering {
             }
         }
         let slots = &self.program.template(template).slots;
-        let missing = slots.iter().zip(&values).filter(|(slot, value)| value.is_none() && matches!(slot.default, SlotDefault::Required));
+        let missing = slots.iter().zip(&values).filter(|(slot, value)| {
+            value.is_none() && matches!(slot.default, SlotDefault::Required)
+        });
         if errors == self.errors.len() {
             self.errors.extend(missing.map(|(slot, _)| {
-                Diagnostic::new(fact.head_span(), format!("slot `{}` has no default", slot.name)).help("give it a value")
+                Diagnostic::new(fact.head_span(), format!("slot `{}` has no default", slot.name))
+                    .help("give it a value")
             }));
         }
-        let or_default = |(slot, value): (u32, Option<Expr>)| value.unwrap_or_else(|| Expr::leaf(Op::Default(template, slot), span));
+        let or_default = |(slot, value): (u32, Option<Expr>)| {
+            value.unwrap_or_else(|| Expr::leaf(Op::Default(template, slot), span))
+        };
         Expr::new(Op::Assert(template), (0..).zip(values).map(or_default).collect(), span)
     }
 
-    pub(super) fn modification(&mut self, fact: &Form, changes: &[Form], duplicate: bool, scope: &mut Scope) -> (Op, Vec<Expr>) {
+    pub(super) fn modification(
+        &mut self,
+        fact: &Form,
+        changes: &[Form],
+        duplicate: bool,
+        scope: &mut Scope,
+    ) -> (Op, Vec<Expr>) {
         let mut args = vec![self.expr(fact, scope)];
         self.errors.extend(fact.literal().map(|_| by_index(fact.span)));
         let template = match args[0].op {
@@ -145,16 +197,26 @@ impl Lowering {
         for change in changes {
             let value = match (template, change.call()) {
                 (Some(id), _) if self.program.template(id).kind == TemplateKind::Ordered => {
-                    self.error(change.span, "an ordered fact has no slots to change", "retract it and assert another, or give it a deftemplate");
+                    self.error(
+                        change.span,
+                        "an ordered fact has no slots to change",
+                        "retract it and assert another, or give it a deftemplate",
+                    );
                     break;
                 }
                 (Some(id), _) => match self.slot_entry(id, change, &mut seen) {
                     Some((slot, forms)) => self.slot_value(id, slot, forms, change.span, scope),
                     None => continue,
                 },
-                (None, Some((_, forms))) => builtin("create$", self.fact_fields(forms, scope), change.span),
+                (None, Some((_, forms))) => {
+                    builtin("create$", self.fact_fields(forms, scope), change.span)
+                }
                 (None, None) => {
-                    self.error(change.span, "expected a slot with its new value", "write `(SLOT VALUE)`");
+                    self.error(
+                        change.span,
+                        "expected a slot with its new value",
+                        "write `(SLOT VALUE)`",
+                    );
                     continue;
                 }
             };
@@ -166,5 +228,6 @@ impl Lowering {
 }
 
 fn by_index(span: Span) -> Diagnostic {
-    Diagnostic::new(span, "facts have no index here; a fact is named by its address").help("bind it with `?f <- PATTERN`")
+    Diagnostic::new(span, "facts have no index here; a fact is named by its address")
+        .help("bind it with `?f <- PATTERN`")
 }

@@ -15,9 +15,15 @@ const NOT_YET: [&str; 5] = ["window", "latest", "aggregate", "for", "on"];
 
 #[derive(Clone)]
 enum Element<'a> {
-    Pattern { form: &'a Form, address: Option<&'a Form> },
+    Pattern {
+        form: &'a Form,
+        address: Option<&'a Form>,
+    },
     Test(&'a Form),
-    Group { wanted: bool, inner: Vec<Element<'a>> },
+    Group {
+        wanted: bool,
+        inner: Vec<Element<'a>>,
+    },
     /// All before this is inside `logical`.
     EndOfLogical,
 }
@@ -45,33 +51,40 @@ fn negate(branches: Branches) -> Vec<Element> {
     branches.into_iter().map(one).collect()
 }
 
-    /// The conditions in `forms`, each with the `?f <-` before it.
-    fn split<'a>(mut forms: &'a [Form]) -> Vec<(&'a Form, Option<&'a Form>)> {
-        let mut all = Vec::new();
-        loop {
-            forms = match forms {
-                [] => return all,
-                [address, arrow, form, rest @ ..] if address.variable().is_some() && arrow.symbol() == Some("<-") => {
-                    all.push((form, Some(address)));
-                    rest
-                }
-                [form, rest @ ..] => {
-                    all.push((form, None));
-                    rest
-                }
-            };
-        }
+/// The conditions in `forms`, each with the `?f <-` before it.
+fn split<'a>(mut forms: &'a [Form]) -> Vec<(&'a Form, Option<&'a Form>)> {
+    let mut all = Vec::new();
+    loop {
+        forms = match forms {
+            [] => return all,
+            [address, arrow, form, rest @ ..]
+                if address.variable().is_some() && arrow.symbol() == Some("<-") =>
+            {
+                all.push((form, Some(address)));
+                rest
+            }
+            [form, rest @ ..] => {
+                all.push((form, None));
+                rest
+            }
+        };
     }
+}
 
 impl Lowering {
     pub(super) fn rule(&mut self, Construct { name, span, body }: Construct) {
         let Some(arrow) = body.iter().position(|form| form.symbol() == Some("=>")) else {
-            return self.error(span, format!("rule `{name}` has no `=>`"), "put `=>` between the conditions and the actions, and check the brackets before it");
+            return self.error(
+                span,
+                format!("rule `{name}` has no `=>`"),
+                "put `=>` between the conditions and the actions, and check the brackets before it",
+            );
         };
         let (mut left, right) = (&body[..arrow], &body[arrow + 1..]);
         let mut salience = None;
         while let Some(("declare", items)) = left.first().and_then(Form::call) {
-            salience = items.iter().filter_map(|item| self.rule_declaration(item)).last().or(salience);
+            salience =
+                items.iter().filter_map(|item| self.rule_declaration(item)).last().or(salience);
             left = &left[1..];
         }
         let first = self.program.rules.len();
@@ -86,14 +99,16 @@ impl Lowering {
         for branch in self.product(branches, &rest, &body[0]) {
             let mut scope = Scope::default();
             let mut rule = Rule::new(name.to_owned(), span, 0, self.elements(&branch, &mut scope));
-            rule.logical = branch.iter().position(|e| matches!(e, Element::EndOfLogical)).unwrap_or(0);
+            rule.logical =
+                branch.iter().position(|e| matches!(e, Element::EndOfLogical)).unwrap_or(0);
             let actions = self.block(right, span, &mut scope);
             rule.actions = Some(scope.body(actions));
             self.program.rules.push(rule);
         }
         if let Some(form) = salience {
             let body = self.standalone(std::slice::from_ref(form), form.span);
-            self.setup.push(Setup { body, target: Target::Salience(first..self.program.rules.len()) });
+            self.setup
+                .push(Setup { body, target: Target::Salience(first..self.program.rules.len()) });
         }
     }
 
@@ -104,7 +119,11 @@ impl Lowering {
             // With MAIN as the only module, it changes nothing.
             ("auto-focus", [_]) => {}
             (keyword @ ("once-per" | "throttle"), _) => {
-                self.error(item.head_span(), format!("`{keyword}` is not supported by this version"), "assert a fact when the rule fires, and match its absence with `not`");
+                self.error(
+                    item.head_span(),
+                    format!("`{keyword}` is not supported by this version"),
+                    "assert a fact when the rule fires, and match its absence with `not`",
+                );
             }
             (keyword, _) => self.errors.push(
                 Diagnostic::new(item.span, "a rule cannot declare this")
@@ -115,10 +134,19 @@ impl Lowering {
         None
     }
 
-    fn product<'a>(&mut self, mut left: Branches<'a>, right: &Branches<'a>, at: &Form) -> Branches<'a> {
+    fn product<'a>(
+        &mut self,
+        mut left: Branches<'a>,
+        right: &Branches<'a>,
+        at: &Form,
+    ) -> Branches<'a> {
         let longest = |branches: &Branches| branches.iter().map(|b| size(b)).max().unwrap_or(0);
-        if left.len() * right.len() > MAX_BRANCHES || longest(&left) + longest(right) > MAX_CONDITIONS {
-            let message = format!("this rule passes the limit of {MAX_CONDITIONS} conditions or {MAX_BRANCHES} combinations of `or`");
+        if left.len() * right.len() > MAX_BRANCHES
+            || longest(&left) + longest(right) > MAX_CONDITIONS
+        {
+            let message = format!(
+                "this rule passes the limit of {MAX_CONDITIONS} conditions or {MAX_BRANCHES} combinations of `or`"
+            );
             self.error(at.span, message, "split it into rules that assert facts for each other");
             return Vec::new();
         }
@@ -139,19 +167,30 @@ impl Lowering {
     fn condition<'a>(&mut self, form: &'a Form, address: Option<&'a Form>) -> Branches<'a> {
         let span = form.head_span();
         let Some((head, args)) = form.call() else {
-            self.error(span, "expected a condition", "write a pattern such as `(Template (slot ?x))`, or `?f <- PATTERN`");
+            self.error(
+                span,
+                "expected a condition",
+                "write a pattern such as `(Template (slot ?x))`, or `?f <- PATTERN`",
+            );
             return vec![Vec::new()];
         };
         let compound = matches!(head, "test" | "and" | "or" | "not" | "exists" | "forall");
         if let Some(address) = address.filter(|_| compound) {
-            self.error(address.span, format!("`{head}` matches no single fact"), "put `?f <-` directly before a pattern");
+            self.error(
+                address.span,
+                format!("`{head}` matches no single fact"),
+                "put `?f <-` directly before a pattern",
+            );
         }
         let parts = split(args);
         let (message, help) = match (head, parts.len()) {
             ("test", 1) if args[0].list().is_some() => return vec![vec![Element::Test(&args[0])]],
             ("and", 1..) => return self.conjunction(args),
             ("or", 1..) => {
-                return parts.into_iter().flat_map(|(form, address)| self.condition(form, address)).collect();
+                return parts
+                    .into_iter()
+                    .flat_map(|(form, address)| self.condition(form, address))
+                    .collect();
             }
             ("not", 1) => return vec![negate(self.conjunction(args))],
             ("exists", 1..) => return vec![negate(vec![negate(self.conjunction(args))])],
@@ -161,16 +200,33 @@ impl Lowering {
                 let fails = vec![negate(self.conjunction(&args[first..]))];
                 return vec![negate(self.product(each, &fails, form))];
             }
-            ("test", _) => ("`test` takes one function call".to_owned(), "write `(test (> ?x 1))`, and combine several with `and`"),
-            ("not", _) => ("`not` takes one condition".to_owned(), "write `(not (and ...))` for several"),
-            ("forall", _) => ("`forall` takes two or more conditions".to_owned(), "write `(forall EACH THEN...)`"),
-            _ if compound => (format!("`{head}` is empty"), "give it at least one condition"),
-            ("logical", _) => ("`logical` must come before all other conditions".to_owned(), "move it to the top level, at the start of the rule"),
-            ("declare", _) => ("`declare` must come before the conditions".to_owned(), "move it to just after the rule's name"),
-            ("object", _) if self.is_nested_keyword(head, args) => ("`object` patterns (COOL) are not supported".to_owned(), "use a deftemplate"),
-            _ if NOT_YET.contains(&head) && self.is_nested_keyword(head, args) => {
-                (format!("`{head}` is not supported by this version"), "use a plain pattern on a template that declares `(expires D)`")
+            ("test", _) => (
+                "`test` takes one function call".to_owned(),
+                "write `(test (> ?x 1))`, and combine several with `and`",
+            ),
+            ("not", _) => {
+                ("`not` takes one condition".to_owned(), "write `(not (and ...))` for several")
             }
+            ("forall", _) => (
+                "`forall` takes two or more conditions".to_owned(),
+                "write `(forall EACH THEN...)`",
+            ),
+            _ if compound => (format!("`{head}` is empty"), "give it at least one condition"),
+            ("logical", _) => (
+                "`logical` must come before all other conditions".to_owned(),
+                "move it to the top level, at the start of the rule",
+            ),
+            ("declare", _) => (
+                "`declare` must come before the conditions".to_owned(),
+                "move it to just after the rule's name",
+            ),
+            ("object", _) if self.is_nested_keyword(head, args) => {
+                ("`object` patterns (COOL) are not supported".to_owned(), "use a deftemplate")
+            }
+            _ if NOT_YET.contains(&head) && self.is_nested_keyword(head, args) => (
+                format!("`{head}` is not supported by this version"),
+                "use a plain pattern on a template that declares `(expires D)`",
+            ),
             _ => return vec![vec![Element::Pattern { form, address }]],
         };
         self.error(span, message, help);
@@ -180,7 +236,8 @@ impl Lowering {
     /// Whether `head` is a keyword here: it holds a nested pattern, and no template has its name.
     fn is_nested_keyword(&self, head: &str, args: &[Form]) -> bool {
         let has_slots = |id| self.program.template(id).kind == crate::TemplateKind::Slots;
-        super::pattern::has_bare_list(args) && !self.program.template_id(head).is_some_and(has_slots)
+        super::pattern::has_bare_list(args)
+            && !self.program.template_id(head).is_some_and(has_slots)
     }
 
     fn elements(&mut self, elements: &[Element], scope: &mut Scope) -> Vec<Condition> {
@@ -189,7 +246,9 @@ impl Lowering {
             conditions.push(match element {
                 Element::EndOfLogical => continue,
                 Element::Test(form) => Condition::Test(self.test(form, scope)),
-                Element::Pattern { form, address } => Condition::Pattern(self.pattern(form, *address, scope)),
+                Element::Pattern { form, address } => {
+                    Condition::Pattern(self.pattern(form, *address, scope))
+                }
                 Element::Group { wanted, inner } => {
                     let outer = scope.variables.len();
                     let inner = self.elements(inner, scope);

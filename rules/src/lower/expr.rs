@@ -9,7 +9,10 @@ use crate::value::Value;
 
 #[derive(Clone, Copy)]
 pub(super) enum Binding {
-    Field { place: Place, many: bool },
+    Field {
+        place: Place,
+        many: bool,
+    },
     Address(u32),
     Local(u32),
     /// It stood in a pattern that had an error.
@@ -58,7 +61,8 @@ impl Scope {
 
     /// If `after_error`, makes every variable in `form` visible.
     pub fn assume_bound(&mut self, form: &Form, after_error: bool) {
-        if let Some(name) = form.variable().filter(|name| after_error && self.find(name).is_none()) {
+        if let Some(name) = form.variable().filter(|name| after_error && self.find(name).is_none())
+        {
             self.variables.push((name.to_owned(), Binding::Unknown));
         }
         form.list().into_iter().flatten().for_each(|item| self.assume_bound(item, after_error));
@@ -82,7 +86,11 @@ impl Scope {
                 None => _ = self.declare(name),
                 Some(matched) => {
                     let local = self.declare(name);
-                    copies.push(Expr::new(Op::SetLocal(local), vec![matched.expr(target.span)], target.span));
+                    copies.push(Expr::new(
+                        Op::SetLocal(local),
+                        vec![matched.expr(target.span)],
+                        target.span,
+                    ));
                 }
             }
         }
@@ -149,9 +157,13 @@ impl Lowering {
         let lowered = match &form.kind {
             FormKind::Literal(value) => Ok(Expr::constant(value.clone(), span)),
             FormKind::Variable { name, .. } => variable(name, span, scope),
-            FormKind::Global(name) => self.global(name, span).map(|id| Expr::leaf(Op::Global(id), span)),
-            FormKind::Connective(sign) => Err(Diagnostic::new(span, format!("`{sign}` belongs in a pattern"))
-                .help("in an expression, use the functions `and`, `or` and `not`")),
+            FormKind::Global(name) => {
+                self.global(name, span).map(|id| Expr::leaf(Op::Global(id), span))
+            }
+            FormKind::Connective(sign) => {
+                Err(Diagnostic::new(span, format!("`{sign}` belongs in a pattern"))
+                    .help("in an expression, use the functions `and`, `or` and `not`"))
+            }
             FormKind::List(_) => match form.call() {
                 Some((name, args)) => self.call(without_module(name), args, form, scope),
                 None => Err(Diagnostic::new(span, "expected a function name after `(`")
@@ -169,17 +181,26 @@ impl Lowering {
         let found = globals.iter().position(|global| global.name == without_module(name));
         found.map(|id| id as u32).ok_or_else(|| {
             let error = Diagnostic::new(span, format!("there is no global `?*{name}*`"));
-            error.help(match crate::nearest(name, globals.iter().map(|global| global.name.as_str())) {
-                Some(near) => format!("did you mean `?*{near}*`?"),
-                None => format!("define it with `(defglobal ?*{name}* = VALUE)`"),
-            })
+            error.help(
+                match crate::nearest(name, globals.iter().map(|global| global.name.as_str())) {
+                    Some(near) => format!("did you mean `?*{near}*`?"),
+                    None => format!("define it with `(defglobal ?*{name}* = VALUE)`"),
+                },
+            )
         })
     }
 
-    fn call(&mut self, name: &str, args: &[Form], form: &Form, scope: &mut Scope) -> Result<Expr, Diagnostic> {
+    fn call(
+        &mut self,
+        name: &str,
+        args: &[Form],
+        form: &Form,
+        scope: &mut Scope,
+    ) -> Result<Expr, Diagnostic> {
         let span = form.span;
         let usage = |shape: &str| {
-            Diagnostic::new(form.head_span(), format!("this `{name}` is not well formed")).help(format!("write `({name}{shape})`"))
+            Diagnostic::new(form.head_span(), format!("this `{name}` is not well formed"))
+                .help(format!("write `({name}{shape})`"))
         };
         let (op, args) = match (name, args) {
             ("progn", _) => return Ok(self.sequence(args, span, scope)),
@@ -237,7 +258,13 @@ impl Lowering {
     }
 
     /// The body of a loop with its own variables, and the first of those.
-    fn loop_body(&mut self, names: &[&str], body: &[Form], span: Span, scope: &mut Scope) -> (u32, Expr) {
+    fn loop_body(
+        &mut self,
+        names: &[&str],
+        body: &[Form],
+        span: Span,
+        scope: &mut Scope,
+    ) -> (u32, Expr) {
         let (outer, first) = (scope.variables.len(), scope.locals);
         names.iter().for_each(|name| _ = scope.declare(name));
         scope.loops += 1;
@@ -247,9 +274,16 @@ impl Lowering {
         (first, body)
     }
 
-    fn each(&mut self, name: &str, fields: &Form, body: &[Form], scope: &mut Scope) -> (Op, Vec<Expr>) {
+    fn each(
+        &mut self,
+        name: &str,
+        fields: &Form,
+        body: &[Form],
+        scope: &mut Scope,
+    ) -> (Op, Vec<Expr>) {
         let fields = self.expr(fields, scope);
-        let (local, body) = self.loop_body(&[name, &format!("{name}-index")], body, fields.span, scope);
+        let (local, body) =
+            self.loop_body(&[name, &format!("{name}-index")], body, fields.span, scope);
         (Op::Each(local), vec![fields, body])
     }
 
@@ -272,16 +306,20 @@ impl Lowering {
 
 fn variable(name: &str, span: Span, scope: &Scope) -> Result<Expr, Diagnostic> {
     if name.is_empty() {
-        return Err(Diagnostic::new(span, "a wildcard has no value").help("give the variable a name"));
+        return Err(
+            Diagnostic::new(span, "a wildcard has no value").help("give the variable a name")
+        );
     }
     scope.find(name).map(|binding| binding.expr(span)).ok_or_else(|| {
         let near = crate::nearest(name, scope.variables.iter().map(|(name, _)| name.as_str()));
         Diagnostic::new(span, format!("`?{name}` is not bound here")).help(match near {
             _ if scope.ended.iter().any(|ended| ended == name) => {
-                "a variable that is first bound inside `not`, `exists` or `forall` ends there".to_owned()
+                "a variable that is first bound inside `not`, `exists` or `forall` ends there"
+                    .to_owned()
             }
             Some(near) => format!("did you mean `?{near}`?"),
-            None => "bind it in an earlier pattern, in every branch of an `or`, or with `bind`".to_owned(),
+            None => "bind it in an earlier pattern, in every branch of an `or`, or with `bind`"
+                .to_owned(),
         })
     })
 }

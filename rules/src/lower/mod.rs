@@ -91,8 +91,13 @@ fn note_strings(program: &mut Program, forms: &[Form]) {
             (Some(View::String(text)), _) => _ = strings.insert(text),
             (Some(View::Symbol(text)), _) => _ = symbols.insert(text),
             // What is only printed says nothing about what is matched.
-            (_, Some(("printout" | "print" | "println" | "format" | "str-cat" | "sym-cat", args))) => {
-                args.iter().filter(|arg| arg.list().is_some()).for_each(|arg| visit(arg, strings, symbols));
+            (
+                _,
+                Some(("printout" | "print" | "println" | "format" | "str-cat" | "sym-cat", args)),
+            ) => {
+                args.iter()
+                    .filter(|arg| arg.list().is_some())
+                    .for_each(|arg| visit(arg, strings, symbols));
             }
             (_, Some((_, args))) => args.iter().for_each(|arg| visit(arg, strings, symbols)),
             _ => form.list().into_iter().flatten().for_each(|item| visit(item, strings, symbols)),
@@ -115,7 +120,8 @@ impl Lowering {
         let templates = self.named(forms, "deftemplate");
         let functions = self.named(forms, "deffunction");
         let defaults: Vec<_> = templates.into_iter().flat_map(|t| self.template(t)).collect();
-        let functions: Vec<_> = functions.into_iter().filter(|f| self.declare_function(f)).collect();
+        let functions: Vec<_> =
+            functions.into_iter().filter(|f| self.declare_function(f)).collect();
         let globals = forms.iter().filter_map(Form::call).filter(|(head, _)| *head == "defglobal");
         let globals: Vec<_> = globals.flat_map(|(_, body)| self.declare_globals(body)).collect();
 
@@ -124,7 +130,10 @@ impl Lowering {
             self.setup.push(Setup { body, target: Target::Global(global) });
         }
         defaults.into_iter().for_each(|default| self.slot_default(default));
-        functions.into_iter().enumerate().for_each(|(id, function)| self.define_function(id, function));
+        functions
+            .into_iter()
+            .enumerate()
+            .for_each(|(id, function)| self.define_function(id, function));
         self.named(forms, "defrule").into_iter().for_each(|rule| self.rule(rule));
         for fact in self.named(forms, "deffacts").into_iter().flat_map(|facts| facts.body) {
             let mut scope = Scope::default();
@@ -135,19 +144,30 @@ impl Lowering {
 
     fn check_top_level(&mut self, form: &Form) {
         let span = form.head_span();
-        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffunction and defglobal";
+        let constructs =
+            "a file of rules holds deftemplate, deffacts, defrule, deffunction and defglobal";
         match form.call() {
             Some(("defmodule", body)) if body.first().and_then(Form::symbol) != Some("MAIN") => {
-                self.error(span, "`defmodule` is not supported, except for MAIN", "order phases with salience or a control fact");
+                self.error(
+                    span,
+                    "`defmodule` is not supported, except for MAIN",
+                    "order phases with salience or a control fact",
+                );
             }
             Some((head, _)) if CONSTRUCTS.contains(&head) => {}
             Some((head @ ("reset" | "run" | "clear"), _)) => {
-                self.error(span, format!("`{head}` is a command, not a construct"), "remove it; `rete run` resets and runs by itself");
+                self.error(
+                    span,
+                    format!("`{head}` is a command, not a construct"),
+                    "remove it; `rete run` resets and runs by itself",
+                );
             }
-            Some((head, _)) => self.errors.push(functions::refusal(head, span).unwrap_or_else(|| {
-                let error = Diagnostic::new(span, format!("`{head}` is not a construct"));
-                error.help(constructs).suggest(head, CONSTRUCTS)
-            })),
+            Some((head, _)) => {
+                self.errors.push(functions::refusal(head, span).unwrap_or_else(|| {
+                    let error = Diagnostic::new(span, format!("`{head}` is not a construct"));
+                    error.help(constructs).suggest(head, CONSTRUCTS)
+                }))
+            }
             None => self.error(span, "expected a construct in brackets", constructs),
         }
     }
@@ -157,20 +177,38 @@ impl Lowering {
         let mut all: Vec<Option<Construct>> = Vec::new();
         let mut places = HashMap::new();
         for form in forms {
-            let Some((_, body)) = form.call().filter(|(head, _)| *head == keyword) else { continue };
-            let Some((name, span)) = body.first().and_then(|f| Some((without_module(f.symbol()?), f.span))) else {
-                self.error(form.head_span(), format!("this `{keyword}` has no name"), format!("write `({keyword} NAME ...)`"));
+            let Some((_, body)) = form.call().filter(|(head, _)| *head == keyword) else {
+                continue;
+            };
+            let Some((name, span)) =
+                body.first().and_then(|f| Some((without_module(f.symbol()?), f.span)))
+            else {
+                self.error(
+                    form.head_span(),
+                    format!("this `{keyword}` has no name"),
+                    format!("write `({keyword} NAME ...)`"),
+                );
                 continue;
             };
             if let Some((module, _)) = name.split_once("::") {
-                self.error(span, format!("module `{module}` is not supported"), "the only module is MAIN; remove the prefix");
+                self.error(
+                    span,
+                    format!("module `{module}` is not supported"),
+                    "the only module is MAIN; remove the prefix",
+                );
             }
-            let commented = body.get(1).and_then(Form::literal).is_some_and(|v| matches!(v.view(), View::String(_)));
+            let commented = body
+                .get(1)
+                .and_then(Form::literal)
+                .is_some_and(|v| matches!(v.view(), View::String(_)));
             if let Some(earlier) = places.insert(name, all.len()) {
                 all[earlier] = None;
                 // A function is commonly declared once without a body, for mutual recursion.
                 if keyword != "deffunction" {
-                    let warning = Diagnostic::new(span, format!("this `{keyword} {name}` replaces an earlier one"));
+                    let warning = Diagnostic::new(
+                        span,
+                        format!("this `{keyword} {name}` replaces an earlier one"),
+                    );
                     self.program.warnings.push(warning.help("rename one of them to keep both"));
                 }
             }
@@ -182,14 +220,26 @@ impl Lowering {
     fn declare_function(&mut self, function: &Construct) -> bool {
         let Construct { name, span, body } = *function;
         let Some(parameters) = body.first().and_then(Form::list) else {
-            self.error(span, format!("`{name}` has no parameter list"), format!("write `(deffunction {name} (?a ?b) ...)`"));
+            self.error(
+                span,
+                format!("`{name}` has no parameter list"),
+                format!("write `(deffunction {name} (?a ?b) ...)`"),
+            );
             return false;
         };
         let is_rest = |form: &Form| matches!(form.kind, FormKind::Variable { many: true, .. });
         for (i, parameter) in parameters.iter().enumerate() {
-            let repeated = parameters[..i].iter().any(|other| other.variable() == parameter.variable());
-            if parameter.variable().is_none() || repeated || is_rest(parameter) && i + 1 < parameters.len() {
-                self.error(parameter.span, "this is not a valid parameter", "parameters are different variables, and only the last may start with `$?`");
+            let repeated =
+                parameters[..i].iter().any(|other| other.variable() == parameter.variable());
+            if parameter.variable().is_none()
+                || repeated
+                || is_rest(parameter) && i + 1 < parameters.len()
+            {
+                self.error(
+                    parameter.span,
+                    "this is not a valid parameter",
+                    "parameters are different variables, and only the last may start with `$?`",
+                );
             }
         }
         if functions::is_reserved(name) {
@@ -225,15 +275,28 @@ impl Lowering {
         for definition in body.chunks(3) {
             let span = definition[0].span;
             let (name, value) = match definition {
-                [Form { kind: FormKind::Global(name), .. }, sign, value] if sign.symbol() == Some("=") => (name, value),
+                [Form { kind: FormKind::Global(name), .. }, sign, value]
+                    if sign.symbol() == Some("=") =>
+                {
+                    (name, value)
+                }
                 _ => {
-                    self.error(span, "expected the definition of a global", "write `(defglobal ?*name* = VALUE)`");
+                    self.error(
+                        span,
+                        "expected the definition of a global",
+                        "write `(defglobal ?*name* = VALUE)`",
+                    );
                     break;
                 }
             };
             let globals = &mut self.program.globals;
             let id = globals.iter().position(|global| global.name == *name).unwrap_or_else(|| {
-                globals.push(Global { name: name.clone(), first: Value::Void, value: Value::Void, bound: false });
+                globals.push(Global {
+                    name: name.clone(),
+                    first: Value::Void,
+                    value: Value::Void,
+                    bound: false,
+                });
                 globals.len() - 1
             });
             values.push((id as u32, value));
@@ -251,7 +314,12 @@ impl Lowering {
         };
         let template = program.template(id);
         let (name, span) = (format!("emit-{}", template.name), template.span);
-        let pattern = Pattern { span, template: id, direct: template.slots.len() as u32, ..Pattern::default() };
+        let pattern = Pattern {
+            span,
+            template: id,
+            direct: template.slots.len() as u32,
+            ..Pattern::default()
+        };
         if !program.rules.iter().any(|rule| rule.actions.is_none() && rule.name == name) {
             program.rules.push(Rule::new(name, span, i32::MIN, vec![Condition::Pattern(pattern)]));
         }

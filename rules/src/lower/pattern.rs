@@ -38,7 +38,8 @@ struct Field<'a> {
 
 impl Field<'_> {
     fn item(&self) -> Item {
-        let constant = self.all.iter().find(|term| !term.negated).and_then(|term| term.form.literal());
+        let constant =
+            self.all.iter().find(|term| !term.negated).and_then(|term| term.form.literal());
         let used = !self.all.is_empty() || !self.any.is_empty();
         if self.many { Item::Many { used } } else { Item::One(constant.cloned()) }
     }
@@ -51,7 +52,8 @@ pub(super) fn has_bare_list(forms: &[Form]) -> bool {
 }
 
 fn take_connective(forms: &mut &[Form], wanted: char) -> bool {
-    let found = matches!(forms.first(), Some(Form { kind: FormKind::Connective(c), .. }) if *c == wanted);
+    let found =
+        matches!(forms.first(), Some(Form { kind: FormKind::Connective(c), .. }) if *c == wanted);
     *forms = &forms[usize::from(found)..];
     found
 }
@@ -59,16 +61,28 @@ fn take_connective(forms: &mut &[Form], wanted: char) -> bool {
 fn read_term<'a>(forms: &mut &'a [Form], field: Span) -> Result<Term<'a>, Diagnostic> {
     let negated = take_connective(forms, '~');
     let (kind, form, rest) = match *forms {
-        [sign, call, rest @ ..] if call.list().is_some() && sign.symbol() == Some(":") => (TermKind::Predicate, call, rest),
-        [sign, call, rest @ ..] if call.list().is_some() && sign.symbol() == Some("=") => (TermKind::Equals, call, rest),
-        [form, ..] if form.list().is_some() => {
-            return Err(Diagnostic::new(form.span, "a call in a pattern needs `:` or `=` before it")
-                .help("write `?x&:(> ?x 1)` for a test, or `=(+ ?y 1)` for a value"));
+        [sign, call, rest @ ..] if call.list().is_some() && sign.symbol() == Some(":") => {
+            (TermKind::Predicate, call, rest)
         }
-        [form, rest @ ..] if !matches!(form.kind, FormKind::Connective(_)) => (TermKind::Is, form, rest),
+        [sign, call, rest @ ..] if call.list().is_some() && sign.symbol() == Some("=") => {
+            (TermKind::Equals, call, rest)
+        }
+        [form, ..] if form.list().is_some() => {
+            return Err(Diagnostic::new(
+                form.span,
+                "a call in a pattern needs `:` or `=` before it",
+            )
+            .help("write `?x&:(> ?x 1)` for a test, or `=(+ ?y 1)` for a value"));
+        }
+        [form, rest @ ..] if !matches!(form.kind, FormKind::Connective(_)) => {
+            (TermKind::Is, form, rest)
+        }
         rest => {
-            return Err(Diagnostic::new(rest.first().map_or(field, |form| form.span), "this constraint is incomplete")
-                .help("put a constant, a variable, `:(...)` or `=(...)` after each `&`, `|` and `~`"));
+            return Err(Diagnostic::new(
+                rest.first().map_or(field, |form| form.span),
+                "this constraint is incomplete",
+            )
+            .help("put a constant, a variable, `:(...)` or `=(...)` after each `&`, `|` and `~`"));
         }
     };
     *forms = rest;
@@ -91,13 +105,18 @@ fn read_fields(mut forms: &[Form]) -> Result<Vec<Field<'_>>, Diagnostic> {
         let first = any[0][0];
         let many = matches!(first.form.kind, FormKind::Variable { many: true, .. });
         // `?x&a|b` means `?x&(a|b)`.
-        let leads = !first.negated && matches!(first.form.kind, FormKind::Variable { .. }) && any[0].len() > 1;
+        let leads = !first.negated
+            && matches!(first.form.kind, FormKind::Variable { .. })
+            && any[0].len() > 1;
         let mut all = match any.len() {
             1 => any.remove(0),
             _ if leads => vec![any[0].remove(0)],
             _ => Vec::new(),
         };
-        all.retain(|term| term.negated || !matches!(&term.form.kind, FormKind::Variable { name, .. } if name.is_empty()));
+        all.retain(|term| {
+            term.negated
+                || !matches!(&term.form.kind, FormKind::Variable { name, .. } if name.is_empty())
+        });
         fields.push(Field { many, all, any, span: *span });
     }
     Ok(fields)
@@ -111,12 +130,18 @@ struct Column<'a> {
 }
 
 impl Lowering {
-    pub(super) fn pattern(&mut self, form: &Form, address: Option<&Form>, scope: &mut Scope) -> Pattern {
+    pub(super) fn pattern(
+        &mut self,
+        form: &Form,
+        address: Option<&Form>,
+        scope: &mut Scope,
+    ) -> Pattern {
         let (name, args) = form.call().unwrap_or_default();
         let template = self.template_for(name, form.head_span());
         let id = scope.patterns.len() as u32;
         scope.patterns.push(template);
-        let mut pattern = Pattern { id, span: form.span, template, exact: true, ..Pattern::default() };
+        let mut pattern =
+            Pattern { id, span: form.span, template, exact: true, ..Pattern::default() };
         let mut columns = match self.program.template(template).kind {
             TemplateKind::Slots => self.slot_columns(&mut pattern, args),
             _ if args.first().is_some_and(|arg| arg.list().is_some()) => {
@@ -129,7 +154,11 @@ impl Lowering {
             let own = Binding::Address(id);
             match scope.find(name) {
                 // A variable that is already bound asks for that very fact.
-                Some(earlier) => add_test(&mut pattern, builtin("eq", vec![earlier.expr(span), own.expr(span)], span), 0),
+                Some(earlier) => add_test(
+                    &mut pattern,
+                    builtin("eq", vec![earlier.expr(span), own.expr(span)], span),
+                    0,
+                ),
                 None => scope.variables.push((name.to_owned(), own)),
             }
         }
@@ -171,15 +200,31 @@ impl Lowering {
         pattern.direct = self.program.template(pattern.template).slots.len() as u32;
         let (mut columns, mut seen, mut next) = (Vec::new(), Vec::new(), pattern.direct);
         for arg in args {
-            let Some((slot, forms)) = self.slot_entry(pattern.template, arg, &mut seen) else { continue };
+            let Some((slot, forms)) = self.slot_entry(pattern.template, arg, &mut seen) else {
+                continue;
+            };
             let Some(mut fields) = self.fields(forms) else { continue };
-            let (index, many) = (slot as u32, self.program.template(pattern.template).slots[slot].many);
+            let (index, many) =
+                (slot as u32, self.program.template(pattern.template).slots[slot].many);
             match fields.as_slice() {
-                [only] if only.many == many => columns.push(Column { index, slot: Some(slot), field: fields.remove(0) }),
-                _ if !many => self.error(arg.span, "this slot holds one value, so it takes one constraint", "join constraints with `&` or `|`, or make it a `multislot`"),
-                [] => pattern.constants.push(Constant { column: index, equal: true, value: Value::multi([]) }),
+                [only] if only.many == many => {
+                    columns.push(Column { index, slot: Some(slot), field: fields.remove(0) })
+                }
+                _ if !many => self.error(
+                    arg.span,
+                    "this slot holds one value, so it takes one constraint",
+                    "join constraints with `&` or `|`, or make it a `multislot`",
+                ),
+                [] => pattern.constants.push(Constant {
+                    column: index,
+                    equal: true,
+                    value: Value::multi([]),
+                }),
                 _ => {
-                    pattern.sequences.push(Sequence { slot: Some(index), items: fields.iter().map(Field::item).collect() });
+                    pattern.sequences.push(Sequence {
+                        slot: Some(index),
+                        items: fields.iter().map(Field::item).collect(),
+                    });
                     for field in fields {
                         columns.push(Column { index: next, slot: Some(slot), field });
                         next += 1;
@@ -200,14 +245,23 @@ impl Lowering {
         own: &mut Vec<(String, Binding)>,
     ) -> bool {
         let Some(name) = term.form.variable().filter(|_| !term.negated) else { return false };
-        let (place, many) = (Place { pattern: pattern.id, column: column.index }, column.field.many);
+        let (place, many) =
+            (Place { pattern: pattern.id, column: column.index }, column.field.many);
         let here = (name.to_owned(), Binding::Field { place, many });
         match scope.find(name) {
             None => scope.variables.push(here),
             Some(Binding::Field { many: other, .. }) if other != many => {
-                self.error(term.form.span, format!("`{name}` stands for one field in one place and for several in another"), format!("write `?{name}` or `$?{name}` in both"));
+                self.error(
+                    term.form.span,
+                    format!(
+                        "`{name}` stands for one field in one place and for several in another"
+                    ),
+                    format!("write `?{name}` or `$?{name}` in both"),
+                );
             }
-            Some(Binding::Field { place: first, .. }) if first.pattern != pattern.id && !own.iter().any(|(n, _)| n == name) => {
+            Some(Binding::Field { place: first, .. })
+                if first.pattern != pattern.id && !own.iter().any(|(n, _)| n == name) =>
+            {
                 pattern.joins.push((column.index, first));
                 own.push(here);
                 self.note_join([place, first], scope);
@@ -223,7 +277,8 @@ impl Lowering {
             let template = |place: Place| scope.patterns[place.pattern as usize] as usize;
             let slots = &self.program.templates[template(from)].slots;
             if slots.get(from.column as usize).is_some_and(|slot| slot.types == Types::STRING)
-                && let Some(slot) = self.program.templates[template(to)].slots.get_mut(to.column as usize)
+                && let Some(slot) =
+                    self.program.templates[template(to)].slots.get_mut(to.column as usize)
             {
                 slot.joins_strings = true;
             }
@@ -232,18 +287,28 @@ impl Lowering {
 
     fn constrain(&mut self, pattern: &mut Pattern, column: &Column, scope: &mut Scope) {
         let field = &column.field;
-        for term in field.all.iter().chain(field.any.iter().flatten()).filter(|term| !term.negated) {
+        for term in field.all.iter().chain(field.any.iter().flatten()).filter(|term| !term.negated)
+        {
             if let (Some(value), Some(slot)) = (term.form.literal(), column.slot)
-                && let Err(why) = self.program.template(pattern.template).slots[slot].check_field(value)
+                && let Err(why) =
+                    self.program.template(pattern.template).slots[slot].check_field(value)
             {
-                self.error(term.form.span, format!("this never matches: {why}"), "write a value of the slot's type; 1 and 1.0 differ, and so do red and \"red\"");
+                self.error(
+                    term.form.span,
+                    format!("this never matches: {why}"),
+                    "write a value of the slot's type; 1 and 1.0 differ, and so do red and \"red\"",
+                );
             }
         }
         let place = Place { pattern: pattern.id, column: column.index };
         let this = Expr::leaf(Op::Field { place, many: field.many }, field.span);
         for term in &field.all {
             match term.form.literal() {
-                Some(value) => pattern.constants.push(Constant { column: column.index, equal: !term.negated, value: value.clone() }),
+                Some(value) => pattern.constants.push(Constant {
+                    column: column.index,
+                    equal: !term.negated,
+                    value: value.clone(),
+                }),
                 None => add_test(pattern, self.term(term, &this, scope), scope.take_locals()),
             }
         }
@@ -252,7 +317,11 @@ impl Lowering {
                 let terms = all.iter().map(|term| self.term(term, &this, scope)).collect();
                 Expr::new(Op::Special(Special::And), terms, field.span)
             });
-            add_test(pattern, Expr::new(Op::Special(Special::Or), each.collect(), field.span), scope.take_locals());
+            add_test(
+                pattern,
+                Expr::new(Op::Special(Special::Or), each.collect(), field.span),
+                scope.take_locals(),
+            );
         }
     }
 
@@ -261,7 +330,9 @@ impl Lowering {
         match (term.kind, term.negated) {
             (TermKind::Predicate, false) => value,
             (TermKind::Predicate, true) => builtin("not", vec![value], span),
-            (_, negated) => builtin(if negated { "neq" } else { "eq" }, vec![this.clone(), value], span),
+            (_, negated) => {
+                builtin(if negated { "neq" } else { "eq" }, vec![this.clone(), value], span)
+            }
         }
     }
 }

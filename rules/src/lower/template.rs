@@ -40,10 +40,12 @@ fn derived_default(slot: &Slot) -> Value {
         (Types::FLOAT, Value::Float(bound)),
         (Types::FACT, Value::Fact(0)),
     ];
-    let field = by_type.into_iter().filter(|(types, _)| slot.types.has(*types)).find_map(|(types, plain)| {
-        let listed = slot.allowed.iter().find(|value| Types::of(value) == types);
-        listed.cloned().or((!slot.restricted.has(types)).then_some(plain))
-    });
+    let field = by_type.into_iter().filter(|(types, _)| slot.types.has(*types)).find_map(
+        |(types, plain)| {
+            let listed = slot.allowed.iter().find(|value| Types::of(value) == types);
+            listed.cloned().or((!slot.restricted.has(types)).then_some(plain))
+        },
+    );
     let field = field.unwrap_or(Value::NIL);
     let least = slot.cardinality[0].map_or(0, |n| n.to_float() as usize);
     if slot.many { Value::multi(vec![field; least.min(1 << 16)]) } else { field }
@@ -84,7 +86,8 @@ impl Lowering {
         let found = match form.call() {
             Some((name, rest)) => find_slot(template, name, form.head_span()).and_then(|slot| {
                 if seen.contains(&slot) {
-                    let error = Diagnostic::new(form.head_span(), format!("slot `{name}` is given twice"));
+                    let error =
+                        Diagnostic::new(form.head_span(), format!("slot `{name}` is given twice"));
                     return Err(error.help("keep one; in a pattern, join constraints with `&`"));
                 }
                 seen.push(slot);
@@ -98,21 +101,31 @@ impl Lowering {
 
     pub(super) fn template<'a>(&mut self, construct: Construct<'a>) -> Vec<PendingDefault<'a>> {
         let mut template = Template::new(construct.name, TemplateKind::Slots, construct.span);
-        let (id, mut defaults, mut declared) = (self.program.templates.len() as u32, Vec::new(), Vec::new());
+        let (id, mut defaults, mut declared) =
+            (self.program.templates.len() as u32, Vec::new(), Vec::new());
         for form in construct.body {
             match form.call() {
                 Some(("declare", items)) => declared.extend(items),
-                Some((keyword @ ("slot" | "field" | "multislot" | "multifield"), [name, attributes @ ..]))
-                    if let Some(text) = name.symbol() =>
-                {
+                Some((
+                    keyword @ ("slot" | "field" | "multislot" | "multifield"),
+                    [name, attributes @ ..],
+                )) if let Some(text) = name.symbol() => {
                     if template.slot(text).is_some() {
-                        self.error(name.span, format!("slot `{text}` is defined twice"), "remove or rename one");
+                        self.error(
+                            name.span,
+                            format!("slot `{text}` is defined twice"),
+                            "remove or rename one",
+                        );
                     }
                     let mut slot = Slot::new(text, keyword.starts_with("multi"));
                     for attribute in attributes {
                         match attribute.call() {
                             Some(("default" | "default-dynamic", _)) => {
-                                defaults.push(PendingDefault { template: id, slot: template.slots.len(), attribute });
+                                defaults.push(PendingDefault {
+                                    template: id,
+                                    slot: template.slots.len(),
+                                    attribute,
+                                });
                             }
                             _ => self.errors.extend(constrain(&mut slot, attribute).err()),
                         }
@@ -123,7 +136,10 @@ impl Lowering {
                 other => self.errors.push(
                     Diagnostic::new(form.head_span(), "expected a slot")
                         .help("write `(slot NAME ...)`, `(multislot NAME ...)` or `(declare ...)`")
-                        .suggest(other.map_or("", |(head, _)| head), ["slot", "multislot", "declare"]),
+                        .suggest(
+                            other.map_or("", |(head, _)| head),
+                            ["slot", "multislot", "declare"],
+                        ),
                 ),
             }
         }
@@ -137,7 +153,10 @@ impl Lowering {
         defaults
     }
 
-    pub(super) fn slot_default(&mut self, PendingDefault { template, slot, attribute }: PendingDefault) {
+    pub(super) fn slot_default(
+        &mut self,
+        PendingDefault { template, slot, attribute }: PendingDefault,
+    ) {
         let Some((keyword, values)) = attribute.call() else { return };
         let default = if is_keyword(values, "DERIVE") {
             return;
@@ -148,7 +167,9 @@ impl Lowering {
             let expr = self.slot_value(template, slot, values, attribute.span, &mut scope);
             let body = scope.body(expr);
             if keyword == "default" {
-                return self.setup.push(Setup { body, target: Target::SlotDefault(template, slot) });
+                return self
+                    .setup
+                    .push(Setup { body, target: Target::SlotDefault(template, slot) });
             }
             SlotDefault::Dynamic(body)
         };
@@ -186,7 +207,10 @@ fn constrain(slot: &mut Slot, attribute: &Form) -> Result<(), Diagnostic> {
             for form in values {
                 let value = form.literal().filter(|value| types.has(Types::of(value)));
                 slot.allowed.push(value.cloned().ok_or_else(|| {
-                    Diagnostic::new(form.span, format!("`{keyword}` lists constants of type {types}"))
+                    Diagnostic::new(
+                        form.span,
+                        format!("`{keyword}` lists constants of type {types}"),
+                    )
                 })?);
             }
         }
@@ -196,13 +220,18 @@ fn constrain(slot: &mut Slot, attribute: &Form) -> Result<(), Diagnostic> {
                 _ => form.literal()?.as_number().map(Some),
             };
             let bounds = match values {
-                [low, high] => bound(low).zip(bound(high)).filter(|(low, high)| high.is_none() || low <= high),
+                [low, high] => {
+                    bound(low).zip(bound(high)).filter(|(low, high)| high.is_none() || low <= high)
+                }
                 _ => None,
             };
             let target = if keyword == "range" { &mut slot.range } else { &mut slot.cardinality };
             *target = bounds.map(Into::into).ok_or_else(|| {
-                Diagnostic::new(attribute.span, format!("`{keyword}` needs a lower and an upper bound"))
-                    .help(format!("write `({keyword} 0 10)`, with ?VARIABLE for an open end"))
+                Diagnostic::new(
+                    attribute.span,
+                    format!("`{keyword}` needs a lower and an upper bound"),
+                )
+                .help(format!("write `({keyword} 0 10)`, with ?VARIABLE for an open end"))
             })?;
         }
         _ => {
@@ -221,14 +250,25 @@ fn declare(template: &mut Template, form: &Form, timed: bool) -> Result<(), Diag
         let index = slot(form)?;
         let found = &template.slots[index];
         if found.many || !found.types.has(Types::NUMBER) {
-            return Err(Diagnostic::new(form.span, format!("slot `{}` cannot hold a time", found.name))
-                .help("make it a single INTEGER or FLOAT slot; a date-time in the input becomes a number"));
+            return Err(Diagnostic::new(
+                form.span,
+                format!("slot `{}` cannot hold a time", found.name),
+            )
+            .help(
+                "make it a single INTEGER or FLOAT slot; a date-time in the input becomes a number",
+            ));
         }
         Ok(index)
     };
     match form.call().unwrap_or_default() {
         ("time", [name, options @ ..]) => {
-            let mut timing = Timing { slot: time_slot(name)?, since: None, unit: SECOND, arrival: false, expires: None };
+            let mut timing = Timing {
+                slot: time_slot(name)?,
+                since: None,
+                unit: SECOND,
+                arrival: false,
+                expires: None,
+            };
             for option in options {
                 match option.symbol() {
                     Some("ms") => timing.unit = MILLISECOND,
@@ -247,16 +287,23 @@ fn declare(template: &mut Template, form: &Form, timed: bool) -> Result<(), Diag
             template.timing.iter_mut().for_each(|timing| timing.since = Some(since));
         }
         ("expires", [duration]) if let Some(value) = duration.literal() => {
-            let nanos = parse_duration(&value.to_string()).map_err(|why| Diagnostic::new(duration.span, why))?;
+            let nanos = parse_duration(&value.to_string())
+                .map_err(|why| Diagnostic::new(duration.span, why))?;
             if nanos == 0 {
-                return Err(Diagnostic::new(duration.span, "an event that expires at once is never in memory")
-                    .help("give a duration above zero, such as 1ms"));
+                return Err(Diagnostic::new(
+                    duration.span,
+                    "an event that expires at once is never in memory",
+                )
+                .help("give a duration above zero, such as 1ms"));
             }
             template.timing.iter_mut().for_each(|timing| timing.expires = Some(nanos));
         }
         ("unique", []) => template.unique = true,
         ("key", names) if !names.is_empty() => {
-            template.key = names.iter().map(|name| slot(name).map(|slot| slot as u32)).collect::<Result<_, _>>()?;
+            template.key = names
+                .iter()
+                .map(|name| slot(name).map(|slot| slot as u32))
+                .collect::<Result<_, _>>()?;
         }
         (keyword, _) => {
             return Err(Diagnostic::new(form.span, "a template cannot declare this")

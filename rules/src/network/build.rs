@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::names::{Content, Identity};
 use super::{
-    Alpha, Check, Entry, Group, Join, JoinKind, Memory, MemoryId, Network, NodeInfo, OutletId, ROOT,
-    Role, Target, Terminal,
+    Alpha, Check, Entry, Group, Join, JoinKind, Memory, MemoryId, Network, NodeInfo, OutletId,
+    ROOT, Role, Target, Terminal,
 };
 use crate::code::{Cell, Compiler, Position};
 use crate::engine::Side;
@@ -53,10 +53,21 @@ struct Builder<'a> {
 }
 
 /// `parts` must be in source order. `mixed` says which templates need a test of ownership.
-pub(crate) fn build(program: &Program, parts: &[Part], shards: u32, mixed: &dyn Fn(TemplateId) -> bool) -> Network {
+pub(crate) fn build(
+    program: &Program,
+    parts: &[Part],
+    shards: u32,
+    mixed: &dyn Fn(TemplateId) -> bool,
+) -> Network {
     let mut builder = Builder {
         program,
-        network: Network { shards, keeps_all: program.leaks_addresses(), outlets: vec![Vec::new()], levels: 1, ..Network::default() },
+        network: Network {
+            shards,
+            keeps_all: program.leaks_addresses(),
+            outlets: vec![Vec::new()],
+            levels: 1,
+            ..Network::default()
+        },
         mixed,
         alphas: HashMap::new(),
         shared: HashMap::new(),
@@ -80,7 +91,8 @@ fn fuse_filters(network: &mut Network) {
         let mut targets = std::mem::take(&mut network.outlets[outlet]);
         for target in &mut targets {
             while let Target::Filter(checks, next) = target
-                && let [Target::Filter(more, after)] = network.outlets[*next as usize].as_mut_slice()
+                && let [Target::Filter(more, after)] =
+                    network.outlets[*next as usize].as_mut_slice()
             {
                 checks.append(more);
                 let emptied = std::mem::replace(next, *after);
@@ -120,11 +132,21 @@ impl<'a> Builder<'a> {
     }
 
     /// Records that the current rule uses this node.
-    fn node(&mut self, identity: Identity, inputs: &[Identity], label: impl FnOnce() -> String) -> u32 {
+    fn node(
+        &mut self,
+        identity: Identity,
+        inputs: &[Identity],
+        label: impl FnOnce() -> String,
+    ) -> u32 {
         let nodes = &mut self.network.nodes;
         let id = *self.nodes.entry(identity).or_insert_with(|| {
             let inputs = inputs.iter().map(Identity::name).collect();
-            nodes.push(NodeInfo { name: identity.name(), inputs, label: crate::excerpt(label()), rules: Vec::new() });
+            nodes.push(NodeInfo {
+                name: identity.name(),
+                inputs,
+                label: crate::excerpt(label()),
+                rules: Vec::new(),
+            });
             nodes.len() as u32 - 1
         });
         let rules = &mut nodes[id as usize].rules;
@@ -134,7 +156,13 @@ impl<'a> Builder<'a> {
 
     fn memory(&mut self, level: u32, key: Option<Vec<Cell>>, role: Role) -> MemoryId {
         self.network.levels = self.network.levels.max(level as usize + 2);
-        self.network.memories.push(Memory { level, key, role, readers: Vec::new(), rule: self.rule });
+        self.network.memories.push(Memory {
+            level,
+            key,
+            role,
+            readers: Vec::new(),
+            rule: self.rule,
+        });
         self.network.memories.len() as MemoryId - 1
     }
 
@@ -162,7 +190,12 @@ impl<'a> Builder<'a> {
         memory
     }
 
-    fn checks<'b>(&self, tests: impl IntoIterator<Item = &'b Body>, node: u32, at: &Tail) -> Vec<Check> {
+    fn checks<'b>(
+        &self,
+        tests: impl IntoIterator<Item = &'b Body>,
+        node: u32,
+        at: &Tail,
+    ) -> Vec<Check> {
         let effects = &self.program.rules[self.rule].effects;
         let draws = effects.draws && effects.unsteady_tests;
         let check = |(test, i): (&Body, u64)| Check {
@@ -179,7 +212,13 @@ impl<'a> Builder<'a> {
         let rule = &self.program.rules[part.rule];
         (self.rule, self.shard_by) = (part.rule, part.shard_by.clone());
         self.layout = vec![Position::default(); part.shard_by.len()];
-        let root = Tail { outlet: ROOT, level: 0, identity: Identity::new("start", &[], ""), owned: false, alpha: None };
+        let root = Tail {
+            outlet: ROOT,
+            level: 0,
+            identity: Identity::new("start", &[], ""),
+            owned: false,
+            alpha: None,
+        };
         let mut conditions = part.conditions.clone();
         let (mut tail, mut widths) = match (part.input, rule.conditions.first()) {
             (Some(template), _) => self.resume(rule, template, conditions.start),
@@ -202,7 +241,9 @@ impl<'a> Builder<'a> {
             }
             if i < conditions.end {
                 tail = self.condition(&rule.conditions[i], tail);
-                widths.extend(rule.conditions[i].as_pattern().map(|pattern| (tail.level, pattern.direct)));
+                widths.extend(
+                    rule.conditions[i].as_pattern().map(|pattern| (tail.level, pattern.direct)),
+                );
             }
         }
         if let Some(template) = part.output {
@@ -226,7 +267,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Starts a chain at the partial matches of the first `done` conditions, which are one fact each.
-    fn resume(&mut self, rule: &Rule, template: TemplateId, done: usize) -> (Tail, Vec<(u32, u32)>) {
+    fn resume(
+        &mut self,
+        rule: &Rule,
+        template: TemplateId,
+        done: usize,
+    ) -> (Tail, Vec<(u32, u32)>) {
         let (mut width, mut owned) = (0, false);
         for pattern in rule.conditions[..done].iter().filter_map(Condition::as_pattern) {
             self.layout[pattern.id as usize] = Position { level: 0, offset: 1 + width };
@@ -238,8 +284,10 @@ impl<'a> Builder<'a> {
             _ => (Identity::new("start", &[], ""), 0),
         };
         let before = rule.conditions[start.1..done].iter();
-        let identity = before.fold(start.0, |identity, condition| self.identity(condition, identity));
-        let (alpha, outlet) = self.add_alpha(&Pattern { template, ..Pattern::default() }, None, false, Vec::new());
+        let identity =
+            before.fold(start.0, |identity, condition| self.identity(condition, identity));
+        let (alpha, outlet) =
+            self.add_alpha(&Pattern { template, ..Pattern::default() }, None, false, Vec::new());
         (Tail { outlet, level: 0, identity, owned, alpha: Some(alpha) }, vec![(0, width)])
     }
 
@@ -252,11 +300,14 @@ impl<'a> Builder<'a> {
         });
         let by = self.shard_by[pattern.id as usize];
         let owner = (by != ShardBy::All && (self.mixed)(pattern.template)).then_some(by);
-        let mut tail = Tail { outlet: ROOT, level: 0, identity, owned: by != ShardBy::All, alpha: None };
+        let mut tail =
+            Tail { outlet: ROOT, level: 0, identity, owned: by != ShardBy::All, alpha: None };
         self.layout[pattern.id as usize] = Position::default();
         let alpha = match self.alphas.get(&(identity, owner, emits)) {
             Some(&alpha) => alpha,
-            None => self.add_alpha(pattern, owner, emits, self.checks(&pattern.tests, node, &tail)).0,
+            None => {
+                self.add_alpha(pattern, owner, emits, self.checks(&pattern.tests, node, &tail)).0
+            }
         };
         self.alphas.insert((identity, owner, emits), alpha);
         (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
@@ -265,32 +316,57 @@ impl<'a> Builder<'a> {
         tail
     }
 
-    fn add_alpha(&mut self, pattern: &Pattern, owner: Option<ShardBy>, emits: bool, checks: Vec<Check>) -> (u32, OutletId) {
+    fn add_alpha(
+        &mut self,
+        pattern: &Pattern,
+        owner: Option<ShardBy>,
+        emits: bool,
+        checks: Vec<Check>,
+    ) -> (u32, OutletId) {
         let (id, outlet) = (self.network.alphas.len() as u32, self.outlet());
-        let (mut constants, late_constants): (Vec<_>, _) =
-            pattern.constants.iter().cloned().partition(|constant| constant.column < pattern.direct);
+        let (mut constants, late_constants): (Vec<_>, _) = pattern
+            .constants
+            .iter()
+            .cloned()
+            .partition(|constant| constant.column < pattern.direct);
         let entry = &mut self.network.entries[pattern.template as usize];
         match constants.iter().position(|constant| constant.equal).map(|at| constants.remove(at)) {
             Some(wanted) => {
                 let by_column = &mut entry.by_constant;
-                let at = by_column.iter().position(|(column, _)| *column == wanted.column).unwrap_or_else(|| {
-                    by_column.push((wanted.column, Default::default()));
-                    by_column.len() - 1
-                });
+                let at = by_column
+                    .iter()
+                    .position(|(column, _)| *column == wanted.column)
+                    .unwrap_or_else(|| {
+                        by_column.push((wanted.column, Default::default()));
+                        by_column.len() - 1
+                    });
                 by_column[at].1.entry(wanted.value).or_default().push(id);
             }
             None => entry.alphas.push(id),
         }
         let Pattern { direct, exact, .. } = *pattern;
         let (sequences, memories) = (pattern.sequences.clone(), Vec::new());
-        self.network.alphas.push(Alpha { direct, exact, constants, owner, sequences, late_constants, checks, emits, memories, outlet });
+        self.network.alphas.push(Alpha {
+            direct,
+            exact,
+            constants,
+            owner,
+            sequences,
+            late_constants,
+            checks,
+            emits,
+            memories,
+            outlet,
+        });
         (id, outlet)
     }
 
     /// The identity of the node for `condition` after the node `before`.
     fn identity(&self, condition: &Condition, before: Identity) -> Identity {
         let content = self.content();
-        let join = |kind, pattern| Identity::new(kind, &[before, content.alpha(pattern)], &content.join(pattern));
+        let join = |kind, pattern| {
+            Identity::new(kind, &[before, content.alpha(pattern)], &content.join(pattern))
+        };
         match condition {
             Condition::Test(test) => Identity::new("test", &[before], &content.tests([test], None)),
             Condition::Pattern(pattern) => join("join", pattern),
@@ -299,7 +375,8 @@ impl<'a> Builder<'a> {
                 match inner.as_slice() {
                     [Condition::Pattern(pattern)] => join(kind, pattern),
                     _ => {
-                        let last = inner.iter().fold(before, |before, inner| self.identity(inner, before));
+                        let last =
+                            inner.iter().fold(before, |before, inner| self.identity(inner, before));
                         Identity::new(kind, &[before, last], &inner.len().to_string())
                     }
                 }
@@ -322,16 +399,23 @@ impl<'a> Builder<'a> {
             }
             Condition::Pattern(pattern) => self.join(JoinKind::Inner, pattern, tail, next),
             Condition::Group { wanted, inner } => match inner.as_slice() {
-                [Condition::Pattern(pattern)] => {
-                    self.join(if *wanted { JoinKind::Exists } else { JoinKind::Not }, pattern, tail, next)
-                }
+                [Condition::Pattern(pattern)] => self.join(
+                    if *wanted { JoinKind::Exists } else { JoinKind::Not },
+                    pattern,
+                    tail,
+                    next,
+                ),
                 _ => self.group(*wanted, inner, tail, next),
             },
         }
     }
 
     /// The outlet of the node `key`, which `add` builds if it is new.
-    fn share(&mut self, key: (OutletId, OutletId, Identity), add: impl FnOnce(&mut Self, OutletId)) -> OutletId {
+    fn share(
+        &mut self,
+        key: (OutletId, OutletId, Identity),
+        add: impl FnOnce(&mut Self, OutletId),
+    ) -> OutletId {
         if let Some(&outlet) = self.shared.get(&key) {
             return outlet;
         }
@@ -345,17 +429,30 @@ impl<'a> Builder<'a> {
         let (right, program) = (self.alpha(pattern, false), self.program);
         let owned = left.owned || right.owned;
         let next = Tail { level: left.level + 1, owned, ..next };
-        let node = self.node(next.identity, &[left.identity, right.identity], || program.quote(pattern.span));
+        let node = self
+            .node(next.identity, &[left.identity, right.identity], || program.quote(pattern.span));
         let own = |column| Place { pattern: pattern.id, column };
-        let right_key = pattern.joins.iter().map(|&(column, _)| self.compiler(Side::Conditions).cell(own(column))).collect();
+        let right_key = pattern
+            .joins
+            .iter()
+            .map(|&(column, _)| self.compiler(Side::Conditions).cell(own(column)))
+            .collect();
         self.layout[pattern.id as usize].level = next.level;
         let outlet = self.share((left.outlet, right.outlet, next.identity), |builder, outlet| {
-            let (id, compiler) = (builder.network.joins.len() as u32, builder.compiler(Side::Conditions));
-            let equal: Vec<_> = pattern.joins.iter().map(|&(column, place)| (compiler.cell(place), compiler.cell(own(column)))).collect();
+            let (id, compiler) =
+                (builder.network.joins.len() as u32, builder.compiler(Side::Conditions));
+            let equal: Vec<_> = pattern
+                .joins
+                .iter()
+                .map(|&(column, place)| (compiler.cell(place), compiler.cell(own(column))))
+                .collect();
             let left_key = equal.iter().map(|(left, _)| *left).collect();
             let (left, witnesses) = match kind {
                 JoinKind::Inner => (builder.indexed(&left, left_key), 0),
-                _ => (builder.store(&left, Some(left_key), Role::Negation(id)), builder.memory(0, None, Role::Witness)),
+                _ => (
+                    builder.store(&left, Some(left_key), Role::Negation(id)),
+                    builder.memory(0, None, Role::Witness),
+                ),
             };
             if let Role::Joins(joins) = &mut builder.network.memories[left as usize].role {
                 joins.push(id);
@@ -363,7 +460,16 @@ impl<'a> Builder<'a> {
             let right = builder.indexed(&right, right_key);
             builder.network.memories[right as usize].readers.push(id);
             let checks = builder.checks(&pattern.join_tests, node, &next);
-            builder.network.joins.push(Join { kind, level: next.level, left, right, witnesses, equal, checks, outlet });
+            builder.network.joins.push(Join {
+                kind,
+                level: next.level,
+                left,
+                right,
+                witnesses,
+                equal,
+                checks,
+                outlet,
+            });
         });
         Tail { outlet, ..next }
     }
@@ -373,9 +479,11 @@ impl<'a> Builder<'a> {
         let outlet = self.share((tail.outlet, ROOT, next.identity), |builder, outlet| {
             let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
             let start = Tail { outlet: inner, identity: tail.identity, ..next };
-            let last = conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
+            let last =
+                conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
             let end = builder.store(&last, None, Role::Result(tail.level)) + 1;
-            builder.network.memories[owners as usize].role = Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });
+            builder.network.memories[owners as usize].role =
+                Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });
             builder.node(next.identity, &[tail.identity, last.identity], String::new);
         });
         self.node(next.identity, &[], String::new);

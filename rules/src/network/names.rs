@@ -50,7 +50,9 @@ impl Content<'_> {
     fn expr(&self, expr: &Expr, own: Option<u32>, out: &mut String) {
         let program = self.program;
         _ = match &expr.op {
-            Op::Field { place: Place { pattern, column }, .. } if Some(*pattern) == own => write!(out, "(.{column}"),
+            Op::Field { place: Place { pattern, column }, .. } if Some(*pattern) == own => {
+                write!(out, "(.{column}")
+            }
             Op::Builtin(builtin) => write!(out, "({}", builtin.name),
             Op::Call(function) => write!(out, "(:{}", program.functions[*function as usize].name),
             Op::Global(global) => write!(out, "(*{}", program.globals[*global as usize].name),
@@ -73,8 +75,15 @@ impl Content<'_> {
 
     pub fn alpha(&self, pattern: &Pattern) -> Identity {
         let Pattern { direct, exact, sequences, constants, .. } = pattern;
-        let (name, tests) = (&self.program.template(pattern.template).name, self.tests(&pattern.tests, Some(pattern.id)));
-        Identity::new("alpha", &[], &format!("{name} {direct} {exact} {sequences:?} {constants:?} {tests}"))
+        let (name, tests) = (
+            &self.program.template(pattern.template).name,
+            self.tests(&pattern.tests, Some(pattern.id)),
+        );
+        Identity::new(
+            "alpha",
+            &[],
+            &format!("{name} {direct} {exact} {sequences:?} {constants:?} {tests}"),
+        )
     }
 
     /// The content of the join with `pattern`, without its inputs.

@@ -38,16 +38,27 @@ pub struct UnitInfo<'a> {
 }
 
 pub(super) fn actors(program: &Program, units: &[Unit]) -> Vec<ActorInfo> {
-    let plain = |id, name: &str, stage| ActorInfo { id, name: name.to_owned(), stage, rules: Vec::new(), nodes: Vec::new() };
+    let plain = |id, name: &str, stage| ActorInfo {
+        id,
+        name: name.to_owned(),
+        stage,
+        rules: Vec::new(),
+        nodes: Vec::new(),
+    };
     let last = units.iter().map(|unit| unit.stage + 2).max().unwrap_or(1);
     let mut all = vec![plain(ActorId::GATE, "gate", 0), plain(ActorId::OUTPUT, "output", last)];
     for unit in units {
-        let mut rules: Vec<_> = unit.parts.iter().map(|part| program.rules[part.rule].name.clone()).collect();
+        let mut rules: Vec<_> =
+            unit.parts.iter().map(|part| program.rules[part.rule].name.clone()).collect();
         rules.dedup();
         let nodes: Vec<_> = unit.network.nodes.iter().map(|node| node.name.clone()).collect();
         all.extend(unit.actors().zip(0..).map(|(id, shard)| ActorInfo {
             id,
-            name: if unit.shards == 1 { unit.name.clone() } else { format!("{}#{shard}", unit.name) },
+            name: if unit.shards == 1 {
+                unit.name.clone()
+            } else {
+                format!("{}#{shard}", unit.name)
+            },
             stage: unit.stage + 1,
             rules: rules.clone(),
             nodes: nodes.clone(),

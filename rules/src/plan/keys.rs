@@ -45,7 +45,9 @@ impl Key {
         match self {
             Self::Fact(id) if id == pattern.id => ShardBy::Row,
             Self::Fact(_) => ShardBy::All,
-            Self::Variable(place) => (0..pattern.direct).find(|&column| pattern.variable(column) == place).map_or(ShardBy::All, ShardBy::Column),
+            Self::Variable(place) => (0..pattern.direct)
+                .find(|&column| pattern.variable(column) == place)
+                .map_or(ShardBy::All, ShardBy::Column),
         }
     }
 
@@ -70,22 +72,35 @@ impl Search<'_> {
     fn candidates(&self, rule: &Rule) -> Vec<Key> {
         let mut keys = Vec::new();
         for pattern in rule.matched() {
-            let varies = |column: &u32| !pattern.constants.iter().any(|c| c.equal && c.column == *column);
-            keys.extend(self.program.template(pattern.template).key.is_empty().then_some(Key::Fact(pattern.id)));
-            for key in (0..pattern.direct).filter(varies).map(|column| Key::Variable(pattern.variable(column))) {
+            let varies =
+                |column: &u32| !pattern.constants.iter().any(|c| c.equal && c.column == *column);
+            keys.extend(
+                self.program
+                    .template(pattern.template)
+                    .key
+                    .is_empty()
+                    .then_some(Key::Fact(pattern.id)),
+            );
+            for key in (0..pattern.direct)
+                .filter(varies)
+                .map(|column| Key::Variable(pattern.variable(column)))
+            {
                 keys.extend((!keys.contains(&key)).then_some(key));
             }
         }
         let patterns = rule.patterns();
         keys.sort_by_cached_key(|key| {
-            let (mut events_to_all, mut facts_to_all, mut new_routes, mut by_time) = (0, 0, 0, false);
+            let (mut events_to_all, mut facts_to_all, mut new_routes, mut by_time) =
+                (0, 0, 0, false);
             for pattern in &patterns {
-                let (template, by) = (self.program.template(pattern.template), key.shard_by(pattern));
+                let (template, by) =
+                    (self.program.template(pattern.template), key.shard_by(pattern));
                 let by = if goes_to_all(template, by) { ShardBy::All } else { by };
                 events_to_all += u32::from(by == ShardBy::All && template.timing.is_some());
                 facts_to_all += u32::from(by == ShardBy::All);
                 new_routes += u32::from(!self.taken.contains(&(pattern.template, by)));
-                by_time |= template.timing.is_some_and(|timing| by == ShardBy::Column(timing.slot as u32));
+                by_time |=
+                    template.timing.is_some_and(|timing| by == ShardBy::Column(timing.slot as u32));
             }
             (events_to_all, facts_to_all, new_routes, by_time)
         });
@@ -93,16 +108,28 @@ impl Search<'_> {
     }
 
     /// The columns that `key` fixes for the changed templates, if it agrees with those `fixed`.
-    fn fix(&self, rule: &Rule, key: Key, fixed: &BTreeMap<TemplateId, u32>) -> Option<BTreeMap<TemplateId, u32>> {
+    fn fix(
+        &self,
+        rule: &Rule,
+        key: Key,
+        fixed: &BTreeMap<TemplateId, u32>,
+    ) -> Option<BTreeMap<TemplateId, u32>> {
         let mut fixed = fixed.clone();
         let mut agrees = |template: TemplateId, column: u32| {
-            !goes_to_all(self.program.template(template), ShardBy::Column(column)) && *fixed.entry(template).or_insert(column) == column
+            !goes_to_all(self.program.template(template), ShardBy::Column(column))
+                && *fixed.entry(template).or_insert(column) == column
         };
-        for pattern in rule.patterns().into_iter().filter(|pattern| self.changed.contains(&pattern.template)) {
+        for pattern in
+            rule.patterns().into_iter().filter(|pattern| self.changed.contains(&pattern.template))
+        {
             matches!(key.shard_by(pattern), ShardBy::Column(column) if agrees(pattern.template, column)).then_some(())?;
         }
-        for write in rule.effects.writes.iter().filter(|write| self.changed.contains(&write.template)) {
-            (0..write.columns.len() as u32).find(|&column| key.is_written(&write.columns, column) && agrees(write.template, column))?;
+        for write in
+            rule.effects.writes.iter().filter(|write| self.changed.contains(&write.template))
+        {
+            (0..write.columns.len() as u32).find(|&column| {
+                key.is_written(&write.columns, column) && agrees(write.template, column)
+            })?;
         }
         Some(fixed)
     }
@@ -130,19 +157,34 @@ impl Search<'_> {
     fn run(&mut self) -> Result<Vec<Key>, Option<Diagnostic>> {
         let program = self.program;
         let refuse = |rule: &Rule, why: String, help: &str| {
-            Some(Diagnostic::new(rule.span, format!("rule `{}` cannot be sharded: {why}", rule.name)).help(help))
+            Some(
+                Diagnostic::new(
+                    rule.span,
+                    format!("rule `{}` cannot be sharded: {why}", rule.name),
+                )
+                .help(help),
+            )
         };
         if let Some(rule) = program.rules.iter().find(|rule| !rule.effects.leaks.is_empty()) {
             let why = "it stores, prints or passes on the address of a fact, so the whole program runs in one actor";
-            return Err(refuse(rule, why.to_owned(), "refer to facts by a slot that identifies them"));
+            return Err(refuse(
+                rule,
+                why.to_owned(),
+                "refer to facts by a slot that identifies them",
+            ));
         }
         for rule in &self.rules {
             if let Some(&global) = rule.effects.binds_globals.first() {
-                let why = format!("it binds the global `?*{}*`", program.globals[global as usize].name);
+                let why =
+                    format!("it binds the global `?*{}*`", program.globals[global as usize].name);
                 return Err(refuse(rule, why, "keep the value in a fact for each key instead"));
             }
             if rule.effects.halts {
-                return Err(refuse(rule, "`halt` must stop its whole layer at once".to_owned(), "halt in a rule of its own, on a fact that this one asserts"));
+                return Err(refuse(
+                    rule,
+                    "`halt` must stop its whole layer at once".to_owned(),
+                    "halt in a rule of its own, on a fact that this one asserts",
+                ));
             }
         }
         let mut keys = Vec::new();
@@ -150,13 +192,21 @@ impl Search<'_> {
             return Ok(keys);
         }
         let first = self.rules[0];
-        let names: Vec<_> = self.changed.iter().map(|&id| format!("`{}`", program.template(id).name)).collect();
+        let names: Vec<_> =
+            self.changed.iter().map(|&id| format!("`{}`", program.template(id).name)).collect();
         Err(match (names.is_empty(), first.conditions.is_empty()) {
             (true, true) => None,
-            (true, false) => refuse(first, "it has no pattern outside a negation".to_owned(), "start it with a pattern that binds a key"),
+            (true, false) => refuse(
+                first,
+                "it has no pattern outside a negation".to_owned(),
+                "start it with a pattern that binds a key",
+            ),
             (false, _) => refuse(
                 first,
-                format!("it and the rules that share its agenda have no common key in {}", crate::excerpt(names.join(", "))),
+                format!(
+                    "it and the rules that share its agenda have no common key in {}",
+                    crate::excerpt(names.join(", "))
+                ),
                 "use one variable, in the same slot, wherever these rules read or write those templates",
             ),
         })
@@ -166,7 +216,8 @@ impl Search<'_> {
 /// Whether facts must reach every shard although only one owns them: a new fact replaces the one
 /// with its key, which another shard may hold.
 pub(super) fn goes_to_all(template: &crate::Template, by: ShardBy) -> bool {
-    !template.key.is_empty() && !matches!(by, ShardBy::Column(column) if template.key.contains(&column))
+    !template.key.is_empty()
+        && !matches!(by, ShardBy::Column(column) if template.key.contains(&column))
 }
 
 /// Gives each group its keys, with a warning for each that can have none.
@@ -175,17 +226,25 @@ pub(super) fn choose(program: &Program, groups: Vec<Vec<RuleId>>) -> (Vec<Group>
     let (mut taken, mut warnings) = (HashSet::new(), Vec::new());
     // A lone pattern shards on anything, so it chooses last and follows the others.
     let mut order: Vec<_> = groups.iter_mut().collect();
-    order.sort_by_cached_key(|group| matches!(group.rules[..], [only] if program.rules[only].patterns().len() == 1));
+    order.sort_by_cached_key(
+        |group| matches!(group.rules[..], [only] if program.rules[only].patterns().len() == 1),
+    );
     for group in order {
         let rules: Vec<_> = group.rules.iter().map(|&rule| &program.rules[rule]).collect();
-        let read: HashSet<_> = rules.iter().flat_map(|rule| rule.patterns()).map(|pattern| pattern.template).collect();
-        let written = rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
+        let read: HashSet<_> =
+            rules.iter().flat_map(|rule| rule.patterns()).map(|pattern| pattern.template).collect();
+        let written =
+            rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
         let removed = rules.iter().flat_map(|rule| &rule.effects.removes).copied();
         let changed = written.chain(removed).filter(|template| read.contains(template)).collect();
         match (Search { program, rules: rules.clone(), changed, taken: &taken, tries: 0 }).run() {
             Ok(keys) => {
                 for (rule, key) in rules.iter().zip(&keys) {
-                    taken.extend(rule.patterns().iter().map(|pattern| (pattern.template, key.shard_by(pattern))));
+                    taken.extend(
+                        rule.patterns()
+                            .iter()
+                            .map(|pattern| (pattern.template, key.shard_by(pattern))),
+                    );
                 }
                 group.keys = Some(keys);
             }

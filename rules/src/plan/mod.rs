@@ -138,7 +138,15 @@ impl Plan {
         connect(&program, &routes, &mut units);
         let actors = describe::actors(&program, &units);
         let library = Library::new(&program);
-        Ok(Arc::new(Self { spec: spec.clone(), program, library, units, routes, actors, unsharded }))
+        Ok(Arc::new(Self {
+            spec: spec.clone(),
+            program,
+            library,
+            units,
+            routes,
+            actors,
+            unsharded,
+        }))
     }
 
     /// The checked program.
@@ -158,7 +166,11 @@ impl Plan {
 
     /// What `rete check` warns of, each with its source line.
     pub fn warnings(&self) -> Vec<String> {
-        render_all([program::lint(&self.program), self.unsharded.clone()].concat(), &self.program.sources, false)
+        render_all(
+            [program::lint(&self.program), self.unsharded.clone()].concat(),
+            &self.program.sources,
+            false,
+        )
     }
 
     /// The unit and the shard of a matcher.
@@ -176,13 +188,16 @@ impl Unit {
 
 /// Names and numbers the units, finds whom each feeds, and builds its network.
 fn connect(program: &Program, routes: &Routes, units: &mut [Unit]) {
-    let written = program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
-    let asserted: HashSet<_> = written.chain(program.facts.iter().map(|(template, _)| *template)).collect();
+    let written =
+        program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
+    let asserted: HashSet<_> =
+        written.chain(program.facts.iter().map(|(template, _)| *template)).collect();
     let mut names: HashSet<_> = ["gate", "output"].map(String::from).into();
     let mut next_actor = ActorId::FIRST_MATCHER;
     for (index, unit) in units.iter_mut().enumerate() {
         let numbered = (2..).map(|n| format!("{}.{n}", unit.name));
-        let free = std::iter::once(unit.name.clone()).chain(numbered).find(|name| !names.contains(name));
+        let free =
+            std::iter::once(unit.name.clone()).chain(numbered).find(|name| !names.contains(name));
         unit.name = free.unwrap_or_default();
         names.insert(unit.name.clone());
         unit.first_actor = next_actor;
@@ -193,8 +208,10 @@ fn connect(program: &Program, routes: &Routes, units: &mut [Unit]) {
         let mut feeds = BTreeSet::new();
         for part in &unit.parts {
             let writes = program.rules[part.rule].effects.writes.iter().map(|write| write.template);
-            for template in part.output.into_iter().chain(writes.filter(|_| part.output.is_none())) {
-                let mut others = routes.readers(template).filter(|&reader| reader != index).peekable();
+            for template in part.output.into_iter().chain(writes.filter(|_| part.output.is_none()))
+            {
+                let mut others =
+                    routes.readers(template).filter(|&reader| reader != index).peekable();
                 unit.network.entries[template as usize].forwarded = others.peek().is_some();
                 feeds.extend(others);
             }
@@ -209,23 +226,35 @@ fn describe_entries(program: &Program, asserted: &HashSet<TemplateId>, network: 
     fn only_fires(network: &Network, outlet: u32) -> bool {
         network.outlets[outlet as usize].iter().all(|target| match target {
             network::Target::Filter(_, next) => only_fires(network, *next),
-            network::Target::Store(memory) => matches!(network.memories[*memory as usize].role, Role::Activation(_)),
+            network::Target::Store(memory) => {
+                matches!(network.memories[*memory as usize].role, Role::Activation(_))
+            }
         })
     }
     let mut lifetimes = Vec::new();
     for (template, id) in program.templates.iter().zip(0..) {
         let entry = &network.entries[id as usize];
-        let by_constant = entry.by_constant.iter().flat_map(|(_, by_value)| by_value.values().flatten());
-        let alphas: Vec<_> = by_constant.chain(&entry.alphas).map(|&alpha| &network.alphas[alpha as usize]).collect();
-        let joined = alphas.iter().any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
+        let by_constant =
+            entry.by_constant.iter().flat_map(|(_, by_value)| by_value.values().flatten());
+        let alphas: Vec<_> = by_constant
+            .chain(&entry.alphas)
+            .map(|&alpha| &network.alphas[alpha as usize])
+            .collect();
+        let joined = alphas
+            .iter()
+            .any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
         let needed = !alphas.is_empty() || network.keeps_all;
-        let repeats = template.timing.is_some() && !template.unique && template.key.is_empty() && !asserted.contains(&id);
+        let repeats = template.timing.is_some()
+            && !template.unique
+            && template.key.is_empty()
+            && !asserted.contains(&id);
 
         let entry = &mut network.entries[id as usize];
         entry.looked_up = needed && !repeats;
         entry.keeps_unmatched |= network.keeps_all;
         entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
-        if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed) {
+        if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed)
+        {
             let known = lifetimes.iter().position(|&other| other == lifetime);
             entry.lifetime = known.unwrap_or(lifetimes.len()) as u32;
             lifetimes.extend(known.is_none().then_some(lifetime));

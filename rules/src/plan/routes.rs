@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::keys::{ShardBy, goes_to_all};
 use super::Unit;
+use super::keys::{ShardBy, goes_to_all};
 use crate::functions::Comparison;
 use crate::program::{Body, Constant, Op, Pattern, Program, TemplateId};
 use crate::value::{Number, Value};
@@ -21,18 +21,33 @@ struct Filter {
 impl Filter {
     fn of(pattern: &Pattern) -> Self {
         let bound = |test: &Body| {
-            let (Op::Builtin(builtin), [field, limit]) = (&test.expr.op, test.expr.args.as_slice()) else { return None };
+            let (Op::Builtin(builtin), [field, limit]) = (&test.expr.op, test.expr.args.as_slice())
+            else {
+                return None;
+            };
             let Op::Field { place, .. } = field.op else { return None };
             (place.column < pattern.direct).then_some(())?;
-            Some((place.column, Comparison::named(builtin.name)?, limit.as_constant()?.as_number()?))
+            Some((
+                place.column,
+                Comparison::named(builtin.name)?,
+                limit.as_constant()?.as_number()?,
+            ))
         };
-        let constants = pattern.constants.iter().filter(|constant| constant.column < pattern.direct);
-        Self { constants: constants.cloned().collect(), bounds: pattern.tests.iter().map_while(bound).collect() }
+        let constants =
+            pattern.constants.iter().filter(|constant| constant.column < pattern.direct);
+        Self {
+            constants: constants.cloned().collect(),
+            bounds: pattern.tests.iter().map_while(bound).collect(),
+        }
     }
 
     #[inline]
     fn passes(&self, row: &[Value]) -> bool {
-        if !self.constants.iter().all(|c| row.get(c.column as usize).is_some_and(|value| (*value == c.value) == c.equal)) {
+        if !self
+            .constants
+            .iter()
+            .all(|c| row.get(c.column as usize).is_some_and(|value| (*value == c.value) == c.equal))
+        {
             return false;
         }
         for &(column, comparison, limit) in &self.bounds {
@@ -66,30 +81,55 @@ impl Routes {
         let mut all: Vec<Vec<Reader>> = program.templates.iter().map(|_| Vec::new()).collect();
         let alone = matches!(units, [only] if only.shards == 1);
         for (index, unit) in units.iter().enumerate() {
-            let reader = |pipelined, ways, needs_owner_test| Reader { unit: index, shards: unit.shards, pipelined, ways, needs_owner_test };
+            let reader = |pipelined, ways, needs_owner_test| Reader {
+                unit: index,
+                shards: unit.shards,
+                pipelined,
+                ways,
+                needs_owner_test,
+            };
             let mut read = BTreeMap::<TemplateId, BTreeMap<ShardBy, Vec<Filter>>>::new();
             for part in &unit.parts {
-                part.input.into_iter().for_each(|partial| all[partial as usize].push(reader(true, Vec::new(), false)));
+                part.input.into_iter().for_each(|partial| {
+                    all[partial as usize].push(reader(true, Vec::new(), false))
+                });
                 for condition in &program.rules[part.rule].conditions[part.conditions.clone()] {
                     condition.walk(&mut |inner| {
                         let Some(pattern) = inner.as_pattern() else { return };
-                        let filters = read.entry(pattern.template).or_default().entry(part.shard_by[pattern.id as usize]).or_default();
+                        let filters = read
+                            .entry(pattern.template)
+                            .or_default()
+                            .entry(part.shard_by[pattern.id as usize])
+                            .or_default();
                         let filter = Filter::of(pattern);
-                        filters.extend((filters.len() <= MAX_FILTERS && !filters.contains(&filter)).then_some(filter));
+                        filters.extend(
+                            (filters.len() <= MAX_FILTERS && !filters.contains(&filter))
+                                .then_some(filter),
+                        );
                     });
                 }
             }
             if program.leaks_addresses() {
-                (0..program.templates.len() as TemplateId).for_each(|id| _ = read.entry(id).or_default().entry(ShardBy::All).or_default());
+                (0..program.templates.len() as TemplateId).for_each(|id| {
+                    _ = read.entry(id).or_default().entry(ShardBy::All).or_default()
+                });
             }
             for (id, ways) in read {
                 let template = program.template(id);
                 let to_all = ways.keys().any(|&by| goes_to_all(template, by));
                 let needs_owner_test = to_all || ways.len() > 1;
-                let mut ways: Vec<_> = if to_all { vec![(ShardBy::All, Vec::new())] } else { ways.into_iter().collect() };
+                let mut ways: Vec<_> = if to_all {
+                    vec![(ShardBy::All, Vec::new())]
+                } else {
+                    ways.into_iter().collect()
+                };
                 for (_, filters) in &mut ways {
                     // A keyed fact that passes no filter still replaces one that did.
-                    if alone || !template.key.is_empty() || filters.len() > MAX_FILTERS || filters.contains(&Filter::default()) {
+                    if alone
+                        || !template.key.is_empty()
+                        || filters.len() > MAX_FILTERS
+                        || filters.contains(&Filter::default())
+                    {
                         filters.clear();
                     }
                 }
@@ -105,12 +145,20 @@ impl Routes {
 
     /// Whether a shard of `unit` also gets facts of `template` that some pattern leaves to another.
     pub(super) fn needs_owner_test(&self, template: TemplateId, unit: usize) -> bool {
-        self.0[template as usize].iter().any(|reader| reader.unit == unit && reader.needs_owner_test)
+        self.0[template as usize]
+            .iter()
+            .any(|reader| reader.unit == unit && reader.needs_owner_test)
     }
 
     /// Calls `send` once with each unit and shard that gets `row` from the shard `own` of a unit.
     #[inline]
-    pub fn route(&self, template: TemplateId, row: &[Value], own: Option<(usize, u32)>, mut send: impl FnMut(usize, u32)) {
+    pub fn route(
+        &self,
+        template: TemplateId,
+        row: &[Value],
+        own: Option<(usize, u32)>,
+        mut send: impl FnMut(usize, u32),
+    ) {
         for reader in &self.0[template as usize] {
             match own {
                 Some((unit, _)) if unit == reader.unit => continue,

@@ -53,7 +53,11 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn run(program: &'a Program, patterns: Vec<&'a Pattern>, roots: &[(&'a Expr, bool)]) -> Effects {
+    fn run(
+        program: &'a Program,
+        patterns: Vec<&'a Pattern>,
+        roots: &[(&'a Expr, bool)],
+    ) -> Effects {
         let (effects, pending, seen) = (Effects::default(), roots.to_vec(), HashSet::new());
         let mut walk = Self { program, patterns, effects, pending, seen };
         while let Some((expr, used)) = walk.pending.pop() {
@@ -113,7 +117,9 @@ impl<'a> Walk<'a> {
         match &expr.op {
             Op::Global(global) => _ = effects.reads_globals.insert(*global),
             Op::SetGlobal(global) => _ = effects.binds_globals.insert(*global),
-            Op::Address(pattern) => _ = effects.leaks.insert(self.patterns[*pattern as usize].template),
+            Op::Address(pattern) => {
+                _ = effects.leaks.insert(self.patterns[*pattern as usize].template)
+            }
             Op::Special(Special::Halt) => effects.halts = true,
             Op::Special(Special::Random | Special::Gensym) => effects.draws = true,
             Op::Special(Special::Now) => effects.reads_clock = true,
@@ -134,7 +140,8 @@ impl<'a> Walk<'a> {
             Op::Assert(template) => {
                 // In an ordered fact, the columns after a multifield are not known.
                 let ordered = program.template(*template).kind == TemplateKind::Ordered;
-                let single = |arg: &&Expr| matches!(arg.op, Op::Const(_) | Op::Field { many: false, .. });
+                let single =
+                    |arg: &&Expr| matches!(arg.op, Op::Const(_) | Op::Field { many: false, .. });
                 let columns = expr.args.iter().take_while(|arg| !ordered || single(arg));
                 self.write(*template, columns.map(variable).collect(), used);
             }
@@ -145,12 +152,12 @@ impl<'a> Walk<'a> {
                 let Some(pattern) = self.target(&expr.args[0], slots, !duplicate, true) else {
                     return;
                 };
-                let columns = (0..).zip(&program.template(pattern.template).slots).map(|(i, slot)| {
-                    match slots.iter().position(|name| *name == slot.name) {
+                let columns = (0..).zip(&program.template(pattern.template).slots).map(
+                    |(i, slot)| match slots.iter().position(|name| *name == slot.name) {
                         Some(given) => variable(&expr.args[given + 1]),
                         None => Some(pattern.variable(i)),
-                    }
-                });
+                    },
+                );
                 self.write(pattern.template, columns.collect(), used);
             }
             _ => {}
@@ -165,7 +172,13 @@ impl<'a> Walk<'a> {
     }
 
     /// Notes an action on `fact`, and gives the pattern that matched it if that is known.
-    fn target(&mut self, fact: &Expr, slots: &[String], removes: bool, writes: bool) -> Option<&'a Pattern> {
+    fn target(
+        &mut self,
+        fact: &Expr,
+        slots: &[String],
+        removes: bool,
+        writes: bool,
+    ) -> Option<&'a Pattern> {
         let Op::Address(pattern) = fact.op else {
             self.effects.indirect.push(Indirect { slots: slots.to_vec(), removes, writes });
             return None;
@@ -194,7 +207,9 @@ impl Effects {
     /// An error if it prints, changes facts or halts, which `what` may not.
     pub fn refuse_actions(&self, what: &str) -> Option<Diagnostic> {
         let message = format!("{what} cannot print, change facts or halt");
-        Some(Diagnostic::new(self.acts?, message).help("do that among a rule's actions, after `=>`"))
+        Some(
+            Diagnostic::new(self.acts?, message).help("do that among a rule's actions, after `=>`"),
+        )
     }
 
     /// Whether it uses a global that some rule binds.
@@ -225,7 +240,10 @@ pub(crate) fn analyse_effects(program: &mut Program) -> Vec<Diagnostic> {
         of_tests.push(tests);
         roots.extend(rule.actions.iter().map(|actions| (&actions.expr, false)));
         let effects = Walk::run(program, rule.patterns(), &roots);
-        effects.binds_globals.iter().for_each(|&global| program.globals[global as usize].bound = true);
+        effects
+            .binds_globals
+            .iter()
+            .for_each(|&global| program.globals[global as usize].bound = true);
         program.rules[id].effects = effects;
     }
     for (id, tests) in of_tests.iter().enumerate() {
@@ -247,13 +265,19 @@ fn complete_changes(program: &mut Program) {
     for rule in rules {
         let effects = &mut rule.effects;
         for action in &effects.indirect {
-            let fits = |id: &&TemplateId| action.slots.iter().all(|s| templates[**id as usize].slot(s).is_some());
+            let fits = |id: &&TemplateId| {
+                action.slots.iter().all(|s| templates[**id as usize].slot(s).is_some())
+            };
             for &template in leaked.iter().filter(fits) {
                 effects.removes.extend(action.removes.then_some(template));
-                effects.writes.extend(action.writes.then(|| Write { template, columns: Vec::new() }));
+                effects
+                    .writes
+                    .extend(action.writes.then(|| Write { template, columns: Vec::new() }));
             }
         }
         let written = effects.writes.iter().map(|write| write.template);
-        effects.removes.extend(written.filter(|&id| rule.logical > 0 || !templates[id as usize].key.is_empty()));
+        effects.removes.extend(
+            written.filter(|&id| rule.logical > 0 || !templates[id as usize].key.is_empty()),
+        );
     }
 }

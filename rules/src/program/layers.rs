@@ -35,7 +35,8 @@ impl Dependencies {
             let effects = &rule.effects;
             let reads = rule.patterns().into_iter().map(|pattern| (pattern.template, false));
             let writes = effects.writes.iter().map(|write| write.template);
-            let changes = writes.chain(effects.removes.iter().copied()).map(|template| (template, true));
+            let changes =
+                writes.chain(effects.removes.iter().copied()).map(|template| (template, true));
             for (template, changed) in reads.chain(changes) {
                 let (vertex, both) = (rules + template as usize, removed[template as usize]);
                 arrows.extend((changed || both).then_some((id, vertex)));
@@ -54,7 +55,9 @@ impl Dependencies {
     fn components(&self) -> Components {
         let mut graph = DiGraph::<(), ()>::new();
         (0..self.vertices).for_each(|_| _ = graph.add_node(()));
-        graph.extend_with_edges(self.arrows.iter().map(|&(a, b)| (NodeIndex::new(a), NodeIndex::new(b))));
+        graph.extend_with_edges(
+            self.arrows.iter().map(|&(a, b)| (NodeIndex::new(a), NodeIndex::new(b))),
+        );
         let sets = petgraph::algo::kosaraju_scc(&graph);
         let mut of = vec![0; self.vertices];
         for (number, set) in sets.iter().rev().enumerate() {
@@ -87,7 +90,8 @@ impl Dependencies {
         for &(from, to) in layers.arrows.iter().rev() {
             highest_after[from] = highest_after[from].max(highest_after[to]);
         }
-        let inverted = |&&(a, b): &&(usize, usize)| lowest_before[layers.of[a]] < highest_after[layers.of[b]];
+        let inverted =
+            |&&(a, b): &&(usize, usize)| lowest_before[layers.of[a]] < highest_after[layers.of[b]];
         let back: Vec<_> = self.arrows.iter().filter(inverted).map(|&(a, b)| (b, a)).collect();
         self.arrows.extend(back);
 

@@ -19,13 +19,16 @@ pub(crate) fn lint(program: &Program) -> Vec<Diagnostic> {
         let name = &template.name;
         let immortal = template.timing.is_some_and(|timing| timing.expires.is_none());
         if immortal && template.key.is_empty() && !removed.contains(&id) {
-            let message = format!("`{name}` events are kept for ever, so memory grows with the stream");
+            let message =
+                format!("`{name}` events are kept for ever, so memory grows with the stream");
             let help = "say how long they matter in the `declare`, for example `(expires 10m)`";
             warnings.push(Diagnostic::new(template.span, message).help(help));
         }
         if template.kind == TemplateKind::Ordered && !written.contains(&id) {
             let help = match nearest(name, program.template_names()) {
-                _ if name == "initial-fact" => "as in CLIPS 6.4, leave the left side empty instead".to_owned(),
+                _ if name == "initial-fact" => {
+                    "as in CLIPS 6.4, leave the left side empty instead".to_owned()
+                }
                 Some(near) => format!("did you mean `{near}`?"),
                 None => continue,
             };
@@ -44,7 +47,9 @@ fn cross_product(program: &Program, rule: &Rule) -> Option<Diagnostic> {
     let (_, pattern) = rule.matched().enumerate().find(|(i, pattern)| {
         streaming |= is_event(pattern.template);
         let narrowed = pattern.constants.iter().any(|constant| constant.equal);
-        *i > 0 && pattern.joins.is_empty() && (streaming || !narrowed && pattern.join_tests.is_empty())
+        *i > 0
+            && pattern.joins.is_empty()
+            && (streaming || !narrowed && pattern.join_tests.is_empty())
     })?;
     let message = format!(
         "cross product in rule `{}`: this pattern shares no variable with those before it",

@@ -139,7 +139,9 @@ impl Slot {
             _ if self.many => crate::functions::collect(&[value]),
             [_] if value.as_multi().is_none() => Ok(value),
             [only] => Ok(only.clone()),
-            _ => Err(format!("slot `{}` holds exactly one value, not {}", self.name, excerpt(value))),
+            _ => {
+                Err(format!("slot `{}` holds exactly one value, not {}", self.name, excerpt(value)))
+            }
         }
     }
 
@@ -148,7 +150,11 @@ impl Slot {
         let fields = value.fields();
         if self.many && outside(Number::Int(fields.len() as i64), self.cardinality) {
             let bounds = show_bounds(self.cardinality);
-            return Err(format!("slot `{}` holds {bounds} values, not {}", self.name, fields.len()));
+            return Err(format!(
+                "slot `{}` holds {bounds} values, not {}",
+                self.name,
+                fields.len()
+            ));
         }
         fields.iter().try_for_each(|field| self.check_field(field))
     }
@@ -252,7 +258,8 @@ impl Template {
         if value.as_number().is_none() {
             return format!("the event needs a time in slot `{name}`, not {}", excerpt(value));
         }
-        let mut message = format!("the time {value} in slot `{name}` is not within 292 years of 1970");
+        let mut message =
+            format!("the time {value} in slot `{name}` is not within 292 years of 1970");
         if timing.unit == SECOND {
             let name = &self.slots[timing.slot].name;
             message += &format!("; if it counts milliseconds, declare `(time {name} ms)`");

@@ -137,7 +137,10 @@ impl Reader {
     fn close(&mut self, bracket: Span) {
         match self.open.pop() {
             Some((span, items)) => {
-                self.add(Form { kind: FormKind::List(items), span: Span { end: bracket.end, ..span } });
+                self.add(Form {
+                    kind: FormKind::List(items),
+                    span: Span { end: bracket.end, ..span },
+                });
             }
             None => self.errors.push(
                 Diagnostic::new(bracket, "this `)` closes nothing")

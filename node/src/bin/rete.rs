@@ -1,0 +1,5 @@
+//! Runs, checks and draws rules.
+
+fn main() -> std::process::ExitCode {
+    rete_node::cli::main()
+}

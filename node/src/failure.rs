@@ -1,0 +1,50 @@
+//! Why a command fails, which decides its exit status.
+
+/// A message for the user, and who is at fault.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The rules or the input were at fault.
+    #[error("{0}")]
+    Input(String),
+    /// The command line was wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// The mesh, or the engine itself, failed.
+    #[error("{0}")]
+    Mesh(String),
+    /// Standard output was closed by its reader, which is no fault.
+    #[error("standard output is closed")]
+    ClosedPipe,
+}
+
+impl Failure {
+    /// The exit status.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::ClosedPipe => 0,
+            Self::Input(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Mesh(_) => 3,
+        }
+    }
+
+    /// The failure to write to standard output.
+    pub(crate) fn of_stdout(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::Input(format!("cannot write to standard output: {error}")),
+        }
+    }
+}
+
+impl From<rete_rules::CompileError> for Failure {
+    fn from(error: rete_rules::CompileError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub(crate) fn tell(message: impl std::fmt::Display) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "{message}");
+}

@@ -1,0 +1,150 @@
+//! Merges all inputs into feeds: first the plain facts at the head of each file, then all else by
+//! event time, with ties in the order of the command line.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rete_rules::time::NO_TIME;
+use rete_rules::{Feed, Plan, Stage, Value};
+
+use super::bytes::Waiter;
+use super::{BadRecord, Head, InputArg, Options, Polled, Reader, Records, sort};
+use crate::Failure;
+
+/// A feed is full once it has read about this many values, however few records that is.
+const MAX_FEED_VALUES: usize = 1 << 16;
+
+struct Input {
+    records: Box<dyn Records>,
+    pipe: Option<Waiter>,
+    /// Its next record, whose values are in `row`.
+    head: Option<Head>,
+    row: Vec<Value>,
+    /// The time of its latest event, which a plain fact after it keeps to.
+    time: i64,
+}
+
+/// Why [`Merger::fill`] has stopped adding to a feed.
+pub enum Filled {
+    /// The feed is ready to be sent.
+    Full,
+    /// A pipe has nothing for now.
+    Pending,
+    /// This record was skipped.
+    Bad(Box<BadRecord>),
+    /// There is no more input.
+    End,
+}
+
+/// All the inputs of a run.
+pub struct Merger {
+    plan: Arc<Plan>,
+    /// Those that have not ended.
+    inputs: Vec<Input>,
+    /// The first input that may have more facts for the first step, while that is open.
+    loading: Option<usize>,
+    /// The input that was pending last.
+    stalled: usize,
+}
+
+impl Merger {
+    /// Opens the inputs.
+    pub fn open(inputs: &[InputArg], plan: &Arc<Plan>, options: &Options) -> Result<Self, Failure> {
+        let open = |(input, source)| {
+            let reader = Reader::open(input, source, plan, options)?;
+            let pipe = reader.bytes.waiter();
+            let records: Box<dyn Records> = if options.sort {
+                Box::new(sort::Sorter::new(reader, sort::RUN_VALUES))
+            } else {
+                Box::new(reader)
+            };
+            Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME })
+        };
+        let inputs = inputs.iter().zip(0..).map(open).collect::<Result<_, Failure>>()?;
+        Ok(Self { plan: Arc::clone(plan), inputs, loading: Some(0), stalled: 0 })
+    }
+
+    /// Waits until the pipe that was pending has more, or for `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        self.inputs
+            .get(self.stalled)
+            .and_then(|input| input.pipe.as_ref())
+            .into_iter()
+            .for_each(|pipe| pipe.wait(timeout));
+    }
+
+    /// Reads the next record of input `index`, unless it has one. An input that ends is removed.
+    #[inline]
+    fn look_ahead(&mut self, index: usize) -> Result<Option<Filled>, Failure> {
+        while let Some(input) = self.inputs.get_mut(index).filter(|input| input.head.is_none()) {
+            if self.loading.is_some() && input.pipe.is_some() {
+                break;
+            }
+            match input.records.poll(&mut input.row)? {
+                Polled::Ready(head) => {
+                    (input.head, input.time) = (Some(head), head.time.unwrap_or(input.time))
+                }
+                Polled::Bad(bad) => return Ok(Some(Filled::Bad(bad))),
+                Polled::Pending => {
+                    self.stalled = index;
+                    return Ok(Some(Filled::Pending));
+                }
+                Polled::End => _ = self.inputs.remove(index),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds records to `feed` until it has `most`, and sets its stage.
+    pub fn fill(&mut self, feed: &mut Feed, most: usize) -> Result<Filled, Failure> {
+        let has_room =
+            |feed: &Feed| feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES;
+        while let Some(index) = self.loading {
+            feed.stage = Stage::Load;
+            if let Some(stop) = self.look_ahead(index)? {
+                return Ok(stop);
+            }
+            let Some(input) = self.inputs.get_mut(index) else {
+                self.loading = None;
+                return Ok(Filled::Full);
+            };
+            let is_plain = |head: &Head| {
+                !head.record.retract
+                    && self.plan.program().template(head.record.template).timing.is_none()
+            };
+            match input.head {
+                Some(head) if is_plain(&head) && !has_room(feed) => return Ok(Filled::Full),
+                Some(head) if is_plain(&head) => input.take(feed),
+                _ => self.loading = Some(index + 1),
+            }
+        }
+        feed.stage = Stage::Stream;
+        while has_room(feed) {
+            let mut index = 0;
+            while index < self.inputs.len() {
+                if let Some(stop) = self.look_ahead(index)? {
+                    return Ok(stop);
+                }
+                index += 1;
+            }
+            match self.inputs.iter_mut().min_by_key(|input| input.time) {
+                Some(earliest) => earliest.take(feed),
+                None => return Ok(Filled::End),
+            }
+        }
+        Ok(Filled::Full)
+    }
+
+    /// Whether the feed that is being filled belongs to the first step.
+    pub fn is_loading(&self) -> bool {
+        self.loading.is_some()
+    }
+}
+
+impl Input {
+    #[inline]
+    fn take(&mut self, feed: &mut Feed) {
+        feed.records.extend(self.head.take().map(|head| head.record));
+        feed.values.append(&mut self.row);
+    }
+}

@@ -1,0 +1,63 @@
+//! `--rate`: fact number N is due N / rate seconds after the first.
+
+use std::time::{Duration, Instant};
+
+pub(super) struct Pace {
+    rate: Option<f64>,
+    /// When the first fact was due, and how many have been fed since.
+    start: Option<Instant>,
+    fed: u64,
+}
+
+impl Pace {
+    pub fn new(rate: Option<f64>) -> Self {
+        Self { rate, start: None, fed: 0 }
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        self.start?.checked_add(Duration::try_from_secs_f64(self.fed as f64 / self.rate?).ok()?)
+    }
+
+    /// How many facts may be fed at `now`.
+    pub fn allowance(&mut self, now: Instant) -> usize {
+        let Some(rate) = self.rate else { return usize::MAX };
+        let due = (now - *self.start.get_or_insert(now)).as_secs_f64() * rate + 1.0;
+        (due as u64).saturating_sub(self.fed) as usize
+    }
+
+    /// Counts facts as fed, and gives the time at which the first of them was due.
+    pub fn spend(&mut self, facts: usize) -> Option<Instant> {
+        let due = self.next_due();
+        self.fed += facts as u64;
+        due
+    }
+
+    pub fn until_next(&self, now: Instant) -> Duration {
+        let wait = self.next_due().map_or(Duration::MAX, |due| due.saturating_duration_since(now));
+        wait.max(Duration::from_micros(100))
+    }
+
+    /// Forgets the allowance that a quiet pipe did not use, so that no burst follows.
+    pub fn restart(&mut self) {
+        (self.start, self.fed) = (None, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_fall_due_evenly() {
+        let (mut pace, start) = (Pace::new(Some(10.0)), Instant::now());
+        let after = |millis| start + Duration::from_millis(millis);
+        assert_eq!(pace.allowance(start), 1);
+        assert_eq!(pace.spend(1), Some(start));
+        assert_eq!(pace.allowance(after(99)), 0);
+        assert_eq!(pace.until_next(after(40)), Duration::from_millis(60));
+        assert_eq!(pace.allowance(after(350)), 3);
+        assert_eq!(pace.spend(3), Some(after(100)));
+        pace.restart();
+        assert_eq!(pace.allowance(after(9000)), 1);
+    }
+}

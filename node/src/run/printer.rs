@@ -1,0 +1,145 @@
+//! Sends each piece of a report where it belongs: standard output, standard error, or the rejects.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use rete_rules::{LineKind, Lines, Reject};
+
+use crate::Failure;
+use crate::failure::tell;
+use crate::input::BadRecord;
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub firings: u64,
+    pub lines: u64,
+    pub errors: u64,
+    pub bad: u64,
+    pub late: u64,
+}
+
+pub(super) struct Printer {
+    pub counts: Counts,
+    input_names: Vec<String>,
+    rejects: Option<(PathBuf, BufWriter<File>)>,
+    /// The record at which the gate stopped, if rejects have nowhere to go.
+    stopped_at: Option<Failure>,
+    buffer: String,
+}
+
+fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failure {
+    Failure::Input(format!("--rejects: cannot write {}: {error}", path.display()))
+}
+
+impl Printer {
+    pub fn new(input_names: Vec<String>, rejects: Option<PathBuf>) -> Result<Self, Failure> {
+        let create = |path: PathBuf| match File::create(&path) {
+            Ok(file) => Ok((path, BufWriter::new(file))),
+            Err(error) => Err(cannot_write(&path, error)),
+        };
+        let rejects = rejects.map(create).transpose()?;
+        Ok(Self {
+            counts: Counts::default(),
+            input_names,
+            rejects,
+            stopped_at: None,
+            buffer: String::new(),
+        })
+    }
+
+    pub fn print(&mut self, lines: &Lines) -> Result<(), Failure> {
+        self.counts.firings += lines.firings;
+        for (line, text) in lines.iter() {
+            if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
+                self.buffer += text;
+                continue;
+            }
+            self.counts.errors += if line.kind == LineKind::Error { line.count } else { 0 };
+            if !text.is_empty() {
+                self.flush_output()?;
+                _ = write!(
+                    std::io::stderr(),
+                    "{text}{}",
+                    if line.kind == LineKind::Error { "\n\n" } else { "" }
+                );
+            }
+        }
+        self.flush_output()?;
+        lines.rejects.iter().try_for_each(|reject| self.reject_at_gate(reject))?;
+        self.flush_rejects()
+    }
+
+    fn flush_output(&mut self) -> Result<(), Failure> {
+        self.counts.lines += memchr::memchr_iter(b'\n', self.buffer.as_bytes()).count() as u64;
+        let mut out = std::io::stdout().lock();
+        out.write_all(self.buffer.as_bytes())
+            .and_then(|()| out.flush())
+            .map_err(Failure::of_stdout)?;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    pub fn flush_rejects(&mut self) -> Result<(), Failure> {
+        self.rejects
+            .iter_mut()
+            .try_for_each(|(path, file)| file.flush().map_err(|error| cannot_write(path, error)))
+    }
+
+    fn reject_at_gate(&mut self, reject: &Reject) -> Result<(), Failure> {
+        let remedy = if reject.late {
+            "; sort the input with --sort, or wait for such events with --lateness"
+        } else {
+            ""
+        };
+        let record = BadRecord {
+            file: self.input_names.get(reject.source as usize).cloned().unwrap_or_default(),
+            line: reject.line,
+            column: None,
+            reason: format!("{}{remedy}", reject.reason),
+            record: reject.fact.clone(),
+        };
+        *if reject.late { &mut self.counts.late } else { &mut self.counts.bad } += 1;
+        match self.write_reject(&record) {
+            Err(failure) if self.rejects.is_none() => self.stopped_at = Some(failure),
+            result => result?,
+        }
+        Ok(())
+    }
+
+    /// Keeps a record that could not be read. Fails if the run must stop at it.
+    pub fn reject(&mut self, record: &BadRecord) -> Result<(), Failure> {
+        self.counts.bad += 1;
+        self.write_reject(record)
+    }
+
+    fn write_reject(&mut self, record: &BadRecord) -> Result<(), Failure> {
+        let Some((path, file)) = &mut self.rejects else {
+            return Err(Failure::Input(format!(
+                "{record}\n  = help: --rejects FILE sets such records aside and goes on"
+            )));
+        };
+        let written = serde_json::to_writer(&mut *file, record)
+            .map_err(Into::into)
+            .and_then(|()| file.write_all(b"\n"));
+        written.map_err(|error| cannot_write(path, error))
+    }
+
+    /// Sums up what went wrong, if `summarise`. Fails if the gate stopped at a record.
+    pub fn finish(&mut self, summarise: bool) -> Result<(), Failure> {
+        self.flush_rejects()?;
+        let Counts { errors, bad, late, .. } = self.counts;
+        if summarise && errors > 0 {
+            tell(format_args!(
+                "warning: {errors} error(s) in rules; the first few of each place are shown above"
+            ));
+        }
+        if let Some((path, _)) = self.rejects.as_ref().filter(|_| summarise && bad + late > 0) {
+            tell(format_args!(
+                "warning: {late} late and {bad} bad record(s) were written to {}",
+                path.display()
+            ));
+        }
+        self.stopped_at.take().map_or(Ok(()), Err)
+    }
+}
