@@ -1,0 +1,119 @@
+//! Puts conditions and actions together into the rules of a program.
+
+use super::schema::{Kind, Schema, Template};
+use super::scope::Scope;
+
+/// The first conditions of a rule, with the variables that they bind.
+#[derive(Clone)]
+struct Prefix<'a> {
+    conditions: Vec<String>,
+    scope: Scope<'a>,
+}
+
+/// A rule that asserts each derived template, and a few more at any level.
+pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
+    let dice = schema.dice;
+    let derived = || {
+        schema
+            .templates
+            .iter()
+            .filter(|template| template.level > 0)
+    };
+    let mut plans: Vec<_> = derived()
+        .map(|target| (target.level, Some(target)))
+        .collect();
+    plans.push((schema.depth + 1, None));
+    for _ in 0..dice.between(1, 3) {
+        let level = 1 + dice.below(schema.depth + 1);
+        let target = dice.any(derived().filter(|target| target.level >= level));
+        plans.push((level, target.filter(|_| dice.chance(60))));
+    }
+    // Source order must not follow the layers, or it would hide mistakes in their numbers.
+    dice.shuffle(&mut plans);
+
+    let uses_salience = dice.chance(55);
+    let mut prefixes = Vec::new();
+    let mut rules = Vec::new();
+    for (index, (level, target)) in plans.into_iter().enumerate() {
+        let name = format!("r{index}");
+        let mut lines = vec![format!("(defrule {name}")];
+        if uses_salience && dice.chance(50) {
+            lines.push(format!("(declare (salience {}))", salience(schema, level)));
+        }
+        let Prefix {
+            mut conditions,
+            scope,
+        } = left_side(schema, level, target, &mut prefixes);
+        let logical = target.is_some_and(|target| target.mutable)
+            && !conditions.is_empty()
+            && dice.chance(40);
+        if logical {
+            let supporting: Vec<_> = conditions.drain(..=dice.below(conditions.len())).collect();
+            lines.push(format!("(logical {})", supporting.join(" ")));
+        }
+        lines.extend(conditions);
+        lines.push("=>".into());
+        lines.extend(scope.actions(&name, target, logical));
+        rules.push(lines.join("\n  ") + ")");
+    }
+    rules
+}
+
+/// A rule that outranks one that feeds it joins its group, which a change of key cannot survive.
+/// Sharded programs therefore mostly let salience fall with the level.
+fn salience(schema: &Schema, level: usize) -> i64 {
+    if schema.sharded && schema.dice.chance(70) {
+        schema.dice.between(0, 1) + 2 - 2 * level as i64
+    } else {
+        schema.dice.between(-2, 2)
+    }
+}
+
+fn left_side<'a>(
+    schema: &'a Schema<'a>,
+    level: usize,
+    target: Option<&Template>,
+    prefixes: &mut Vec<Prefix<'a>>,
+) -> Prefix<'a> {
+    let dice = schema.dice;
+    let empty = Prefix {
+        conditions: Vec::new(),
+        scope: Scope::new(schema, level),
+    };
+    if !schema.sharded && dice.chance(4) {
+        return empty;
+    }
+    let shared = dice.any(prefixes.iter().filter(|prefix| prefix.scope.level <= level));
+    let mut left = shared.filter(|_| dice.chance(25)).cloned().unwrap_or(empty);
+    left.scope.level = level;
+    // An event is best dated by the time of another, and a constant time is soon in the past.
+    let wants_time = target.is_some_and(|target| target.has(Kind::Time));
+    let long_join = dice.chance(20);
+    let length = if long_join {
+        3 + dice.below(2)
+    } else {
+        *dice.pick(&[1, 2, 2, 2, 3, 3])
+    };
+    while left.conditions.len() < length {
+        let condition = match left.conditions.len() {
+            0 => opening(&mut left.scope, wants_time),
+            _ if long_join => left.scope.join(),
+            _ => left.scope.condition(),
+        };
+        left.conditions.push(condition);
+        prefixes.push(left.clone());
+    }
+    left
+}
+
+fn opening(scope: &mut Scope, wants_time: bool) -> String {
+    for _ in 0..if wants_time { 3 } else { 0 } {
+        let mut attempt = scope.clone();
+        let condition = attempt.opening();
+        if attempt.variable(Kind::Time).is_some() {
+            *scope = attempt;
+            return condition;
+        }
+    }
+    scope.opening()
+}

@@ -1,0 +1,293 @@
+//! The style of a program, its templates and the values that their slots take.
+
+use super::dice::Dice;
+
+/// What a slot or variable holds. Keeping kinds apart keeps expressions from failing by accident.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Key,
+    Number,
+    Word,
+    Words,
+    Time,
+}
+
+/// How far the rules may act on what they, or rules before them, read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// Rules only assert, and only into higher levels, so there is no cycle.
+    Layered,
+    /// Rules also retract, modify and support the facts of some templates.
+    Mutating,
+    /// Rules also assert into lower levels.
+    Cyclic,
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub name: &'static str,
+    pub kind: Kind,
+}
+
+/// The slot by which a sharded program is partitioned. Only tables lack it.
+pub const KEY: Slot = Slot {
+    name: "k",
+    kind: Kind::Key,
+};
+/// Every template has it.
+pub const NUMBER: Slot = Slot {
+    name: "n",
+    kind: Kind::Number,
+};
+const OTHER_KEY: Slot = Slot {
+    name: "j",
+    kind: Kind::Key,
+};
+const WORD: Slot = Slot {
+    name: "s",
+    kind: Kind::Word,
+};
+const WORDS: Slot = Slot {
+    name: "m",
+    kind: Kind::Words,
+};
+const TIME: Slot = Slot {
+    name: "at",
+    kind: Kind::Time,
+};
+
+pub struct Template {
+    pub name: String,
+    /// Input is level 0. A rule reads levels below its own, and asserts into the others.
+    pub level: usize,
+    pub slots: Vec<Slot>,
+    pub ordered: bool,
+    /// A table is input without the key, which no rule changes.
+    pub table: bool,
+    /// Whether rules may remove its facts, which puts all its users in one layer.
+    pub mutable: bool,
+    declarations: Vec<String>,
+}
+
+impl Template {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.slots.iter().any(|slot| slot.kind == kind)
+    }
+
+    /// Writes a fact or a pattern. `fill` may leave a slot out, except in an ordered fact.
+    pub fn write(&self, slots: &[Slot], mut fill: impl FnMut(Slot) -> Option<String>) -> String {
+        let mut parts = vec![self.name.clone()];
+        for &slot in slots {
+            let part = fill(slot).map(|text| {
+                if self.ordered {
+                    text
+                } else {
+                    slot.write(&text)
+                }
+            });
+            parts.extend(part.filter(|part| !part.is_empty()));
+        }
+        format!("({})", parts.join(" "))
+    }
+
+    /// Whether a fact may leave this slot to its default.
+    pub fn may_omit(&self, slot: Slot) -> bool {
+        !self.ordered && !matches!(slot.kind, Kind::Key | Kind::Time)
+    }
+}
+
+impl Slot {
+    pub fn write(self, text: &str) -> String {
+        format!("({})", format!("{} {text}", self.name).trim_end())
+    }
+}
+
+/// The values of a kind, and the type that its slots declare.
+type Domain = (&'static [&'static str], &'static str);
+
+const KEYS: &[Domain] = &[
+    (&["1", "2", "3"], " (type INTEGER)"),
+    (&["1", "2", "3", "4"], ""),
+    (&["p", "q", "r"], " (type SYMBOL)"),
+    (&["\"p\"", "\"q\"", "\"r\""], " (type STRING)"),
+    (&["1", "1.0", "p", "\"p\""], ""),
+];
+const NUMBERS: &[Domain] = &[
+    (&["0", "1", "2", "3"], " (type INTEGER)"),
+    (&["0", "1", "2"], ""),
+    (&["0", "1", "1.0", "2", "2.5"], " (type NUMBER)"),
+    (&["0", "1", "1.0", "2", "2.5"], ""),
+];
+const WORD_VALUES: &[Domain] = &[
+    (&["a", "b", "c"], " (type SYMBOL)"),
+    (&["a", "b", "\"a\"", "nil", "2"], ""),
+];
+
+pub struct Schema<'a> {
+    pub dice: &'a Dice,
+    /// Whether every rule keeps to one value of the key.
+    pub sharded: bool,
+    pub flow: Flow,
+    /// The highest level of a template.
+    pub depth: usize,
+    pub templates: Vec<Template>,
+    pub globals: &'static [&'static str],
+    keys: Domain,
+    numbers: Domain,
+    words: Domain,
+}
+
+impl<'a> Schema<'a> {
+    pub fn random(dice: &'a Dice) -> Self {
+        let sharded = dice.chance(55);
+        let mut schema = Self {
+            dice,
+            sharded,
+            flow: *dice.pick(&[
+                Flow::Layered,
+                Flow::Layered,
+                Flow::Mutating,
+                Flow::Mutating,
+                Flow::Cyclic,
+            ]),
+            depth: 1 + dice.below(3),
+            templates: Vec::new(),
+            globals: if !sharded && dice.chance(30) {
+                &["?*g*", "?*h*"]
+            } else {
+                &[]
+            },
+            keys: *dice.pick(KEYS),
+            numbers: *dice.pick(NUMBERS),
+            words: *dice.pick(WORD_VALUES),
+        };
+        for _ in 0..dice.between(2, 3) {
+            schema.add_template(0);
+        }
+        if dice.chance(55) {
+            schema.add_table();
+        }
+        for level in 1..=schema.depth {
+            for _ in 0..dice.between(1, 2) {
+                schema.add_template(level);
+            }
+        }
+        schema
+    }
+
+    fn add_template(&mut self, level: usize) {
+        let dice = self.dice;
+        let event = dice.chance(if self.templates.is_empty() { 95 } else { 55 });
+        let ordered = !event && dice.chance(if self.sharded { 15 } else { 40 });
+        let mutable = self.flow != Flow::Layered && dice.chance(if level == 0 { 35 } else { 60 });
+        let mut slots = vec![KEY, NUMBER];
+        slots.extend(dice.chance(40).then_some(OTHER_KEY));
+        slots.extend(dice.chance(35).then_some(WORD));
+        slots.extend(dice.chance(if ordered { 45 } else { 20 }).then_some(WORDS));
+        slots.extend(event.then_some(TIME));
+        if !ordered {
+            dice.shuffle(&mut slots);
+        }
+        let mut declarations = Vec::new();
+        if event {
+            declarations.push("(time at)".into());
+            if dice.chance(88) {
+                let life = dice.pick(&["1s", "3s", "5s", "6s", "8s", "8", "12s", "15s", "4500ms"]);
+                declarations.push(format!("(expires {life})"));
+            }
+        }
+        // A rule that asserts a keyed fact may remove one.
+        let may_have_key = !ordered && (mutable || (level == 0 && self.flow != Flow::Cyclic));
+        if may_have_key && dice.chance(20) {
+            declarations.push(dice.pick(&["(key k)", "(key k)", "(key k n)"]).to_string());
+        } else if event && dice.chance(20) {
+            declarations.push("(unique)".into());
+        }
+        let name = format!("{}{level}", char::from(b'A' + self.templates.len() as u8));
+        self.templates.push(Template {
+            name,
+            level,
+            slots,
+            ordered,
+            table: false,
+            mutable,
+            declarations,
+        });
+    }
+
+    fn add_table(&mut self) {
+        let mut slots = vec![OTHER_KEY, NUMBER];
+        slots.extend(self.dice.chance(40).then_some(WORD));
+        self.templates.push(Template {
+            name: "Table".into(),
+            level: 0,
+            slots,
+            ordered: false,
+            table: true,
+            mutable: false,
+            declarations: self
+                .dice
+                .chance(50)
+                .then(|| "(key j)".into())
+                .into_iter()
+                .collect(),
+        });
+    }
+
+    fn domain(&self, kind: Kind) -> Domain {
+        match kind {
+            Kind::Key => self.keys,
+            Kind::Number => self.numbers,
+            Kind::Word | Kind::Words => self.words,
+            Kind::Time => (&["0", "4", "9", "15", "22"], " (type INTEGER)"),
+        }
+    }
+
+    /// The text of a random value; that of a multifield is its fields.
+    pub fn constant(&self, kind: Kind) -> String {
+        let length = if kind == Kind::Words {
+            self.dice.below(4)
+        } else {
+            1
+        };
+        let fields: Vec<_> = (0..length)
+            .map(|_| *self.dice.pick(self.domain(kind).0))
+            .collect();
+        fields.join(" ")
+    }
+
+    /// The `defglobal` and `deftemplate` constructs.
+    pub fn constructs(&self) -> Vec<String> {
+        let globals = self
+            .globals
+            .iter()
+            .map(|name| format!("(defglobal {name} = 0)"));
+        let templates = self.templates.iter().filter(|template| !template.ordered);
+        globals
+            .chain(templates.map(|template| self.deftemplate(template)))
+            .collect()
+    }
+
+    fn deftemplate(&self, template: &Template) -> String {
+        let mut parts = vec![template.name.clone()];
+        if !template.declarations.is_empty() {
+            parts.push(format!("(declare {})", template.declarations.join(" ")));
+        }
+        for &Slot { name, kind } in &template.slots {
+            let keyword = if kind == Kind::Words {
+                "multislot"
+            } else {
+                "slot"
+            };
+            let types = self.domain(kind).1;
+            // Without a type or a default it would be nil, which is no number.
+            let default = if kind == Kind::Number && types.is_empty() {
+                " (default 1)"
+            } else {
+                ""
+            };
+            parts.push(format!("({keyword} {name}{types}{default})"));
+        }
+        format!("(deftemplate {})", parts.join(" "))
+    }
+}

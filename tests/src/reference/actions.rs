@@ -1,0 +1,168 @@
+//! The right side of a rule.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::agenda::{Chosen, Support};
+use super::functions::{Bindings, Failure, Outcome, Scope};
+use super::matching::Fact;
+use super::memory::Memory;
+use super::reader::Form;
+use super::template::{Content, Templates};
+use super::value::{Name, Value};
+
+/// Performs the actions of a match until one fails, and gives what they printed.
+pub fn fire(
+    chosen: Chosen,
+    templates: &Templates,
+    memory: &mut Memory,
+    globals: &mut BTreeMap<Name, Value>,
+) -> String {
+    let Chosen {
+        rule,
+        matched,
+        support,
+    } = chosen;
+    let mut firing = Firing {
+        templates,
+        memory,
+        globals,
+        bindings: matched.bindings,
+        support,
+        printed: String::new(),
+    };
+    firing.memory.failed |= firing.evaluate_all(&rule.actions).is_err();
+    firing.printed
+}
+
+struct Firing<'f, 'a> {
+    templates: &'f Templates,
+    memory: &'f mut Memory<'a>,
+    globals: &'f mut BTreeMap<Name, Value>,
+    bindings: Bindings,
+    support: Option<Support>,
+    printed: String,
+}
+
+impl Scope for Firing<'_, '_> {
+    fn bindings(&self) -> &Bindings {
+        &self.bindings
+    }
+
+    /// Every action gives `FALSE`: no test uses the value of one.
+    fn effect(&mut self, form: &Form) -> Outcome {
+        if let Form::Global(name) = form {
+            return Ok(self.globals[name].clone());
+        }
+        match form.call() {
+            ("assert", facts) => facts.iter().try_for_each(|fact| self.assert(fact))?,
+            ("retract", addresses) => addresses
+                .iter()
+                .try_for_each(|address| self.retract(address))?,
+            ("modify", [address, changes @ ..]) => self.modify(address, changes)?,
+            ("duplicate", [address, changes @ ..]) => self.duplicate(address, changes)?,
+            ("bind", [variable, expression]) => self.bind(variable, expression)?,
+            ("if", [condition, _then, branches @ ..]) => self.branch(condition, branches)?,
+            ("printout", arguments) => self.printout(arguments)?,
+            ("halt", []) => self.memory.agenda.halt_layer(),
+            _ => panic!("{form} is an unknown action"),
+        }
+        Ok(Value::boolean(false))
+    }
+}
+
+impl Firing<'_, '_> {
+    fn assert(&mut self, fact: &Form) -> Outcome<()> {
+        let (name, body) = fact.call();
+        let content = self.filled(Content::defaults(self.templates.get(name)), body)?;
+        self.memory.assert(content, self.support, None);
+        Ok(())
+    }
+
+    fn retract(&mut self, address: &Form) -> Outcome<()> {
+        if let Some(fact) = self.fact_at(address)? {
+            self.memory.retract(&fact);
+        }
+        Ok(())
+    }
+
+    fn modify(&mut self, address: &Form, changes: &[Form]) -> Outcome<()> {
+        if let Some((fact, content)) = self.changed_copy(address, changes)?
+            && content != fact.content
+        {
+            self.memory.retract(&fact);
+            self.memory
+                .assert(content, self.support, Some(fact.address));
+        }
+        Ok(())
+    }
+
+    fn duplicate(&mut self, address: &Form, changes: &[Form]) -> Outcome<()> {
+        if let Some((_, content)) = self.changed_copy(address, changes)? {
+            self.memory.assert(content, self.support, None);
+        }
+        Ok(())
+    }
+
+    fn changed_copy(
+        &mut self,
+        address: &Form,
+        changes: &[Form],
+    ) -> Outcome<Option<(Rc<Fact>, Content)>> {
+        let Some(fact) = self.fact_at(address)? else {
+            // CLIPS reports a retracted fact here, but goes on with the firing.
+            self.memory.failed = true;
+            return Ok(None);
+        };
+        let content = self.filled(fact.content.clone(), changes)?;
+        Ok(Some((fact, content)))
+    }
+
+    fn fact_at(&mut self, address: &Form) -> Outcome<Option<Rc<Fact>>> {
+        match self.evaluate(address)? {
+            Value::Address(address) => Ok(self.memory.oldest(|fact| fact.address == address)),
+            _ => Err(Failure),
+        }
+    }
+
+    fn filled(&mut self, mut content: Content, body: &[Form]) -> Outcome<Content> {
+        for (slot, forms) in content.template.by_slot(body) {
+            content
+                .set(slot, &self.evaluate_all(forms)?)
+                .ok_or(Failure)?;
+        }
+        Ok(content)
+    }
+
+    fn bind(&mut self, variable: &Form, expression: &Form) -> Outcome<()> {
+        let value = self.evaluate(expression)?;
+        match variable {
+            Form::Global(name) => drop(self.globals.insert(name.clone(), value)),
+            Form::Variable { name, .. } => self.bindings.push((name.clone(), value)),
+            _ => panic!("{variable} cannot be bound"),
+        }
+        Ok(())
+    }
+
+    fn branch(&mut self, condition: &Form, branches: &[Form]) -> Outcome<()> {
+        let skipped = usize::from(!self.evaluate(condition)?.is_true());
+        let taken = branches
+            .split(|form| form.symbol() == Some("else"))
+            .nth(skipped);
+        self.evaluate_all(taken.unwrap_or_default()).map(drop)
+    }
+
+    fn printout(&mut self, arguments: &[Form]) -> Outcome<()> {
+        let ends_own_line = matches!(arguments[0], Form::Constant(Value::String(_)));
+        for argument in &arguments[usize::from(!ends_own_line)..] {
+            match self.evaluate(argument)? {
+                Value::Symbol(name) if &*name == "crlf" => self.printed.push('\n'),
+                value => self.printed.push_str(&value.printed()),
+            }
+        }
+        if ends_own_line {
+            self.printed.push('\n');
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! Expressions, and the functions that have no effects.
+
+use std::cmp::Ordering;
+
+use super::reader::Form;
+use super::value::{Name, Value};
+
+/// An expression could not be evaluated.
+#[derive(Debug)]
+pub struct Failure;
+
+pub type Outcome<T = Value> = Result<T, Failure>;
+
+/// Variables with their values; a later entry hides an earlier one.
+pub type Bindings = Vec<(Name, Value)>;
+
+pub fn lookup<'a>(bindings: &'a Bindings, name: &str) -> Option<&'a Value> {
+    bindings
+        .iter()
+        .rev()
+        .find(|(bound, _)| &**bound == name)
+        .map(|(_, value)| value)
+}
+
+/// Where an expression stands: a condition has only variables, an action can do more.
+pub trait Scope {
+    fn bindings(&self) -> &Bindings;
+
+    /// Evaluates a global, or a call that is not one of the functions here.
+    fn effect(&mut self, form: &Form) -> Outcome;
+
+    fn evaluate(&mut self, form: &Form) -> Outcome {
+        let (name, arguments) = match form {
+            Form::Constant(value) => return Ok(value.clone()),
+            Form::Variable { name, .. } => {
+                let value = lookup(self.bindings(), name);
+                return Ok(value
+                    .unwrap_or_else(|| panic!("{form} is not bound"))
+                    .clone());
+            }
+            Form::Global(_) => return self.effect(form),
+            _ => form.call(),
+        };
+        if let "and" | "or" = name {
+            let decisive = name == "or";
+            for argument in arguments {
+                if self.evaluate(argument)?.is_true() == decisive {
+                    return Ok(Value::boolean(decisive));
+                }
+            }
+            return Ok(Value::boolean(!decisive));
+        }
+        match function(name) {
+            Some(function) => function(&self.evaluate_all(arguments)?).ok_or(Failure),
+            None => self.effect(form),
+        }
+    }
+
+    fn evaluate_all(&mut self, forms: &[Form]) -> Outcome<Vec<Value>> {
+        forms.iter().map(|form| self.evaluate(form)).collect()
+    }
+}
+
+type Function = fn(&[Value]) -> Option<Value>;
+
+fn function(name: &str) -> Option<Function> {
+    Some(match name {
+        "+" => |v| arithmetic(v, i64::checked_add, |a, b| Some(a + b)),
+        "-" => |v| arithmetic(v, i64::checked_sub, |a, b| Some(a - b)),
+        "*" => |v| arithmetic(v, i64::checked_mul, |a, b| Some(a * b)),
+        "mod" => |v| arithmetic(v, i64::checked_rem, |a, b| (b != 0.0).then(|| a % b)),
+        "/" => |v| {
+            let divide = |a: f64, b: &Value| b.number().filter(|&b| b != 0.0).map(|b| a / b);
+            v[1..]
+                .iter()
+                .try_fold(v[0].number()?, divide)
+                .map(Value::Float)
+        },
+        "min" => |v| extreme(v, Ordering::Less),
+        "max" => |v| extreme(v, Ordering::Greater),
+        "<" => |v| chain(v, Ordering::is_lt),
+        "<=" => |v| chain(v, Ordering::is_le),
+        ">" => |v| chain(v, Ordering::is_gt),
+        ">=" => |v| chain(v, Ordering::is_ge),
+        "=" => |v| chain(v, Ordering::is_eq),
+        "<>" => |v| {
+            let differ = |all, other| Some(all && by_number(&v[0], other)?.is_ne());
+            v[1..].iter().try_fold(true, differ).map(Value::boolean)
+        },
+        "eq" => |v| truth(v[1..].iter().all(|other| *other == v[0])),
+        "neq" => |v| truth(v[1..].iter().all(|other| *other != v[0])),
+        "==" => |v| truth(v[1..].iter().all(|other| alike(&v[0], other))),
+        "!=" => |v| truth((0..v.len()).all(|i| v[..i].iter().all(|other| !alike(&v[i], other)))),
+        "not" => |v| truth(!v[0].is_true()),
+        "integerp" => |v| truth(matches!(v[0], Value::Integer(_))),
+        "symbolp" => |v| truth(matches!(v[0], Value::Symbol(_))),
+        "create$" => |v| Some(Value::spliced(v)),
+        "length$" => |v| Some(Value::Integer(multifield(&v[0])?.len() as i64)),
+        "rest$" => |v| {
+            Some(Value::spliced(
+                multifield(&v[0])?.get(1..).unwrap_or_default(),
+            ))
+        },
+        "member$" => |v| {
+            let place = multifield(&v[1])?.iter().position(|field| *field == v[0]);
+            Some(place.map_or(Value::boolean(false), |place| {
+                Value::Integer(place as i64 + 1)
+            }))
+        },
+        _ => return None,
+    })
+}
+
+fn truth(truth: bool) -> Option<Value> {
+    Some(Value::boolean(truth))
+}
+
+fn multifield(value: &Value) -> Option<&[Value]> {
+    matches!(value, Value::Multi(_)).then(|| value.fields())
+}
+
+fn by_number(a: &Value, b: &Value) -> Option<Ordering> {
+    match (a, b) {
+        (Value::Integer(a), Value::Integer(b)) => Some(a.cmp(b)),
+        _ => a.number()?.partial_cmp(&b.number()?),
+    }
+}
+
+fn alike(a: &Value, b: &Value) -> bool {
+    by_number(a, b).map_or(a == b, Ordering::is_eq)
+}
+
+fn chain(values: &[Value], holds: fn(Ordering) -> bool) -> Option<Value> {
+    let link = |all, pair: &[Value]| Some(all && holds(by_number(&pair[0], &pair[1])?));
+    values.windows(2).try_fold(true, link).map(Value::boolean)
+}
+
+/// Of equal numbers the first wins, which decides between `1` and `1.0`.
+fn extreme(values: &[Value], wanted: Ordering) -> Option<Value> {
+    let better = |best, next| {
+        Some(if by_number(next, best)? == wanted {
+            next
+        } else {
+            best
+        })
+    };
+    values.iter().try_fold(&values[0], better).cloned()
+}
+
+fn arithmetic(
+    values: &[Value],
+    integers: fn(i64, i64) -> Option<i64>,
+    floats: fn(f64, f64) -> Option<f64>,
+) -> Option<Value> {
+    values[1..]
+        .iter()
+        .try_fold(values[0].clone(), |a, b| match (&a, b) {
+            (Value::Integer(a), Value::Integer(b)) => integers(*a, *b).map(Value::Integer),
+            _ => floats(a.number()?, b.number()?).map(Value::Float),
+        })
+}

@@ -1,0 +1,172 @@
+//! A naive interpreter of the rule language: one memory, one agenda, and matches found by brute
+//! force after every single change. It is meant to be plainly right, not fast.
+//!
+//! It knows every condition form and fact action, but only the functions that the tests use.
+
+mod actions;
+mod agenda;
+mod conditions;
+mod functions;
+mod input;
+mod layers;
+mod machine;
+mod matching;
+mod memory;
+mod program;
+mod reader;
+mod template;
+mod value;
+
+use machine::Machine;
+use program::Program;
+
+/// Nanoseconds in a second. All times and durations here are in nanoseconds.
+pub const SECOND: i64 = 1_000_000_000;
+
+/// One record of an input file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Whether it removes the oldest equal fact instead of asserting one.
+    pub retract: bool,
+    /// The fact in CLIPS text.
+    pub fact: String,
+}
+
+/// The options of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// How far the clock trails the greatest time seen.
+    pub lateness: i64,
+    /// The time to which the clock moves after the last input.
+    pub until: Option<i64>,
+    /// The templates whose new facts are recorded.
+    pub emit: Vec<String>,
+    /// The most firings that one step may have, all its rounds together.
+    pub budget: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lateness: 0,
+            until: None,
+            emit: Vec::new(),
+            budget: 200,
+        }
+    }
+}
+
+/// Which step of a run this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepId {
+    /// The `deffacts`, and the plain facts that open the input.
+    First,
+    /// Something in memory expires.
+    Expiry {
+        /// The instant.
+        time: i64,
+    },
+    /// One input record that is neither late nor part of the first step.
+    Input {
+        /// Counted from 1, in the order of processing.
+        number: usize,
+        /// An event's own time. Any other record takes that of the last event before it in the
+        /// file that was not late, and has none if there is no such event.
+        time: Option<i64>,
+    },
+}
+
+/// What happened in one step, its extra rounds included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// Which step it is.
+    pub id: StepId,
+    /// For each firing in order, all the text that it printed.
+    pub printed: Vec<String>,
+    /// The facts of emitted templates that entered memory, in order, with every slot spelt out.
+    pub emitted: Vec<String>,
+    /// Whether an action failed, or a test failed on facts on which it had not failed before.
+    pub failed: bool,
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The input ran out.
+    Done,
+    /// A rule called `halt` in the last step.
+    Halted,
+    /// The last step passed the budget, and is incomplete.
+    OverBudget,
+}
+
+/// The result of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// Every step in order, also those in which nothing fired.
+    pub steps: Vec<Step>,
+    /// The indexes of the late records in the whole input, however early the run ended.
+    pub late: Vec<usize>,
+    /// Why there are no more steps.
+    pub ending: Ending,
+}
+
+/// Splits the text of a `.fct` file into records that assert its facts.
+pub fn records(facts: &str) -> Vec<Record> {
+    let record = |form: &reader::Form| Record {
+        retract: false,
+        fact: form.to_string(),
+    };
+    reader::read(facts).iter().map(record).collect()
+}
+
+/// Reads a duration such as `250ms`, `10m` or `30`.
+///
+/// # Panics
+/// If the text is not a duration.
+pub fn duration(text: &str) -> i64 {
+    let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit {
+        "ms" => SECOND / 1000,
+        "s" | "" => SECOND,
+        "m" => 60 * SECOND,
+        "h" => 3600 * SECOND,
+        "d" => 86400 * SECOND,
+        _ => panic!("{text} is not a duration"),
+    };
+    (amount
+        .parse::<f64>()
+        .expect("a duration starts with a number")
+        * unit as f64)
+        .round() as i64
+}
+
+/// Runs a program on the records of one input file.
+///
+/// # Panics
+/// If the program or a record is invalid, or uses what this interpreter does not know. Checking
+/// programs is the engine's job, and a guess here would make a wrong oracle.
+pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
+    let program = Program::parse(rules);
+    let schedule = input::schedule(&program, input, options.lateness);
+    let mut machine = Machine::new(&program, options);
+    let ending = play(&mut machine, &schedule, options.until).err();
+    Run {
+        steps: machine.into_steps(),
+        late: schedule.late,
+        ending: ending.unwrap_or(Ending::Done),
+    }
+}
+
+fn play(
+    machine: &mut Machine,
+    schedule: &input::Schedule,
+    until: Option<i64>,
+) -> Result<(), Ending> {
+    machine.first_step(&schedule.load)?;
+    for (index, entry) in schedule.entries.iter().enumerate() {
+        machine.expiry_steps(entry.time)?;
+        machine.input_step(index + 1, entry)?;
+    }
+    machine.expiry_steps(until)
+}

@@ -1,0 +1,103 @@
+//! A whole program, read from its constructs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::conditions::{self, Condition};
+use super::reader::{Form, read};
+use super::template::{Content, Templates, constant};
+use super::value::{Name, Value};
+
+/// A rule without a top-level `or`: each branch of one is a rule of its own.
+pub struct Rule {
+    pub salience: i64,
+    pub conditions: Vec<Condition>,
+    pub reads: BTreeSet<Name>,
+    pub actions: Vec<Form>,
+}
+
+impl Rule {
+    /// The leading conditions on which the facts that it asserts depend, if there are any.
+    pub fn logical(&self) -> Option<&[Condition]> {
+        let end = self
+            .conditions
+            .iter()
+            .rposition(|c| matches!(c, Condition::EndOfLogical))?;
+        Some(&self.conditions[..end])
+    }
+}
+
+#[derive(Default)]
+pub struct Program {
+    pub templates: Templates,
+    pub facts: Vec<Content>,
+    pub globals: BTreeMap<Name, Value>,
+    /// In source order.
+    pub rules: Vec<Rule>,
+}
+
+impl Program {
+    pub fn parse(source: &str) -> Self {
+        let mut program = Self::default();
+        for construct in read(source) {
+            match construct.call() {
+                ("defglobal", definitions) => program.add_globals(definitions),
+                ("deftemplate", [name, body @ ..]) => {
+                    program
+                        .templates
+                        .define(&name.to_string(), without_comment(body));
+                }
+                ("deffacts", [_, body @ ..]) => {
+                    let facts = without_comment(body)
+                        .iter()
+                        .map(|form| program.templates.literal(form));
+                    program.facts.extend(facts);
+                }
+                ("defrule", [_, body @ ..]) => program.add_rule(without_comment(body)),
+                _ => panic!("{construct} is an unknown construct"),
+            }
+        }
+        program
+    }
+
+    fn add_globals(&mut self, definitions: &[Form]) {
+        for definition in definitions.chunks(3) {
+            let [Form::Global(name), _, value] = definition else {
+                panic!("a global is defined as ?*name* = constant");
+            };
+            self.globals.insert(name.clone(), constant(value));
+        }
+    }
+
+    fn add_rule(&mut self, mut body: &[Form]) {
+        let mut salience = 0;
+        if let Some(("declare", declarations)) = body[0].as_call() {
+            for declaration in declarations {
+                match declaration.call() {
+                    ("salience", [Form::Constant(Value::Integer(given))]) => salience = *given,
+                    _ => panic!("{declaration} is unknown in a rule's declare"),
+                }
+            }
+            body = &body[1..];
+        }
+        let arrow = body
+            .iter()
+            .position(|form| form.symbol() == Some("=>"))
+            .expect("a rule has =>");
+        for conditions in conditions::branches(&body[..arrow], &self.templates) {
+            let reads = conditions::reads(&conditions);
+            self.rules.push(Rule {
+                salience,
+                conditions,
+                reads,
+                actions: body[arrow + 1..].to_vec(),
+            });
+        }
+    }
+}
+
+fn without_comment(body: &[Form]) -> &[Form] {
+    match body {
+        [Form::Constant(Value::String(_)), rest @ ..] => rest,
+        all => all,
+    }
+}
