@@ -1,0 +1,20 @@
+; Seats guests in a row: next comes the oldest who is of the other team and shares an interest.
+(deftemplate guest (slot name) (slot team) (slot age) (multislot likes) (slot seat (default none)))
+(deffacts party
+  (guest (name ida) (team red) (age 61) (likes chess jazz) (seat 1))
+  (guest (name jon) (team blue) (age 35) (likes jazz golf))
+  (guest (name kim) (team blue) (age 48) (likes chess film jazz))
+  (guest (name lou) (team red) (age 29) (likes golf film))
+  (guest (name max) (team red) (age 52) (likes film opera))
+  (guest (name noa) (team blue) (age 44) (likes opera golf))
+  (guest (name oli) (team red) (age 70) (likes bees)))
+(defrule seat-next
+  (guest (name ?left) (team ?team) (likes $?topics) (seat ?n&~none))
+  (not (guest (seat =(+ ?n 1))))
+  ?g <- (guest (name ?name) (team ~?team) (age ?age) (seat none)
+               (likes $? ?topic&:(member$ ?topic ?topics) $?))
+  (not (guest (team ~?team) (age ?older&:(> ?older ?age)) (seat none)
+              (likes $? ?other&:(member$ ?other ?topics) $?)))
+  => (modify ?g (seat (+ ?n 1))) (printout t (+ ?n 1) ": " ?name " beside " ?left crlf))
+(defrule stands (declare (salience -1)) (guest (name ?name) (seat none))
+  => (printout t ?name " stands" crlf))
