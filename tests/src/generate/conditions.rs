@@ -159,7 +159,7 @@ impl<'a> Scope<'a> {
         if !template.ordered {
             self.dice.shuffle(&mut slots);
         }
-        let keyed = self.schema.sharded || number.is_some() || self.dice.chance(75);
+        let keyed = self.schema.sharded || number.is_some() || self.dice.chance(87);
         template.write(&slots, |slot| match slot.name {
             name if name == KEY.name && keyed => Some(self.key()),
             name if name == NUMBER.name && number.is_some() => number.map(String::from),

@@ -35,7 +35,11 @@ pub fn records(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
         lateness
     };
     let mut now = dice.between(0, 3);
-    for _ in 0..dice.between(24, 40) {
+    // Facts that never leave pile up, and joins over them would pass the budget.
+    let lasting = inputs()
+        .filter(|template| !template.has(Kind::Time))
+        .count() as i64;
+    for _ in 0..dice.between(24, 40) - 5 * lasting {
         let recent = dice.any(records.iter().rev().take(6)).cloned();
         let record = match (dice.below(100), recent) {
             (0..8, Some(recent)) => Record {
