@@ -128,7 +128,7 @@ impl Pack for bool {
 
 /// Implements [`Pack`] for a struct as its fields in turn, or for an enum without fields as a byte.
 macro_rules! packed {
-    (struct $name:ident { $($field:ident),+ }) => {
+    (struct $name:ident { $($field:ident),+ $(,)? }) => {
         impl $crate::pack::Pack for $name {
             #[inline]
             fn pack(&self, out: &mut Vec<u8>) {
@@ -141,7 +141,7 @@ macro_rules! packed {
             }
         }
     };
-    (enum $name:ident { $($variant:ident = $tag:literal),+ }) => {
+    (enum $name:ident { $($variant:ident = $tag:literal),+ $(,)? }) => {
         impl $crate::pack::Pack for $name {
             #[inline]
             fn pack(&self, out: &mut Vec<u8>) {
