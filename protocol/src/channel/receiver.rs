@@ -1,0 +1,83 @@
+//! The receiving end of a channel.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{ChannelError, Confirmation, MAX_PAYLOAD, Segment, WINDOW_BYTES, WINDOW_SEGMENTS};
+use crate::Counters;
+
+/// Puts segments back in order and joins them into payloads.
+///
+/// It holds at most one window of segments and one unfinished payload.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Receiver {
+    next: u64,
+    turn: u64,
+    ahead: BTreeMap<u64, Segment>,
+    ahead_bytes: usize,
+    unfinished: Vec<Bytes>,
+    unfinished_bytes: usize,
+}
+
+impl Receiver {
+    /// Takes a segment. Drain [`Self::poll_payload`] next, and answer with
+    /// [`Self::confirmation`] even if it was a duplicate: the earlier answer may have been lost.
+    pub fn handle_segment(&mut self, segment: Segment, counters: &mut Counters) {
+        self.handle_probe(segment.turn);
+        if segment.sequence < self.next || self.ahead.contains_key(&segment.sequence) {
+            counters.frames_duplicate += 1;
+        } else if segment.sequence - self.next >= WINDOW_SEGMENTS as u64
+            || self.ahead_bytes + segment.bytes.len() > WINDOW_BYTES
+        {
+            counters.frames_dropped += 1;
+        } else {
+            self.ahead_bytes += segment.bytes.len();
+            self.ahead.insert(segment.sequence, segment);
+        }
+    }
+
+    /// Takes a probe. Answer with [`Self::confirmation`].
+    pub fn handle_probe(&mut self, turn: u64) {
+        self.turn = self.turn.max(turn);
+    }
+
+    /// The next payload in order, once all of it has arrived.
+    pub fn poll_payload(&mut self) -> Result<Option<Bytes>, ChannelError> {
+        while let Some(Segment { bytes, last, .. }) = self.ahead.remove(&self.next) {
+            self.next += 1;
+            self.ahead_bytes -= bytes.len();
+            if last && self.unfinished.is_empty() {
+                return Ok(Some(bytes));
+            }
+            self.unfinished_bytes += bytes.len();
+            if self.unfinished_bytes > MAX_PAYLOAD {
+                return Err(ChannelError::Payload);
+            }
+            self.unfinished.push(bytes);
+            if last {
+                self.unfinished_bytes = 0;
+                return Ok(Some(std::mem::take(&mut self.unfinished).concat().into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What has arrived so far.
+    pub fn confirmation(&self) -> Confirmation {
+        let mut ahead: Vec<Range<u64>> = Vec::new();
+        for &sequence in self.ahead.keys() {
+            match ahead.last_mut() {
+                Some(range) if range.end == sequence => range.end += 1,
+                _ => ahead.push(sequence..sequence + 1),
+            }
+        }
+        Confirmation {
+            next: self.next,
+            ahead,
+            turn: self.turn,
+        }
+    }
+}

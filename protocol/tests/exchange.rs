@@ -1,0 +1,200 @@
+//! Three exchanges on a seeded network that loses, repeats and reorders parcels.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rete_protocol::channel::MAX_SEGMENT;
+use rete_protocol::exchange::{Event, Exchange, Parcel};
+use rete_protocol::{ChannelId, Counters, MemberId, ProgramId};
+
+const PEERS: usize = 3;
+const ACTORS: u32 = 6;
+const PROGRAM: ProgramId = ProgramId(0);
+
+type Payloads = BTreeMap<ChannelId, Vec<Bytes>>;
+
+struct Network {
+    rng: StdRng,
+    faulty: bool,
+    now: Duration,
+    peers: Vec<Exchange>,
+    /// Parcels by arrival time and serial number, with their source and destination.
+    in_transit: BTreeMap<(Duration, u64), (MemberId, MemberId, Parcel)>,
+    parcels: u64,
+    sent: Payloads,
+    delivered: Payloads,
+}
+
+impl Network {
+    fn new(seed: u64, faulty: bool) -> Self {
+        Self {
+            rng: StdRng::seed_from_u64(seed),
+            faulty,
+            now: Duration::ZERO,
+            peers: (0..PEERS as u64)
+                .map(|id| Exchange::new(MemberId(id)))
+                .collect(),
+            in_transit: BTreeMap::new(),
+            parcels: 0,
+            sent: Payloads::new(),
+            delivered: Payloads::new(),
+        }
+    }
+
+    fn open(&mut self, peer: usize) {
+        let routes = (0..ACTORS).map(|actor| (actor, MemberId(u64::from(actor) % PEERS as u64)));
+        self.peers[peer].open(PROGRAM, routes.collect());
+        self.peers[peer].advance_horizon(self.now, ProgramId(1));
+    }
+
+    fn opened(mut self) -> Self {
+        (0..PEERS).for_each(|peer| self.open(peer));
+        self
+    }
+
+    fn send(&mut self, from: u32, to: u32, size: usize) {
+        let channel = ChannelId {
+            program: PROGRAM,
+            from,
+            to,
+        };
+        let mut payload = vec![0; size];
+        self.rng.fill(&mut payload[..]);
+        let payload = Bytes::from(payload);
+        self.sent.entry(channel).or_default().push(payload.clone());
+        self.peers[from as usize % PEERS].send(channel, payload);
+    }
+
+    fn post(&mut self, from: MemberId, to: MemberId, parcel: Parcel) {
+        let (copies, delay) = match self.rng.random_range(0..10) {
+            _ if !self.faulty => (1, 1..2),
+            0..3 => (0, 1..2),
+            3 => (2, 1..200),
+            _ => (1, 1..20),
+        };
+        for _ in 0..copies {
+            let arrival = self.now + Duration::from_millis(self.rng.random_range(delay.clone()));
+            self.parcels += 1;
+            self.in_transit
+                .insert((arrival, self.parcels), (from, to, parcel.clone()));
+        }
+    }
+
+    /// Performs all events, then jumps to the next arrival or time-out. False if there is none.
+    fn step(&mut self) -> bool {
+        for peer in 0..PEERS {
+            while let Some(event) = self.peers[peer].poll_event() {
+                match event {
+                    Event::Deliver(id, bytes) => self.delivered.entry(id).or_default().push(bytes),
+                    Event::Transmit(to) => {
+                        while let Some(parcel) = self.peers[peer].poll_transmit(self.now, to) {
+                            self.post(MemberId(peer as u64), to, parcel);
+                        }
+                    }
+                    Event::Broken(_, error) => panic!("{error}"),
+                }
+            }
+        }
+        let arrival = self.in_transit.keys().next().map(|&(time, _)| time);
+        let Some(next) = self
+            .peers
+            .iter()
+            .filter_map(Exchange::poll_timeout)
+            .chain(arrival)
+            .min()
+        else {
+            return false;
+        };
+        self.now = next;
+        if arrival == Some(next) {
+            let (_, (from, to, parcel)) = self.in_transit.pop_first().unwrap();
+            self.peers[to.0 as usize].handle_parcel(next, from, parcel);
+        }
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.handle_timeout(next));
+        true
+    }
+
+    fn settle(&mut self) -> Counters {
+        assert!(
+            (0..1_000_000).any(|_| !self.step()),
+            "the network never fell quiet"
+        );
+        self.peers
+            .iter()
+            .map(Exchange::counters)
+            .fold(Counters::default(), Counters::plus)
+    }
+}
+
+#[test]
+fn every_payload_arrives_once_and_in_order_despite_faults() {
+    for seed in 0..100 {
+        let mut network = Network::new(seed, true).opened();
+        for _ in 0..300 {
+            let [from, to] = [(); 2].map(|()| network.rng.random_range(0..ACTORS));
+            let longest = if network.rng.random_bool(0.01) {
+                5 * MAX_SEGMENT
+            } else {
+                40
+            };
+            let size = network.rng.random_range(0..longest);
+            network.send(from, to, size);
+            network.step();
+        }
+        let counters = network.settle();
+        assert!(network.delivered == network.sent, "seed {seed}");
+        assert!(
+            counters.frames_resent > 0 && counters.frames_duplicate > 0,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn a_payload_of_many_windows_survives_faults() {
+    let mut network = Network::new(1, true).opened();
+    network.send(0, 1, 100 << 20);
+    network.settle();
+    assert!(network.delivered == network.sent);
+}
+
+#[test]
+fn small_payloads_share_one_parcel_and_one_confirmation() {
+    let mut network = Network::new(0, false).opened();
+    for _ in 0..100 {
+        network.send(0, 1, 10);
+        network.send(3, 4, 10);
+    }
+    assert_eq!(network.settle().frames_sent, 200);
+    assert_eq!(network.parcels, 2);
+}
+
+#[test]
+fn payloads_that_come_before_their_program_wait_for_it() {
+    let mut network = Network::new(0, false);
+    network.open(0);
+    network.send(0, 1, 10);
+    while network.now < Duration::from_secs(10) {
+        assert!(network.step());
+    }
+    assert!(network.delivered.is_empty());
+    network.open(1);
+    assert_eq!(network.settle().frames_resent, 0);
+    assert_eq!(network.delivered, network.sent);
+}
+
+#[test]
+fn a_closed_program_delivers_nothing_and_keeps_no_timer() {
+    let mut network = Network::new(0, false).opened();
+    network.send(0, 1, 10);
+    network.peers[1].close(PROGRAM);
+    network.step();
+    network.peers[0].close(PROGRAM);
+    network.settle();
+    assert!(network.delivered.is_empty());
+}
