@@ -1,8 +1,10 @@
 //! The `rete` and `rete-peer` commands: input formats, worker threads, and the mesh.
 
 pub mod cli;
+pub mod client;
 mod failure;
 pub mod input;
+pub mod peer;
 pub mod run;
 pub mod runtime;
 

@@ -85,8 +85,7 @@ impl Agenda {
     }
 
     fn forget(&mut self, program: ProgramId) {
-        self.queued
-            .retain(|(_, channel)| channel.program != program);
+        self.queued.retain(|(_, channel)| channel.program != program);
         self.turns.retain(|_, turns| {
             turns.retain(|channel| channel.program != program);
             !turns.is_empty()
@@ -140,10 +139,7 @@ impl Exchange {
         };
         let peer = channels.routes[&channel.to];
         if peer == self.me {
-            return self
-                .agenda
-                .events
-                .push_back(Event::Deliver(channel, payload));
+            return self.agenda.events.push_back(Event::Deliver(channel, payload));
         }
         match channels.senders.entry(channel).or_default().push(payload) {
             Ok(()) => self.agenda.schedule(peer, channel),
@@ -180,10 +176,7 @@ impl Exchange {
 
     /// When [`Self::handle_timeout`] next has something to do. It visits every sender.
     pub fn poll_timeout(&self) -> Option<Duration> {
-        let senders = self
-            .programs
-            .values()
-            .flat_map(|channels| channels.senders.values());
+        let senders = self.programs.values().flat_map(|channels| channels.senders.values());
         senders.filter_map(Sender::poll_timeout).min()
     }
 
@@ -242,11 +235,9 @@ impl Exchange {
                     return;
                 }
             }
-            Packet::Probe(turn) => channels
-                .receivers
-                .entry(channel)
-                .or_default()
-                .handle_probe(turn),
+            Packet::Probe(turn) => {
+                channels.receivers.entry(channel).or_default().handle_probe(turn)
+            }
             Packet::Segment(segment) => {
                 let receiver = channels.receivers.entry(channel).or_default();
                 receiver.handle_segment(segment, &mut self.counters);

@@ -84,11 +84,7 @@ pub struct Decoder {
 impl Decoder {
     /// A decoder that refuses messages of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            input: BytesMut::new(),
-            earlier_frames: Vec::new(),
-        }
+        Self { limit, input: BytesMut::new(), earlier_frames: Vec::new() }
     }
 
     /// Takes the next bytes of the stream. Drain [`Self::poll_message`] before adding more.
@@ -172,13 +168,7 @@ mod tests {
     #[test]
     fn limits_apply_before_the_body_arrives() {
         let huge_frame = decode(&[VERSION, 0, 255, 255, 255, 255], usize::MAX);
-        assert!(matches!(
-            huge_frame,
-            Err(FrameError::TooLarge {
-                limit: MAX_FRAME,
-                ..
-            })
-        ));
+        assert!(matches!(huge_frame, Err(FrameError::TooLarge { limit: MAX_FRAME, .. })));
 
         let two_frames = encode(&Bytes::from(vec![0; 2 * MAX_FRAME - 99]));
         let long_message = decode(&two_frames[..MAX_FRAME + 2 * HEADER], MAX_FRAME + 1);
@@ -194,10 +184,7 @@ mod tests {
             &[VERSION, 0, 0, 0, 0, 2, 0x40, 0x40],
         ];
         for bytes in cases {
-            assert!(
-                matches!(decode(bytes, 99), Err(FrameError::Malformed(_))),
-                "{bytes:?}"
-            );
+            assert!(matches!(decode(bytes, 99), Err(FrameError::Malformed(_))), "{bytes:?}");
         }
     }
 }

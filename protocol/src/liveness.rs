@@ -45,10 +45,7 @@ pub struct Silence {
 impl Silence {
     /// A silence that begins `now`.
     pub fn new(now: Duration) -> Self {
-        Self {
-            length: Duration::ZERO,
-            last_tick: now,
-        }
+        Self { length: Duration::ZERO, last_tick: now }
     }
 
     /// Lets time pass. Call this at least twice a second.
@@ -80,10 +77,7 @@ impl Liveness {
     pub fn handle_tick(&mut self, now: Duration, members: impl IntoIterator<Item = MemberId>) {
         let mut before = std::mem::take(&mut self.peers);
         for id in members {
-            let fresh = Watched {
-                silence: Silence::new(now),
-                failed_dials: 0,
-            };
+            let fresh = Watched { silence: Silence::new(now), failed_dials: 0 };
             let mut watched = before.remove(&id).unwrap_or(fresh);
             watched.silence.handle_tick(now);
             self.peers.insert(id, watched);
@@ -100,11 +94,8 @@ impl Liveness {
     /// Notes whether an attempt to be connected to a member succeeded.
     pub fn handle_dial(&mut self, id: MemberId, connected: bool) {
         if let Some(watched) = self.peers.get_mut(&id) {
-            watched.failed_dials = if connected {
-                0
-            } else {
-                watched.failed_dials.saturating_add(1)
-            };
+            watched.failed_dials =
+                if connected { 0 } else { watched.failed_dials.saturating_add(1) };
         }
     }
 

@@ -36,15 +36,12 @@ pub fn place(peers: &[&str], actors: &[Candidate]) -> Vec<usize> {
     order.sort_by_key(|&index| actors[index].pinned.is_none());
     for index in order {
         let actor = &actors[index];
-        let stage = stages
-            .entry(actor.stage)
-            .or_insert_with(|| vec![0; peers.len()]);
+        let stage = stages.entry(actor.stage).or_insert_with(|| vec![0; peers.len()]);
         let peer = actor.pinned.unwrap_or_else(|| {
             let hash = hash64(&[actor.name.as_bytes()]);
             let (before, after) = ring.split_at(ring.partition_point(|&(point, _)| point < hash));
             let walk = after.iter().chain(before).map(|&(_, peer)| peer);
-            walk.min_by_key(|&peer| (stage[peer], totals[peer]))
-                .expect("there is a peer")
+            walk.min_by_key(|&peer| (stage[peer], totals[peer])).expect("there is a peer")
         });
         stage[peer] += 1;
         totals[peer] += 1;
@@ -70,11 +67,7 @@ mod tests {
     const PEERS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
     fn free(name: &str, stage: u32) -> Candidate<'_> {
-        Candidate {
-            name,
-            stage,
-            pinned: None,
-        }
+        Candidate { name, stage, pinned: None }
     }
 
     fn spread(placement: &[usize], peers: usize) -> usize {
@@ -87,10 +80,8 @@ mod tests {
         for peers in 1..=PEERS.len() {
             for shards in 1..=12 {
                 let names: Vec<_> = (0..3 * shards).map(|n| format!("rule#{n}")).collect();
-                let actors: Vec<_> = (0..)
-                    .zip(&names)
-                    .map(|(n, name)| free(name, n / shards))
-                    .collect();
+                let actors: Vec<_> =
+                    (0..).zip(&names).map(|(n, name)| free(name, n / shards)).collect();
                 let placement = place(&PEERS[..peers], &actors);
                 assert!(spread(&placement, peers) <= 1);
                 for stage in placement.chunks(shards as usize) {
@@ -102,11 +93,7 @@ mod tests {
 
     #[test]
     fn pins_hold_and_the_other_actors_avoid_them() {
-        let pinned = |name, stage, peer| Candidate {
-            name,
-            stage,
-            pinned: Some(peer),
-        };
+        let pinned = |name, stage, peer| Candidate { name, stage, pinned: Some(peer) };
         let actors = [free("x", 1), pinned("gate", 0, 2), pinned("y", 2, 0)];
         assert_eq!(place(&PEERS[..3], &actors), [1, 2, 0]);
     }

@@ -79,11 +79,7 @@ pub struct Program {
 impl Program {
     /// The peers without which it cannot run.
     pub fn peers(&self) -> BTreeSet<MemberId> {
-        self.actors
-            .iter()
-            .map(|placed| placed.peer)
-            .chain([self.door])
-            .collect()
+        self.actors.iter().map(|placed| placed.peer).chain([self.door]).collect()
     }
 }
 
@@ -172,8 +168,7 @@ impl MeshState {
 
     /// A member's name, or its id if it is no member.
     pub fn name_of(&self, id: MemberId) -> String {
-        self.member(id)
-            .map_or_else(|| id.to_string(), |member| member.profile.name.clone())
+        self.member(id).map_or_else(|| id.to_string(), |member| member.profile.name.clone())
     }
 
     /// The program that `door` deployed under `ticket`.
@@ -212,9 +207,7 @@ impl MeshState {
     }
 
     fn member_mut(&mut self, id: MemberId) -> Option<&mut Member> {
-        self.members
-            .iter_mut()
-            .find(|member| member.profile.id == id)
+        self.members.iter_mut().find(|member| member.profile.id == id)
     }
 
     fn join(&mut self, profile: Profile) -> Outcome {
@@ -224,21 +217,13 @@ impl MeshState {
         if self.members.iter().filter(|member| member.alive).count() >= MAX_MEMBERS {
             return Err(Refusal::TooManyMembers);
         }
-        match self
-            .members
-            .iter()
-            .find(|member| member.profile.name == profile.name)
-        {
+        match self.members.iter().find(|member| member.profile.name == profile.name) {
             Some(namesake) if namesake.alive => return Err(Refusal::NameTaken(profile.name)),
             Some(namesake) => self.forget(namesake.profile.id),
             None => {}
         }
         self.founder.get_or_insert(profile.id);
-        self.members.push(Member {
-            profile,
-            alive: true,
-            counters: Counters::default(),
-        });
+        self.members.push(Member { profile, alive: true, counters: Counters::default() });
         Ok(())
     }
 
@@ -259,10 +244,7 @@ impl MeshState {
     }
 
     fn forget(&mut self, id: MemberId) {
-        for member in self
-            .members
-            .extract_if(.., |member| member.profile.id == id)
-        {
+        for member in self.members.extract_if(.., |member| member.profile.id == id) {
             self.counters = self.counters.plus(member.counters);
         }
     }
@@ -282,11 +264,7 @@ impl MeshState {
         }
         let wanted = program.name.clone();
         let mut suffix = 1;
-        while self
-            .programs
-            .values()
-            .any(|other| other.name == program.name)
-        {
+        while self.programs.values().any(|other| other.name == program.name) {
             suffix += 1;
             program.name = format!("{wanted}-{suffix}");
         }

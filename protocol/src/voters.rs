@@ -30,20 +30,14 @@ mod tests {
     fn chosen(alive: &[u64], leader: u64, present: &[u64]) -> Vec<u64> {
         let alive: Vec<_> = alive.iter().copied().map(MemberId).collect();
         let present = present.iter().copied().map(MemberId).collect();
-        choose(&alive, MemberId(leader), &present)
-            .iter()
-            .map(|id| id.0)
-            .collect()
+        choose(&alive, MemberId(leader), &present).iter().map(|id| id.0).collect()
     }
 
     #[test]
     fn one_three_or_five_vote() {
         assert_eq!(chosen(&[1, 2], 1, &[1]), [1]);
         assert_eq!(chosen(&[1, 2, 3, 4], 1, &[1]), [1, 2, 3]);
-        assert_eq!(
-            chosen(&[1, 2, 3, 4, 5, 6, 7], 1, &[1, 2, 3]),
-            [1, 2, 3, 4, 5]
-        );
+        assert_eq!(chosen(&[1, 2, 3, 4, 5, 6, 7], 1, &[1, 2, 3]), [1, 2, 3, 4, 5]);
     }
 
     #[test]

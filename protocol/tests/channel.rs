@@ -39,10 +39,8 @@ impl Pair {
                 Packet::Probe(turn) => self.receiver.handle_probe(turn),
                 Packet::Confirmation(_) => unreachable!("senders do not confirm"),
             }
-            self.received
-                .extend(std::iter::from_fn(|| self.receiver.poll_payload().unwrap()));
-            self.sender
-                .handle_confirmation(self.now, &self.receiver.confirmation());
+            self.received.extend(std::iter::from_fn(|| self.receiver.poll_payload().unwrap()));
+            self.sender.handle_confirmation(self.now, &self.receiver.confirmation());
         }
     }
 }
@@ -74,10 +72,7 @@ fn only_the_missing_segment_is_sent_again() {
     pair.arrive(&packets);
     assert_eq!(pair.received, ["a"]);
     let again = pair.transmit();
-    assert!(matches!(
-        again[..],
-        [Packet::Segment(Segment { sequence: 1, .. })]
-    ));
+    assert!(matches!(again[..], [Packet::Segment(Segment { sequence: 1, .. })]));
     pair.arrive(&again);
     pair.arrive(&again);
     assert_eq!(pair.received, ["a", "b", "c", "d"]);
@@ -111,12 +106,7 @@ fn the_window_bounds_both_ends() {
     assert_eq!(long.transmit().len(), WINDOW_BYTES / MAX_SEGMENT);
 
     let sequence = WINDOW_SEGMENTS as u64;
-    many.arrive(&[Packet::Segment(Segment {
-        sequence,
-        turn: 1,
-        last: true,
-        bytes: "x".into(),
-    })]);
+    many.arrive(&[Packet::Segment(Segment { sequence, turn: 1, last: true, bytes: "x".into() })]);
     assert_eq!(many.counters.frames_dropped, 1);
     assert_eq!(many.receiver.confirmation().ahead, []);
 }
@@ -125,13 +115,6 @@ fn the_window_bounds_both_ends() {
 fn a_confirmation_of_what_was_never_sent_is_ignored() {
     let mut pair = Pair::sending(["a"]);
     pair.transmit();
-    pair.sender.handle_confirmation(
-        pair.now,
-        &Confirmation {
-            next: 9,
-            ahead: vec![],
-            turn: 1,
-        },
-    );
+    pair.sender.handle_confirmation(pair.now, &Confirmation { next: 9, ahead: vec![], turn: 1 });
     assert!(!pair.sender.is_settled());
 }

@@ -34,9 +34,7 @@ impl Network {
             rng: StdRng::seed_from_u64(seed),
             faulty,
             now: Duration::ZERO,
-            peers: (0..PEERS as u64)
-                .map(|id| Exchange::new(MemberId(id)))
-                .collect(),
+            peers: (0..PEERS as u64).map(|id| Exchange::new(MemberId(id))).collect(),
             in_transit: BTreeMap::new(),
             parcels: 0,
             sent: Payloads::new(),
@@ -56,11 +54,7 @@ impl Network {
     }
 
     fn send(&mut self, from: u32, to: u32, size: usize) {
-        let channel = ChannelId {
-            program: PROGRAM,
-            from,
-            to,
-        };
+        let channel = ChannelId { program: PROGRAM, from, to };
         let mut payload = vec![0; size];
         self.rng.fill(&mut payload[..]);
         let payload = Bytes::from(payload);
@@ -78,8 +72,7 @@ impl Network {
         for _ in 0..copies {
             let arrival = self.now + Duration::from_millis(self.rng.random_range(delay.clone()));
             self.parcels += 1;
-            self.in_transit
-                .insert((arrival, self.parcels), (from, to, parcel.clone()));
+            self.in_transit.insert((arrival, self.parcels), (from, to, parcel.clone()));
         }
     }
 
@@ -99,12 +92,7 @@ impl Network {
             }
         }
         let arrival = self.in_transit.keys().next().map(|&(time, _)| time);
-        let Some(next) = self
-            .peers
-            .iter()
-            .filter_map(Exchange::poll_timeout)
-            .chain(arrival)
-            .min()
+        let Some(next) = self.peers.iter().filter_map(Exchange::poll_timeout).chain(arrival).min()
         else {
             return false;
         };
@@ -113,21 +101,13 @@ impl Network {
             let (_, (from, to, parcel)) = self.in_transit.pop_first().unwrap();
             self.peers[to.0 as usize].handle_parcel(next, from, parcel);
         }
-        self.peers
-            .iter_mut()
-            .for_each(|peer| peer.handle_timeout(next));
+        self.peers.iter_mut().for_each(|peer| peer.handle_timeout(next));
         true
     }
 
     fn settle(&mut self) -> Counters {
-        assert!(
-            (0..1_000_000).any(|_| !self.step()),
-            "the network never fell quiet"
-        );
-        self.peers
-            .iter()
-            .map(Exchange::counters)
-            .fold(Counters::default(), Counters::plus)
+        assert!((0..1_000_000).any(|_| !self.step()), "the network never fell quiet");
+        self.peers.iter().map(Exchange::counters).fold(Counters::default(), Counters::plus)
     }
 }
 
@@ -137,21 +117,14 @@ fn every_payload_arrives_once_and_in_order_despite_faults() {
         let mut network = Network::new(seed, true).opened();
         for _ in 0..300 {
             let [from, to] = [(); 2].map(|()| network.rng.random_range(0..ACTORS));
-            let longest = if network.rng.random_bool(0.01) {
-                5 * MAX_SEGMENT
-            } else {
-                40
-            };
+            let longest = if network.rng.random_bool(0.01) { 5 * MAX_SEGMENT } else { 40 };
             let size = network.rng.random_range(0..longest);
             network.send(from, to, size);
             network.step();
         }
         let counters = network.settle();
         assert!(network.delivered == network.sent, "seed {seed}");
-        assert!(
-            counters.frames_resent > 0 && counters.frames_duplicate > 0,
-            "seed {seed}"
-        );
+        assert!(counters.frames_resent > 0 && counters.frames_duplicate > 0, "seed {seed}");
     }
 }
 

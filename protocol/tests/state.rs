@@ -16,13 +16,7 @@ fn join(id: u64, name: &str) -> Command {
 }
 
 fn lose(id: u64) -> Command {
-    Command::Lose(
-        MemberId(id),
-        Counters {
-            frames_sent: 7,
-            ..Counters::default()
-        },
-    )
+    Command::Lose(MemberId(id), Counters { frames_sent: 7, ..Counters::default() })
 }
 
 fn deploy(door: u64, ticket: u64, holder: u64) -> Command {
@@ -32,11 +26,7 @@ fn deploy(door: u64, ticket: u64, holder: u64) -> Command {
         ticket,
         spec: "rules".into(),
         parallelism: 4,
-        actors: vec![Placed {
-            actor: 0,
-            name: "gate".into(),
-            peer: MemberId(holder),
-        }],
+        actors: vec![Placed { actor: 0, name: "gate".into(), peer: MemberId(holder) }],
         failure: None,
     })
 }
@@ -44,10 +34,7 @@ fn deploy(door: u64, ticket: u64, holder: u64) -> Command {
 /// Three members after `commands`, each applied twice as a retry would.
 fn mesh(commands: impl IntoIterator<Item = Command>) -> MeshState {
     let mut state = MeshState::default();
-    for command in [join(1, "a"), join(2, "b"), join(3, "c")]
-        .into_iter()
-        .chain(commands)
-    {
+    for command in [join(1, "a"), join(2, "b"), join(3, "c")].into_iter().chain(commands) {
         state.apply(command.clone()).unwrap();
         state.apply(command).unwrap();
     }
@@ -56,10 +43,7 @@ fn mesh(commands: impl IntoIterator<Item = Command>) -> MeshState {
 
 #[test]
 fn a_name_is_free_again_once_its_peer_is_lost() {
-    assert_eq!(
-        mesh([]).apply(join(4, "b")),
-        Err(Refusal::NameTaken("b".into()))
-    );
+    assert_eq!(mesh([]).apply(join(4, "b")), Err(Refusal::NameTaken("b".into())));
     let state = mesh([lose(2), join(4, "b")]);
     assert!(state.member(MemberId(2)).is_none());
     assert!(state.is_alive(MemberId(4)));
@@ -70,28 +54,17 @@ fn a_name_is_free_again_once_its_peer_is_lost() {
 fn programs_get_distinct_names_and_fresh_ids() {
     let remove = Command::Remove(ProgramId(0));
     let state = mesh([deploy(1, 0, 1), deploy(2, 0, 1), remove, deploy(1, 1, 1)]);
-    let names: Vec<_> = state
-        .programs
-        .iter()
-        .map(|(id, p)| (id.0, p.name.as_str()))
-        .collect();
+    let names: Vec<_> = state.programs.iter().map(|(id, p)| (id.0, p.name.as_str())).collect();
     assert_eq!(names, [(1, "main-2"), (2, "main")]);
 }
 
 #[test]
 fn a_loss_ends_only_the_programs_that_needed_the_peer() {
     let mut state = mesh([deploy(1, 0, 2), deploy(2, 0, 3), deploy(1, 1, 3), lose(2)]);
-    let failures: Vec<_> = state
-        .programs
-        .values()
-        .map(|p| p.failure.as_deref())
-        .collect();
+    let failures: Vec<_> = state.programs.values().map(|p| p.failure.as_deref()).collect();
     assert_eq!(failures, [Some("peer `b` stopped answering"), None]);
 
-    assert_eq!(
-        state.apply(deploy(1, 2, 2)),
-        Err(Refusal::PeerGone("b".into()))
-    );
+    assert_eq!(state.apply(deploy(1, 2, 2)), Err(Refusal::PeerGone("b".into())));
     state.apply(Command::Regain(MemberId(2))).unwrap();
     assert_eq!(state.apply(deploy(1, 2, 2)), Ok(()));
 }

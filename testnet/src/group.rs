@@ -19,13 +19,8 @@ impl Group {
     pub fn new() -> Result<Self> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", WATCHDOG]).process_group(0);
-        shell
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Ok(Self {
-            watchdog: shell.spawn().context("cannot start /bin/sh")?,
-        })
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { watchdog: shell.spawn().context("cannot start /bin/sh")? })
     }
 
     /// Makes the command's process a member.

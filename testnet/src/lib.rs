@@ -25,14 +25,9 @@ use peer::Starting;
 pub fn binaries() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     let mut folders = program.ancestors().skip(1).take(2);
-    let folder = folders
-        .find(|folder| folder.join("rete-peer").is_file())
-        .with_context(|| {
-            format!(
-                "no rete-peer beside {}; run `cargo build --workspace`",
-                program.display()
-            )
-        })?;
+    let folder = folders.find(|folder| folder.join("rete-peer").is_file()).with_context(|| {
+        format!("no rete-peer beside {}; run `cargo build --workspace`", program.display())
+    })?;
     Ok(folder.into())
 }
 
@@ -49,12 +44,7 @@ pub struct Testnet {
 impl Testnet {
     /// A testnet without peers, which takes its programs from the folder `binaries`.
     pub fn new(binaries: PathBuf) -> Result<Self> {
-        Ok(Self {
-            binaries,
-            peer_args: Vec::new(),
-            group: Group::new()?,
-            peers: Vec::new(),
-        })
+        Ok(Self { binaries, peer_args: Vec::new(), group: Group::new()?, peers: Vec::new() })
     }
 
     /// Passes these arguments to each peer that starts from now on.
@@ -70,9 +60,8 @@ impl Testnet {
             count -= 1;
         }
         let indices = self.peers.len()..self.peers.len() + count;
-        let starting: Vec<_> = indices
-            .map(|index| self.spawn_peer(index))
-            .collect::<Result<_>>()?;
+        let starting: Vec<_> =
+            indices.map(|index| self.spawn_peer(index)).collect::<Result<_>>()?;
         for peer in starting {
             self.peers.push(peer.ready()?);
         }
@@ -91,11 +80,7 @@ impl Testnet {
 
     /// The URLs of all peers, as `--peer` takes them.
     pub fn urls(&self) -> String {
-        self.peers
-            .iter()
-            .map(|peer| peer.http.as_str())
-            .collect::<Vec<_>>()
-            .join(",")
+        self.peers.iter().map(|peer| peer.http.as_str()).collect::<Vec<_>>().join(",")
     }
 
     /// The `rete` command. Its process ends with the testnet at the latest.

@@ -36,11 +36,7 @@ impl Peer {
 
     /// Sends it a signal, unless it has ended: its process id could be another's by then.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
-        ensure!(
-            self.exit_status()?.is_none(),
-            "peer {} has ended",
-            self.name
-        );
+        ensure!(self.exit_status()?.is_none(), "peer {} has ended", self.name);
         Ok(kill(Pid::from_raw(self.pid().cast_signed()), signal)?)
     }
 
@@ -52,21 +48,15 @@ impl Peer {
     /// The mesh as it sees it, as in `rete status --json`.
     pub fn status(&self) -> Result<serde_json::Value> {
         let request = ureq::get(format!("{}/status", self.http)).config();
-        let mut response = request
-            .proxy(None)
-            .timeout_global(Some(STATUS_TIMEOUT))
-            .build()
-            .call()?;
+        let mut response =
+            request.proxy(None).timeout_global(Some(STATUS_TIMEOUT)).build().call()?;
         Ok(serde_json::from_reader(response.body_mut().as_reader())?)
     }
 
     /// The last lines of its standard error.
     pub fn log(&self) -> String {
         let lines = self.log.lock().expect("its reader does not panic");
-        lines
-            .iter()
-            .map(|line| format!("[{}] {line}\n", self.name))
-            .collect()
+        lines.iter().map(|line| format!("[{}] {line}\n", self.name)).collect()
     }
 }
 
@@ -91,10 +81,7 @@ pub struct Starting {
 impl Starting {
     pub fn spawn(command: &mut Command, name: String) -> Result<Self> {
         command.args(["--name", &name]);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().context("cannot start rete-peer")?;
         let stdout = BufReader::new(process.stdout.take().expect("it was piped"));
         let stderr = BufReader::new(process.stderr.take().expect("it was piped"));
@@ -112,39 +99,19 @@ impl Starting {
                 lines.push_back(line);
             }
         });
-        let peer = Peer {
-            name,
-            p2p: String::new(),
-            http: String::new(),
-            process,
-            log,
-        };
-        Ok(Self {
-            peer,
-            first_line,
-            log_reader,
-        })
+        let peer = Peer { name, p2p: String::new(), http: String::new(), process, log };
+        Ok(Self { peer, first_line, log_reader })
     }
 
     /// Waits for the ready line.
     pub fn ready(self) -> Result<Peer> {
-        let Self {
-            mut peer,
-            first_line,
-            log_reader,
-        } = self;
+        let Self { mut peer, first_line, log_reader } = self;
         let line = first_line.recv_timeout(READY_TIMEOUT).unwrap_or_default();
-        let addresses = line
-            .strip_prefix("ready p2p=")
-            .and_then(|rest| rest.split_once(" http="));
+        let addresses = line.strip_prefix("ready p2p=").and_then(|rest| rest.split_once(" http="));
         let Some((p2p, http)) = addresses else {
             let _ = peer.process.kill();
             let _ = log_reader.join();
-            bail!(
-                "peer {} did not become ready:\n{}",
-                peer.name,
-                peer.log().trim_end()
-            );
+            bail!("peer {} did not become ready:\n{}", peer.name, peer.log().trim_end());
         };
         (peer.p2p, peer.http) = (p2p.into(), http.into());
         Ok(peer)

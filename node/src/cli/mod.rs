@@ -1,6 +1,7 @@
 //! The command line of `rete`.
 
 mod graph;
+mod mesh;
 mod options;
 
 use std::io::Write;
@@ -40,6 +41,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run(&args),
+        Command::Status(args) => print(&args.render()?),
         Command::Check(rules) => check(&rules),
         Command::Graph { rules, format } => print(&graph::render(&*rules.plan()?, format)),
     }
@@ -61,6 +63,9 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
     let plan = Plan::new(&args.spec()?, Target { parallelism: threads })?;
     let merger = Merger::open(&args.input, &plan, &args.input_options(plan.program())?)?;
     let settings = args.settings()?;
+    if let Some(mut backend) = args.mesh.start(&plan)? {
+        return run::drive(merger, &mut backend, settings);
+    }
     let mut backend = Local::start(&plan, threads as usize);
     let result = run::drive(merger, &mut backend, settings);
     // The process is about to end, and freeing millions of facts one by one would only delay it.

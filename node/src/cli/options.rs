@@ -9,6 +9,7 @@ use rete_rules::{
     Budget, MAX_SHARDS, MAX_SOURCE_BYTES, Plan, PlanMode, Program, Source, Spec, Target, Until,
 };
 
+use super::mesh::{MeshArgs, StatusArgs};
 use crate::input::{self, InputArg};
 use crate::{Failure, run};
 
@@ -37,6 +38,8 @@ pub(super) enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: GraphFormat,
     },
+    /// Show the peers of a mesh, and where its actors are
+    Status(StatusArgs),
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -80,6 +83,8 @@ pub(super) struct RulesArgs {
 pub(super) struct RunArgs {
     #[command(flatten)]
     pub rules: RulesArgs,
+    #[command(flatten)]
+    pub mesh: MeshArgs,
     /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input
     #[arg(long, value_name = "[TEMPLATE=]FILE", help_heading = "Input")]
     pub input: Vec<InputArg>,

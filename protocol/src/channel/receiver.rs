@@ -74,10 +74,6 @@ impl Receiver {
                 _ => ahead.push(sequence..sequence + 1),
             }
         }
-        Confirmation {
-            next: self.next,
-            ahead,
-            turn: self.turn,
-        }
+        Confirmation { next: self.next, ahead, turn: self.turn }
     }
 }

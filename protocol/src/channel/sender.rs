@@ -50,11 +50,7 @@ struct ProbeTimer {
 impl ProbeTimer {
     fn start(now: Duration, wait: Duration) -> Self {
         let wait = wait.clamp(FIRST_PROBE, LONGEST_PROBE);
-        Self {
-            deadline: now + wait,
-            wait,
-            due: false,
-        }
+        Self { deadline: now + wait, wait, due: false }
     }
 }
 
@@ -71,12 +67,7 @@ impl Sender {
         loop {
             let bytes = payload.split_to(payload.len().min(MAX_SEGMENT));
             let last = payload.is_empty();
-            self.waiting.push_back(Slot {
-                bytes,
-                last,
-                turn: 0,
-                arrived: false,
-            });
+            self.waiting.push_back(Slot { bytes, last, turn: 0, arrived: false });
             if last {
                 return Ok(());
             }

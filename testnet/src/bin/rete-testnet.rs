@@ -52,18 +52,12 @@ fn main() -> ExitCode {
 
 fn supervise(options: Options) -> Result<u8> {
     let mut net = Testnet::new(binaries()?)?;
-    net.peer_args(
-        options
-            .threads
-            .map(|threads| format!("--threads={threads}")),
-    );
+    net.peer_args(options.threads.map(|threads| format!("--threads={threads}")));
     net.start_peers(options.peers.into())?;
 
     // Until here a signal ends this process at once, and the peers follow by themselves. From
     // here on they are gone, and their ports free, by the time it exits.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
@@ -96,20 +90,12 @@ fn supervise(options: Options) -> Result<u8> {
 fn begin(net: &Testnet, action: Option<Action>) -> Result<Option<Child>> {
     let mut addresses = String::new();
     for peer in net.peers() {
-        addresses += &format!(
-            "{} pid={} p2p={} http={}\n",
-            peer.name,
-            peer.pid(),
-            peer.p2p,
-            peer.http
-        );
+        addresses +=
+            &format!("{} pid={} p2p={} http={}\n", peer.name, peer.pid(), peer.p2p, peer.http);
     }
     let Some(Action::Run { args }) = action else {
         stdout().write_all(addresses.as_bytes())?;
-        eprintln!(
-            "Try `rete status --peer {}`. Ctrl-C stops the peers.",
-            net.peers()[0].http
-        );
+        eprintln!("Try `rete status --peer {}`. Ctrl-C stops the peers.", net.peers()[0].http);
         return Ok(None);
     };
     // Standard output is the program's.
@@ -129,10 +115,7 @@ fn begin(net: &Testnet, action: Option<Action>) -> Result<Option<Child>> {
 
 /// Single peers may be killed on purpose, to see what happens.
 fn check_peers(net: &mut Testnet) -> Result<()> {
-    let running = net
-        .peers_mut()
-        .iter_mut()
-        .any(|peer| matches!(peer.exit_status(), Ok(None)));
+    let running = net.peers_mut().iter_mut().any(|peer| matches!(peer.exit_status(), Ok(None)));
     ensure!(running, "all peers have ended");
     Ok(())
 }

@@ -1,0 +1,61 @@
+//! `rete status` for people.
+
+use crate::peer::api::{PeerStatus, Status};
+
+/// The peers, the actors and the counters as aligned text.
+pub fn status_table(status: &Status) -> String {
+    let mut sections = Vec::new();
+    sections.extend(status.problem.iter().map(|problem| format!("warning: {problem}\n")));
+
+    let peers = status.peers.iter().map(|peer| {
+        let actors = status.actors.iter().filter(|actor| actor.peer == peer.name).count();
+        [
+            peer.name.clone(),
+            if peer.alive { "alive" } else { "lost" }.into(),
+            role(status, peer).into(),
+            peer.threads.to_string(),
+            actors.to_string(),
+            peer.http.clone(),
+        ]
+    });
+    sections.push(columns(["PEER", "STATE", "ROLE", "THREADS", "ACTORS", "URL"], peers));
+
+    sections.push(if status.actors.is_empty() {
+        "No program is running.\n".into()
+    } else {
+        let actors = status.actors.iter().map(|actor| [actor.name.clone(), actor.peer.clone()]);
+        columns(["ACTOR", "PEER"], actors)
+    });
+
+    let totals = &status.counters;
+    sections.push(format!(
+        "frames: {} sent ({:.1} MB), {} resent, {} dropped, {} duplicate\n",
+        totals.frames_sent,
+        totals.bytes_sent as f64 / 1e6,
+        totals.frames_resent,
+        totals.frames_dropped,
+        totals.frames_duplicate,
+    ));
+    sections.join("\n")
+}
+
+fn role(status: &Status, peer: &PeerStatus) -> &'static str {
+    match (status.leader.as_ref() == Some(&peer.name), peer.voter) {
+        (true, _) => "leader",
+        (false, true) => "voter",
+        (false, false) => "learner",
+    }
+}
+
+fn columns<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let mut text = String::new();
+    for row in &rows {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        text += cells.collect::<String>().trim_end();
+        text.push('\n');
+    }
+    text
+}

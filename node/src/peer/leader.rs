@@ -1,0 +1,128 @@
+//! The leader's duties: to write the log, and to keep members and voters in line with who lives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, ChangeMembers};
+use rete_protocol::state::{Command, Outcome};
+use rete_protocol::{MemberId, voters};
+use tokio::time::{sleep, timeout};
+
+use super::{Peer, TICK};
+
+/// A leader without a majority would wait for ever.
+const DUTY_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Puts a command in the log. A join or leave returns only once the voters have changed to suit,
+/// so a mesh survives a loss from the moment its third peer says that it is ready.
+pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
+    let duty = async {
+        ensure!(leads(peer), "peer `{}` is not the leader", peer.profile.name);
+        if !matches!(command, Command::Join(_) | Command::Leave(..)) {
+            return write(peer, command).await;
+        }
+        let _alone = peer.changing_members.lock().await;
+        let outcome = write(peer, command).await?;
+        align_raft(peer).await?;
+        Ok(outcome)
+    };
+    timeout(DUTY_TIMEOUT, duty).await.ok().context("the voters do not answer")?
+}
+
+/// Whenever this peer leads, records who has gone or come back.
+pub async fn run(peer: Arc<Peer>) {
+    loop {
+        sleep(TICK).await;
+        if !leads(&peer) || peer.check_majority().is_err() {
+            continue;
+        }
+        let duty = async {
+            let _alone = peer.changing_members.lock().await;
+            record_liveness(&peer).await?;
+            align_raft(&peer).await
+        };
+        if let Ok(Err(error)) = timeout(DUTY_TIMEOUT, duty).await {
+            tracing::debug!("cannot update the members yet: {error}");
+        }
+    }
+}
+
+/// Whether this peer believes that it is the leader.
+pub fn leads(peer: &Peer) -> bool {
+    peer.raft.server_metrics().borrow_watched().state.is_leader()
+}
+
+async fn write(peer: &Peer, command: Command) -> Result<Outcome> {
+    Ok(peer.raft.client_write(command).await?.data)
+}
+
+async fn record_liveness(peer: &Peer) -> Result<()> {
+    for member in &peer.state().members {
+        let id = member.profile.id;
+        match (member.alive, peer.membership.is_gone(id)) {
+            (true, true) => write(peer, Command::Lose(id, peer.membership.counters(id))).await??,
+            (false, false) => write(peer, Command::Regain(id)).await??,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Makes every member a raft node, lost ones too so that they can catch up, and picks the voters.
+async fn align_raft(peer: &Peer) -> Result<()> {
+    let metrics = peer.raft.metrics().borrow_watched().clone();
+    let config = metrics.membership_config.membership();
+    // A state that is behind the raft nodes would undo the last leader's work.
+    let caught_up = metrics.last_applied >= *metrics.membership_config.log_id();
+    ensure!(caught_up, "the last change of voters is still under way");
+    if let [_, goal] = &config.get_joint_config()[..] {
+        // A change was cut short, and only its own goal may follow it.
+        peer.raft.change_membership(goal.clone(), true).await?;
+        anyhow::bail!("an earlier change of voters had to be finished first");
+    }
+
+    let state = peer.state();
+    let profiles = state.members.iter().map(|member| &member.profile);
+    let missing: BTreeMap<_, _> = profiles
+        .clone()
+        .filter(|profile| config.get_node(&profile.id.0).is_none())
+        .map(|profile| (profile.id.0, BasicNode::new(&profile.address)))
+        .collect();
+    if !missing.is_empty() {
+        peer.raft.change_membership(ChangeMembers::AddNodes(missing), true).await?;
+    }
+
+    let alive: Vec<_> =
+        profiles.map(|profile| profile.id).filter(|&id| peer.is_alive(id)).collect();
+    let present = config.voter_ids().map(MemberId).collect();
+    let wanted = voters::choose(&alive, peer.profile.id, &present);
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    if wanted != present {
+        peer.raft.change_membership(wanted.iter().map(|id| id.0), true).await?;
+    }
+
+    let nodes = config.nodes().map(|(&id, _)| id);
+    let forgotten: BTreeSet<_> = nodes.filter(|&id| state.member(MemberId(id)).is_none()).collect();
+    if forgotten.contains(&peer.profile.id.0) {
+        hand_over(peer, &wanted).await?;
+    } else if !forgotten.is_empty() {
+        peer.raft.change_membership(ChangeMembers::RemoveNodes(forgotten), true).await?;
+    }
+    Ok(())
+}
+
+/// A leader that is leaving spares the others the wait for an election.
+async fn hand_over(peer: &Peer, voters: &BTreeSet<MemberId>) -> Result<()> {
+    if let Some(heir) = voters.first() {
+        peer.raft.trigger().transfer_leader(heir.0).await?;
+        while leads(peer) {
+            sleep(TICK / 10).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Heartbeats in and out, a connection to every member, and this peer's view of who lives.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use rete_protocol::frame::{from_cbor, to_cbor};
+use rete_protocol::liveness::{HEARTBEAT_EVERY, Heartbeat, Liveness};
+use rete_protocol::state::MeshState;
+use rete_protocol::{Counters, MemberId};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{sleep, timeout};
+
+use super::net::swarm::Gossip;
+use super::requests::Request;
+use super::{CALL_TIMEOUT, Peer, TICK, leader, lock};
+
+/// What this peer has heard of the others.
+pub struct Membership {
+    started: Instant,
+    view: Mutex<View>,
+    beat_now: Notify,
+}
+
+#[derive(Default)]
+struct View {
+    liveness: Liveness,
+    counters: HashMap<MemberId, Counters>,
+    /// Peers that a task is dialling or dismissing, so that each has at most one.
+    busy: HashSet<MemberId>,
+}
+
+impl Membership {
+    /// A view in which nobody is known.
+    pub fn new() -> Self {
+        Self { started: Instant::now(), view: Mutex::default(), beat_now: Notify::new() }
+    }
+
+    /// Whether a member seems to be gone, whatever the log says.
+    pub fn is_gone(&self, id: MemberId) -> bool {
+        lock(&self.view).liveness.is_gone(id)
+    }
+
+    /// Notes a sign of life.
+    pub fn heard(&self, id: MemberId) {
+        lock(&self.view).liveness.handle_heard(self.started.elapsed(), id);
+    }
+
+    /// A member's totals in its latest heartbeat.
+    pub fn counters(&self, id: MemberId) -> Counters {
+        lock(&self.view).counters.get(&id).copied().unwrap_or_default()
+    }
+
+    /// Publishes the next heartbeat at once, because there is news in it.
+    pub fn beat_now(&self) {
+        self.beat_now.notify_one();
+    }
+}
+
+/// Publishes a heartbeat every [`HEARTBEAT_EVERY`] while this peer is a member.
+pub async fn publish_heartbeats(peer: Arc<Peer>) {
+    let me = peer.profile.id;
+    loop {
+        let state = peer.state();
+        if let (Some(mesh), Some(_)) = (state.founder, state.member(me)) {
+            let actors = state.programs.values().flat_map(|program| &program.actors);
+            let heartbeat = Heartbeat {
+                mesh,
+                profile: peer.profile.clone(),
+                version: state.version,
+                actors: actors.filter(|placed| placed.peer == me).count() as u32,
+                counters: peer.data.counters(),
+            };
+            peer.network.publish(to_cbor(&heartbeat)).await;
+        }
+        let _ = timeout(HEARTBEAT_EVERY, peer.membership.beat_now.notified()).await;
+    }
+}
+
+/// Takes in the heartbeats of the others.
+pub async fn read_heartbeats(peer: Arc<Peer>, mut gossip: mpsc::Receiver<Gossip>) {
+    while let Some((author, bytes)) = gossip.recv().await {
+        let state = peer.state();
+        let Ok(heartbeat) = from_cbor::<Heartbeat>(&bytes) else {
+            continue;
+        };
+        if heartbeat.profile.id != author || state.founder != Some(heartbeat.mesh) {
+            continue;
+        }
+        if state.member(author).is_some() {
+            peer.membership.heard(author);
+            let mut view = lock(&peer.membership.view);
+            let counters = view.counters.entry(author).or_default();
+            *counters = counters.latest(heartbeat.counters);
+        } else {
+            // It is either newer than this peer's state, or was forgotten while it was paused.
+            let forgotten = heartbeat.version <= state.version && leader::leads(&peer);
+            contact(&peer, author, &heartbeat.profile.address, forgotten);
+        }
+    }
+}
+
+/// Keeps dialling the members, and lets their silences grow.
+pub async fn watch_members(peer: Arc<Peer>) {
+    let mut before = Arc::new(MeshState::default());
+    loop {
+        let state = peer.state();
+        let others = state.members.iter().map(|member| &member.profile);
+        let others = others.filter(|profile| profile.id != peer.profile.id);
+        {
+            let mut view = lock(&peer.membership.view);
+            let now = peer.membership.started.elapsed();
+            view.liveness.handle_tick(now, others.clone().map(|profile| profile.id));
+            view.counters.retain(|&id, _| state.member(id).is_some());
+        }
+        for profile in others {
+            contact(&peer, profile.id, &profile.address, false);
+        }
+        log_changes(&before, &state);
+        before = state;
+        sleep(TICK).await;
+    }
+}
+
+fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
+    if !lock(&peer.membership.view).busy.insert(id) {
+        return;
+    }
+    let (peer, address) = (peer.clone(), address.to_owned());
+    tokio::spawn(async move {
+        let connected = peer.network.connect(&address).await.is_ok();
+        lock(&peer.membership.view).liveness.handle_dial(id, connected);
+        if dismiss {
+            let _ = peer.control.call(&address, Request::Dismiss, CALL_TIMEOUT).await;
+        } else if !connected && !peer.state().is_alive(id) {
+            sleep(HEARTBEAT_EVERY).await;
+        }
+        lock(&peer.membership.view).busy.remove(&id);
+    });
+}
+
+fn log_changes(before: &MeshState, after: &MeshState) {
+    for member in &before.members {
+        if member.alive && after.member(member.profile.id).is_none() {
+            tracing::info!("peer `{}` has left", member.profile.name);
+        }
+    }
+    for member in &after.members {
+        match (before.is_alive(member.profile.id), member.alive) {
+            (false, true) => tracing::info!("peer `{}` is up", member.profile.name),
+            (true, false) => tracing::warn!("peer `{}` stopped answering", member.profile.name),
+            _ => {}
+        }
+    }
+}

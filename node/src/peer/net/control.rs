@@ -1,0 +1,131 @@
+//! Requests and their responses, many at a time on one stream for each peer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use rete_protocol::MemberId;
+use rete_protocol::state::{MAX_PROGRAMS, MAX_SPEC};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::stream::{self, Kind, Reader, Writer};
+use super::swarm::Network;
+use crate::peer::lock;
+use crate::peer::requests::{Request, Response};
+
+/// The largest message is a snapshot of a mesh that is full of the largest programs.
+const KIND: Kind = Kind { protocol: "/rete/control", limit: 2 * MAX_PROGRAMS * MAX_SPEC };
+/// Requests that wait to be written to one peer, and requests of one peer being served.
+const MAX_REQUESTS: usize = 128;
+
+type Reply = oneshot::Sender<Result<Response, String>>;
+type Call = (Request, Reply);
+
+/// Sends requests to other peers.
+#[derive(Clone)]
+pub struct Control {
+    network: Network,
+    links: Arc<Mutex<HashMap<String, mpsc::Sender<Call>>>>,
+}
+
+impl Control {
+    /// A client with no stream open yet.
+    pub fn new(network: Network) -> Self {
+        Self { network, links: Arc::default() }
+    }
+
+    /// Asks the peer at `address`. After an error, the request may or may not have been served.
+    pub async fn call(&self, address: &str, request: Request, limit: Duration) -> Result<Response> {
+        let (reply, answer) = oneshot::channel();
+        let queued = self.link(address).try_send((request, reply));
+        queued.map_err(|_| anyhow!("it takes no requests"))?;
+        let answer = timeout(limit, answer).await.ok().context("it does not answer")?;
+        match answer.ok().context("the connection was lost")? {
+            Ok(Response::Failed(cause)) | Err(cause) => Err(anyhow!(cause)),
+            Ok(response) => Ok(response),
+        }
+    }
+
+    /// A task owns each stream, so a caller that gives up never leaves half a message on it.
+    fn link(&self, address: &str) -> mpsc::Sender<Call> {
+        let mut links = lock(&self.links);
+        links.retain(|_, link| !link.is_closed());
+        let link = links.entry(address.into()).or_insert_with(|| {
+            let (link, calls) = mpsc::channel(MAX_REQUESTS);
+            tokio::spawn(run_link(self.network.clone(), address.into(), calls));
+            link
+        });
+        link.clone()
+    }
+}
+
+async fn run_link(network: Network, address: String, mut calls: mpsc::Receiver<Call>) {
+    let Err(error) = exchange_calls(&network, &address, &mut calls).await else {
+        return;
+    };
+    calls.close();
+    while let Some((_, reply)) = calls.recv().await {
+        let _ = reply.send(Err(error.to_string()));
+    }
+}
+
+async fn exchange_calls(
+    network: &Network,
+    address: &str,
+    calls: &mut mpsc::Receiver<Call>,
+) -> Result<()> {
+    let (mut reader, mut writer) = stream::open(network, address, KIND).await?;
+    let unanswered = Mutex::new(HashMap::<u64, Reply>::new());
+    let write = async {
+        let mut number = 0;
+        while let Some((request, reply)) = calls.recv().await {
+            number += 1;
+            lock(&unanswered).retain(|_, reply| !reply.is_closed());
+            if !reply.is_closed() {
+                lock(&unanswered).insert(number, reply);
+                writer.write((number, request)).await?;
+            }
+        }
+        Ok(())
+    };
+    let read = async {
+        loop {
+            let (number, response) = reader.read::<(u64, Response)>().await?;
+            if let Some(reply) = lock(&unanswered).remove(&number) {
+                let _ = reply.send(Ok(response));
+            }
+        }
+    };
+    tokio::select! {
+        result = write => result,
+        result = read => result,
+    }
+}
+
+/// From now on, answers the requests of other peers with `answer`.
+pub fn serve<F>(
+    network: &Network,
+    answer: impl Fn(MemberId, Request) -> F + Clone + Send + 'static,
+) -> Result<()>
+where
+    F: Future<Output = Response> + Send + 'static,
+{
+    stream::accept(network, KIND, async move |peer, mut reader: Reader, mut writer: Writer| {
+        let mut serving = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                request = reader.read::<(u64, Request)>(), if serving.len() < MAX_REQUESTS => {
+                    let (number, request) = request?;
+                    // In a task, so that it is finished even if the stream stalls or breaks.
+                    let response = answer(peer, request);
+                    serving.push(tokio::spawn(async move { (number, response.await) }));
+                }
+                Some(served) = serving.next() => writer.write(served?).await?,
+            }
+        }
+    })
+}

@@ -1,0 +1,239 @@
+//! The libp2p swarm: connections and gossip, behind a handle that any task can use.
+
+use std::collections::HashMap;
+use std::net::TcpListener;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::StreamExt;
+use libp2p::multiaddr::Protocol;
+use libp2p::swarm::dial_opts::DialOpts;
+use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
+use libp2p::{Multiaddr, PeerId, Swarm, SwarmBuilder, gossipsub, noise, tcp, yamux};
+use rete_protocol::MemberId;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::peer::options::{peer_address, socket_of};
+
+/// Commands that wait for the swarm, and gossip that waits for its reader.
+const QUEUE: usize = 256;
+/// Far below gossipsub's own limit, near which it loses messages without a word.
+const MAX_GOSSIP: usize = 8 << 10;
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+/// Members stay connected however little they have to say.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+const TOPIC: &str = "rete/heartbeats";
+
+/// A gossip message, and the peer whose signature it bears.
+pub type Gossip = (MemberId, Vec<u8>);
+
+type Dialled = oneshot::Sender<Result<PeerId, String>>;
+
+enum Command {
+    Connect(Multiaddr, Dialled),
+    Publish(Vec<u8>),
+}
+
+#[derive(NetworkBehaviour)]
+struct Behaviour {
+    gossip: gossipsub::Behaviour,
+    streams: libp2p_stream::Behaviour,
+}
+
+/// A handle to the running swarm.
+#[derive(Clone)]
+pub struct Network {
+    /// This peer's id.
+    pub id: MemberId,
+    /// Where it listens, with its `/p2p/` part.
+    pub address: Multiaddr,
+    /// Opens and accepts streams.
+    pub streams: libp2p_stream::Control,
+    commands: mpsc::Sender<Command>,
+}
+
+/// The member that a libp2p identity stands for.
+pub fn member_id(peer: PeerId) -> MemberId {
+    MemberId::of(&peer.to_bytes())
+}
+
+/// Fails if something listens there. libp2p would share the port with it instead.
+pub fn check_port_is_free(address: &Multiaddr) -> Result<()> {
+    let socket = socket_of(address).context("not a TCP address")?;
+    match TcpListener::bind(socket) {
+        Ok(_) => Ok(()),
+        Err(error) => bail!(
+            "cannot listen for peers on {address}: {error}; \
+             choose another port with --listen, or port 0 for any free one"
+        ),
+    }
+}
+
+impl Network {
+    /// Starts a swarm with a new identity. Gossip from other peers comes out of the receiver.
+    pub async fn start(listen: Multiaddr) -> Result<(Self, mpsc::Receiver<Gossip>)> {
+        check_port_is_free(&listen)?;
+        let mut swarm = build_swarm()?;
+        swarm.listen_on(listen.clone()).with_context(|| format!("cannot listen on {listen}"))?;
+        let bound = loop {
+            match swarm.select_next_some().await {
+                SwarmEvent::NewListenAddr { address, .. } => break address,
+                SwarmEvent::ListenerClosed { .. } | SwarmEvent::ListenerError { .. } => {
+                    bail!("cannot listen on {listen}; choose another address with --listen")
+                }
+                _ => {}
+            }
+        };
+        let (commands, inbox) = mpsc::channel(QUEUE);
+        let (gossip, heard) = mpsc::channel(QUEUE);
+        let network = Self {
+            id: member_id(*swarm.local_peer_id()),
+            address: bound.with(Protocol::P2p(*swarm.local_peer_id())),
+            streams: swarm.behaviour().streams.new_control(),
+            commands,
+        };
+        tokio::spawn(Driver { swarm, gossip, dials: HashMap::new() }.run(inbox));
+        Ok((network, heard))
+    }
+
+    /// Dials the peer at `address` unless it is connected already. Only loopback is dialled,
+    /// whoever supplied the address.
+    pub async fn connect(&self, address: &str) -> Result<PeerId> {
+        let address = peer_address(address).map_err(|cause| anyhow!(cause))?;
+        let (reply, answer) = oneshot::channel();
+        let _ = self.commands.send(Command::Connect(address, reply)).await;
+        answer.await.context("this peer is stopping")?.map_err(|cause| anyhow!(cause))
+    }
+
+    /// Signs a message and gossips it, if there is anyone to hear it.
+    pub async fn publish(&self, message: Vec<u8>) {
+        let _ = self.commands.send(Command::Publish(message)).await;
+    }
+}
+
+fn build_swarm() -> Result<Swarm<Behaviour>> {
+    // An author sends to every peer that it is connected to, which soon is all of them. Relaying
+    // only has to introduce newcomers, and each relayed copy costs a signature check.
+    let config = gossipsub::ConfigBuilder::default()
+        .validation_mode(gossipsub::ValidationMode::Strict)
+        .flood_publish(true)
+        .mesh_outbound_min(0)
+        .mesh_n_low(1)
+        .mesh_n(2)
+        .mesh_n_high(3)
+        .heartbeat_initial_delay(Duration::from_millis(100))
+        .max_transmit_size(MAX_GOSSIP)
+        .build()?;
+    let mut swarm = SwarmBuilder::with_new_identity()
+        .with_tokio()
+        .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux::Config::default)?
+        .with_behaviour(|key| {
+            let signed = gossipsub::MessageAuthenticity::Signed(key.clone());
+            Ok(Behaviour {
+                gossip: gossipsub::Behaviour::new(signed, config)?,
+                streams: libp2p_stream::Behaviour::new(),
+            })
+        })?
+        .with_swarm_config(|config| config.with_idle_connection_timeout(IDLE_TIMEOUT))
+        .with_connection_timeout(DIAL_TIMEOUT)
+        .build();
+    swarm.behaviour_mut().gossip.subscribe(&gossipsub::IdentTopic::new(TOPIC))?;
+    Ok(swarm)
+}
+
+struct Driver {
+    swarm: Swarm<Behaviour>,
+    gossip: mpsc::Sender<Gossip>,
+    /// Dials under way, each with all who wait for it.
+    dials: HashMap<ConnectionId, (Multiaddr, Vec<Dialled>)>,
+}
+
+impl Driver {
+    async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
+        loop {
+            tokio::select! {
+                event = self.swarm.select_next_some() => self.handle_event(event),
+                command = commands.recv() => match command {
+                    Some(Command::Connect(address, reply)) => self.connect(address, reply),
+                    Some(Command::Publish(message)) => {
+                        // This fails when the peer is alone, which is no fault.
+                        let topic = gossipsub::IdentTopic::new(TOPIC);
+                        let _ = self.swarm.behaviour_mut().gossip.publish(topic, message);
+                    }
+                    None => return,
+                },
+            }
+        }
+    }
+
+    fn connect(&mut self, address: Multiaddr, reply: Dialled) {
+        if let Some(Protocol::P2p(peer)) = address.iter().last()
+            && self.swarm.is_connected(&peer)
+        {
+            let _ = reply.send(Ok(peer));
+        } else if let Some((_, waiting)) = self.dials.values_mut().find(|(to, _)| *to == address) {
+            waiting.push(reply);
+        } else {
+            // From the listening port, two peers that dial each other at once would get a single
+            // TCP connection on which both open the handshake.
+            let dial = DialOpts::unknown_peer_id().address(address.clone());
+            let dial = dial.allocate_new_port().build();
+            let id = dial.connection_id();
+            self.dials.insert(id, (address, vec![reply]));
+            if let Err(error) = self.swarm.dial(dial) {
+                self.finish_dial(id, Err(describe(&error)));
+            }
+        }
+    }
+
+    fn handle_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        match event {
+            SwarmEvent::ConnectionEstablished { connection_id, peer_id, .. } => {
+                self.finish_dial(connection_id, Ok(peer_id));
+            }
+            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
+                self.finish_dial(connection_id, Err(describe(&error)));
+            }
+            SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
+                message: gossipsub::Message { source: Some(author), data, .. },
+                ..
+            })) => {
+                // If the reader lags, the next heartbeat makes up for this one.
+                let _ = self.gossip.try_send((member_id(author), data));
+            }
+            _ => {}
+        }
+    }
+
+    fn finish_dial(&mut self, id: ConnectionId, result: Result<PeerId, String>) {
+        let Some((address, waiting)) = self.dials.remove(&id) else {
+            return;
+        };
+        let result = result.and_then(|peer| match address.with_p2p(peer) {
+            Ok(_) => Ok(peer),
+            Err(_) => {
+                self.swarm.close_connection(id);
+                Err("a peer with another id listens there; a peer gets a new id at each start, \
+                     so use its latest ready line or leave out the /p2p/ part"
+                    .into())
+            }
+        });
+        for reply in waiting {
+            let _ = reply.send(result.clone());
+        }
+    }
+}
+
+/// The innermost cause, without the layers of transports around it.
+fn describe(error: &DialError) -> String {
+    let mut cause: &dyn std::error::Error = match error {
+        DialError::Transport(attempts) if !attempts.is_empty() => &attempts[0].1,
+        DialError::LocalPeerId { .. } => return "that is this peer's own address".into(),
+        other => other,
+    };
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    let text = cause.to_string();
+    text.lines().last().unwrap_or_default().trim_start_matches([' ', '-']).into()
+}

@@ -1,0 +1,122 @@
+//! The command line of `rete-peer`.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
+
+const LONGEST_NAME: usize = 64;
+const LOOPBACK_ONLY: &str = "is not a loopback address. Peers do not authenticate each other or \
+                             their clients, so a mesh stays on one machine; use 127.0.0.1";
+
+/// Runs one peer of a rete mesh, until SIGINT or SIGTERM.
+///
+/// Once it is a member, it prints `ready p2p=MULTIADDR http=URL` on standard output. Logs go to
+/// standard error; RETE_LOG=debug shows more.
+#[derive(Debug, clap::Parser)]
+#[command(name = "rete-peer", version)]
+pub struct Options {
+    /// Join the mesh of the peer at this address; may be repeated. Without it, found a new mesh
+    #[arg(long, value_name = "MULTIADDR", value_parser = peer_address)]
+    pub bootstrap: Vec<Multiaddr>,
+
+    /// Where to listen for peers; port 0 picks a free port
+    /// [default: /ip4/127.0.0.1/tcp/4001 for a founder if that is free, else a free port]
+    #[arg(long, value_name = "MULTIADDR", value_parser = listen_address)]
+    pub listen: Option<Multiaddr>,
+
+    /// Where to listen for clients; port 0 picks a free port
+    /// [default: 127.0.0.1:7700 if that is free, else a free port]
+    #[arg(long, value_name = "ADDR", value_parser = http_address)]
+    pub http: Option<SocketAddr>,
+
+    /// A name that no live peer of the mesh has [default: made from the peer's id]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+
+    /// Threads that match rules [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub threads: Option<u32>,
+
+    /// This peer's folder, created if missing. Nothing is stored there yet: all state is in memory
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+/// The socket in `/ip4|ip6/HOST/tcp/PORT[/p2p/ID]`; nothing for any other form.
+pub(super) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
+    let parts: Vec<_> = address.iter().collect();
+    let ([ip, Protocol::Tcp(port)] | [ip, Protocol::Tcp(port), Protocol::P2p(_)]) = &parts[..]
+    else {
+        return None;
+    };
+    let ip = match *ip {
+        Protocol::Ip4(ip) => IpAddr::from(ip),
+        Protocol::Ip6(ip) => IpAddr::from(ip),
+        _ => return None,
+    };
+    Some(SocketAddr::new(ip, *port))
+}
+
+/// Parses the address of a peer, which must be on loopback.
+pub(super) fn peer_address(text: &str) -> Result<Multiaddr, String> {
+    let parsed = text.parse().ok().and_then(|address| Some((socket_of(&address)?, address)));
+    let (socket, address) = parsed.ok_or(
+        "expected an address like /ip4/127.0.0.1/tcp/4001, as after `p2p=` in a peer's ready line",
+    )?;
+    loopback(socket)?;
+    Ok(address)
+}
+
+fn listen_address(text: &str) -> Result<Multiaddr, String> {
+    let address = peer_address(text)?;
+    if matches!(address.iter().last(), Some(Protocol::P2p(_))) {
+        return Err("a peer makes its own id; leave out the /p2p/ part".into());
+    }
+    Ok(address)
+}
+
+fn http_address(text: &str) -> Result<SocketAddr, String> {
+    let local = || text.starts_with("localhost:").then(|| text.to_socket_addrs().ok()?.min())?;
+    loopback(text.parse().ok().or_else(local).ok_or("expected an address like 127.0.0.1:7700")?)
+}
+
+fn loopback(socket: SocketAddr) -> Result<SocketAddr, String> {
+    if socket.ip().is_loopback() {
+        Ok(socket)
+    } else {
+        Err(format!("{} {LOOPBACK_ONLY}", socket.ip()))
+    }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if (1..=LONGEST_NAME).contains(&text.chars().count()) && text.chars().all(allowed) {
+        Ok(text.into())
+    } else {
+        Err(format!("a name is 1 to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_addresses_are_accepted() {
+        assert!(peer_address("/ip4/127.0.0.1/tcp/0").is_ok());
+        assert!(peer_address("/ip6/::1/tcp/4001").is_ok());
+        assert!(http_address("127.0.0.1:0").is_ok());
+        assert!(peer_address("/ip4/0.0.0.0/tcp/1").unwrap_err().contains("not a loopback"));
+        assert!(http_address("0.0.0.0:1").unwrap_err().contains("not a loopback"));
+    }
+
+    #[test]
+    fn malformed_values_get_an_example() {
+        assert!(peer_address("127.0.0.1:4001").unwrap_err().contains("/ip4/"));
+        assert!(peer_address("/ip4/127.0.0.1/udp/1").unwrap_err().contains("/tcp/"));
+        assert!(http_address("7700").unwrap_err().contains("127.0.0.1:7700"));
+        assert!(name("").is_err() && name("two words").is_err());
+    }
+}

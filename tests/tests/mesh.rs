@@ -1,0 +1,10 @@
+//! Meshes of real `rete-peer` processes on loopback.
+
+mod mesh {
+    mod failures;
+    mod http;
+    mod membership;
+    mod runs;
+    mod support;
+    mod testnet;
+}

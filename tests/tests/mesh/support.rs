@@ -1,0 +1,173 @@
+//! What the mesh tests share: waiting, a program with input, and processes that are watched.
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::Write as _;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rete_testnet::{Peer, Testnet, binaries};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Only a hang takes this long, however loaded the machine is.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A keyed join that feeds a second layer, so a plan has shards and more than one stage.
+const RULES: &str = r#"
+(deftemplate Sighting (declare (time at) (expires 60s))
+  (slot at (type INTEGER)) (slot plate (type INTEGER)) (slot camera (type INTEGER)))
+(deftemplate Fine (slot plate) (slot camera) (slot at))
+(defrule speeding
+  (Sighting (plate ?p) (camera ?c) (at ?before))
+  (Sighting (plate ?p) (camera =(+ ?c 1)) (at ?at&:(> ?at ?before)))
+  => (assert (Fine (plate ?p) (camera ?c) (at ?at))))
+(defrule letter
+  (Fine (plate ?p) (camera ?c) (at ?at))
+  => (printout t "fine " ?p " " ?c " " ?at crlf))
+"#;
+
+/// Polls until `probe` succeeds. Its last error explains a time-out.
+pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(why) => assert!(Instant::now() < deadline, "gave up waiting: {why}"),
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// A mesh of single-threaded peers that each knew one address.
+pub fn mesh(peers: usize) -> Testnet {
+    let mut net = Testnet::new(binaries().unwrap()).unwrap();
+    net.peer_args(["--threads", "1"]);
+    net.start_peers(peers).unwrap();
+    net
+}
+
+/// The first status of `peer` that satisfies `holds`.
+pub fn status_when(peer: &Peer, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(|| match peer.status() {
+        Ok(status) if holds(&status) => Ok(status),
+        other => Err(format!("{other:?}")),
+    })
+}
+
+/// The names of the peers for which `flag`, such as `alive`, is true.
+pub fn peers_with<'a>(status: &'a Value, flag: &str) -> Vec<&'a str> {
+    let peers = status["peers"].as_array().unwrap().iter();
+    peers.filter(|peer| peer[flag] == true).map(|peer| peer["name"].as_str().unwrap()).collect()
+}
+
+/// The peers that hold an actor whose name starts with `prefix`.
+pub fn holders<'a>(status: &'a Value, prefix: &str) -> Vec<&'a str> {
+    let actors = status["actors"].as_array().unwrap().iter();
+    let named = actors.filter(|actor| actor["name"].as_str().unwrap().starts_with(prefix));
+    let peers: BTreeSet<_> = named.map(|actor| actor["peer"].as_str().unwrap()).collect();
+    peers.into_iter().collect()
+}
+
+/// The index of the leader among the peers.
+pub fn leader(net: &Testnet) -> usize {
+    let status = status_when(&net.peers()[0], |status| status["leader"].is_string());
+    net.peers().iter().position(|peer| status["leader"] == peer.name).unwrap()
+}
+
+/// CSV input for [`RULES`].
+pub fn sightings() -> String {
+    let mut csv = String::from("at,plate,camera\n");
+    for n in 0..20_000_u64 {
+        writeln!(csv, "{},{},{}", n / 10, n * 7919 % 251, n * n % 7).unwrap();
+    }
+    csv
+}
+
+/// A process whose output goes to files, and whose standard input stays open until it is awaited.
+pub struct Process {
+    pub child: Child,
+    folder: TempDir,
+}
+
+/// How a [`Process`] ended.
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    /// Starts a command in a new folder that holds `rules.clp` and `files`.
+    pub fn start(command: &mut Command, files: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        for (name, text) in [("rules.clp", RULES)].iter().chain(files) {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let [stdout, stderr] =
+            ["out", "err"].map(|it| File::create(folder.path().join(it)).unwrap());
+        command.current_dir(&folder).stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
+        Self { child: command.spawn().unwrap(), folder }
+    }
+
+    /// Starts `rete run` on [`RULES`], reading sightings from standard input.
+    pub fn run(net: &Testnet, args: &[&str], files: &[(&str, &str)]) -> Self {
+        Self::start(
+            net.rete().args(["run", "rules.clp", "--input", "Sighting=-"]).args(args),
+            files,
+        )
+    }
+
+    /// Writes to its standard input. If it has ended, its exit status tells why.
+    pub fn feed(mut self, text: &str) -> Self {
+        let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_bytes());
+        self
+    }
+
+    /// Its standard output so far.
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(self.folder.path().join("out")).unwrap()
+    }
+
+    /// Closes its standard input and waits for it.
+    pub fn finish(mut self) -> Ended {
+        self.child.stdin.take();
+        self.wait()
+    }
+
+    /// Waits for it to end by itself.
+    pub fn wait(mut self) -> Ended {
+        let status = eventually(|| self.child.try_wait().unwrap().ok_or("it still runs".into()));
+        let stderr = fs::read_to_string(self.folder.path().join("err")).unwrap();
+        Ended { code: status.code(), stdout: self.stdout(), stderr }
+    }
+}
+
+impl Ended {
+    /// Asserts a failure with this exit status and these words on standard error.
+    #[track_caller]
+    pub fn assert_fails(&self, code: i32, words: &str) {
+        assert!(
+            self.code == Some(code) && self.stderr.contains(words),
+            "{:?}: {}",
+            self.code,
+            self.stderr
+        );
+    }
+
+    /// Asserts success, and the lines that a run in one process prints for [`sightings`].
+    #[track_caller]
+    pub fn assert_same_as_local(&self, net: &Testnet) {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        let local = Process::run(net, &[], &[]).feed(&sightings()).finish();
+        let [expected, got] = [&local, self].map(|ended| {
+            let mut lines: Vec<_> = ended.stdout.lines().collect();
+            lines.sort_unstable();
+            lines
+        });
+        assert!(expected.len() > 1000, "{}", local.stderr);
+        assert!(expected == got, "{} lines locally, {} on the mesh", expected.len(), got.len());
+    }
+}
