@@ -9,3 +9,7 @@ pub mod run;
 pub mod runtime;
 
 pub use failure::Failure;
+
+/// It asks for huge pages, without which a large working memory spends much of its time on page walks.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

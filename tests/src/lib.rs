@@ -1,5 +1,8 @@
-//! The oracles that the engine is tested against. None of them shares code with it.
+//! What the end-to-end tests share: the oracles, which have no code in common with the engine,
+//! and the means to run the engine against them.
 
 pub mod cases;
+pub mod command;
 pub mod generate;
+pub mod harness;
 pub mod reference;

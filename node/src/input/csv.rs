@@ -29,7 +29,7 @@ pub(super) struct Csv {
     named: HashMap<TemplateId, Mapping>,
     /// Where each cell of the current record starts and ends.
     cells: Vec<(usize, usize)>,
-    unquoted: String,
+    unquoted: Option<Unquoted>,
 }
 
 impl Mapping {
@@ -70,42 +70,48 @@ impl Mapping {
     }
 }
 
+/// A record with quotes, taken apart.
+struct Unquoted {
+    reader: csv_core::Reader,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
 impl Csv {
-    /// Finds the cells of a line; those of a line with quotes are then in `unquoted`.
-    #[inline]
-    fn split(&mut self, line: &str, delimiter: u8) {
-        self.cells.clear();
-        let mut start = 0;
-        if !self.quoted {
-            for (at, _) in line.bytes().enumerate().filter(|(_, byte)| *byte == delimiter) {
-                self.cells.push((std::mem::replace(&mut start, at + 1), at));
-            }
-            return self.cells.push((start, line.len()));
-        }
-        self.unquoted.clear();
-        let mut rest = line;
+    /// Finds the end and the cells of a record that has a quote.
+    fn unquote(&mut self, bytes: &[u8], last: bool, delimiter: u8) -> Extent {
+        use csv_core::ReadRecordResult::{InputEmpty, OutputEndsFull, OutputFull};
+        let Unquoted { reader, text, ends } = self.unquoted.get_or_insert_with(|| {
+            let reader = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
+            Unquoted { reader, text: vec![0; 256], ends: vec![0; 16] }
+        });
+        reader.reset();
+        let (mut read, mut written, mut cells) = (0, 0, 0);
         loop {
-            let mut inside = rest.trim_start_matches(' ').strip_prefix('"');
-            while let Some((text, after)) = inside.and_then(|inside| inside.split_once('"')) {
-                inside = after.strip_prefix('"');
-                self.unquoted.extend([text, if inside.is_some() { "\"" } else { "" }]);
-                rest = after;
+            // A line break after the last byte ends the record, unless a quote is still open.
+            let input = if read < bytes.len() { &bytes[read..] } else { b"\n" };
+            let (result, took, wrote, found) =
+                reader.read_record(input, &mut text[written..], &mut ends[cells..]);
+            (read, written, cells) = (read + took, written + wrote, cells + found);
+            match result {
+                OutputFull => text.resize(2 * text.len(), 0),
+                OutputEndsFull => ends.resize(2 * ends.len(), 0),
+                InputEmpty if !last => return Extent::Incomplete,
+                InputEmpty if read <= bytes.len() => {}
+                _ => {
+                    self.open_quote = result == InputEmpty;
+                    self.cells.extend(
+                        ends[..cells]
+                            .iter()
+                            .scan(0, |start, &end| Some((std::mem::replace(start, end), end))),
+                    );
+                    return Extent::Record(read.min(bytes.len()));
+                }
             }
-            let (text, after) = rest
-                .split_once(char::from(delimiter))
-                .map_or((rest, None), |(text, after)| (text, Some(after)));
-            self.unquoted.push_str(text);
-            self.cells
-                .push((std::mem::replace(&mut start, self.unquoted.len()), self.unquoted.len()));
-            let Some(after) = after else { return };
-            rest = after;
         }
     }
 
-    fn read_header(&mut self, line: &str, context: &Context) -> Result<(), Box<Fault>> {
-        let text = if self.quoted { &self.unquoted } else { line };
-        let header: Vec<_> =
-            self.cells.iter().map(|&(from, to)| text[from..to].trim().to_owned()).collect();
+    fn read_header(&mut self, header: Vec<String>, context: &Context) -> Result<(), Box<Fault>> {
         self.type_column = header.iter().position(|name| name == TYPE);
         self.op_column = header.iter().position(|name| name == OP);
         if context.template.is_some() || self.type_column.is_none() {
@@ -120,34 +126,38 @@ impl Csv {
 fn choose_delimiter(bytes: &[u8]) -> u8 {
     let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let count = |delimiter: &u8| line.iter().filter(|byte| *byte == delimiter).count();
-    [b';', b'\t', b','].into_iter().max_by_key(count).unwrap_or(b',')
+    (*b";\t,").into_iter().max_by_key(count).unwrap_or(b',')
 }
 
 impl Format for Csv {
     #[inline]
     fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
+        let delimiter = self.delimiter.unwrap_or_else(|| choose_delimiter(bytes));
         (self.quoted, self.open_quote) = (false, false);
-        let (mut at, mut closed_at) = (0, None);
-        while let Some(found) = memchr::memchr3(b'\n', b'\r', b'"', &bytes[at..]) {
-            at += found + 1;
-            match bytes[at - 1] {
-                b'"' => {
-                    // A quote opens only at the start of a cell, or again right after it closed.
-                    let delimiter = self.delimiter.unwrap_or_else(|| choose_delimiter(bytes));
-                    let before = bytes[..at - 1].iter().rfind(|&&byte| byte != b' ');
-                    if self.open_quote {
-                        (self.open_quote, closed_at) = (false, Some(at));
-                    } else if closed_at == Some(at - 1)
-                        || before.is_none_or(|&byte| byte == delimiter)
-                    {
-                        (self.quoted, self.open_quote) = (true, true);
-                    }
+        self.cells.clear();
+        // Most lines have no quote, and are split where they lie.
+        let mut start = 0;
+        for (at, &byte) in bytes.iter().enumerate() {
+            match byte {
+                _ if byte == delimiter => {
+                    self.cells.push((std::mem::replace(&mut start, at + 1), at))
                 }
-                _ if self.open_quote => {}
-                b'\r' if bytes.get(at) == Some(&b'\n') => return Extent::Record(at + 1),
-                _ => return Extent::Record(at),
+                b'\n' | b'\r' => {
+                    self.cells.push((start, at));
+                    return Extent::Record(at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")));
+                }
+                b'"' if self.delimiter.is_none() && !last && !bytes.contains(&b'\n') => {
+                    return Extent::Incomplete;
+                }
+                b'"' => {
+                    self.quoted = true;
+                    self.cells.clear();
+                    return self.unquote(bytes, last, delimiter);
+                }
+                _ => {}
             }
         }
+        self.cells.push((start, bytes.len()));
         if last { Extent::Record(bytes.len()) } else { Extent::Incomplete }
     }
 
@@ -163,27 +173,34 @@ impl Format for Csv {
                 "a quote is never closed; close it, and double any quote inside a cell",
             ));
         }
-        let line = line.strip_suffix('\n').unwrap_or(line);
-        let line = line.strip_suffix('\r').unwrap_or(line);
-        if line.bytes().all(|byte| byte == b' ') {
+        let text = match (self.unquoted.as_ref().filter(|_| self.quoted), self.cells.last()) {
+            // Only quotes and separators were taken out of valid text.
+            (Some(unquoted), Some(&(_, end))) => {
+                std::str::from_utf8(&unquoted.text[..end]).unwrap_or_default()
+            }
+            _ => line,
+        };
+        if self
+            .cells
+            .iter()
+            .all(|&(from, to)| text.as_bytes()[from..to].trim_ascii_start().is_empty())
+        {
             return Ok(None);
         }
-        let delimiter = *self.delimiter.get_or_insert_with(|| choose_delimiter(line.as_bytes()));
-        self.split(line, delimiter);
         if self.header.is_empty() {
-            return self.read_header(line, context).map(|()| None);
+            self.delimiter = Some(choose_delimiter(line.as_bytes()));
+            let header =
+                self.cells.iter().map(|&(from, to)| text[from..to].trim().to_owned()).collect();
+            return self.read_header(header, context).map(|()| None);
         }
         let Self { header, cells, .. } = self;
-        if cells.len() > 1 && cells.iter().all(|(from, to)| from == to) {
-            return Ok(None);
-        }
         if cells.len() != header.len() {
             let (found, expected) = (cells.len(), header.len());
             return Err(Fault::new(format!(
                 "it has {found} cells and the header has {expected}; put quotes around a cell that holds the separator"
             )));
         }
-        let text = if self.quoted { &self.unquoted } else { line };
+
         let cell = |column: usize| &text[cells[column].0..cells[column].1];
         let retract =
             self.op_column.map_or(Ok(false), |column| layout::is_retraction(cell(column)))?;

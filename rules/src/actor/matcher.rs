@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::outbox::Outbox;
 use super::{ActorId, Changes, Frontier, Message};
-use crate::engine::{Engine, State};
+use crate::engine::{Engine, LOOK_AHEAD, State};
 use crate::plan::Plan;
 use crate::time::Stamp;
 
@@ -36,6 +36,10 @@ impl Input {
             let head = batch.heads[self.applied.0];
             if head.stamp != stamp {
                 return;
+            }
+            if self.applied.0.is_multiple_of(LOOK_AHEAD) {
+                let next = batch.after(self.applied).take(LOOK_AHEAD);
+                engine.expect_arrivals(next.map(|(change, row)| (change.template, row)));
             }
             let row = &mut batch.values[self.applied.1..][..head.len as usize];
             engine.apply(head.kind, head.template, row.iter_mut().map(std::mem::take));
@@ -119,7 +123,7 @@ impl Matcher {
         let ((changes, lines), mut outbox) =
             (self.state.take_output(), Outbox::new(plan, Some((unit, shard))));
         changes
-            .iter()
+            .after((0, 0))
             .for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
         outbox.send(lines, self.sent, out);
         !self.ahead.is_empty()

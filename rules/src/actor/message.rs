@@ -140,9 +140,15 @@ impl Changes {
         self.heads.push(Change { stamp, kind, template, len: (self.values.len() - before) as u32 });
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Change, &[Value])> {
-        let mut rest = self.values.as_slice();
-        self.heads.iter().map_while(move |head| Some((head, rest.split_off(..head.len as usize)?)))
+    /// The changes after the first `skipped.0`, which have `skipped.1` values.
+    pub(crate) fn after(
+        &self,
+        skipped: (usize, usize),
+    ) -> impl Iterator<Item = (&Change, &[Value])> {
+        let mut rest = &self.values[skipped.1..];
+        self.heads[skipped.0..]
+            .iter()
+            .map_while(move |head| Some((head, rest.split_off(..head.len as usize)?)))
     }
 
     #[inline]

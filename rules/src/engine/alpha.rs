@@ -30,16 +30,10 @@ impl<'a> Engine<'a> {
     pub(super) fn test_alphas(&mut self, entry: &'a Entry, fact: FactId) {
         self.state.work.passed.clear();
         self.state.work.matched[0] = fact;
-        for (column, by_value) in &entry.by_constant {
-            let found = self
-                .state
-                .facts
-                .row(fact)
-                .get(*column as usize)
-                .and_then(|value| by_value.get(value));
-            found.into_iter().flatten().for_each(|&alpha| self.test_alpha(alpha, fact));
+        entry.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
+        while let Some(alpha) = self.state.work.candidates.pop() {
+            self.test_alpha(alpha, fact);
         }
-        entry.alphas.iter().for_each(|&alpha| self.test_alpha(alpha, fact));
     }
 
     #[inline(always)]

@@ -174,8 +174,12 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn joins_with(&mut self, join: &Join) -> bool {
-        join.equal.iter().all(|(left, right)| self.field(*left) == self.field(*right))
-            && self.all_pass(&join.checks)
+        for (left, right) in &join.equal {
+            if self.field(*left) != self.field(*right) {
+                return false;
+            }
+        }
+        self.all_pass(&join.checks)
     }
 
     /// Finds the next fact from the token `from` on in the right memory that joins, and loads it.

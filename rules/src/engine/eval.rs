@@ -144,12 +144,15 @@ impl Engine<'_> {
     /// Whether the match in the registers passes `checks`. One that fails is reported.
     #[inline(always)]
     pub(super) fn all_pass(&mut self, checks: &[Check]) -> bool {
-        checks.iter().all(|check| {
+        for check in checks {
             let depth = self.stack_len();
             let plain = check.routine.locals == 0 && check.salt.is_none();
             let result = if plain { (check.routine.code)(self) } else { self.run_check(check) };
-            result.unwrap_or_else(|stop| self.check_stopped(check, stop, depth))
-        })
+            if !result.unwrap_or_else(|stop| self.check_stopped(check, stop, depth)) {
+                return false;
+            }
+        }
+        true
     }
 
     #[inline(never)]

@@ -22,7 +22,13 @@ pub(super) struct Due {
 packed!(struct Due { time, serial, fact });
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Queue(#[serde(with = "pack::list")] VecDeque<Due>);
+struct Queue {
+    #[serde(with = "pack::list")]
+    entries: VecDeque<Due>,
+    /// How many of the first entries `look_ahead` has given.
+    #[serde(skip)]
+    seen: usize,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Expiry {
@@ -39,7 +45,7 @@ impl Expiry {
 
     #[inline]
     pub fn add(&mut self, lifetime: u32, due: Due) {
-        let (Queue(queue), mut place) = (&mut self.queues[lifetime as usize], lifetime as usize);
+        let (queue, mut place) = (&mut self.queues[lifetime as usize].entries, lifetime as usize);
         if queue.back().is_none_or(|last| last.time <= due.time) {
             queue.push_back(due);
         } else {
@@ -56,17 +62,31 @@ impl Expiry {
         self.first.map(|(due, _)| due.time)
     }
 
+    /// Adds to `facts` the first `count` of the queue whose turn is next. False, with none added, if
+    /// it has given the first of them before.
+    #[inline]
+    pub fn look_ahead(&mut self, count: usize, facts: &mut Vec<FactId>) -> bool {
+        let next = self.first.and_then(|(_, place)| self.queues.get_mut(place));
+        let Some(queue) = next.filter(|queue| queue.seen == 0) else { return false };
+        queue.seen = count;
+        facts.extend(queue.entries.iter().take(count).map(|due| due.fact));
+        true
+    }
+
     /// Takes the earliest entry, if it is due at `time`.
     #[inline]
     pub fn pop(&mut self, time: i64) -> Option<Due> {
         let (due, place) = self.first.filter(|(due, _)| due.time <= time)?;
         match self.queues.get_mut(place) {
-            Some(Queue(queue)) => _ = queue.pop_front(),
+            Some(queue) => {
+                queue.entries.pop_front();
+                queue.seen = queue.seen.saturating_sub(1);
+            }
             None => _ = self.out_of_order.pop(),
         }
         self.first = self.out_of_order.peek().map(|Reverse(due)| (*due, self.queues.len()));
-        for (place, Queue(queue)) in self.queues.iter().enumerate() {
-            if let Some(&front) = queue.front()
+        for (place, queue) in self.queues.iter().enumerate() {
+            if let Some(&front) = queue.entries.front()
                 && self.first.is_none_or(|(first, _)| front < first)
             {
                 self.first = Some((front, place));

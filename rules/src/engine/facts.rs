@@ -232,6 +232,13 @@ impl Facts {
         }
     }
 
+    #[inline(always)]
+    pub fn touch_index(&self, id: FactId) -> u32 {
+        self.indexes[self[id].template as usize]
+            .as_ref()
+            .map_or(0, |index| index.touch(self[id].hash))
+    }
+
     /// The facts of `template` that may have the identity with this hash, newest first.
     #[inline]
     pub fn with_hash(&self, template: TemplateId, hash: u32) -> impl Iterator<Item = FactId> {

@@ -12,6 +12,7 @@ mod report;
 mod setup;
 mod step;
 mod tokens;
+mod warm;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -30,6 +31,7 @@ pub(crate) use facts::FactId;
 pub(crate) use setup::{Evaluator, run_setup};
 pub use step::Budget;
 use tokens::TokenId;
+pub(crate) use warm::LOOK_AHEAD;
 
 /// Stands for no fact, token or row.
 const NONE: u32 = u32::MAX;
@@ -74,7 +76,9 @@ struct Work {
     /// The terminal that is firing, and the token and serial that support what it asserts.
     firing: Option<u32>,
     support: Option<(TokenId, u64)>,
-    /// The alpha nodes that the entering fact passed, with its row for each.
+    /// The alpha nodes that the entering fact has yet to try.
+    candidates: Vec<u32>,
+    /// Those that it has passed, with its row for each.
     passed: Vec<(u32, u32)>,
     /// Its tokens in their memories.
     entered: Vec<TokenId>,
@@ -88,6 +92,7 @@ struct Work {
     retracted: Vec<FactId>,
     /// Facts, with their serials, that nothing needs after this round.
     passing: Vec<(FactId, u64)>,
+    visits: [warm::Visits; 2],
     spending: step::Spending,
     /// The rule in whose tests or memories the budget ran out.
     culprit: Option<RuleId>,

@@ -107,6 +107,7 @@ impl Engine<'_> {
             if self.state.facts[due.fact].serial == due.serial {
                 self.retract(due.fact);
             }
+            self.expect_expiries();
         }
         self.release_retracted();
     }

@@ -27,7 +27,7 @@ pub(super) struct Token {
     pub passes: bool,
     pub same_hash: Links,
     pub siblings: Links,
-    same_fact: Links,
+    pub same_fact: Links,
     /// Orders tokens by creation; 0 once it is gone.
     pub serial: u64,
 }
@@ -136,6 +136,11 @@ impl Tokens {
     #[inline(always)]
     pub fn first(&self, memory: MemoryId, hash: u32) -> TokenId {
         self.indexes[memory as usize].first(hash)
+    }
+
+    #[inline(always)]
+    pub fn touch(&self, memory: MemoryId, hash: u32) -> u32 {
+        self.indexes[memory as usize].touch(hash)
     }
 
     /// Frees a token that has no children.

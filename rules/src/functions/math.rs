@@ -46,7 +46,8 @@ impl Arithmetic {
         };
         Some(match (self, a, b) {
             (Self::Add, Int(a), Int(b)) => Int(a.wrapping_add(b)),
-            (Self::Add, ..) => Float(x + y),
+            // CLIPS sums from zero, so a sum is never -0.0.
+            (Self::Add, ..) => Float(x + y + 0.0),
             (Self::Subtract, Int(a), Int(b)) => Int(a.wrapping_sub(b)),
             (Self::Subtract, ..) => Float(x - y),
             (Self::Multiply, Int(a), Int(b)) => Int(a.wrapping_mul(b)),

@@ -34,10 +34,9 @@ impl Lowering {
                 if self.program.template_id(name).is_some() {
                     return error.help(format!("to make a fact, write `(assert ({name} ...))`"));
                 }
+                let built_in: Vec<&str> = functions::names().collect();
                 let known = self.function_ids.keys().map(String::as_str);
-                error
-                    .help("define it with `deffunction`")
-                    .suggest(name, known.chain(functions::names().map(|n| &*n)))
+                error.help("define it with `deffunction`").suggest(name, known.chain(built_in))
             })
         })
     }

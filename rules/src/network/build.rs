@@ -50,6 +50,10 @@ struct Builder<'a> {
     rule: RuleId,
     layout: Vec<Position>,
     shard_by: Vec<ShardBy>,
+    /// The patterns of the current rule that have a join, and that join.
+    joined: Vec<(u32, u32)>,
+    /// The join that each outlet belongs to.
+    join_of: HashMap<OutletId, u32>,
 }
 
 /// `parts` must be in source order. `mixed` says which templates need a test of ownership.
@@ -76,6 +80,8 @@ pub(crate) fn build(
         rule: 0,
         layout: Vec::new(),
         shard_by: Vec::new(),
+        joined: Vec::new(),
+        join_of: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
     parts.iter().for_each(|part| builder.part(part));
@@ -246,6 +252,12 @@ impl<'a> Builder<'a> {
                 );
             }
         }
+        super::probes::predict(
+            self.program,
+            rule,
+            &std::mem::take(&mut self.joined),
+            &mut self.network,
+        );
         if let Some(template) = part.output {
             self.store(&tail, None, Role::Forward(template, widths));
             return;
@@ -329,21 +341,7 @@ impl<'a> Builder<'a> {
             .iter()
             .cloned()
             .partition(|constant| constant.column < pattern.direct);
-        let entry = &mut self.network.entries[pattern.template as usize];
-        match constants.iter().position(|constant| constant.equal).map(|at| constants.remove(at)) {
-            Some(wanted) => {
-                let by_column = &mut entry.by_constant;
-                let at = by_column
-                    .iter()
-                    .position(|(column, _)| *column == wanted.column)
-                    .unwrap_or_else(|| {
-                        by_column.push((wanted.column, Default::default()));
-                        by_column.len() - 1
-                    });
-                by_column[at].1.entry(wanted.value).or_default().push(id);
-            }
-            None => entry.alphas.push(id),
-        }
+        self.network.entries[pattern.template as usize].add(id, pattern, &mut constants);
         let Pattern { direct, exact, .. } = *pattern;
         let (sequences, memories) = (pattern.sequences.clone(), Vec::new());
         self.network.alphas.push(Alpha {
@@ -460,6 +458,7 @@ impl<'a> Builder<'a> {
             let right = builder.indexed(&right, right_key);
             builder.network.memories[right as usize].readers.push(id);
             let checks = builder.checks(&pattern.join_tests, node, &next);
+            builder.join_of.insert(outlet, id);
             builder.network.joins.push(Join {
                 kind,
                 level: next.level,
@@ -471,6 +470,7 @@ impl<'a> Builder<'a> {
                 outlet,
             });
         });
+        self.joined.push((pattern.id, self.join_of[&outlet]));
         Tail { outlet, ..next }
     }
 

@@ -5,16 +5,17 @@
 //! *outlet*: a list of tests and memories.
 
 mod build;
+mod entry;
 mod names;
-
-use hashbrown::HashMap;
+mod probes;
 
 use crate::code::{Cell, Routine};
 use crate::plan::ShardBy;
 use crate::program::{Constant, RuleId, Sequence, TemplateId};
-use crate::value::Value;
 pub(crate) use build::{Part, build};
+pub(crate) use entry::Entry;
 pub use names::NodeInfo;
+pub(crate) use probes::Access;
 
 pub(crate) type OutletId = u32;
 pub(crate) type MemoryId = u32;
@@ -42,25 +43,6 @@ pub(crate) struct Network {
     pub shards: u32,
     /// Whether facts are kept even if nothing matches them, because rules pass addresses around.
     pub keeps_all: bool,
-}
-
-/// Where the facts of one template enter.
-#[derive(Default)]
-pub(crate) struct Entry {
-    /// The alpha nodes that want a constant in a column, by column and constant.
-    pub by_constant: Vec<(u32, HashMap<Value, Vec<u32>>)>,
-    /// All the others.
-    pub alphas: Vec<u32>,
-    /// Whether new facts are looked up among those in memory.
-    pub looked_up: bool,
-    /// Whether a fact is needed after its step has ended.
-    pub remembered: bool,
-    /// Whether a fact stays even if no alpha node passes it.
-    pub keeps_unmatched: bool,
-    /// Whether another actor reads what this one asserts.
-    pub forwarded: bool,
-    /// The index of its lifetime.
-    pub lifetime: u32,
 }
 
 /// The tests of one fact alone.

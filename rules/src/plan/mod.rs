@@ -234,12 +234,8 @@ fn describe_entries(program: &Program, asserted: &HashSet<TemplateId>, network: 
     let mut lifetimes = Vec::new();
     for (template, id) in program.templates.iter().zip(0..) {
         let entry = &network.entries[id as usize];
-        let by_constant =
-            entry.by_constant.iter().flat_map(|(_, by_value)| by_value.values().flatten());
-        let alphas: Vec<_> = by_constant
-            .chain(&entry.alphas)
-            .map(|&alpha| &network.alphas[alpha as usize])
-            .collect();
+        let alphas: Vec<_> =
+            entry.alphas.iter().map(|&alpha| &network.alphas[alpha as usize]).collect();
         let joined = alphas
             .iter()
             .any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));

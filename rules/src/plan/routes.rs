@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Unit;
 use super::keys::{ShardBy, goes_to_all};
 use crate::functions::Comparison;
-use crate::program::{Body, Constant, Op, Pattern, Program, TemplateId};
+use crate::program::{Constant, Pattern, Program, TemplateId};
 use crate::value::{Number, Value};
 
 /// Past this many filters for one template and unit, testing costs the sender more than it saves.
@@ -20,25 +20,9 @@ struct Filter {
 
 impl Filter {
     fn of(pattern: &Pattern) -> Self {
-        let bound = |test: &Body| {
-            let (Op::Builtin(builtin), [field, limit]) = (&test.expr.op, test.expr.args.as_slice())
-            else {
-                return None;
-            };
-            let Op::Field { place, .. } = field.op else { return None };
-            (place.column < pattern.direct).then_some(())?;
-            Some((
-                place.column,
-                Comparison::named(builtin.name)?,
-                limit.as_constant()?.as_number()?,
-            ))
-        };
         let constants =
             pattern.constants.iter().filter(|constant| constant.column < pattern.direct);
-        Self {
-            constants: constants.cloned().collect(),
-            bounds: pattern.tests.iter().map_while(bound).collect(),
-        }
+        Self { constants: constants.cloned().collect(), bounds: pattern.bounds().collect() }
     }
 
     #[inline]

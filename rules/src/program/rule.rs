@@ -1,8 +1,9 @@
 //! Rules, with their conditions in a normal form without `or`.
 
-use super::{Body, Effects, Place, TemplateId};
+use super::{Body, Effects, Op, Place, TemplateId};
 use crate::diagnostic::Span;
-use crate::value::Value;
+use crate::functions::Comparison;
+use crate::value::{Number, Value};
 
 /// One branch of a `defrule`, or the hidden reader behind `--emit`.
 #[derive(Clone, Debug)]
@@ -77,6 +78,23 @@ pub(crate) enum Item {
 }
 
 impl Pattern {
+    /// Its first tests, as far as each compares one of the fact's own columns with a number.
+    pub fn bounds(&self) -> impl Iterator<Item = (u32, Comparison, Number)> {
+        self.tests.iter().map_while(|test| {
+            let (Op::Builtin(builtin), [field, limit]) = (&test.expr.op, test.expr.args.as_slice())
+            else {
+                return None;
+            };
+            let Op::Field { place, .. } = field.op else { return None };
+            (place.column < self.direct).then_some(())?;
+            Some((
+                place.column,
+                Comparison::named(builtin.name)?,
+                limit.as_constant()?.as_number()?,
+            ))
+        })
+    }
+
     /// The variable in `column`: the place where it is first bound.
     pub fn variable(&self, column: u32) -> Place {
         let joined = self.joins.iter().find(|(own, _)| *own == column);

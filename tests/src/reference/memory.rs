@@ -49,7 +49,10 @@ impl<'a> Memory<'a> {
 
     /// Asserts an input fact. Unlike all others, an input event may equal one in memory.
     pub fn assert_input(&mut self, content: Content) {
-        if content.time().is_some() && !content.template.unique && content.template.key.is_none() {
+        if content.time().is_some() && !content.template.unique {
+            if let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content)) {
+                self.retract(&replaced);
+            }
             self.enter(content, None, None);
         } else {
             self.assert(content, None, None);
@@ -57,7 +60,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Asserts a fact, which takes over `address` if it is the result of a `modify`.
-    pub fn assert(&mut self, content: Content, support: Option<Support>, address: Option<u64>) {
+    pub fn assert(&mut self, content: Content, support: Option<Support>, mut address: Option<u64>) {
         // As in CLIPS, a firing that has lost its own support asserts nothing.
         let lost = |memory: &Self| support.is_some_and(|support| !memory.agenda.holds(support));
         if lost(self) {
@@ -72,6 +75,8 @@ impl<'a> Memory<'a> {
             return;
         }
         if let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content)) {
+            // The replacement counts as a `modify`.
+            address = address.or(Some(replaced.address));
             self.retract(&replaced);
         }
         if !lost(self) {
