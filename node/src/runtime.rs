@@ -52,7 +52,7 @@ struct Running {
     cells: Vec<Option<Cell>>,
     outlet: Box<Outlet>,
     pool: Arc<Shared>,
-    stopped: AtomicBool,
+    stopped: Arc<AtomicBool>,
 }
 
 /// Threads that run the actors of any number of programs.
@@ -87,8 +87,11 @@ impl Pool {
         is_local: impl Fn(ActorId) -> bool,
         outlet: impl Fn(ActorId, ActorId, Message) + Send + Sync + 'static,
     ) -> Job {
-        let cell =
-            |id| Cell { mailbox: Mutex::default(), actor: Mutex::new(Actor::new(&plan, id)) };
+        let stopped = Arc::default();
+        let cell = |id| Cell {
+            mailbox: Mutex::default(),
+            actor: Mutex::new(Actor::new(&plan, id).abandoned_by(&stopped)),
+        };
         Job(Arc::new(Running {
             cells: plan
                 .actors()
@@ -97,7 +100,7 @@ impl Pool {
                 .collect(),
             outlet: Box::new(outlet),
             pool: Arc::clone(&self.0),
-            stopped: AtomicBool::new(false),
+            stopped,
         }))
     }
 
@@ -200,6 +203,9 @@ impl Running {
             Ok(Err(error)) => return self.break_down(id, &error.to_string()),
             Err(_) => return self.break_down(id, "an actor panicked, which is a bug in rete"),
         };
+        if self.stopped.load(Ordering::Relaxed) {
+            return;
+        }
         sent.into_iter().for_each(|(to, message)| self.deliver(id, to, message));
         let mut mailbox = lock(&cell.mailbox);
         mailbox.scheduled = more || !mailbox.messages.is_empty();

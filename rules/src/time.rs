@@ -54,6 +54,32 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
     }
 }
 
+/// How far one input has come, which places its records that bring no time of their own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StreamPlace {
+    last: i64,
+    greatest: i64,
+}
+
+impl Default for StreamPlace {
+    fn default() -> Self {
+        Self { last: NO_TIME, greatest: NO_TIME }
+    }
+}
+
+impl StreamPlace {
+    /// Notes an event.
+    pub fn pass(&mut self, time: i64) {
+        *self = Self { last: time, greatest: self.greatest.max(time) };
+    }
+
+    /// A plain fact follows the event before it. The retraction of an event follows all events before
+    /// it, so that no reordering puts it ahead of the one that it removes.
+    pub fn untimed(&self, retracts_event: bool) -> i64 {
+        if retracts_event { self.greatest } else { self.last }
+    }
+}
+
 /// What a step does. Steps of equal time run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {

@@ -65,6 +65,7 @@ fn a_bad_record_stops_the_run_with_its_place_cause_and_remedy() {
         ("03/04/2024,a,1,1", &["--time-format"]),
         ("1700000000000,a,1,1", &["(time at ms)"]),
         ("2,\"a,1,1", &["never closed"]),
+        ("2,\"a,1,1\n2,\"b\",1,1", &["never closed"]),
         ("0,a,1,1", &["late", "--sort", "--lateness"]),
     ] {
         let done = sales("s.csv", format!("at,shop,cents,kg\n1,a,1,1\n{row}\n3,a,1,1\n"))
@@ -199,5 +200,48 @@ fn a_pipe_is_answered_line_by_line_and_a_closed_one_ends_the_run_quietly() {
         let mut stderr = String::new();
         child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
         assert_eq!((child.wait().unwrap().code(), stderr.as_str()), (Some(0), ""));
+    }
+}
+
+#[test]
+fn nothing_is_lost_or_invented_without_a_word() {
+    for (name, content, words) in [
+        ("s.json", r#"[{"at":1},"#, "never closed"),
+        ("s.json", r#"{"data":[{"at":1}]}"#, "no key is a slot"),
+        ("s.jsonl", r#"{"@type":"Open","at":1}"#, "leave `TEMPLATE=` out"),
+        ("s.jsonl", r#"{"at":1,"shop":123456789012345678901234}"#, "loses digits"),
+        ("s.csv", "at,shop\r1,a\rx,b\r", "line 3"),
+    ] {
+        sales(name, content).run(&format!("--input Sale={name}")).assert(1, &[words]);
+    }
+    sales("s.csv", "at,shop,store\n")
+        .run("--input Sale=s.csv --map shop=stroe")
+        .assert(0, &["did you mean `store`?"]);
+    for (name, content) in [
+        ("s.json", r#"[{"at":1},null,{"at":2},{"at":3}]"#),
+        ("s.csv", "at,shop\n1,a\n1,\"b\n2,c\n3,\"d\"\n"),
+        ("s.tsv", "at\tshop\tw, x, y, z\n1\t\"a\t\n2\tb\t\n3\t5\" disk\t\n"),
+    ] {
+        let done = sales(name, content).run(&format!("--input Sale={name} --rejects r"));
+        assert_eq!(
+            done.lines().iter().map(|line| &line[1..2]).collect::<Vec<_>>(),
+            ["1", "2", "3"],
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_retraction_does_not_overtake_its_event() {
+    let rules =
+        format!("{RULES} (defrule pair (Sale (at 6)) (Sale (at 5)) => (printout t still crlf))");
+    let project = Project::new(&rules).with("s.csv", "@OP,at\n,5\n,1\nretract,5\n,6\n");
+    for option in ["--sort", "--lateness 10"] {
+        let done = project.run(&format!("--input Sale=s.csv {option}"));
+        assert_eq!(
+            done.lines().iter().map(|line| &line[1..2]).collect::<Vec<_>>(),
+            ["1", "5", "6"],
+            "{option}"
+        );
     }
 }

@@ -106,16 +106,16 @@ pub(super) struct RunArgs {
     /// After the last input, move the clock to this time, or on until all input has expired
     #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Input")]
     until: Option<String>,
-    /// Feed at most this many facts a second
+    /// Feed at most this many facts a second, after those of the first step
     #[arg(long, value_name = "N", value_parser = parse_rate, help_heading = "Input")]
     rate: Option<f64>,
     /// Print counts, throughput and latency percentiles on standard error
     #[arg(long)]
     stats: bool,
-    /// Firings
+    /// Firings, besides 100 for each fact that enters
     #[arg(long, value_name = "N", default_value_t = Budget::default().firings, help_heading = "Budget of one step")]
     max_firings: u64,
-    /// Loop turns and function calls
+    /// Loop turns and function calls, besides 10,000 for each fact that enters
     #[arg(long, value_name = "N", default_value_t = Budget::default().turns, help_heading = "Budget of one step")]
     max_turns: u64,
     /// Growth of memory
@@ -233,14 +233,22 @@ impl RunArgs {
     }
 
     pub fn settings(&self) -> Result<run::Settings, Failure> {
+        if self.rejects.as_deref() == Some(Path::new("-")) {
+            return Err(Failure::Usage(
+                "--rejects needs a file; /dev/stderr shows them".to_owned(),
+            ));
+        }
         let rejects = self
             .rejects
             .as_ref()
             .and_then(|path| path.canonicalize().ok())
             .filter(|path| path.is_file());
+        let resolve = |path: &Path| {
+            if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }.canonicalize().ok()
+        };
         let mut read = self.input.iter().map(|input| &input.path).chain(&self.rules.files);
         if let Some(path) =
-            read.find(|path| rejects.is_some() && path.canonicalize().ok() == rejects)
+            rejects.filter(|rejects| read.any(|path| resolve(path).as_ref() == Some(rejects)))
         {
             return Err(Failure::Usage(format!(
                 "--rejects would overwrite {}, which this run reads; name another file",

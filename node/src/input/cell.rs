@@ -95,7 +95,11 @@ impl CellReader {
             let (forms, errors) = syntax::read(text, 0);
             let fields =
                 forms.iter().map(|form| form.literal().cloned()).collect::<Option<Vec<_>>>();
-            let words = || text.split_whitespace().map(Value::symbol).collect();
+            let words = || {
+                text.split_whitespace()
+                    .map(|word| parse_number(word).map_or_else(|| Value::symbol(word), Value::from))
+                    .collect()
+            };
             return self.read_values(
                 &fields.filter(|_| errors.is_empty() && !text.contains(';')).unwrap_or_else(words),
                 context,
@@ -161,6 +165,9 @@ impl CellReader {
             (View::Symbol(_), _) if keeps(Types::SYMBOL) => Ok(field.clone()),
             (View::String(_), _) if keeps(Types::STRING) => Ok(field.clone()),
             (View::Symbol(text) | View::String(text), _) => self.text(text, context),
+            (View::Float(x), _) if x.abs() >= 1e15 && !self.types.has(Types::NUMBER) => {
+                Err("a number this long loses digits in a text slot; put it in quotes".to_owned())
+            }
             (_, number) => match number
                 .filter(|_| self.may_be_number(context))
                 .and_then(|number| self.number(number))

@@ -18,9 +18,9 @@ struct Mapping {
 pub(super) struct Csv {
     /// Chosen by the header.
     delimiter: Option<u8>,
-    /// Whether the record that was found last has a quote, and whether that is left open.
+    /// Whether the record that was found last has quoted cells, or a quote that is out of place.
     quoted: bool,
-    open_quote: bool,
+    stray_quote: bool,
     header: Vec<String>,
     type_column: Option<usize>,
     op_column: Option<usize>,
@@ -45,8 +45,7 @@ impl Mapping {
         let found: Vec<_> = (0..template.slots.len())
             .map(|slot| layout.column_of(slot, columns(), template))
             .collect();
-        if !found.is_empty() && found.iter().all(Option::is_none) && context.options.map.is_empty()
-        {
+        if !found.is_empty() && found.iter().all(Option::is_none) {
             let slots = template.slot_names().collect::<Vec<_>>().join(", ");
             return Err(Fault::new(format!(
                 "no column is a slot of `{}` ({slots}); the first line must be a header, and --map SLOT=COLUMN renames a column",
@@ -62,7 +61,10 @@ impl Mapping {
                         "two columns have this name; rename one".to_owned(),
                     ));
                 }
-                Some(column) => Ok(column),
+                Some(column) => {
+                    layout.check_mapping(slot, columns(), context);
+                    Ok(column)
+                }
                 None => Err(layout.missing(slot, columns(), true, context)?),
             });
         }
@@ -77,7 +79,57 @@ struct Unquoted {
     ends: Vec<usize>,
 }
 
+/// Whether every cell of `record` that opens with a quote ends with one. The parser would go on to
+/// the next quote, and take the lines between for one cell.
+fn quotes_enclose_cells(record: &[u8], delimiter: u8) -> bool {
+    let (mut open, mut at_start, mut bytes) = (false, true, record.iter().copied().peekable());
+    while let Some(byte) = bytes.next() {
+        if byte == b'"' && (at_start || open && bytes.next_if_eq(&b'"').is_none()) {
+            open = !open;
+            if !open && bytes.peek().is_some_and(|next| ![delimiter, b'\r', b'\n'].contains(next)) {
+                return false;
+            }
+        }
+        at_start = !open && byte == delimiter;
+    }
+    !open
+}
+
 impl Csv {
+    pub fn with_tabs() -> Self {
+        Self { delimiter: Some(b'\t'), ..Self::default() }
+    }
+
+    /// Finds the cells of one line where they lie. `None` at a quote, unless quotes are `literal`.
+    #[inline]
+    fn split_line(
+        &mut self,
+        bytes: &[u8],
+        last: bool,
+        delimiter: u8,
+        literal: bool,
+    ) -> Option<Extent> {
+        self.cells.clear();
+        let mut start = 0;
+        for (at, &byte) in bytes.iter().enumerate() {
+            match byte {
+                _ if byte == delimiter => {
+                    self.cells.push((std::mem::replace(&mut start, at + 1), at))
+                }
+                b'\n' | b'\r' => {
+                    self.cells.push((start, at));
+                    return Some(Extent::Record(
+                        at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")),
+                    ));
+                }
+                b'"' if !literal => return None,
+                _ => {}
+            }
+        }
+        self.cells.push((start, bytes.len()));
+        Some(if last { Extent::Record(bytes.len()) } else { Extent::Incomplete })
+    }
+
     /// Finds the end and the cells of a record that has a quote.
     fn unquote(&mut self, bytes: &[u8], last: bool, delimiter: u8) -> Extent {
         use csv_core::ReadRecordResult::{InputEmpty, OutputEndsFull, OutputFull};
@@ -99,7 +151,7 @@ impl Csv {
                 InputEmpty if !last => return Extent::Incomplete,
                 InputEmpty if read <= bytes.len() => {}
                 _ => {
-                    self.open_quote = result == InputEmpty;
+                    self.cells.clear();
                     self.cells.extend(
                         ends[..cells]
                             .iter()
@@ -112,8 +164,8 @@ impl Csv {
     }
 
     fn read_header(&mut self, header: Vec<String>, context: &Context) -> Result<(), Box<Fault>> {
-        self.type_column = header.iter().position(|name| name == TYPE);
-        self.op_column = header.iter().position(|name| name == OP);
+        self.type_column = header.iter().position(|name| name.eq_ignore_ascii_case(TYPE));
+        self.op_column = header.iter().position(|name| name.eq_ignore_ascii_case(OP));
         if context.template.is_some() || self.type_column.is_none() {
             self.given = Some(Mapping::new(layout::template_of(None, context)?, &header, context)?);
         }
@@ -125,7 +177,8 @@ impl Csv {
 /// The commonest of comma, tab and semicolon in a header.
 fn choose_delimiter(bytes: &[u8]) -> u8 {
     let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let count = |delimiter: &u8| line.iter().filter(|byte| *byte == delimiter).count();
+    let unquoted = || line.split(|&byte| byte == b'"').step_by(2).flatten();
+    let count = |delimiter: &u8| unquoted().filter(|byte| *byte == delimiter).count();
     (*b";\t,").into_iter().max_by_key(count).unwrap_or(b',')
 }
 
@@ -133,32 +186,21 @@ impl Format for Csv {
     #[inline]
     fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
         let delimiter = self.delimiter.unwrap_or_else(|| choose_delimiter(bytes));
-        (self.quoted, self.open_quote) = (false, false);
-        self.cells.clear();
-        // Most lines have no quote, and are split where they lie.
-        let mut start = 0;
-        for (at, &byte) in bytes.iter().enumerate() {
-            match byte {
-                _ if byte == delimiter => {
-                    self.cells.push((std::mem::replace(&mut start, at + 1), at))
-                }
-                b'\n' | b'\r' => {
-                    self.cells.push((start, at));
-                    return Extent::Record(at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")));
-                }
-                b'"' if self.delimiter.is_none() && !last && !bytes.contains(&b'\n') => {
-                    return Extent::Incomplete;
-                }
-                b'"' => {
-                    self.quoted = true;
-                    self.cells.clear();
-                    return self.unquote(bytes, last, delimiter);
-                }
-                _ => {}
-            }
+        (self.quoted, self.stray_quote) = (false, false);
+        if let Some(extent) = self.split_line(bytes, last, delimiter, false) {
+            return extent;
         }
-        self.cells.push((start, bytes.len()));
-        if last { Extent::Record(bytes.len()) } else { Extent::Incomplete }
+        if self.delimiter.is_none() && !last && memchr::memchr2(b'\n', b'\r', bytes).is_none() {
+            return Extent::Incomplete;
+        }
+        let extent = self.unquote(bytes, last, delimiter);
+        self.quoted = !matches!(extent, Extent::Record(len) if !quotes_enclose_cells(&bytes[..len], delimiter));
+        if self.quoted {
+            return extent;
+        }
+        // Many programs write TSV without any quoting.
+        self.stray_quote = delimiter != b'\t';
+        self.split_line(bytes, last, delimiter, true).unwrap_or(Extent::Incomplete)
     }
 
     #[inline]
@@ -168,9 +210,9 @@ impl Format for Csv {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
-        if self.open_quote {
+        if self.stray_quote {
             return Err(Fault::new(
-                "a quote is never closed; close it, and double any quote inside a cell",
+                "a quote is never closed at the end of its cell; close it there, and double any quote inside the cell",
             ));
         }
         let text = match (self.unquoted.as_ref().filter(|_| self.quoted), self.cells.last()) {
@@ -180,15 +222,13 @@ impl Format for Csv {
             }
             _ => line,
         };
-        if self
-            .cells
-            .iter()
-            .all(|&(from, to)| text.as_bytes()[from..to].trim_ascii_start().is_empty())
-        {
+        let is_blank =
+            |&(from, to): &(usize, usize)| text.as_bytes()[from..to].trim_ascii_start().is_empty();
+        if self.cells.iter().all(is_blank) && (self.cells.len() > 1 || !self.quoted) {
             return Ok(None);
         }
         if self.header.is_empty() {
-            self.delimiter = Some(choose_delimiter(line.as_bytes()));
+            self.delimiter.get_or_insert_with(|| choose_delimiter(line.as_bytes()));
             let header =
                 self.cells.iter().map(|&(from, to)| text[from..to].trim().to_owned()).collect();
             return self.read_header(header, context).map(|()| None);
@@ -205,7 +245,12 @@ impl Format for Csv {
         let retract =
             self.op_column.map_or(Ok(false), |column| layout::is_retraction(cell(column)))?;
         let Mapping { layout, sources } = match &mut self.given {
-            Some(mapping) => mapping,
+            Some(mapping) => {
+                self.type_column
+                    .map(|column| layout::template_of(Some(cell(column)), context))
+                    .transpose()?;
+                mapping
+            }
             None => {
                 let id = layout::template_of(self.type_column.map(cell), context)?;
                 match self.named.entry(id) {

@@ -68,11 +68,7 @@ impl Format for Facts {
             Err(why) => return Err(Fault::new(why)),
         };
         let (template, layout) = (context.program().template(id), self.layouts.get(id, context));
-        if context.template.is_some_and(|given| given != id) {
-            return Err(Fault::new(format!(
-                "this `{name}` is not of the template before the `=` of its --input; leave `TEMPLATE=` out"
-            )));
-        }
+        layout::template_of(Some(name), context).map_err(|fault| Fault::new(fault.reason))?;
         if template.kind == TemplateKind::Ordered {
             row.extend(
                 constants(args)

@@ -13,12 +13,14 @@ const FIELDS: &str = "values";
 pub(super) struct Json {
     /// Whether a record ends with its line, so that a broken one does not take the next with it.
     by_line: bool,
+    /// How many arrays are open.
+    depth: i64,
     layouts: Layouts,
 }
 
 impl Json {
     pub fn new(by_line: bool) -> Self {
-        Self { by_line, layouts: Layouts::default() }
+        Self { by_line, depth: 0, layouts: Layouts::default() }
     }
 }
 
@@ -61,9 +63,24 @@ impl Format for Json {
             |byte: &&u8| byte.is_ascii_whitespace() || !self.by_line && b"[],".contains(byte);
         match bytes.iter().take_while(between).count() {
             0 if !self.by_line && bytes[0] == b'{' => bracket_extent(bytes, last, *b"{}", None),
+            0 if !self.by_line
+                && let Some(end) = memchr::memchr3(b',', b']', b'\n', bytes) =>
+            {
+                Extent::Record(end)
+            }
             0 => line_extent(bytes, last),
-            gap => Extent::Skip(gap),
+            gap => {
+                self.depth += bytes[..gap]
+                    .iter()
+                    .map(|&byte| i64::from(byte == b'[') - i64::from(byte == b']'))
+                    .sum::<i64>();
+                Extent::Skip(gap)
+            }
         }
+    }
+
+    fn unfinished(&self) -> Option<&'static str> {
+        (self.depth > 0).then_some("the array is never closed; was the file cut short?")
     }
 
     fn parse(
@@ -83,8 +100,11 @@ impl Format for Json {
                     ),
                 )
             })?;
-        let word = |key| {
-            let tree = object.get(key).filter(|tree| !tree.is_null());
+        let word = |key: &str| {
+            let tree = object
+                .iter()
+                .find(|(name, tree)| name.eq_ignore_ascii_case(key) && !tree.is_null())
+                .map(|(_, tree)| tree);
             tree.map(|tree| {
                 tree.as_str().ok_or_else(|| Fault::at(key, format!("`{key}` must be a string")))
             })
@@ -111,6 +131,17 @@ impl Format for Json {
             row.extend_from_slice(fields.map_err(|why| Fault::at(FIELDS, why))?.fields());
         }
         let keys = || object.keys().map(String::as_str);
+        let is_unmatched = |slot| layout.column_of(slot, keys(), template).is_none();
+        if template.kind == TemplateKind::Slots
+            && !template.slots.is_empty()
+            && (0..template.slots.len()).all(is_unmatched)
+            && keys().any(|key| !key.starts_with('@'))
+        {
+            return Err(Fault::new(format!(
+                "no key is a slot of `{}`; records must not be wrapped in another object, and --map SLOT=KEY renames a key",
+                template.name
+            )));
+        }
         for (index, slot) in template.slots.iter().enumerate() {
             row.push(
                 match layout.column_of(index, keys(), template).and_then(|at| object.iter().nth(at))

@@ -30,6 +30,16 @@ pub(super) fn template_of(
     context: &Context,
 ) -> Result<TemplateId, Box<Fault>> {
     match (context.template, named) {
+        (Some(given), Some(name))
+            if context.program().template_id(name).is_some_and(|id| id != given) =>
+        {
+            Err(Fault::at(
+                TYPE,
+                format!(
+                    "this `{name}` is not of the template before the `=` of its --input; leave `TEMPLATE=` out"
+                ),
+            ))
+        }
         (Some(given), _) => Ok(given),
         (None, Some(name)) => {
             find_template(context.program(), name).map_err(|why| Fault::at(TYPE, why))
@@ -114,6 +124,24 @@ impl Layout {
                 .position(|column| column == name)
                 .or_else(|| columns.clone().position(loose))
         })
+    }
+
+    /// Warns if `--map` names a column for `slot` that is not there, but one much like it is. It may
+    /// well be meant for another input, so that is no error.
+    pub fn check_mapping<'a>(
+        &self,
+        slot: usize,
+        columns: impl Iterator<Item = &'a str> + Clone,
+        context: &Context,
+    ) {
+        let wanted = &self.names[slot];
+        if !columns.clone().any(|column| loosely_equal(column, wanted))
+            && let Some(near) = nearest(wanted, columns)
+        {
+            context.warn(format_args!(
+                "--map names the column `{wanted}`, which is missing; did you mean `{near}`?"
+            ));
+        }
     }
 
     /// The value of a slot that has no column. `always_warn`: also if no column has a similar name.

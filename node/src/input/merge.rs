@@ -38,7 +38,6 @@ pub enum Filled {
 
 /// All the inputs of a run.
 pub struct Merger {
-    plan: Arc<Plan>,
     /// Those that have not ended.
     inputs: Vec<Input>,
     /// The first input that may have more facts for the first step, while that is open.
@@ -61,7 +60,7 @@ impl Merger {
             Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME })
         };
         let inputs = inputs.iter().zip(0..).map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { plan: Arc::clone(plan), inputs, loading: Some(0), stalled: 0 })
+        Ok(Self { inputs, loading: Some(0), stalled: 0 })
     }
 
     /// Waits until the pipe that was pending has more, or for `timeout`.
@@ -108,10 +107,7 @@ impl Merger {
                 self.loading = None;
                 return Ok(Filled::Full);
             };
-            let is_plain = |head: &Head| {
-                !head.record.retract
-                    && self.plan.program().template(head.record.template).timing.is_none()
-            };
+            let is_plain = |head: &Head| !head.record.retract && !head.is_event;
             match input.head {
                 Some(head) if is_plain(&head) && !has_room(feed) => return Ok(Filled::Full),
                 Some(head) if is_plain(&head) => input.take(feed),

@@ -132,6 +132,8 @@ struct Parsed {
 struct Head {
     record: Record,
     time: Option<i64>,
+    /// Whether it is an event, or retracts one.
+    is_event: bool,
 }
 
 enum Polled {
@@ -168,6 +170,11 @@ trait Format {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>>;
+
+    /// What is missing if the input ends here.
+    fn unfinished(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Whether the records after a fault could still be read.
     fn can_go_on(&self) -> bool {
@@ -243,7 +250,8 @@ impl Reader {
     fn detect(&self) -> Option<Box<dyn Format>> {
         let first = *self.bytes.rest().trim_ascii_start().first()?;
         Some(match (self.extension.as_str(), first) {
-            ("csv" | "tsv", _) => Box::new(csv::Csv::default()),
+            ("csv", _) => Box::new(csv::Csv::default()),
+            ("tsv", _) => Box::new(csv::Csv::with_tabs()),
             ("fct", _) | (_, b'(' | b';') => Box::new(facts::Facts::default()),
             ("json", _) | (_, b'[') => Box::new(json::Json::new(false)),
             ("jsonl" | "ndjson", _) | (_, b'{') => Box::new(json::Json::new(true)),
@@ -276,7 +284,10 @@ impl Records for Reader {
                         .map_err(|_| Fault::new("this is not UTF-8 text; save the file as UTF-8"));
                     (len, text.and_then(|text| format.parse(text, &self.context, row)))
                 }
-                _ if last => return Ok(Polled::End),
+                _ if last => {
+                    let missing = self.format.as_ref().and_then(|format| format.unfinished());
+                    return missing.map_or(Ok(Polled::End), |why| Err(self.failure(why)));
+                }
                 _ if rest.len() > MAX_RECORD_BYTES => {
                     let limit = MAX_RECORD_BYTES >> 20;
                     return Err(self.failure(format_args!(
@@ -289,7 +300,11 @@ impl Records for Reader {
                     Err(error) => return Err(self.failure(format_args!("cannot read on: {error}"))),
                 },
             };
-            self.line += rest[..len].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            let breaks = rest[..len].iter().filter(|&&byte| byte == b'\n').count();
+            self.line += (breaks
+                + usize::from(
+                    rest[len - 1] == b'\r' && rest.get(len).map_or(last, |&next| next != b'\n'),
+                )) as u64;
             let polled = match result {
                 Ok(None) => None,
                 Ok(Some(Parsed { template, retract, time })) => {
@@ -300,11 +315,15 @@ impl Records for Reader {
                         source: self.source,
                         line,
                     };
-                    Some(Polled::Ready(Head { record, time }))
+                    let is_event = self.context.program().template(template).timing.is_some();
+                    Some(Polled::Ready(Head { record, time, is_event }))
                 }
                 Err(fault) => {
-                    let (Fault { column, reason }, file) = (*fault, self.context.name.clone());
+                    let (Fault { column, mut reason }, file) = (*fault, self.context.name.clone());
                     let record = String::from_utf8_lossy(&rest[..len]).trim_end().to_owned();
+                    if record.contains('\n') {
+                        reason += &format!(" (the record takes {} lines)", record.lines().count());
+                    }
                     let bad = BadRecord { file, line, column, reason, record };
                     if self.format.as_ref().is_some_and(|format| !format.can_go_on()) {
                         return Err(Failure::Input(bad.to_string()));

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek};
 
-use rete_rules::time::NO_TIME;
+use rete_rules::time::StreamPlace;
 use rete_rules::{Feed, Value};
 
 use super::{Head, Polled, Records};
@@ -20,13 +20,19 @@ const BLOCK_RECORDS: usize = 2048;
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 struct Block {
     feed: Feed,
-    /// For each record: its time, and where its values start.
-    keys: Vec<(i64, usize)>,
+    /// For each record: its time, where its values start, and whether it is an event.
+    keys: Vec<(i64, usize, bool)>,
 }
 
 impl Block {
-    fn push(&mut self, record: rete_rules::Record, time: i64, row: impl Iterator<Item = Value>) {
-        self.keys.push((time, self.feed.values.len()));
+    fn push(
+        &mut self,
+        record: rete_rules::Record,
+        time: i64,
+        is_event: bool,
+        row: impl Iterator<Item = Value>,
+    ) {
+        self.keys.push((time, self.feed.values.len(), is_event));
         self.feed.records.push(record);
         self.feed.values.extend(row);
     }
@@ -63,6 +69,7 @@ impl Run {
                 block.push(
                     self.block.feed.records[index],
                     self.block.keys[index].0,
+                    self.block.keys[index].2,
                     self.block.take(index),
                 );
             }
@@ -89,8 +96,7 @@ pub(super) struct Sorter<R> {
     input: Option<R>,
     run_values: usize,
     filling: Block,
-    /// The time of the last event, which a plain fact after it keeps to.
-    time: i64,
+    place: StreamPlace,
     runs: Vec<Run>,
     /// The next time of each run; of equal times, that of the earlier run comes first.
     heads: BinaryHeap<Reverse<(i64, usize)>>,
@@ -108,7 +114,7 @@ impl<R> Sorter<R> {
             input: Some(input),
             run_values,
             filling: Block::default(),
-            time: NO_TIME,
+            place: StreamPlace::default(),
             runs: Vec::new(),
             heads: BinaryHeap::new(),
         }
@@ -126,8 +132,9 @@ impl<R: Records> Records for Sorter<R> {
         while let Some(input) = &mut self.input {
             match input.poll(row)? {
                 Polled::Ready(head) => {
-                    self.time = head.time.unwrap_or(self.time);
-                    self.filling.push(head.record, self.time, row.drain(..));
+                    head.time.into_iter().for_each(|time| self.place.pass(time));
+                    let time = self.place.untimed(head.is_event && head.record.retract);
+                    self.filling.push(head.record, time, head.is_event, row.drain(..));
                     if self.filling.feed.values.len() + self.filling.keys.len() >= self.run_values {
                         self.runs.push(
                             Run::new(std::mem::take(&mut self.filling)).spill().map_err(no_room)?,
@@ -149,15 +156,18 @@ impl<R: Records> Records for Sorter<R> {
         let Some((time, run, index)) = next else { return Ok(Polled::End) };
         row.clear();
         row.extend(self.runs[run].block.take(index));
-        let record = self.runs[run].block.feed.records[index];
+        let (record, is_event) =
+            (self.runs[run].block.feed.records[index], self.runs[run].block.keys[index].2);
         self.advance(run)?;
-        Ok(Polled::Ready(Head { record, time: Some(time) }))
+        Ok(Polled::Ready(Head { record, time: Some(time), is_event }))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng};
+
+    use rete_rules::time::NO_TIME;
 
     use super::*;
 
@@ -172,7 +182,7 @@ mod tests {
                 source: 0,
                 line,
             };
-            Ok(Polled::Ready(Head { record, time }))
+            Ok(Polled::Ready(Head { record, time, is_event: time.is_some() }))
         }
     }
 
@@ -194,8 +204,9 @@ mod tests {
         for (run_values, runs) in [(RUN_VALUES, 1), (9000, 5), (1000, 40)] {
             let (mut sorter, mut row, mut sorted) =
                 (Sorter::new(input.clone().into_iter(), run_values), Vec::new(), Vec::new());
-            while let Polled::Ready(Head { record: rete_rules::Record { line, .. }, time }) =
-                sorter.poll(&mut row).unwrap()
+            while let Polled::Ready(Head {
+                record: rete_rules::Record { line, .. }, time, ..
+            }) = sorter.poll(&mut row).unwrap()
             {
                 assert_eq!(
                     row,

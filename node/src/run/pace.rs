@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+/// A feeder that falls further behind than this does not catch up, which would be a burst.
+const MAX_LAG: Duration = Duration::from_millis(250);
+
 pub(super) struct Pace {
     rate: Option<f64>,
     /// When the first fact was due, and how many have been fed since.
@@ -21,6 +24,9 @@ impl Pace {
     /// How many facts may be fed at `now`.
     pub fn allowance(&mut self, now: Instant) -> usize {
         let Some(rate) = self.rate else { return usize::MAX };
+        if self.next_due().is_some_and(|due| now > due + MAX_LAG) {
+            self.restart();
+        }
         let due = (now - *self.start.get_or_insert(now)).as_secs_f64() * rate + 1.0;
         (due as u64).saturating_sub(self.fed) as usize
     }
@@ -55,9 +61,8 @@ mod tests {
         assert_eq!(pace.spend(1), Some(start));
         assert_eq!(pace.allowance(after(99)), 0);
         assert_eq!(pace.until_next(after(40)), Duration::from_millis(60));
-        assert_eq!(pace.allowance(after(350)), 3);
+        assert_eq!(pace.allowance(after(320)), 3);
         assert_eq!(pace.spend(3), Some(after(100)));
-        pace.restart();
         assert_eq!(pace.allowance(after(9000)), 1);
     }
 }

@@ -8,8 +8,8 @@ use super::outbox::Outbox;
 use super::{ActorId, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
 use crate::engine::Evaluator;
 use crate::plan::{Plan, Until};
-use crate::program::{Effects, SlotDefault, Template, TemplateId, Timing, Types};
-use crate::time::{NO_TIME, SECOND, Stamp, from_nanos};
+use crate::program::{Effects, SlotDefault, TemplateId};
+use crate::time::{NO_TIME, SECOND, Stamp, StreamPlace, from_nanos};
 use crate::value::{Value, float_to_text};
 
 /// The most records that may wait for the lateness to pass.
@@ -33,14 +33,13 @@ pub(super) struct Gate {
     records: u64,
     /// Records that wait for the clock, by time, input and arrival.
     held: BTreeMap<(i64, u32, u64), Held>,
-    /// The time of the last event of each input, which its next plain fact follows.
-    last_times: BTreeMap<u32, i64>,
+    places: BTreeMap<u32, StreamPlace>,
 }
 
 impl Default for Gate {
     fn default() -> Self {
-        let (waiting, frontier, held, last_times) = Default::default();
-        Self { waiting, frontier, greatest: NO_TIME, records: 0, held, last_times }
+        let (waiting, frontier, held, places) = Default::default();
+        Self { waiting, frontier, greatest: NO_TIME, records: 0, held, places }
     }
 }
 
@@ -134,7 +133,7 @@ impl Gate {
             (template.timing.as_ref().filter(|_| !record.retract), self.frontier.stamp.time);
         self.records += 1;
         if let Some(timing) = timing.filter(|timing| timing.arrival) {
-            row[timing.slot] = arrival_time(template, timing, now, clock);
+            row[timing.slot] = template.arrival_time(now, clock);
         }
         if row.iter().any(Value::is_void) {
             self.fill_defaults(plan, record.template, row).map_err(|why| (why, false))?;
@@ -147,7 +146,9 @@ impl Gate {
         let time = match timing {
             Some(timing) => template.time_of(timing, row).map_err(|(_, why)| (why, false))?,
             None if lateness == 0 => clock,
-            None => self.last_times.get(&record.source).map_or(clock, |&last| last.max(clock)),
+            None => self.places.get(&record.source).map_or(clock, |place| {
+                place.untimed(record.retract && template.timing.is_some()).max(clock)
+            }),
         };
         if time < clock {
             return Err((self.lateness_needed(time), true));
@@ -171,7 +172,9 @@ impl Gate {
             ));
         }
         self.greatest = self.greatest.max(time);
-        self.last_times.insert(record.source, time);
+        if timing.is_some() {
+            self.places.entry(record.source).or_default().pass(time);
+        }
         self.held.insert(
             (time, record.source, self.records),
             Held { kind, template: record.template, row: row.to_vec() },
@@ -220,7 +223,11 @@ impl Gate {
 
     #[cold]
     fn fill_defaults(&self, plan: &Plan, id: TemplateId, row: &mut [Value]) -> Result<(), String> {
-        let (program, mut evaluator) = (&plan.program, Evaluator::new(&plan.program));
+        let (program, mut evaluator) =
+            (&plan.program, Evaluator::new(&plan.program, plan.spec.budget));
+        let template = program.template(id);
+        let own_time = template.timing.and_then(|timing| template.time_of(&timing, row).ok());
+        let stamp = Stamp::input(own_time.unwrap_or(self.greatest), 0);
         for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
             let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
             match &slot.default {
@@ -228,26 +235,18 @@ impl Gate {
                     if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
                 _ => {
                     return Err(format!(
-                        "slot `{}` must be given: its default cannot be computed for input",
+                        "slot `{}` must be given: its default uses a global that changes, which input cannot; `(gensym)` makes identifiers anywhere",
                         slot.name
                     ));
                 }
             }
             let (routine, seed) =
                 (&plan.library.defaults[&(id, index as u32)], self.records << 16 | index as u64);
-            let value = evaluator.run(program, &plan.library, routine, self.frontier.stamp, seed);
+            let value = evaluator.run(program, &plan.library, routine, stamp, seed);
             *cell = slot.fit(value.map_err(|(_, why)| {
                 format!("the default of slot `{}` failed: {why}", slot.name)
             })?)?;
         }
         Ok(())
     }
-}
-
-/// The wall time as the time slot can hold it, and never before the clock.
-fn arrival_time(template: &Template, timing: &Timing, now: i64, clock: i64) -> Value {
-    let fractions = template.slots[timing.slot].types.has(Types::FLOAT);
-    let step = if fractions { 1000 } else { timing.unit };
-    let steps = now.div_euclid(step).max(clock.saturating_add(step - 1).div_euclid(step));
-    if fractions { Value::Float(from_nanos(steps * step, timing.unit)) } else { Value::Int(steps) }
 }

@@ -1,6 +1,7 @@
 //! A matcher: merges its inputs by stamp, and runs every step that all of them have passed.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -101,7 +102,13 @@ impl Matcher {
         true
     }
 
-    pub fn run(&mut self, plan: &Plan, id: ActorId, out: &mut Vec<(ActorId, Message)>) -> bool {
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        id: ActorId,
+        abandoned: Option<&AtomicBool>,
+        out: &mut Vec<(ActorId, Message)>,
+    ) -> bool {
         let Some(&goal) = self.ahead.back() else { return false };
         let (unit, shard) = plan.unit_of(id);
         let state = std::mem::take(&mut self.state);
@@ -113,6 +120,7 @@ impl Matcher {
             shard,
             state,
         );
+        engine.abandoned = abandoned;
         let reached = self.run_steps(&mut engine, goal.stamp);
         self.state = engine.into_state();
 

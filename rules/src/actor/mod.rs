@@ -11,6 +11,7 @@ mod output;
 mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +55,7 @@ pub struct Actor {
     plan: Arc<Plan>,
     id: ActorId,
     role: Role,
+    abandoned: Option<Arc<AtomicBool>>,
 }
 
 impl Actor {
@@ -64,7 +66,13 @@ impl Actor {
             ActorId::OUTPUT => Role::Output(Box::new(output::Output::new(plan))),
             _ => Role::Matcher(Box::new(matcher::Matcher::new(plan, id))),
         };
-        Self { plan: Arc::clone(plan), id, role }
+        Self { plan: Arc::clone(plan), id, role, abandoned: None }
+    }
+
+    /// Makes the actor give up even in the middle of a step once `flag` is set. What it sends after
+    /// that means nothing.
+    pub fn abandoned_by(self, flag: &Arc<AtomicBool>) -> Self {
+        Self { abandoned: Some(Arc::clone(flag)), ..self }
     }
 
     /// Takes a message, to be handled by the next [`Actor::run`].
@@ -87,7 +95,9 @@ impl Actor {
     pub fn run(&mut self, now: i64, out: &mut Vec<(ActorId, Message)>) -> bool {
         match &mut self.role {
             Role::Gate(gate) => gate.run(&self.plan, now, out),
-            Role::Matcher(matcher) => matcher.run(&self.plan, self.id, out),
+            Role::Matcher(matcher) => {
+                matcher.run(&self.plan, self.id, self.abandoned.as_deref(), out)
+            }
             Role::Output(output) => output.run(out),
         }
     }
@@ -109,6 +119,6 @@ impl Actor {
     /// The actor that [`Actor::save`] gave these bytes for, under an equal plan.
     pub fn restore(plan: &Arc<Plan>, bytes: &[u8]) -> Result<Self, WireError> {
         let (id, role) = wire::decode(bytes)?;
-        Ok(Self { plan: Arc::clone(plan), id, role })
+        Ok(Self { plan: Arc::clone(plan), id, role, abandoned: None })
     }
 }

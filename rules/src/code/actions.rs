@@ -49,8 +49,8 @@ fn print_pieces(engine: &mut Engine, channel: Channel, pieces: &[Piece]) -> Flow
     engine.check_memory()
 }
 
-/// Prints `lead` and `pieces`, or nothing if one of them fails: half a line would run into the
-/// output of whichever firing came next.
+/// Prints `lead` and `pieces`. If one of them fails, only whole lines stay: half a line would run
+/// into the output of whichever firing came next.
 fn print(
     engine: &mut Engine,
     channel: Channel,
@@ -61,8 +61,10 @@ fn print(
     engine.printer(channel).extend(lead);
     let result = print_pieces(engine, channel, pieces);
     let out = engine.printer(channel);
-    if result.is_err() || channel == Channel::Nowhere {
+    if channel == Channel::Nowhere {
         out.truncate(start);
+    } else if result.is_err() {
+        out.truncate(out[start..].rfind('\n').map_or(start, |end| start + end + 1));
     } else if lead.is_some() && !out[start..].ends_with('\n') {
         out.push('\n');
     }
@@ -141,14 +143,25 @@ impl Compiler<'_> {
     }
 
     fn retract(&self, expr: &Expr) -> Code<Value> {
-        let all: Vec<_> = expr.args.iter().map(|arg| self.fact(arg)).collect();
-        Box::new(move |engine| {
-            for fact in &all {
-                if let Some(fact) = fact(engine)? {
-                    engine.retract(fact);
-                }
+        let one = |arg: &Expr| -> Code<()> {
+            if let Op::Address(_) = arg.op {
+                let fact = self.fact(arg);
+                return Box::new(move |engine| {
+                    fact(engine).map(|fact| fact.into_iter().for_each(|fact| engine.retract(fact)))
+                });
             }
-            Ok(Value::Void)
+            let (addresses, span) = (self.value(arg), arg.span);
+            Box::new(move |engine| {
+                for address in addresses(engine)?.fields() {
+                    let fact = engine.fact_at(address).map_err(|why| engine.fail(span, why))?;
+                    fact.into_iter().for_each(|fact| engine.retract(fact));
+                }
+                Ok(())
+            })
+        };
+        let all: Vec<_> = expr.args.iter().map(one).collect();
+        Box::new(move |engine| {
+            all.iter().try_for_each(|retract| retract(engine)).map(|()| Value::Void)
         })
     }
 

@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use crate::diagnostic::Span;
 use crate::engine::{Engine, Flow, Side};
 use crate::program::{Body, Expr, Op, Place, Program, SlotDefault, Special, TemplateId};
+use crate::time::NO_TIME;
 use crate::value::Value;
 
 pub(crate) type Code<T> = Box<dyn Fn(&mut Engine<'_>) -> Flow<T> + Send + Sync>;
@@ -158,7 +159,8 @@ impl<'a> Compiler<'a> {
         let name = match &expr.op {
             Op::Special(special @ (Special::And | Special::Or)) => {
                 let decides = *special == Special::Or;
-                let tests: Vec<_> = expr.args.iter().map(|arg| self.test(arg)).collect();
+                let tests: Vec<_> =
+                    expr.args.iter().map(|arg| self.operand_of_logic(arg, decides)).collect();
                 return Some(Box::new(move |engine| {
                     for test in &tests {
                         if test(engine)? == decides {
@@ -190,8 +192,25 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// One argument of `or` if `decides`, else of `and`.
+    fn operand_of_logic(&self, arg: &Expr, decides: bool) -> Code<bool> {
+        if !matches!(arg.op, Op::Expand) {
+            return self.test(arg);
+        }
+        let fields = self.value(arg);
+        Box::new(move |engine| {
+            Ok(fields(engine)?.fields().iter().any(|field| field.is_true() == decides) == decides)
+        })
+    }
+
     fn default(&self, template: TemplateId, index: u32, span: Span) -> Code<Value> {
-        let slot = &self.program.template(template).slots[index as usize];
+        let owner = self.program.template(template);
+        if owner.timing.is_some_and(|timing| timing.arrival && timing.slot == index as usize) {
+            return Box::new(move |engine| {
+                Ok(engine.program.template(template).arrival_time(engine.time().max(0), NO_TIME))
+            });
+        }
+        let slot = &owner.slots[index as usize];
         match &slot.default {
             SlotDefault::Value(value) => constant(value.clone()),
             SlotDefault::Dynamic(_) => Box::new(move |engine| {

@@ -29,6 +29,7 @@ impl<'a> Engine<'a> {
     #[inline]
     pub(super) fn test_alphas(&mut self, entry: &'a Entry, fact: FactId) {
         self.state.work.passed.clear();
+        self.state.work.test_failed = false;
         self.state.work.matched[0] = fact;
         entry.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
         while let Some(alpha) = self.state.work.candidates.pop() {

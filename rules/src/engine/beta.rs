@@ -14,6 +14,9 @@ use crate::network::{Group, Join, JoinKind, Memory, MemoryId, OutletId, Role, Ta
 use crate::program::TemplateId;
 use crate::value::{Value, hash_all};
 
+/// The `link` of a token whose witness has left, until another has been sought.
+const SEEKING: TokenId = NONE - 1;
+
 impl<'a> Engine<'a> {
     #[inline(always)]
     fn set_level(&mut self, level: u32, fact: FactId, row: u32) {
@@ -126,7 +129,10 @@ impl<'a> Engine<'a> {
         let token = self.state.tokens.add(&mut self.state.facts, id, parent, fact, row);
         if let Some(key) = &memory.key {
             let hash = hash_all(0, key.iter().map(|cell| self.field(*cell)));
-            self.state.tokens.index(token, hash as u32);
+            self.state.tokens[token].hash = hash as u32;
+            if !matches!(memory.role, Role::Negation(_)) {
+                self.state.tokens.index(token);
+            }
         }
         token
     }
@@ -210,7 +216,7 @@ impl<'a> Engine<'a> {
         while next != NONE {
             let (left, token) = (next, &self.state.tokens[next]);
             next = token.same_hash.next;
-            if token.serial > older || token.link != NONE {
+            if token.serial > older {
                 continue;
             }
             self.load(left, join.level - 1, Side::Conditions);
@@ -221,6 +227,7 @@ impl<'a> Engine<'a> {
             if join.kind == JoinKind::Inner {
                 self.send(join.outlet, left);
             } else {
+                self.state.tokens.unindex(left);
                 self.add_witness(join, left);
                 self.set_passing(join, left, join.kind == JoinKind::Exists);
             }
@@ -233,6 +240,9 @@ impl<'a> Engine<'a> {
         let found = self.next_right(join, &mut right);
         if found {
             self.add_witness(join, left);
+        } else {
+            self.state.tokens[left].link = NONE;
+            self.state.tokens.index(left);
         }
         found
     }
@@ -265,11 +275,13 @@ impl<'a> Engine<'a> {
         let &super::tokens::Token { memory, link, serial, .. } = &self.state.tokens[id];
         let memory = &self.network.memories[memory as usize];
         match &memory.role {
-            Role::Joins(_) | Role::Group(_) => {}
-            Role::Negation(_) if link == NONE => {}
-            Role::Negation(_) => self.state.tokens.remove(&mut self.state.facts, link, false),
+            Role::Joins(_) => self.state.tokens.unindex(id),
+            Role::Group(_) => {}
+            Role::Negation(_) if link == NONE => self.state.tokens.unindex(id),
+            Role::Negation(_) if link == SEEKING => {}
+            Role::Negation(_) => self.state.tokens.remove(&mut self.state.facts, link),
             Role::Witness => {
-                self.state.tokens[link].link = NONE;
+                self.state.tokens[link].link = SEEKING;
                 self.state.work.unwitnessed.push((link, self.state.tokens[link].serial));
             }
             Role::Activation(_) => self.state.work.agenda.live -= 1,
@@ -285,7 +297,7 @@ impl<'a> Engine<'a> {
                 );
             }
         }
-        self.state.tokens.remove(&mut self.state.facts, id, memory.key.is_some());
+        self.state.tokens.remove(&mut self.state.facts, id);
     }
 
     /// Sends the match in the registers to another actor, as one fact named by the token's serial.

@@ -133,7 +133,9 @@ impl<'a> Engine<'a> {
         };
         let fact = state.facts.add(id, state.work.stack.drain(first..), address);
         self.test_alphas(entry, fact);
-        if self.state.work.passed.is_empty() && !entry.keeps_unmatched && replaces.is_none() {
+        // A fact on which a test failed stays, so that a duplicate does not fail again.
+        let kept = entry.keeps_unmatched || replaces.is_some() || self.state.work.test_failed;
+        if self.state.work.passed.is_empty() && !kept {
             self.state.facts.release(fact);
             return Some(address);
         }

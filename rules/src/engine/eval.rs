@@ -174,7 +174,7 @@ impl Engine<'_> {
     }
 
     pub fn reseed(&mut self, seed: u64) {
-        self.state.work.random = mix(self.state.work.random, seed);
+        self.state.work.random = mix(self.state.work.seed, seed);
     }
 
     /// The next of a sequence of numbers that are all different (SplitMix64).

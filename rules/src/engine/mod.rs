@@ -16,6 +16,7 @@ mod warm;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +71,11 @@ struct Work {
     calls: u32,
     returned: Value,
     fault: Option<(Span, String)>,
+    /// Where the random numbers of the current firing started, and where they are.
+    seed: u64,
     random: u64,
+    /// Whether a test has failed on the entering fact.
+    test_failed: bool,
     /// How often each match that draws lots has fired in this step.
     drawn: HashMap<u64, u64>,
     /// The terminal that is firing, and the token and serial that support what it asserts.
@@ -109,6 +114,8 @@ pub(crate) struct Engine<'a> {
     network: &'a Network,
     budget: Budget,
     shard: u32,
+    /// Set by the host when nobody wants the result any more.
+    pub abandoned: Option<&'a AtomicBool>,
     state: State,
 }
 
@@ -147,7 +154,7 @@ impl<'a> Engine<'a> {
         work.rows.resize(2 * network.levels.max(1), NONE);
         work.matched.resize(work.rows.len(), NONE);
         work.agenda.resize(network.classes);
-        Self { program, library, network, budget, shard, state }
+        Self { program, library, network, budget, shard, abandoned: None, state }
     }
 
     pub fn into_state(self) -> State {

@@ -85,6 +85,7 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn check_stopped(&mut self, check: &Check, stop: Stop, depth: usize) -> bool {
         self.truncate_stack(depth);
+        self.state.work.test_failed = true;
         let rules = &self.network.nodes[check.node as usize].rules;
         match stop {
             Stop::Return => return std::mem::take(&mut self.state.work.returned).is_true(),

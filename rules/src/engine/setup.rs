@@ -13,13 +13,14 @@ use crate::value::Value;
 /// An engine with no network, for code that changes no facts.
 pub(crate) struct Evaluator {
     network: Network,
+    budget: Budget,
     state: State,
 }
 
 impl Evaluator {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &Program, budget: Budget) -> Self {
         let network = Network::default();
-        Self { state: State::new(program, &network), network }
+        Self { state: State::new(program, &network), network, budget }
     }
 
     /// Runs `routine` in the step `stamp`; `seed` tells apart the calls within that step.
@@ -32,7 +33,7 @@ impl Evaluator {
         seed: u64,
     ) -> Result<Value, (Option<Span>, String)> {
         let state = std::mem::take(&mut self.state);
-        let mut engine = Engine::new(program, library, &self.network, Budget::default(), 0, state);
+        let mut engine = Engine::new(program, library, &self.network, self.budget, 0, state);
         engine.state.stamp = Some(stamp);
         engine.state.work.spending = Default::default();
         engine.state.work.random = crate::value::mix(stamp.time as u64, seed);
@@ -54,10 +55,10 @@ struct Loader<'a> {
 }
 
 /// Evaluates `setup` in order, and stores the results in `program`.
-pub(crate) fn run_setup(program: &mut Program, setup: &[Setup]) -> Vec<Diagnostic> {
+pub(crate) fn run_setup(program: &mut Program, setup: &[Setup], budget: Budget) -> Vec<Diagnostic> {
     let mut loader = Loader {
         library: Library::new(program),
-        evaluator: Evaluator::new(program),
+        evaluator: Evaluator::new(program, budget),
         program,
         evaluated: 0,
     };

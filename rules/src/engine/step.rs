@@ -1,5 +1,7 @@
 //! One round of a step: events expire, changes are applied, and rules fire within a budget.
 
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::agenda::{Activation, Judge};
@@ -14,6 +16,8 @@ const MAX_ROUNDS: u32 = 100_000;
 /// What each fact that enters a step adds to its budget, so that a large load is no runaway.
 const FIRINGS_PER_FACT: u64 = 100;
 const TURNS_PER_FACT: u64 = 10_000;
+/// How many turns a loop makes before it looks whether its program has been abandoned.
+const TURNS_UNCHECKED: u64 = 1 << 16;
 /// Rows and tokens are numbered with 32 bits, which this many bytes of either cannot exhaust.
 const MAX_ACTOR_BYTES: usize = 48 << 30;
 /// How many of the last firings are remembered, to name the rules of a runaway.
@@ -32,7 +36,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { firings: 20_000_000, turns: 500_000_000, memory: 4 << 30 }
+        Self { firings: 20_000_000, turns: 200_000_000, memory: 4 << 30 }
     }
 }
 
@@ -150,10 +154,10 @@ impl Engine<'_> {
         }
         let work = &mut self.state.work;
         let spending = &mut work.spending;
-        if spending.firings >= self.budget.firings.saturating_add(FIRINGS_PER_FACT * spending.facts)
-        {
+        let allowed = self.budget.firings.saturating_add(FIRINGS_PER_FACT * spending.facts);
+        if spending.firings >= allowed {
             work.culprit = Some(terminal.rule);
-            self.overrun(format!("{} firings (--max-firings)", self.budget.firings));
+            self.overrun(format!("{allowed} firings (--max-firings)"));
             return;
         }
         spending.last_fired[spending.firings as usize % REMEMBERED] = id;
@@ -166,7 +170,8 @@ impl Engine<'_> {
             let seed = self.seed(salt, terminal.level, Side::Actions);
             let times = self.state.work.drawn.entry(seed).or_default();
             *times += 1;
-            self.state.work.random = mix(seed, *times);
+            self.state.work.seed = mix(seed, *times);
+            self.state.work.random = self.state.work.seed;
         }
         if self.in_frame(&terminal.actions, 0) == Err(Stop::Fault) {
             self.action_failed("the firing ended here");
@@ -189,16 +194,22 @@ impl Engine<'_> {
     #[inline(always)]
     pub fn spend_turn(&mut self) -> Flow<()> {
         self.state.work.spending.turns += 1;
-        if self.state.work.spending.turns > self.budget.turns { self.check_turns() } else { Ok(()) }
+        let turns = self.state.work.spending.turns;
+        if turns > self.budget.turns || turns.is_multiple_of(TURNS_UNCHECKED) {
+            self.check_turns()
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn check_turns(&mut self) -> Flow<()> {
         let spending = &self.state.work.spending;
-        if spending.turns - self.budget.turns <= TURNS_PER_FACT * spending.facts {
-            return Ok(());
+        let allowed = self.budget.turns.saturating_add(TURNS_PER_FACT * spending.facts);
+        if spending.turns > allowed {
+            return Err(self.overrun(format!("{allowed} loop turns and calls (--max-turns)")));
         }
-        Err(self.overrun(format!("{} loop turns and calls (--max-turns)", self.budget.turns)))
+        self.check_memory()
     }
 
     #[inline]
@@ -213,8 +224,8 @@ impl Engine<'_> {
 
     #[inline]
     pub fn check_memory(&mut self) -> Flow<()> {
-        if self.state.overrun {
-            return Err(Stop::Overrun);
+        if self.state.overrun || self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            return Err(self.overrun("time".to_owned()));
         }
         if self.bytes() > self.state.work.spending.most_bytes {
             return Err(

@@ -125,10 +125,9 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub fn index(&mut self, id: TokenId, hash: u32) {
-        let token = &mut self.slab[id as usize];
-        token.hash = hash;
-        let head = self.indexes[token.memory as usize].replace(hash, id);
+    pub fn index(&mut self, id: TokenId) {
+        let token = &self.slab[id as usize];
+        let head = self.indexes[token.memory as usize].replace(token.hash, id);
         chain::link(&mut self.slab, |token| &mut token.same_hash, head, id);
     }
 
@@ -143,10 +142,19 @@ impl Tokens {
         self.indexes[memory as usize].touch(hash)
     }
 
-    /// Frees a token that has no children.
     #[inline(always)]
-    pub fn remove(&mut self, facts: &mut Facts, id: TokenId, indexed: bool) {
-        let Token { parent, fact, memory, hash, .. } = self[id];
+    pub fn unindex(&mut self, id: TokenId) {
+        let Token { memory, hash, .. } = self[id];
+        if let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_hash, id) {
+            self.indexes[memory as usize].reset(hash, head);
+        }
+        self[id].same_hash = Links::NONE;
+    }
+
+    /// Frees a token that has no children and is in no index.
+    #[inline(always)]
+    pub fn remove(&mut self, facts: &mut Facts, id: TokenId) {
+        let Token { parent, fact, .. } = self[id];
         if parent != NONE
             && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.siblings, id)
         {
@@ -156,11 +164,6 @@ impl Tokens {
             && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_fact, id)
         {
             facts[fact].tokens = head;
-        }
-        if indexed
-            && let Some(head) = chain::unlink(&mut self.slab, |token| &mut token.same_hash, id)
-        {
-            self.indexes[memory as usize].reset(hash, head);
         }
         self[id].serial = 0;
         self.free.push(id);

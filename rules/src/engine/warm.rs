@@ -8,7 +8,7 @@
 use super::facts::FactId;
 use super::tokens::TokenId;
 use super::{Engine, NONE};
-use crate::network::{Access, MemoryId};
+use crate::network::{Access, MemoryId, Role};
 use crate::program::TemplateId;
 use crate::value::{Value, hash_all};
 
@@ -165,13 +165,16 @@ impl Engine<'_> {
                     next.token(own.next, reason);
                     next.token(token.children, Reason::OfParent);
                     next.token(other.previous, Reason::Neighbour);
+                    next.token(other.next, Reason::Neighbour);
                     next.token(token.same_hash.previous, Reason::Neighbour);
-                    if token.same_hash.previous == NONE && token.hash != 0 {
+                    next.token(token.same_hash.next, Reason::Neighbour);
+                    if token.same_hash.previous == NONE && token.hash != 0 && token.link == NONE {
                         next.buckets.push((token.memory, token.hash, Access::Insert));
                     }
-                    // Only a witness has a fact but no row.
-                    if token.fact != NONE && token.row == NONE {
-                        next.token(token.link, Reason::Ancestor);
+                    match self.network.memories[token.memory as usize].role {
+                        Role::Witness => next.token(token.link, Reason::Ancestor),
+                        Role::Negation(_) => next.token(token.link, Reason::OfParent),
+                        _ => {}
                     }
                 }
             }

@@ -46,8 +46,9 @@ const REFUSED: [(&str, &str, &str); 8] = [
     (
         "reset run clear refresh refresh-agenda agenda rules matches watch unwatch set-strategy get-strategy \
          set-salience-evaluation set-fact-duplication set-dynamic-constraint-checking set-reset-globals \
-         set-sequence-operator-recognition setgen",
-        "it controls the CLIPS environment, and here the meaning of a run is fixed",
+         set-sequence-operator-recognition setgen get-error clear-error set-error \
+         deftemplate-slot-names deftemplate-slot-multip deftemplate-slot-types",
+        "it controls or inspects the CLIPS environment, and here the meaning of a run is fixed",
         "remove it; order rules with salience",
     ),
 ];

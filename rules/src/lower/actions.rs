@@ -127,6 +127,12 @@ impl Lowering {
         fields.map(|form| self.expr(form, scope)).collect()
     }
 
+    fn is_near_function(&self, call: &Form) -> bool {
+        call.call().is_some_and(|(name, _)| {
+            crate::nearest(name, self.function_ids.keys().map(String::as_str)).is_some()
+        })
+    }
+
     pub(super) fn assertion(&mut self, fact: &Form, scope: &mut Scope) -> Expr {
         let span = fact.span;
         let Some((name, args)) = fact.call() else {
@@ -149,7 +155,8 @@ impl Lowering {
             let defined = self.program.templates.iter().filter(|t| t.kind == TemplateKind::Slots);
             if args.first().is_some_and(is_slot)
                 && crate::nearest(name, defined.map(|t| t.name.as_str())).is_some()
-                || args.len() > 1 && args.iter().all(is_slot)
+                || !args.is_empty()
+                    && args.iter().all(|arg| is_slot(arg) && !self.is_near_function(arg))
             {
                 self.unknown_template(name, fact.head_span());
                 return Expr::constant(Value::NIL, span);

@@ -24,8 +24,8 @@ enum Element<'a> {
         wanted: bool,
         inner: Vec<Element<'a>>,
     },
-    /// All before this is inside `logical`.
-    EndOfLogical,
+    /// Follows the elements of one `logical`, and counts them.
+    EndOfLogical(usize, &'a Form),
 }
 
 /// Alternatives, each a conjunction.
@@ -52,7 +52,7 @@ fn negate(branches: Branches) -> Vec<Element> {
 }
 
 /// The conditions in `forms`, each with the `?f <-` before it.
-fn split<'a>(mut forms: &'a [Form]) -> Vec<(&'a Form, Option<&'a Form>)> {
+fn split(mut forms: &[Form]) -> Vec<(&Form, Option<&Form>)> {
     let mut all = Vec::new();
     loop {
         forms = match forms {
@@ -88,19 +88,10 @@ impl Lowering {
             left = &left[1..];
         }
         let first = self.program.rules.len();
-        let logical = left.iter().take_while(|form| matches!(form.call(), Some(("logical", _))));
-        let mut branches = vec![Vec::new()];
-        for (form, (_, inner)) in logical.clone().filter_map(|form| Some((form, form.call()?))) {
-            let next = self.conjunction(inner);
-            branches = self.product(branches, &next, form);
-        }
-        let rest = self.conjunction(&left[logical.count()..]);
-        branches.iter_mut().for_each(|branch| branch.push(Element::EndOfLogical));
-        for branch in self.product(branches, &rest, &body[0]) {
+        for branch in self.conjunction(left) {
             let mut scope = Scope::default();
-            let mut rule = Rule::new(name.to_owned(), span, 0, self.elements(&branch, &mut scope));
-            rule.logical =
-                branch.iter().position(|e| matches!(e, Element::EndOfLogical)).unwrap_or(0);
+            let (conditions, logical) = self.elements(&branch, true, &mut scope);
+            let mut rule = Rule { logical, ..Rule::new(name.to_owned(), span, 0, conditions) };
             let actions = self.block(right, span, &mut scope);
             rule.actions = Some(scope.body(actions));
             self.program.rules.push(rule);
@@ -174,7 +165,8 @@ impl Lowering {
             );
             return vec![Vec::new()];
         };
-        let compound = matches!(head, "test" | "and" | "or" | "not" | "exists" | "forall");
+        let compound =
+            matches!(head, "test" | "logical" | "and" | "or" | "not" | "exists" | "forall");
         if let Some(address) = address.filter(|_| compound) {
             self.error(
                 address.span,
@@ -185,6 +177,13 @@ impl Lowering {
         let parts = split(args);
         let (message, help) = match (head, parts.len()) {
             ("test", 1) if args[0].list().is_some() => return vec![vec![Element::Test(&args[0])]],
+            ("logical", 1..) => {
+                let mut branches = self.conjunction(args);
+                branches
+                    .iter_mut()
+                    .for_each(|branch| branch.push(Element::EndOfLogical(branch.len(), form)));
+                return branches;
+            }
             ("and", 1..) => return self.conjunction(args),
             ("or", 1..) => {
                 return parts
@@ -212,10 +211,6 @@ impl Lowering {
                 "write `(forall EACH THEN...)`",
             ),
             _ if compound => (format!("`{head}` is empty"), "give it at least one condition"),
-            ("logical", _) => (
-                "`logical` must come before all other conditions".to_owned(),
-                "move it to the top level, at the start of the rule",
-            ),
             ("declare", _) => (
                 "`declare` must come before the conditions".to_owned(),
                 "move it to just after the rule's name",
@@ -240,23 +235,39 @@ impl Lowering {
             && !self.program.template_id(head).is_some_and(has_slots)
     }
 
-    fn elements(&mut self, elements: &[Element], scope: &mut Scope) -> Vec<Condition> {
-        let mut conditions = Vec::new();
+    /// The conditions, and how many of the first are inside `logical`.
+    fn elements(
+        &mut self,
+        elements: &[Element],
+        top: bool,
+        scope: &mut Scope,
+    ) -> (Vec<Condition>, usize) {
+        let (mut conditions, mut logical) = (Vec::new(), 0);
         for element in elements {
             conditions.push(match element {
-                Element::EndOfLogical => continue,
+                Element::EndOfLogical(count, form) => {
+                    if !top || logical + count < conditions.len() {
+                        self.error(
+                            form.head_span(),
+                            "`logical` must come before all other conditions",
+                            "move it to the start of the rule, outside any negation",
+                        );
+                    }
+                    logical = conditions.len();
+                    continue;
+                }
                 Element::Test(form) => Condition::Test(self.test(form, scope)),
                 Element::Pattern { form, address } => {
                     Condition::Pattern(self.pattern(form, *address, scope))
                 }
                 Element::Group { wanted, inner } => {
                     let outer = scope.variables.len();
-                    let inner = self.elements(inner, scope);
+                    let (inner, _) = self.elements(inner, false, scope);
                     scope.hide_from(outer);
                     Condition::Group { wanted: *wanted, inner }
                 }
             });
         }
-        conditions
+        (conditions, logical)
     }
 }

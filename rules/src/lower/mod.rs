@@ -8,8 +8,9 @@ mod template;
 
 use std::collections::{HashMap, HashSet};
 
-use crate::diagnostic::{CompileError, Diagnostic, Source, Span, render_all};
+use crate::diagnostic::{CompileError, Diagnostic, Span, render_all};
 use crate::functions;
+use crate::plan::Spec;
 use crate::program::{
     Body, Condition, Expr, Function, Global, Pattern, Program, Rule, analyse_effects,
     assign_layers, without_module,
@@ -52,8 +53,9 @@ struct Construct<'a> {
     body: &'a [Form],
 }
 
-/// Checks `sources` as one program, with a reader for each template in `emit`.
-pub(crate) fn compile(sources: &[Source], emit: &[String]) -> Result<Program, CompileError> {
+/// Checks the sources of `spec` as one program, with a reader for each template that it emits.
+pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
+    let Spec { sources, emit, budget, .. } = spec;
     if sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
         let limit = MAX_SOURCE_BYTES >> 20;
         return Err(CompileError(vec![format!(
@@ -74,7 +76,7 @@ pub(crate) fn compile(sources: &[Source], emit: &[String]) -> Result<Program, Co
     let Lowering { mut program, setup, mut errors, .. } = lowering;
     errors.extend(analyse_effects(&mut program));
     if errors.is_empty() {
-        errors = crate::engine::run_setup(&mut program, &setup);
+        errors = crate::engine::run_setup(&mut program, &setup, *budget);
     }
     if !errors.is_empty() || !unknown.is_empty() {
         return Err(CompileError([render_all(errors, sources, true), unknown].concat()));

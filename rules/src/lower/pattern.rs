@@ -213,7 +213,7 @@ impl Lowering {
                 _ if !many => self.error(
                     arg.span,
                     "this slot holds one value, so it takes one constraint",
-                    "join constraints with `&` or `|`, or make it a `multislot`",
+                    "compare with `?x&:(> ?x 5)`, join constraints with `&` or `|`, or make it a `multislot`",
                 ),
                 [] => pattern.constants.push(Constant {
                     column: index,

@@ -306,8 +306,8 @@ fn declare(template: &mut Template, form: &Form, timed: bool) -> Result<(), Diag
                 .collect::<Result<_, _>>()?;
         }
         (keyword, _) => {
-            return Err(Diagnostic::new(form.span, "a template cannot declare this")
-                .help("write `(time SLOT)`, `(since SLOT)`, `(expires DURATION)`, `(unique)` or `(key SLOT...)`")
+            return Err(Diagnostic::new(form.span, "this is not a valid declaration of a template")
+                .help("write `(time SLOT)`, `(since SLOT)`, `(expires 10m)`, `(unique)` or `(key SLOT...)`")
                 .suggest(keyword, ["time", "since", "expires", "unique", "key"]));
         }
     }

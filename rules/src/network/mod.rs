@@ -97,6 +97,7 @@ pub(crate) enum Role {
     /// The left input of these inner joins.
     Joins(Vec<u32>),
     /// The left input of a `not` or `exists` on one pattern. A token's `link` is its witness.
+    /// Only tokens without one are indexed, since a new fact changes nothing for the others.
     Negation(u32),
     /// Ties a fact to a token in a negation that it matches; its `link` is that token. One witness
     /// is enough, and another is sought when it leaves.

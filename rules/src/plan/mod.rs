@@ -115,7 +115,7 @@ pub struct Plan {
 impl Plan {
     /// Checks, compiles and divides a program.
     pub fn new(spec: &Spec, target: Target) -> Result<Arc<Self>, CompileError> {
-        let mut program = crate::lower::compile(&spec.sources, &spec.emit)?;
+        let mut program = crate::lower::compile(spec)?;
         let parallelism = target.parallelism.clamp(1, MAX_SHARDS);
         let by_default = if spec.mode == PlanMode::Auto { parallelism } else { 1 };
         let shards = spec.shards.unwrap_or(by_default).clamp(1, MAX_SHARDS);

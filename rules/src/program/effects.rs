@@ -22,6 +22,8 @@ pub(crate) struct Effects {
     pub uses_addresses: bool,
     /// Whether a test depends on more than its facts.
     pub unsteady_tests: bool,
+    /// Whether it calls a function by a computed name.
+    computes_names: bool,
     /// The first place where it prints or changes facts.
     acts: Option<Span>,
     /// Actions on facts whose template is known only when they run.
@@ -50,6 +52,8 @@ struct Walk<'a> {
     /// Bodies still to visit, and whether their value is used.
     pending: Vec<(&'a Expr, bool)>,
     seen: HashSet<(*const Expr, bool)>,
+    /// A call by a computed name may reach any function, except in a test, where it must be pure.
+    in_test: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -57,9 +61,10 @@ impl<'a> Walk<'a> {
         program: &'a Program,
         patterns: Vec<&'a Pattern>,
         roots: &[(&'a Expr, bool)],
+        in_test: bool,
     ) -> Effects {
         let (effects, pending, seen) = (Effects::default(), roots.to_vec(), HashSet::new());
-        let mut walk = Self { program, patterns, effects, pending, seen };
+        let mut walk = Self { program, patterns, effects, pending, seen, in_test };
         while let Some((expr, used)) = walk.pending.pop() {
             if walk.seen.insert((expr, used)) {
                 walk.visit(expr, used, used);
@@ -121,14 +126,18 @@ impl<'a> Walk<'a> {
                 _ = effects.leaks.insert(self.patterns[*pattern as usize].template)
             }
             Op::Special(Special::Halt) => effects.halts = true,
-            Op::Special(Special::Random | Special::Gensym) => effects.draws = true,
+            Op::Special(Special::Random | Special::Seed | Special::Gensym) => effects.draws = true,
             Op::Special(Special::Now) => effects.reads_clock = true,
             Op::Call(function) => {
                 self.pending.push((&program.functions[*function as usize].body.expr, used));
             }
             Op::Special(Special::Sort | Special::Funcall) => {
                 let name = expr.args[0].as_constant().and_then(Value::as_text);
-                let named = program.functions.iter().find(|f| Some(f.name.as_str()) == name);
+                effects.computes_names |= name.is_none();
+                let named = program
+                    .functions
+                    .iter()
+                    .filter(|f| name.map_or(!self.in_test, |name| name == f.name));
                 self.pending.extend(named.map(|function| (&function.body.expr, true)));
             }
             Op::Default(template, slot) => {
@@ -201,7 +210,7 @@ fn variable(expr: &Expr) -> Option<Place> {
 impl Effects {
     /// The effects of an expression outside any rule.
     pub fn of(program: &Program, expr: &Expr) -> Self {
-        Walk::run(program, Vec::new(), &[(expr, true)])
+        Walk::run(program, Vec::new(), &[(expr, true)], false)
     }
 
     /// An error if it prints, changes facts or halts, which `what` may not.
@@ -231,7 +240,7 @@ pub(crate) fn analyse_effects(program: &mut Program) -> Vec<Diagnostic> {
     for id in 0..program.rules.len() {
         let rule = &program.rules[id];
         let mut roots: Vec<_> = rule.tests().into_iter().map(|test| (&test.expr, true)).collect();
-        let tests = Walk::run(program, rule.patterns(), &roots);
+        let tests = Walk::run(program, rule.patterns(), &roots, true);
         errors.extend(tests.refuse_actions("a condition"));
         if !tests.binds_globals.is_empty() {
             let error = Diagnostic::new(rule.span, "a condition of this rule binds a global");
@@ -239,13 +248,14 @@ pub(crate) fn analyse_effects(program: &mut Program) -> Vec<Diagnostic> {
         }
         of_tests.push(tests);
         roots.extend(rule.actions.iter().map(|actions| (&actions.expr, false)));
-        let effects = Walk::run(program, rule.patterns(), &roots);
+        let effects = Walk::run(program, rule.patterns(), &roots, false);
         effects
             .binds_globals
             .iter()
             .for_each(|&global| program.globals[global as usize].bound = true);
         program.rules[id].effects = effects;
     }
+    program.tests_compute_names = of_tests.iter().any(|tests| tests.computes_names);
     for (id, tests) in of_tests.iter().enumerate() {
         program.rules[id].effects.unsteady_tests = tests.is_unsteady(program);
     }

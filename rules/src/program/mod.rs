@@ -35,6 +35,8 @@ pub struct Program {
     pub(crate) facts: Vec<(TemplateId, Vec<Value>)>,
     /// Text that the program writes as a string and never as a symbol.
     pub(crate) strings: HashSet<String>,
+    /// Whether some test calls a function by a computed name, so that only pure ones can be.
+    pub(crate) tests_compute_names: bool,
     pub(crate) warnings: Vec<Diagnostic>,
 }
 

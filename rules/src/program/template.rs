@@ -252,6 +252,19 @@ impl Template {
         }
     }
 
+    /// `now` as the time slot can hold it, and never before `clock`.
+    pub(crate) fn arrival_time(&self, now: i64, clock: i64) -> Value {
+        let Some(timing) = self.timing else { return Value::NIL };
+        let fractions = self.slots[timing.slot].types.has(Types::FLOAT);
+        let step = if fractions { 1000 } else { timing.unit };
+        let steps = now.div_euclid(step).max(clock.saturating_add(step - 1).div_euclid(step));
+        if fractions {
+            Value::Float(time::from_nanos(steps * step, timing.unit))
+        } else {
+            Value::Int(steps)
+        }
+    }
+
     #[cold]
     fn bad_time(&self, timing: &Timing, slot: usize, value: &Value) -> String {
         let name = &self.slots[slot].name;

@@ -23,7 +23,7 @@ pub struct Schedule {
 pub fn schedule(program: &Program, records: &[Record], lateness: i64) -> Schedule {
     let mut schedule = Schedule::default();
     let mut clock = None;
-    let mut time = None;
+    let (mut time, mut greatest) = (None, None);
     for (index, &Record { retract, ref fact }) in records.iter().enumerate() {
         let content = program.templates.literal(&read(fact)[0]);
         match content.time().filter(|_| !retract) {
@@ -34,6 +34,7 @@ pub fn schedule(program: &Program, records: &[Record], lateness: i64) -> Schedul
             Some(own) => {
                 clock = clock.max(Some(own - lateness));
                 time = Some(own);
+                greatest = greatest.max(time);
             }
             None if !retract && schedule.entries.is_empty() => {
                 schedule.load.push(content);
@@ -41,6 +42,8 @@ pub fn schedule(program: &Program, records: &[Record], lateness: i64) -> Schedul
             }
             None => {}
         }
+        // The retraction of an event must not overtake that event.
+        let time = if retract && content.time().is_some() { greatest } else { time };
         schedule.entries.push(Entry { time, retract, content });
     }
     // The sort is stable, so ties go by line and a plain fact stays behind its event.

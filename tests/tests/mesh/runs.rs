@@ -81,3 +81,20 @@ fn status_as_json_has_the_promised_fields() {
         assert_eq!(status["counters"][counter], 0);
     }
 }
+
+#[test]
+fn an_abandoned_step_gives_its_worker_back() {
+    let net = mesh(1);
+    let (peer, endless) = (&net.peers()[0], u64::MAX.to_string());
+    let mut command = net.rete();
+    command.args(["run", "spin.clp", "--max-turns", &endless, "--peer", &peer.http]);
+    let mut spinning =
+        Process::start(&mut command, &[("spin.clp", "(defrule spin => (while TRUE))")]);
+    status_when(peer, |status| !holders(status, "main/").is_empty());
+    let next = Process::run(&net, &["--peer", &peer.http], &[]);
+    status_when(peer, |status| !holders(status, "main-2/").is_empty());
+
+    spinning.child.kill().unwrap();
+    spinning.wait();
+    next.feed(&sightings()).finish().assert_same_as_local(&net);
+}
