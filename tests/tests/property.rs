@@ -98,7 +98,8 @@ fn plan(case: &Case, variant: u64, random: &mut StdRng) -> std::sync::Arc<Plan> 
 /// Gives the number of runs that had shards, and of those with an edge between two matchers.
 fn check(seed: u64) -> (u64, u64) {
     let (mut case, mut random) = (generate::case(seed), StdRng::seed_from_u64(seed));
-    // The reader, not the engine, drops ordered facts that the rules never mention.
+    // An ordered fact that the rules never mention cannot be emitted, and the reader drops it.
+    case.options.emit.retain(|name| case.rules.contains(name));
     let whole = plan(&case, 0, &mut random);
     case.input.retain(|record| harness::read_fact(whole.program(), &record.fact).is_some());
     let run = reference::run(&case.rules, &case.input, &case.options);
