@@ -17,7 +17,9 @@ pub struct Counters {
     pub bytes_sent: u64,
     /// Segments sent again because the receiver lacked them.
     pub frames_resent: u64,
-    /// Segments that a receiver had no room or no route for.
+    /// Segments of events that were lost and not sent again, in `best-effort`.
+    pub frames_skipped: u64,
+    /// Segments that `--chaos` threw away, or that a receiver had no room or no route for.
     pub frames_dropped: u64,
     /// Segments that a receiver already had.
     pub frames_duplicate: u64,
@@ -41,6 +43,7 @@ impl Counters {
             frames_sent: join(self.frames_sent, other.frames_sent),
             bytes_sent: join(self.bytes_sent, other.bytes_sent),
             frames_resent: join(self.frames_resent, other.frames_resent),
+            frames_skipped: join(self.frames_skipped, other.frames_skipped),
             frames_dropped: join(self.frames_dropped, other.frames_dropped),
             frames_duplicate: join(self.frames_duplicate, other.frames_duplicate),
         }

@@ -9,27 +9,34 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::channel::{ChannelError, Packet, Receiver, Sender};
-use crate::{ChannelId, Counters, MemberId, ProgramId};
+use crate::channel::{ChannelError, Packet, Payload, Receiver, Sender};
+use crate::chaos::{Chaos, Faults};
+use crate::{Bug, ChannelId, Counters, MemberId, ProgramId};
 
 /// A parcel is closed once its packets weigh this much.
 pub const PARCEL_BYTES: usize = 512 << 10;
 
-/// The most bytes kept for programs that this peer has not heard of yet. What does not fit is not
-/// confirmed either, so it comes again.
+/// The most bytes kept for programs and moves that this peer has not heard of yet. What does not
+/// fit is not confirmed either, so it comes again.
 pub const MAX_EARLY_BYTES: usize = 32 << 20;
 
 /// The packets that go to one peer in one write.
 pub type Parcel = Vec<(ChannelId, Packet)>;
 
-/// Where each actor of a program lives.
-pub type Routes = BTreeMap<u32, MemberId>;
+/// Where an actor lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Its peer.
+    pub peer: MemberId,
+    /// The number of the move or the epoch that put it there.
+    pub since: u64,
+}
 
 /// Something that the owner of an [`Exchange`] must do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     /// Hand this payload to the local actor at the end of the channel.
-    Deliver(ChannelId, Bytes),
+    Deliver(ChannelId, Payload),
     /// Call [`Exchange::poll_transmit`] for this peer until it returns nothing.
     Transmit(MemberId),
     /// End the program: one of its channels passed a limit, and all of them are now closed.
@@ -40,6 +47,8 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Exchange {
     me: MemberId,
+    bug: Option<Bug>,
+    chaos: Option<Chaos>,
     programs: BTreeMap<ProgramId, Channels>,
     /// A program below this that is not open has ended; one from here on is yet to come.
     horizon: ProgramId,
@@ -51,9 +60,14 @@ pub struct Exchange {
 
 #[derive(Debug, Default)]
 struct Channels {
-    routes: Routes,
+    /// By actor.
+    routes: Vec<Route>,
     senders: BTreeMap<ChannelId, Sender>,
     receivers: BTreeMap<ChannelId, Receiver>,
+}
+
+fn era(routes: &[Route], from: u32, to: u32) -> Option<u64> {
+    Some(routes.get(from as usize)?.since.max(routes.get(to as usize)?.since))
 }
 
 /// What is waiting to be polled. A channel is in each peer's queue at most once.
@@ -84,10 +98,10 @@ impl Agenda {
         Some(channel)
     }
 
-    fn forget(&mut self, program: ProgramId) {
-        self.queued.retain(|(_, channel)| channel.program != program);
+    fn retain(&mut self, keep: impl Fn(&ChannelId) -> bool) {
+        self.queued.retain(|(_, channel)| keep(channel));
         self.turns.retain(|_, turns| {
-            turns.retain(|channel| channel.program != program);
+            turns.retain(&keep);
             !turns.is_empty()
         });
     }
@@ -95,9 +109,11 @@ impl Agenda {
 
 impl Exchange {
     /// An exchange without programs, for the peer `me`.
-    pub fn new(me: MemberId) -> Self {
+    pub fn new(me: MemberId, bug: Option<Bug>) -> Self {
         Self {
             me,
+            bug,
+            chaos: None,
             programs: BTreeMap::new(),
             horizon: ProgramId::default(),
             early: Vec::new(),
@@ -107,13 +123,29 @@ impl Exchange {
         }
     }
 
-    /// Opens the channels of a program. Follow it with [`Self::advance_horizon`].
-    pub fn open(&mut self, program: ProgramId, routes: Routes) {
-        self.programs.entry(program).or_default().routes = routes;
+    /// From now on, causes these faults in all that it sends.
+    pub fn set_faults(&mut self, faults: Faults) {
+        self.chaos = (faults != Faults::default()).then(|| Chaos::new(faults));
+    }
+
+    /// Sets where the actors of a program are, and drops the channels of those that have moved.
+    /// Follow it with [`Self::advance_horizon`].
+    pub fn open(&mut self, program: ProgramId, routes: Vec<Route>) {
+        let channels = self.programs.entry(program).or_default();
+        if channels.routes == routes {
+            return;
+        }
+        let keep =
+            |it: &ChannelId| it.program != program || era(&routes, it.from, it.to) == Some(it.era);
+        channels.senders.retain(|channel, _| keep(channel));
+        channels.receivers.retain(|channel, _| keep(channel));
+        self.agenda.retain(keep);
+        self.chaos.iter_mut().for_each(|chaos| chaos.retain(keep));
+        channels.routes = routes;
     }
 
     /// Declares that every program below `horizon` is either open or of no concern to this peer,
-    /// and takes up the packets that came before their program.
+    /// and takes up the packets that came before their program or their move.
     pub fn advance_horizon(&mut self, now: Duration, horizon: ProgramId) {
         self.horizon = horizon;
         self.early_bytes = 0;
@@ -124,27 +156,35 @@ impl Exchange {
 
     /// Drops the channels of a program, with all that they hold.
     pub fn close(&mut self, program: ProgramId) {
+        self.open(program, Vec::new());
         self.programs.remove(&program);
-        self.agenda.forget(program);
     }
 
-    /// Sends a payload to an actor on any peer, this one included. Nothing happens if its program
-    /// has been closed.
-    ///
-    /// # Panics
-    /// If the program has no route to the actor.
-    pub fn send(&mut self, channel: ChannelId, payload: Bytes) {
-        let Some(channels) = self.programs.get_mut(&channel.program) else {
-            return;
-        };
-        let peer = channels.routes[&channel.to];
-        if peer == self.me {
-            return self.agenda.events.push_back(Event::Deliver(channel, payload));
+    /// Sends a payload to an actor on another peer. If it is lost and has a substitute, that arrives in
+    /// its place. Nothing happens if its program has been closed.
+    pub fn send(
+        &mut self,
+        program: ProgramId,
+        from: u32,
+        to: u32,
+        payload: Payload,
+        substitute: Option<Bytes>,
+    ) {
+        let Some(channels) = self.programs.get_mut(&program) else { return };
+        let Some(era) = era(&channels.routes, from, to) else { return };
+        let channel = ChannelId { program, from, to, era };
+        match channels.senders.entry(channel).or_default().push(payload, substitute) {
+            Ok(()) => self.agenda.schedule(channels.routes[to as usize].peer, channel),
+            Err(error) => self.break_program(program, error),
         }
-        match channels.senders.entry(channel).or_default().push(payload) {
-            Ok(()) => self.agenda.schedule(peer, channel),
-            Err(error) => self.break_program(channel.program, error),
-        }
+    }
+
+    /// Whether all that this actor has sent has been confirmed.
+    pub fn is_settled(&self, program: ProgramId, from: u32) -> bool {
+        let [first, end] = [from, from + 1].map(|from| ChannelId { program, from, to: 0, era: 0 });
+        let channels = self.programs.get(&program);
+        channels
+            .is_some_and(|it| it.senders.range(first..end).all(|(_, sender)| sender.is_settled()))
     }
 
     /// Takes a parcel that `peer` sent.
@@ -156,6 +196,23 @@ impl Exchange {
 
     /// The next parcel for `peer`. Channels take turns, so a long payload holds up no other.
     pub fn poll_transmit(&mut self, now: Duration, peer: MemberId) -> Option<Parcel> {
+        let Some(mut chaos) = self.chaos.take() else { return self.fill_parcel(now, peer) };
+        let (mut parcel, mut weight) = (Parcel::new(), 0);
+        while weight < PARCEL_BYTES {
+            if let Some((channel, packet)) = chaos.poll_packet(now, peer) {
+                weight += packet.weight();
+                parcel.push((channel, packet));
+            } else if let Some(fresh) = self.fill_parcel(now, peer) {
+                chaos.handle_parcel(now, peer, fresh, &mut self.counters);
+            } else {
+                break;
+            }
+        }
+        self.chaos = Some(chaos);
+        (!parcel.is_empty()).then_some(parcel)
+    }
+
+    fn fill_parcel(&mut self, now: Duration, peer: MemberId) -> Option<Parcel> {
         let mut parcel = Parcel::new();
         let mut weight = 0;
         while weight < PARCEL_BYTES
@@ -177,16 +234,19 @@ impl Exchange {
     /// When [`Self::handle_timeout`] next has something to do. It visits every sender.
     pub fn poll_timeout(&self) -> Option<Duration> {
         let senders = self.programs.values().flat_map(|channels| channels.senders.values());
-        senders.filter_map(Sender::poll_timeout).min()
+        let held = self.chaos.iter().flat_map(Chaos::deadlines).map(|(_, due)| due);
+        senders.filter_map(Sender::poll_timeout).chain(held).min()
     }
 
     /// Prepares a probe on each channel whose confirmation is overdue.
     pub fn handle_timeout(&mut self, now: Duration) {
+        let due = self.chaos.iter().flat_map(Chaos::deadlines).filter(|(_, due)| *due <= now);
+        self.agenda.events.extend(due.map(|(peer, _)| Event::Transmit(peer)));
         for channels in self.programs.values_mut() {
             for (&channel, sender) in &mut channels.senders {
                 sender.handle_timeout(now);
                 if sender.wants_to_transmit() {
-                    self.agenda.schedule(channels.routes[&channel.to], channel);
+                    self.agenda.schedule(channels.routes[channel.to as usize].peer, channel);
                 }
             }
         }
@@ -221,8 +281,13 @@ impl Exchange {
             Packet::Confirmation(_) => (channel.to, channel.from),
             _ => (channel.from, channel.to),
         };
-        let routes = &channels.routes;
-        if routes.get(&there) != Some(&peer) || routes.get(&here) != Some(&self.me) {
+        match era(&channels.routes, channel.from, channel.to) {
+            Some(era) if era < channel.era => return self.keep_early(peer, channel, packet),
+            Some(era) if era == channel.era => {}
+            // A straggler from before a move or an epoch, whose contents arrived or no longer matter.
+            _ => return,
+        }
+        if [there, here].map(|actor| channels.routes[actor as usize].peer) != [peer, self.me] {
             return self.count_drop(&packet);
         }
         match packet {
@@ -238,12 +303,14 @@ impl Exchange {
             Packet::Probe(turn) => {
                 channels.receivers.entry(channel).or_default().handle_probe(turn)
             }
-            Packet::Segment(segment) => {
+            Packet::Segment(mut segment) => {
                 let receiver = channels.receivers.entry(channel).or_default();
+                let mistake = self.bug.and_then(|bug| receiver.mistake(bug, &mut segment));
+                self.agenda.events.extend(mistake.map(|payload| Event::Deliver(channel, payload)));
                 receiver.handle_segment(segment, &mut self.counters);
                 while let Some(payload) = receiver.poll_payload().transpose() {
                     match payload {
-                        Ok(bytes) => self.agenda.events.push_back(Event::Deliver(channel, bytes)),
+                        Ok(whole) => self.agenda.events.push_back(Event::Deliver(channel, whole)),
                         Err(error) => return self.break_program(channel.program, error),
                     }
                 }

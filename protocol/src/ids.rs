@@ -28,7 +28,16 @@ impl fmt::Display for MemberId {
 )]
 pub struct ProgramId(pub u64);
 
-/// A one-way channel between two actors. It names no peer, so it stays valid if an actor moves.
+/// One start of a program. Each loss of a peer that held part of it begins a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Epoch {
+    /// The program.
+    pub program: ProgramId,
+    /// The version of the mesh state in which it began.
+    pub number: u64,
+}
+
+/// A one-way channel between two actors, for as long as both stay where they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ChannelId {
     /// The program of both actors.
@@ -37,6 +46,25 @@ pub struct ChannelId {
     pub from: u32,
     /// The actor that receives.
     pub to: u32,
+    /// The number of the latest move of either, or of the epoch. It only ever rises.
+    pub era: u64,
+}
+
+/// The blake3 hash by which a piece of saved state is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
+impl Digest {
+    /// The digest of these bytes.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(*blake3::hash(bytes).as_bytes())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        blake3::Hash::from_bytes(self.0).fmt(f)
+    }
 }
 
 /// The first 64 bits of the blake3 hash of the concatenated parts.

@@ -9,20 +9,40 @@
 //! | [`frame`] | versioned, length-prefixed CBOR on a byte stream |
 //! | [`channel`] | FIFO, exactly-once delivery from one actor to another |
 //! | [`exchange`] | all the channels of one peer, multiplexed by destination |
+//! | [`chaos`] | faults on purpose, on those channels |
+//! | [`router`] | messages between actors wherever they are, and the protocol that moves one |
 //! | [`state`] | what the mesh agrees on, and the commands that change it |
+//! | [`ledger`] | that state together with the input of each program |
+//! | [`balance`] | which actors should move, and why |
 //! | [`liveness`] | heartbeats, and which peers seem to be gone |
 //! | [`ring`] | the first placement of actors |
 //! | [`voters`] | which members vote |
 
+pub mod balance;
 pub mod channel;
+pub mod chaos;
 mod counters;
 pub mod exchange;
 pub mod frame;
 mod ids;
+pub mod ledger;
 pub mod liveness;
 pub mod ring;
+pub mod router;
 pub mod state;
 pub mod voters;
 
 pub use counters::Counters;
-pub use ids::{ChannelId, MemberId, ProgramId};
+pub use ids::{ChannelId, Digest, Epoch, MemberId, ProgramId};
+
+/// A mistake that the simulator plants, to show that its checks would find it. No command of a real
+/// peer can switch one on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// Predecessors go on sending to an actor that is moving.
+    NoBuffering,
+    /// A receiver delivers a segment that it has delivered before.
+    NoDuplicateCheck,
+    /// A receiver delivers a message, and so its frontier, before an earlier one that is late.
+    FrontierOvertakes,
+}

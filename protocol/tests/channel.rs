@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use rete_protocol::Counters;
 use rete_protocol::channel::{
-    Confirmation, MAX_SEGMENT, Packet, Receiver, Segment, Sender, WINDOW_BYTES, WINDOW_SEGMENTS,
+    Confirmation, Content, MAX_SEGMENT, Packet, Payload, Receiver, Segment, Sender, WINDOW_BYTES,
+    WINDOW_SEGMENTS,
 };
-use rete_protocol::frame::{from_cbor, to_cbor};
 
 #[derive(Default)]
 struct Pair {
@@ -22,7 +22,7 @@ impl Pair {
     fn sending(payloads: impl IntoIterator<Item = impl Into<Bytes>>) -> Self {
         let mut pair = Self::default();
         for payload in payloads {
-            pair.sender.push(payload.into()).unwrap();
+            pair.sender.push(Payload::Data(payload.into()), None).unwrap();
         }
         pair
     }
@@ -39,7 +39,9 @@ impl Pair {
                 Packet::Probe(turn) => self.receiver.handle_probe(turn),
                 Packet::Confirmation(_) => unreachable!("senders do not confirm"),
             }
-            self.received.extend(std::iter::from_fn(|| self.receiver.poll_payload().unwrap()));
+            while let Some(Payload::Data(bytes)) = self.receiver.poll_payload().unwrap() {
+                self.received.push(bytes);
+            }
             self.sender.handle_confirmation(self.now, &self.receiver.confirmation());
         }
     }
@@ -50,13 +52,13 @@ fn a_busy_receiver_gets_ever_rarer_probes_and_no_resend() {
     let mut pair = Pair::sending(["a", "b"]);
     let mut unread = pair.transmit();
     let mut waits = Vec::new();
-    for _ in 0..8 {
+    for _ in 0..14 {
         let deadline = pair.sender.poll_timeout().unwrap();
         waits.push((deadline - pair.now).as_millis());
         pair.now = deadline;
         unread.extend(pair.transmit());
     }
-    assert_eq!(waits, [25, 50, 100, 200, 400, 800, 1000, 1000]);
+    assert_eq!(waits, [10, 15, 22, 33, 50, 75, 113, 170, 256, 384, 576, 864, 1000, 1000]);
     pair.arrive(&unread);
     assert_eq!(pair.transmit(), []);
     assert_eq!(pair.received, ["a", "b"]);
@@ -80,22 +82,33 @@ fn only_the_missing_segment_is_sent_again() {
 }
 
 #[test]
-fn both_ends_carry_on_from_their_serialised_state() {
-    let long = Bytes::from(vec![7; 3 * MAX_SEGMENT + 1]);
-    let mut pair = Pair::sending([long.clone()]);
-    pair.now = Duration::from_secs(1000);
+fn after_a_loss_a_time_out_sends_the_segment_in_place_of_a_probe() {
+    let mut pair = Pair::sending(["a", "b"]);
     let packets = pair.transmit();
-    pair.arrive(&[packets[0].clone(), packets[2].clone()]);
+    pair.arrive(&packets[1..]);
+    let _lost_again = pair.transmit();
+    pair.now = pair.sender.poll_timeout().unwrap();
+    let again = pair.transmit();
+    pair.arrive(&again);
+    assert_eq!(pair.received, ["a", "b"]);
+}
 
-    pair.sender = from_cbor(&to_cbor(&pair.sender)).unwrap();
-    pair.receiver = from_cbor(&to_cbor(&pair.receiver)).unwrap();
-    pair.now = Duration::ZERO;
-    for _ in 0..2 {
-        let packets = pair.transmit();
+#[test]
+fn a_substitute_takes_the_place_of_a_payload_that_lost_any_segment() {
+    for lost in 0..4 {
+        let mut pair = Pair::default();
+        let long = Payload::Data(vec![7; 3 * MAX_SEGMENT + 1].into());
+        pair.sender.push(long, Some("instead".into())).unwrap();
+        pair.sender.push(Payload::Data("next".into()), Some("unused".into())).unwrap();
+        let mut packets = pair.transmit();
+        packets.remove(lost);
         pair.arrive(&packets);
+        let again = pair.transmit();
+        pair.arrive(&again);
+        assert_eq!(pair.received, ["instead", "next"]);
+        assert!(pair.sender.is_settled());
+        assert_eq!((pair.counters.frames_skipped, pair.counters.frames_resent), (1, 0));
     }
-    assert!(pair.received == [long]);
-    assert!(pair.sender.is_settled());
 }
 
 #[test]
@@ -106,7 +119,13 @@ fn the_window_bounds_both_ends() {
     assert_eq!(long.transmit().len(), WINDOW_BYTES / MAX_SEGMENT);
 
     let sequence = WINDOW_SEGMENTS as u64;
-    many.arrive(&[Packet::Segment(Segment { sequence, turn: 1, last: true, bytes: "x".into() })]);
+    many.arrive(&[Packet::Segment(Segment {
+        sequence,
+        turn: 1,
+        last: true,
+        content: Content::Data,
+        bytes: "x".into(),
+    })]);
     assert_eq!(many.counters.frames_dropped, 1);
     assert_eq!(many.receiver.confirmation().ahead, []);
 }

@@ -6,15 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_protocol::channel::MAX_SEGMENT;
-use rete_protocol::exchange::{Event, Exchange, Parcel};
+use rete_protocol::channel::{MAX_SEGMENT, Payload};
+use rete_protocol::chaos::Faults;
+use rete_protocol::exchange::{Event, Exchange, Parcel, Route};
 use rete_protocol::{ChannelId, Counters, MemberId, ProgramId};
 
 const PEERS: usize = 3;
 const ACTORS: u32 = 6;
 const PROGRAM: ProgramId = ProgramId(0);
 
-type Payloads = BTreeMap<ChannelId, Vec<Bytes>>;
+type Payloads = BTreeMap<ChannelId, Vec<Payload>>;
 
 struct Network {
     rng: StdRng,
@@ -34,7 +35,7 @@ impl Network {
             rng: StdRng::seed_from_u64(seed),
             faulty,
             now: Duration::ZERO,
-            peers: (0..PEERS as u64).map(|id| Exchange::new(MemberId(id))).collect(),
+            peers: (0..PEERS as u64).map(|id| Exchange::new(MemberId(id), None)).collect(),
             in_transit: BTreeMap::new(),
             parcels: 0,
             sent: Payloads::new(),
@@ -43,7 +44,8 @@ impl Network {
     }
 
     fn open(&mut self, peer: usize) {
-        let routes = (0..ACTORS).map(|actor| (actor, MemberId(u64::from(actor) % PEERS as u64)));
+        let routes = (0..ACTORS)
+            .map(|actor| Route { peer: MemberId(u64::from(actor) % PEERS as u64), since: 0 });
         self.peers[peer].open(PROGRAM, routes.collect());
         self.peers[peer].advance_horizon(self.now, ProgramId(1));
     }
@@ -54,12 +56,12 @@ impl Network {
     }
 
     fn send(&mut self, from: u32, to: u32, size: usize) {
-        let channel = ChannelId { program: PROGRAM, from, to };
+        let channel = ChannelId { program: PROGRAM, from, to, era: 0 };
         let mut payload = vec![0; size];
         self.rng.fill(&mut payload[..]);
-        let payload = Bytes::from(payload);
+        let payload = Payload::Data(Bytes::from(payload));
         self.sent.entry(channel).or_default().push(payload.clone());
-        self.peers[from as usize % PEERS].send(channel, payload);
+        self.peers[from as usize % PEERS].send(PROGRAM, from, to, payload, None);
     }
 
     fn post(&mut self, from: MemberId, to: MemberId, parcel: Parcel) {
@@ -116,7 +118,8 @@ fn every_payload_arrives_once_and_in_order_despite_faults() {
     for seed in 0..100 {
         let mut network = Network::new(seed, true).opened();
         for _ in 0..300 {
-            let [from, to] = [(); 2].map(|()| network.rng.random_range(0..ACTORS));
+            let from = network.rng.random_range(0..ACTORS);
+            let to = (from + [1, 2, 4, 5][network.rng.random_range(0..4)]) % ACTORS;
             let longest = if network.rng.random_bool(0.01) { 5 * MAX_SEGMENT } else { 40 };
             let size = network.rng.random_range(0..longest);
             network.send(from, to, size);
@@ -169,5 +172,35 @@ fn a_closed_program_delivers_nothing_and_keeps_no_timer() {
     network.step();
     network.peers[0].close(PROGRAM);
     network.settle();
+    assert!(network.delivered.is_empty());
+}
+
+#[test]
+fn chaos_drops_repeats_and_delays_and_loses_nothing() {
+    let mut network = Network::new(0, false).opened();
+    let faults: Faults = "drop=0.3,duplicate=0.1,reorder=0.1,delay=20ms".parse().unwrap();
+    network.peers.iter_mut().for_each(|peer| peer.set_faults(faults));
+    (0..1000).for_each(|n| network.send(n % 2, 2, 10));
+    while network.delivered.is_empty() {
+        assert!(network.step());
+    }
+    assert!(network.now >= faults.delay);
+    let counters = network.settle();
+    assert!(network.delivered == network.sent);
+    let share =
+        counters.frames_dropped as f64 / (counters.frames_sent + counters.frames_resent) as f64;
+    assert!((0.25..0.35).contains(&share) && counters.frames_duplicate > 0, "{counters:?}");
+}
+
+#[test]
+fn frames_of_an_earlier_era_are_refused() {
+    let mut network = Network::new(0, false).opened();
+    let routes = (0..ACTORS)
+        .map(|actor| Route { peer: MemberId(u64::from(actor) % PEERS as u64), since: 9 });
+    network.peers[1].open(PROGRAM, routes.collect());
+    network.send(0, 1, 10);
+    while network.now < Duration::from_secs(10) {
+        assert!(network.step());
+    }
     assert!(network.delivered.is_empty());
 }

@@ -1,50 +1,20 @@
 //! The replicated state under its commands.
 
+mod support;
+
+use std::sync::Arc;
+
+use rete_protocol::ledger::Ledger;
 use rete_protocol::state::{
-    Command, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS, MeshState, Placed, Profile, Program, Refusal,
+    Batch, Checkpoint, Command, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS, Profile, Refusal,
 };
 use rete_protocol::{Counters, MemberId, ProgramId};
-
-fn join(id: u64, name: &str) -> Command {
-    Command::Join(Profile {
-        id: MemberId(id),
-        name: name.into(),
-        address: String::new(),
-        http: String::new(),
-        threads: 1,
-    })
-}
-
-fn lose(id: u64) -> Command {
-    Command::Lose(MemberId(id), Counters { frames_sent: 7, ..Counters::default() })
-}
-
-fn deploy(door: u64, ticket: u64, holder: u64) -> Command {
-    Command::Deploy(Program {
-        name: "main".into(),
-        door: MemberId(door),
-        ticket,
-        spec: "rules".into(),
-        parallelism: 4,
-        actors: vec![Placed { actor: 0, name: "gate".into(), peer: MemberId(holder) }],
-        failure: None,
-    })
-}
-
-/// Three members after `commands`, each applied twice as a retry would.
-fn mesh(commands: impl IntoIterator<Item = Command>) -> MeshState {
-    let mut state = MeshState::default();
-    for command in [join(1, "a"), join(2, "b"), join(3, "c")].into_iter().chain(commands) {
-        state.apply(command.clone()).unwrap();
-        state.apply(command).unwrap();
-    }
-    state
-}
+use support::{MAIN, begin_move, deploy, join, lose, mesh, move_to, places, profile};
 
 #[test]
 fn a_name_is_free_again_once_its_peer_is_lost() {
-    assert_eq!(mesh([]).apply(join(4, "b")), Err(Refusal::NameTaken("b".into())));
-    let state = mesh([lose(2), join(4, "b")]);
+    assert_eq!(mesh(3, []).apply(join(4, "b")), Err(Refusal::NameTaken("b".into())));
+    let state = mesh(3, [lose(2), join(4, "b")]);
     assert!(state.member(MemberId(2)).is_none());
     assert!(state.is_alive(MemberId(4)));
     assert_eq!(state.counters.frames_sent, 7, "its totals outlive it");
@@ -52,29 +22,104 @@ fn a_name_is_free_again_once_its_peer_is_lost() {
 
 #[test]
 fn programs_get_distinct_names_and_fresh_ids() {
-    let remove = Command::Remove(ProgramId(0));
-    let state = mesh([deploy(1, 0, 1), deploy(2, 0, 1), remove, deploy(1, 1, 1)]);
-    let names: Vec<_> = state.programs.iter().map(|(id, p)| (id.0, p.name.as_str())).collect();
+    let state = mesh(3, [deploy(0, &[1]), deploy(1, &[1]), Command::Remove(MAIN), deploy(2, &[1])]);
+    let names: Vec<_> =
+        state.programs.iter().map(|(id, p)| (id.0, p.order.name.as_str())).collect();
     assert_eq!(names, [(1, "main-2"), (2, "main")]);
 }
 
 #[test]
-fn a_loss_ends_only_the_programs_that_needed_the_peer() {
-    let mut state = mesh([deploy(1, 0, 2), deploy(2, 0, 3), deploy(1, 1, 3), lose(2)]);
-    let failures: Vec<_> = state.programs.values().map(|p| p.failure.as_deref()).collect();
-    assert_eq!(failures, [Some("peer `b` stopped answering"), None]);
+fn a_loss_restarts_only_the_programs_that_needed_the_peer() {
+    let mut state = mesh(3, [deploy(0, &[1, 1, 2, 2]), deploy(1, &[1, 3])]);
+    let epochs = |state: &rete_protocol::state::MeshState| {
+        [0, 1].map(|id| state.programs[&ProgramId(id)].epoch)
+    };
+    let (before, moving) = (epochs(&state), begin_move(&mut state, 0, 3));
+    state.apply(lose(2)).unwrap();
+    assert!(epochs(&state)[0] > before[0] && epochs(&state)[1] == before[1]);
+    assert_eq!((places(&state), state.counters.recoveries), (vec![1, 1, 3, 3], 1));
+    assert_eq!(state.apply(Command::Commit(moving)), Err(Refusal::Overtaken));
 
-    assert_eq!(state.apply(deploy(1, 2, 2)), Err(Refusal::PeerGone("b".into())));
+    assert_eq!(state.apply(deploy(2, &[2])), Err(Refusal::PeerGone("b".into())));
     state.apply(Command::Regain(MemberId(2))).unwrap();
-    assert_eq!(state.apply(deploy(1, 2, 2)), Ok(()));
+    assert_eq!(state.apply(deploy(2, &[2])), Ok(()));
+}
+
+#[test]
+fn a_new_life_restarts_its_programs_where_they_are() {
+    let state =
+        mesh(2, [deploy(0, &[1, 2]), Command::Join(Profile { life: 1, ..profile(2, "b") })]);
+    assert_eq!((places(&state), state.counters.recoveries), (vec![1, 2], 1));
+}
+
+#[test]
+fn only_actors_that_are_no_neighbours_move_at_once() {
+    let mut state = mesh(3, [deploy(0, &[1, 1, 1, 1])]);
+    let moves = [begin_move(&mut state, 2, 2), begin_move(&mut state, 3, 3)];
+    for actor in 0..3 {
+        assert_eq!(state.apply(move_to(&state, actor, 3)), Err(Refusal::Overtaken));
+    }
+    state.apply(Command::Commit(moves[0])).unwrap();
+    state.apply(lose(3)).unwrap();
+    assert!(!state.is_open(&moves[1]), "the loss of its target aborts a move");
+    assert_eq!(places(&state), [1, 1, 2, 1]);
+    assert_eq!((state.counters.moves, state.counters.recoveries), (1, 0));
+}
+
+#[test]
+fn a_late_repeat_moves_nothing_back() {
+    let mut state = mesh(3, [deploy(0, &[1, 1])]);
+    let first = move_to(&state, 0, 2);
+    for target in [2, 3] {
+        let moving = begin_move(&mut state, 0, target);
+        state.apply(Command::Commit(moving)).unwrap();
+    }
+    assert_eq!(state.apply(first), Err(Refusal::Overtaken));
+}
+
+#[test]
+fn a_peer_leaves_only_when_it_is_empty_and_not_the_last() {
+    let mut state = mesh(2, [deploy(0, &[1, 2]), Command::Drain(MemberId(2))]);
+    let leave = Command::Leave(MemberId(2), Counters::default());
+    assert_eq!(state.apply(Command::Drain(MemberId(1))), Err(Refusal::LastPeer("a".into())));
+    assert_eq!(state.apply(leave.clone()), Err(Refusal::NotDrained("b".into())));
+    assert_eq!(state.apply(move_to(&state, 0, 2)), Err(Refusal::PeerGone("b".into())));
+    let moving = begin_move(&mut state, 1, 1);
+    state.apply(Command::Commit(moving)).unwrap();
+    assert_eq!(state.apply(leave), Ok(()));
+}
+
+#[test]
+fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
+    let mut ledger = Ledger::default();
+    ledger.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
+    let feed = |feeder, first, feeds: &[&'static str]| {
+        let feeds = feeds.iter().map(|&text| text.into()).collect();
+        Command::Feed(Batch { program: MAIN, feeder, first, feeds })
+    };
+    for command in
+        [feed(7, 0, &["a"]), feed(8, 0, &["x"]), feed(7, 0, &["a", "b"]), feed(7, 0, &["a"])]
+    {
+        ledger.apply(command).unwrap();
+    }
+    assert_eq!(ledger.apply(feed(7, 3, &["d"])), Err(Refusal::OutOfOrder(2)));
+    let kept = |ledger: &Ledger| {
+        (0..9).filter_map(|n| ledger.input(MAIN)?.get(n).cloned()).collect::<Vec<_>>()
+    };
+    assert_eq!(kept(&ledger), ["a", "x", "b"]);
+
+    let holders = [MemberId(1)].into();
+    let checkpoint = Checkpoint { number: 1, feeds: 2, bytes: 0, parts: Vec::new(), holders };
+    ledger.apply(Command::Checkpoint(ledger.mesh.programs[&MAIN].epoch, checkpoint)).unwrap();
+    assert_eq!(kept(&ledger), ["b"]);
 }
 
 #[test]
 fn members_and_programs_are_bounded() {
     let joins = (4..=MAX_MEMBERS as u64).map(|id| join(id, &id.to_string()));
-    let mut state = mesh(joins.chain((0..MAX_PROGRAMS as u64).map(|n| deploy(1, n, 1))));
+    let mut state = mesh(3, joins.chain((0..MAX_PROGRAMS as u64).map(|n| deploy(n, &[1]))));
     assert_eq!(state.apply(join(99, "z")), Err(Refusal::TooManyMembers));
-    assert_eq!(state.apply(deploy(1, 99, 1)), Err(Refusal::TooManyPrograms));
+    assert_eq!(state.apply(deploy(99, &[1])), Err(Refusal::TooManyPrograms));
     for id in 2..=MAX_MEMBERS as u64 {
         state.apply(lose(id)).unwrap();
     }

@@ -117,7 +117,7 @@ pub fn run(plan: &Arc<Plan>, input: &[Record], seed: u64) -> Outcome {
             if random.random_bool(0.1) {
                 *actor = Actor::restore(plan, &actor.save()).expect("an actor survives as bytes");
             }
-            ready.extend(actor.run(0, &mut outgoing).then_some(id));
+            ready.extend(actor.run(&mut outgoing).then_some(id));
             id
         } else {
             sent += 1;

@@ -1,10 +1,11 @@
-//! The arguments that concern a mesh: `rete run --peer` and `rete status`.
+//! The arguments that concern a mesh.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
+use rete_protocol::state::Delivery;
 use rete_rules::Plan;
 
 use crate::Failure;
@@ -15,20 +16,38 @@ const MAX_PLACE_FILE: usize = 4 << 20;
 
 #[derive(Args)]
 pub(super) struct MeshArgs {
-    /// Run on a mesh, through the first of these peers that answers
+    /// Run on a mesh, through any of these peers or of those that they know
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url, help_heading = "Mesh")]
     peer: Vec<String>,
     /// Put actors on peers by hand, with lines of `RULE PEER`, `NODE PEER` or `ACTOR PEER`
     #[arg(long, value_name = "FILE", requires = "peer", help_heading = "Mesh")]
     place: Option<PathBuf>,
+    /// What to do about frames that are lost between peers
+    #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
+    delivery: DeliveryArg,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum DeliveryArg {
+    /// Send them again, so that the output is that of one machine
+    #[default]
+    Confirmed,
+    /// Skip and count their events
+    BestEffort,
 }
 
 #[derive(Args)]
-pub(super) struct StatusArgs {
+pub(super) struct PeerArgs {
     /// Ask the first of these peers that answers
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url)]
     #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER)]
     peer: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct StatusArgs {
+    #[command(flatten)]
+    peers: PeerArgs,
     /// Print JSON in place of tables
     #[arg(long)]
     json: bool,
@@ -41,14 +60,24 @@ impl MeshArgs {
             return Ok(None);
         }
         let place = self.place.as_deref().map(read_place_file).transpose()?;
-        MeshRun::start(Client::connect(&self.peer)?, Arc::clone(plan), place).map(Some)
+        let delivery = match self.delivery {
+            DeliveryArg::Confirmed => Delivery::Confirmed,
+            DeliveryArg::BestEffort => Delivery::BestEffort,
+        };
+        MeshRun::start(Client::connect(&self.peer)?, Arc::clone(plan), place, delivery).map(Some)
+    }
+}
+
+impl PeerArgs {
+    pub fn connect(&self) -> Result<Client, Failure> {
+        Client::connect(&self.peer)
     }
 }
 
 impl StatusArgs {
     /// Asks a peer, and returns the text to print.
     pub fn render(&self) -> Result<String, Failure> {
-        let client = Client::connect(&self.peer)?;
+        let client = self.peers.connect()?;
         if !self.json {
             return Ok(status_table(client.status()));
         }

@@ -42,6 +42,8 @@ fn execute(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run(&args),
         Command::Status(args) => print(&args.render()?),
+        Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
+        Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
         Command::Check(rules) => check(&rules),
         Command::Graph { rules, format } => print(&graph::render(&*rules.plan()?, format)),
     }

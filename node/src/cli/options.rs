@@ -9,7 +9,7 @@ use rete_rules::{
     Budget, MAX_SHARDS, MAX_SOURCE_BYTES, Plan, PlanMode, Program, Source, Spec, Target, Until,
 };
 
-use super::mesh::{MeshArgs, StatusArgs};
+use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use crate::input::{self, InputArg};
 use crate::{Failure, run};
 
@@ -40,6 +40,24 @@ pub(super) enum Command {
     },
     /// Show the peers of a mesh, and where its actors are
     Status(StatusArgs),
+    /// Move a running actor to another peer, and return when it runs there
+    Move {
+        /// The actor, as `rete status` names it
+        actor: String,
+        /// The name of the peer that is to hold it
+        #[arg(value_name = "PEER")]
+        target: String,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
+    /// Have a peer hand over its actors and its vote, and return when it has gone
+    Leave {
+        /// Its name
+        #[arg(value_name = "PEER")]
+        name: String,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

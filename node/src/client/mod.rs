@@ -1,31 +1,60 @@
-//! A blocking client of a peer's HTTP API, for `rete run --peer` and `rete status`.
+//! A blocking client of a mesh's HTTP API. It goes on through another peer when one fails.
 
 mod run;
 mod table;
 
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use ureq::http::{Response, Uri};
-use ureq::{Agent, Body};
+use serde::Serialize;
+use ureq::Agent;
+use ureq::http::{Method, Request, StatusCode, Uri};
 
 pub use run::MeshRun;
 pub use table::status_table;
 
 use crate::Failure;
-use crate::peer::api::{Problem, Status};
+use crate::failure::tell;
+use crate::peer::api::{
+    LeaveRequest, MESH_HEADER, MoveRequest, POLL, Problem, Progress, Status, Trouble,
+};
 
 /// The peer to talk to when none is named.
 pub const DEFAULT_PEER: &str = "http://127.0.0.1:7700";
 
 /// How long a peer may take over a request that needs no work.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_STATUS: u64 = 256 << 20;
+/// How much longer than the peer's own limit a client waits for its answer.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long a request is repeated while the mesh cannot serve it, and while no peer even listens.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(45), Duration::from_secs(10));
+const WARN_AFTER: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(50);
+const MAX_RESPONSE: u64 = 2 << 30;
+/// The most URLs that a client remembers.
+const MAX_DOORS: usize = 256;
 
-/// A peer that has answered.
+/// A mesh that has answered.
 pub struct Client {
     agent: Agent,
-    url: String,
+    /// The URLs of its peers. The first is in use.
+    doors: Mutex<Vec<String>>,
     status: Status,
+}
+
+/// One request, which is harmless to repeat.
+struct Call<'a> {
+    method: Method,
+    path: String,
+    body: &'a [u8],
+    timeout: Duration,
+}
+
+/// Why one peer did not serve a call.
+enum Miss {
+    /// Nothing listens there.
+    Absent(String),
+    Trouble(Trouble),
 }
 
 /// Checks one URL of `--peer`, and returns it as `http://HOST:PORT`.
@@ -41,6 +70,15 @@ pub fn peer_url(text: &str) -> Result<String, String> {
     }
 }
 
+impl From<Trouble> for Failure {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Input(why) | Trouble::Unknown(why) => Self::Input(why),
+            Trouble::Failed(why) | Trouble::Busy(why) => Self::Mesh(why),
+        }
+    }
+}
+
 impl Client {
     /// Connects to the first of these peers that answers. Each URL comes from [`peer_url`].
     pub fn connect(urls: &[String]) -> Result<Self, Failure> {
@@ -48,14 +86,27 @@ impl Client {
         let config = Agent::config_builder().proxy(None).max_redirects(0);
         let config = config.http_status_as_error(false).timeout_connect(Some(ANSWER_TIMEOUT));
         let agent = Agent::from(config.build());
+        let call = Call {
+            method: Method::GET,
+            path: "/status".into(),
+            body: &[],
+            timeout: ANSWER_TIMEOUT,
+        };
         let mut causes = String::new();
-        for url in urls {
-            match fetch_status(&agent, url) {
-                Ok(status) => {
-                    return Ok(Self { agent, url: url.clone(), status });
+        for (index, url) in urls.iter().enumerate() {
+            let cause = match call.send(&agent, url, None).map(|json| serde_json::from_slice(&json))
+            {
+                Ok(Ok(status)) => {
+                    let doors = Mutex::new([&urls[index..], &urls[..index]].concat());
+                    let client = Self { agent, doors, status };
+                    client.learn(client.status.peers.iter().map(|peer| &peer.http));
+                    return Ok(client);
                 }
-                Err(cause) => causes += &format!("\n  {url}: {cause}"),
-            }
+                Ok(Err(_)) => "it is not a rete peer of this release".into(),
+                Err(Miss::Absent(cause)) => cause,
+                Err(Miss::Trouble(trouble)) => trouble.to_string(),
+            };
+            causes += &format!("\n  {url}: {cause}");
         }
         Err(Failure::Mesh(format!(
             "no peer answers:{causes}\nStart one with `rete-peer`, and pass the URL in its ready line to --peer."
@@ -66,31 +117,143 @@ impl Client {
     pub fn status(&self) -> &Status {
         &self.status
     }
-}
 
-fn fetch_status(agent: &Agent, url: &str) -> Result<Status, String> {
-    let request = agent.get(format!("{url}/status")).config().timeout_global(Some(ANSWER_TIMEOUT));
-    let mut body = accepted(request.build().call())?;
-    let json = body.with_config().limit(MAX_STATUS).read_to_vec().map_err(describe)?;
-    serde_json::from_slice(&json).map_err(|_| "it is not a rete peer of this release".into())
-}
-
-/// The body of a successful response, or else the reason that the peer gave.
-fn accepted(response: Result<Response<Body>, ureq::Error>) -> Result<Body, String> {
-    let (head, mut body) = response.map_err(describe)?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
+    /// Moves an actor to a peer, and returns when it runs there.
+    pub fn move_actor(&self, actor: &str, peer: &str) -> Result<(), Failure> {
+        Ok(self.see_through("/moves", &MoveRequest { actor: actor.into(), peer: peer.into() })?)
     }
-    let problem = body.read_to_vec().ok().and_then(|json| serde_json::from_slice(&json).ok());
-    Err(problem.map_or_else(|| format!("it answered {}", head.status), |it: Problem| it.error))
+
+    /// Has a peer hand over its work and leave, and returns when it has gone.
+    pub fn dismiss(&self, peer: &str) -> Result<(), Failure> {
+        match self.see_through("/leaves", &LeaveRequest { peer: peer.into() }) {
+            Err(Trouble::Unknown(_)) if self.status.peers.iter().any(|it| it.name == peer) => {
+                Ok(())
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// Repeats a request until it is done. The peers limit how long a move or a leave may take.
+    fn see_through(&self, path: &str, request: &impl Serialize) -> Result<(), Trouble> {
+        let body = serde_json::to_vec(request).expect("a request is plain data");
+        loop {
+            let call = |_| Call {
+                method: Method::POST,
+                path: path.into(),
+                body: &body,
+                timeout: 2 * POLL + GRACE,
+            };
+            match serde_json::from_slice(&self.insist(call)?) {
+                Ok(Progress::Done) => return Ok(()),
+                Ok(Progress::Pending) => {}
+                Err(error) => {
+                    return Err(Trouble::Failed(format!("cannot read the peer's answer: {error}")));
+                }
+            }
+        }
+    }
+
+    fn doors(&self) -> MutexGuard<'_, Vec<String>> {
+        self.doors.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn learn<'a>(&self, urls: impl Iterator<Item = &'a String>) {
+        let mut doors = self.doors();
+        for url in urls.filter_map(|url| peer_url(url).ok()) {
+            if !doors.contains(&url) {
+                doors.truncate(MAX_DOORS - 1);
+                doors.insert(1, url);
+            }
+        }
+    }
+
+    /// Tries the peer in use. If that cannot serve the call, the next one is in use afterwards.
+    fn try_once(&self, call: &Call) -> (String, Result<Vec<u8>, Miss>) {
+        let url = self.doors()[0].clone();
+        let result = call.send(&self.agent, &url, Some(&self.status.mesh));
+        let mut doors = self.doors();
+        if matches!(result, Err(Miss::Absent(_) | Miss::Trouble(Trouble::Busy(_))))
+            && doors[0] == url
+        {
+            doors.rotate_left(1);
+        }
+        (url, result)
+    }
+
+    /// Makes a call through one peer after another, until one serves it or patience runs out. `call`
+    /// is told how many tries have failed.
+    fn insist<'a>(&self, call: impl Fn(u32) -> Call<'a>) -> Result<Vec<u8>, Trouble> {
+        let started = Instant::now();
+        let (mut listened, mut cause, mut warned) = (started, None, false);
+        for tries in 0.. {
+            let (url, result) = self.try_once(&call(tries));
+            match result {
+                Ok(body) => return Ok(body),
+                Err(Miss::Trouble(Trouble::Busy(why))) => {
+                    (listened, cause) = (Instant::now(), Some(format!("{url}: {why}")));
+                }
+                Err(Miss::Trouble(trouble)) => return Err(trouble),
+                Err(Miss::Absent(why)) if listened.elapsed() > PATIENCE.1 => {
+                    return Err(Trouble::Busy(format!(
+                        "no peer of the mesh is left; {url}: {why}"
+                    )));
+                }
+                Err(Miss::Absent(_)) => {}
+            }
+            // The first try may have been cut short by a pause of this process.
+            if let Some(cause) = cause.as_ref().filter(|_| tries > 0) {
+                if started.elapsed() > PATIENCE.0 {
+                    break;
+                } else if started.elapsed() > WARN_AFTER && !std::mem::replace(&mut warned, true) {
+                    tell(format_args!("warning: waiting for the mesh; {cause}"));
+                }
+            }
+            std::thread::sleep(RETRY_AFTER);
+        }
+        let (seconds, cause) = (PATIENCE.0.as_secs(), cause.unwrap_or_default());
+        Err(Trouble::Busy(format!("the mesh has not worked for {seconds} s; {cause}")))
+    }
 }
 
-fn describe(error: ureq::Error) -> String {
-    match error {
-        ureq::Error::Io(error) => error.to_string(),
-        ureq::Error::Timeout(_) => "it does not answer".into(),
-        ureq::Error::Protocol(_) => "it does not speak HTTP; is that a peer's p2p port?".into(),
-        other => other.to_string(),
+impl Call<'_> {
+    fn send(&self, agent: &Agent, url: &str, mesh: Option<&str>) -> Result<Vec<u8>, Miss> {
+        let mut request =
+            Request::builder().method(&self.method).uri(format!("{url}{}", self.path));
+        if let Some(mesh) = mesh {
+            request = request.header(MESH_HEADER, mesh);
+        }
+        let request = request.body(self.body).map_err(ureq::Error::from)?;
+        let request = agent.configure_request(request).timeout_global(Some(self.timeout)).build();
+        let (head, mut body) = agent.run(request)?.into_parts();
+        let body = body.with_config().limit(MAX_RESPONSE).read_to_vec()?;
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let problem = serde_json::from_slice::<Problem>(&body).map(|problem| problem.error);
+        Err(match (problem, head.status) {
+            (Err(_), status) => Miss::Absent(format!("it answered {status}")),
+            (Ok(why), StatusCode::NOT_FOUND) => Miss::Trouble(Trouble::Unknown(why)),
+            (Ok(why), StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
+                Miss::Trouble(Trouble::Input(why))
+            }
+            (Ok(why), StatusCode::SERVICE_UNAVAILABLE | StatusCode::REQUEST_TIMEOUT) => {
+                Miss::Trouble(Trouble::Busy(why))
+            }
+            (Ok(why), _) => Miss::Trouble(Trouble::Failed(why)),
+        })
+    }
+}
+
+impl From<ureq::Error> for Miss {
+    fn from(error: ureq::Error) -> Self {
+        Self::Absent(match error {
+            ureq::Error::Timeout(_) => {
+                return Self::Trouble(Trouble::Busy("it does not answer".into()));
+            }
+            ureq::Error::Io(error) => error.to_string(),
+            ureq::Error::Protocol(_) => "it does not speak HTTP; is that a peer's p2p port?".into(),
+            other => other.to_string(),
+        })
     }
 }
 

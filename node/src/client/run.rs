@@ -1,89 +1,83 @@
 //! One run on a mesh, seen from its client.
 //!
-//! One thread reads the peer's notices and another posts feeds. The caller only ever waits on a
-//! queue, so a peer that freezes in the middle of a request cannot hang it.
+//! One thread posts feeds and another asks for reports, which also tells the mesh that the run is
+//! still wanted. The caller's credit bounds the queues to and from them.
 
-use std::io::Read;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use rete_protocol::channel::MAX_PAYLOAD;
-use rete_protocol::frame::{Decoder, MAX_FRAME};
-use rete_protocol::liveness::Silence;
-use rete_protocol::state::{MAX_SPEC, Refusal};
-use rete_rules::{Feed, Message, Plan, Report};
-use ureq::Agent;
-use ureq::http::StatusCode;
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use rete_protocol::frame::{self, Decoder, MAX_FRAME};
+use rete_protocol::ledger::MAX_BATCH;
+use rete_protocol::state::{Delivery, MAX_SPEC, Refusal};
+use rete_rules::{Feed, Message, Plan, Report, Tally};
+use tokio::signal::unix::{SignalKind, signal};
+use ureq::http::Method;
 
-use super::{ANSWER_TIMEOUT, Client, accepted, describe};
+use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{Notice, PlaceFile, RunError, RunRequest};
+use crate::peer::api::{Cursor, POLL, PlaceFile, Reports, RunRequest, allowance};
 use crate::run::Backend;
 
-/// The peer sends a notice every second, so after this long it is gone.
-const SILENCE_LIMIT: Duration = Duration::from_secs(8);
-const TICK: Duration = Duration::from_millis(250);
-/// Feeds are numbered, so posting one again is safe.
-const FEED_ATTEMPTS: u32 = 3;
-const READ_BUFFER: usize = 64 << 10;
+/// Long enough to compile the largest rules.
+const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Feeds that wait together share a request, until it is this large.
+const BATCH_BYTES: usize = 4 << 20;
+const MAX_FEED: usize = MAX_BATCH - BATCH_BYTES - MAX_FRAME;
+/// How many peers are asked to remove a run. If none does, it goes when its lease runs out.
+const END_ATTEMPTS: usize = 3;
 
-/// A notice, or why the peer is out of reach.
-type Heard = Result<Notice, String>;
-
-/// A program on a mesh. Dropping this, or ending the process, removes the program.
+/// A program on a mesh. Dropping this, SIGINT or SIGTERM removes the program.
 pub struct MeshRun {
-    /// Feeds and reports depend only on the templates, so it need not be divided as on the mesh.
-    plan: Arc<Plan>,
-    agent: Agent,
-    url: String,
-    /// The caller's credit bounds this queue.
-    feeds: Sender<Vec<u8>>,
-    listener: Listener,
+    run: Arc<Run>,
+    feeds: Sender<Bytes>,
+    reports: Receiver<Result<Report, Failure>>,
 }
 
-struct Listener {
-    peer: String,
-    heard: Receiver<Heard>,
-    started: Instant,
-    silence: Silence,
-    lost: bool,
+struct Run {
+    client: Client,
+    path: String,
+    /// Feeds and reports depend only on the templates, so it need not be divided as on the mesh.
+    plan: Arc<Plan>,
 }
 
 impl MeshRun {
-    /// Deploys a program through the client's peer, and returns once it takes feeds.
+    /// Deploys a program, and returns once it takes feeds.
     pub fn start(
         client: Client,
         plan: Arc<Plan>,
         place: Option<PlaceFile>,
+        delivery: Delivery,
     ) -> Result<Self, Failure> {
         // The peer would refuse it in mid-upload, which looks like a broken connection from here.
         if plan.spec().sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SPEC {
             return Err(Failure::Input(Refusal::SpecTooLarge.to_string()));
         }
-        let request = RunRequest { spec: plan.spec().clone(), place };
-        let Client { agent, url, status } = client;
+        if let Some(problem) =
+            client.status().problem.as_ref().filter(|_| !client.status().majority)
+        {
+            return Err(Failure::Mesh(problem.clone()));
+        }
+        let request = RunRequest { spec: plan.spec().clone(), place, delivery };
         let json = serde_json::to_vec(&request).map_err(|it| Failure::Input(it.to_string()))?;
-        let (tell, heard) = bounded(2);
-        let mut listener = Listener {
-            peer: format!("peer `{}` at {url}", status.peer),
-            heard,
-            started: Instant::now(),
-            silence: Silence::new(Duration::ZERO),
-            lost: false,
-        };
-        let runs = format!("{url}/runs");
-        spawn(&agent, &runs, &tell, move |agent, url, tell| read_notices(agent, url, &json, tell));
+        let run = Arc::new(Run { client, path: format!("/runs/{}", rand::random::<u64>()), plan });
+        end_on_signal(run.clone());
+        let path = || run.path.clone();
+        run.client.insist(|_| Call {
+            method: Method::PUT,
+            path: path(),
+            body: &json,
+            timeout: DEPLOY_TIMEOUT,
+        })?;
 
-        let run = loop {
-            if let Some(Notice::Started { run }) = listener.next(TICK)? {
-                break run;
-            }
-        };
-        let url = format!("{runs}/{run}");
-        let (feeds, queue) = unbounded();
-        spawn(&agent, &url, &tell, move |agent, url, _| post_feeds(agent, url, &queue));
-        Ok(Self { plan, agent, url, feeds, listener })
+        let ((feeds, queue), (tell, reports)) = (unbounded(), unbounded());
+        let (feeder, reader) = ((run.clone(), tell.clone()), run.clone());
+        std::thread::spawn(move || {
+            feeder.0.post_feeds(&queue).map_err(|it| _ = feeder.1.send(Err(it)))
+        });
+        std::thread::spawn(move || reader.read_reports(&tell).map_err(|it| _ = tell.send(Err(it))));
+        Ok(Self { run, feeds, reports })
     }
 }
 
@@ -91,117 +85,116 @@ impl Backend for MeshRun {
     /// Only queues the feed. If it cannot be delivered, `receive` says so.
     fn send(&mut self, feed: Feed) -> Result<(), Failure> {
         let feed = Message::Feed(feed).encode();
-        if feed.len() > MAX_PAYLOAD {
+        if feed.len() > MAX_FEED {
             return Err(Failure::Input(format!(
                 "one batch of input is over {} MiB, which a mesh cannot take; run without --peer",
-                MAX_PAYLOAD >> 20
+                MAX_FEED >> 20
             )));
         }
-        let _ = self.feeds.send(feed);
+        _ = self.feeds.send(feed.into());
         Ok(())
     }
 
     fn receive(&mut self, timeout: Duration) -> Result<Option<Report>, Failure> {
-        let started = Instant::now();
-        loop {
-            match self.listener.next(timeout.saturating_sub(started.elapsed()).min(TICK))? {
-                Some(Notice::Report(bytes)) => return decode_report(&bytes, &self.plan).map(Some),
-                None if started.elapsed() >= timeout => return Ok(None),
-                _ => {}
-            }
-        }
-    }
-}
-
-fn decode_report(bytes: &[u8], plan: &Plan) -> Result<Report, Failure> {
-    match Message::decode(bytes, plan) {
-        Ok(Message::Report(report)) => Ok(report),
-        Ok(_) => Err(Failure::Mesh("the peer sent another message in place of a report".into())),
-        Err(error) => Err(Failure::Mesh(format!("cannot read the peer's report: {error}"))),
+        self.reports.recv_timeout(timeout).ok().transpose()
     }
 }
 
 impl Drop for MeshRun {
-    /// Closing the connection would do, but after this the next command finds the program gone.
     fn drop(&mut self) {
-        if !self.listener.lost {
-            let request = self.agent.delete(&self.url).config();
-            let _ = request.timeout_global(Some(ANSWER_TIMEOUT)).build().call();
-        }
+        self.run.end();
     }
 }
 
-impl Listener {
-    fn next(&mut self, wait: Duration) -> Result<Option<Notice>, Failure> {
-        let heard = self.heard.recv_timeout(wait);
-        let cause = match heard {
-            Ok(Ok(Notice::Failed(RunError::Input(why)))) => return Err(Failure::Input(why)),
-            Ok(Ok(Notice::Failed(RunError::Mesh(why)))) => return Err(Failure::Mesh(why)),
-            Ok(Ok(notice)) => {
-                self.silence = Silence::new(self.started.elapsed());
-                return Ok(Some(notice));
+impl Run {
+    fn post_feeds(&self, queue: &Receiver<Bytes>) -> Result<(), Failure> {
+        let mut first = 0;
+        while let Ok(feed) = queue.recv() {
+            let (mut bytes, mut feeds) = (feed.len(), vec![feed]);
+            while bytes < BATCH_BYTES
+                && let Ok(feed) = queue.try_recv()
+            {
+                bytes += feed.len();
+                feeds.push(feed);
             }
-            Ok(Err(cause)) => cause,
-            Err(error) => {
-                self.silence.handle_tick(self.started.elapsed());
-                if error.is_timeout() && self.silence.length() < SILENCE_LIMIT {
-                    return Ok(None);
+            let (body, timeout) = (frame::encode(&feeds), allowance(bytes) + GRACE);
+            let path = format!("{}/feeds/{first}", self.path);
+            self.client.insist(|_| Call {
+                method: Method::POST,
+                path: path.clone(),
+                body: &body,
+                timeout,
+            })?;
+            first += feeds.len();
+        }
+        Ok(())
+    }
+
+    fn read_reports(&self, tell: &Sender<Result<Report, Failure>>) -> Result<(), Failure> {
+        let (mut cursor, mut seen) = (Cursor::default(), Tally::default());
+        loop {
+            let Reports { reports, doors } = self.ask_for_reports(cursor)?;
+            self.client.learn(doors.iter());
+            for bytes in reports {
+                let mut report = match Message::decode(&bytes, &self.plan) {
+                    Ok(Message::Report(report)) => report,
+                    Ok(_) => return Err(unreadable("it is another message")),
+                    Err(error) => return Err(unreadable(error)),
+                };
+                cursor = cursor.and(Cursor::after(&report));
+                report.keep_unseen(&mut seen);
+                report.passed = cursor.passed;
+                let is_last = report.ending.is_some();
+                if tell.send(Ok(report)).is_err() || is_last {
+                    return Ok(());
                 }
-                "it stopped answering".into()
             }
+        }
+    }
+
+    fn ask_for_reports(&self, cursor: Cursor) -> Result<Reports, Failure> {
+        let Cursor { lines, rejects, passed, .. } = cursor;
+        let query = format!("lines={lines}&rejects={rejects}&passed={passed}");
+        let body = self.client.insist(|tries| Call {
+            method: Method::GET,
+            path: format!("{}/reports?{query}&tries={tries}", self.path),
+            body: &[],
+            timeout: Cursor { tries, ..cursor }.patience() + GRACE,
+        })?;
+        let mut decoder = Decoder::new(body.len());
+        decoder.handle_bytes(&body);
+        decoder.poll_message().map_err(unreadable)?.ok_or_else(|| unreadable("it is cut short"))
+    }
+
+    fn end(&self) {
+        let call = Call {
+            method: Method::DELETE,
+            path: self.path.clone(),
+            body: &[],
+            timeout: 2 * POLL + GRACE,
         };
-        self.lost = true;
-        Err(Failure::Mesh(format!(
-            "the run lost {}: {cause}; run it again through a peer that is alive",
-            self.peer
-        )))
+        _ = (0..END_ATTEMPTS).any(|_| self.client.try_once(&call).1.is_ok());
     }
 }
 
-/// Runs `work` on a thread, and passes its failure on to the listener.
-fn spawn(
-    agent: &Agent,
-    url: &str,
-    tell: &Sender<Heard>,
-    work: impl FnOnce(&Agent, &str, &Sender<Heard>) -> Result<(), String> + Send + 'static,
-) {
-    let (agent, url, tell) = (agent.clone(), url.to_owned(), tell.clone());
-    std::thread::spawn(move || {
-        if let Err(cause) = work(&agent, &url, &tell) {
-            let _ = tell.send(Err(cause));
-        }
-    });
+fn unreadable(cause: impl std::fmt::Display) -> Failure {
+    Failure::Mesh(format!("cannot read the peer's report: {cause}"))
 }
 
-fn read_notices(agent: &Agent, url: &str, json: &[u8], tell: &Sender<Heard>) -> Result<(), String> {
-    let response = agent.post(url).content_type("application/json").send(json);
-    let mut body = accepted(response)?.into_reader();
-    let mut decoder = Decoder::new(MAX_PAYLOAD + MAX_FRAME);
-    let mut buffer = vec![0; READ_BUFFER];
-    loop {
-        match body.read(&mut buffer) {
-            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => return Err("it closed the connection".into()),
-            Ok(count) => decoder.handle_bytes(&buffer[..count]),
-        }
-        while let Some(notice) = decoder.poll_message().map_err(|error| error.to_string())? {
-            if tell.send(Ok(notice)).is_err() {
-                return Ok(());
-            }
-        }
-    }
-}
-
-fn post_feeds(agent: &Agent, url: &str, feeds: &Receiver<Vec<u8>>) -> Result<(), String> {
-    for (number, feed) in feeds.iter().enumerate() {
-        let post = || agent.post(format!("{url}/feeds/{number}")).send(&feed[..]);
-        let response = (1..FEED_ATTEMPTS).fold(post(), |result, _| result.or_else(|_| post()));
-        let response = response.map_err(describe)?;
-        if response.status() == StatusCode::NOT_FOUND {
-            // The run is over, and the notices say why.
-            return Ok(());
-        }
-        accepted(Ok(response))?;
-    }
-    Ok(())
+/// From now on, SIGINT and SIGTERM remove the program before they end the process.
+fn end_on_signal(run: Arc<Run>) {
+    let wait = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let number = runtime.block_on(async {
+            let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()];
+            let (mut first, mut second) = (signal(interrupt)?, signal(terminate)?);
+            std::io::Result::Ok(tokio::select! {
+                _ = first.recv() => interrupt.as_raw_value(),
+                _ = second.recv() => terminate.as_raw_value(),
+            })
+        })?;
+        run.end();
+        std::process::exit(128 + number)
+    };
+    std::thread::spawn::<_, std::io::Result<()>>(wait);
 }

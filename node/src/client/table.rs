@@ -11,7 +11,14 @@ pub fn status_table(status: &Status) -> String {
         let actors = status.actors.iter().filter(|actor| actor.peer == peer.name).count();
         [
             peer.name.clone(),
-            if peer.alive { "alive" } else { "lost" }.into(),
+            if !peer.alive {
+                "lost"
+            } else if peer.leaving {
+                "leaving"
+            } else {
+                "alive"
+            }
+            .into(),
             role(status, peer).into(),
             peer.threads.to_string(),
             actors.to_string(),
@@ -23,16 +30,20 @@ pub fn status_table(status: &Status) -> String {
     sections.push(if status.actors.is_empty() {
         "No program is running.\n".into()
     } else {
-        let actors = status.actors.iter().map(|actor| [actor.name.clone(), actor.peer.clone()]);
+        let actors = status.actors.iter().map(|actor| {
+            let moving = actor.moving_to.iter().map(|target| format!(", moving to {target}"));
+            [actor.name.clone(), actor.peer.clone() + &moving.collect::<String>()]
+        });
         columns(["ACTOR", "PEER"], actors)
     });
 
     let totals = &status.counters;
     sections.push(format!(
-        "frames: {} sent ({:.1} MB), {} resent, {} dropped, {} duplicate\n",
+        "{} moves, {} recoveries\nframes: {} sent ({:.1} MB), {} resent, {} skipped, {} dropped, {} duplicate\n",
+totals.moves, totals.recoveries,
         totals.frames_sent,
         totals.bytes_sent as f64 / 1e6,
-        totals.frames_resent,
+        totals.frames_resent, totals.frames_skipped,
         totals.frames_dropped,
         totals.frames_duplicate,
     ));

@@ -1,19 +1,20 @@
 //! Getting a command into the log from any peer.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use openraft::async_runtime::WatchReceiver;
 use rete_protocol::MemberId;
 use rete_protocol::state::{Command, Outcome};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::requests::{Request, Response};
-use super::{Peer, leader};
+use super::requests::{Request, Response, mismatch};
+use super::{CALL_TIMEOUT, Peer};
 
 /// Long enough for a silent leader to be found out and another elected, twice over.
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
-const RETRY_AFTER: Duration = Duration::from_millis(100);
+const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 impl Peer {
     /// The leader that this peer follows, unless it seems to be gone or to have lost its majority.
@@ -49,35 +50,53 @@ impl Peer {
         Ok(())
     }
 
+    /// Why the mesh cannot decide anything now, if it cannot.
+    pub fn problem(&self) -> Option<String> {
+        match self.check_majority() {
+            Err(error) => Some(error.to_string()),
+            Ok(()) => self.leader().is_none().then(|| "the mesh is electing a leader".into()),
+        }
+    }
+
     /// Has the leader, whoever that is or becomes, put a command in the log. After an error it
     /// may still get there.
-    pub async fn propose(&self, command: Command) -> Result<Outcome> {
+    pub async fn propose(self: &Arc<Self>, command: Command) -> Result<Outcome> {
+        match self.ask_leader(|| Request::Propose(command.clone())).await? {
+            Response::Decided(outcome) => Ok(outcome),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Waits until this peer has applied all that the mesh had agreed on when this was called.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        let Response::Version(version) = self.ask_leader(|| Request::Version).await? else {
+            return Err(mismatch());
+        };
+        let applied = self.until(|state| state.version >= version);
+        timeout(CALL_TIMEOUT, applied).await.ok().context("this peer is behind the log")
+    }
+
+    async fn ask_leader(self: &Arc<Self>, request: impl Fn() -> Request) -> Result<Response> {
         let deadline = Instant::now() + PROPOSE_TIMEOUT;
         loop {
             self.check_majority()?;
-            match self.propose_once(command.clone()).await {
+            match self.ask_once(request()).await {
                 Err(_) if Instant::now() < deadline => sleep(RETRY_AFTER).await,
                 result => return result.context("the mesh cannot agree; see `rete status`"),
             }
         }
     }
 
-    async fn propose_once(&self, command: Command) -> Result<Outcome> {
+    async fn ask_once(self: &Arc<Self>, request: Request) -> Result<Response> {
         let leader = self.leader().context("it has no leader")?;
-        if leader == self.profile.id {
-            return leader::decide(self, command).await;
-        }
         let deposed = async {
             while self.leader() == Some(leader) {
                 sleep(RETRY_AFTER).await;
             }
         };
         tokio::select! {
-            response = self.call(leader, Request::Propose(command)) => match response? {
-                Response::Decided(outcome) => Ok(outcome),
-                _ => Err(anyhow!("the leader's response does not fit the request")),
-            },
-            () = deposed => Err(anyhow!("its leader was lost")),
+        response = self.call(leader, request) => response,
+        () = deposed => bail!("its leader was lost"),
         }
     }
 }

@@ -1,17 +1,34 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use rete_protocol::Counters;
-use rete_rules::Spec;
+use rete_protocol::state::Delivery;
+use rete_rules::{Report, Spec};
 use serde::{Deserialize, Serialize};
 
-/// The JSON body of `POST /runs`.
-#[derive(Serialize, Deserialize)]
+/// How long a request waits for news before it is answered without.
+pub const POLL: Duration = Duration::from_secs(1);
+
+/// The header in which a client may name its mesh, so that a peer of another one refuses it.
+pub const MESH_HEADER: &str = "rete-mesh";
+
+/// How long a peer works on a request of this size before it says that it is busy.
+pub fn allowance(bytes: usize) -> Duration {
+    2 * POLL + Duration::from_micros(bytes as u64 / 2)
+}
+
+/// The JSON body of `PUT /runs/TICKET`.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RunRequest {
     /// The rules and options.
     pub spec: Spec,
     /// A first placement by hand.
     pub place: Option<PlaceFile>,
+    /// How channels between peers treat loss.
+    #[serde(default)]
+    pub delivery: Delivery,
 }
 
 /// The file behind `--place`.
@@ -23,29 +40,103 @@ pub struct PlaceFile {
     pub text: String,
 }
 
-/// One message in the framed response to `POST /runs`.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Notice {
-    /// The program is deployed and takes feeds.
-    Started {
-        /// The number in the URLs of this run.
-        run: u64,
-    },
-    /// An encoded report from the program's output.
-    Report(Bytes),
-    /// Nothing has happened for a second, and the peer is still there.
-    Alive,
-    /// The run is over. Nothing follows.
-    Failed(RunError),
+/// How much of a run's output its client has. It is the query of `GET /runs/TICKET/reports`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    /// Pieces of output.
+    pub lines: u64,
+    /// Rejected records.
+    pub rejects: u64,
+    /// Feeds that have had all their effects.
+    pub passed: u64,
+    /// How many requests for the next reports have come to nothing. They may be very large, so each
+    /// makes the peer try for longer.
+    pub tries: u32,
 }
 
-/// Why a run on a mesh failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum RunError {
-    /// The rules or the placement were at fault.
+impl Cursor {
+    /// Where a report ends.
+    pub fn after(report: &Report) -> Self {
+        Self {
+            lines: report.tally.lines,
+            rejects: report.tally.rejects,
+            passed: report.passed,
+            tries: 0,
+        }
+    }
+
+    /// Whether a reader who is here has all up to `other`.
+    pub fn has_passed(&self, other: &Self) -> bool {
+        self.lines >= other.lines && self.rejects >= other.rejects && self.passed >= other.passed
+    }
+
+    /// The place of a reader who has all up to here and up to `other`.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            lines: self.lines.max(other.lines),
+            rejects: self.rejects.max(other.rejects),
+            passed: self.passed.max(other.passed),
+            tries: 0,
+        }
+    }
+
+    /// How long a peer works on this request before it says that it is busy.
+    pub fn patience(&self) -> Duration {
+        2 * POLL * (1 + self.tries.saturating_sub(2).min(16))
+    }
+}
+
+/// The framed response to `GET /runs/TICKET/reports`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reports {
+    /// Encoded reports. The first may repeat some of what the client has.
+    pub reports: Vec<Bytes>,
+    /// The URLs of the live peers, any of which can take over from this one.
+    pub doors: Vec<String>,
+}
+
+/// The JSON body of `POST /moves`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MoveRequest {
+    /// The actor, as a [`Status`] names it.
+    pub actor: String,
+    /// The peer that is to hold it.
+    pub peer: String,
+}
+
+/// The JSON body of `POST /leaves`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeaveRequest {
+    /// The peer that is to go.
+    pub peer: String,
+}
+
+/// The JSON response to a move or a leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum Progress {
+    /// It has happened.
+    Done,
+    /// It is under way; ask again.
+    Pending,
+}
+
+/// Why a request was not served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Trouble {
+    /// The request was at fault. Status 400.
+    #[error("{0}")]
     Input(String),
-    /// The mesh failed.
-    Mesh(String),
+    /// It names something that the mesh does not have. Status 404.
+    #[error("{0}")]
+    Unknown(String),
+    /// The program cannot go on. Status 410.
+    #[error("{0}")]
+    Failed(String),
+    /// It may succeed later, or through another peer. Status 503.
+    #[error("{0}")]
+    Busy(String),
 }
 
 /// The JSON body of every response with an error status.
@@ -58,10 +149,14 @@ pub struct Problem {
 /// The JSON response to `GET /status`: the mesh as one peer sees it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
+    /// The id of the mesh.
+    pub mesh: String,
     /// The peer that answered.
     pub peer: String,
     /// The leader, if there is one.
     pub leader: Option<String>,
+    /// Whether enough voters answer.
+    pub majority: bool,
     /// Why the mesh cannot start a program now, if it cannot.
     pub problem: Option<String>,
     /// The members, by name.
@@ -72,6 +167,29 @@ pub struct Status {
     pub actors: Vec<ActorStatus>,
     /// Totals for the mesh.
     pub counters: Counters,
+    /// The latest moves to the peer that answered, oldest first.
+    pub arrivals: Vec<MoveTiming>,
+}
+
+/// What one move cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveTiming {
+    /// `PROGRAM/ACTOR`.
+    pub actor: String,
+    /// The peer that it came from.
+    pub from: String,
+    /// Its facts.
+    pub facts: u64,
+    /// The size of its state.
+    pub bytes: u64,
+    /// From when it stopped there until it could run here, less the way of one message.
+    pub pause_ms: f64,
+    /// The part of the pause in which its state was saved.
+    pub encode_ms: f64,
+    /// The part in which that was fetched.
+    pub send_ms: f64,
+    /// The part in which it was restored.
+    pub decode_ms: f64,
 }
 
 /// One member in a [`Status`].
@@ -81,6 +199,8 @@ pub struct PeerStatus {
     pub name: String,
     /// Whether it answers.
     pub alive: bool,
+    /// Whether it is handing over its work.
+    pub leaving: bool,
     /// Whether it votes.
     pub voter: bool,
     /// Its worker threads.
@@ -98,4 +218,6 @@ pub struct ActorStatus {
     pub name: String,
     /// The peer that holds it.
     pub peer: String,
+    /// The peer that it is moving to.
+    pub moving_to: Option<String>,
 }

@@ -1,17 +1,18 @@
-//! Founding a mesh, joining one and leaving it.
+//! Founding a mesh, and joining one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::select_ok;
-use libp2p::Multiaddr;
+
 use openraft::{BasicNode, ServerState};
 use rete_protocol::MemberId;
 use rete_protocol::state::{Command, Outcome, Profile, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::requests::{Request, Response};
+use super::requests::{Request, Response, mismatch};
 use super::{Peer, leader};
 
 /// How long a bootstrap peer may take to start listening, if it was started at the same moment.
@@ -20,13 +21,11 @@ const REACH_TIMEOUT: Duration = Duration::from_secs(10);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the mesh gets to notice that an earlier peer of the same name has crashed.
 const NAME_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a stopping peer tries to say so. The others find out anyway.
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 /// Makes this peer the only member and the leader of a new mesh.
 pub async fn found(peer: &Peer) -> Result<()> {
-    let me = &peer.profile;
+    let me = &peer.setup.profile;
     peer.raft.initialize(BTreeMap::from([(me.id.0, BasicNode::new(&me.address))])).await?;
     peer.raft.wait(Some(JOIN_TIMEOUT)).state(ServerState::Leader, "founding").await?;
     let deadline = Instant::now() + JOIN_TIMEOUT;
@@ -40,26 +39,23 @@ pub async fn found(peer: &Peer) -> Result<()> {
 
 /// Joins through the first of the addresses that answers. Only one is asked, since they might
 /// belong to different meshes.
-pub async fn join(peer: &Peer, bootstrap: &[Multiaddr]) -> Result<()> {
+pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
     let (sponsor, _) =
         select_ok(bootstrap.iter().map(|address| Box::pin(reach(peer, address)))).await?;
     ask_to_join(peer, &sponsor).await.with_context(|| format!("cannot join through {sponsor}"))?;
 
-    let mut state = peer.state.clone();
-    let admitted = state.wait_for(|state| state.member(peer.profile.id).is_some());
-    timeout(JOIN_TIMEOUT, admitted).await.context("admitted, but the leader sent no log")??;
-    tracing::info!("joined the mesh as `{}`", peer.profile.name);
+    let admitted = peer.until(|state| peer.is_member(state));
+    timeout(JOIN_TIMEOUT, admitted).await.context("admitted, but the leader sent no log")?;
+    tracing::info!("joined the mesh as `{}`", peer.setup.profile.name);
     Ok(())
 }
 
 /// The full address of the peer that listens at `address`.
-async fn reach(peer: &Peer, address: &Multiaddr) -> Result<String> {
+async fn reach(peer: &Peer, address: &str) -> Result<String> {
     let deadline = Instant::now() + REACH_TIMEOUT;
     loop {
-        match peer.network.connect(&address.to_string()).await {
-            Ok(id) => {
-                return Ok(address.clone().with_p2p(id).unwrap_or_else(|it| it).to_string());
-            }
+        match peer.setup.network.connect(address).await {
+            Ok(full) => return Ok(full),
             Err(_) if Instant::now() < deadline => sleep(RETRY_AFTER).await,
             Err(cause) => bail!(
                 "cannot reach the bootstrap peer at {address}: {cause}\n\
@@ -72,14 +68,14 @@ async fn reach(peer: &Peer, address: &Multiaddr) -> Result<String> {
 async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
     let started = Instant::now();
     loop {
-        let request = Request::Join(peer.profile.clone());
+        let request = Request::Join(peer.setup.profile.clone());
         let (error, patience) = match peer.control.call(sponsor, request, JOIN_TIMEOUT).await {
             Ok(Response::Decided(Ok(()))) => return Ok(()),
             Ok(Response::Decided(Err(taken @ Refusal::NameTaken(_)))) => {
                 (taken.into(), NAME_TIMEOUT)
             }
             Ok(Response::Decided(Err(refusal))) => return Err(refusal.into()),
-            Ok(_) => return Err(anyhow!("its response does not fit the request")),
+            Ok(_) => return Err(mismatch()),
             Err(error) => (error, JOIN_TIMEOUT),
         };
         if started.elapsed() > patience {
@@ -90,17 +86,8 @@ async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
 }
 
 /// Takes a newcomer's request to the leader.
-pub async fn sponsor(peer: &Peer, from: MemberId, profile: Profile) -> Result<Outcome> {
+pub async fn sponsor(peer: &Arc<Peer>, from: MemberId, profile: Profile) -> Result<Outcome> {
     ensure!(profile.id == from, "a peer can only ask for itself");
-    ensure!(peer.state().member(peer.profile.id).is_some(), "it is not in a mesh itself");
+    ensure!(peer.state().member(peer.id).is_some(), "it is not in a mesh itself");
     peer.propose(Command::Join(profile)).await
-}
-
-/// Tells the mesh that this peer is stopping, which hands on its vote and its leadership.
-pub async fn leave(peer: &Peer) {
-    let me = peer.profile.id;
-    if peer.state().members.iter().any(|m| m.profile.id != me && peer.is_alive(m.profile.id)) {
-        let _ =
-            timeout(LEAVE_TIMEOUT, peer.propose(Command::Leave(me, peer.data.counters()))).await;
-    }
 }

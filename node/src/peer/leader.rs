@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, ChangeMembers};
+use openraft::{BasicNode, ChangeMembers, ReadPolicy};
 use rete_protocol::state::{Command, Outcome};
 use rete_protocol::{MemberId, voters};
 use tokio::time::{sleep, timeout};
@@ -20,16 +20,25 @@ const DUTY_TIMEOUT: Duration = Duration::from_secs(8);
 /// so a mesh survives a loss from the moment its third peer says that it is ready.
 pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
     let duty = async {
-        ensure!(leads(peer), "peer `{}` is not the leader", peer.profile.name);
-        if !matches!(command, Command::Join(_) | Command::Leave(..)) {
+        ensure!(leads(peer), "peer `{}` is not the leader", peer.setup.profile.name);
+        if !matches!(command, Command::Join(_) | Command::Drain(_) | Command::Leave(..)) {
             return write(peer, command).await;
         }
         let _alone = peer.changing_members.lock().await;
         let outcome = write(peer, command).await?;
-        align_raft(peer).await?;
+        if outcome.is_ok() {
+            align_raft(peer).await?;
+        }
         Ok(outcome)
     };
     timeout(DUTY_TIMEOUT, duty).await.ok().context("the voters do not answer")?
+}
+
+/// The version of the mesh state, once a majority has confirmed that this peer still leads.
+pub async fn version(peer: &Peer) -> Result<u64> {
+    let confirmed = timeout(DUTY_TIMEOUT, peer.raft.ensure_linearizable(ReadPolicy::ReadIndex));
+    confirmed.await.ok().context("the voters do not answer")??;
+    Ok(peer.state().version)
 }
 
 /// Whenever this peer leads, records who has gone or come back.
@@ -64,6 +73,9 @@ async fn record_liveness(peer: &Peer) -> Result<()> {
         let id = member.profile.id;
         match (member.alive, peer.membership.is_gone(id)) {
             (true, true) => write(peer, Command::Lose(id, peer.membership.counters(id))).await??,
+            (false, _) if member.leaving => {
+                _ = write(peer, Command::Leave(id, member.counters)).await?
+            }
             (false, false) => write(peer, Command::Regain(id)).await??,
             _ => {}
         }
@@ -87,7 +99,6 @@ async fn align_raft(peer: &Peer) -> Result<()> {
     let state = peer.state();
     let profiles = state.members.iter().map(|member| &member.profile);
     let missing: BTreeMap<_, _> = profiles
-        .clone()
         .filter(|profile| config.get_node(&profile.id.0).is_none())
         .map(|profile| (profile.id.0, BasicNode::new(&profile.address)))
         .collect();
@@ -95,10 +106,10 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         peer.raft.change_membership(ChangeMembers::AddNodes(missing), true).await?;
     }
 
-    let alive: Vec<_> =
-        profiles.map(|profile| profile.id).filter(|&id| peer.is_alive(id)).collect();
+    let staying = state.members.iter().filter(|member| !member.leaving).map(|it| it.profile.id);
+    let staying: Vec<_> = staying.map(|id| (id, peer.is_alive(id))).collect();
     let present = config.voter_ids().map(MemberId).collect();
-    let wanted = voters::choose(&alive, peer.profile.id, &present);
+    let wanted = voters::choose(&staying, peer.id, &present);
     if wanted.is_empty() {
         return Ok(());
     }
@@ -108,7 +119,7 @@ async fn align_raft(peer: &Peer) -> Result<()> {
 
     let nodes = config.nodes().map(|(&id, _)| id);
     let forgotten: BTreeSet<_> = nodes.filter(|&id| state.member(MemberId(id)).is_none()).collect();
-    if forgotten.contains(&peer.profile.id.0) {
+    if !wanted.contains(&peer.id) {
         hand_over(peer, &wanted).await?;
     } else if !forgotten.is_empty() {
         peer.raft.change_membership(ChangeMembers::RemoveNodes(forgotten), true).await?;
@@ -118,7 +129,7 @@ async fn align_raft(peer: &Peer) -> Result<()> {
 
 /// A leader that is leaving spares the others the wait for an election.
 async fn hand_over(peer: &Peer, voters: &BTreeSet<MemberId>) -> Result<()> {
-    if let Some(heir) = voters.first() {
+    if let Some(heir) = voters.iter().find(|&&id| peer.is_alive(id)) {
         peer.raft.trigger().transfer_leader(heir.0).await?;
         while leads(peer) {
             sleep(TICK / 10).await;

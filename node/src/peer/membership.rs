@@ -2,16 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::liveness::{HEARTBEAT_EVERY, Heartbeat, Liveness};
 use rete_protocol::state::MeshState;
 use rete_protocol::{Counters, MemberId};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::net::swarm::Gossip;
+use super::net::Gossip;
 use super::requests::Request;
 use super::{CALL_TIMEOUT, Peer, TICK, leader, lock};
 
@@ -59,19 +58,19 @@ impl Membership {
 
 /// Publishes a heartbeat every [`HEARTBEAT_EVERY`] while this peer is a member.
 pub async fn publish_heartbeats(peer: Arc<Peer>) {
-    let me = peer.profile.id;
+    let me = peer.id;
     loop {
         let state = peer.state();
         if let (Some(mesh), Some(_)) = (state.founder, state.member(me)) {
             let actors = state.programs.values().flat_map(|program| &program.actors);
             let heartbeat = Heartbeat {
                 mesh,
-                profile: peer.profile.clone(),
+                profile: peer.setup.profile.clone(),
                 version: state.version,
                 actors: actors.filter(|placed| placed.peer == me).count() as u32,
-                counters: peer.data.counters(),
+                counters: peer.hosting.counters(),
             };
-            peer.network.publish(to_cbor(&heartbeat)).await;
+            peer.setup.network.publish(to_cbor(&heartbeat)).await;
         }
         let _ = timeout(HEARTBEAT_EVERY, peer.membership.beat_now.notified()).await;
     }
@@ -106,7 +105,7 @@ pub async fn watch_members(peer: Arc<Peer>) {
     loop {
         let state = peer.state();
         let others = state.members.iter().map(|member| &member.profile);
-        let others = others.filter(|profile| profile.id != peer.profile.id);
+        let others = others.filter(|profile| profile.id != peer.id);
         {
             let mut view = lock(&peer.membership.view);
             let now = peer.membership.started.elapsed();
@@ -128,7 +127,7 @@ fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
     }
     let (peer, address) = (peer.clone(), address.to_owned());
     tokio::spawn(async move {
-        let connected = peer.network.connect(&address).await.is_ok();
+        let connected = peer.setup.network.connect(&address).await.is_ok();
         lock(&peer.membership.view).liveness.handle_dial(id, connected);
         if dismiss {
             let _ = peer.control.call(&address, Request::Dismiss, CALL_TIMEOUT).await;

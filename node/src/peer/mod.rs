@@ -2,79 +2,121 @@
 //!
 //! | module | job |
 //! | --- | --- |
-//! | `net` | libp2p, and the control and data streams to each peer |
+//! | `process` | a peer as a process: its ports, threads and signals |
+//! | `net` | libp2p, and the control, data and bulk streams to each peer |
 //! | `raft`, `agreement`, `leader` | the replicated log, proposing to it, and leading it |
-//! | `joining`, `membership` | becoming a member; heartbeats and failure detection |
+//! | `joining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
 //! | `requests` | what peers ask of each other |
-//! | `deploying`, `placement` | planning a program and choosing a peer for each actor |
-//! | `hosting`, `host` | running the actors that are here |
-//! | [`api`], `http`, `door`, `status` | what clients see |
+//! | `hosting` | running the actors that are here, moving them and checkpointing them |
+//! | `balancing` | the leader's readings of the load, and the moves that follow |
+//! | [`api`], `door` | what clients see |
 //!
 //! Tasks on two tokio threads do all the talking. Rules are compiled and matched on other threads,
-//! so no program can delay a heartbeat.
+//! so no program can delay a heartbeat. All that a peer needs from its machine is in its [`Setup`],
+//! which lets the simulator run this same code.
 
 mod agreement;
 pub mod api;
-mod deploying;
+mod balancing;
 mod door;
-mod host;
 mod hosting;
-mod http;
 mod joining;
 mod leader;
+mod leaving;
 mod membership;
 mod net;
 mod options;
-mod placement;
+mod process;
 mod raft;
 mod requests;
-mod status;
 
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use libp2p::Multiaddr;
-use rete_protocol::MemberId;
+use anyhow::{Context, Result, anyhow, bail};
+use rete_protocol::balance::Policy;
+use rete_protocol::chaos::Faults;
 use rete_protocol::state::{MeshState, Profile};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use rete_protocol::{Bug, MemberId};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
+use crate::runtime::Pool;
+pub use door::Door;
 use net::control::{self, Control};
-use net::data::Data;
-use net::swarm::{Network, check_port_is_free};
+pub use net::{Duplex, Gossip, Network, Transport};
 pub use options::Options;
+pub use process::run;
 use requests::{Request, Response};
 
 /// How often the periodic duties look at the mesh.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a peer waits for another's response.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const FOUNDER_ADDRESS: &str = "/ip4/127.0.0.1/tcp/4001";
-const ANY_ADDRESS: &str = "/ip4/127.0.0.1/tcp/0";
+
+/// What a peer is made of.
+pub struct Setup {
+    /// Who it is.
+    pub profile: Profile,
+    /// How it reaches others.
+    pub network: Network,
+    /// The worker threads, which all programs share.
+    pub pool: Arc<Pool>,
+    /// How fast one of them is; see [`rete_protocol::balance::Load::speed`].
+    pub speed: f64,
+    /// How it balances while it leads.
+    pub balance: Policy,
+    /// The faults that it causes in what it sends.
+    pub faults: Faults,
+    /// The least time between two checkpoints of a program.
+    pub checkpoint_every: Duration,
+    /// Whether long work, such as compiling, has threads of its own. A simulation has none.
+    pub threaded: bool,
+    /// A mistake for the simulator to find.
+    pub bug: Option<Bug>,
+}
 
 /// The parts of a running peer, shared by its tasks.
 struct Peer {
-    profile: Profile,
-    network: Network,
+    setup: Setup,
+    id: MemberId,
+    started: Instant,
+    /// Lets worker threads start tasks.
+    tasks: Handle,
     control: Control,
-    data: Arc<Data>,
+    bulk: Control,
     raft: raft::Raft,
-    state: raft::StateWatch,
+    ledger: raft::Applied,
     membership: membership::Membership,
     hosting: hosting::Hosting,
-    door: door::Door,
+    leases: door::Leases,
     /// Held by the leader while it changes members or voters, which raft does one at a time.
     changing_members: tokio::sync::Mutex<()>,
     dismissed: Notify,
 }
 
 impl Peer {
+    /// The time for the protocol's state machines.
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// The mesh as far as this peer has applied the log.
     fn state(&self) -> Arc<MeshState> {
-        self.state.borrow().clone()
+        self.ledger.state.borrow().clone()
+    }
+
+    /// Waits until the mesh is as `holds` wants it.
+    async fn until(&self, mut holds: impl FnMut(&MeshState) -> bool) {
+        let mut watch = self.ledger.state.subscribe();
+        _ = watch.wait_for(|state| holds(state)).await;
+    }
+
+    /// Whether the log has this life of this peer as a member.
+    fn is_member(&self, state: &MeshState) -> bool {
+        state.member(self.id).is_some_and(|it| it.profile.life == self.setup.profile.life)
     }
 
     /// Whether both the log and this peer's own ears say that a member lives.
@@ -82,111 +124,126 @@ impl Peer {
         self.state().is_alive(id) && !self.membership.is_gone(id)
     }
 
-    /// Sends a request to another member.
-    async fn call(&self, id: MemberId, request: Request) -> Result<Response> {
+    /// Sends a request to a member, which may be this one.
+    async fn call(self: &Arc<Self>, id: MemberId, request: Request) -> Result<Response> {
+        if id == self.id {
+            return requests::dispatch(self.clone(), id, request).await;
+        }
         let state = self.state();
         let member = state.member(id).context("it is not a member")?;
-        self.control.call(&member.profile.address, request, CALL_TIMEOUT).await
-    }
-}
-
-/// Runs a peer until SIGINT or SIGTERM.
-pub fn run(options: Options) -> Result<()> {
-    if let Some(folder) = &options.data_dir {
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot create the --data-dir {}", folder.display()))?;
-    }
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .thread_stack_size(crate::runtime::STACK_BYTES)
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(live(options));
-    // Dropping the runtime would wait for a compilation that nobody needs any more.
-    runtime.shutdown_background();
-    result
-}
-
-async fn live(options: Options) -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let (peer, mut duties) = start(&options).await?;
-    let serve = async {
-        if options.bootstrap.is_empty() {
-            joining::found(&peer).await?;
-        } else {
-            joining::join(&peer, &options.bootstrap).await?;
+        let control = if request.is_bulky() { &self.bulk } else { &self.control };
+        let limit = request.patience();
+        let lost = async {
+            while !self.membership.is_gone(id) {
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            response = control.call(&member.profile.address, request, limit) => response,
+            () = lost => bail!("peer `{}` does not answer", member.profile.name),
         }
-        peer.membership.beat_now();
-        // A closed standard output is no reason to stop serving.
-        let Profile { address, http, .. } = &peer.profile;
-        let _ = writeln!(std::io::stdout(), "ready p2p={address} http={http}");
-        peer.dismissed.notified().await;
-        bail!("the mesh replaced this peer while it did not answer; start it again to rejoin")
-    };
-    tokio::select! {
-        result = serve => return result,
-        // Going on without one of them would leave a member that looks alive and does nothing.
-        ended = duties.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
     }
-    tracing::info!("stopping");
-    joining::leave(&peer).await;
-    Ok(())
+
+    /// Does long work off the threads that talk.
+    async fn offload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        if !self.setup.threaded {
+            return Ok(work());
+        }
+        tokio::task::spawn_blocking(work).await.map_err(|_| anyhow!("it panicked, which is a bug"))
+    }
+
+    /// Drops what may take long to free, off the threads that talk.
+    fn discard(&self, garbage: impl Send + 'static) {
+        if self.setup.threaded {
+            self.tasks.spawn_blocking(move || drop(garbage));
+        }
+    }
 }
 
-/// Opens the ports and starts the tasks of a peer that is in no mesh yet.
-async fn start(options: &Options) -> Result<(Arc<Peer>, JoinSet<()>)> {
-    let listener = http::bind(options.http).await?;
-    let (network, gossip) = Network::start(listen_address(options)?).await?;
-    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    let default_name = || format!("peer-{:.6}", network.id.to_string());
-    let profile = Profile {
-        id: network.id,
-        name: options.name.clone().unwrap_or_else(default_name),
-        address: network.address.to_string(),
-        http: format!("http://{}", listener.local_addr()?),
-        threads: options.threads.unwrap_or_else(cores),
-    };
-    let control = Control::new(network.clone());
-    let (raft, state) = raft::start(profile.id, control.clone()).await?;
-    let peer = Arc::new(Peer {
-        data: Data::start(&network)?,
-        membership: membership::Membership::new(),
-        hosting: hosting::Hosting::new(profile.threads),
-        door: door::Door::default(),
-        changing_members: tokio::sync::Mutex::default(),
-        dismissed: Notify::new(),
-        profile,
-        network,
-        control,
-        raft,
-        state,
-    });
-
-    let serving = peer.clone();
-    control::serve(&peer.network, move |from, request| {
-        requests::answer(serving.clone(), from, request)
-    })?;
-    let mut duties = JoinSet::new();
-    duties.spawn(membership::publish_heartbeats(peer.clone()));
-    duties.spawn(membership::read_heartbeats(peer.clone(), gossip));
-    duties.spawn(membership::watch_members(peer.clone()));
-    duties.spawn(leader::run(peer.clone()));
-    duties.spawn(hosting::run(peer.clone()));
-    duties.spawn(door::remove_abandoned(peer.clone()));
-    duties.spawn(http::serve(peer.clone(), listener));
-    Ok((peer, duties))
+/// A peer whose tasks are running.
+pub struct Running {
+    peer: Arc<Peer>,
+    duties: JoinSet<()>,
 }
 
-fn listen_address(options: &Options) -> Result<Multiaddr> {
-    let usual = FOUNDER_ADDRESS.parse()?;
-    Ok(match &options.listen {
-        Some(address) => address.clone(),
-        None if options.bootstrap.is_empty() && check_port_is_free(&usual).is_ok() => usual,
-        None => ANY_ADDRESS.parse()?,
-    })
+impl Running {
+    /// Starts the tasks of a peer that is in no mesh yet.
+    pub async fn start(setup: Setup, gossip: mpsc::Receiver<Gossip>) -> Result<Self> {
+        let (id, network) = (setup.profile.id, setup.network.clone());
+        let control = Control::new(network.clone(), control::CONTROL);
+        let (raft, ledger) = raft::start(id, control.clone()).await?;
+        let peer = Arc::new(Peer {
+            id,
+            started: Instant::now(),
+            tasks: Handle::current(),
+            bulk: Control::new(network.clone(), control::BULK),
+            membership: membership::Membership::new(),
+            hosting: hosting::Hosting::new(&setup),
+            leases: door::Leases::default(),
+            changing_members: tokio::sync::Mutex::default(),
+            dismissed: Notify::new(),
+            setup,
+            control,
+            raft,
+            ledger,
+        });
+        for kind in [control::CONTROL, control::BULK] {
+            let peer = peer.clone();
+            control::serve(&network, kind, move |from, request| {
+                requests::answer(peer.clone(), from, request)
+            })?;
+        }
+        let mut duties = JoinSet::new();
+        hosting::start(&peer, &mut duties)?;
+        duties.spawn(membership::publish_heartbeats(peer.clone()));
+        duties.spawn(membership::read_heartbeats(peer.clone(), gossip));
+        duties.spawn(membership::watch_members(peer.clone()));
+        duties.spawn(leader::run(peer.clone()));
+        duties.spawn(balancing::run(peer.clone()));
+        duties.spawn(door::remove_abandoned(peer.clone()));
+        Ok(Self { peer, duties })
+    }
+
+    /// What clients can ask of this peer.
+    pub fn door(&self) -> Door {
+        Door(self.peer.clone())
+    }
+
+    /// Joins a mesh through one of these addresses, or founds one if there is none.
+    pub async fn enter(&self, bootstrap: &[String]) -> Result<()> {
+        if bootstrap.is_empty() {
+            joining::found(&self.peer).await?;
+        } else {
+            joining::join(&self.peer, bootstrap).await?;
+        }
+        self.peer.membership.beat_now();
+        Ok(())
+    }
+
+    /// Serves until `stop` or the mesh asks it to leave, and then until it has handed over its work.
+    pub async fn serve(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let peer = &self.peer;
+        let is_leaving = |state: &MeshState| state.member(peer.id).is_some_and(|it| it.leaving);
+        let life = async {
+            tokio::select! {
+                () = stop => {}
+                () = peer.until(is_leaving) => {}
+                () = peer.dismissed.notified() => bail!(
+                    "the mesh let this peer go while it did not answer; start it again to rejoin"
+                ),
+            }
+            leaving::leave(peer).await;
+            Ok(())
+        };
+        tokio::select! {
+            result = life => result,
+            // Going on without one of them would leave a member that looks alive and does nothing.
+            ended = self.duties.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
+        }
+    }
 }
 
 /// Locks a mutex. After a panic under the lock its contents cannot be trusted, so that spreads.

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+use rete_protocol::balance::Policy;
+use rete_protocol::chaos::Faults;
 
 const LONGEST_NAME: usize = 64;
 const LOOPBACK_ONLY: &str = "is not a loopback address. Peers do not authenticate each other or \
                              their clients, so a mesh stays on one machine; use 127.0.0.1";
 
-/// Runs one peer of a rete mesh, until SIGINT or SIGTERM.
+/// Runs one peer of a rete mesh. SIGINT or SIGTERM makes it hand over its work and leave.
 ///
 /// Once it is a member, it prints `ready p2p=MULTIADDR http=URL` on standard output. Logs go to
 /// standard error; RETE_LOG=debug shows more.
@@ -38,6 +40,15 @@ pub struct Options {
     /// Threads that match rules [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub threads: Option<u32>,
+
+    /// How this peer evens out the load while it leads; give all peers the same
+    #[arg(long, value_name = "auto|threshold|off", default_value = "auto")]
+    pub balance: Policy,
+
+    /// Cause faults in the data frames and confirmations that this peer sends, such as
+    /// drop=0.3,duplicate=0.1,reorder=0.1,delay=20ms,seed=7
+    #[arg(long, value_name = "FAULTS")]
+    pub chaos: Option<Faults>,
 
     /// This peer's folder, created if missing. Nothing is stored there yet: all state is in memory
     #[arg(long, value_name = "DIR")]

@@ -1,14 +1,20 @@
-//! What peers ask of each other on the control streams, and who answers.
+//! What peers ask of each other on the control and bulk streams, and who answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use rete_protocol::state::{Command, Outcome, Profile};
-use rete_protocol::{MemberId, ProgramId};
+use anyhow::{Error, Result, anyhow};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use rete_protocol::balance::Load;
+use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
+use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use serde::{Deserialize, Serialize};
 
+use super::api::Cursor;
+use super::hosting::{self, checkpoint, moving};
 use super::raft::{self, RaftRequest, RaftResponse};
-use super::{Peer, joining, leader};
+use super::{CALL_TIMEOUT, Peer, joining, leader};
 
 /// A request from one peer to another.
 #[derive(Serialize, Deserialize)]
@@ -19,12 +25,40 @@ pub enum Request {
     Join(Profile),
     /// To the leader: put this in the log.
     Propose(Command),
+    /// To the leader: which version has the mesh state reached?
+    Version,
     /// Are you there?
     Ping,
-    /// To a program's door: it cannot go on here, for this reason.
-    Abort(ProgramId, String),
     /// From the leader: the mesh has forgotten you.
     Dismiss,
+    /// From the leader: how busy are you?
+    Load,
+    /// From the source of a move to its target: fetch this state and restore it.
+    Offer(moving::Offer),
+    /// Send the bytes of this piece, from this offset.
+    Chunk(Digest, u64),
+    /// Which parts of the checkpoint with this number have you got?
+    Parts(Epoch, u64),
+    /// To a voter: fetch this checkpoint, each part from the peer that is listed for it.
+    Keep(Epoch, Checkpoint, Vec<MemberId>),
+    /// To the output's peer: send what follows this cursor, and forget what it has passed.
+    Reports(ProgramId, Cursor),
+}
+
+impl Request {
+    /// Whether it could hold up an election if it shared a stream with one.
+    pub fn is_bulky(&self) -> bool {
+        matches!(self, Self::Chunk(..) | Self::Reports(..) | Self::Propose(Command::Feed(_)))
+    }
+
+    /// How long its response may take.
+    pub fn patience(&self) -> Duration {
+        match self {
+            Self::Offer(_) | Self::Keep(..) => moving::TRANSFER_TIMEOUT,
+            _ if self.is_bulky() => 6 * CALL_TIMEOUT,
+            _ => CALL_TIMEOUT,
+        }
+    }
 }
 
 /// The answer to a [`Request`].
@@ -34,32 +68,68 @@ pub enum Response {
     Raft(RaftResponse),
     /// The command is in the log, and this came of it.
     Decided(Outcome),
+    /// For [`Request::Version`].
+    Version(u64),
+    /// For [`Request::Load`].
+    Load(Load),
+    /// The length of the piece, and some of its bytes.
+    Chunk(u64, Bytes),
+    /// For each actor, its pieces and their bytes.
+    Parts(Vec<(u32, Vec<Digest>, u64)>),
+    /// Encoded reports.
+    Reports(Vec<Bytes>),
     /// For a request that has no result.
     Noted,
     /// The request could not be served now.
     Failed(String),
 }
 
+/// The error for a response of the wrong kind.
+pub fn mismatch() -> Error {
+    anyhow!("the response does not fit the request")
+}
+
 /// Serves one request of the peer `from`.
 pub async fn answer(peer: Arc<Peer>, from: MemberId, request: Request) -> Response {
     peer.membership.heard(from);
-    let result = dispatch(&peer, from, request).await;
+    let result = dispatch(peer, from, request).await;
     result.unwrap_or_else(|error| Response::Failed(format!("{error:#}")))
 }
 
-async fn dispatch(peer: &Peer, from: MemberId, request: Request) -> Result<Response> {
-    Ok(match request {
-        Request::Raft(request) => Response::Raft(raft::answer(&peer.raft, *request).await?),
-        Request::Join(profile) => Response::Decided(joining::sponsor(peer, from, profile).await?),
-        Request::Propose(command) => Response::Decided(leader::decide(peer, command).await?),
-        Request::Ping => Response::Noted,
-        Request::Abort(program, reason) => {
-            peer.hosting.fail(program, reason);
-            Response::Noted
-        }
-        Request::Dismiss => {
-            peer.dismissed.notify_one();
-            Response::Noted
-        }
+/// Boxed, because serving one request may make another.
+pub fn dispatch(
+    peer: Arc<Peer>,
+    from: MemberId,
+    request: Request,
+) -> BoxFuture<'static, Result<Response>> {
+    Box::pin(async move {
+        let peer = &peer;
+        Ok(match request {
+            Request::Raft(request) => Response::Raft(raft::answer(&peer.raft, *request).await?),
+            Request::Join(profile) => {
+                Response::Decided(joining::sponsor(peer, from, profile).await?)
+            }
+            Request::Propose(command) => Response::Decided(leader::decide(peer, command).await?),
+            Request::Version => Response::Version(leader::version(peer).await?),
+            Request::Ping => Response::Noted,
+            Request::Dismiss => {
+                peer.dismissed.notify_one();
+                Response::Noted
+            }
+            Request::Load => Response::Load(hosting::load(peer)),
+            Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
+            Request::Chunk(digest, offset) => hosting::shelf::chunk(peer, digest, offset).await?,
+            Request::Parts(epoch, number) => {
+                Response::Parts(checkpoint::parts(peer, epoch, number))
+            }
+            Request::Keep(epoch, checkpoint, sources) => {
+                checkpoint::keep(peer, epoch, checkpoint, &sources).await?;
+                Response::Noted
+            }
+            Request::Reports(program, cursor) => {
+                peer.leases.renew(program);
+                Response::Reports(hosting::reports(peer, program, cursor).await?)
+            }
+        })
     })
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-use rete_rules::{ActorId, Feed, Message, Plan, Report, WINDOW};
+use crossbeam_channel::{Receiver, Sender};
+use rete_rules::{Actor, ActorId, Ending, Feed, Message, Plan, Report, WINDOW};
 
 use super::Backend;
 use crate::Failure;
-use crate::runtime::{Job, Pool};
+use crate::runtime::{Host, Job, Mail, Pool};
 
 /// All the actors of a plan, on threads of this process.
 pub struct Local {
@@ -18,24 +18,45 @@ pub struct Local {
     threads: usize,
 }
 
+struct Outlet<F> {
+    reports: Sender<Report>,
+    signal: F,
+}
+
+impl<F: Fn()> Outlet<F> {
+    fn report(&self, report: Report) {
+        _ = self.reports.send(report);
+        (self.signal)();
+    }
+}
+
+impl<F: Fn() + Send + Sync + 'static> Host for Outlet<F> {
+    fn send(&self, job: &Job, _: &Plan, from: ActorId, to: ActorId, message: Message) {
+        match message {
+            Message::Report(report) => self.report(report),
+            _ => job.deliver(from, to, Mail::Plain(message)),
+        }
+    }
+
+    fn broke(&self, why: String) {
+        self.report(Report { ending: Some(Ending::Broken(why)), ..Report::default() });
+    }
+}
+
 impl Local {
     /// The calling thread is one of the `threads`: it runs actors whenever it waits for a report.
     pub fn start(plan: &Arc<Plan>, threads: usize) -> Self {
         let pool = Pool::new(threads - 1);
-        let ((sender, reports), signal) = (crossbeam_channel::unbounded(), pool.signal());
-        let outlet = move |_, _, message| {
-            if let Message::Report(report) = message {
-                _ = sender.send(report);
-                signal();
-            }
-        };
-        Self { job: pool.start(Arc::clone(plan), |_| true, outlet), pool, reports, threads }
+        let (sender, reports) = crossbeam_channel::unbounded();
+        let job = pool.job(plan.actors().len(), Outlet { reports: sender, signal: pool.signal() });
+        plan.actors().iter().for_each(|actor| job.install(actor.id, Actor::new(plan, actor.id)));
+        Self { job, pool, reports, threads }
     }
 }
 
 impl Backend for Local {
     fn send(&mut self, feed: Feed) -> Result<(), Failure> {
-        self.job.deliver(ActorId::CLIENT, ActorId::GATE, Message::Feed(feed));
+        self.job.deliver(ActorId::CLIENT, ActorId::GATE, Mail::Plain(Message::Feed(feed)));
         Ok(())
     }
 
@@ -50,5 +71,11 @@ impl Backend for Local {
     /// One thread does best to match each feed while that is still in its cache.
     fn window(&self) -> u64 {
         if self.threads == 1 { 1 } else { WINDOW }
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.job.stop();
     }
 }

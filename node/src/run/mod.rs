@@ -6,7 +6,7 @@ mod printer;
 mod stats;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rete_rules::{Ending, Feed, Report, Stage, WINDOW};
 
@@ -134,6 +134,7 @@ impl Client<'_> {
         let due = if loading { None } else { self.pace.spend(feed.records.len()) };
         self.stats.sent(feed.records.len(), due.unwrap_or(started));
         (self.sent, self.stage) = (self.sent + 1, feed.stage);
+        feed.arrived = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
         self.backend.send(feed)?;
         Ok(Duration::ZERO)
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// A feeder that falls further behind than this does not catch up, which would be a burst.
+/// A feeder catches up on no more than this, as more would be a burst.
 const MAX_LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Pace {
@@ -25,7 +25,7 @@ impl Pace {
     pub fn allowance(&mut self, now: Instant) -> usize {
         let Some(rate) = self.rate else { return usize::MAX };
         if self.next_due().is_some_and(|due| now > due + MAX_LAG) {
-            self.restart();
+            (self.start, self.fed) = (now.checked_sub(MAX_LAG), 0);
         }
         let due = (now - *self.start.get_or_insert(now)).as_secs_f64() * rate + 1.0;
         (due as u64).saturating_sub(self.fed) as usize
@@ -63,6 +63,6 @@ mod tests {
         assert_eq!(pace.until_next(after(40)), Duration::from_millis(60));
         assert_eq!(pace.allowance(after(320)), 3);
         assert_eq!(pace.spend(3), Some(after(100)));
-        assert_eq!(pace.allowance(after(9000)), 1);
+        assert_eq!(pace.allowance(after(9000)), 3);
     }
 }

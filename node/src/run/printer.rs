@@ -17,6 +17,7 @@ pub(super) struct Counts {
     pub errors: u64,
     pub bad: u64,
     pub late: u64,
+    pub lost: u64,
 }
 
 pub(super) struct Printer {
@@ -50,6 +51,7 @@ impl Printer {
 
     pub fn print(&mut self, lines: &Lines) -> Result<(), Failure> {
         self.counts.firings += lines.firings;
+        self.counts.lost += lines.lost;
         for (line, text) in lines.iter() {
             if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
                 self.buffer += text;
@@ -128,7 +130,12 @@ impl Printer {
     /// Sums up what went wrong, if `summarise`. Fails if the gate stopped at a record.
     pub fn finish(&mut self, summarise: bool) -> Result<(), Failure> {
         self.flush_rejects()?;
-        let Counts { errors, bad, late, .. } = self.counts;
+        let Counts { errors, bad, late, lost, .. } = self.counts;
+        if summarise && lost > 0 {
+            tell(format_args!(
+                "warning: {lost} event(s) were lost between peers, so the output may differ from that of one machine; --delivery confirmed loses none"
+            ));
+        }
         if summarise && errors > 0 {
             tell(format_args!(
                 "warning: {errors} error(s) in rules; the first few of each place are shown above"

@@ -43,10 +43,10 @@ impl Stats {
 
     pub fn print(&self, counts: &Counts) {
         let (seconds, facts) = (self.started.elapsed().as_secs_f64(), self.facts);
-        let Counts { firings, lines, errors, bad, late } = counts;
+        let Counts { firings, lines, errors, bad, late, lost } = counts;
         let millis = |quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0;
         tell(format_args!(
-            "input       {facts} facts, {late} late, {bad} bad\n\
+            "input       {facts} facts, {late} late, {bad} bad, {lost} lost\n\
              rules       {firings} firings, {errors} errors\n\
              output      {lines} lines\n\
              throughput  {:.0} facts/s over {seconds:.3} s\n\

@@ -1,12 +1,13 @@
 //! FIFO, exactly-once delivery over a network that loses, repeats and reorders.
 //!
 //! A [`Sender`] cuts payloads into numbered segments and keeps each until the [`Receiver`] has
-//! confirmed it. Both ends are plain serialisable data, so they can travel with an actor.
+//! confirmed it. Of a payload that may be lost, it sends a substitute in place of a missing segment.
 //!
 //! Silence alone never causes a resend, because a busy receiver is silent too. Every transmission
 //! has a rising *turn*, and a confirmation repeats the highest turn seen. A segment is sent again
 //! only when a later turn has arrived and it has not. When confirmations stay away, the sender
-//! spends a turn on an empty probe, with exponential back-off, to get that evidence.
+//! spends a turn on an empty probe, with exponential back-off, to get that evidence. Only on a channel
+//! that has lately lost a segment does it send the oldest ones again at once.
 
 mod receiver;
 mod sender;
@@ -30,10 +31,31 @@ pub const MAX_BACKLOG: usize = 2 << 30;
 pub const WINDOW_SEGMENTS: usize = 1024;
 /// The most bytes in those segments.
 pub const WINDOW_BYTES: usize = 4 << 20;
-/// How long a sender waits for a confirmation before it probes. Each further wait is doubled.
-pub const FIRST_PROBE: Duration = Duration::from_millis(25);
+/// How long a sender waits for a confirmation before it probes. Each further wait is half
+/// as long again.
+pub const FIRST_PROBE: Duration = Duration::from_millis(10);
 /// The longest wait between probes.
 pub const LONGEST_PROBE: Duration = Duration::from_secs(1);
+
+/// What a channel carries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// A message between actors.
+    Data(Bytes),
+    /// Nothing follows until the move with this number is committed or aborted.
+    Marker(u64),
+}
+
+/// What the bytes of a [`Segment`] are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// Part of a [`Payload::Data`].
+    Data,
+    /// What to deliver in place of the whole payload that this segment belonged to.
+    Substitute,
+    /// Empty: the segment is a [`Payload::Marker`].
+    Marker(u64),
+}
 
 /// What the two ends of a channel say to each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +90,8 @@ pub struct Segment {
     pub turn: u64,
     /// Whether the payload ends here.
     pub last: bool,
+    /// What its bytes are.
+    pub content: Content,
     /// The data.
     pub bytes: Bytes,
 }

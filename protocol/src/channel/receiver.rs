@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::{ChannelError, Confirmation, MAX_PAYLOAD, Segment, WINDOW_BYTES, WINDOW_SEGMENTS};
-use crate::Counters;
+use super::{
+    ChannelError, Confirmation, Content, MAX_PAYLOAD, Payload, Segment, WINDOW_BYTES,
+    WINDOW_SEGMENTS,
+};
+use crate::{Bug, Counters};
 
 /// Puts segments back in order and joins them into payloads.
 ///
 /// It holds at most one window of segments and one unfinished payload.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Receiver {
     next: u64,
     turn: u64,
@@ -20,9 +22,30 @@ pub struct Receiver {
     ahead_bytes: usize,
     unfinished: Vec<Bytes>,
     unfinished_bytes: usize,
+    /// What takes the place of the unfinished payload, part of which was lost.
+    substitute: Option<Bytes>,
 }
 
 impl Receiver {
+    /// What a receiver with this bug would deliver as soon as `segment` arrives, and should not.
+    pub(crate) fn mistake(&self, bug: Bug, segment: &mut Segment) -> Option<Payload> {
+        let whole = segment.last && segment.content == Content::Data && self.unfinished.is_empty();
+        match bug {
+            Bug::NoDuplicateCheck if whole && segment.sequence < self.next => {
+                Some(Payload::Data(segment.bytes.clone()))
+            }
+            Bug::FrontierOvertakes
+                if whole
+                    && segment.sequence > self.next
+                    && !self.ahead.contains_key(&segment.sequence) =>
+            {
+                segment.content = Content::Marker(0);
+                Some(Payload::Data(segment.bytes.clone()))
+            }
+            _ => None,
+        }
+    }
+
     /// Takes a segment. Drain [`Self::poll_payload`] next, and answer with
     /// [`Self::confirmation`] even if it was a duplicate: the earlier answer may have been lost.
     pub fn handle_segment(&mut self, segment: Segment, counters: &mut Counters) {
@@ -30,7 +53,8 @@ impl Receiver {
         if segment.sequence < self.next || self.ahead.contains_key(&segment.sequence) {
             counters.frames_duplicate += 1;
         } else if segment.sequence - self.next >= WINDOW_SEGMENTS as u64
-            || self.ahead_bytes + segment.bytes.len() > WINDOW_BYTES
+            || (segment.sequence > self.next
+                && self.ahead_bytes + segment.bytes.len() > WINDOW_BYTES)
         {
             counters.frames_dropped += 1;
         } else {
@@ -45,21 +69,30 @@ impl Receiver {
     }
 
     /// The next payload in order, once all of it has arrived.
-    pub fn poll_payload(&mut self) -> Result<Option<Bytes>, ChannelError> {
-        while let Some(Segment { bytes, last, .. }) = self.ahead.remove(&self.next) {
+    pub fn poll_payload(&mut self) -> Result<Option<Payload>, ChannelError> {
+        while let Some(Segment { content, bytes, last, .. }) = self.ahead.remove(&self.next) {
             self.next += 1;
             self.ahead_bytes -= bytes.len();
-            if last && self.unfinished.is_empty() {
-                return Ok(Some(bytes));
-            }
             self.unfinished_bytes += bytes.len();
-            if self.unfinished_bytes > MAX_PAYLOAD {
-                return Err(ChannelError::Payload);
+            match content {
+                Content::Marker(number) => {
+                    self.unfinished_bytes = 0;
+                    return Ok(Some(Payload::Marker(number)));
+                }
+                Content::Substitute => self.substitute = Some(bytes),
+                Content::Data if self.unfinished_bytes > MAX_PAYLOAD => {
+                    return Err(ChannelError::Payload);
+                }
+                Content::Data => self.unfinished.push(bytes),
             }
-            self.unfinished.push(bytes);
             if last {
                 self.unfinished_bytes = 0;
-                return Ok(Some(std::mem::take(&mut self.unfinished).concat().into()));
+                let bytes = self.substitute.take().unwrap_or_else(|| match &self.unfinished[..] {
+                    [only] => only.clone(),
+                    all => all.concat().into(),
+                });
+                self.unfinished.clear();
+                return Ok(Some(Payload::Data(bytes)));
             }
         }
         Ok(None)

@@ -4,16 +4,20 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    ChannelError, Confirmation, FIRST_PROBE, LONGEST_PROBE, MAX_BACKLOG, MAX_PAYLOAD, MAX_SEGMENT,
-    Packet, Segment, WINDOW_BYTES, WINDOW_SEGMENTS,
+    ChannelError, Confirmation, Content, FIRST_PROBE, LONGEST_PROBE, MAX_BACKLOG, MAX_PAYLOAD,
+    MAX_SEGMENT, Packet, Payload, Segment, WINDOW_BYTES, WINDOW_SEGMENTS,
 };
 use crate::Counters;
 
+/// How many time-outs after a loss are answered with segments in place of a probe.
+const HASTY_TIMEOUTS: u32 = 16;
+/// The most segments that one of those sends again. Together they are at most [`MAX_SEGMENT`].
+const HASTY_SEGMENTS: usize = 8;
+
 /// Keeps segments until they are confirmed, and decides what to transmit.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Sender {
     /// The sequence number of the front of `in_flight`.
     first: u64,
@@ -25,14 +29,16 @@ pub struct Sender {
     lost: BTreeSet<u64>,
     turn: u64,
     confirmed_turn: u64,
-    // Clocks differ between peers, so a restored sender starts with a probe that is due.
-    #[serde(skip)]
+    /// How many more time-outs count as a loss, because the network has lost a segment lately.
+    hasty: u32,
     timer: ProbeTimer,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 struct Slot {
+    content: Content,
     bytes: Bytes,
+    substitute: Option<Bytes>,
     last: bool,
     turn: u64,
     /// The receiver holds this segment, but still lacks an earlier one.
@@ -56,7 +62,17 @@ impl ProbeTimer {
 
 impl Sender {
     /// Queues a payload. This never blocks, since actors that wait for each other would deadlock.
-    pub fn push(&mut self, mut payload: Bytes) -> Result<(), ChannelError> {
+    /// A substitute counts only if it fits in one segment.
+    pub fn push(
+        &mut self,
+        payload: Payload,
+        substitute: Option<Bytes>,
+    ) -> Result<(), ChannelError> {
+        let substitute = substitute.filter(|bytes| bytes.len() <= MAX_SEGMENT);
+        let (content, mut payload) = match payload {
+            Payload::Data(bytes) => (Content::Data, bytes),
+            Payload::Marker(number) => (Content::Marker(number), Bytes::new()),
+        };
         if payload.len() > MAX_PAYLOAD {
             return Err(ChannelError::Payload);
         }
@@ -67,7 +83,15 @@ impl Sender {
         loop {
             let bytes = payload.split_to(payload.len().min(MAX_SEGMENT));
             let last = payload.is_empty();
-            self.waiting.push_back(Slot { bytes, last, turn: 0, arrived: false });
+            let substitute = substitute.clone();
+            self.waiting.push_back(Slot {
+                content,
+                bytes,
+                substitute,
+                last,
+                turn: 0,
+                arrived: false,
+            });
             if last {
                 return Ok(());
             }
@@ -94,11 +118,18 @@ impl Sender {
             self.timer = ProbeTimer::start(now, FIRST_PROBE);
         } else if self.timer.due {
             // A segment asks for a confirmation as well as a probe does.
-            self.timer = ProbeTimer::start(now, 2 * self.timer.wait);
+            self.timer = ProbeTimer::start(now, 3 * self.timer.wait / 2);
         }
         if let Some(sequence) = self.lost.pop_first() {
-            counters.frames_resent += 1;
-            return Some(self.transmit((sequence - self.first) as usize));
+            let index = (sequence - self.first) as usize;
+            let mut segment = self.transmit(index);
+            if let Some(substitute) = self.in_flight[index].substitute.clone() {
+                (segment.content, segment.bytes) = (Content::Substitute, substitute);
+                counters.frames_skipped += 1;
+            } else {
+                counters.frames_resent += 1;
+            }
+            return Some(Packet::Segment(segment));
         }
         if self.window_has_room()
             && let Some(slot) = self.waiting.pop_front()
@@ -108,7 +139,7 @@ impl Sender {
             self.waiting_bytes -= slot.bytes.len();
             self.in_flight_bytes += slot.bytes.len();
             self.in_flight.push_back(slot);
-            return Some(self.transmit(self.in_flight.len() - 1));
+            return Some(Packet::Segment(self.transmit(self.in_flight.len() - 1)));
         }
         Some(Packet::Probe(self.turn))
     }
@@ -138,6 +169,9 @@ impl Sender {
             .filter(|(_, slot)| !slot.arrived && slot.turn < self.confirmed_turn)
             .map(|(sequence, _)| sequence)
             .collect();
+        if !self.lost.is_empty() {
+            self.hasty = HASTY_TIMEOUTS;
+        }
     }
 
     /// When [`Self::handle_timeout`] next has something to do.
@@ -147,8 +181,19 @@ impl Sender {
 
     /// Prepares a probe if a confirmation is overdue.
     pub fn handle_timeout(&mut self, now: Duration) {
-        if self.poll_timeout().is_some_and(|deadline| deadline <= now) {
-            self.timer.due = true;
+        if self.poll_timeout().is_none_or(|deadline| deadline > now) {
+            return;
+        }
+        self.timer.due = true;
+        if self.hasty > 0 {
+            self.hasty -= 1;
+            let (missing, mut bytes) =
+                ((self.first..).zip(&self.in_flight).filter(|(_, slot)| !slot.arrived), 0);
+            let first = missing.take(HASTY_SEGMENTS).take_while(|(_, slot)| {
+                bytes += slot.bytes.len();
+                bytes <= MAX_SEGMENT
+            });
+            self.lost.extend(first.map(|(sequence, _)| sequence));
         }
     }
 
@@ -158,14 +203,15 @@ impl Sender {
                 .is_some_and(|slot| self.in_flight_bytes + slot.bytes.len() <= WINDOW_BYTES)
     }
 
-    fn transmit(&mut self, index: usize) -> Packet {
+    fn transmit(&mut self, index: usize) -> Segment {
         let slot = &mut self.in_flight[index];
         slot.turn = self.turn;
-        Packet::Segment(Segment {
+        Segment {
+            content: slot.content,
             sequence: self.first + index as u64,
             turn: slot.turn,
             last: slot.last,
             bytes: slot.bytes.clone(),
-        })
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! The gate: puts input in the order of event time, rejects what is late, and assigns stamps.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::credit::Credit;
 use super::outbox::Outbox;
-use super::{ActorId, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
+use super::{ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
 use crate::engine::Evaluator;
 use crate::plan::{Plan, Until};
 use crate::program::{Effects, SlotDefault, TemplateId};
@@ -26,6 +28,9 @@ struct Held {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Gate {
     waiting: VecDeque<Feed>,
+    /// How many records and values of the first feed have been taken.
+    taken: (usize, usize),
+    pub credit: Credit,
     /// Its stamp is that of the next step, if that has no later time.
     frontier: Frontier,
     greatest: i64,
@@ -38,8 +43,8 @@ pub(super) struct Gate {
 
 impl Default for Gate {
     fn default() -> Self {
-        let (waiting, frontier, held, places) = Default::default();
-        Self { waiting, frontier, greatest: NO_TIME, records: 0, held, places }
+        let (waiting, taken, credit, frontier, held, places) = Default::default();
+        Self { waiting, taken, credit, frontier, greatest: NO_TIME, records: 0, held, places }
     }
 }
 
@@ -56,23 +61,48 @@ impl Gate {
         self.held.len()
     }
 
-    pub fn run(&mut self, plan: &Plan, now: i64, out: &mut Vec<(ActorId, Message)>) -> bool {
-        let Some(mut feed) = self.waiting.pop_front().filter(|_| !self.frontier.closed) else {
+    pub fn regain(&mut self, plan: &Plan, slices: u64, busy: Duration) -> bool {
+        self.credit.regain(plan, self.frontier.slices.saturating_sub(slices), busy);
+        true
+    }
+
+    pub fn wanted_feed(&self) -> Option<u64> {
+        (self.waiting.is_empty() && !self.frontier.closed).then_some(self.frontier.feeds)
+    }
+
+    pub fn position(&self) -> Barrier {
+        Barrier {
+            number: self.frontier.slices,
+            feeds: self.frontier.feeds + self.waiting.len() as u64,
+        }
+    }
+
+    /// Sends one slice, if there is credit for it.
+    pub fn run(&mut self, plan: &Plan, out: &mut Vec<(ActorId, Message)>) -> bool {
+        if self.frontier.closed {
             self.waiting.clear();
-            return false;
-        };
+        }
+        let Some(most) = self.credit.allowance() else { return false };
+        let Some(mut feed) = self.waiting.pop_front() else { return false };
         let (mut outbox, mut lines) = (Outbox::new(plan, None), Lines::default());
-        if self.frontier.feeds == 0 {
+        if self.frontier.slices == 0 {
             plan.program.facts.iter().for_each(|(template, row)| {
                 outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row)
             });
         }
-        self.frontier.feeds += 1;
-        if feed.stage != Stage::Load {
+        let mut records = &feed.records[self.taken.0..];
+        if feed.stage == Stage::Load {
+            // Nothing is matched yet, so this tells nothing of what a record costs.
+            self.credit.spend(0);
+        } else {
+            records = &records[..records.len().min(most)];
+            self.credit.spend(records.len());
             self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
         }
-        let mut rest = feed.values.as_mut_slice();
-        for record in &feed.records {
+        let (now, mut rest) = (feed.arrived, &mut feed.values[self.taken.1..]);
+        self.taken.0 += records.len();
+        for record in records {
+            self.taken.1 += record.len as usize;
             let Some(row) = rest.split_off_mut(..record.len as usize) else { break };
             let Err((reason, late)) = self.take(plan, record, row, now, &mut outbox) else {
                 continue;
@@ -87,15 +117,22 @@ impl Gate {
                 fact,
             });
             if !plan.spec.keep_going {
-                feed.stage = Stage::Abort;
+                (feed.stage, self.taken.0) = (Stage::Abort, feed.records.len());
                 break;
             }
         }
-        if matches!(feed.stage, Stage::End | Stage::Abort) {
-            self.close(plan, feed.stage == Stage::End, &mut outbox);
+        self.frontier.slices += 1;
+        if self.taken.0 < feed.records.len() {
+            self.waiting.push_front(feed);
+        } else {
+            self.frontier.feeds += 1;
+            self.taken = (0, 0);
+            if matches!(feed.stage, Stage::End | Stage::Abort) {
+                self.close(plan, feed.stage == Stage::End, &mut outbox);
+            }
         }
         outbox.send(lines, self.frontier, out);
-        !self.waiting.is_empty()
+        true
     }
 
     fn close(&mut self, plan: &Plan, complete: bool, outbox: &mut Outbox) {

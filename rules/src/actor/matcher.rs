@@ -6,13 +6,14 @@ use std::sync::atomic::AtomicBool;
 use serde::{Deserialize, Serialize};
 
 use super::outbox::Outbox;
-use super::{ActorId, Changes, Frontier, Message};
+use super::{ActorId, Changes, Frontier, Gauge, Message};
 use crate::engine::{Engine, LOOK_AHEAD, State};
 use crate::plan::Plan;
 use crate::time::Stamp;
 
-/// About how many steps and firings an actor runs before it sends its results and lets others run.
-const WORK_AT_ONCE: u64 = 1 << 16;
+/// About how many steps, firings and loop turns an actor runs before it sends its results and lets
+/// others run. That is some milliseconds.
+const WORK_AT_ONCE: u64 = 1 << 14;
 
 /// What one sender has sent and the matcher has not applied.
 #[derive(Serialize, Deserialize)]
@@ -60,6 +61,8 @@ pub(super) struct Matcher {
     /// The frontiers of its input that it has not reached, so that credit returns bit by bit.
     ahead: VecDeque<Frontier>,
     sent: Frontier,
+    /// Events that were lost on their way here, and not reported yet.
+    lost: u64,
     state: State,
 }
 
@@ -81,12 +84,28 @@ impl Matcher {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
             sent: Frontier::default(),
+            lost: 0,
             state: State::new(&plan.program, &plan.units[own].network),
         }
     }
 
-    pub fn facts(&self) -> usize {
-        self.state.fact_count()
+    pub fn senders(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// Whether it has steps left that it could run.
+    pub fn is_behind(&self) -> bool {
+        !self.ahead.is_empty()
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        let goal = self.ahead.back().unwrap_or(&self.sent).stamp;
+        let ready = self.inputs.iter().map(|input| {
+            let before = |batch: &Changes| batch.heads.partition_point(|head| head.stamp < goal);
+            input.batches.iter().map(before).sum::<usize>().saturating_sub(input.applied.0) as u64
+        });
+        let (facts, bytes) = (self.state.fact_count() as u64, self.state.bytes() as u64);
+        Gauge { facts, bytes, ready: ready.sum(), ..Gauge::default() }
     }
 
     pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {
@@ -94,6 +113,7 @@ impl Matcher {
             return false;
         };
         self.inputs[at].frontier = frontier;
+        self.lost += changes.lost;
         self.inputs[at].batches.extend((!changes.heads.is_empty()).then_some(changes));
         let lowest = Frontier::lowest(self.inputs.iter().map(|input| input.frontier));
         if lowest != *self.ahead.back().unwrap_or(&self.sent) {
@@ -128,11 +148,12 @@ impl Matcher {
             self.sent = passed;
         }
         self.sent.stamp = reached;
-        let ((changes, lines), mut outbox) =
+        let ((changes, mut lines), mut outbox) =
             (self.state.take_output(), Outbox::new(plan, Some((unit, shard))));
         changes
             .after((0, 0))
             .for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
+        lines.lost = std::mem::take(&mut self.lost);
         outbox.send(lines, self.sent, out);
         !self.ahead.is_empty()
     }

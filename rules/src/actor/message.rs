@@ -1,8 +1,12 @@
 //! What actors send each other. Facts and text travel in batches, as flat lists.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::Barrier;
 use crate::pack::{self, packed};
+use crate::plan::Plan;
 use crate::program::TemplateId;
 use crate::time::Stamp;
 use crate::value::Value;
@@ -18,6 +22,35 @@ pub enum Message {
     Lines(Lines, Frontier),
     /// From the output to the client.
     Report(Report),
+    /// From the output to the gate: how many slices have passed, and the matching that was done since
+    /// the last such message.
+    Credit(u64, Duration),
+    /// On every channel but that of credit: what came before is in a checkpoint, and what follows is
+    /// not.
+    Barrier(Barrier),
+}
+
+impl Message {
+    /// How many changes to memory it carries.
+    pub fn changes(&self) -> usize {
+        if let Self::Changes(changes, _) = self { changes.heads.len() } else { 0 }
+    }
+
+    /// What must still arrive if this message may be lost: all but its events, which it counts.
+    /// `None` if it has no events.
+    pub fn without_events(&self, plan: &Plan) -> Option<Self> {
+        let Self::Changes(changes, frontier) = self else { return None };
+        let mut kept = Changes::default();
+        for (change, row) in changes.after((0, 0)) {
+            let enters = matches!(change.kind, ChangeKind::Assert | ChangeKind::Occur);
+            if enters && plan.program.template(change.template).timing.is_some() {
+                kept.lost += 1;
+            } else {
+                kept.push(change.stamp, change.kind, change.template, row.iter().cloned());
+            }
+        }
+        (kept.lost > 0).then_some(Self::Changes(kept, *frontier))
+    }
 }
 
 /// A sender's promise about all that will follow on a channel.
@@ -27,6 +60,8 @@ pub struct Frontier {
     pub stamp: Stamp,
     /// How many feeds the gate had taken when it got this far.
     pub feeds: u64,
+    /// How many slices it had sent.
+    pub slices: u64,
     /// Nothing at all will follow.
     pub closed: bool,
 }
@@ -37,6 +72,7 @@ impl Frontier {
         let both = |a: Self, b: Self| Self {
             stamp: a.stamp.min(b.stamp),
             feeds: a.feeds.min(b.feeds),
+            slices: a.slices.min(b.slices),
             closed: a.closed && b.closed,
         };
         frontiers.reduce(both).unwrap_or_default()
@@ -79,6 +115,8 @@ packed!(struct Record { template, len, retract, source, line });
 pub struct Feed {
     /// Where it stands in the input.
     pub stage: Stage,
+    /// The wall time at which it entered, in nanoseconds, for templates that are stamped on arrival.
+    pub arrived: i64,
     /// Its records.
     #[serde(with = "pack::list")]
     pub records: Vec<Record>,
@@ -124,6 +162,8 @@ pub struct Changes {
     pub(crate) heads: Vec<Change>,
     #[serde(with = "pack::list")]
     pub(crate) values: Vec<Value>,
+    /// How many events were lost from it on the way.
+    pub(crate) lost: u64,
 }
 
 impl Changes {
@@ -235,6 +275,10 @@ pub struct Lines {
     pub rejects: Vec<Reject>,
     /// How many firings there have been since the batch before.
     pub firings: u64,
+    /// How many events have been lost between actors since then.
+    pub lost: u64,
+    /// How long the sender has matched since then. Its host fills this in.
+    pub busy: Duration,
 }
 
 impl Lines {
@@ -280,13 +324,46 @@ pub enum Ending {
     Broken(String),
 }
 
+/// Totals since a program began. A replay may cut its reports differently, but repeats the lines and
+/// the rejects under the same numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Pieces of output.
+    pub lines: u64,
+    /// Rejected records.
+    pub rejects: u64,
+    /// Firings.
+    pub firings: u64,
+    /// Events that were lost between actors.
+    pub lost: u64,
+}
+
 /// The output of some complete steps, in their order.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     /// The output.
     pub lines: Lines,
+    /// The totals up to and including it.
+    pub tally: Tally,
     /// How many feeds have had all their effects; see [`super::WINDOW`].
     pub passed: u64,
     /// Present in the last report.
     pub ending: Option<Ending>,
+}
+
+impl Report {
+    /// Drops what a reader has `seen` already, and adds the rest to that.
+    pub fn keep_unseen(&mut self, seen: &mut Tally) {
+        let fresh = |total: u64, seen: &mut u64| {
+            total.saturating_sub(std::mem::replace(seen, total.max(*seen)))
+        };
+        let Lines { heads, text, rejects, firings, lost, .. } = &mut self.lines;
+        let old = heads.len().saturating_sub(fresh(self.tally.lines, &mut seen.lines) as usize);
+        text.drain(..heads.drain(..old).map(|line| line.len as usize).sum::<usize>());
+        rejects.drain(
+            ..rejects.len().saturating_sub(fresh(self.tally.rejects, &mut seen.rejects) as usize),
+        );
+        *firings = fresh(self.tally.firings, &mut seen.firings);
+        *lost = fresh(self.tally.lost, &mut seen.lost);
+    }
 }

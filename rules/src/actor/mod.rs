@@ -3,6 +3,8 @@
 //! An actor does no I/O and reads no clock. Its host hands it messages, lets it run, and carries
 //! what it sends, in order and exactly once between each pair of actors.
 
+mod barrier;
+mod credit;
 mod gate;
 mod matcher;
 mod message;
@@ -16,14 +18,16 @@ use std::sync::atomic::AtomicBool;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
+pub use barrier::Barrier;
 pub(crate) use message::ChangeKind;
 pub use message::{
     Changes, Ending, Feed, Frontier, Line, LineKind, Lines, Message, Record, Reject, Report, Stage,
+    Tally,
 };
 pub use wire::WireError;
 
-/// The credit of a client: how many feeds it may have sent beyond [`Report::passed`]. Nothing else
-/// holds a sender back, so this bounds every queue between actors.
+/// How many slices of input the gate sends beyond what the output has passed, which bounds every
+/// queue between actors. A client keeps as many feeds under way beyond [`Report::passed`].
 pub const WINDOW: u64 = 8;
 
 /// How many errors of one place in the source are shown; the rest are counted.
@@ -50,11 +54,25 @@ enum Role {
     Output(Box<output::Output>),
 }
 
+/// How much an actor holds, and how much it has to do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    /// Its facts.
+    pub facts: u64,
+    /// Roughly the bytes of its facts and matches.
+    pub bytes: u64,
+    /// The changes that it could apply now. Those that wait for another sender do not count.
+    pub ready: u64,
+    /// For the gate, where a checkpoint would stand now.
+    pub position: Barrier,
+}
+
 /// One actor, with its state.
 pub struct Actor {
     plan: Arc<Plan>,
     id: ActorId,
     role: Role,
+    alignment: barrier::Alignment,
     abandoned: Option<Arc<AtomicBool>>,
 }
 
@@ -66,7 +84,7 @@ impl Actor {
             ActorId::OUTPUT => Role::Output(Box::new(output::Output::new(plan))),
             _ => Role::Matcher(Box::new(matcher::Matcher::new(plan, id))),
         };
-        Self { plan: Arc::clone(plan), id, role, abandoned: None }
+        Self { plan: Arc::clone(plan), id, role, alignment: Default::default(), abandoned: None }
     }
 
     /// Makes the actor give up even in the middle of a step once `flag` is set. What it sends after
@@ -75,10 +93,20 @@ impl Actor {
         Self { abandoned: Some(Arc::clone(flag)), ..self }
     }
 
-    /// Takes a message, to be handled by the next [`Actor::run`].
+    /// The plan that it belongs to.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Takes a message, to be handled by the next [`Actor::run`]. Any [`Message::Barrier`] from the
+    /// client makes the gate begin a checkpoint.
     pub fn receive(&mut self, from: ActorId, message: Message) -> Result<(), WireError> {
+        let Some(message) = self.alignment.admit(from, message) else { return Ok(()) };
         let taken = match (&mut self.role, message) {
             (Role::Gate(gate), Message::Feed(feed)) => gate.receive(feed),
+            (Role::Gate(gate), Message::Credit(slices, busy)) => {
+                gate.regain(&self.plan, slices, busy)
+            }
             (Role::Matcher(matcher), Message::Changes(changes, frontier)) => {
                 matcher.receive(from, changes, frontier)
             }
@@ -90,11 +118,17 @@ impl Actor {
         taken.then_some(()).ok_or(WireError::Misdirected { from: from.0, to: self.id.0 })
     }
 
+    /// For a gate that has nothing left to send, the number of the next feed, counted from 0.
+    pub fn wanted_feed(&self) -> Option<u64> {
+        let Role::Gate(gate) = &self.role else { return None };
+        gate.wanted_feed()
+    }
+
     /// Does a bounded amount of work, and adds the messages to send to `out`. True if more work is
-    /// ready. `now` is the wall time in nanoseconds; only the gate reads it, for `arrival` times.
-    pub fn run(&mut self, now: i64, out: &mut Vec<(ActorId, Message)>) -> bool {
+    /// ready.
+    pub fn run(&mut self, out: &mut Vec<(ActorId, Message)>) -> bool {
         match &mut self.role {
-            Role::Gate(gate) => gate.run(&self.plan, now, out),
+            Role::Gate(gate) => gate.run(&self.plan, out),
             Role::Matcher(matcher) => {
                 matcher.run(&self.plan, self.id, self.abandoned.as_deref(), out)
             }
@@ -102,23 +136,58 @@ impl Actor {
         }
     }
 
-    /// How many facts it holds.
-    pub fn facts(&self) -> usize {
+    /// Its part of a checkpoint, if it stands at a barrier, which it then passes on through `out`.
+    /// Call this after each [`Actor::run`], and run it again after a part.
+    pub fn checkpoint(
+        &mut self,
+        out: &mut Vec<(ActorId, Message)>,
+    ) -> Result<Option<(Barrier, Vec<u8>)>, WireError> {
+        let senders = match &self.role {
+            Role::Gate(_) => 1,
+            Role::Matcher(matcher) if matcher.is_behind() => return Ok(None),
+            Role::Matcher(matcher) => matcher.senders(),
+            Role::Output(_) => self.plan.actors().len() - 1,
+        };
+        let Some((mut barrier, held)) = self.alignment.complete(senders) else { return Ok(None) };
+        let part = if let Role::Gate(gate) = &mut self.role {
+            // The output's part will have passed all that is under way now.
+            let (settled, position) = (gate.credit.settled(), gate.position());
+            let credit = std::mem::replace(&mut gate.credit, settled);
+            let part = self.save();
+            if let Role::Gate(gate) = &mut self.role {
+                gate.credit = credit;
+            }
+            barrier = position;
+            part
+        } else {
+            self.save()
+        };
+        let receivers = self.plan.receivers(self.id).into_iter().filter(|&to| to != ActorId::GATE);
+        out.extend(receivers.map(|to| (to, Message::Barrier(barrier))));
+        held.into_iter().try_for_each(|(from, message)| self.receive(from, message))?;
+        Ok(Some((barrier, part)))
+    }
+
+    /// How much it holds, and how much it has to do.
+    pub fn gauge(&self) -> Gauge {
         match &self.role {
-            Role::Gate(gate) => gate.held(),
-            Role::Matcher(matcher) => matcher.facts(),
-            Role::Output(_) => 0,
+            Role::Gate(gate) => {
+                let facts = gate.held() as u64;
+                Gauge { facts, bytes: 128 * facts, ready: 0, position: gate.position() }
+            }
+            Role::Matcher(matcher) => matcher.gauge(),
+            Role::Output(_) => Gauge::default(),
         }
     }
 
     /// Its whole state, waiting input included.
     pub fn save(&self) -> Vec<u8> {
-        wire::encode(&(self.id, &self.role))
+        wire::encode(&(self.id, &self.role, &self.alignment))
     }
 
     /// The actor that [`Actor::save`] gave these bytes for, under an equal plan.
     pub fn restore(plan: &Arc<Plan>, bytes: &[u8]) -> Result<Self, WireError> {
-        let (id, role) = wire::decode(bytes)?;
-        Ok(Self { plan: Arc::clone(plan), id, role, abandoned: None })
+        let (id, role, alignment) = wire::decode(bytes)?;
+        Ok(Self { plan: Arc::clone(plan), id, role, alignment, abandoned: None })
     }
 }

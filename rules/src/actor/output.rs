@@ -1,8 +1,10 @@
 //! The output actor: releases what the matchers print, step by step, once all have passed the step.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Report};
+use super::{ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Report, Tally};
 use crate::plan::Plan;
 use crate::time::Stamp;
 
@@ -17,6 +19,9 @@ pub(super) struct Output {
     /// By actor id; its own place is unused.
     senders: Vec<Sender>,
     released: Frontier,
+    tally: Tally,
+    /// The matching that has been done since the gate last got credit.
+    busy: Duration,
     /// How many errors of each place in the source have been shown.
     shown: std::collections::BTreeMap<u64, u64>,
     ended: bool,
@@ -25,7 +30,8 @@ pub(super) struct Output {
 impl Output {
     pub fn new(plan: &Plan) -> Self {
         let senders = plan.actors().iter().map(|_| Sender::default()).collect();
-        Self { senders, released: Frontier::default(), shown: Default::default(), ended: false }
+        let (released, tally, busy, shown) = Default::default();
+        Self { senders, released, tally, busy, shown, ended: false }
     }
 
     pub fn receive(&mut self, from: ActorId, mut lines: Lines, frontier: Frontier) -> bool {
@@ -36,6 +42,8 @@ impl Output {
             sender.lines.text += &lines.text;
             sender.lines.rejects.append(&mut lines.rejects);
             sender.lines.firings += lines.firings;
+            sender.lines.lost += lines.lost;
+            self.busy += lines.busy;
         }
         true
     }
@@ -45,6 +53,10 @@ impl Output {
         let frontier = Frontier::lowest(others.map(|(sender, _)| sender.frontier));
         if self.ended || frontier == self.released {
             return false;
+        }
+        if frontier.slices > self.released.slices {
+            let busy = std::mem::take(&mut self.busy);
+            out.push((ActorId::GATE, Message::Credit(frontier.slices, busy)));
         }
         self.released = frontier;
         let mut report = Report { passed: frontier.feeds, ..Report::default() };
@@ -58,7 +70,13 @@ impl Output {
                 .partition_point(|reject| reject.stamp <= last_step.unwrap_or(frontier.stamp));
             report.lines.rejects.extend(lines.rejects.drain(..count));
             report.lines.firings += std::mem::take(&mut lines.firings);
+            report.lines.lost += std::mem::take(&mut lines.lost);
         }
+        self.tally.lines += report.lines.heads.len() as u64;
+        self.tally.rejects += report.lines.rejects.len() as u64;
+        self.tally.firings += report.lines.firings;
+        self.tally.lost += report.lines.lost;
+        report.tally = self.tally;
         report.ending = report.ending.or(frontier.closed.then_some(Ending::Done));
         self.ended = report.ending.is_some();
         out.push((ActorId::CLIENT, Message::Report(report)));

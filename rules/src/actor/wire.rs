@@ -97,6 +97,7 @@ impl Message {
             Self::Lines(lines, _) | Self::Report(super::Report { lines, .. }) => {
                 lines.iter().count() == lines.heads.len()
             }
+            Self::Credit(..) | Self::Barrier(_) => true,
         };
         fits.then_some(message)
             .ok_or_else(|| WireError::Malformed("its facts do not fit the program".to_owned()))

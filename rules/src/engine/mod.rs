@@ -135,6 +135,12 @@ impl State {
         self.facts.count()
     }
 
+    /// Roughly the bytes of its facts and matches.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.facts.bytes() + self.tokens.bytes()
+    }
+
     /// The facts and the output made since the last call.
     pub fn take_output(&mut self) -> (Changes, Lines) {
         (std::mem::take(&mut self.work.changes), std::mem::take(&mut self.work.lines))

@@ -139,7 +139,7 @@ impl Engine<'_> {
         }
         self.release_retracted();
         let spending = &self.state.work.spending;
-        1 + spending.firings + spending.turns / 64
+        1 + spending.firings + spending.turns
     }
 
     fn fire(&mut self, Activation { terminal: id, token, .. }: Activation) {
@@ -215,11 +215,7 @@ impl Engine<'_> {
     #[inline]
     fn bytes(&self) -> usize {
         let (state, work) = (&self.state, &self.state.work);
-        state.facts.bytes()
-            + state.tokens.bytes()
-            + work.changes.bytes()
-            + work.lines.bytes()
-            + work.printers.bytes()
+        state.bytes() + work.changes.bytes() + work.lines.bytes() + work.printers.bytes()
     }
 
     #[inline]

@@ -108,6 +108,9 @@ pub struct Plan {
     pub(crate) library: Library,
     pub(crate) units: Vec<Unit>,
     pub(crate) routes: Routes,
+    pub(crate) parallelism: u32,
+    /// How many pairs of actors exchange messages.
+    pub(crate) channels: u32,
     actors: Vec<ActorInfo>,
     unsharded: Vec<Diagnostic>,
 }
@@ -138,12 +141,18 @@ impl Plan {
         connect(&program, &routes, &mut units);
         let actors = describe::actors(&program, &units);
         let library = Library::new(&program);
+        let fed = |unit: &Unit| unit.feeds.iter().map(|&other| units[other].shards).sum::<u32>();
+        let channels = units.iter().fold(2, |sum: u32, unit| {
+            sum.saturating_add(unit.shards.saturating_mul(2 + fed(unit)))
+        });
         Ok(Arc::new(Self {
             spec: spec.clone(),
             program,
             library,
             units,
             routes,
+            parallelism,
+            channels,
             actors,
             unsharded,
         }))
@@ -162,6 +171,19 @@ impl Plan {
     /// Every actor, in the order of their ids: the gate, the output, then the matchers.
     pub fn actors(&self) -> &[ActorInfo] {
         &self.actors
+    }
+
+    /// The actors that `actor` sends to, in order. The output sends the gate its credit.
+    pub fn receivers(&self, actor: ActorId) -> Vec<ActorId> {
+        match actor {
+            ActorId::GATE => self.actors[1..].iter().map(|other| other.id).collect(),
+            ActorId::OUTPUT => vec![ActorId::GATE],
+            _ => {
+                let fed = self.units[self.unit_of(actor).0].feeds.iter();
+                let matchers = fed.flat_map(|&unit| self.units[unit].actors());
+                [ActorId::OUTPUT].into_iter().chain(matchers).collect()
+            }
+        }
     }
 
     /// What `rete check` warns of, each with its source line.

@@ -1,6 +1,6 @@
 //! Requests and their responses, many at a time on one stream for each peer.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,17 +8,19 @@ use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use rete_protocol::MemberId;
-use rete_protocol::state::{MAX_PROGRAMS, MAX_SPEC};
+
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::Network;
 use super::stream::{self, Kind, Reader, Writer};
-use super::swarm::Network;
 use crate::peer::lock;
 use crate::peer::requests::{Request, Response};
 
-/// The largest message is a snapshot of a mesh that is full of the largest programs.
-const KIND: Kind = Kind { protocol: "/rete/control", limit: 2 * MAX_PROGRAMS * MAX_SPEC };
+/// The log and all small requests. The largest message is a snapshot of the ledger.
+pub const CONTROL: Kind = Kind { protocol: "/rete/control", limit: 32 << 30 };
+/// Saved state, input and output. The largest message is a report.
+pub const BULK: Kind = Kind { protocol: "/rete/bulk", limit: 2 << 30 };
 /// Requests that wait to be written to one peer, and requests of one peer being served.
 const MAX_REQUESTS: usize = 128;
 
@@ -29,13 +31,14 @@ type Call = (Request, Reply);
 #[derive(Clone)]
 pub struct Control {
     network: Network,
-    links: Arc<Mutex<HashMap<String, mpsc::Sender<Call>>>>,
+    kind: Kind,
+    links: Arc<Mutex<BTreeMap<String, mpsc::Sender<Call>>>>,
 }
 
 impl Control {
     /// A client with no stream open yet.
-    pub fn new(network: Network) -> Self {
-        Self { network, links: Arc::default() }
+    pub fn new(network: Network, kind: Kind) -> Self {
+        Self { network, kind, links: Arc::default() }
     }
 
     /// Asks the peer at `address`. After an error, the request may or may not have been served.
@@ -56,15 +59,15 @@ impl Control {
         links.retain(|_, link| !link.is_closed());
         let link = links.entry(address.into()).or_insert_with(|| {
             let (link, calls) = mpsc::channel(MAX_REQUESTS);
-            tokio::spawn(run_link(self.network.clone(), address.into(), calls));
+            tokio::spawn(run_link(self.network.clone(), self.kind, address.into(), calls));
             link
         });
         link.clone()
     }
 }
 
-async fn run_link(network: Network, address: String, mut calls: mpsc::Receiver<Call>) {
-    let Err(error) = exchange_calls(&network, &address, &mut calls).await else {
+async fn run_link(network: Network, kind: Kind, address: String, mut calls: mpsc::Receiver<Call>) {
+    let Err(error) = exchange_calls(&network, kind, &address, &mut calls).await else {
         return;
     };
     calls.close();
@@ -75,11 +78,12 @@ async fn run_link(network: Network, address: String, mut calls: mpsc::Receiver<C
 
 async fn exchange_calls(
     network: &Network,
+    kind: Kind,
     address: &str,
     calls: &mut mpsc::Receiver<Call>,
 ) -> Result<()> {
-    let (mut reader, mut writer) = stream::open(network, address, KIND).await?;
-    let unanswered = Mutex::new(HashMap::<u64, Reply>::new());
+    let (mut reader, mut writer) = stream::open(network, address, kind).await?;
+    let unanswered = Mutex::new(BTreeMap::<u64, Reply>::new());
     let write = async {
         let mut number = 0;
         while let Some((request, reply)) = calls.recv().await {
@@ -109,12 +113,13 @@ async fn exchange_calls(
 /// From now on, answers the requests of other peers with `answer`.
 pub fn serve<F>(
     network: &Network,
+    kind: Kind,
     answer: impl Fn(MemberId, Request) -> F + Clone + Send + 'static,
 ) -> Result<()>
 where
     F: Future<Output = Response> + Send + 'static,
 {
-    stream::accept(network, KIND, async move |peer, mut reader: Reader, mut writer: Writer| {
+    stream::accept(network, kind, async move |peer, mut reader: Reader, mut writer: Writer| {
         let mut serving = FuturesUnordered::new();
         loop {
             tokio::select! {

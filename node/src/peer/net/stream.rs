@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use futures::io::{ReadHalf, WriteHalf};
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
-use libp2p::{PeerId, Stream, StreamProtocol};
+
 use rete_protocol::MemberId;
 use rete_protocol::frame::{self, Decoder, FrameError};
 use serde::de::DeserializeOwned;
@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::swarm::{Network, member_id};
+use super::{Duplex, Network};
+
+type Stream = Box<dyn Duplex>;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(8);
-const OPEN_ATTEMPTS: u64 = 8;
+const OPEN_ATTEMPTS: u32 = 8;
 /// Inbound streams of one kind: a few for each member, as a broken one may linger.
 const MAX_INBOUND: usize = 512;
 const READ_BUFFER: usize = 64 << 10;
@@ -82,22 +84,18 @@ async fn greet(stream: Stream, kind: Kind) -> Result<(Reader, Writer)> {
 pub async fn open(network: &Network, address: &str, kind: Kind) -> Result<(Reader, Writer)> {
     let mut attempt = 1;
     loop {
-        let peer = network.connect(address).await?;
-        let opened = timeout(HELLO_TIMEOUT, open_once(network, peer, kind)).await;
+        let address = network.connect(address).await?;
+        let opened = async { greet(network.open(&address, kind.protocol).await?, kind).await };
+        let opened = timeout(HELLO_TIMEOUT, opened).await;
         match opened.context("it does not answer")? {
             // libp2p-stream drops inbound streams that arrive together, and tells neither side.
             Err(error) if attempt < OPEN_ATTEMPTS && !error.is::<FrameError>() => {
-                sleep(Duration::from_millis(rand::random_range(1..=10 * attempt))).await;
+                sleep(network.jitter() * attempt).await;
                 attempt += 1;
             }
             result => return result,
         }
     }
-}
-
-async fn open_once(network: &Network, peer: PeerId, kind: Kind) -> Result<(Reader, Writer)> {
-    let protocol = StreamProtocol::new(kind.protocol);
-    greet(network.streams.clone().open_stream(peer, protocol).await?, kind).await
 }
 
 /// From now on, runs `serve` in a task of its own for each inbound stream of this kind.
@@ -109,7 +107,7 @@ pub fn accept<F>(
 where
     F: Future<Output = Result<()>> + Send,
 {
-    let mut incoming = network.streams.clone().accept(StreamProtocol::new(kind.protocol))?;
+    let mut incoming = network.accept(kind.protocol)?;
     let slots = Arc::new(Semaphore::new(MAX_INBOUND));
     tokio::spawn(async move {
         while let Some((peer, stream)) = incoming.next().await {
@@ -120,7 +118,7 @@ where
             tokio::spawn(async move {
                 let session = async move {
                     let (reader, writer) = timeout(HELLO_TIMEOUT, greet(stream, kind)).await??;
-                    serve(member_id(peer), reader, writer).await
+                    serve(peer, reader, writer).await
                 };
                 match session.await {
                     Err(error) if error.is::<FrameError>() => {

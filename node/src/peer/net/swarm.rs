@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{Multiaddr, PeerId, Swarm, SwarmBuilder, gossipsub, noise, tcp, yamux};
+use libp2p::{
+    Multiaddr, PeerId, StreamProtocol, Swarm, SwarmBuilder, gossipsub, noise, tcp, yamux,
+};
 use rete_protocol::MemberId;
 use tokio::sync::{mpsc, oneshot};
 
+use super::{Duplex, Gossip, Transport};
 use crate::peer::options::{peer_address, socket_of};
 
 /// Commands that wait for the swarm, and gossip that waits for its reader.
@@ -23,9 +28,6 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 /// Members stay connected however little they have to say.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 const TOPIC: &str = "rete/heartbeats";
-
-/// A gossip message, and the peer whose signature it bears.
-pub type Gossip = (MemberId, Vec<u8>);
 
 type Dialled = oneshot::Sender<Result<PeerId, String>>;
 
@@ -41,19 +43,17 @@ struct Behaviour {
 }
 
 /// A handle to the running swarm.
-#[derive(Clone)]
-pub struct Network {
+pub struct Libp2p {
     /// This peer's id.
     pub id: MemberId,
     /// Where it listens, with its `/p2p/` part.
     pub address: Multiaddr,
-    /// Opens and accepts streams.
-    pub streams: libp2p_stream::Control,
+    streams: libp2p_stream::Control,
     commands: mpsc::Sender<Command>,
 }
 
 /// The member that a libp2p identity stands for.
-pub fn member_id(peer: PeerId) -> MemberId {
+fn member_id(peer: PeerId) -> MemberId {
     MemberId::of(&peer.to_bytes())
 }
 
@@ -69,7 +69,7 @@ pub fn check_port_is_free(address: &Multiaddr) -> Result<()> {
     }
 }
 
-impl Network {
+impl Libp2p {
     /// Starts a swarm with a new identity. Gossip from other peers comes out of the receiver.
     pub async fn start(listen: Multiaddr) -> Result<(Self, mpsc::Receiver<Gossip>)> {
         check_port_is_free(&listen)?;
@@ -96,18 +96,49 @@ impl Network {
         Ok((network, heard))
     }
 
-    /// Dials the peer at `address` unless it is connected already. Only loopback is dialled,
-    /// whoever supplied the address.
-    pub async fn connect(&self, address: &str) -> Result<PeerId> {
+    /// Only loopback is dialled, whoever supplied the address.
+    async fn dial(&self, address: &str) -> Result<(Multiaddr, PeerId)> {
         let address = peer_address(address).map_err(|cause| anyhow!(cause))?;
         let (reply, answer) = oneshot::channel();
-        let _ = self.commands.send(Command::Connect(address, reply)).await;
-        answer.await.context("this peer is stopping")?.map_err(|cause| anyhow!(cause))
+        let _ = self.commands.send(Command::Connect(address.clone(), reply)).await;
+        let peer =
+            answer.await.context("this peer is stopping")?.map_err(|cause| anyhow!(cause))?;
+        Ok((address.with_p2p(peer).unwrap_or_else(|it| it), peer))
+    }
+}
+
+impl Transport for Libp2p {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<String>> {
+        Box::pin(async { Ok(self.dial(address).await?.0.to_string()) })
     }
 
-    /// Signs a message and gossips it, if there is anyone to hear it.
-    pub async fn publish(&self, message: Vec<u8>) {
-        let _ = self.commands.send(Command::Publish(message)).await;
+    fn open<'a>(
+        &'a self,
+        address: &'a str,
+        protocol: &'static str,
+    ) -> BoxFuture<'a, Result<Box<dyn Duplex>>> {
+        Box::pin(async move {
+            let (_, peer) = self.dial(address).await?;
+            let stream =
+                self.streams.clone().open_stream(peer, StreamProtocol::new(protocol)).await?;
+            Ok(Box::new(stream) as _)
+        })
+    }
+
+    fn accept(
+        &self,
+        protocol: &'static str,
+    ) -> Result<BoxStream<'static, (MemberId, Box<dyn Duplex>)>> {
+        let incoming = self.streams.clone().accept(StreamProtocol::new(protocol))?;
+        Ok(incoming.map(|(peer, stream)| (member_id(peer), Box::new(stream) as _)).boxed())
+    }
+
+    fn publish(&self, message: Vec<u8>) -> BoxFuture<'_, ()> {
+        Box::pin(async { _ = self.commands.send(Command::Publish(message)).await })
+    }
+
+    fn jitter(&self) -> Duration {
+        Duration::from_millis(rand::random_range(1..=10))
     }
 }
 

@@ -10,10 +10,13 @@ use std::sync::{Arc, Mutex};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 
 use super::Types;
 use crate::peer::lock;
+
+/// One append ends with the entry that takes it past this size, so that heartbeats get through.
+const APPEND_BYTES: usize = 1 << 20;
 
 /// The entries since the last snapshot, and the vote. Clones share them.
 #[derive(Clone, Default)]
@@ -33,6 +36,24 @@ impl RaftLogReader<Types> for Log {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         Ok(lock(&self.0).entries.range(range).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let (log, mut bytes) = (lock(&self.0), 0);
+        let entries = log.entries.range(start..end).map(|(_, entry)| entry).take_while(|entry| {
+            let had_room = bytes < APPEND_BYTES;
+            bytes += if let EntryPayload::Normal(command) = &entry.payload {
+                command.weight()
+            } else {
+                0
+            };
+            had_room
+        });
+        Ok(entries.cloned().collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {

@@ -1,4 +1,4 @@
-//! Agreement: openraft replicates the commands that change the [`MeshState`].
+//! Agreement: openraft replicates the commands that change the [`Ledger`](rete_protocol::ledger::Ledger).
 
 mod log;
 mod machine;
@@ -7,28 +7,30 @@ mod network;
 use std::sync::Arc;
 
 use anyhow::Result;
+use openraft::impls::TokioRuntime;
 use openraft::{Config, SnapshotPolicy};
+use openraft_rt::deterministic_rng::DeterministicRng;
 use rete_protocol::MemberId;
-use rete_protocol::state::{Command, MeshState, Outcome};
-use tokio::sync::watch;
+use rete_protocol::state::{Command, Outcome};
 
+pub use machine::Applied;
 pub use network::{RaftRequest, RaftResponse, answer};
 
 use super::net::control::Control;
 
 openraft::declare_raft_types!(
     /// The types of the mesh's log.
-    pub Types: D = Command, R = Outcome, NodeId = u64
+    pub Types: D = Command, R = Outcome, NodeId = u64, AsyncRuntime = Runtime
 );
+
+/// Election time-outs are drawn from the peer's id, so a simulation repeats.
+pub type Runtime = DeterministicRng<TokioRuntime>;
 
 /// A handle to this peer's part in the agreement. Its node id is the number in its [`MemberId`].
 pub type Raft = openraft::Raft<Types, machine::Machine>;
 
-/// The state as this peer has applied it so far.
-pub type StateWatch = watch::Receiver<Arc<MeshState>>;
-
 /// Starts with an empty log, outside any mesh.
-pub async fn start(id: MemberId, control: Control) -> Result<(Raft, StateWatch)> {
+pub async fn start(id: MemberId, control: Control) -> Result<(Raft, Applied)> {
     let config = Config {
         heartbeat_interval: 250,
         election_timeout_min: 1000,
@@ -36,17 +38,17 @@ pub async fn start(id: MemberId, control: Control) -> Result<(Raft, StateWatch)>
         // A peer that wakes from a pause must not unseat a leader that the others still hear.
         enable_pre_vote: Some(true),
         install_snapshot_timeout: 30_000,
-        // An entry can hold a whole program, so few are sent at once and few are kept.
-        max_payload_entries: 16,
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(32),
-        max_in_snapshot_log_to_keep: 16,
+        max_payload_entries: 256,
+        // A snapshot only shares the ledger's bytes, and lets go of the feeds that a checkpoint covers.
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(128),
+        max_in_snapshot_log_to_keep: 64,
         ..Config::default()
     };
     let machine = machine::Machine::default();
-    let state = machine.watch();
+    let applied = machine.applied.clone();
     let config = Arc::new(config.validate()?);
-    let raft = Raft::new(id.0, config, control, log::Log::default(), machine).await?;
-    Ok((raft, state))
+    let raft = Raft::new(id.0, config, control, log::Log::default(), machine);
+    Ok((Runtime::scope(id.0, raft).await?, applied))
 }
 
 #[cfg(test)]
@@ -68,6 +70,6 @@ mod tests {
 
     #[tokio::test]
     async fn the_storage_passes_the_suite_of_openraft() {
-        Suite::test_all(Empty).await.unwrap();
+        Runtime::scope(0, Suite::test_all(Empty)).await.unwrap();
     }
 }

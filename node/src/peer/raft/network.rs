@@ -1,6 +1,5 @@
 //! Carries openraft's calls over the control streams.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,11 +11,11 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use rete_protocol::state::MeshState;
+use rete_protocol::ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Snapshot;
-use super::{Raft, Types};
+use super::{Raft, Runtime, Types};
 use crate::peer::net::control::Control;
 use crate::peer::requests::{Request, Response};
 
@@ -30,7 +29,7 @@ pub enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Arc<MeshState>),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Ledger),
     Transfer(TransferLeaderRequest<Types>),
 }
 
@@ -45,6 +44,11 @@ pub enum RaftResponse {
 
 /// Serves a call from another peer.
 pub async fn answer(raft: &Raft, request: RaftRequest) -> Result<RaftResponse> {
+    // Serving an append starts a task, which must have a seed although it draws no number.
+    Runtime::scope(0, serve(raft, request)).await
+}
+
+async fn serve(raft: &Raft, request: RaftRequest) -> Result<RaftResponse> {
     Ok(match request {
         RaftRequest::Append(rpc) => RaftResponse::Append(raft.append_entries(rpc).await?),
         RaftRequest::Vote(rpc) => RaftResponse::Vote(raft.vote(rpc).await?),
@@ -96,7 +100,7 @@ fn mismatch() -> Unreachable<Types> {
 }
 
 impl RaftNetworkV2<Types> for Remote {
-    type SnapshotData = Arc<MeshState>;
+    type SnapshotData = Ledger;
 
     async fn append_entries(
         &mut self,

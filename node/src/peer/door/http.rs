@@ -1,37 +1,38 @@
 //! The HTTP routes, and the guard in front of them.
 
-use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::body::{Body, Bytes, to_bytes};
-use axum::extract::{Path, Request, State};
+use axum::body::{Bytes, to_bytes};
+use axum::extract::{Path, Query, Request, State};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::routing::{get, post, put};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
-use rete_protocol::channel::MAX_PAYLOAD;
-use rete_protocol::frame;
+use rete_protocol::frame::{self, Decoder};
+use rete_protocol::ledger::MAX_BATCH;
 use rete_protocol::state::MAX_SPEC;
+use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use super::api::{Notice, Problem, RunRequest};
-use super::door::{self, FeedError};
-use super::{Peer, status};
+use super::Door;
+use crate::peer::api::{
+    Cursor, LeaveRequest, MESH_HEADER, MoveRequest, Problem, Progress, Trouble,
+};
 
 const USUAL_PORT: u16 = 7700;
 /// Room for the escapes of JSON, and for a placement.
 const MAX_RUN_REQUEST: usize = 2 * MAX_SPEC;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// A run's response is never quiet for longer, so each side can tell when the other is gone.
-const ALIVE_EVERY: Duration = Duration::from_secs(1);
+/// The limit of a request that only names things.
+const MAX_NAMES: usize = 1 << 20;
 
 /// An error status, with its reason.
 struct Refused(StatusCode, String);
@@ -42,14 +43,15 @@ impl IntoResponse for Refused {
     }
 }
 
-impl From<FeedError> for Refused {
-    fn from(error: FeedError) -> Self {
-        let status = match error {
-            FeedError::NoSuchRun => StatusCode::NOT_FOUND,
-            FeedError::OutOfOrder(_) => StatusCode::CONFLICT,
-            FeedError::NoCredit => StatusCode::TOO_MANY_REQUESTS,
+impl From<Trouble> for Refused {
+    fn from(trouble: Trouble) -> Self {
+        let status = match trouble {
+            Trouble::Input(_) => StatusCode::BAD_REQUEST,
+            Trouble::Unknown(_) => StatusCode::NOT_FOUND,
+            Trouble::Failed(_) => StatusCode::GONE,
+            Trouble::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self(status, error.to_string())
+        Self(status, trouble.to_string())
     }
 }
 
@@ -67,28 +69,36 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 }
 
 /// Serves clients for as long as the peer lives.
-pub async fn serve(peer: Arc<Peer>, listener: TcpListener) {
+pub async fn serve(door: Door, listener: TcpListener) {
     let routes = Router::new()
-        .route("/status", get(async |State(peer): State<Arc<Peer>>| Json(status::status(&peer))))
-        .route("/runs", post(start_run))
-        .route("/runs/{run}", delete(end_run))
-        .route("/runs/{run}/feeds/{number}", post(feed))
+        .route("/status", get(async |State(door): State<Door>| Json(door.status())))
+        .route("/runs/{ticket}", put(start_run).delete(end_run))
+        .route("/runs/{ticket}/feeds/{first}", post(feed))
+        .route("/runs/{ticket}/reports", get(reports))
+        .route("/moves", post(move_actor))
+        .route("/leaves", post(leave))
         .fallback(async || Refused(StatusCode::NOT_FOUND, "no such route; try /status".into()))
-        .layer(middleware::from_fn_with_state(peer.clone(), guard))
-        .with_state(peer);
+        .layer(middleware::from_fn_with_state(door.clone(), guard))
+        .with_state(door);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!("the HTTP server stopped: {error}");
     }
 }
 
-async fn guard(State(peer): State<Arc<Peer>>, request: Request, next: Next) -> Response {
+async fn guard(State(door): State<Door>, request: Request, next: Next) -> Response {
     if !is_local(request.headers()) {
         let reason =
             "this peer serves only requests whose Host and Origin are its own loopback address";
         return Refused(StatusCode::FORBIDDEN, reason.into()).into_response();
     }
-    if peer.state().member(peer.profile.id).is_none() {
+    let state = door.state();
+    if let (Some(named), Some(mesh)) = (request.headers().get(MESH_HEADER), state.founder)
+        && *named != mesh.to_string()
+    {
+        return Refused::from(Trouble::Busy("it belongs to another mesh".into())).into_response();
+    }
+    if !door.0.is_member(&state) {
         let reason = "this peer is not in a mesh; wait for its ready line";
         return Refused(StatusCode::SERVICE_UNAVAILABLE, reason.into()).into_response();
     }
@@ -123,30 +133,62 @@ async fn read_body(request: Request, limit: usize) -> Result<Bytes, Refused> {
     }
 }
 
-async fn start_run(State(peer): State<Arc<Peer>>, request: Request) -> Result<Response, Refused> {
-    let body = read_body(request, MAX_RUN_REQUEST).await?;
-    let request: RunRequest = serde_json::from_slice(&body).map_err(|error| {
-        Refused(StatusCode::BAD_REQUEST, format!("the body does not describe a run: {error}"))
-    })?;
-    let notices = futures::stream::unfold(door::start(peer, request), async |mut notices| {
-        let notice = timeout(ALIVE_EVERY, notices.recv()).await.unwrap_or(Some(Notice::Alive))?;
-        Some((Ok::<_, Infallible>(frame::encode(&notice)), notices))
-    });
-    Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(notices)).into_response())
+async fn read_json<T: DeserializeOwned>(
+    request: Request,
+    limit: usize,
+    what: &str,
+) -> Result<T, Refused> {
+    serde_json::from_slice(&read_body(request, limit).await?).map_err(|error| {
+        Refused(StatusCode::BAD_REQUEST, format!("the body does not describe {what}: {error}"))
+    })
 }
 
-async fn feed(
-    State(peer): State<Arc<Peer>>,
-    Path((run, number)): Path<(u64, u64)>,
+async fn start_run(
+    State(door): State<Door>,
+    Path(ticket): Path<u64>,
     request: Request,
 ) -> Result<StatusCode, Refused> {
-    // Before the body is read, so that a client without credit costs no memory.
-    peer.door.check_feed(run, number)?;
-    door::feed(&peer, run, number, read_body(request, MAX_PAYLOAD).await?)?;
+    door.start_run(ticket, read_json(request, MAX_RUN_REQUEST, "a run").await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn end_run(State(peer): State<Arc<Peer>>, Path(run): Path<u64>) -> StatusCode {
-    door::end(&peer, run).await;
-    StatusCode::NO_CONTENT
+async fn feed(
+    State(door): State<Door>,
+    Path((ticket, first)): Path<(u64, u64)>,
+    request: Request,
+) -> Result<StatusCode, Refused> {
+    let mut decoder = Decoder::new(MAX_BATCH);
+    decoder.handle_bytes(&read_body(request, MAX_BATCH).await?);
+    let feeds = decoder.poll_message().map_err(|error| Trouble::Input(error.to_string()))?;
+    door.feed(
+        ticket,
+        first,
+        feeds.ok_or_else(|| Trouble::Input("the feeds are cut short".into()))?,
+    )
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn reports(
+    State(door): State<Door>,
+    Path(ticket): Path<u64>,
+    Query(cursor): Query<Cursor>,
+) -> Result<Response, Refused> {
+    let body = frame::encode(&door.reports(ticket, cursor).await?);
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], body).into_response())
+}
+
+async fn end_run(State(door): State<Door>, Path(ticket): Path<u64>) -> Result<StatusCode, Refused> {
+    door.end_run(ticket).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn move_actor(State(door): State<Door>, request: Request) -> Result<Json<Progress>, Refused> {
+    let MoveRequest { actor, peer } = read_json(request, MAX_NAMES, "a move").await?;
+    Ok(Json(door.move_actor(&actor, &peer).await?))
+}
+
+async fn leave(State(door): State<Door>, request: Request) -> Result<Json<Progress>, Refused> {
+    let LeaveRequest { peer } = read_json(request, MAX_NAMES, "a leave").await?;
+    Ok(Json(door.dismiss(&peer).await?))
 }

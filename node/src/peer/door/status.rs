@@ -1,18 +1,18 @@
 //! The mesh as this peer sees it.
 
-use super::Peer;
-use super::api::{ActorStatus, PeerStatus, Status};
+use crate::peer::Peer;
+use crate::peer::api::{ActorStatus, PeerStatus, Status};
 
 /// Puts together the log's view, which may be stale without a majority, and this peer's own.
-pub fn status(peer: &Peer) -> Status {
+pub(super) fn status(peer: &Peer) -> Status {
     let state = peer.state();
     let voters = peer.voters();
     let mut counters = state.counters;
     let mut peers = Vec::new();
     for member in &state.members {
         let profile = &member.profile;
-        let recent = if profile.id == peer.profile.id {
-            peer.data.counters()
+        let recent = if profile.id == peer.id {
+            peer.hosting.counters()
         } else {
             peer.membership.counters(profile.id)
         };
@@ -20,6 +20,7 @@ pub fn status(peer: &Peer) -> Status {
         peers.push(PeerStatus {
             name: profile.name.clone(),
             alive: peer.is_alive(profile.id),
+            leaving: member.leaving,
             voter: voters.contains(&profile.id),
             threads: profile.threads,
             p2p: profile.address.clone(),
@@ -29,22 +30,21 @@ pub fn status(peer: &Peer) -> Status {
     peers.sort_by(|a, b| a.name.cmp(&b.name));
 
     let actors = state.programs.values().flat_map(|program| {
-        program.actors.iter().map(|placed| ActorStatus {
-            name: format!("{}/{}", program.name, placed.name),
+        (0..).zip(&program.actors).map(|(actor, placed)| ActorStatus {
+            moving_to: program.moves.get(&actor).map(|moving| state.name_of(moving.target)),
+            name: format!("{}/{}", program.order.name, placed.name),
             peer: state.name_of(placed.peer),
         })
     });
-    let leader = peer.leader();
-    let problem = match peer.check_majority() {
-        Err(error) => Some(error.to_string()),
-        Ok(()) => leader.is_none().then(|| "the mesh is electing a leader".into()),
-    };
     Status {
-        peer: peer.profile.name.clone(),
-        leader: leader.map(|id| state.name_of(id)),
-        problem,
+        mesh: state.founder.map(|id| id.to_string()).unwrap_or_default(),
+        peer: peer.setup.profile.name.clone(),
+        leader: peer.leader().map(|id| state.name_of(id)),
+        majority: peer.check_majority().is_ok(),
+        problem: peer.problem(),
+        arrivals: peer.hosting.arrivals(),
         peers,
-        programs: state.programs.values().map(|program| program.name.clone()).collect(),
+        programs: state.programs.values().map(|program| program.order.name.clone()).collect(),
         actors: actors.collect(),
         counters,
     }

@@ -2,8 +2,8 @@
 
 use rete_protocol::ring::{self, Candidate};
 
-use super::api::PlaceFile;
 use super::deploying::RUN_NAME;
+use crate::peer::api::PlaceFile;
 
 /// The actors that start on the client's peer.
 const NEAR_CLIENT: [&str; 2] = ["gate", "output"];
@@ -12,11 +12,12 @@ const MAX_ERRORS: usize = 20;
 
 /// What placement needs to know of an actor.
 pub struct Actor {
-    pub id: u32,
     pub name: String,
     pub stage: u32,
     /// The names of its rules and Rete nodes.
     pub holds: Vec<String>,
+    /// The actors that it sends to.
+    pub receivers: Vec<u32>,
 }
 
 impl Actor {
@@ -105,7 +106,7 @@ fn read_line(
     Ok(())
 }
 
-fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
     let near = rete_rules::nearest(wrong, known);
     near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
@@ -122,7 +123,7 @@ mod tests {
             ("output", 2, &[]),
         ];
         let actors = actors.map(|(name, stage, holds)| Actor {
-            id: 0,
+            receivers: Vec::new(),
             name: name.into(),
             stage,
             holds: holds.iter().map(|&name| name.into()).collect(),

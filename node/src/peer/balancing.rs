@@ -1,0 +1,66 @@
+//! While this peer leads, it asks every member for its load and proposes the balancer's moves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use rete_protocol::MemberId;
+use rete_protocol::balance::{Balancer, Decision, Load, Policy};
+use rete_protocol::state::MeshState;
+use tokio::time::{sleep, timeout};
+
+use super::requests::{Request, Response};
+use super::{Peer, TICK, leader};
+
+/// The time between two readings of a busy mesh, and what each of its actors adds to that.
+const READ_EVERY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_micros(200));
+/// A peer that is slower to answer gets no actors in that round.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Balances whenever this peer leads.
+pub async fn run(peer: Arc<Peer>) {
+    let policy = peer.setup.balance;
+    let mut balancer = None;
+    loop {
+        let state = peer.state();
+        let wanted = policy != Policy::Off || state.members.iter().any(|member| member.leaving);
+        if !wanted || state.programs.is_empty() || !leader::leads(&peer) {
+            balancer = None;
+            _ = timeout(TICK, peer.until(|newer| newer.version > state.version)).await;
+            continue;
+        }
+        let balancer = balancer.get_or_insert_with(|| Balancer::new(policy, peer.id.0));
+        let loads = read_loads(&peer, &state).await;
+        let state = peer.state();
+        let decisions = balancer.handle_loads(peer.now(), &state, loads);
+        join_all(decisions.iter().map(|decision| propose(&peer, &state, decision))).await;
+
+        let actors: usize = state.programs.values().map(|program| program.actors.len()).sum();
+        let pause = if balancer.is_busy() { READ_EVERY.0 } else { TICK };
+        sleep(pause + READ_EVERY.1 * actors as u32).await;
+    }
+}
+
+async fn read_loads(peer: &Arc<Peer>, state: &MeshState) -> BTreeMap<MemberId, Load> {
+    let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
+    let ask = async |id| match timeout(ANSWER_TIMEOUT, peer.call(id, Request::Load)).await {
+        Ok(Ok(Response::Load(load))) => Some((id, load)),
+        _ => None,
+    };
+    join_all(alive.map(ask)).await.into_iter().flatten().collect()
+}
+
+async fn propose(peer: &Peer, state: &MeshState, decision: &Decision) {
+    if let Ok(Ok(())) = leader::decide(peer, decision.command()).await {
+        let program = &state.programs[&decision.actor.0];
+        let placed = &program.actors[decision.actor.1 as usize];
+        let (source, target) = (state.name_of(placed.peer), state.name_of(decision.target));
+        tracing::info!(
+            "moving `{}/{}` from `{source}` to `{target}`, because {}",
+            program.order.name,
+            placed.name,
+            decision.reason
+        );
+    }
+}

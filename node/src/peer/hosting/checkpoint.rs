@@ -1,0 +1,233 @@
+//! Checkpoints: the gate's peer begins one, each actor's peer keeps its part for a while, and the
+//! output's peer has the voters fetch all parts before it puts the checkpoint in the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use rete_protocol::state::{Checkpoint, Command, MeshState, Program};
+use rete_protocol::{Digest, Epoch, MemberId};
+use rete_rules::{ActorId, Barrier, Message};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::host::Hosted;
+use super::shelf::{self, Piece};
+use crate::peer::requests::{Request, Response};
+use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
+use crate::runtime::Mail;
+
+/// The bytes of a checkpoint that are worth a second of matching. It takes a few times less to save
+/// and copy them, so checkpoints slow a program little, and a replay is short.
+const BYTES_PER_SECOND: f64 = 10e6;
+/// A checkpoint is also due after this many feeds, or this many bytes of them.
+const MOST_INPUT: (usize, usize) = (1024, 64 << 20);
+/// And after this long, if there was any input.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a checkpoint that has not reached the log holds back the next.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
+/// How many checkpoints of a program a peer keeps that are not in the log yet.
+const MAX_PENDING: usize = 3;
+/// How many parts a voter fetches at once.
+const PARTS_AT_ONCE: usize = 4;
+
+/// The parts that the actors here have written, until a checkpoint in the log covers them.
+#[derive(Default)]
+pub struct Parts {
+    /// By barrier and actor.
+    written: Mutex<BTreeMap<u64, BTreeMap<u32, Vec<Piece>>>>,
+    /// The latest barrier that has reached the output here, and so has passed every actor.
+    complete: watch::Sender<Barrier>,
+}
+
+impl Parts {
+    pub fn add(&self, actor: ActorId, barrier: Barrier, pieces: Vec<Piece>) {
+        let mut written = lock(&self.written);
+        written.entry(barrier.number).or_default().insert(actor.0, pieces);
+        if written.len() > MAX_PENDING {
+            written.pop_first();
+        }
+        if actor == ActorId::OUTPUT {
+            self.complete.send_replace(barrier);
+        }
+    }
+}
+
+/// The whole checkpoints that this peer holds as a voter.
+#[derive(Default)]
+pub struct Kept(Mutex<Vec<Copy>>);
+
+struct Copy {
+    epoch: Epoch,
+    checkpoint: Checkpoint,
+    _pieces: Vec<Piece>,
+}
+
+impl Kept {
+    fn has(&self, checkpoint: &Checkpoint) -> bool {
+        lock(&self.0).iter().any(|copy| copy.checkpoint.parts == checkpoint.parts)
+    }
+
+    /// Keeps each program's checkpoint, and the latest few that may yet follow it.
+    fn prune(&self, state: &MeshState) {
+        let (mut copies, mut pending) = (lock(&self.0), BTreeMap::<Epoch, usize>::new());
+        copies.reverse();
+        copies.retain(|Copy { epoch, checkpoint, .. }| {
+            let Some(program) = state.programs.get(&epoch.program) else { return false };
+            let pending = pending.entry(*epoch).or_default();
+            *pending += 1;
+            program.checkpoint.as_ref().is_some_and(|safe| safe.parts == checkpoint.parts)
+                || (program.epoch == *epoch
+                    && checkpoint.number > number_of(program)
+                    && *pending <= MAX_PENDING)
+        });
+        copies.reverse();
+    }
+}
+
+fn number_of(program: &Program) -> u64 {
+    program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.number)
+}
+
+/// While the gate is here, sends it a barrier whenever a replay would take too long.
+pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
+    let every = peer.setup.checkpoint_every;
+    let (mut last, mut begun, mut credited) = (0, Instant::now(), Duration::ZERO);
+    loop {
+        sleep(TICK.min(every)).await;
+        let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
+        let safe = number_of(&program);
+        lock(&hosted.parts.written).retain(|&number, _| number > safe);
+        let Some(meter) = hosted.job.meter(ActorId::GATE) else { continue };
+
+        let bytes = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes);
+        let worth = every.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
+        let input = peer.ledger.read(|it| it.input(hosted.epoch.program).map(|it| it.size()));
+        let is_due = meter.credited >= credited + worth
+            || input.is_some_and(|size| size.0 >= MOST_INPUT.0 || size.1 >= MOST_INPUT.1)
+            || begun.elapsed() >= LONGEST_INTERVAL;
+        let wait = if safe < last { GIVE_UP_AFTER } else { every };
+        let position = meter.gauge.position;
+        if is_due && begun.elapsed() >= wait && position.number > safe {
+            (last, begun, credited) = (position.number, Instant::now(), meter.credited);
+            let barrier = Mail::Plain(Message::Barrier(position));
+            hosted.job.deliver(ActorId::CLIENT, ActorId::GATE, barrier);
+        }
+    }
+}
+
+/// Whenever a barrier has reached the output here, makes its checkpoint safe.
+pub async fn finish(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
+    let mut complete = hosted.parts.complete.subscribe();
+    loop {
+        complete.changed().await?;
+        let barrier = *complete.borrow_and_update();
+        if let Err(error) = secure(&peer, &hosted, barrier).await {
+            tracing::debug!("checkpoint {} is given up: {error:#}", barrier.number);
+        }
+    }
+}
+
+async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<()> {
+    let (epoch, state) = (hosted.epoch, peer.state());
+    let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
+    let ask = async |id| (id, peer.call(id, Request::Parts(epoch, barrier.number)).await);
+    let (mut found, mut bytes) = (BTreeMap::new(), 0);
+    for (id, response) in join_all(alive.map(ask)).await {
+        let Ok(Response::Parts(parts)) = response else { continue };
+        for (actor, digests, size) in parts {
+            bytes += size;
+            ensure!(found.insert(actor, (digests, id)).is_none(), "two barriers have one number");
+        }
+    }
+    ensure!(found.len() == hosted.started_as.actors.len(), "a part has gone");
+    let (parts, sources): (_, Vec<_>) = found.into_values().unzip();
+    let Barrier { number, feeds } = barrier;
+    let mut checkpoint = Checkpoint { number, feeds, bytes, parts, holders: BTreeSet::new() };
+
+    let voters = peer.voters();
+    let keep = |&id: &MemberId| {
+        let (peer, request) =
+            (peer.clone(), Request::Keep(epoch, checkpoint.clone(), sources.clone()));
+        async move { peer.call(id, request).await.map(|_| id) }
+    };
+    let mut answers: FuturesUnordered<_> =
+        voters.iter().filter(|&&id| state.takes_work(id)).map(keep).collect();
+    while 2 * checkpoint.holders.len() <= voters.len() {
+        let Some(answer) = answers.next().await else { bail!("too few voters have kept it") };
+        checkpoint.holders.extend(answer);
+    }
+    Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
+}
+
+/// The parts of a checkpoint that were written here.
+pub fn parts(peer: &Peer, epoch: Epoch, number: u64) -> Vec<(u32, Vec<Digest>, u64)> {
+    let Some(hosted) = peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch) else {
+        return Vec::new();
+    };
+    let written = lock(&hosted.parts.written);
+    let parts = written.get(&number).into_iter().flatten().map(|(&actor, pieces)| {
+        let bytes = pieces.iter().map(|piece| piece.bytes.len() as u64).sum();
+        (actor, pieces.iter().map(|piece| piece.digest).collect(), bytes)
+    });
+    parts.collect()
+}
+
+/// Fetches a checkpoint that is not in the log yet, each part from its own source, and keeps it.
+pub async fn keep(
+    peer: &Arc<Peer>,
+    epoch: Epoch,
+    checkpoint: Checkpoint,
+    sources: &[MemberId],
+) -> Result<()> {
+    let begun = peer.until(|state| state.version >= epoch.number);
+    timeout(CALL_TIMEOUT, begun).await.context("the voter is behind the log")?;
+    let sources = sources.iter().map(|&source| vec![source]).collect();
+    copy(peer, epoch, checkpoint, sources).await
+}
+
+async fn copy(
+    peer: &Arc<Peer>,
+    epoch: Epoch,
+    checkpoint: Checkpoint,
+    sources: Vec<Vec<MemberId>>,
+) -> Result<()> {
+    ensure!(sources.len() == checkpoint.parts.len(), "a part has no source");
+    let mut pieces = Vec::new();
+    for (parts, sources) in
+        checkpoint.parts.chunks(PARTS_AT_ONCE).zip(sources.chunks(PARTS_AT_ONCE))
+    {
+        let fetches = parts.iter().zip(sources).map(|(part, from)| shelf::fetch(peer, part, from));
+        for part in join_all(fetches.collect::<Vec<_>>()).await {
+            pieces.extend(part?);
+        }
+    }
+    lock(&peer.hosting.kept.0).push(Copy { epoch, checkpoint, _pieces: pieces });
+    Ok(())
+}
+
+/// While this peer votes, it gets a copy of each checkpoint that it lacks.
+pub async fn repair(peer: Arc<Peer>) {
+    loop {
+        sleep(TICK).await;
+        let state = peer.state();
+        peer.hosting.kept.prune(&peer.state());
+        if !peer.voters().contains(&peer.id) || !state.takes_work(peer.id) {
+            continue;
+        }
+        for (&id, program) in &state.programs {
+            let Some(checkpoint) = &program.checkpoint else { continue };
+            if !peer.hosting.kept.has(checkpoint) {
+                let sources = vec![shelf::likely_holders(&peer, program); checkpoint.parts.len()];
+                _ = copy(&peer, program.epoch, checkpoint.clone(), sources).await;
+            }
+            if peer.hosting.kept.has(checkpoint) && !checkpoint.holders.contains(&peer.id) {
+                _ = peer.propose(Command::Hold(id, checkpoint.number, peer.id)).await;
+            }
+        }
+    }
+}

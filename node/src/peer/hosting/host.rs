@@ -1,0 +1,231 @@
+//! One epoch of one program on this peer: where the mesh meets the engine.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use rete_protocol::Epoch;
+use rete_protocol::frame::from_cbor;
+use rete_protocol::state::{Command, Delivery, Program};
+use rete_rules::{Actor, ActorId, Barrier, Message, Plan, Spec, Target};
+use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::journal::Journal;
+use super::shelf::{self, Piece};
+use super::{checkpoint, moving};
+use crate::peer::{Peer, TICK, lock};
+use crate::runtime::{Host, Job, Mail};
+
+/// A program's plan, once it has been compiled.
+pub type PlanCell = Arc<OnceCell<Arc<Plan>>>;
+
+/// Every peer has one of these for every program, so that it can take an actor at once.
+pub struct Hosted {
+    pub epoch: Epoch,
+    /// The program when this began. Its actors may have moved since.
+    pub started_as: Arc<Program>,
+    pub job: Job,
+    /// Empty unless the output is here.
+    pub journal: Journal,
+    pub parts: checkpoint::Parts,
+    pub transit: Mutex<moving::Transit>,
+    plan: PlanCell,
+    /// None once it has stopped.
+    tasks: Mutex<Option<JoinSet<()>>>,
+}
+
+/// An actor that has been restored and does not run yet.
+pub struct Restored {
+    pub actor: Actor,
+    /// For the output, its journal.
+    pub journal: Option<super::journal::Contents>,
+}
+
+impl Hosted {
+    /// Mailboxes exist before the rules are compiled, so what arrives meanwhile waits in them.
+    pub fn start(peer: &Arc<Peer>, program: Arc<Program>, plan: PlanCell) -> Arc<Self> {
+        let hosted = Arc::new_cyclic(|hosted| {
+            let outlet = Outlet { peer: Arc::downgrade(peer), hosted: hosted.clone() };
+            Self {
+                epoch: program.epoch,
+                job: peer.setup.pool.job(program.actors.len(), outlet),
+                started_as: program,
+                journal: Journal::default(),
+                parts: checkpoint::Parts::default(),
+                transit: Mutex::default(),
+                plan,
+                tasks: Mutex::new(Some(JoinSet::new())),
+            }
+        });
+        hosted.spawn(peer, start_actors(peer.clone(), hosted.clone()));
+        hosted.spawn(peer, checkpoint::begin(peer.clone(), hosted.clone()));
+        hosted.spawn(peer, checkpoint::finish(peer.clone(), hosted.clone()));
+        hosted
+    }
+
+    /// Runs a task until the epoch ends. If it fails, so does the program.
+    pub fn spawn(&self, peer: &Arc<Peer>, task: impl Future<Output = Result<()>> + Send + 'static) {
+        let Some(tasks) = &mut *lock(&self.tasks) else { return };
+        while tasks.try_join_next().is_some() {}
+        let (epoch, owned) = (self.epoch, peer.clone());
+        let task = async move {
+            if let Err(error) = task.await {
+                owned.fail(epoch, format!("{error:#}"));
+            }
+        };
+        tasks.spawn_on(task, &peer.tasks);
+    }
+
+    pub fn stop(&self) {
+        self.job.stop();
+        lock(&self.tasks).take();
+    }
+
+    pub async fn plan(&self, peer: &Peer) -> Result<Arc<Plan>> {
+        let program = self.started_as.clone();
+        let compiled =
+            self.plan.get_or_try_init(async || peer.offload(move || compile(&program)).await?);
+        compiled.await.cloned()
+    }
+
+    /// The pieces of an actor whose own state is `saved`.
+    pub fn pieces(&self, peer: &Peer, actor: ActorId, saved: Vec<u8>) -> Vec<Piece> {
+        let shelf = &peer.hosting.shelf;
+        let mut pieces = vec![shelf.put(saved.into())];
+        if actor == ActorId::OUTPUT {
+            pieces.extend(self.journal.save(shelf));
+        }
+        pieces
+    }
+
+    /// The actor that [`Self::pieces`] gave these for.
+    pub async fn restore(&self, peer: &Peer, id: ActorId, pieces: Vec<Piece>) -> Result<Restored> {
+        let plan = self.plan(peer).await?;
+        let restore = move || {
+            let (own, rest) = pieces.split_first().context("a saved actor is empty")?;
+            let journal = (id == ActorId::OUTPUT).then(|| Journal::restore(rest)).transpose()?;
+            Ok(Restored { actor: Actor::restore(&plan, &own.bytes)?, journal })
+        };
+        peer.offload(restore).await?
+    }
+
+    pub fn install(&self, id: ActorId, Restored { actor, journal }: Restored) {
+        journal.into_iter().for_each(|contents| self.journal.replace(contents));
+        self.job.install(id, actor);
+    }
+}
+
+fn compile(program: &Program) -> Result<Arc<Plan>> {
+    let spec: Spec = from_cbor(&program.order.spec)?;
+    let plan = Plan::new(&spec, Target { parallelism: program.order.parallelism });
+    let plan = plan.map_err(|error| anyhow!("{error}"))?;
+    let planned = plan.actors().iter().map(|actor| &actor.name);
+    ensure!(
+        planned.eq(program.actors.iter().map(|placed| &placed.name)),
+        "it plans these rules differently; run the same release of rete on all peers"
+    );
+    Ok(plan)
+}
+
+async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
+    let program = &hosted.started_as;
+    let plan = hosted.plan(&peer).await?;
+    let start = async |actor: u32| {
+        let id = ActorId(actor);
+        let restored = match &program.checkpoint {
+            None => {
+                let plan = plan.clone();
+                Restored {
+                    actor: peer.offload(move || Actor::new(&plan, id)).await?,
+                    journal: None,
+                }
+            }
+            Some(checkpoint) => {
+                let pieces =
+                    shelf::recover(&peer, program, &checkpoint.parts[actor as usize]).await;
+                hosted.restore(&peer, id, pieces).await?
+            }
+        };
+        hosted.install(id, restored);
+        anyhow::Ok(())
+    };
+    let actors: Vec<_> = program.actors_on(peer.id).collect();
+    for some in actors.chunks(peer.setup.profile.threads as usize + 1) {
+        try_join_all(some.iter().copied().map(start)).await?;
+    }
+    if !actors.is_empty() {
+        let how =
+            if program.checkpoint.is_some() { "resumed from its checkpoint" } else { "started" };
+        tracing::info!(
+            "program `{}` {how}, with {} actor(s) here",
+            program.order.name,
+            actors.len()
+        );
+    }
+    Ok(())
+}
+
+impl Peer {
+    /// Ends a program through the log, however long the mesh takes to agree.
+    pub(super) fn fail(self: &Arc<Self>, epoch: Epoch, cause: String) {
+        let reason = format!("the program failed on peer `{}`: {cause}", self.setup.profile.name);
+        tracing::warn!("{reason}");
+        let peer = self.clone();
+        self.tasks.spawn(async move {
+            while peer.state().running(epoch).is_some() {
+                _ = peer.propose(Command::Fail(epoch, reason.clone())).await;
+                sleep(TICK).await;
+            }
+        });
+    }
+}
+
+/// The job holds this, so it must not hold the job.
+struct Outlet {
+    peer: Weak<Peer>,
+    hosted: Weak<Hosted>,
+}
+
+impl Outlet {
+    fn both(&self) -> Option<(Arc<Peer>, Arc<Hosted>)> {
+        self.peer.upgrade().zip(self.hosted.upgrade())
+    }
+}
+
+impl Host for Outlet {
+    fn send(&self, _: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message) {
+        let Some((peer, hosted)) = self.both() else { return };
+        if let Message::Report(report) = message {
+            return hosted.journal.add(report);
+        }
+        let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);
+        let mail = if is_remote {
+            let may_lose = hosted.started_as.order.delivery == Delivery::BestEffort;
+            let substitute = may_lose.then(|| message.without_events(plan)).flatten();
+            Mail::Packed(message.encode().into(), substitute.map(|it| it.encode().into()))
+        } else {
+            Mail::Plain(message)
+        };
+        peer.with_router(|router, _| router.send(hosted.epoch, from.0, to.0, mail));
+    }
+
+    fn feed(&self, number: u64) -> Option<Bytes> {
+        let (peer, hosted) = self.both()?;
+        peer.ledger.read(|ledger| ledger.input(hosted.epoch.program)?.get(number).cloned())
+    }
+
+    fn part(&self, actor: ActorId, barrier: Barrier, bytes: Vec<u8>) {
+        if let Some((peer, hosted)) = self.both() {
+            hosted.parts.add(actor, barrier, hosted.pieces(&peer, actor, bytes));
+        }
+    }
+
+    fn broke(&self, why: String) {
+        if let Some((peer, hosted)) = self.both() {
+            peer.fail(hosted.epoch, why);
+        }
+    }
+}

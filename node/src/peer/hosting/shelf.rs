@@ -1,0 +1,132 @@
+//! Pieces of saved state, known by their digests, and fetching them from other peers in chunks.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use rete_protocol::state::Program;
+use rete_protocol::{Digest, MemberId};
+use tokio::time::sleep;
+
+use crate::peer::requests::{Request, Response, mismatch};
+use crate::peer::{Peer, TICK, lock};
+
+const CHUNK_BYTES: u64 = 512 << 10;
+/// The chunks that one fetch has under way.
+const CHUNKS_AT_ONCE: usize = 8;
+/// The most bytes in one piece.
+const MAX_PIECE: u64 = 1 << 40;
+
+/// A piece stays on the shelf for as long as anything holds it.
+pub type Piece = Arc<Stored>;
+
+pub struct Stored {
+    pub digest: Digest,
+    pub bytes: Bytes,
+}
+
+#[derive(Default)]
+pub struct Shelf(Mutex<Index>);
+
+#[derive(Default)]
+struct Index {
+    pieces: BTreeMap<Digest, Weak<Stored>>,
+    /// How many entries were left by the last sweep.
+    swept: usize,
+}
+
+impl Shelf {
+    pub fn put(&self, bytes: Bytes) -> Piece {
+        let digest = Digest::of(&bytes);
+        let mut index = lock(&self.0);
+        if index.pieces.len() > 2 * index.swept {
+            index.pieces.retain(|_, piece| piece.strong_count() > 0);
+            index.swept = index.pieces.len();
+        }
+        let entry = index.pieces.entry(digest).or_default();
+        let piece = entry.upgrade().unwrap_or_else(|| Arc::new(Stored { digest, bytes }));
+        *entry = Arc::downgrade(&piece);
+        piece
+    }
+
+    fn get(&self, digest: Digest) -> Option<Piece> {
+        lock(&self.0).pieces.get(&digest)?.upgrade()
+    }
+}
+
+/// Serves one chunk of a piece.
+pub async fn chunk(peer: &Peer, digest: Digest, offset: u64) -> Result<Response> {
+    let piece = peer.hosting.shelf.get(digest).context("it has no such piece")?;
+    let length = piece.bytes.len() as u64;
+    let [start, end] = [0, CHUNK_BYTES].map(|it| offset.saturating_add(it).min(length) as usize);
+    Ok(Response::Chunk(length, piece.bytes.slice(start..end)))
+}
+
+/// Gets pieces, each from this peer or else from the first of `sources` that has it whole.
+pub async fn fetch(
+    peer: &Arc<Peer>,
+    digests: &[Digest],
+    sources: &[MemberId],
+) -> Result<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    for &digest in digests {
+        let mut found = peer.hosting.shelf.get(digest).ok_or_else(|| anyhow!("no peer has it"));
+        for &source in sources.iter().filter(|&&source| source != peer.id) {
+            if found.is_err() {
+                found = fetch_from(peer, digest, source).await;
+            }
+        }
+        pieces.push(found?);
+    }
+    Ok(pieces)
+}
+
+async fn fetch_from(peer: &Arc<Peer>, digest: Digest, source: MemberId) -> Result<Piece> {
+    let ask = |offset| {
+        let peer = peer.clone();
+        async move {
+            match peer.call(source, Request::Chunk(digest, offset)).await? {
+                Response::Chunk(length, bytes) => Ok((length, bytes)),
+                _ => Err(mismatch()),
+            }
+        }
+    };
+    let (length, first) = ask(0).await?;
+    ensure!(length <= MAX_PIECE, "a piece of {length} bytes is too large");
+    let mut chunks = vec![first];
+    let offsets = (CHUNK_BYTES..length).step_by(CHUNK_BYTES as usize);
+    let mut rest = stream::iter(offsets).map(ask).buffered(CHUNKS_AT_ONCE);
+    while let Some(chunk) = rest.next().await {
+        chunks.push(chunk?.1);
+    }
+    let owned = peer.clone();
+    let piece = peer.offload(move || owned.hosting.shelf.put(chunks.concat().into())).await?;
+    ensure!(piece.digest == digest, "its copy is damaged");
+    Ok(piece)
+}
+
+/// Gets pieces of a program's checkpoint, waiting as long as it takes for a peer that has them.
+pub async fn recover(peer: &Arc<Peer>, program: &Program, digests: &[Digest]) -> Vec<Piece> {
+    let mut told = false;
+    loop {
+        match fetch(peer, digests, &likely_holders(peer, program)).await {
+            Ok(pieces) => return pieces,
+            Err(error) if !std::mem::replace(&mut told, true) => {
+                let name = &program.order.name;
+                tracing::warn!("program `{name}` waits for a copy of its checkpoint: {error:#}");
+            }
+            Err(_) => {}
+        }
+        sleep(TICK).await;
+    }
+}
+
+/// The live members, with those first that are known to have the program's checkpoint.
+pub fn likely_holders(peer: &Peer, program: &Program) -> Vec<MemberId> {
+    let mut members: Vec<_> = peer.state().members.iter().map(|it| it.profile.id).collect();
+    members.retain(|&id| !peer.membership.is_gone(id));
+    members.sort_by_key(|id| !program.checkpoint.iter().any(|it| it.holders.contains(id)));
+    members
+}

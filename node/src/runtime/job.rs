@@ -1,0 +1,276 @@
+//! The actors of one program in this process, and their turns.
+//!
+//! An actor is in the ready queue at most once and runs on one thread at a time, so what it sends
+//! stays in order. Mailboxes have no limit of their own: the gate's credit bounds them all.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use rete_protocol::router::Letter;
+use rete_rules::{Actor, ActorId, Barrier, Gauge, Message, Plan, WireError};
+use tokio::sync::oneshot;
+
+use super::{Shared, lock};
+
+/// What the actors of a job need from the outside. Worker threads call it.
+pub trait Host: Send + Sync + 'static {
+    /// Carries a message, even one for an actor of the same job.
+    fn send(&self, job: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message);
+
+    /// The encoded feed with this number, if the gate is to fetch its input and it has come.
+    fn feed(&self, _number: u64) -> Option<Bytes> {
+        None
+    }
+
+    /// Takes an actor's part of a checkpoint, before the barrier goes on.
+    fn part(&self, _actor: ActorId, _barrier: Barrier, _bytes: Vec<u8>) {}
+
+    /// The job has stopped, because an actor broke.
+    fn broke(&self, why: String);
+}
+
+/// A message in a mailbox. Workers encode and decode, so that the network's threads do not.
+#[derive(Debug)]
+pub enum Mail {
+    /// As it was sent.
+    Plain(Message),
+    /// Encoded, with what may take its place if it is lost.
+    Packed(Bytes, Option<Bytes>),
+}
+
+impl Letter for Mail {
+    fn from_bytes(bytes: Bytes) -> Self {
+        Self::Packed(bytes, None)
+    }
+
+    fn into_bytes(self) -> (Bytes, Option<Bytes>) {
+        match self {
+            Self::Plain(message) => (message.encode().into(), None),
+            Self::Packed(bytes, substitute) => (bytes, substitute),
+        }
+    }
+}
+
+/// What an actor has done since it came, and how it stood after its last turn.
+#[derive(Clone, Debug, Default)]
+pub struct Meter {
+    /// The processor time of its turns.
+    pub busy: Duration,
+    /// For the gate, the processor time of all the matchers.
+    pub credited: Duration,
+    /// The changes that it has sent, by receiver.
+    pub sent: BTreeMap<u32, u64>,
+    /// What it holds. The changes in its mailbox count as ready.
+    pub gauge: Gauge,
+}
+
+/// An actor that has been stopped between two turns.
+pub struct Withdrawn {
+    /// The actor.
+    pub actor: Actor,
+    mail: Vec<(ActorId, Mail)>,
+}
+
+impl Withdrawn {
+    /// Hands it the messages that were waiting, and saves it.
+    pub fn save(&mut self) -> Result<Vec<u8>, WireError> {
+        receive(&mut self.actor, std::mem::take(&mut self.mail))?;
+        Ok(self.actor.save())
+    }
+}
+
+#[derive(Default)]
+struct Cell {
+    /// None during a turn, and while the actor is frozen or elsewhere.
+    actor: Option<Actor>,
+    mail: Vec<(ActorId, Mail)>,
+    /// Whether it may have something to do.
+    due: bool,
+    queued: bool,
+    running: bool,
+    takers: VecDeque<oneshot::Sender<Withdrawn>>,
+    meter: Meter,
+    /// The part of `meter.busy` that the output has been told of.
+    reported: Duration,
+}
+
+struct Running {
+    /// By actor id.
+    cells: Vec<Mutex<Cell>>,
+    host: Box<dyn Host>,
+    pool: Arc<Shared>,
+    stopped: Arc<AtomicBool>,
+}
+
+/// A handle to the actors of one program in this process.
+#[derive(Clone)]
+pub struct Job(Arc<Running>);
+
+impl Job {
+    pub(super) fn new(pool: Arc<Shared>, actors: usize, host: Box<dyn Host>) -> Self {
+        let cells = (0..actors).map(|_| Mutex::default()).collect();
+        Self(Arc::new(Running { cells, host, pool, stopped: Arc::default() }))
+    }
+
+    /// Lets an actor run. Messages that came before it have waited.
+    pub fn install(&self, id: ActorId, actor: Actor) {
+        let mut cell = self.cell(id);
+        cell.meter.gauge = actor.gauge();
+        cell.actor = Some(actor.abandoned_by(&self.0.stopped));
+        cell.due = true;
+        self.settle(id, cell);
+    }
+
+    /// Takes an actor out as soon as it is here and between two turns. All that it has sent has
+    /// gone to the host by then.
+    pub fn withdraw(&self, id: ActorId) -> oneshot::Receiver<Withdrawn> {
+        let ((taker, withdrawn), mut cell) = (oneshot::channel(), self.cell(id));
+        cell.takers.push_back(taker);
+        self.settle(id, cell);
+        withdrawn
+    }
+
+    /// Puts a message in an actor's mailbox.
+    pub fn deliver(&self, from: ActorId, to: ActorId, mail: Mail) {
+        let mut cell = self.cell(to);
+        if let Mail::Plain(message) = &mail {
+            cell.meter.gauge.ready += message.changes() as u64;
+        }
+        cell.mail.push((from, mail));
+        cell.due = true;
+        self.settle(to, cell);
+    }
+
+    /// Gives an actor a turn, if it is here.
+    pub fn wake(&self, id: ActorId) {
+        let mut cell = self.cell(id);
+        cell.due = true;
+        self.settle(id, cell);
+    }
+
+    /// The measurements of an actor, if it is here and not frozen.
+    pub fn meter(&self, id: ActorId) -> Option<Meter> {
+        let cell = self.cell(id);
+        (cell.running || cell.actor.is_some()).then(|| cell.meter.clone())
+    }
+
+    /// Ends all turns, even in the middle of a step.
+    pub fn stop(&self) {
+        self.0.stopped.store(true, Ordering::Relaxed);
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.0.stopped.load(Ordering::Relaxed)
+    }
+
+    fn cell(&self, id: ActorId) -> MutexGuard<'_, Cell> {
+        lock(&self.0.cells[id.0 as usize])
+    }
+
+    /// Hands a resting actor to whoever wants it, or else to the ready queue if it has work.
+    fn settle(&self, id: ActorId, mut cell: MutexGuard<Cell>) {
+        if !cell.takers.is_empty()
+            && let Some(actor) = cell.actor.take()
+        {
+            let withdrawn = Withdrawn { actor, mail: std::mem::take(&mut cell.mail) };
+            cell.takers.pop_front().map(|taker| taker.send(withdrawn));
+        } else if cell.actor.is_some() && cell.due && !std::mem::replace(&mut cell.queued, true) {
+            drop(cell);
+            self.0.pool.schedule(self, id);
+        }
+    }
+
+    pub(super) fn run(&self, id: ActorId) {
+        let mut cell = self.cell(id);
+        cell.queued = false;
+        let Some(mut actor) = cell.actor.take_if(|_| !self.is_stopped()) else { return };
+        (cell.due, cell.running) = (false, true);
+        let mail = std::mem::take(&mut cell.mail);
+        drop(cell);
+
+        let turn = catch_unwind(AssertUnwindSafe(|| self.turn(id, &mut actor, mail)));
+        let more = match turn {
+            Ok(Ok(more)) => more,
+            Ok(Err(error)) => return self.break_down(error.to_string()),
+            Err(_) => return self.break_down("an actor panicked, which is a bug in rete".into()),
+        };
+        let (mut gauge, mut cell) = (actor.gauge(), self.cell(id));
+        for (_, mail) in &cell.mail {
+            gauge.ready +=
+                if let Mail::Plain(message) = mail { message.changes() as u64 } else { 0 };
+        }
+        (cell.actor, cell.running, cell.meter.gauge) = (Some(actor), false, gauge);
+        cell.due |= more;
+        self.settle(id, cell);
+    }
+
+    fn turn(
+        &self,
+        id: ActorId,
+        actor: &mut Actor,
+        mail: Vec<(ActorId, Mail)>,
+    ) -> Result<bool, WireError> {
+        let (Running { host, pool, .. }, mut sent) = (&*self.0, Vec::new());
+        let (result, busy) = pool.measure(|| {
+            let credited = receive(actor, mail)?;
+            if let Some(feed) = actor.wanted_feed().and_then(|number| host.feed(number)) {
+                receive(actor, vec![(ActorId::CLIENT, Mail::Packed(feed, None))])?;
+            }
+            Ok((actor.run(&mut sent), credited))
+        });
+        let (more, credited) = result?;
+        {
+            let cell = &mut *self.cell(id);
+            cell.meter.busy += busy;
+            cell.meter.credited += credited;
+            for (to, message) in &mut sent {
+                match message {
+                    Message::Lines(lines, _) => {
+                        let reported = std::mem::replace(&mut cell.reported, cell.meter.busy);
+                        lines.busy = cell.meter.busy - reported;
+                    }
+                    _ if message.changes() == 0 => {}
+                    _ => *cell.meter.sent.entry(to.0).or_default() += message.changes() as u64,
+                }
+            }
+        }
+        self.send(id, actor.plan(), &mut sent);
+        let Some((barrier, part)) = actor.checkpoint(&mut sent)? else { return Ok(more) };
+        if !self.is_stopped() {
+            host.part(id, barrier, part);
+        }
+        self.send(id, actor.plan(), &mut sent);
+        Ok(true)
+    }
+
+    fn send(&self, from: ActorId, plan: &Plan, sent: &mut Vec<(ActorId, Message)>) {
+        for (to, message) in sent.drain(..).filter(|_| !self.is_stopped()) {
+            self.0.host.send(self, plan, from, to, message);
+        }
+    }
+
+    fn break_down(&self, why: String) {
+        self.stop();
+        self.0.host.broke(why);
+    }
+}
+
+/// Hands an actor its mail, and gives the matching time that credit among it reports.
+fn receive(actor: &mut Actor, mail: Vec<(ActorId, Mail)>) -> Result<Duration, WireError> {
+    let mut credited = Duration::ZERO;
+    for (from, mail) in mail {
+        let message = match mail {
+            Mail::Plain(message) => message,
+            Mail::Packed(bytes, _) => Message::decode(&bytes, actor.plan())?,
+        };
+        if let Message::Credit(_, busy) = message {
+            credited = credited.saturating_add(busy);
+        }
+        actor.receive(from, message)?;
+    }
+    Ok(credited)
+}

@@ -1,0 +1,163 @@
+//! Worker threads that run actors. Actors of one process exchange their messages by pointer.
+
+mod job;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use rete_rules::ActorId;
+
+pub use job::{Host, Job, Mail, Meter, Withdrawn};
+
+/// Enough for the longest rule, whose joins recurse once for each condition.
+pub const STACK_BYTES: usize = 64 << 20;
+
+/// A panic in an actor is caught and ends its program, so the data of a poisoned lock is not used.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How long turns took.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    /// On a processor.
+    pub busy: Duration,
+    /// By the clock.
+    pub taken: Duration,
+}
+
+#[derive(Default)]
+struct Queue {
+    ready: VecDeque<(Job, ActorId)>,
+    spent: Spent,
+    /// Whether [`Pool::help`] should return.
+    signalled: bool,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    /// In a simulation, what each turn counts as. No clock is read then.
+    fixed_turn: Option<Duration>,
+}
+
+/// Threads that run the actors of any number of programs.
+#[derive(Default)]
+pub struct Pool(Arc<Shared>);
+
+impl Pool {
+    /// Starts `threads` workers. With none, actors run only inside [`Pool::help`].
+    pub fn new(threads: usize) -> Self {
+        let shared = Arc::<Shared>::default();
+        for _ in 0..threads {
+            let shared = Arc::clone(&shared);
+            let worker =
+                std::thread::Builder::new().name("matcher".to_owned()).stack_size(STACK_BYTES);
+            if let Err(error) = worker.spawn(move || work(&shared)) {
+                crate::failure::tell(format_args!(
+                    "warning: cannot start all {threads} threads: {error}"
+                ));
+                break;
+            }
+        }
+        Self(shared)
+    }
+
+    /// A pool whose actors run only inside [`Pool::step`], where each turn counts as `turn`.
+    pub fn simulated(turn: Duration) -> Self {
+        Self(Arc::new(Shared { fixed_turn: Some(turn), ..Shared::default() }))
+    }
+
+    /// A job with room for this many actors, and none of them yet.
+    pub fn job(&self, actors: usize, host: impl Host) -> Job {
+        Job::new(Arc::clone(&self.0), actors, Box::new(host))
+    }
+
+    /// Runs one ready actor on this thread, or waits up to `timeout` for one or for a signal.
+    pub fn help(&self, timeout: Duration) {
+        let idle = |queue: &mut Queue| queue.ready.is_empty() && !queue.signalled;
+        let waited = self.0.changed.wait_timeout_while(lock(&self.0.queue), timeout, idle);
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if std::mem::take(&mut queue.signalled) {
+            // The wake-up that this thread took may have been meant for a worker.
+            return self.0.changed.notify_one();
+        }
+        if let Some((job, id)) = queue.ready.pop_front() {
+            drop(queue);
+            job.run(id);
+        }
+    }
+
+    /// Runs the ready actor that `choice` picks on this thread. False if none is ready.
+    pub fn step(&self, choice: usize) -> bool {
+        let mut queue = lock(&self.0.queue);
+        let place = choice.checked_rem(queue.ready.len());
+        let Some((job, id)) = place.and_then(|at| queue.ready.remove(at)) else { return false };
+        drop(queue);
+        job.run(id);
+        true
+    }
+
+    /// A function that makes [`Pool::help`] return.
+    pub fn signal(&self) -> impl Fn() + Send + Sync + use<> {
+        let shared = Arc::clone(&self.0);
+        move || {
+            lock(&shared.queue).signalled = true;
+            shared.changed.notify_all();
+        }
+    }
+
+    /// How long all turns so far have taken.
+    pub fn spent(&self) -> Spent {
+        lock(&self.0.queue).spent
+    }
+}
+
+impl Drop for Pool {
+    /// Workers end after the actor that they are running; nobody waits for them.
+    fn drop(&mut self) {
+        let mut queue = lock(&self.0.queue);
+        queue.closed = true;
+        queue.ready.clear();
+        self.0.changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn schedule(&self, job: &Job, id: ActorId) {
+        let mut queue = lock(&self.queue);
+        if !queue.closed {
+            queue.ready.push_back((job.clone(), id));
+            self.changed.notify_one();
+        }
+    }
+
+    /// Does `work`, and gives its processor time too.
+    fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
+        let thread_time =
+            || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
+        let (started, before) = (Instant::now(), thread_time());
+        let result = work();
+        let busy = self.fixed_turn.unwrap_or_else(|| thread_time().saturating_sub(before));
+        let taken = self.fixed_turn.unwrap_or_else(|| started.elapsed());
+        let spent = &mut lock(&self.queue).spent;
+        (spent.busy, spent.taken) = (spent.busy + busy, spent.taken + taken);
+        (result, busy)
+    }
+}
+
+fn work(shared: &Shared) {
+    loop {
+        let idle = |queue: &mut Queue| queue.ready.is_empty() && !queue.closed;
+        let waited = shared.changed.wait_while(lock(&shared.queue), idle);
+        let Some((job, id)) = waited.unwrap_or_else(PoisonError::into_inner).ready.pop_front()
+        else {
+            return;
+        };
+        job.run(id);
+    }
+}

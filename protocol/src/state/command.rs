@@ -1,0 +1,141 @@
+//! The entries of the log, and why one may change nothing.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoint, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order, Placed, Profile};
+use crate::ledger::MAX_INPUT;
+use crate::{Counters, Epoch, MemberId, ProgramId};
+
+/// Consecutive feeds from one feeder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The program that they are for.
+    pub program: ProgramId,
+    /// A random number from the feeder.
+    pub feeder: u64,
+    /// The feeder's own number for the first of them, from 0.
+    pub first: u64,
+    /// The encoded feeds.
+    pub feeds: Vec<Bytes>,
+}
+
+/// An entry of the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Add a member. It replaces a lost one of the same name.
+    Join(Profile),
+    /// A member has stopped answering; these were its last totals.
+    Lose(MemberId, Counters),
+    /// A lost member answers again.
+    Regain(MemberId),
+    /// A member is to give up its actors and its vote.
+    Drain(MemberId),
+    /// A member that holds nothing is stopping for good, with these totals.
+    Leave(MemberId, Counters),
+    /// Start a program with its actors on these peers.
+    Deploy(Order, Vec<Placed>),
+    /// Stop a program and forget it.
+    Remove(ProgramId),
+    /// A program cannot go on, for this reason.
+    Fail(Epoch, String),
+    /// Add to a program's input.
+    Feed(Batch),
+    /// Begin to move an actor.
+    Move {
+        /// The actor's program.
+        program: ProgramId,
+        /// The actor.
+        actor: u32,
+        /// Its [`Placed::since`] as the proposer saw it, so that a late repeat moves nothing back.
+        since: u64,
+        /// Where it is to go.
+        target: MemberId,
+    },
+    /// The target holds the actor from now on.
+    Commit(Move),
+    /// The source keeps the actor.
+    Abort(Move),
+    /// This checkpoint is safe, so the input before it can go.
+    Checkpoint(Epoch, Checkpoint),
+    /// One more member has all of the checkpoint with this number.
+    Hold(ProgramId, u64, MemberId),
+}
+
+impl Command {
+    /// Roughly its size in bytes.
+    pub fn weight(&self) -> usize {
+        128 + match self {
+            Self::Deploy(order, actors) => order.spec.len() + 64 * actors.len(),
+            Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
+            Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
+            _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Join(profile) => write!(f, "join {}", profile.name),
+            Self::Lose(id, _) => write!(f, "lose {id}"),
+            Self::Regain(id) => write!(f, "regain {id}"),
+            Self::Drain(id) => write!(f, "drain {id}"),
+            Self::Leave(id, _) => write!(f, "leave {id}"),
+            Self::Deploy(order, _) => write!(f, "deploy {}", order.name),
+            Self::Remove(id) => write!(f, "remove program {}", id.0),
+            Self::Fail(epoch, _) => write!(f, "fail program {}", epoch.program.0),
+            Self::Feed(batch) => write!(f, "feed program {}", batch.program.0),
+            Self::Move { actor, target, .. } => write!(f, "move actor {actor} to {target}"),
+            Self::Commit(moving) => write!(f, "commit move {}", moving.number),
+            Self::Abort(moving) => write!(f, "abort move {}", moving.number),
+            Self::Checkpoint(epoch, _) => write!(f, "checkpoint program {}", epoch.program.0),
+            Self::Hold(_, number, id) => write!(f, "{id} holds checkpoint {number}"),
+        }
+    }
+}
+
+/// Why a command changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// A live member has this name.
+    #[error("the mesh already has a peer named `{0}`; choose another with --name")]
+    NameTaken(String),
+    /// There are [`MAX_MEMBERS`] already.
+    #[error("the mesh already has {MAX_MEMBERS} peers, which is the limit")]
+    TooManyMembers,
+    /// There are [`MAX_PROGRAMS`] already.
+    #[error(
+        "the mesh already runs {MAX_PROGRAMS} programs, which is the limit; wait for one to end"
+    )]
+    TooManyPrograms,
+    /// The spec is over [`MAX_SPEC`].
+    #[error("the rules are over {} MiB; pass large sets of facts with --input", MAX_SPEC >> 20)]
+    SpecTooLarge,
+    /// This peer takes no actors.
+    #[error("peer `{0}` is lost or leaving; choose one that `rete status` shows as alive")]
+    PeerGone(String),
+    /// No other peer could take over from this one.
+    #[error("peer `{0}` is the last of the mesh, so no other can take its work; stop its process")]
+    LastPeer(String),
+    /// This peer still has actors.
+    #[error("peer `{0}` still holds actors")]
+    NotDrained(String),
+    /// The program has been removed.
+    #[error("the program is no longer running")]
+    NoProgram,
+    /// The actor or a neighbour is moving, or the epoch or the move has ended.
+    #[error("the program has changed meanwhile")]
+    Overtaken,
+    /// An earlier feed of this feeder is missing.
+    #[error("feed {0} must come first")]
+    OutOfOrder(u64),
+    /// The input since the last checkpoint is over [`MAX_INPUT`].
+    #[error("{} MiB of input wait for the program; feed it more slowly", MAX_INPUT >> 20)]
+    Backlog,
+}
+
+/// The result of a command.
+pub type Outcome = Result<(), Refusal>;

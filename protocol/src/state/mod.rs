@@ -1,0 +1,174 @@
+//! What the mesh agrees on, and the commands that change it.
+//!
+//! Every peer applies the same commands in the same order. A command may be in the log twice, as
+//! its proposer tries again when an answer is lost, so each is harmless to repeat.
+
+mod command;
+mod members;
+mod program;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Counters, Epoch, MemberId, ProgramId};
+pub use command::{Batch, Command, Outcome, Refusal};
+pub use members::{Member, Profile};
+pub use program::{Checkpoint, Delivery, Move, Order, Placed, Program};
+
+/// The most live members.
+pub const MAX_MEMBERS: usize = 64;
+/// The most lost members that are remembered. Beyond it, the one that joined first is forgotten.
+pub const MAX_LOST: usize = 16;
+/// The most programs at once.
+pub const MAX_PROGRAMS: usize = 32;
+/// The most bytes in a program's spec.
+pub const MAX_SPEC: usize = 16 << 20;
+
+/// The replicated state of a mesh, but for the input of its programs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MeshState {
+    /// How many commands have been applied, feeds aside.
+    pub version: u64,
+    /// The first member ever, whose id tells this mesh from others.
+    pub founder: Option<MemberId>,
+    /// The members, in order of joining.
+    pub members: Vec<Member>,
+    /// The programs.
+    pub programs: BTreeMap<ProgramId, Arc<Program>>,
+    /// The id that the next program will get.
+    pub next_program: ProgramId,
+    /// The totals that belong to no present member.
+    pub counters: Counters,
+}
+
+impl MeshState {
+    /// The program that was deployed under `ticket`.
+    pub fn program_of(&self, ticket: u64) -> Option<&Arc<Program>> {
+        self.programs.values().find(|program| program.order.ticket == ticket)
+    }
+
+    /// The program that is in this epoch, unless it has failed.
+    pub fn running(&self, epoch: Epoch) -> Option<&Arc<Program>> {
+        self.programs.get(&epoch.program).filter(|it| it.epoch == epoch && it.failure.is_none())
+    }
+
+    /// Whether this move has been neither committed nor aborted.
+    pub fn is_open(&self, moving: &Move) -> bool {
+        self.programs.get(&moving.program).is_some_and(|program| program.is_open(moving))
+    }
+
+    /// Applies the next command of the log. Feeds belong to the [`Ledger`](crate::ledger::Ledger).
+    pub fn apply(&mut self, command: Command) -> Outcome {
+        self.version += 1;
+        match command {
+            Command::Join(profile) => return self.join(profile),
+            Command::Lose(id, counters) => self.lose(id, counters),
+            Command::Regain(id) => self.regain(id),
+            Command::Drain(id) => return self.drain(id),
+            Command::Leave(id, counters) => return self.leave(id, counters),
+            Command::Deploy(order, actors) => return self.deploy(order, actors),
+            Command::Remove(id) => drop(self.programs.remove(&id)),
+            Command::Fail(epoch, reason) => {
+                self.running(epoch).ok_or(Refusal::Overtaken)?;
+                let program = self.program_mut(epoch.program)?;
+                program.moves.clear();
+                program.failure = Some(reason);
+            }
+            Command::Feed(_) => {}
+            Command::Move { program, actor, since, target } => {
+                return self.begin_move(program, actor, since, target);
+            }
+            Command::Commit(moving) => {
+                let placed = &mut self.close_move(&moving)?.actors[moving.actor as usize];
+                (placed.peer, placed.since) = (moving.target, moving.number);
+                self.counters.moves += 1;
+            }
+            Command::Abort(moving) => drop(self.close_move(&moving)?),
+            Command::Checkpoint(epoch, checkpoint) => return self.checkpoint(epoch, checkpoint),
+            Command::Hold(program, number, id) => {
+                self.check_takes_work(id)?;
+                let checkpoint = self.program_mut(program)?.checkpoint.as_mut();
+                let checkpoint = checkpoint.filter(|checkpoint| checkpoint.number == number);
+                checkpoint.ok_or(Refusal::Overtaken)?.holders.insert(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn program_mut(&mut self, id: ProgramId) -> Result<&mut Program, Refusal> {
+        self.programs.get_mut(&id).map(Arc::make_mut).ok_or(Refusal::NoProgram)
+    }
+
+    fn deploy(&mut self, mut order: Order, actors: Vec<Placed>) -> Outcome {
+        if self.program_of(order.ticket).is_some() {
+            return Ok(());
+        }
+        if self.programs.len() >= MAX_PROGRAMS {
+            return Err(Refusal::TooManyPrograms);
+        }
+        if order.spec.len() > MAX_SPEC {
+            return Err(Refusal::SpecTooLarge);
+        }
+        actors.iter().try_for_each(|placed| self.check_takes_work(placed.peer))?;
+        let wanted = order.name.clone();
+        let mut suffix = 1;
+        while self.programs.values().any(|other| other.order.name == order.name) {
+            suffix += 1;
+            order.name = format!("{wanted}-{suffix}");
+        }
+        let mut program = Program {
+            order,
+            epoch: Epoch { program: self.next_program, number: 0 },
+            actors,
+            moves: BTreeMap::new(),
+            checkpoint: None,
+            newcomers: BTreeSet::new(),
+            failure: None,
+        };
+        program.restart(self.version);
+        self.programs.insert(self.next_program, Arc::new(program));
+        self.next_program.0 += 1;
+        Ok(())
+    }
+
+    fn begin_move(&mut self, id: ProgramId, actor: u32, since: u64, target: MemberId) -> Outcome {
+        self.check_takes_work(target)?;
+        let program = self.programs.get(&id).filter(|program| program.failure.is_none());
+        let program = program.ok_or(Refusal::NoProgram)?;
+        let placed = program.actors.get(actor as usize).filter(|placed| placed.since == since);
+        let source = placed.ok_or(Refusal::Overtaken)?.peer;
+        if source == target || program.moves.get(&actor).is_some_and(|it| it.target == target) {
+            return Ok(());
+        }
+        if program.moves.keys().any(|&other| program.are_neighbours(actor, other)) {
+            return Err(Refusal::Overtaken);
+        }
+        let moving = Move { number: self.version, program: id, actor, source, target };
+        let program = self.program_mut(id)?;
+        program.moves.insert(actor, moving);
+        program.newcomers.remove(&target);
+        Ok(())
+    }
+
+    fn close_move(&mut self, moving: &Move) -> Result<&mut Program, Refusal> {
+        if !self.is_open(moving) {
+            return Err(Refusal::Overtaken);
+        }
+        let program = self.program_mut(moving.program)?;
+        program.moves.remove(&moving.actor);
+        Ok(program)
+    }
+
+    fn checkpoint(&mut self, epoch: Epoch, checkpoint: Checkpoint) -> Outcome {
+        let program = self.running(epoch).ok_or(Refusal::Overtaken)?;
+        if program.checkpoint.as_ref().is_some_and(|last| last.number >= checkpoint.number) {
+            return Err(Refusal::Overtaken);
+        }
+        // A peer that is leaving looks at the checkpoints once, so none may come to rely on it.
+        checkpoint.holders.iter().try_for_each(|&id| self.check_takes_work(id))?;
+        self.program_mut(epoch.program)?.checkpoint = Some(checkpoint);
+        Ok(())
+    }
+}

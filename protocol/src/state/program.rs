@@ -1,0 +1,146 @@
+//! A deployed program: where its actors are, which of them move, and where it would resume.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Epoch, MemberId, ProgramId};
+
+/// What a channel between two peers does about a frame that was lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    /// It is sent again.
+    #[default]
+    Confirmed,
+    /// Its events are counted and skipped, and the rest of it is sent again.
+    BestEffort,
+}
+
+/// An actor and the peer that holds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    /// Its name within the program.
+    pub name: String,
+    /// Its peer.
+    pub peer: MemberId,
+    /// The number of the move that brought it there, or else that of the epoch.
+    pub since: u64,
+    /// The actors that it sends to, in order.
+    pub receivers: Vec<u32>,
+}
+
+/// A move that the log has recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The version of the mesh state that recorded it, which no other move has.
+    pub number: u64,
+    /// The actor's program.
+    pub program: ProgramId,
+    /// The actor.
+    pub actor: u32,
+    /// The peer that holds it.
+    pub source: MemberId,
+    /// The peer that is to hold it.
+    pub target: MemberId,
+}
+
+/// Every actor's state at one place in the input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Orders the checkpoints of one epoch, and rises from one that it resumed from.
+    pub number: u64,
+    /// How many feeds it covers.
+    pub feeds: u64,
+    /// The size of all its pieces.
+    pub bytes: u64,
+    /// For each actor, the pieces of its state.
+    pub parts: Vec<Vec<Digest>>,
+    /// The members that have all the pieces.
+    pub holders: BTreeSet<MemberId>,
+}
+
+impl Checkpoint {
+    /// The pieces of all parts.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.parts.iter().flatten().copied()
+    }
+}
+
+/// What a client asks the mesh to run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    /// Its name. Deploying adds `-2`, `-3` and so on if that is taken.
+    pub name: String,
+    /// A random number from the client, by which a repeated deployment is known.
+    pub ticket: u64,
+    /// The rules and options, which mean nothing to this crate.
+    pub spec: Bytes,
+    /// The default number of shards. With the spec, it gives every peer the same plan.
+    pub parallelism: u32,
+    /// How its channels treat loss.
+    pub delivery: Delivery,
+}
+
+/// A deployed program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// What it runs.
+    pub order: Order,
+    /// When it last started, from its checkpoint or from nothing.
+    pub epoch: Epoch,
+    /// Its actors, by their numbers in the plan.
+    pub actors: Vec<Placed>,
+    /// The moves that are neither committed nor aborted, by actor.
+    pub moves: BTreeMap<u32, Move>,
+    /// The latest checkpoint that is safe.
+    pub checkpoint: Option<Checkpoint>,
+    /// The members that came after it began, and have not been given any of its actors.
+    pub newcomers: BTreeSet<MemberId>,
+    /// Why it cannot go on.
+    pub failure: Option<String>,
+}
+
+impl Program {
+    /// The actor that takes the input.
+    pub const GATE: u32 = 0;
+    /// The actor that gives the output.
+    pub const OUTPUT: u32 = 1;
+
+    /// The peer of an actor.
+    pub fn peer_of(&self, actor: u32) -> Option<MemberId> {
+        self.actors.get(actor as usize).map(|placed| placed.peer)
+    }
+
+    /// The actors on a peer.
+    pub fn actors_on(&self, peer: MemberId) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.actors).filter(move |(_, it)| it.peer == peer).map(|(actor, _)| actor)
+    }
+
+    /// The actors that send to `actor`.
+    pub fn predecessors(&self, actor: u32) -> impl Iterator<Item = u32> {
+        (0..self.actors.len() as u32).filter(move |&other| self.sends(other, actor))
+    }
+
+    /// Whether the two could not move at once: they are the same, or one sends to the other.
+    pub fn are_neighbours(&self, a: u32, b: u32) -> bool {
+        a == b || self.sends(a, b) || self.sends(b, a)
+    }
+
+    /// Whether this move has been neither committed nor aborted.
+    pub fn is_open(&self, moving: &Move) -> bool {
+        self.moves.get(&moving.actor) == Some(moving)
+    }
+
+    fn sends(&self, from: u32, to: u32) -> bool {
+        self.actors[from as usize].receivers.binary_search(&to).is_ok()
+    }
+
+    /// Starts again from the checkpoint. That aborts all moves, and fences off all earlier frames.
+    pub(super) fn restart(&mut self, version: u64) {
+        self.epoch.number = version;
+        self.moves.clear();
+        self.actors.iter_mut().for_each(|placed| placed.since = version);
+    }
+}

@@ -1,0 +1,141 @@
+//! The balancer on a model of a mesh that runs as fast as its most loaded peer allows.
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rete_protocol::MemberId;
+use rete_protocol::balance::{Balancer, Load, Policy};
+use rete_protocol::state::{Command, MeshState};
+use support::{MAIN, deploy, join, mesh, places};
+
+const ROUND: Duration = Duration::from_millis(100);
+
+struct World {
+    state: MeshState,
+    balancer: Balancer,
+    now: Duration,
+    /// The seconds of a standard thread that each actor needs for a unit of input.
+    costs: Vec<f64>,
+    /// The units that come in a second.
+    demand: f64,
+    bytes: u64,
+    /// The changes in a unit from the gate to each matcher.
+    changes: f64,
+    speeds: BTreeMap<u64, f64>,
+    loads: BTreeMap<MemberId, Load>,
+    reasons: Vec<String>,
+}
+
+impl World {
+    /// A gate and an output on peer 1, and matchers of equal cost on `matchers`.
+    fn new(policy: Policy, peers: u64, matchers: &[u64]) -> Self {
+        Self {
+            state: mesh(peers, [deploy(0, &[&[1, 1], matchers].concat())]),
+            balancer: Balancer::new(policy, 0),
+            now: Duration::ZERO,
+            costs: [0.0, 0.0].into_iter().chain(matchers.iter().map(|_| 1.0)).collect(),
+            demand: f64::MAX,
+            bytes: 0,
+            changes: 0.0,
+            speeds: BTreeMap::new(),
+            loads: BTreeMap::new(),
+            reasons: Vec::new(),
+        }
+    }
+
+    /// Gives how many matchers each peer holds afterwards.
+    fn run(&mut self, seconds: u32) -> Vec<usize> {
+        (0..10 * seconds).for_each(|_| self.round());
+        let held = |id: u64| places(&self.state)[2..].iter().filter(|&&peer| peer == id).count();
+        self.state.members.iter().map(|member| held(member.profile.id.0)).collect()
+    }
+
+    fn round(&mut self) {
+        self.now += ROUND;
+        let (places, speed) = (places(&self.state), |peer| *self.speeds.get(&peer).unwrap_or(&1.0));
+        let seconds = |peer| {
+            let here = places.iter().zip(&self.costs).filter(|(place, _)| **place == peer);
+            here.map(|(_, cost)| cost / speed(peer)).sum::<f64>()
+        };
+        let slowest = places.iter().map(|&peer| seconds(peer)).fold(0.0, f64::max);
+        let units = self.demand.min(1.0 / slowest) * ROUND.as_secs_f64();
+        for id in self.state.members.iter().map(|member| member.profile.id) {
+            let load = self.loads.entry(id).or_default();
+            (load.now, load.speed) = (self.now, speed(id.0));
+            load.actors.retain(|key, _| places[key.1 as usize] == id.0);
+            for actor in self.state.programs[&MAIN].actors_on(id) {
+                let busy = Duration::from_secs_f64(units * self.costs[actor as usize] / load.speed);
+                (load.busy, load.taken) = (load.busy + busy, load.taken + busy);
+                let entry = load.actors.entry((MAIN, actor)).or_default();
+                (entry.busy, entry.bytes) = (entry.busy + busy, self.bytes);
+                entry.ready = if seconds(id.0) == slowest && !busy.is_zero() { 99 } else { 0 };
+                for to in (2..places.len() as u32).filter(|_| actor == 0) {
+                    *entry.sent.entry(to).or_default() += (units * self.changes) as u64;
+                }
+            }
+        }
+        for moving in self.state.programs[&MAIN].moves.clone().into_values() {
+            self.state.apply(Command::Commit(moving)).unwrap();
+        }
+        for decision in self.balancer.handle_loads(self.now, &self.state, self.loads.clone()) {
+            self.state.apply(decision.command()).unwrap();
+            self.reasons.push(decision.reason);
+        }
+    }
+}
+
+#[test]
+fn an_even_load_or_an_easy_one_causes_no_move() {
+    let mut even = World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]);
+    let mut easy = World { demand: 0.1, ..World::new(Policy::Auto, 2, &[1, 1, 1, 1]) };
+    let mut off = World::new(Policy::Off, 2, &[1, 1, 1, 1]);
+    assert_eq!([even.run(60), easy.run(60), off.run(60)], [[3, 2], [4, 0], [4, 0]]);
+    assert!(even.reasons.is_empty());
+}
+
+#[test]
+fn a_saturated_peer_sheds_work_once_and_says_why() {
+    let mut world = World::new(Policy::Auto, 3, &[1; 9]);
+    assert_eq!(world.run(2), [3, 3, 3]);
+    world.run(60);
+    assert_eq!(world.reasons.len(), 6);
+    assert!(world.reasons[0].starts_with("`a` is "), "{}", world.reasons[0]);
+}
+
+#[test]
+fn a_faster_peer_gets_a_larger_share() {
+    let mut world = World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1, 2, 1, 2]);
+    world.speeds.insert(2, 3.0);
+    assert_eq!(world.run(20), [2, 6]);
+}
+
+#[test]
+fn a_move_that_would_not_pay_is_not_made() {
+    let mut huge = World { bytes: 10 << 30, ..World::new(Policy::Auto, 2, &[1, 1]) };
+    let mut chatty = World { changes: 1e7, ..World::new(Policy::Auto, 2, &[1, 1]) };
+    assert_eq!([huge.run(20), chatty.run(20)], [[2, 0], [2, 0]]);
+}
+
+#[test]
+fn a_newcomer_gets_work_from_an_idle_mesh_and_a_leaver_gives_all_back() {
+    let mut world = World { demand: 0.0, ..World::new(Policy::Auto, 1, &[1; 4]) };
+    world.state.apply(join(2, "b")).unwrap();
+    assert_eq!(world.run(10), [2, 2]);
+
+    world.state.apply(Command::Drain(MemberId(1))).unwrap();
+    world.run(1);
+    // A new leader, which would not balance.
+    world.balancer = Balancer::new(Policy::Off, 0);
+    world.run(1);
+    assert_eq!(places(&world.state), [2; 6]);
+}
+
+#[test]
+fn the_threshold_policy_moves_one_overloaded_actor_at_a_time() {
+    let mut world = World::new(Policy::Threshold, 2, &[1; 4]);
+    (0..2).for_each(|_| world.round());
+    assert_eq!(world.reasons.len(), 1);
+    assert_eq!(world.run(10), [2, 2]);
+}

@@ -1,0 +1,45 @@
+//! Checkpoints without a pause: a barrier flows from the gate along every channel, and an actor
+//! saves itself once the barrier has come on all of its inputs. What follows it waits until then.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ActorId, Message};
+
+/// A place in a program's input at which every actor is saved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Barrier {
+    /// How many slices the gate had sent, which orders the barriers of a program.
+    pub number: u64,
+    /// How many feeds it had taken. A replay starts with the next.
+    pub feeds: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Alignment {
+    barrier: Barrier,
+    arrived: BTreeSet<ActorId>,
+    held: Vec<(ActorId, Message)>,
+}
+
+impl Alignment {
+    /// Gives the message back if it comes before the barrier.
+    pub fn admit(&mut self, from: ActorId, message: Message) -> Option<Message> {
+        match message {
+            _ if self.arrived.contains(&from) => self.held.push((from, message)),
+            Message::Barrier(barrier) => {
+                self.barrier = barrier;
+                self.arrived.insert(from);
+            }
+            _ => return Some(message),
+        }
+        None
+    }
+
+    /// The barrier and what has waited behind it, once it has come from all `senders`.
+    pub fn complete(&mut self, senders: usize) -> Option<(Barrier, Vec<(ActorId, Message)>)> {
+        let done = (self.arrived.len() == senders).then(|| std::mem::take(self))?;
+        Some((done.barrier, done.held))
+    }
+}
