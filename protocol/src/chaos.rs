@@ -68,12 +68,15 @@ fn parse_delay(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit).ok()
 }
 
+/// Packets by when they are due, and then in the order in which they came.
+type Queue = BTreeMap<(Duration, u64), (ChannelId, Packet)>;
+
 /// The packets that are held back. The windows of the channels bound them.
 #[derive(Debug)]
 pub(crate) struct Chaos {
     faults: Faults,
     rng: SmallRng,
-    held: BTreeMap<MemberId, BTreeMap<(Duration, u64), (ChannelId, Packet)>>,
+    held: BTreeMap<MemberId, Queue>,
     serial: u64,
 }
 

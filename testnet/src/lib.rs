@@ -10,6 +10,7 @@
 
 mod group;
 mod peer;
+pub mod sim;
 
 use std::path::PathBuf;
 use std::process::Command;

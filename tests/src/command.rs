@@ -61,8 +61,9 @@ pub fn root() -> PathBuf {
 
 /// The `rete` command in `folder`, with the words of `args`.
 pub fn rete(folder: impl AsRef<Path>, args: &str) -> Command {
-    let mut command =
-        Command::new(rete_testnet::binaries().expect("the binaries are built").join("rete"));
+    // A test program is in `deps`, one folder below the binaries.
+    let test = std::env::current_exe().expect("the test has a path");
+    let mut command = Command::new(test.with_file_name("../rete"));
     command.current_dir(folder).args(args.split_whitespace());
     command
 }

@@ -48,7 +48,8 @@ pub fn read_fact(program: &Program, text: &str) -> Option<(TemplateId, Vec<Value
     Some((id, row.collect()))
 }
 
-fn feeds(program: &Program, input: &[Record], random: &mut StdRng) -> VecDeque<Feed> {
+/// Cuts `input` into feeds of random sizes, the last of which ends it.
+pub fn feeds(program: &Program, input: &[Record], random: &mut StdRng) -> VecDeque<Feed> {
     let most = [1, 2, 5, 1000][random.random_range(0..4)];
     let (mut feeds, mut feed) = (VecDeque::new(), Feed::default());
     for (record, line) in input.iter().zip(0..) {

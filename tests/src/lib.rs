@@ -6,3 +6,4 @@ pub mod command;
 pub mod generate;
 pub mod harness;
 pub mod reference;
+pub mod trial;

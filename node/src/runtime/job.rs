@@ -173,11 +173,11 @@ impl Job {
 
     /// Hands a resting actor to whoever wants it, or else to the ready queue if it has work.
     fn settle(&self, id: ActorId, mut cell: MutexGuard<Cell>) {
-        if !cell.takers.is_empty()
+        if cell.actor.is_some()
+            && let Some(taker) = cell.takers.pop_front()
             && let Some(actor) = cell.actor.take()
         {
-            let withdrawn = Withdrawn { actor, mail: std::mem::take(&mut cell.mail) };
-            cell.takers.pop_front().map(|taker| taker.send(withdrawn));
+            _ = taker.send(Withdrawn { actor, mail: std::mem::take(&mut cell.mail) });
         } else if cell.actor.is_some() && cell.due && !std::mem::replace(&mut cell.queued, true) {
             drop(cell);
             self.0.pool.schedule(self, id);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
-use rete_testnet::{Signal, Testnet, binaries};
+use rete_testnet::{Signal, Testnet, binaries, sim};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// How soon the end of a process is noticed.
@@ -41,6 +41,8 @@ enum Action {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Run random programs on simulated meshes under random faults, and check every outcome
+    Simulate(sim::Campaign),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +53,9 @@ fn main() -> ExitCode {
 }
 
 fn supervise(options: Options) -> Result<u8> {
+    if let Some(Action::Simulate(campaign)) = &options.command {
+        return Ok(u8::from(!campaign.run_and_print()));
+    }
     let mut net = Testnet::new(binaries()?)?;
     net.peer_args(options.threads.map(|threads| format!("--threads={threads}")));
     net.start_peers(options.peers.into())?;

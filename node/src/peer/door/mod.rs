@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
-use rete_protocol::{Epoch, ProgramId};
+use rete_protocol::{Epoch, MemberId, ProgramId};
 use tokio::time::{sleep, timeout};
 
 use super::api::{Cursor, POLL, Reports, RunRequest, Status, Trouble, allowance};
@@ -22,6 +22,8 @@ use super::{Peer, TICK, lock};
 
 /// A run whose client has not asked for reports for this long is removed.
 const LEASE: Duration = Duration::from_secs(10);
+/// The same while a peer is lost, since the client may be cut off with it.
+const LONG_LEASE: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// A peer as its clients see it.
@@ -51,6 +53,16 @@ impl Door {
     /// The mesh as far as this peer has applied the log.
     pub fn state(&self) -> Arc<MeshState> {
         self.0.state()
+    }
+
+    /// Whether this peer takes itself for the leader.
+    pub fn leads(&self) -> bool {
+        self.0.leader() == Some(self.0.id)
+    }
+
+    /// Who votes, as far as this peer knows.
+    pub fn voters(&self) -> Vec<MemberId> {
+        self.0.voters()
     }
 
     /// The actors that may run on this peer now.
@@ -137,10 +149,10 @@ impl Door {
     }
 }
 
-/// For each run whose output is here, the ticks since its client last asked for reports. Ticks
-/// stand still while this peer is paused or the mesh has no leader, so neither ends a run.
+/// For each run whose output is here, the part of its lease that has passed since its client last
+/// asked for reports. None passes while this peer is paused or the mesh has no leader.
 #[derive(Default)]
-pub struct Leases(Mutex<BTreeMap<ProgramId, u32>>);
+pub struct Leases(Mutex<BTreeMap<ProgramId, f64>>);
 
 impl Leases {
     pub fn renew(&self, program: ProgramId) {
@@ -148,10 +160,12 @@ impl Leases {
     }
 
     /// Counts a tick for `programs`, forgets all others, and gives those whose lease has run out.
-    fn tick(&self, programs: impl Iterator<Item = ProgramId>) -> Vec<ProgramId> {
+    fn tick(&self, lease: Duration, programs: impl Iterator<Item = ProgramId>) -> Vec<ProgramId> {
         let mut ticks = lock(&self.0);
-        *ticks = programs.map(|id| (id, ticks.get(&id).map_or(0, |ticks| ticks + 1))).collect();
-        ticks.iter().filter(|(_, ticks)| TICK * **ticks >= LEASE).map(|(&id, _)| id).collect()
+        *ticks = programs
+            .map(|id| (id, ticks.get(&id).unwrap_or(&0.0) + TICK.div_duration_f64(lease)))
+            .collect();
+        ticks.iter().filter(|(_, used)| **used >= 1.0).map(|(&id, _)| id).collect()
     }
 }
 
@@ -162,7 +176,9 @@ pub(super) async fn remove_abandoned(peer: Arc<Peer>) {
         let (state, is_well) = (peer.state(), peer.problem().is_none());
         let here =
             state.programs.iter().filter(|(_, it)| it.peer_of(Program::OUTPUT) == Some(peer.id));
-        for id in peer.leases.tick(here.map(|(&id, _)| id).filter(|_| is_well)) {
+        let is_whole = state.members.iter().all(|member| peer.is_alive(member.profile.id));
+        let lease = if is_whole { LEASE } else { LONG_LEASE };
+        for id in peer.leases.tick(lease, here.map(|(&id, _)| id).filter(|_| is_well)) {
             // Its output may have gone elsewhere while this peer was cut off.
             let is_current = peer.catch_up().await.is_ok() && peer.state().is_alive(peer.id);
             if is_current

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rete_protocol::MemberId;
-use rete_protocol::state::{Command, MeshState, Program, Refusal};
+use rete_protocol::state::{Command, MeshState, Move, Program, Refusal};
 use tokio::time::timeout;
 
 use super::placement::suggestion;
@@ -36,6 +36,11 @@ impl Door {
             }
         };
         timeout(POLL, work).await.unwrap_or(Ok(Progress::Pending))
+    }
+
+    /// Leaves a moving actor where it is, unless its move has been committed.
+    pub async fn abort_move(&self, moving: Move) -> Result<(), Trouble> {
+        self.0.propose(Command::Abort(moving)).await.map(drop).map_err(busy)
     }
 
     /// Has a peer hand over its work and stop. One that is lost is just forgotten.

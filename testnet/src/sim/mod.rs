@@ -1,0 +1,165 @@
+//! A deterministic simulator. It runs the real peers, with their log, channels, balancer and actors,
+//! on a simulated clock and network. One seed chooses the program, its input and plan, the peers, and
+//! every move, join, leave and fault.
+//!
+//! It checks that the output is that of the reference interpreter, that at most one copy of an actor
+//! is live, and that the run ends once the faults stop.
+
+mod campaign;
+mod client;
+mod machine;
+mod nemesis;
+mod net;
+mod world;
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rete_protocol::balance::Policy;
+use rete_protocol::chaos::Faults;
+use rete_protocol::state::Delivery;
+use rete_protocol::{Bug, Counters};
+use rete_rules::PlanMode;
+use rete_tests::trial::Trial;
+
+pub use campaign::{Campaign, Totals};
+use client::{Client, Reach};
+use machine::Flags;
+use nemesis::{MAX_PEERS, Nemesis};
+use net::Net;
+use world::World;
+
+/// Every machine runs for this long in turn. A message takes at least as long.
+const QUANTUM: Duration = Duration::from_millis(5);
+/// How long a mesh may take to form, and to finish once the faults have stopped.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// One seed in this many has a large mesh.
+const LARGE_EVERY: u64 = 50;
+
+/// What a seed that passed has been through.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The most peers that it had at once.
+    pub peers: usize,
+    /// How many crashed.
+    pub crashes: u64,
+    /// Whether it had a checkpoint.
+    pub checkpointed: bool,
+    /// The pieces of its output.
+    pub lines: u64,
+    /// The events that `best-effort` lost.
+    pub lost: u64,
+    /// The mesh's totals.
+    pub counters: Counters,
+    /// How long it took by the simulated clock.
+    pub time: Duration,
+    /// A hash of when each message arrived, which is the same whenever the seed runs.
+    pub trace: u64,
+}
+
+/// Runs one seed, with a bug planted or without. An error says which check failed.
+pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let trial = std::iter::repeat_with(|| Trial::new(rng.random())).flatten().next();
+    let trial = trial.expect("the seeds never end");
+    let mode = *[PlanMode::Auto, PlanMode::Rule, PlanMode::Node].choose(&mut rng).expect("three");
+    let plan = trial.plan(mode, rng.random_range(1..=3));
+    let delivery = if rng.random_bool(0.1) { Delivery::BestEffort } else { Delivery::Confirmed };
+    let mut client = Client::new(&trial, &plan, delivery, &mut rng);
+    tracing::info!("{mode:?}, {} actors, {delivery:?}:\n{}", plan.actors().len(), trial.case);
+
+    let mut world = form_mesh(seed, rng, bug)?;
+    let mut nemesis = Nemesis::new(&mut world);
+    let (began, storm) = (world.now, Duration::from_secs_f64(world.rng.random_range(1.0..8.0)));
+    let mut summary = Summary::default();
+    let outcome = loop {
+        let due = (world.now - began).div_duration_f64(storm);
+        nemesis.step(&mut world, due < 1.0);
+        world.step()?;
+        summary.peers = summary.peers.max(world.machines.len());
+        let mut reach = Reach { now: world.now, machines: &world.machines, rng: &mut world.rng };
+        if let Some(outcome) = client.poll(&mut reach, &plan, due)? {
+            break outcome;
+        }
+        if world.now > began + storm + PATIENCE {
+            return Err(format!(
+                "the run does not end: {:?}",
+                world.leader().map(|it| it.status())
+            ));
+        }
+    };
+
+    let status = wait(&mut world, "the mesh does not settle", |world| {
+        nemesis.step(world, false);
+        let (leader, state) = world.leader().map(|door| (door.status(), door.state()))?;
+        let is_still = state.programs.values().all(|program| program.moves.is_empty())
+            && state.members.iter().all(|member| !member.leaving);
+        summary.checkpointed |= state.programs.values().any(|it| it.checkpoint.is_some());
+        (nemesis.is_calm() && is_still).then_some(leader)
+    })?;
+    if status.counters.recoveries > 0 && !nemesis.has_harmed {
+        return Err("the program was restarted although no peer was lost".into());
+    }
+    // What a replay loses differs from what was lost before.
+    let is_lossy = client.seen.lost > 0 || status.counters.recoveries > 0;
+    if delivery == Delivery::Confirmed || !is_lossy {
+        trial.judge(&outcome, false)?;
+    }
+    let (lines, lost, counters) = (client.seen.lines, client.seen.lost, status.counters);
+    let (crashes, time, trace) = (nemesis.crashes, world.now, world.net.trace());
+    Ok(Summary { lines, lost, counters, crashes, time, trace, ..summary })
+}
+
+fn form_mesh(seed: u64, mut rng: StdRng, bug: Option<Bug>) -> Result<World, String> {
+    let mut chance = |chances: [f64; 3]| chances[rng.random_range(0..3)];
+    let faults = Faults {
+        drop: chance([0.0, 0.1, 0.3]),
+        duplicate: chance([0.0, 0.1, 0.3]),
+        reorder: chance([0.0, 0.1, 0.5]),
+        delay: Duration::from_secs_f64(chance([0.0, 0.0, 0.02])),
+        seed: 0,
+    };
+    let checkpoint_every = Duration::from_secs_f64(chance([0.005, 0.05, 1.0]));
+    let latency = Duration::from_secs_f64(chance([0.0, 0.01, 0.04]));
+    let balance =
+        [Policy::Auto, Policy::Auto, Policy::Threshold, Policy::Off][rng.random_range(0..4)];
+    let peers = match seed % (2 * LARGE_EVERY) {
+        0 => rng.random_range(8..MAX_PEERS),
+        LARGE_EVERY => MAX_PEERS,
+        _ => rng.random_range(1..=6),
+    };
+    let flags = Flags { balance, faults, checkpoint_every, bug };
+    tracing::info!("{peers} peers, latency up to {latency:?}, {flags:?}");
+    let net = Net::new(rng.random(), latency);
+    let mut world = World::new(rng, net, flags);
+    while world.machines.len() < peers {
+        // Up to five join at once, each through any member.
+        let members = world.machines.len();
+        for _ in 0..members.clamp(1, 5).min(peers - members) {
+            let sponsor = (members > 0).then(|| world.rng.random_range(0..members));
+            world.add_peer(sponsor);
+        }
+        let count = world.machines.len();
+        wait(&mut world, "the mesh does not form", |world| {
+            (world.machines.iter().filter_map(|it| it.door()).count() == count).then_some(())
+        })?;
+    }
+    Ok(world)
+}
+
+fn wait<T>(
+    world: &mut World,
+    failure: &str,
+    mut probe: impl FnMut(&mut World) -> Option<T>,
+) -> Result<T, String> {
+    let deadline = world.now + PATIENCE;
+    while world.now < deadline {
+        if let Some(found) = probe(world) {
+            return Ok(found);
+        }
+        world.step()?;
+    }
+    Err(format!("{failure}: {:?}", world.leader().map(|leader| leader.status())))
+}

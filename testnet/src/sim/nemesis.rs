@@ -1,0 +1,165 @@
+//! Chooses what happens to a simulated mesh: moves, aborts, joins, leaves and faults.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rete_node::peer::Door;
+
+use super::QUANTUM;
+use super::machine::name;
+use super::world::World;
+
+/// The most peers at once.
+pub const MAX_PEERS: usize = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Deed {
+    Move,
+    Abort,
+    Join,
+    Leave,
+    /// All connections of a peer break.
+    Reset,
+    Pause,
+    Partition,
+    Crash,
+}
+
+/// How often in a second each deed is done at most.
+const RATES: [(Deed, f64); 8] = [
+    (Deed::Move, 15.0),
+    (Deed::Abort, 4.0),
+    (Deed::Join, 1.0),
+    (Deed::Leave, 0.8),
+    (Deed::Reset, 2.0),
+    (Deed::Pause, 0.4),
+    (Deed::Partition, 0.4),
+    (Deed::Crash, 0.8),
+];
+
+pub struct Nemesis {
+    /// Each seed leaves some deeds out, which lets the others meet more often.
+    rates: Vec<(Deed, f64)>,
+    /// When the pause or partition ends, if there is one.
+    heals_at: Option<Duration>,
+    /// Whether a peer has crashed or been out of reach.
+    pub has_harmed: bool,
+    pub crashes: u64,
+}
+
+impl Nemesis {
+    pub fn new(world: &mut World) -> Self {
+        let harms = world.rng.random_bool(0.7);
+        let mut rates = RATES.to_vec();
+        rates.retain(|(deed, _)| {
+            harms || !matches!(deed, Deed::Pause | Deed::Partition | Deed::Crash)
+        });
+        rates
+            .iter_mut()
+            .for_each(|(_, rate)| *rate *= [0.0, 0.3, 1.0, 1.0][world.rng.random_range(0..4)]);
+        Self { rates, heals_at: None, has_harmed: false, crashes: 0 }
+    }
+
+    /// Ends a pause or partition whose time is up, and does new deeds if it is `active`.
+    pub fn step(&mut self, world: &mut World, active: bool) {
+        if self.heals_at.take_if(|at| *at <= world.now).is_some() {
+            tracing::info!("{:?}: healed", world.now);
+            world.net.partition(BTreeSet::new());
+            world.machines.iter_mut().for_each(|machine| machine.paused = false);
+        }
+        for index in (0..self.rates.len()).filter(|_| active) {
+            let (deed, rate) = self.rates[index];
+            if world.rng.random_bool(rate * QUANTUM.as_secs_f64()) {
+                let subject = world.rng.random_range(0..world.machines.len());
+                if self.perform(world, deed, subject).is_some() {
+                    tracing::info!("{:?}: {deed:?} done", world.now);
+                }
+            }
+        }
+    }
+
+    /// Whether the network is whole and no peer is paused.
+    pub fn is_calm(&self) -> bool {
+        self.heals_at.is_none()
+    }
+
+    /// None if the deed is not possible now, or would be more than a mesh promises to survive.
+    fn perform(&mut self, world: &mut World, deed: Deed, subject: usize) -> Option<()> {
+        let place = world.machines[subject].place;
+        let state = world.machines[subject].door()?.state();
+        let program = state.programs.values().next();
+        let staying = world.machines.iter().filter(|it| !it.leaving && it.door().is_some()).count();
+        let is_settled = self.is_calm() && staying == world.machines.len();
+        match deed {
+            Deed::Move => {
+                let actor = program?.actors.choose(&mut world.rng)?.name.clone();
+                let target = state.members.choose(&mut world.rng)?.profile.name.clone();
+                world.machines[subject]
+                    .ask(async move |door: Door| door.move_actor(&actor, &target).await);
+            }
+            Deed::Abort => {
+                let moving = *program?.moves.values().choose(&mut world.rng)?;
+                world.machines[subject].ask(async move |door: Door| door.abort_move(moving).await);
+            }
+            Deed::Join if world.machines.len() < MAX_PEERS && self.is_calm() => {
+                world.add_peer(Some(place))
+            }
+            Deed::Leave if staying > 1 && self.is_calm() && is_whole(world) => {
+                let other =
+                    world.machines.iter().filter(|it| !it.leaving).choose(&mut world.rng)?;
+                if world.rng.random_bool(0.5) {
+                    world.machines[subject].terminate();
+                } else {
+                    other.ask(async move |door: Door| door.dismiss(&name(place)).await)?;
+                }
+                world.machines[subject].leaving = true;
+            }
+            Deed::Reset => world.net.reset(place),
+            Deed::Pause | Deed::Partition if is_settled => {
+                if deed == Deed::Pause {
+                    world.machines[subject].paused = true;
+                } else {
+                    let others = world.machines.iter().map(|it| it.place);
+                    let others = others.filter(|_| world.rng.random_bool(0.2));
+                    world.net.partition(others.chain([place]).collect());
+                }
+                let longest = [1.0, 12.0][world.rng.random_range(0..2)];
+                self.heals_at =
+                    Some(world.now + Duration::from_secs_f64(world.rng.random_range(0.0..longest)));
+                self.has_harmed = true;
+            }
+            Deed::Crash if is_settled && survives_loss(world, subject)? => {
+                tracing::info!("{} crashes", name(place));
+                world.machines.remove(subject);
+                (self.has_harmed, self.crashes) = (true, self.crashes + 1);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Whether every peer hears a leader and a majority.
+fn is_whole(world: &World) -> bool {
+    world.machines.iter().filter_map(|it| it.door()).all(|door| door.status().problem.is_none())
+}
+
+/// Whether the mesh would keep a majority of its voters and a copy of its checkpoint, in the view of
+/// every peer.
+fn survives_loss(world: &World, victim: usize) -> Option<bool> {
+    let rest =
+        || world.machines.iter().enumerate().filter(|(at, _)| *at != victim).map(|(_, it)| it);
+    let (state, voters) = (world.leader()?.state(), world.leader()?.voters());
+    let mut checkpoints = state.programs.values().filter_map(|program| program.checkpoint.as_ref());
+    Some(
+        voters.len() % 2 == 1
+            && world.machines.iter().filter_map(|it| it.door()).all(|door| door.voters() == voters)
+            && 2 * rest().filter(|it| voters.contains(&it.id)).count() > voters.len()
+            && state.members.iter().all(|member| {
+                member.alive == world.machines.iter().any(|it| it.id == member.profile.id)
+            })
+            && checkpoints.all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.id))),
+    )
+}

@@ -1,0 +1,286 @@
+//! A network in memory: streams with latency that can stall and break, and gossip.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::future::BoxFuture;
+use futures::stream::{BoxStream, IntoAsyncRead};
+use futures::{AsyncRead, AsyncWrite, StreamExt, TryStreamExt};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use rete_node::peer::{Duplex, Gossip, Transport};
+use rete_protocol::MemberId;
+use tokio::sync::mpsc;
+
+/// A machine's number, which is also its address.
+pub type Place = usize;
+
+type Incoming = UnboundedSender<(MemberId, Box<dyn Duplex>)>;
+type Written = io::Result<Vec<u8>>;
+
+/// The network between all machines. Clones share it.
+#[derive(Clone)]
+pub struct Net(Arc<Mutex<Wires>>);
+
+struct Wires {
+    now: Duration,
+    rng: SmallRng,
+    longest_latency: Duration,
+    listeners: BTreeMap<Place, Listener>,
+    /// One for each direction of each stream.
+    pipes: BTreeMap<u64, Pipe>,
+    under_way: BTreeMap<(Duration, u64), Transit>,
+    /// What has run into a partition, in order. It arrives when that heals.
+    stalled: Vec<Transit>,
+    /// One side of the partition, if there is one.
+    island: BTreeSet<Place>,
+    serial: u64,
+    /// Sums up when each message arrived and how long it was.
+    trace: u64,
+}
+
+struct Listener {
+    id: MemberId,
+    protocols: BTreeMap<&'static str, Incoming>,
+    gossip: mpsc::Sender<Gossip>,
+}
+
+struct Pipe {
+    ends: (Place, Place),
+    latest: Duration,
+    sink: UnboundedSender<Written>,
+}
+
+struct Transit {
+    ends: (Place, Place),
+    cargo: Cargo,
+}
+
+enum Cargo {
+    Bytes(u64, Vec<u8>),
+    Close(u64),
+    Gossip(Gossip),
+}
+
+impl Wires {
+    fn is_cut(&self, (from, to): (Place, Place)) -> bool {
+        self.island.contains(&from) != self.island.contains(&to)
+    }
+
+    fn post(&mut self, ends: (Place, Place), not_before: Duration, cargo: Cargo) -> Duration {
+        let due = not_before.max(self.now + self.longest_latency.mul_f64(self.rng.random()));
+        self.serial += 1;
+        self.under_way.insert((due, self.serial), Transit { ends, cargo });
+        due
+    }
+
+    /// False if the pipe is broken.
+    fn write(&mut self, pipe: u64, cargo: Cargo) -> bool {
+        let Some(&Pipe { ends, latest, .. }) = self.pipes.get(&pipe) else { return false };
+        let due = self.post(ends, latest, cargo);
+        self.pipes.entry(pipe).and_modify(|pipe| pipe.latest = due);
+        true
+    }
+
+    fn arrive(&mut self, transit: Transit) {
+        match transit.cargo {
+            Cargo::Gossip(_) if self.is_cut(transit.ends) => {}
+            _ if self.is_cut(transit.ends) => self.stalled.push(transit),
+            Cargo::Gossip(gossip) => {
+                self.listeners.get(&transit.ends.1).map(|it| it.gossip.try_send(gossip));
+            }
+            Cargo::Bytes(pipe, bytes) => {
+                let mark = self.now.as_micros() as u64 ^ (bytes.len() as u64) << 32;
+                self.trace = (self.trace ^ mark).wrapping_mul(0x100_0000_01b3);
+                self.pipes.get(&pipe).map(|pipe| pipe.sink.unbounded_send(Ok(bytes)));
+            }
+            Cargo::Close(pipe) => drop(self.pipes.remove(&pipe)),
+        }
+    }
+
+    fn pipe(&mut self, ends: (Place, Place)) -> (u64, UnboundedReceiver<Written>) {
+        let (sink, source) = unbounded();
+        self.serial += 1;
+        self.pipes.insert(self.serial, Pipe { ends, latest: Duration::ZERO, sink });
+        (self.serial, source)
+    }
+}
+
+impl Net {
+    pub fn new(seed: u64, longest_latency: Duration) -> Self {
+        let (now, listeners, pipes, under_way, stalled, island, serial, trace) = Default::default();
+        let rng = SmallRng::seed_from_u64(seed);
+        let wires = Wires {
+            now,
+            rng,
+            longest_latency,
+            listeners,
+            pipes,
+            under_way,
+            stalled,
+            island,
+            serial,
+            trace,
+        };
+        Self(Arc::new(Mutex::new(wires)))
+    }
+
+    fn wires(&self) -> MutexGuard<'_, Wires> {
+        self.0.lock().expect("the network does not panic")
+    }
+
+    /// Connects a machine, and gives the gossip that it hears.
+    pub fn plug(&self, place: Place, id: MemberId) -> (Socket, mpsc::Receiver<Gossip>) {
+        let (gossip, heard) = mpsc::channel(256);
+        self.wires().listeners.insert(place, Listener { id, protocols: BTreeMap::new(), gossip });
+        (Socket { net: self.clone(), place, id }, heard)
+    }
+
+    /// From now on nothing listens there.
+    pub fn unplug(&self, place: Place) {
+        let listener = self.wires().listeners.remove(&place);
+        drop(listener);
+    }
+
+    /// Delivers all that is due by `now`.
+    pub fn advance(&self, now: Duration) {
+        let mut wires = self.wires();
+        wires.now = now;
+        while let Some(first) = wires.under_way.first_entry().filter(|it| it.key().0 <= now) {
+            let transit = first.remove();
+            wires.arrive(transit);
+        }
+    }
+
+    /// Cuts these machines off from all others. With none, the network is whole again.
+    pub fn partition(&self, island: BTreeSet<Place>) {
+        let mut wires = self.wires();
+        wires.island = island;
+        for transit in std::mem::take(&mut wires.stalled) {
+            wires.arrive(transit);
+        }
+    }
+
+    /// Breaks every stream of a machine, and loses what is under way on them.
+    pub fn reset(&self, place: Place) {
+        self.wires().pipes.retain(|_, pipe| pipe.ends.0 != place && pipe.ends.1 != place);
+    }
+
+    pub fn trace(&self) -> u64 {
+        self.wires().trace
+    }
+}
+
+/// One machine's access to the network.
+pub struct Socket {
+    net: Net,
+    place: Place,
+    id: MemberId,
+}
+
+impl Socket {
+    fn open_now(&self, address: &str, protocol: &'static str) -> Result<Box<dyn Duplex>> {
+        let (there, mut wires) = (address.parse()?, self.net.wires());
+        let listener = wires.listeners.get(&there).and_then(|it| it.protocols.get(protocol));
+        let incoming = listener.context("connection refused")?.clone();
+        let (out, back) = (wires.pipe((self.place, there)), wires.pipe((there, self.place)));
+        drop(wires);
+        let end = |pipe, source: UnboundedReceiver<Written>| {
+            Box::new(End { net: self.net.clone(), pipe, source: source.into_async_read() })
+        };
+        _ = incoming.unbounded_send((self.id, end(back.0, out.1)));
+        Ok(end(out.0, back.1))
+    }
+}
+
+impl Transport for Socket {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<String>> {
+        Box::pin(async move {
+            let (there, wires) = (address.parse()?, self.net.wires());
+            // Across a partition, a connection looks alive whatever has become of its other end.
+            let seems_up =
+                wires.listeners.contains_key(&there) || wires.is_cut((self.place, there));
+            seems_up.then(|| address.into()).context("connection refused")
+        })
+    }
+
+    fn open<'a>(
+        &'a self,
+        address: &'a str,
+        protocol: &'static str,
+    ) -> BoxFuture<'a, Result<Box<dyn Duplex>>> {
+        Box::pin(async move { self.open_now(address, protocol) })
+    }
+
+    fn accept(
+        &self,
+        protocol: &'static str,
+    ) -> Result<BoxStream<'static, (MemberId, Box<dyn Duplex>)>> {
+        let ((incoming, streams), mut wires) = (unbounded(), self.net.wires());
+        let listener = wires.listeners.get_mut(&self.place).filter(|it| it.id == self.id);
+        listener.context("it is unplugged")?.protocols.insert(protocol, incoming);
+        Ok(streams.boxed())
+    }
+
+    fn publish(&self, message: Vec<u8>) -> BoxFuture<'_, ()> {
+        let mut wires = self.net.wires();
+        let others: Vec<_> =
+            wires.listeners.keys().copied().filter(|&it| it != self.place).collect();
+        for there in others {
+            wires.post(
+                (self.place, there),
+                Duration::ZERO,
+                Cargo::Gossip((self.id, message.clone())),
+            );
+        }
+        Box::pin(async {})
+    }
+
+    fn jitter(&self) -> Duration {
+        Duration::from_millis(self.net.wires().rng.random_range(1..=10))
+    }
+}
+
+/// One end of a stream.
+struct End {
+    net: Net,
+    pipe: u64,
+    source: IntoAsyncRead<UnboundedReceiver<Written>>,
+}
+
+impl AsyncRead for End {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.source).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for End {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = self.net.wires().write(self.pipe, Cargo::Bytes(self.pipe, bytes.into()));
+        Poll::Ready(written.then_some(bytes.len()).ok_or(io::ErrorKind::BrokenPipe.into()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.net.wires().write(self.pipe, Cargo::Close(self.pipe));
+    }
+}
