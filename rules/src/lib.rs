@@ -29,8 +29,8 @@ pub mod time;
 mod value;
 
 pub use actor::{
-    Actor, ActorId, Barrier, Changes, Ending, Feed, Frontier, Gauge, Line, LineKind, Lines,
-    Message, Record, Reject, Report, Stage, Tally, WINDOW, WireError,
+    Actor, ActorId, Barrier, Changes, Ending, Feed, Frontier, Gauge, Idle, Line, LineKind, Lines,
+    Message, Record, Reject, Report, Sender, Stage, Tally, WINDOW, WireError,
 };
 pub use diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};
 pub use engine::Budget;

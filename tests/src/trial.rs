@@ -82,6 +82,7 @@ fn plan(case: &Case, mode: PlanMode, shards: u32, parallelism: u32) -> Arc<Plan>
         until: case.options.until.map_or(Until::LastEvent, Until::Time),
         keep_going: true,
         budget: Budget { firings: 10_000, ..Budget::default() },
+        ..Spec::default()
     };
     Plan::new(&spec, Target { parallelism }).unwrap_or_else(|error| panic!("{error}\n{case}"))
 }

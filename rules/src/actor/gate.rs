@@ -34,6 +34,8 @@ pub(super) struct Gate {
     /// Its stamp is that of the next step, if that has no later time.
     frontier: Frontier,
     greatest: i64,
+    /// Whether idleness, and not an event, has set that.
+    idled: bool,
     /// How many records it has taken.
     records: u64,
     /// Records that wait for the clock, by time, input and arrival.
@@ -44,7 +46,17 @@ pub(super) struct Gate {
 impl Default for Gate {
     fn default() -> Self {
         let (waiting, taken, credit, frontier, held, places) = Default::default();
-        Self { waiting, taken, credit, frontier, greatest: NO_TIME, records: 0, held, places }
+        Self {
+            waiting,
+            taken,
+            credit,
+            frontier,
+            greatest: NO_TIME,
+            idled: false,
+            records: 0,
+            held,
+            places,
+        }
     }
 }
 
@@ -55,6 +67,10 @@ impl Gate {
     pub fn receive(&mut self, feed: Feed) -> bool {
         self.waiting.push_back(feed);
         true
+    }
+
+    pub fn has_clock(&self) -> bool {
+        self.greatest != NO_TIME
     }
 
     pub fn held(&self) -> usize {
@@ -99,6 +115,14 @@ impl Gate {
             self.credit.spend(records.len());
             self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
         }
+        let bad = feed.sender.iter_mut().flat_map(|sender| sender.bad.drain(..));
+        lines.rejects.extend(bad.map(|reject| Reject { stamp: self.frontier.stamp, ..reject }));
+        if let Some(idle) =
+            feed.idle.take().filter(|idle| idle.feed == self.frontier.feeds && self.has_clock())
+        {
+            (self.greatest, self.idled) = (self.greatest.saturating_add(idle.nanos.max(0)), true);
+            self.follow_greatest(plan, &mut outbox);
+        }
         let (now, mut rest) = (feed.arrived, &mut feed.values[self.taken.1..]);
         self.taken.0 += records.len();
         for record in records {
@@ -112,6 +136,13 @@ impl Gate {
                 stamp: self.frontier.stamp,
                 source: record.source,
                 line: record.line,
+                sent_by: feed.sender.as_ref().map(|sender| {
+                    (
+                        sender.id,
+                        sender.files.get(record.source as usize).cloned().unwrap_or_default(),
+                    )
+                }),
+                column: None,
                 late,
                 reason,
                 fact,
@@ -127,7 +158,7 @@ impl Gate {
         } else {
             self.frontier.feeds += 1;
             self.taken = (0, 0);
-            if matches!(feed.stage, Stage::End | Stage::Abort) {
+            if matches!(feed.stage, Stage::End | Stage::Abort) && !plan.spec.lasting {
                 self.close(plan, feed.stage == Stage::End, &mut outbox);
             }
         }
@@ -190,6 +221,13 @@ impl Gate {
         if time < clock {
             return Err((self.lateness_needed(time), true));
         }
+        if let Some(limit) = plan.spec.max_ahead
+            && timing.is_some_and(|timing| !timing.arrival)
+            && time > now.saturating_add(limit)
+        {
+            return Err((too_far_ahead(time.saturating_sub(now), limit), false));
+        }
+        self.idled &= time < self.greatest || timing.is_none();
         if self.frontier.stamp == Stamp::FIRST && timing.is_none() {
             outbox.add(Stamp::FIRST, kind, record.template, row);
             return Ok(());
@@ -216,10 +254,15 @@ impl Gate {
             (time, record.source, self.records),
             Held { kind, template: record.template, row: row.to_vec() },
         );
-        let clock = self.greatest.saturating_sub(lateness);
+        self.follow_greatest(plan, outbox);
+        Ok(())
+    }
+
+    #[inline]
+    fn follow_greatest(&mut self, plan: &Plan, outbox: &mut Outbox) {
+        let clock = self.greatest.saturating_sub(plan.spec.lateness);
         self.release(clock, outbox);
         self.frontier.stamp.time = self.frontier.stamp.time.max(clock);
-        Ok(())
     }
 
     #[inline]
@@ -249,13 +292,13 @@ impl Gate {
 
     #[cold]
     fn lateness_needed(&self, time: i64) -> String {
-        let seconds =
-            |nanos| float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned();
         let behind = seconds(self.greatest.saturating_sub(time));
-        format!(
-            "the event is late: its time, {}, is {behind}s before that of an earlier event",
-            seconds(time)
-        )
+        let ahead = if self.idled {
+            "the time to which --idle has run on"
+        } else {
+            "that of an earlier event"
+        };
+        format!("the event is late: its time, {}, is {behind}s before {ahead}", seconds(time))
     }
 
     #[cold]
@@ -286,4 +329,17 @@ impl Gate {
         }
         Ok(())
     }
+}
+
+fn seconds(nanos: i64) -> String {
+    float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned()
+}
+
+#[cold]
+fn too_far_ahead(ahead: i64, limit: i64) -> String {
+    format!(
+        "the event is dated {}s after it arrived, and --max-ahead allows {}s; check its sender's clock and the unit of its time",
+        seconds(ahead / SECOND * SECOND),
+        seconds(limit)
+    )
 }

@@ -112,6 +112,10 @@ impl Matcher {
         let Ok(at) = self.inputs.binary_search_by_key(&from, |input| input.from) else {
             return false;
         };
+        let promised = self.inputs[at].frontier.stamp;
+        if changes.heads.first().map_or(frontier.stamp, |head| head.stamp) < promised {
+            return false;
+        }
         self.inputs[at].frontier = frontier;
         self.lost += changes.lost;
         self.inputs[at].batches.extend((!changes.heads.is_empty()).then_some(changes));

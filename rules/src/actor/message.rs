@@ -110,6 +110,26 @@ pub struct Record {
 
 packed!(struct Record { template, len, retract, source, line });
 
+/// The sender of a feed to a deployed program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sender {
+    /// Its number, by which it knows its own rejects.
+    pub id: u64,
+    /// The names of its inputs.
+    pub files: Vec<String>,
+    /// The records that it could not read, to be kept with those that the gate rejects.
+    pub bad: Vec<Reject>,
+}
+
+/// Wall time that has passed without input.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Idle {
+    /// The nanoseconds since the last input, or since the last feed of this kind.
+    pub nanos: i64,
+    /// The number that this feed was to get. If another came first, there was no idleness.
+    pub feed: u64,
+}
+
 /// A batch of input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Feed {
@@ -117,6 +137,10 @@ pub struct Feed {
     pub stage: Stage,
     /// The wall time at which it entered, in nanoseconds, for templates that are stamped on arrival.
     pub arrived: i64,
+    /// Who sent it, if a program has several senders.
+    pub sender: Option<Box<Sender>>,
+    /// How far the clock runs on, because there has been no input.
+    pub idle: Option<Idle>,
     /// Its records.
     #[serde(with = "pack::list")]
     pub records: Vec<Record>,
@@ -249,7 +273,7 @@ impl Line {
 }
 
 /// An input record that the gate did not admit.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reject {
     /// All steps before this stamp come before it.
     pub stamp: Stamp,
@@ -257,6 +281,10 @@ pub struct Reject {
     pub source: u32,
     /// Its line there.
     pub line: u64,
+    /// For a deployed program, the [`Sender::id`] and the name of the input.
+    pub sent_by: Option<(u64, String)>,
+    /// The column, key or slot at fault, if its sender could not read it.
+    pub column: Option<String>,
     /// Whether it was late, rather than wrong.
     pub late: bool,
     /// The cause.
@@ -295,6 +323,19 @@ impl Lines {
         self.text.push_str(text);
     }
 
+    /// What goes to standard output, in the units that get ids: all that one firing printed, or one
+    /// emitted fact.
+    pub fn items(&self) -> impl Iterator<Item = (LineKind, &str)> {
+        let shown = self
+            .iter()
+            .filter(|(line, _)| matches!(line.kind, LineKind::Printed | LineKind::Emitted));
+        shown.flat_map(|(line, text)| {
+            let (whole, facts) =
+                if line.kind == LineKind::Printed { (Some(text), "") } else { (None, text) };
+            whole.into_iter().chain(facts.split_inclusive('\n')).map(|text| (line.kind, text))
+        })
+    }
+
     /// Each piece of output, with its text.
     pub fn iter(&self) -> impl Iterator<Item = (&Line, &str)> {
         let mut rest = self.text.as_str();
@@ -330,6 +371,8 @@ pub enum Ending {
 pub struct Tally {
     /// Pieces of output.
     pub lines: u64,
+    /// Those among them that go to standard output; see [`Lines::items`].
+    pub items: u64,
     /// Rejected records.
     pub rejects: u64,
     /// Firings.
@@ -363,6 +406,7 @@ impl Report {
         rejects.drain(
             ..rejects.len().saturating_sub(fresh(self.tally.rejects, &mut seen.rejects) as usize),
         );
+        seen.items = seen.items.max(self.tally.items);
         *firings = fresh(self.tally.firings, &mut seen.firings);
         *lost = fresh(self.tally.lost, &mut seen.lost);
     }

@@ -21,8 +21,8 @@ use crate::plan::Plan;
 pub use barrier::Barrier;
 pub(crate) use message::ChangeKind;
 pub use message::{
-    Changes, Ending, Feed, Frontier, Line, LineKind, Lines, Message, Record, Reject, Report, Stage,
-    Tally,
+    Changes, Ending, Feed, Frontier, Idle, Line, LineKind, Lines, Message, Record, Reject, Report,
+    Sender, Stage, Tally,
 };
 pub use wire::WireError;
 
@@ -65,6 +65,10 @@ pub struct Gauge {
     pub ready: u64,
     /// For the gate, where a checkpoint would stand now.
     pub position: Barrier,
+    /// For the gate, whether it has sent all of the feeds that it has taken.
+    pub drained: bool,
+    /// For the gate, whether an event has set its clock.
+    pub has_clock: bool,
 }
 
 /// One actor, with its state.
@@ -173,7 +177,14 @@ impl Actor {
         match &self.role {
             Role::Gate(gate) => {
                 let facts = gate.held() as u64;
-                Gauge { facts, bytes: 128 * facts, ready: 0, position: gate.position() }
+                Gauge {
+                    facts,
+                    bytes: 128 * facts,
+                    ready: 0,
+                    position: gate.position(),
+                    drained: gate.wanted_feed().is_some(),
+                    has_clock: gate.has_clock(),
+                }
             }
             Role::Matcher(matcher) => matcher.gauge(),
             Role::Output(_) => Gauge::default(),

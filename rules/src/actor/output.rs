@@ -73,6 +73,7 @@ impl Output {
             report.lines.lost += std::mem::take(&mut lines.lost);
         }
         self.tally.lines += report.lines.heads.len() as u64;
+        self.tally.items += report.lines.items().count() as u64;
         self.tally.rejects += report.lines.rejects.len() as u64;
         self.tally.firings += report.lines.firings;
         self.tally.lost += report.lines.lost;

@@ -53,6 +53,7 @@ pub enum Until {
 
 /// A program with every option that can change what it does or how it is divided.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Spec {
     /// The files of rules.
     pub sources: Vec<Source>,
@@ -72,6 +73,12 @@ pub struct Spec {
     pub keep_going: bool,
     /// What one step may use.
     pub budget: Budget,
+    /// Whether it is deployed: its input never ends, and its rules may be changed.
+    pub lasting: bool,
+    /// After how many nanoseconds without input the clock runs on at wall speed.
+    pub idle: Option<i64>,
+    /// How many nanoseconds an event may be dated after its arrival.
+    pub max_ahead: Option<i64>,
 }
 
 /// What a program is planned for.
