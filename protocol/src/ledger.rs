@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::ProgramId;
-use crate::state::{Batch, Command, MeshState, Outcome, Refusal};
+use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
 
 /// The most bytes in one batch of feeds.
 pub const MAX_BATCH: usize = 256 << 20;
@@ -30,7 +30,8 @@ pub struct Ledger {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input {
     first: u64,
-    feeds: VecDeque<Bytes>,
+    /// Each with the wall time at which it came.
+    feeds: VecDeque<(i64, Bytes)>,
     bytes: usize,
     feeders: BTreeMap<u64, Feeder>,
 }
@@ -44,8 +45,8 @@ struct Feeder {
 }
 
 impl Input {
-    /// The feed with this number, if it has come and no checkpoint covers it.
-    pub fn get(&self, number: u64) -> Option<&Bytes> {
+    /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
+    pub fn get(&self, number: u64) -> Option<&(i64, Bytes)> {
         self.feeds.get(number.checked_sub(self.first)? as usize)
     }
 
@@ -59,19 +60,36 @@ impl Input {
         (self.feeds.len(), self.bytes)
     }
 
-    fn add(&mut self, batch: Batch) -> Outcome {
-        let next = self.feeders.get(&batch.feeder).map_or(0, |feeder| feeder.next);
+    /// Where the input ended after a feeder's latest feed, once it has all those before `next`.
+    pub fn end_for(&self, feeder: u64, next: u64) -> Option<u64> {
+        self.feeders.get(&feeder).filter(|feeder| feeder.next >= next).map(|feeder| feeder.seen)
+    }
+
+    fn push(&mut self, arrived: i64, feed: Bytes) {
+        self.bytes += feed.len();
+        self.feeds.push_back((arrived, feed));
+    }
+
+    /// What is here already is accepted again whatever has become of the program since.
+    fn add(&mut self, program: &Program, batch: Batch) -> Outcome {
+        let next = match batch.feeder {
+            Some(feeder) => self.feeders.get(&feeder).map_or(0, |feeder| feeder.next),
+            None if batch.first == self.end() => batch.first,
+            None => return Err(Refusal::Overtaken),
+        };
         let repeated = next.checked_sub(batch.first).ok_or(Refusal::OutOfOrder(next))?;
         let Some(fresh) = batch.feeds.get(repeated as usize..).filter(|it| !it.is_empty()) else {
             return Ok(());
         };
-        if self.bytes >= MAX_INPUT {
-            return Err(Refusal::Backlog);
+        match &program.failure {
+            Some(stop) => return Err(Refusal::Stopped(stop.clone())),
+            None if program.change.is_some() => return Err(Refusal::Changing),
+            None if program.order.ticket != batch.ticket => return Err(Refusal::Changed),
+            None if self.bytes >= MAX_INPUT => return Err(Refusal::Backlog),
+            None => fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone())),
         }
-        self.bytes += fresh.iter().map(Bytes::len).sum::<usize>();
-        self.feeds.extend(fresh.iter().cloned());
-        let feeder = Feeder { next: next + fresh.len() as u64, seen: self.end() };
-        self.feeders.insert(batch.feeder, feeder);
+        let latest = Feeder { next: next + fresh.len() as u64, seen: self.end() };
+        self.feeders.extend(batch.feeder.map(|feeder| (feeder, latest)));
         if self.feeders.len() > MAX_FEEDERS
             && let Some((&silent, _)) = self.feeders.iter().min_by_key(|(_, feeder)| feeder.seen)
         {
@@ -82,7 +100,7 @@ impl Input {
 
     fn drop_before(&mut self, number: u64) {
         while self.first < number
-            && let Some(feed) = self.feeds.pop_front()
+            && let Some((_, feed)) = self.feeds.pop_front()
         {
             self.first += 1;
             self.bytes -= feed.len();
@@ -96,16 +114,38 @@ impl Ledger {
         self.inputs.get(&program)
     }
 
+    /// Roughly its size in bytes.
+    pub fn weight(&self) -> usize {
+        let programs =
+            self.mesh.programs.values().map(|it| it.order.spec.len() + 64 * it.actors.len());
+        programs.chain(self.inputs.values().map(|input| input.bytes)).sum()
+    }
+
     /// Applies the next command of the log.
-    pub fn apply(&mut self, command: Command) -> Outcome {
-        if let Command::Feed(batch) = command {
-            self.mesh.programs.get(&batch.program).ok_or(Refusal::NoProgram)?;
-            return self.inputs.entry(batch.program).or_default().add(batch);
-        }
+    pub fn apply(&mut self, mut command: Command) -> Outcome {
+        let nudged = match &mut command {
+            Command::Feed(batch) => {
+                let program = self.mesh.programs.get(&batch.program).ok_or(Refusal::NoProgram)?;
+                return self.inputs.entry(batch.program).or_default().add(program, batch.clone());
+            }
+            Command::Change(ticket, change) => self.mesh.program_of(*ticket).map(|program| {
+                change.feeds = self.inputs.get(&program.epoch.program).map_or(0, Input::end) + 1;
+                (program.epoch.program, change.nudge.clone())
+            }),
+            Command::Replace(epoch, ..) => self
+                .mesh
+                .running(*epoch)
+                .and_then(|program| Some((epoch.program, program.change.as_ref()?.nudge.clone()))),
+            _ => None,
+        };
         let outcome = Arc::make_mut(&mut self.mesh).apply(command);
+        if let Some((program, nudge)) = nudged.filter(|_| outcome.is_ok()) {
+            self.inputs.entry(program).or_default().push(0, nudge);
+        }
         self.inputs.retain(|id, input| {
             let Some(program) = self.mesh.programs.get(id) else { return false };
-            input.drop_before(program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.feeds));
+            let covered = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.feeds);
+            input.drop_before(if program.failure.is_some() { u64::MAX } else { covered });
             true
         });
         outcome

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::state::Profile;
-use crate::{Counters, MemberId};
+use crate::{Counters, MemberId, ProgramId};
 
 /// How often a member publishes a heartbeat.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
@@ -32,6 +32,8 @@ pub struct Heartbeat {
     pub actors: u32,
     /// Its totals.
     pub counters: Counters,
+    /// For each program whose output it holds, the items of output and the rejects so far.
+    pub outputs: Vec<(ProgramId, u64, u64)>,
 }
 
 /// How long a listener has heard nothing, counting only the time in which it was itself running.
@@ -97,6 +99,11 @@ impl Liveness {
             watched.failed_dials =
                 if connected { 0 } else { watched.failed_dials.saturating_add(1) };
         }
+    }
+
+    /// How long a member has been silent.
+    pub fn silence(&self, id: MemberId) -> Duration {
+        self.peers.get(&id).map_or(Duration::ZERO, |watched| watched.silence.length())
     }
 
     /// Whether the member seems to be gone.

@@ -95,7 +95,14 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
     ledger.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
     let feed = |feeder, first, feeds: &[&'static str]| {
         let feeds = feeds.iter().map(|&text| text.into()).collect();
-        Command::Feed(Batch { program: MAIN, feeder, first, feeds })
+        Command::Feed(Batch {
+            program: MAIN,
+            ticket: 0,
+            arrived: 0,
+            feeder: Some(feeder),
+            first,
+            feeds,
+        })
     };
     for command in
         [feed(7, 0, &["a"]), feed(8, 0, &["x"]), feed(7, 0, &["a", "b"]), feed(7, 0, &["a"])]
@@ -104,12 +111,13 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
     }
     assert_eq!(ledger.apply(feed(7, 3, &["d"])), Err(Refusal::OutOfOrder(2)));
     let kept = |ledger: &Ledger| {
-        (0..9).filter_map(|n| ledger.input(MAIN)?.get(n).cloned()).collect::<Vec<_>>()
+        (0..9).filter_map(|n| ledger.input(MAIN)?.get(n).map(|it| it.1.clone())).collect::<Vec<_>>()
     };
     assert_eq!(kept(&ledger), ["a", "x", "b"]);
 
     let holders = [MemberId(1)].into();
-    let checkpoint = Checkpoint { number: 1, feeds: 2, bytes: 0, parts: Vec::new(), holders };
+    let checkpoint =
+        Checkpoint { number: 1, feeds: 2, drained: true, bytes: 0, parts: Vec::new(), holders };
     ledger.apply(Command::Checkpoint(ledger.mesh.programs[&MAIN].epoch, checkpoint)).unwrap();
     assert_eq!(kept(&ledger), ["b"]);
 }

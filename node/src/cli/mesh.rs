@@ -2,15 +2,14 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use rete_protocol::state::Delivery;
 use rete_rules::Plan;
 
 use crate::Failure;
-use crate::client::{Client, DEFAULT_PEER, MeshRun, peer_url, status_table};
-use crate::peer::api::PlaceFile;
+use crate::client::{Client, DEFAULT_PEER, peer_url, status_table};
+use crate::peer::api::{PlaceFile, RunRequest};
 
 const MAX_PLACE_FILE: usize = 4 << 20;
 
@@ -20,7 +19,7 @@ pub(super) struct MeshArgs {
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url, help_heading = "Mesh")]
     peer: Vec<String>,
     /// Put actors on peers by hand, with lines of `RULE PEER`, `NODE PEER` or `ACTOR PEER`
-    #[arg(long, value_name = "FILE", requires = "peer", help_heading = "Mesh")]
+    #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     place: Option<PathBuf>,
     /// What to do about frames that are lost between peers
     #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
@@ -54,17 +53,34 @@ pub(super) struct StatusArgs {
 }
 
 impl MeshArgs {
-    /// Deploys the program, if a mesh was asked for.
-    pub fn start(&self, plan: &Arc<Plan>) -> Result<Option<MeshRun>, Failure> {
-        if self.peer.is_empty() {
-            return Ok(None);
+    /// Whether a mesh was asked for.
+    pub fn is_given(&self) -> bool {
+        !self.peer.is_empty()
+    }
+
+    /// Fails if an option needs a mesh and none was asked for.
+    pub fn check_local(&self) -> Result<(), Failure> {
+        self.place.iter().try_for_each(|_| Err(Failure::Usage("--place needs --peer".into())))
+    }
+
+    /// Connects to the peers that were named, or else to those of the environment.
+    pub fn connect(&self) -> Result<Client, Failure> {
+        if self.is_given() {
+            return Client::connect(&self.peer);
         }
+        let urls = std::env::var("RETE_PEER").unwrap_or_else(|_| DEFAULT_PEER.into());
+        let urls: Result<Vec<_>, _> = urls.split(',').map(peer_url).collect();
+        Client::connect(&urls.map_err(|why| Failure::Usage(format!("RETE_PEER: {why}")))?)
+    }
+
+    /// What to ask the mesh to run.
+    pub fn request(&self, plan: &Plan) -> Result<RunRequest, Failure> {
         let place = self.place.as_deref().map(read_place_file).transpose()?;
         let delivery = match self.delivery {
             DeliveryArg::Confirmed => Delivery::Confirmed,
             DeliveryArg::BestEffort => Delivery::BestEffort,
         };
-        MeshRun::start(Client::connect(&self.peer)?, Arc::clone(plan), place, delivery).map(Some)
+        Ok(RunRequest { spec: plan.spec().clone(), place, delivery })
     }
 }
 

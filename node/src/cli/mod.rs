@@ -1,18 +1,21 @@
 //! The command line of `rete`.
 
+mod deployed;
 mod graph;
+mod input;
 mod mesh;
 mod options;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use rete_rules::{Plan, Target};
 
 use crate::Failure;
+use crate::client::MeshRun;
 use crate::failure::tell;
-use crate::input::Merger;
 use crate::run::{self, Local};
 use options::{Cli, Command, RulesArgs, RunArgs};
 
@@ -44,6 +47,10 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Status(args) => print(&args.render()?),
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
         Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
+        Command::Deploy(args) => deployed::deploy(&args),
+        Command::Undeploy(program) => program.connect()?.undeploy(),
+        Command::Feed { program, input } => deployed::feed(&program, &input),
+        Command::Watch { program, watch } => watch.follow(&program.connect()?),
         Command::Check(rules) => check(&rules),
         Command::Graph { rules, format } => print(&graph::render(&*rules.plan()?, format)),
     }
@@ -63,11 +70,13 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
     let plan = Plan::new(&args.spec()?, Target { parallelism: threads })?;
-    let merger = Merger::open(&args.input, &plan, &args.input_options(plan.program())?)?;
-    let settings = args.settings()?;
-    if let Some(mut backend) = args.mesh.start(&plan)? {
-        return run::drive(merger, &mut backend, settings);
+    let (merger, mut settings) = args.input.open(&plan, args.rules.files())?;
+    settings.idle = plan.spec().idle.map(|nanos| Duration::from_nanos(nanos as u64));
+    if args.mesh.is_given() {
+        let request = args.mesh.request(&plan)?;
+        return run::drive(merger, &mut MeshRun::start(args.mesh.connect()?, &request)?, settings);
     }
+    args.mesh.check_local()?;
     let mut backend = Local::start(&plan, threads as usize);
     let result = run::drive(merger, &mut backend, settings);
     // The process is about to end, and freeing millions of facts one by one would only delay it.

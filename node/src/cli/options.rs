@@ -6,12 +6,14 @@ use std::sync::Arc;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rete_rules::time::{SECOND, parse_duration, to_nanos};
 use rete_rules::{
-    Budget, MAX_SHARDS, MAX_SOURCE_BYTES, Plan, PlanMode, Program, Source, Spec, Target, Until,
+    Budget, MAX_SHARDS, MAX_SOURCE_BYTES, Plan, PlanMode, Source, Spec, Target, Until,
 };
 
+use super::deployed::{DeployArgs, ProgramArgs};
+use super::input::InputArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
-use crate::input::{self, InputArg};
-use crate::{Failure, run};
+use crate::client::Watch;
+use crate::{Failure, input};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
 #[derive(Parser)]
@@ -37,6 +39,24 @@ pub(super) enum Command {
         /// A table to read, or Graphviz source
         #[arg(long, value_enum, default_value_t)]
         format: GraphFormat,
+    },
+    /// Start a long-lived program on a mesh, or change its rules
+    Deploy(Box<DeployArgs>),
+    /// Stop a deployed program, and drop its facts and its output
+    Undeploy(ProgramArgs),
+    /// Send facts to a deployed program; exit status 0 means that all are stored
+    Feed {
+        #[command(flatten)]
+        program: ProgramArgs,
+        #[command(flatten)]
+        input: InputArgs,
+    },
+    /// Follow the output of a deployed program
+    Watch {
+        #[command(flatten)]
+        program: ProgramArgs,
+        #[command(flatten)]
+        watch: Watch,
     },
     /// Show the peers of a mesh, and where its actors are
     Status(StatusArgs),
@@ -103,33 +123,20 @@ pub(super) struct RunArgs {
     pub rules: RulesArgs,
     #[command(flatten)]
     pub mesh: MeshArgs,
-    /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input
-    #[arg(long, value_name = "[TEMPLATE=]FILE", help_heading = "Input")]
-    pub input: Vec<InputArg>,
-    /// Read a slot from a column with another name
-    #[arg(long, value_name = "SLOT=COLUMN", value_parser = parse_mapping, help_heading = "Input")]
-    map: Vec<(String, String)>,
-    /// The strftime format of times that are not ISO 8601, such as '%d/%m/%Y %H:%M'
-    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
-    time_format: Option<String>,
-    /// Sort each input by event time first
-    #[arg(long, help_heading = "Input")]
-    sort: bool,
-    /// Wait this long, in event time, for events out of order
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Input")]
-    lateness: i64,
-    /// Write late events and bad records here, with the reason, and go on
-    #[arg(long, value_name = "FILE", help_heading = "Input")]
-    rejects: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: InputArgs,
+    /// Wait this long, in event time, for events out of order [default: 0; for deploy, 2s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Time")]
+    lateness: Option<i64>,
+    /// After this long without input, let the clock run on at wall speed [default: never; for deploy, 5s]
+    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
+    idle: Option<Limit>,
+    /// Reject events dated further than this after wall time [default: never; for deploy, 1h]
+    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
+    max_ahead: Option<Limit>,
     /// After the last input, move the clock to this time, or on until all input has expired
-    #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Input")]
+    #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Time")]
     until: Option<String>,
-    /// Feed at most this many facts a second, after those of the first step
-    #[arg(long, value_name = "N", value_parser = parse_rate, help_heading = "Input")]
-    rate: Option<f64>,
-    /// Print counts, throughput and latency percentiles on standard error
-    #[arg(long)]
-    stats: bool,
     /// Firings, besides 100 for each fact that enters
     #[arg(long, value_name = "N", default_value_t = Budget::default().firings, help_heading = "Budget of one step")]
     max_firings: u64,
@@ -141,17 +148,13 @@ pub(super) struct RunArgs {
     max_memory: u64,
 }
 
-fn parse_mapping(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(slot, column)| (slot.to_owned(), column.to_owned()))
-        .ok_or("expected SLOT=COLUMN")
-}
+/// Nanoseconds, or none for `never`.
+#[derive(Clone, Copy)]
+struct Limit(Option<i64>);
 
-fn parse_rate(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|rate: &f64| *rate > 0.0 && rate.is_finite())
-        .ok_or("expected a number above 0")
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    let nanos = (text != "never").then(|| parse_duration(text)).transpose();
+    nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
 }
 
 fn read_source(path: &Path) -> Result<Source, Failure> {
@@ -172,6 +175,10 @@ fn read_source(path: &Path) -> Result<Source, Failure> {
 }
 
 impl RulesArgs {
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     pub fn threads(&self) -> u32 {
         self.threads.unwrap_or_else(|| {
             std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
@@ -203,15 +210,33 @@ impl RunArgs {
     pub fn spec(&self) -> Result<Spec, Failure> {
         Ok(Spec {
             has_input: !self.input.is_empty(),
-            lateness: self.lateness,
+            lateness: self.lateness.unwrap_or(0),
+            idle: self.idle.and_then(|limit| limit.0),
+            max_ahead: self.max_ahead.and_then(|limit| limit.0),
             until: self.until().map_err(|why| Failure::Usage(format!("--until: {why}")))?,
-            keep_going: self.rejects.is_some(),
+            keep_going: self.input.rejects.is_some(),
             budget: Budget {
                 firings: self.max_firings,
                 turns: self.max_turns,
                 memory: self.max_memory.saturating_mul(1 << 20),
             },
             ..self.rules.spec()?
+        })
+    }
+
+    /// The same for a program that is deployed, whose defaults suit live input.
+    pub fn lasting_spec(&self) -> Result<Spec, Failure> {
+        if self.until.is_some() {
+            return Err(Failure::Usage("--until is for `rete run`; the input of a deployed program never ends, so use --idle".into()));
+        }
+        Ok(Spec {
+            lasting: true,
+            has_input: true,
+            keep_going: true,
+            lateness: self.lateness.unwrap_or(2 * SECOND),
+            idle: self.idle.map_or(Some(5 * SECOND), |limit| limit.0),
+            max_ahead: self.max_ahead.map_or(Some(3600 * SECOND), |limit| limit.0),
+            ..self.spec()?
         })
     }
 
@@ -223,61 +248,7 @@ impl RunArgs {
                 to_nanos(seconds, SECOND)
                     .ok_or("a number counts seconds, and must be within 292 years of 1970")?,
             ),
-            None => Until::Time(input::parse_moment(text, self.time_format.as_deref())?),
-        })
-    }
-
-    pub fn input_options(&self, program: &Program) -> Result<input::Options, Failure> {
-        if self.input.iter().filter(|input| input.path.as_os_str() == "-").count() > 1 {
-            return Err(Failure::Usage(
-                "standard input can be only one --input; give each record an `@type`".to_owned(),
-            ));
-        }
-        let templates = program.template_names().filter_map(|name| program.template_id(name));
-        let slots: Vec<_> = templates.flat_map(|id| program.template(id).slot_names()).collect();
-        if let Some((slot, _)) = self.map.iter().find(|(slot, _)| !slots.contains(&slot.as_str())) {
-            let near =
-                rete_rules::nearest(slot, slots).map(|near| format!("; did you mean `{near}`?"));
-            return Err(Failure::Usage(format!(
-                "--map SLOT=COLUMN: no template has a slot `{slot}`{}",
-                near.unwrap_or_default()
-            )));
-        }
-        Ok(input::Options {
-            map: self.map.clone(),
-            time_format: self.time_format.clone(),
-            sort: self.sort,
-        })
-    }
-
-    pub fn settings(&self) -> Result<run::Settings, Failure> {
-        if self.rejects.as_deref() == Some(Path::new("-")) {
-            return Err(Failure::Usage(
-                "--rejects needs a file; /dev/stderr shows them".to_owned(),
-            ));
-        }
-        let rejects = self
-            .rejects
-            .as_ref()
-            .and_then(|path| path.canonicalize().ok())
-            .filter(|path| path.is_file());
-        let resolve = |path: &Path| {
-            if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }.canonicalize().ok()
-        };
-        let mut read = self.input.iter().map(|input| &input.path).chain(&self.rules.files);
-        if let Some(path) =
-            rejects.filter(|rejects| read.any(|path| resolve(path).as_ref() == Some(rejects)))
-        {
-            return Err(Failure::Usage(format!(
-                "--rejects would overwrite {}, which this run reads; name another file",
-                path.display()
-            )));
-        }
-        Ok(run::Settings {
-            input_names: self.input.iter().map(InputArg::name).collect(),
-            rejects: self.rejects.clone(),
-            rate: self.rate,
-            stats: self.stats,
+            None => Until::Time(input::parse_moment(text, self.input.time_format.as_deref())?),
         })
     }
 }

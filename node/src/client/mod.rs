@@ -1,7 +1,11 @@
 //! A blocking client of a mesh's HTTP API. It goes on through another peer when one fails.
 
+mod deployed;
+mod feed;
 mod run;
+mod streams;
 mod table;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,8 +14,11 @@ use serde::Serialize;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri};
 
+pub use deployed::{Program, Rules};
+pub use feed::Feeder;
 pub use run::MeshRun;
 pub use table::status_table;
+pub use watch::Watch;
 
 use crate::Failure;
 use crate::failure::tell;
@@ -74,7 +81,7 @@ impl From<Trouble> for Failure {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Input(why) | Trouble::Unknown(why) => Self::Input(why),
-            Trouble::Failed(why) | Trouble::Busy(why) => Self::Mesh(why),
+            Trouble::Failed(why) | Trouble::Outdated(why) | Trouble::Busy(why) => Self::Mesh(why),
         }
     }
 }
@@ -143,12 +150,8 @@ impl Client {
                 body: &body,
                 timeout: 2 * POLL + GRACE,
             };
-            match serde_json::from_slice(&self.insist(call)?) {
-                Ok(Progress::Done) => return Ok(()),
-                Ok(Progress::Pending) => {}
-                Err(error) => {
-                    return Err(Trouble::Failed(format!("cannot read the peer's answer: {error}")));
-                }
+            if streams::from_json::<Progress>(&self.insist(call)?)? == Progress::Done {
+                return Ok(());
             }
         }
     }
@@ -232,6 +235,7 @@ impl Call<'_> {
         let problem = serde_json::from_slice::<Problem>(&body).map(|problem| problem.error);
         Err(match (problem, head.status) {
             (Err(_), status) => Miss::Absent(format!("it answered {status}")),
+            (Ok(why), StatusCode::CONFLICT) => Miss::Trouble(Trouble::Outdated(why)),
             (Ok(why), StatusCode::NOT_FOUND) => Miss::Trouble(Trouble::Unknown(why)),
             (Ok(why), StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
                 Miss::Trouble(Trouble::Input(why))

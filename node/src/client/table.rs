@@ -27,6 +27,19 @@ pub fn status_table(status: &Status) -> String {
     });
     sections.push(columns(["PEER", "STATE", "ROLE", "THREADS", "ACTORS", "URL"], peers));
 
+    let programs = status.programs.iter().map(|program| {
+        let stopped = program.stopped.as_ref().and_then(|reason| reason.lines().next());
+        let state = if program.deployed { "deployed" } else { "run" };
+        [
+            program.name.clone(),
+            program.output.to_string(),
+            program.rejects.to_string(),
+            stopped.map_or(state.into(), |reason| format!("stopped: {reason}")),
+        ]
+    });
+    sections.extend(
+        (programs.len() > 0).then(|| columns(["PROGRAM", "OUTPUT", "REJECTS", "STATE"], programs)),
+    );
     sections.push(if status.actors.is_empty() {
         "No program is running.\n".into()
     } else {

@@ -88,6 +88,26 @@ pub struct BadRecord {
     pub record: String,
 }
 
+impl BadRecord {
+    /// A record that a program has refused. `names` are those of the run's inputs.
+    pub fn rejected(reject: &rete_rules::Reject, names: &[String]) -> Self {
+        let remedy = if reject.late {
+            "; sort the input with --sort, or wait for such events with --lateness"
+        } else {
+            ""
+        };
+        let file =
+            reject.sent_by.as_ref().map(|(_, file)| file).or(names.get(reject.source as usize));
+        Self {
+            file: file.cloned().unwrap_or_default(),
+            line: reject.line,
+            column: reject.column.clone(),
+            reason: format!("{}{remedy}", reject.reason),
+            record: reject.fact.clone(),
+        }
+    }
+}
+
 impl fmt::Display for BadRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column =

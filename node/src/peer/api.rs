@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rete_protocol::Counters;
 use rete_protocol::state::Delivery;
-use rete_rules::{Report, Spec};
+use rete_protocol::{Counters, ProgramId};
+use rete_rules::{Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 /// How long a request waits for news before it is answered without.
@@ -19,7 +19,7 @@ pub fn allowance(bytes: usize) -> Duration {
     2 * POLL + Duration::from_micros(bytes as u64 / 2)
 }
 
-/// The JSON body of `PUT /runs/TICKET`.
+/// The JSON body of `PUT /runs/TICKET`, and of `PUT /programs/NAME/TICKET`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunRequest {
     /// The rules and options.
@@ -40,45 +40,111 @@ pub struct PlaceFile {
     pub text: String,
 }
 
-/// How much of a run's output its client has. It is the query of `GET /runs/TICKET/reports`.
+/// The JSON response to `GET /programs/NAME`.
+#[derive(Serialize, Deserialize)]
+pub struct Deployed {
+    /// The ticket of its present rules.
+    pub ticket: u64,
+    /// Those rules, and its options.
+    pub spec: Spec,
+    /// How many feeds it has had.
+    pub feeds: u64,
+}
+
+/// The framed body of `POST .../feeds`. The JSON response is how many feeds the program has had.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Feeds {
+    /// The ticket of the rules that they are encoded for.
+    pub ticket: u64,
+    /// A random number that the sender keeps to.
+    pub feeder: u64,
+    /// The sender's own number for the first of them, from 0.
+    pub first: u64,
+    /// The encoded feeds.
+    pub feeds: Vec<Bytes>,
+}
+
+/// A place in a program's output; see [`rete_rules::Tally`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Cursor {
     /// Pieces of output.
     pub lines: u64,
+    /// The items among them, which is the id of the latest.
+    pub items: u64,
     /// Rejected records.
     pub rejects: u64,
     /// Feeds that have had all their effects.
     pub passed: u64,
-    /// How many requests for the next reports have come to nothing. They may be very large, so each
-    /// makes the peer try for longer.
-    pub tries: u32,
 }
 
 impl Cursor {
     /// Where a report ends.
     pub fn after(report: &Report) -> Self {
-        Self {
-            lines: report.tally.lines,
-            rejects: report.tally.rejects,
-            passed: report.passed,
-            tries: 0,
-        }
+        let Tally { lines, items, rejects, .. } = report.tally;
+        Self { lines, items, rejects, passed: report.passed }
     }
 
     /// Whether a reader who is here has all up to `other`.
     pub fn has_passed(&self, other: &Self) -> bool {
-        self.lines >= other.lines && self.rejects >= other.rejects && self.passed >= other.passed
+        self.and(*other) == *self
     }
 
     /// The place of a reader who has all up to here and up to `other`.
     pub fn and(self, other: Self) -> Self {
         Self {
             lines: self.lines.max(other.lines),
+            items: self.items.max(other.items),
             rejects: self.rejects.max(other.rejects),
             passed: self.passed.max(other.passed),
-            tries: 0,
         }
+    }
+}
+
+/// Which reports a reader wants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wanted {
+    /// All.
+    #[default]
+    All,
+    /// Those with rejects.
+    Rejects,
+    /// None, and without waiting: it only asks where the output stands.
+    Nothing,
+}
+
+/// The query of `GET .../reports`: a [`Cursor`], and what is wanted after it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    lines: u64,
+    items: u64,
+    /// The rejects that the reader has.
+    pub rejects: u64,
+    passed: u64,
+    /// What it wants.
+    pub wanted: Wanted,
+    /// How many of its requests for this have come to nothing. A report may be very large, so each
+    /// makes the peer try for longer.
+    pub tries: u32,
+}
+
+impl Reading {
+    /// A first try.
+    pub fn new(Cursor { lines, items, rejects, passed }: Cursor, wanted: Wanted) -> Self {
+        Self { lines, items, rejects, passed, wanted, tries: 0 }
+    }
+
+    /// Where the reader is.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { lines: self.lines, items: self.items, rejects: self.rejects, passed: self.passed }
+    }
+
+    /// Itself, as it stands in a URL.
+    pub fn query(&self) -> String {
+        let Self { lines, items, rejects, passed, wanted, tries } = self;
+        format!(
+            "lines={lines}&items={items}&rejects={rejects}&passed={passed}&wanted={wanted:?}&tries={tries}"
+        )
     }
 
     /// How long a peer works on this request before it says that it is busy.
@@ -87,11 +153,24 @@ impl Cursor {
     }
 }
 
-/// The framed response to `GET /runs/TICKET/reports`.
+/// Some of a program's output.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// Encoded reports. The first may repeat some of what the reader has.
+    pub reports: Vec<Bytes>,
+    /// Where the output that is still kept begins.
+    pub start: Cursor,
+    /// Where to go on from.
+    pub end: Cursor,
+}
+
+/// The framed response to `GET .../reports`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reports {
-    /// Encoded reports. The first may repeat some of what the client has.
-    pub reports: Vec<Bytes>,
+    /// The program. Another that is deployed under its name after it has another id.
+    pub program: ProgramId,
+    /// Its output.
+    pub excerpt: Excerpt,
     /// The URLs of the live peers, any of which can take over from this one.
     pub doors: Vec<String>,
 }
@@ -131,6 +210,9 @@ pub enum Trouble {
     /// It names something that the mesh does not have. Status 404.
     #[error("{0}")]
     Unknown(String),
+    /// Its feeds are encoded for rules that have been replaced. Status 409.
+    #[error("{0}")]
+    Outdated(String),
     /// The program cannot go on. Status 410.
     #[error("{0}")]
     Failed(String),
@@ -161,8 +243,8 @@ pub struct Status {
     pub problem: Option<String>,
     /// The members, by name.
     pub peers: Vec<PeerStatus>,
-    /// The names of the programs.
-    pub programs: Vec<String>,
+    /// The programs.
+    pub programs: Vec<ProgramStatus>,
     /// The actors of all programs.
     pub actors: Vec<ActorStatus>,
     /// Totals for the mesh.
@@ -209,6 +291,23 @@ pub struct PeerStatus {
     pub p2p: String,
     /// Where clients reach it.
     pub http: String,
+}
+
+/// One program in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProgramStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it is deployed, and not a run.
+    pub deployed: bool,
+    /// Why it has stopped, if it has.
+    pub stopped: Option<String>,
+    /// Its items of output so far.
+    pub output: u64,
+    /// The records that it has rejected so far.
+    pub rejects: u64,
+    /// The bytes of its checkpoint.
+    pub checkpoint_bytes: u64,
 }
 
 /// One actor in a [`Status`].

@@ -26,7 +26,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Makes this peer the only member and the leader of a new mesh.
 pub async fn found(peer: &Peer) -> Result<()> {
     let me = &peer.setup.profile;
-    peer.raft.initialize(BTreeMap::from([(me.id.0, BasicNode::new(&me.address))])).await?;
+    // An earlier life may have got that far.
+    if !peer.raft.is_initialized().await? {
+        peer.raft.initialize(BTreeMap::from([(me.id.0, BasicNode::new(&me.address))])).await?;
+    }
     peer.raft.wait(Some(JOIN_TIMEOUT)).state(ServerState::Leader, "founding").await?;
     let deadline = Instant::now() + JOIN_TIMEOUT;
     while let Err(error) = leader::decide(peer, Command::Join(me.clone())).await {
@@ -68,7 +71,7 @@ async fn reach(peer: &Peer, address: &str) -> Result<String> {
 async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
     let started = Instant::now();
     loop {
-        let request = Request::Join(peer.setup.profile.clone());
+        let request = Request::Join(peer.setup.profile.clone(), None);
         let (error, patience) = match peer.control.call(sponsor, request, JOIN_TIMEOUT).await {
             Ok(Response::Decided(Ok(()))) => return Ok(()),
             Ok(Response::Decided(Err(taken @ Refusal::NameTaken(_)))) => {
@@ -86,8 +89,16 @@ async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
 }
 
 /// Takes a newcomer's request to the leader.
-pub async fn sponsor(peer: &Arc<Peer>, from: MemberId, profile: Profile) -> Result<Outcome> {
+pub async fn sponsor(
+    peer: &Arc<Peer>,
+    from: MemberId,
+    profile: Profile,
+    mesh: Option<MemberId>,
+) -> Result<Outcome> {
     ensure!(profile.id == from, "a peer can only ask for itself");
     ensure!(peer.state().member(peer.id).is_some(), "it is not in a mesh itself");
+    if mesh.is_some() && mesh != peer.state().founder {
+        return Ok(Err(Refusal::OtherMesh));
+    }
     peer.propose(Command::Join(profile)).await
 }

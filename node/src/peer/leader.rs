@@ -72,7 +72,9 @@ async fn record_liveness(peer: &Peer) -> Result<()> {
     for member in &peer.state().members {
         let id = member.profile.id;
         match (member.alive, peer.membership.is_gone(id)) {
-            (true, true) => write(peer, Command::Lose(id, peer.membership.counters(id))).await??,
+            (true, true) => {
+                write(peer, Command::Lose(id, peer.membership.counters(&member.profile))).await??
+            }
             (false, _) if member.leaving => {
                 _ = write(peer, Command::Leave(id, member.counters)).await?
             }

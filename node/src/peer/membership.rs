@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::liveness::{HEARTBEAT_EVERY, Heartbeat, Liveness};
-use rete_protocol::state::MeshState;
-use rete_protocol::{Counters, MemberId};
+use rete_protocol::state::{MeshState, Profile};
+use rete_protocol::{Counters, MemberId, ProgramId};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -24,7 +25,9 @@ pub struct Membership {
 #[derive(Default)]
 struct View {
     liveness: Liveness,
-    counters: HashMap<MemberId, Counters>,
+    /// Each with the life that it is from.
+    counters: HashMap<MemberId, (u64, Counters)>,
+    outputs: HashMap<ProgramId, (u64, u64)>,
     /// Peers that a task is dialling or dismissing, so that each has at most one.
     busy: HashSet<MemberId>,
 }
@@ -46,8 +49,23 @@ impl Membership {
     }
 
     /// A member's totals in its latest heartbeat.
-    pub fn counters(&self, id: MemberId) -> Counters {
-        lock(&self.view).counters.get(&id).copied().unwrap_or_default()
+    pub fn counters(&self, profile: &Profile) -> Counters {
+        let view = lock(&self.view);
+        view.counters
+            .get(&profile.id)
+            .filter(|it| it.0 == profile.life)
+            .map(|it| it.1)
+            .unwrap_or_default()
+    }
+
+    /// A program's items of output and its rejects, in the latest heartbeat that had them.
+    pub fn output(&self, program: ProgramId) -> (u64, u64) {
+        lock(&self.view).outputs.get(&program).copied().unwrap_or_default()
+    }
+
+    /// How long a member has been silent.
+    pub fn silence(&self, id: MemberId) -> Duration {
+        lock(&self.view).liveness.silence(id)
     }
 
     /// Publishes the next heartbeat at once, because there is news in it.
@@ -61,7 +79,7 @@ pub async fn publish_heartbeats(peer: Arc<Peer>) {
     let me = peer.id;
     loop {
         let state = peer.state();
-        if let (Some(mesh), Some(_)) = (state.founder, state.member(me)) {
+        if let Some(mesh) = state.founder.filter(|_| peer.is_member(&state)) {
             let actors = state.programs.values().flat_map(|program| &program.actors);
             let heartbeat = Heartbeat {
                 mesh,
@@ -69,6 +87,7 @@ pub async fn publish_heartbeats(peer: Arc<Peer>) {
                 version: state.version,
                 actors: actors.filter(|placed| placed.peer == me).count() as u32,
                 counters: peer.hosting.counters(),
+                outputs: peer.hosting.outputs(),
             };
             peer.setup.network.publish(to_cbor(&heartbeat)).await;
         }
@@ -89,8 +108,10 @@ pub async fn read_heartbeats(peer: Arc<Peer>, mut gossip: mpsc::Receiver<Gossip>
         if state.member(author).is_some() {
             peer.membership.heard(author);
             let mut view = lock(&peer.membership.view);
-            let counters = view.counters.entry(author).or_default();
-            *counters = counters.latest(heartbeat.counters);
+            view.outputs.extend(
+                heartbeat.outputs.iter().map(|&(id, items, rejects)| (id, (items, rejects))),
+            );
+            view.counters.insert(author, (heartbeat.profile.life, heartbeat.counters));
         } else {
             // It is either newer than this peer's state, or was forgotten while it was paused.
             let forgotten = heartbeat.version <= state.version && leader::leads(&peer);
@@ -110,6 +131,7 @@ pub async fn watch_members(peer: Arc<Peer>) {
             let mut view = lock(&peer.membership.view);
             let now = peer.membership.started.elapsed();
             view.liveness.handle_tick(now, others.clone().map(|profile| profile.id));
+            view.outputs.retain(|id, _| state.programs.contains_key(id));
             view.counters.retain(|&id, _| state.member(id).is_some());
         }
         for profile in others {

@@ -5,7 +5,8 @@
 //! | `process` | a peer as a process: its ports, threads and signals |
 //! | `net` | libp2p, and the control, data and bulk streams to each peer |
 //! | `raft`, `agreement`, `leader` | the replicated log, proposing to it, and leading it |
-//! | `joining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
+//! | `storage` | the data folder |
+//! | `joining`, `rejoining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
 //! | `requests` | what peers ask of each other |
 //! | `hosting` | running the actors that are here, moving them and checkpointing them |
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
@@ -28,7 +29,9 @@ mod net;
 mod options;
 mod process;
 mod raft;
+mod rejoining;
 mod requests;
+mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -36,20 +39,22 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
+use rete_protocol::ledger::Input;
 use rete_protocol::state::{MeshState, Profile};
-use rete_protocol::{Bug, MemberId};
+use rete_protocol::{Bug, MemberId, ProgramId};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::runtime::Pool;
-pub use door::Door;
+pub use door::{Door, Target};
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
-pub use options::Options;
+pub use options::{Options, name as parse_name};
 pub use process::run;
 use requests::{Request, Response};
+pub use storage::Folder;
 
 /// How often the periodic duties look at the mesh.
 const TICK: Duration = Duration::from_millis(250);
@@ -62,6 +67,14 @@ pub struct Setup {
     pub profile: Profile,
     /// How it reaches others.
     pub network: Network,
+    /// Where it keeps the log and checkpoints. Without a folder they are in memory.
+    pub folder: Option<Arc<dyn Folder>>,
+    /// Reads the wall time, in nanoseconds.
+    pub wall_clock: fn() -> i64,
+    /// The bytes that the actors of one program may hold here.
+    pub program_memory: u64,
+    /// By how many bytes the log grows at least before a snapshot replaces it.
+    pub snapshot_every: usize,
     /// The worker threads, which all programs share.
     pub pool: Arc<Pool>,
     /// How fast one of them is; see [`rete_protocol::balance::Load::speed`].
@@ -95,6 +108,8 @@ struct Peer {
     /// Held by the leader while it changes members or voters, which raft does one at a time.
     changing_members: tokio::sync::Mutex<()>,
     dismissed: Notify,
+    storage: Option<storage::Storage>,
+    fatal: storage::Fatal,
 }
 
 impl Peer {
@@ -112,6 +127,31 @@ impl Peer {
     async fn until(&self, mut holds: impl FnMut(&MeshState) -> bool) {
         let mut watch = self.ledger.state.subscribe();
         _ = watch.wait_for(|state| holds(state)).await;
+    }
+
+    /// Waits until `probe` finds something in a program's input. None if the program has gone.
+    async fn until_fed<T>(
+        &self,
+        program: ProgramId,
+        probe: impl Fn(&Input) -> Option<T>,
+    ) -> Option<T> {
+        let mut fed = self.ledger.fed.subscribe();
+        loop {
+            let found = self.ledger.read(|ledger| {
+                ledger.mesh.programs.get(&program).map(|_| ledger.input(program).and_then(&probe))
+            })?;
+            if found.is_some() {
+                return found;
+            }
+            fed.changed().await.ok()?;
+        }
+    }
+
+    /// Waits until this peer must stop, and gives the reason.
+    async fn doom(&self) -> anyhow::Error {
+        let mut fatal = self.fatal.subscribe();
+        let reason = fatal.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+        anyhow!(reason.unwrap_or_default())
     }
 
     /// Whether the log has this life of this peer as a member.
@@ -170,11 +210,17 @@ pub struct Running {
 }
 
 impl Running {
-    /// Starts the tasks of a peer that is in no mesh yet.
+    /// Starts the tasks of a peer that is in no mesh yet, or only by its stored state.
     pub async fn start(setup: Setup, gossip: mpsc::Receiver<Gossip>) -> Result<Self> {
         let (id, network) = (setup.profile.id, setup.network.clone());
         let control = Control::new(network.clone(), control::CONTROL);
-        let (raft, ledger) = raft::start(id, control.clone()).await?;
+        let (fatal, threaded) = (storage::Fatal::default(), setup.threaded);
+        let storage = setup.folder.clone().map(|folder| storage::Storage {
+            folder,
+            threaded,
+            fatal: fatal.clone(),
+        });
+        let (raft, ledger) = raft::start(&setup, storage.clone(), control.clone()).await?;
         let peer = Arc::new(Peer {
             id,
             started: Instant::now(),
@@ -185,6 +231,8 @@ impl Running {
             leases: door::Leases::default(),
             changing_members: tokio::sync::Mutex::default(),
             dismissed: Notify::new(),
+            storage,
+            fatal,
             setup,
             control,
             raft,
@@ -201,6 +249,7 @@ impl Running {
         duties.spawn(membership::publish_heartbeats(peer.clone()));
         duties.spawn(membership::read_heartbeats(peer.clone(), gossip));
         duties.spawn(membership::watch_members(peer.clone()));
+        duties.spawn(raft::maintain(peer.raft.clone(), peer.ledger.clone(), peer.fatal.clone()));
         duties.spawn(leader::run(peer.clone()));
         duties.spawn(balancing::run(peer.clone()));
         duties.spawn(door::remove_abandoned(peer.clone()));
@@ -212,13 +261,17 @@ impl Running {
         Door(self.peer.clone())
     }
 
-    /// Joins a mesh through one of these addresses, or founds one if there is none.
+    /// Rejoins the stored mesh, or else joins one through one of these addresses, or else founds one.
     pub async fn enter(&self, bootstrap: &[String]) -> Result<()> {
-        if bootstrap.is_empty() {
-            joining::found(&self.peer).await?;
-        } else {
-            joining::join(&self.peer, bootstrap).await?;
-        }
+        let enter = async {
+            match (self.peer.state().founder, bootstrap) {
+                (Some(_), _) => rejoining::rejoin(&self.peer, bootstrap).await,
+                (None, []) => joining::found(&self.peer).await?,
+                (None, _) => joining::join(&self.peer, bootstrap).await?,
+            }
+            anyhow::Ok(())
+        };
+        tokio::select! { biased; error = self.peer.doom() => return Err(error), entered = enter => entered? }
         self.peer.membership.beat_now();
         Ok(())
     }
@@ -226,7 +279,9 @@ impl Running {
     /// Serves until `stop` or the mesh asks it to leave, and then until it has handed over its work.
     pub async fn serve(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let peer = &self.peer;
-        let is_leaving = |state: &MeshState| state.member(peer.id).is_some_and(|it| it.leaving);
+        let is_leaving = |state: &MeshState| {
+            peer.is_member(state) && state.member(peer.id).is_some_and(|it| it.leaving)
+        };
         let life = async {
             tokio::select! {
                 () = stop => {}
@@ -239,10 +294,12 @@ impl Running {
             Ok(())
         };
         tokio::select! {
-            result = life => result,
-            // Going on without one of them would leave a member that looks alive and does nothing.
-            ended = self.duties.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
-        }
+        biased;
+        error = peer.doom() => Err(error),
+        result = life => result,
+                    // Going on without one of them would leave a member that looks alive and does nothing.
+                    ended = self.duties.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
+                }
     }
 }
 

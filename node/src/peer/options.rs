@@ -50,7 +50,13 @@ pub struct Options {
     #[arg(long, value_name = "FAULTS")]
     pub chaos: Option<Faults>,
 
-    /// This peer's folder, created if missing. Nothing is stored there yet: all state is in memory
+    /// The most that the facts and matches of one program may take on this peer; beyond it, the program
+    /// stops [default: a quarter of the machine's memory]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u64).range(1..))]
+    pub program_memory: Option<u64>,
+
+    /// Keep the log and checkpoints in this folder, and rejoin from it at the next start. Without it,
+    /// they are in memory
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
 }
@@ -101,7 +107,8 @@ fn loopback(socket: SocketAddr) -> Result<SocketAddr, String> {
     }
 }
 
-fn name(text: &str) -> Result<String, String> {
+/// Checks the name of a peer or a program.
+pub fn name(text: &str) -> Result<String, String> {
     let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
     if (1..=LONGEST_NAME).contains(&text.chars().count()) && text.chars().all(allowed) {
         Ok(text.into())

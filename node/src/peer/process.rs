@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::hint::black_box;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use libp2p::Multiaddr;
 use rete_protocol::state::Profile;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -14,19 +15,19 @@ use tokio::sync::oneshot;
 
 use super::door::http;
 use super::net::swarm::{Libp2p, check_port_is_free};
-use super::{Options, Running, Setup};
-use crate::runtime::{Pool, STACK_BYTES};
+use super::options::socket_of;
+use super::storage::Directory;
+use super::storage::identity::Identity;
+use super::{Folder, Options, Running, Setup, raft};
+use crate::runtime::{Pool, STACK_BYTES, wall_clock};
 
 const FOUNDER_ADDRESS: &str = "/ip4/127.0.0.1/tcp/4001";
 const ANY_ADDRESS: &str = "/ip4/127.0.0.1/tcp/0";
+const SNAPSHOT_EVERY: usize = 4 << 20;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// Runs a peer until it has left its mesh.
 pub fn run(options: Options) -> Result<()> {
-    if let Some(folder) = &options.data_dir {
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot create the --data-dir {}", folder.display()))?;
-    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .thread_stack_size(STACK_BYTES)
@@ -50,25 +51,45 @@ impl Signals {
     }
 }
 
-async fn live(options: Options) -> Result<()> {
+async fn live(mut options: Options) -> Result<()> {
     let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let folder = options.data_dir.as_deref().map(Directory::open).transpose()?;
+    let folder = folder.map(|folder| Arc::new(folder) as Arc<dyn Folder>);
+    let mut identity = Identity::open(folder.as_deref())?;
+    recall(&mut options, &identity);
     let listener = http::bind(options.http).await?;
-    let (network, gossip) = Libp2p::start(listen_address(&options)?).await?;
+    let (network, gossip) = Libp2p::start(identity.keypair()?, listen_address(&options)?).await?;
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
         id: network.id,
-        life: 0,
+        life: identity.life,
         name: options.name.clone().unwrap_or_else(default_name),
         address: network.address.to_string(),
         http: format!("http://{}", listener.local_addr()?),
         threads: options.threads.unwrap_or_else(cores),
     };
+    if let Some(folder) = &folder {
+        identity.name = Some(profile.name.clone());
+        identity.listen = Some(network.bound.to_string());
+        identity.http = Some(listener.local_addr()?.to_string());
+        identity.bootstrap = options.bootstrap.iter().map(Multiaddr::to_string).collect();
+        if identity.life == 0 {
+            raft::create_log(&**folder)?;
+        }
+        identity.save(&**folder)?;
+    }
     let ready = format!("ready p2p={} http={}", profile.address, profile.http);
     let setup = Setup {
         network: Arc::new(network),
         pool: Arc::new(Pool::new(profile.threads as usize)),
         speed: measure_speed(),
+        wall_clock,
+        program_memory: options
+            .program_memory
+            .map_or(machine_memory() / 4, |it| it.saturating_mul(1 << 20)),
+        snapshot_every: SNAPSHOT_EVERY,
+        folder,
         balance: options.balance,
         faults: options.chaos.unwrap_or_default(),
         checkpoint_every: CHECKPOINT_EVERY,
@@ -98,6 +119,39 @@ async fn live(options: Options) -> Result<()> {
         result = running.serve(async { _ = stopped.await }) => result,
         () = impatience => Ok(()),
     }
+}
+
+/// Fills in what the command line leaves open from the last start. The other peers know this one by
+/// its ports, so it keeps them where it can.
+fn recall(options: &mut Options, identity: &Identity) {
+    options.name = options.name.take().or(identity.name.clone());
+    if options.bootstrap.is_empty() {
+        options.bootstrap = identity.bootstrap.iter().filter_map(|it| it.parse().ok()).collect();
+    }
+    let is_usable = |stored: Option<SocketAddr>, asked: Option<SocketAddr>| {
+        stored.is_some_and(|stored| {
+            asked.is_none_or(|asked| asked.port() == 0 && asked.ip() == stored.ip())
+                && std::net::TcpListener::bind(stored).is_ok()
+        })
+    };
+    let listen: Option<Multiaddr> = identity.listen.as_ref().and_then(|it| it.parse().ok());
+    if is_usable(listen.as_ref().and_then(socket_of), options.listen.as_ref().and_then(socket_of)) {
+        options.listen = listen;
+    }
+    let http = identity.http.as_ref().and_then(|it| it.parse().ok());
+    if is_usable(http, options.http) {
+        options.http = http;
+    }
+}
+
+/// The bytes of memory that this machine has, or that its container allows.
+fn machine_memory() -> u64 {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let first_number =
+        |text: String| text.split_whitespace().find_map(|word| word.parse::<u64>().ok());
+    let installed =
+        first_number(read("/proc/meminfo")).map_or(16 << 30, |kibibytes| kibibytes << 10);
+    first_number(read("/sys/fs/cgroup/memory.max")).map_or(installed, |limit| limit.min(installed))
 }
 
 fn listen_address(options: &Options) -> Result<Multiaddr> {

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
-use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
+use rete_protocol::{Digest, Epoch, MemberId};
 use serde::{Deserialize, Serialize};
 
-use super::api::Cursor;
-use super::hosting::{self, checkpoint, moving};
+use super::api::{Excerpt, Reading};
+use super::hosting::{self, checkpoint, kept, moving};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
 
@@ -21,8 +21,8 @@ use super::{CALL_TIMEOUT, Peer, joining, leader};
 pub enum Request {
     /// From one raft node to another.
     Raft(Box<RaftRequest>),
-    /// From a newcomer to any member: have me admitted.
-    Join(Profile),
+    /// From a newcomer to any member: have me admitted. One with stored state names its mesh.
+    Join(Profile, Option<MemberId>),
     /// To the leader: put this in the log.
     Propose(Command),
     /// To the leader: which version has the mesh state reached?
@@ -41,8 +41,8 @@ pub enum Request {
     Parts(Epoch, u64),
     /// To a voter: fetch this checkpoint, each part from the peer that is listed for it.
     Keep(Epoch, Checkpoint, Vec<MemberId>),
-    /// To the output's peer: send what follows this cursor, and forget what it has passed.
-    Reports(ProgramId, Cursor),
+    /// To the output's peer: send what follows this reader's cursor.
+    Reports(Epoch, Reading),
 }
 
 impl Request {
@@ -76,8 +76,8 @@ pub enum Response {
     Chunk(u64, Bytes),
     /// For each actor, its pieces and their bytes.
     Parts(Vec<(u32, Vec<Digest>, u64)>),
-    /// Encoded reports.
-    Reports(Vec<Bytes>),
+    /// For [`Request::Reports`].
+    Reports(Excerpt),
     /// For a request that has no result.
     Noted,
     /// The request could not be served now.
@@ -106,8 +106,8 @@ pub fn dispatch(
         let peer = &peer;
         Ok(match request {
             Request::Raft(request) => Response::Raft(raft::answer(&peer.raft, *request).await?),
-            Request::Join(profile) => {
-                Response::Decided(joining::sponsor(peer, from, profile).await?)
+            Request::Join(profile, mesh) => {
+                Response::Decided(joining::sponsor(peer, from, profile, mesh).await?)
             }
             Request::Propose(command) => Response::Decided(leader::decide(peer, command).await?),
             Request::Version => Response::Version(leader::version(peer).await?),
@@ -123,12 +123,12 @@ pub fn dispatch(
                 Response::Parts(checkpoint::parts(peer, epoch, number))
             }
             Request::Keep(epoch, checkpoint, sources) => {
-                checkpoint::keep(peer, epoch, checkpoint, &sources).await?;
+                kept::keep(peer, epoch, checkpoint, &sources).await?;
                 Response::Noted
             }
-            Request::Reports(program, cursor) => {
-                peer.leases.renew(program);
-                Response::Reports(hosting::reports(peer, program, cursor).await?)
+            Request::Reports(epoch, reading) => {
+                peer.leases.renew(epoch.program);
+                Response::Reports(hosting::reports(peer, epoch, &reading).await?)
             }
         })
     })

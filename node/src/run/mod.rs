@@ -6,12 +6,12 @@ mod printer;
 mod stats;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use rete_rules::{Ending, Feed, Report, Stage, WINDOW};
+use rete_rules::{Ending, Feed, Idle, Reject, Report, Sender, Stage, WINDOW};
 
 use crate::Failure;
-use crate::input::{Filled, Merger};
+use crate::input::{BadRecord, Filled, Merger};
 pub use local::Local;
 use pace::Pace;
 use printer::Printer;
@@ -32,6 +32,11 @@ pub trait Backend {
     /// The next report, if one comes within `timeout`. It may give up sooner.
     fn receive(&mut self, timeout: Duration) -> Result<Option<Report>, Failure>;
 
+    /// For a deployed program, the number of this sender. Records that cannot be read go to it too.
+    fn sender(&self) -> Option<u64> {
+        None
+    }
+
     /// How many feeds are worth having under way; at most [`WINDOW`].
     fn window(&self) -> u64 {
         WINDOW
@@ -49,6 +54,8 @@ pub struct Settings {
     pub rate: Option<f64>,
     /// Whether to print counts, throughput and latency at the end.
     pub stats: bool,
+    /// After how long without input the clock is to run on.
+    pub idle: Option<Duration>,
 }
 
 struct Client<'a> {
@@ -64,14 +71,26 @@ struct Client<'a> {
     stage: Stage,
     /// What cut the input short. The output of all before it is printed first.
     stopped_by: Option<Failure>,
+    sender: Option<Box<Sender>>,
+    idle: Option<Duration>,
+    /// Since when there has been no input, and how much of that time the gate has been told of.
+    quiet: Option<(Instant, Duration)>,
 }
 
 /// Feeds all input to `backend`, and prints what it reports until the run is over.
 pub fn drive(merger: Merger, backend: &mut dyn Backend, settings: Settings) -> Result<(), Failure> {
+    let sender = backend.sender().map(|id| Sender {
+        id,
+        files: settings.input_names.clone(),
+        bad: Vec::new(),
+    });
     let mut client = Client {
         merger,
         backend,
-        printer: Printer::new(settings.input_names, settings.rejects)?,
+        printer: Printer::new(settings.input_names, settings.rejects, sender.is_some())?,
+        sender: sender.map(Box::new),
+        idle: settings.idle,
+        quiet: None,
         stats: Stats::new(),
         pace: Pace::new(settings.rate),
         sent: 0,
@@ -104,7 +123,7 @@ impl Client<'_> {
             };
             let Some(report) = self.backend.receive(wait)? else { continue };
             self.printer.print(&report.lines)?;
-            self.passed = report.passed;
+            self.passed = self.passed.max(report.passed);
             self.stats.passed(report.passed);
             if let Some(ending) = report.ending {
                 return Ok(ending);
@@ -118,8 +137,14 @@ impl Client<'_> {
         let most =
             if loading { FEED_RECORDS } else { self.pace.allowance(started).min(FEED_RECORDS) };
         let mut feed = Feed { records: Vec::with_capacity(most), ..Feed::default() };
+        feed.sender = self.sender.clone();
         let pending = self.fill(&mut feed, most)?;
-        if feed.records.is_empty() && feed.stage == self.stage && !loading {
+        let is_empty = feed.records.is_empty() && feed.sender.iter().all(|it| it.bad.is_empty());
+        self.quiet = self.quiet.filter(|_| is_empty);
+        if is_empty && pending && self.sent == self.passed {
+            feed.idle = self.count_idleness();
+        }
+        if is_empty && feed.idle.is_none() && feed.stage == self.stage && !loading {
             if !pending {
                 return Ok(self.pace.until_next(started).min(PATIENCE));
             }
@@ -134,9 +159,20 @@ impl Client<'_> {
         let due = if loading { None } else { self.pace.spend(feed.records.len()) };
         self.stats.sent(feed.records.len(), due.unwrap_or(started));
         (self.sent, self.stage) = (self.sent + 1, feed.stage);
-        feed.arrived = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
+        feed.arrived = crate::runtime::wall_clock();
         self.backend.send(feed)?;
         Ok(Duration::ZERO)
+    }
+
+    /// The time that the clock is to run on, if a pipe has been quiet for long enough.
+    fn count_idleness(&mut self) -> Option<Idle> {
+        let (since, counted) = self.quiet.get_or_insert((Instant::now(), Duration::ZERO));
+        let passed = since.elapsed();
+        let is_due = passed >= self.idle? && passed >= *counted + PATIENCE / 2;
+        is_due.then(|| Idle {
+            nanos: (passed - std::mem::replace(counted, passed)).as_nanos() as i64,
+            feed: self.sent,
+        })
     }
 
     /// Fills `feed`. True if it stopped because a pipe has nothing for now.
@@ -149,7 +185,25 @@ impl Client<'_> {
                     feed.stage = Stage::End;
                     return Ok(false);
                 }
-                Ok(Filled::Bad(record)) => self.printer.reject(&record),
+                Ok(Filled::Bad(record)) => match &mut feed.sender {
+                    None => self.printer.reject(&record),
+                    Some(sender) => {
+                        let BadRecord { file, line, column, reason, record: fact } = *record;
+                        let sent_by = Some((sender.id, file));
+                        sender.bad.push(Reject {
+                            sent_by,
+                            line,
+                            column,
+                            reason,
+                            fact,
+                            ..Reject::default()
+                        });
+                        if sender.bad.len() == FEED_RECORDS {
+                            return Ok(false);
+                        }
+                        Ok(())
+                    }
+                },
                 Err(failure) => Err(failure),
             };
             if let Err(failure) = outcome {

@@ -10,6 +10,9 @@ use crate::Failure;
 use crate::failure::tell;
 use crate::input::BadRecord;
 
+/// How many rejects a sender to a deployed program is shown without `--rejects`.
+const REJECTS_SHOWN: u64 = 20;
+
 #[derive(Default)]
 pub(super) struct Counts {
     pub firings: u64,
@@ -27,6 +30,8 @@ pub(super) struct Printer {
     /// The record at which the gate stopped, if rejects have nowhere to go.
     stopped_at: Option<Failure>,
     buffer: String,
+    /// Whether the program is deployed, and so stops for no record.
+    goes_on: bool,
 }
 
 fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failure {
@@ -34,7 +39,11 @@ fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failur
 }
 
 impl Printer {
-    pub fn new(input_names: Vec<String>, rejects: Option<PathBuf>) -> Result<Self, Failure> {
+    pub fn new(
+        input_names: Vec<String>,
+        rejects: Option<PathBuf>,
+        goes_on: bool,
+    ) -> Result<Self, Failure> {
         let create = |path: PathBuf| match File::create(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot_write(&path, error)),
@@ -45,6 +54,7 @@ impl Printer {
             input_names,
             rejects,
             stopped_at: None,
+            goes_on,
             buffer: String::new(),
         })
     }
@@ -89,19 +99,14 @@ impl Printer {
     }
 
     fn reject_at_gate(&mut self, reject: &Reject) -> Result<(), Failure> {
-        let remedy = if reject.late {
-            "; sort the input with --sort, or wait for such events with --lateness"
-        } else {
-            ""
-        };
-        let record = BadRecord {
-            file: self.input_names.get(reject.source as usize).cloned().unwrap_or_default(),
-            line: reject.line,
-            column: None,
-            reason: format!("{}{remedy}", reject.reason),
-            record: reject.fact.clone(),
-        };
+        let record = BadRecord::rejected(reject, &self.input_names);
         *if reject.late { &mut self.counts.late } else { &mut self.counts.bad } += 1;
+        if self.goes_on && self.rejects.is_none() {
+            if self.counts.late + self.counts.bad <= REJECTS_SHOWN {
+                tell(format_args!("warning: {record}"));
+            }
+            return Ok(());
+        }
         match self.write_reject(&record) {
             Err(failure) if self.rejects.is_none() => self.stopped_at = Some(failure),
             result => result?,
@@ -146,6 +151,11 @@ impl Printer {
                 "warning: {late} late and {bad} bad record(s) were written to {}",
                 path.display()
             ));
+        }
+        if self.goes_on && self.rejects.is_none() && bad + late > 0 {
+            return Err(Failure::Input(format!(
+                "{late} late and {bad} bad record(s) were rejected, and all others are stored; `rete watch --rejects` shows them, and with --rejects FILE they are no error"
+            )));
         }
         self.stopped_at.take().map_or(Ok(()), Err)
     }

@@ -21,8 +21,8 @@ pub trait Host: Send + Sync + 'static {
     /// Carries a message, even one for an actor of the same job.
     fn send(&self, job: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message);
 
-    /// The encoded feed with this number, if the gate is to fetch its input and it has come.
-    fn feed(&self, _number: u64) -> Option<Bytes> {
+    /// The encoded feed with this number and when it arrived, if the gate is to fetch its input and it has come.
+    fn feed(&self, _number: u64) -> Option<(i64, Bytes)> {
         None
     }
 
@@ -217,10 +217,15 @@ impl Job {
         let (Running { host, pool, .. }, mut sent) = (&*self.0, Vec::new());
         let (result, busy) = pool.measure(|| {
             let credited = receive(actor, mail)?;
-            if let Some(feed) = actor.wanted_feed().and_then(|number| host.feed(number)) {
-                receive(actor, vec![(ActorId::CLIENT, Mail::Packed(feed, None))])?;
+            if let Some((arrived, bytes)) = actor.wanted_feed().and_then(|number| host.feed(number))
+            {
+                let mut message = Message::decode(&bytes, actor.plan())?;
+                if let Message::Feed(feed) = &mut message {
+                    feed.arrived = arrived;
+                }
+                actor.receive(ActorId::CLIENT, message)?;
             }
-            Ok((actor.run(&mut sent), credited))
+            Ok::<_, WireError>((actor.run(&mut sent), credited))
         });
         let (more, credited) = result?;
         {

@@ -4,7 +4,7 @@ mod job;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 use rete_rules::ActorId;
@@ -160,4 +160,9 @@ fn work(shared: &Shared) {
         };
         job.run(id);
     }
+}
+
+/// The wall time in nanoseconds.
+pub fn wall_clock() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }

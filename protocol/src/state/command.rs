@@ -5,7 +5,9 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order, Placed, Profile};
+use super::{
+    Change, Checkpoint, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order, Placed, Profile, Stop,
+};
 use crate::ledger::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
@@ -14,10 +16,14 @@ use crate::{Counters, Epoch, MemberId, ProgramId};
 pub struct Batch {
     /// The program that they are for.
     pub program: ProgramId,
-    /// A random number from the feeder.
-    pub feeder: u64,
-    /// The feeder's own number for the first of them, from 0.
+    /// The ticket of the rules that they were encoded for.
+    pub ticket: u64,
+    /// A random number from the feeder. None for the mesh's own, which count only if no other came first.
+    pub feeder: Option<u64>,
+    /// The number of the first of them among the feeder's, or else among all, from 0.
     pub first: u64,
+    /// The wall time at which a peer took them, in nanoseconds.
+    pub arrived: i64,
     /// The encoded feeds.
     pub feeds: Vec<Bytes>,
 }
@@ -39,8 +45,13 @@ pub enum Command {
     Deploy(Order, Vec<Placed>),
     /// Stop a program and forget it.
     Remove(ProgramId),
-    /// A program cannot go on, for this reason.
-    Fail(Epoch, String),
+    /// Begin to change the rules of the program with this ticket.
+    Change(u64, Change),
+    /// End the change with this ticket: with the new rules' first checkpoint and a summary, or with the
+    /// reason why the old rules stay.
+    Replace(Epoch, u64, Result<(Checkpoint, String), String>),
+    /// A program cannot go on. A last checkpoint may hold its output.
+    Fail(Epoch, Stop, Option<Checkpoint>),
     /// Add to a program's input.
     Feed(Batch),
     /// Begin to move an actor.
@@ -67,8 +78,10 @@ pub enum Command {
 impl Command {
     /// Roughly its size in bytes.
     pub fn weight(&self) -> usize {
-        128 + match self {
-            Self::Deploy(order, actors) => order.spec.len() + 64 * actors.len(),
+        1024 + match self {
+            Self::Deploy(order, actors) | Self::Change(_, Change { order, actors, .. }) => {
+                order.spec.len() + 64 * actors.len()
+            }
             Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
             Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
             _ => 0,
@@ -86,7 +99,9 @@ impl fmt::Display for Command {
             Self::Leave(id, _) => write!(f, "leave {id}"),
             Self::Deploy(order, _) => write!(f, "deploy {}", order.name),
             Self::Remove(id) => write!(f, "remove program {}", id.0),
-            Self::Fail(epoch, _) => write!(f, "fail program {}", epoch.program.0),
+            Self::Change(_, change) => write!(f, "change {}", change.order.name),
+            Self::Replace(epoch, ..) => write!(f, "replace program {}", epoch.program.0),
+            Self::Fail(epoch, ..) => write!(f, "fail program {}", epoch.program.0),
             Self::Feed(batch) => write!(f, "feed program {}", batch.program.0),
             Self::Move { actor, target, .. } => write!(f, "move actor {actor} to {target}"),
             Self::Commit(moving) => write!(f, "commit move {}", moving.number),
@@ -103,6 +118,23 @@ pub enum Refusal {
     /// A live member has this name.
     #[error("the mesh already has a peer named `{0}`; choose another with --name")]
     NameTaken(String),
+    /// The peer's stored state is that of another mesh.
+    #[error(
+        "the --data-dir belongs to another mesh than the --bootstrap peer; leave out --bootstrap, or use an empty folder"
+    )]
+    OtherMesh,
+    /// A program has this name.
+    #[error("a run named `{0}` is going on; choose another --name")]
+    ProgramNameTaken(String),
+    /// The program takes no input and no other change just now.
+    #[error("the program's rules are being changed")]
+    Changing,
+    /// The feeds were encoded for earlier rules.
+    #[error("the program's rules have changed")]
+    Changed,
+    /// The program has failed.
+    #[error("{}", .0.reason)]
+    Stopped(Stop),
     /// There are [`MAX_MEMBERS`] already.
     #[error("the mesh already has {MAX_MEMBERS} peers, which is the limit")]
     TooManyMembers,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
 pub use members::{Member, Profile};
-pub use program::{Checkpoint, Delivery, Move, Order, Placed, Program};
+pub use program::{Change, Checkpoint, Delivery, Move, Order, Placed, Program, Stop};
 
 /// The most live members.
 pub const MAX_MEMBERS: usize = 64;
@@ -49,6 +49,11 @@ impl MeshState {
         self.programs.values().find(|program| program.order.ticket == ticket)
     }
 
+    /// The program with this name.
+    pub fn program_named(&self, name: &str) -> Option<&Arc<Program>> {
+        self.programs.values().find(|program| program.order.name == name)
+    }
+
     /// The program that is in this epoch, unless it has failed.
     pub fn running(&self, epoch: Epoch) -> Option<&Arc<Program>> {
         self.programs.get(&epoch.program).filter(|it| it.epoch == epoch && it.failure.is_none())
@@ -70,11 +75,15 @@ impl MeshState {
             Command::Leave(id, counters) => return self.leave(id, counters),
             Command::Deploy(order, actors) => return self.deploy(order, actors),
             Command::Remove(id) => drop(self.programs.remove(&id)),
-            Command::Fail(epoch, reason) => {
+            Command::Change(ticket, change) => return self.begin_change(ticket, change),
+            Command::Replace(epoch, ticket, result) => return self.replace(epoch, ticket, result),
+            Command::Fail(epoch, stop, last) => {
                 self.running(epoch).ok_or(Refusal::Overtaken)?;
+                last.iter().try_for_each(|last| self.check_holders(last))?;
                 let program = self.program_mut(epoch.program)?;
                 program.moves.clear();
-                program.failure = Some(reason);
+                (program.failure, program.change) = (Some(stop), None);
+                program.checkpoint = last.or(program.checkpoint.take());
             }
             Command::Feed(_) => {}
             Command::Move { program, actor, since, target } => {
@@ -105,16 +114,22 @@ impl MeshState {
         if self.program_of(order.ticket).is_some() {
             return Ok(());
         }
-        if self.programs.len() >= MAX_PROGRAMS {
+        let namesake = self.program_named(&order.name).filter(|_| order.lasting);
+        if namesake.is_some_and(|it| it.failure.is_none()) {
+            return Err(Refusal::ProgramNameTaken(order.name));
+        }
+        let stopped = namesake.map(|program| program.epoch.program);
+        if stopped.is_none() && self.programs.len() >= MAX_PROGRAMS {
             return Err(Refusal::TooManyPrograms);
         }
         if order.spec.len() > MAX_SPEC {
             return Err(Refusal::SpecTooLarge);
         }
         actors.iter().try_for_each(|placed| self.check_takes_work(placed.peer))?;
+        stopped.map(|id| self.programs.remove(&id));
         let wanted = order.name.clone();
         let mut suffix = 1;
-        while self.programs.values().any(|other| other.order.name == order.name) {
+        while self.program_named(&order.name).is_some() {
             suffix += 1;
             order.name = format!("{wanted}-{suffix}");
         }
@@ -125,12 +140,57 @@ impl MeshState {
             moves: BTreeMap::new(),
             checkpoint: None,
             newcomers: BTreeSet::new(),
+            change: None,
+            changed: None,
             failure: None,
         };
         program.restart(self.version);
         self.programs.insert(self.next_program, Arc::new(program));
         self.next_program.0 += 1;
         Ok(())
+    }
+
+    fn begin_change(&mut self, ticket: u64, change: Change) -> Outcome {
+        let program =
+            self.program_of(ticket).filter(|it| it.failure.is_none()).ok_or(Refusal::Overtaken)?;
+        let is_repeat = program.changed.as_ref().is_some_and(|it| it.0 == change.order.ticket);
+        if program.change.is_some() || is_repeat {
+            return Err(Refusal::Changing);
+        }
+        self.program_mut(program.epoch.program)?.change = Some(change);
+        Ok(())
+    }
+
+    fn replace(
+        &mut self,
+        epoch: Epoch,
+        ticket: u64,
+        result: Result<(Checkpoint, String), String>,
+    ) -> Outcome {
+        let change = self.running(epoch).and_then(|program| program.change.clone());
+        let mut change = change.filter(|it| it.order.ticket == ticket).ok_or(Refusal::Overtaken)?;
+        if let Ok((checkpoint, _)) = &result {
+            self.check_holders(checkpoint)?;
+            let stranded = change.actors.iter_mut().filter(|placed| !self.takes_work(placed.peer));
+            stranded
+                .zip(checkpoint.holders.iter().cycle())
+                .for_each(|(placed, &heir)| placed.peer = heir);
+        }
+        let (version, program) = (self.version, self.program_mut(epoch.program)?);
+        let summary = result.map(|(checkpoint, summary)| {
+            (program.order, program.actors, program.checkpoint) =
+                (change.order, change.actors, Some(checkpoint));
+            program.newcomers.clear();
+            program.restart(version);
+            summary
+        });
+        (program.change, program.changed) = (None, Some((ticket, summary)));
+        Ok(())
+    }
+
+    /// A peer that is leaving looks at the checkpoints once, so none may come to rely on it.
+    fn check_holders(&self, checkpoint: &Checkpoint) -> Outcome {
+        checkpoint.holders.iter().try_for_each(|&id| self.check_takes_work(id))
     }
 
     fn begin_move(&mut self, id: ProgramId, actor: u32, since: u64, target: MemberId) -> Outcome {
@@ -166,8 +226,7 @@ impl MeshState {
         if program.checkpoint.as_ref().is_some_and(|last| last.number >= checkpoint.number) {
             return Err(Refusal::Overtaken);
         }
-        // A peer that is leaving looks at the checkpoints once, so none may come to rely on it.
-        checkpoint.holders.iter().try_for_each(|&id| self.check_takes_work(id))?;
+        self.check_holders(&checkpoint)?;
         self.program_mut(epoch.program)?.checkpoint = Some(checkpoint);
         Ok(())
     }

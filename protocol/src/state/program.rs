@@ -53,6 +53,8 @@ pub struct Checkpoint {
     pub number: u64,
     /// How many feeds it covers.
     pub feeds: u64,
+    /// Whether the gate had sent all of those on.
+    pub drained: bool,
     /// The size of all its pieces.
     pub bytes: u64,
     /// For each actor, the pieces of its state.
@@ -71,7 +73,7 @@ impl Checkpoint {
 /// What a client asks the mesh to run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
-    /// Its name. Deploying adds `-2`, `-3` and so on if that is taken.
+    /// Its name. If that is taken, a run gets `-2`, `-3` and so on added.
     pub name: String,
     /// A random number from the client, by which a repeated deployment is known.
     pub ticket: u64,
@@ -81,6 +83,30 @@ pub struct Order {
     pub parallelism: u32,
     /// How its channels treat loss.
     pub delivery: Delivery,
+    /// Whether it stays without a client, as a run does not.
+    pub lasting: bool,
+}
+
+/// New rules for a program, which takes no input until it has them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// What it is to run.
+    pub order: Order,
+    /// Where its new actors are to be.
+    pub actors: Vec<Placed>,
+    /// An empty feed. It ends the input under the old rules, and begins that under the new.
+    pub nudge: Bytes,
+    /// How many feeds the old rules get. The ledger fills this in.
+    pub feeds: u64,
+}
+
+/// Why a program cannot go on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    /// The cause.
+    pub reason: String,
+    /// Whether its rules or input are the cause, and not the mesh.
+    pub by_rules: bool,
 }
 
 /// A deployed program.
@@ -98,8 +124,12 @@ pub struct Program {
     pub checkpoint: Option<Checkpoint>,
     /// The members that came after it began, and have not been given any of its actors.
     pub newcomers: BTreeSet<MemberId>,
-    /// Why it cannot go on.
-    pub failure: Option<String>,
+    /// The change of rules that is under way.
+    pub change: Option<Change>,
+    /// The ticket of the latest change that is over, and what it kept or why it failed.
+    pub changed: Option<(u64, Result<String, String>)>,
+    /// Why it cannot go on. Its checkpoint then serves only for its output.
+    pub failure: Option<Stop>,
 }
 
 impl Program {
@@ -131,6 +161,12 @@ impl Program {
     /// Whether this move has been neither committed nor aborted.
     pub fn is_open(&self, moving: &Move) -> bool {
         self.moves.get(&moving.actor) == Some(moving)
+    }
+
+    /// Whether a change of rules is under way, and the checkpoint has all that the old rules did.
+    pub fn change_is_ready(&self) -> bool {
+        let both = self.change.as_ref().zip(self.checkpoint.as_ref());
+        both.is_some_and(|(change, safe)| safe.drained && safe.feeds == change.feeds)
     }
 
     fn sends(&self, from: u32, to: u32) -> bool {

@@ -23,7 +23,8 @@ pub fn lose(id: u64) -> Command {
 /// A gate, an output, and matchers between them that are no neighbours, on these peers.
 pub fn deploy(ticket: u64, peers: &[u64]) -> Command {
     let (name, spec) = ("main".into(), "rules".into());
-    let order = Order { name, ticket, spec, parallelism: 4, delivery: Delivery::Confirmed };
+    let order =
+        Order { name, ticket, spec, parallelism: 4, delivery: Delivery::Confirmed, lasting: false };
     let actors = (0..).zip(peers).map(|(actor, &peer)| Placed {
         name: format!("actor-{actor}"),
         peer: MemberId(peer),

@@ -14,6 +14,8 @@ pub struct Barrier {
     pub number: u64,
     /// How many feeds it had taken. A replay starts with the next.
     pub feeds: u64,
+    /// Whether it had sent all of them on.
+    pub drained: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -43,6 +43,10 @@ impl Credit {
         ((self.under_way.len() as u64) < WINDOW).then_some(self.size)
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
     pub fn spend(&mut self, records: usize) {
         self.under_way.push_back(records);
     }

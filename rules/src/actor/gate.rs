@@ -90,6 +90,7 @@ impl Gate {
         Barrier {
             number: self.frontier.slices,
             feeds: self.frontier.feeds + self.waiting.len() as u64,
+            drained: self.waiting.is_empty(),
         }
     }
 

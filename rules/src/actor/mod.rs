@@ -65,8 +65,9 @@ pub struct Gauge {
     pub ready: u64,
     /// For the gate, where a checkpoint would stand now.
     pub position: Barrier,
-    /// For the gate, whether it has sent all of the feeds that it has taken.
-    pub drained: bool,
+
+    /// For the gate, whether all that it has sent has had its effects.
+    pub is_settled: bool,
     /// For the gate, whether an event has set its clock.
     pub has_clock: bool,
 }
@@ -182,7 +183,8 @@ impl Actor {
                     bytes: 128 * facts,
                     ready: 0,
                     position: gate.position(),
-                    drained: gate.wanted_feed().is_some(),
+
+                    is_settled: gate.credit.is_settled(),
                     has_clock: gate.has_clock(),
                 }
             }

@@ -66,6 +66,18 @@ fn rows_fit(
     rows.map(fits).sum::<Option<usize>>() == Some(values)
 }
 
+impl super::Report {
+    /// Reads an encoded [`Message::Report`], which needs no plan.
+    pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
+        match decode(bytes)? {
+            Message::Report(report) if report.lines.iter().count() == report.lines.heads.len() => {
+                Ok(report)
+            }
+            _ => Err(WireError::Malformed("it is no report".to_owned())),
+        }
+    }
+}
+
 impl Message {
     /// The message as bytes.
     pub fn encode(&self) -> Vec<u8> {

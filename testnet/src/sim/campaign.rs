@@ -94,7 +94,8 @@ impl Campaign {
         totals.failed.iter().for_each(|(seed, why)| println!("seed {seed}: {why}"));
         println!(
             "{} seeds passed and {} failed\n\
-             those that passed had up to {} peers, {} s, {} pieces of output, {} moves, {} crashes, \
+             those that passed had up to {} peers, {} s, {} pieces of output, {} moves, {} changes of plan, \
+             {} crashes ({} in a write), \
              {} recoveries, {} frames dropped and {} resent",
             totals.passed.len(),
             totals.failed.len(),
@@ -102,7 +103,9 @@ impl Campaign {
             totals.sum(|summary| summary.time.as_millis() as u64) / 1000,
             totals.sum(|summary| summary.lines),
             totals.sum(|summary| summary.counters.moves),
+            totals.sum(|summary| summary.changes),
             totals.sum(|summary| summary.crashes),
+            totals.sum(|summary| summary.torn_writes),
             totals.sum(|summary| summary.counters.recoveries),
             totals.sum(|summary| summary.counters.frames_dropped),
             totals.sum(|summary| summary.counters.frames_resent),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_node::peer::{Door, Running, Setup};
+use rete_node::peer::{Door, Folder, Running, Setup};
 use rete_node::runtime::Pool;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::QUANTUM;
+use super::disk::Disk;
 use super::net::{Net, Place};
 
 /// What all peers of one simulation are started with.
@@ -27,14 +28,27 @@ pub struct Flags {
     pub balance: Policy,
     pub faults: Faults,
     pub checkpoint_every: Duration,
+    pub snapshot_every: usize,
+    /// Whether they have data folders.
+    pub durable: bool,
     pub bug: Option<Bug>,
+}
+
+/// What outlives a process.
+#[derive(Clone)]
+pub struct Body {
+    pub place: Place,
+    pub id: MemberId,
+    pub life: u64,
+    pub disk: Option<Arc<Disk>>,
+    /// Whether it has been asked to leave, in this life or an earlier one.
+    pub may_leave: bool,
 }
 
 /// A running process. Dropping it is a crash.
 pub struct Machine {
-    pub place: Place,
-    pub id: MemberId,
-    /// Whether it has been asked to leave.
+    pub body: Body,
+    /// Whether it has been asked to leave in this life.
     pub leaving: bool,
     pub paused: bool,
     /// The time that has passed in a pause, which its clock has yet to see.
@@ -57,25 +71,30 @@ impl Machine {
     /// Starts a peer that joins through `sponsor`, or founds a mesh.
     pub fn start(
         net: &Net,
-        place: Place,
+        body: Body,
         sponsor: Option<Place>,
         flags: Flags,
         rng: &mut StdRng,
     ) -> Self {
-        let (id, threads) = (MemberId(rng.random()), rng.random_range(1..=2));
+        let (Body { place, id, life, .. }, threads) = (&body, rng.random_range(1..=2));
+        let (place, id, life) = (*place, *id, *life);
         let speed = [1, 2, 10, 50][rng.random_range(0..4)];
         let pool = Arc::new(Pool::simulated(QUANTUM / speed));
         let (socket, gossip) = net.plug(place, id);
         let setup = Setup {
             profile: Profile {
                 id,
-                life: 0,
+                life,
                 name: name(place),
                 address: place.to_string(),
                 http: String::new(),
                 threads,
             },
             network: Arc::new(socket),
+            folder: body.disk.clone().map(|disk| disk as Arc<dyn Folder>),
+            wall_clock: || 0,
+            program_memory: u64::MAX,
+            snapshot_every: flags.snapshot_every,
             pool: pool.clone(),
             speed: speed.into(),
             balance: flags.balance,
@@ -95,8 +114,7 @@ impl Machine {
         let (leaving, paused, missed, net) = (false, false, Duration::ZERO, net.clone());
         let turns_per_quantum = speed * threads;
         Self {
-            place,
-            id,
+            body,
             leaving,
             paused,
             missed,
@@ -134,7 +152,7 @@ impl Machine {
             self.missed += QUANTUM;
             return None;
         }
-        let _span = tracing::error_span!("peer", name = self.place).entered();
+        let _span = tracing::error_span!("peer", name = self.body.place).entered();
         let missed = std::mem::take(&mut self.missed);
         self.runtime.block_on(async {
             if !missed.is_zero() {
@@ -150,7 +168,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        self.net.unplug(self.place);
+        self.net.unplug(self.body.place);
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod campaign;
 mod client;
+mod disk;
 mod machine;
 mod nemesis;
 mod net;
@@ -45,6 +46,10 @@ pub struct Summary {
     pub peers: usize,
     /// How many crashed.
     pub crashes: u64,
+    /// How many of those were in the middle of a write.
+    pub torn_writes: u64,
+    /// How often its program was deployed again under another plan.
+    pub changes: u64,
     /// Whether it had a checkpoint.
     pub checkpointed: bool,
     /// The pieces of its output.
@@ -97,19 +102,20 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
         let is_still = state.programs.values().all(|program| program.moves.is_empty())
             && state.members.iter().all(|member| !member.leaving);
         summary.checkpointed |= state.programs.values().any(|it| it.checkpoint.is_some());
-        (nemesis.is_calm() && is_still).then_some(leader)
+        (nemesis.is_calm() && is_still && world.fallen.is_empty()).then_some(leader)
     })?;
     if status.counters.recoveries > 0 && !nemesis.has_harmed {
         return Err("the program was restarted although no peer was lost".into());
     }
     // What a replay loses differs from what was lost before.
-    let is_lossy = client.seen.lost > 0 || status.counters.recoveries > 0;
+    let is_lossy = client.seen.lost > 0 || client.changes() > 0 || status.counters.recoveries > 0;
     if delivery == Delivery::Confirmed || !is_lossy {
         trial.judge(&outcome, false)?;
     }
     let (lines, lost, counters) = (client.seen.lines, client.seen.lost, status.counters);
-    let (crashes, time, trace) = (nemesis.crashes, world.now, world.net.trace());
-    Ok(Summary { lines, lost, counters, crashes, time, trace, ..summary })
+    let ((crashes, torn_writes), changes, time, trace) =
+        (world.crashes, client.changes(), world.now, world.net.trace());
+    Ok(Summary { lines, lost, counters, crashes, torn_writes, changes, time, trace, ..summary })
 }
 
 fn form_mesh(seed: u64, mut rng: StdRng, bug: Option<Bug>) -> Result<World, String> {
@@ -130,7 +136,14 @@ fn form_mesh(seed: u64, mut rng: StdRng, bug: Option<Bug>) -> Result<World, Stri
         LARGE_EVERY => MAX_PEERS,
         _ => rng.random_range(1..=6),
     };
-    let flags = Flags { balance, faults, checkpoint_every, bug };
+    let flags = Flags {
+        balance,
+        faults,
+        checkpoint_every,
+        snapshot_every: [20_000, 200_000][rng.random_range(0..2)],
+        durable: rng.random_bool(0.6),
+        bug,
+    };
     tracing::info!("{peers} peers, latency up to {latency:?}, {flags:?}");
     let net = Net::new(rng.random(), latency);
     let mut world = World::new(rng, net, flags);

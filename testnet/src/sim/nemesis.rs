@@ -14,7 +14,7 @@ use super::world::World;
 /// The most peers at once.
 pub const MAX_PEERS: usize = 50;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 enum Deed {
     Move,
     Abort,
@@ -22,13 +22,20 @@ enum Deed {
     Leave,
     /// All connections of a peer break.
     Reset,
+    /// This and all after it put a peer out of reach.
     Pause,
     Partition,
     Crash,
+    /// Either end of a move crashes.
+    CrashMover,
+    /// A peer crashes in the middle of a write.
+    Tear,
+    /// All peers crash.
+    Blackout,
 }
 
 /// How often in a second each deed is done at most.
-const RATES: [(Deed, f64); 8] = [
+const RATES: [(Deed, f64); 11] = [
     (Deed::Move, 15.0),
     (Deed::Abort, 4.0),
     (Deed::Join, 1.0),
@@ -37,6 +44,9 @@ const RATES: [(Deed, f64); 8] = [
     (Deed::Pause, 0.4),
     (Deed::Partition, 0.4),
     (Deed::Crash, 0.8),
+    (Deed::CrashMover, 4.0),
+    (Deed::Tear, 1.0),
+    (Deed::Blackout, 0.15),
 ];
 
 pub struct Nemesis {
@@ -46,20 +56,17 @@ pub struct Nemesis {
     heals_at: Option<Duration>,
     /// Whether a peer has crashed or been out of reach.
     pub has_harmed: bool,
-    pub crashes: u64,
 }
 
 impl Nemesis {
     pub fn new(world: &mut World) -> Self {
         let harms = world.rng.random_bool(0.7);
         let mut rates = RATES.to_vec();
-        rates.retain(|(deed, _)| {
-            harms || !matches!(deed, Deed::Pause | Deed::Partition | Deed::Crash)
-        });
+        rates.retain(|(deed, _)| harms || *deed <= Deed::Reset);
         rates
             .iter_mut()
             .for_each(|(_, rate)| *rate *= [0.0, 0.3, 1.0, 1.0][world.rng.random_range(0..4)]);
-        Self { rates, heals_at: None, has_harmed: false, crashes: 0 }
+        Self { rates, heals_at: None, has_harmed: false }
     }
 
     /// Ends a pause or partition whose time is up, and does new deeds if it is `active`.
@@ -69,9 +76,16 @@ impl Nemesis {
             world.net.partition(BTreeSet::new());
             world.machines.iter_mut().for_each(|machine| machine.paused = false);
         }
+        if !active {
+            world
+                .machines
+                .iter()
+                .filter_map(|it| it.body.disk.as_ref())
+                .for_each(|disk| disk.reprieve());
+        }
         for index in (0..self.rates.len()).filter(|_| active) {
             let (deed, rate) = self.rates[index];
-            if world.rng.random_bool(rate * QUANTUM.as_secs_f64()) {
+            if world.rng.random_bool(rate * QUANTUM.as_secs_f64()) && !world.machines.is_empty() {
                 let subject = world.rng.random_range(0..world.machines.len());
                 if self.perform(world, deed, subject).is_some() {
                     tracing::info!("{:?}: {deed:?} done", world.now);
@@ -87,11 +101,13 @@ impl Nemesis {
 
     /// None if the deed is not possible now, or would be more than a mesh promises to survive.
     fn perform(&mut self, world: &mut World, deed: Deed, subject: usize) -> Option<()> {
-        let place = world.machines[subject].place;
+        let place = world.machines[subject].body.place;
         let state = world.machines[subject].door()?.state();
         let program = state.programs.values().next();
         let staying = world.machines.iter().filter(|it| !it.leaving && it.door().is_some()).count();
-        let is_settled = self.is_calm() && staying == world.machines.len();
+        // With data folders nothing is lost for good, so anything may happen at any time.
+        let durable = world.flags.durable;
+        let is_settled = self.is_calm() && (durable || staying == world.machines.len());
         match deed {
             Deed::Move => {
                 let actor = program?.actors.choose(&mut world.rng)?.name.clone();
@@ -106,7 +122,7 @@ impl Nemesis {
             Deed::Join if world.machines.len() < MAX_PEERS && self.is_calm() => {
                 world.add_peer(Some(place))
             }
-            Deed::Leave if staying > 1 && self.is_calm() && is_whole(world) => {
+            Deed::Leave if staying > 1 && (durable || (self.is_calm() && is_whole(world))) => {
                 let other =
                     world.machines.iter().filter(|it| !it.leaving).choose(&mut world.rng)?;
                 if world.rng.random_bool(0.5) {
@@ -114,14 +130,15 @@ impl Nemesis {
                 } else {
                     other.ask(async move |door: Door| door.dismiss(&name(place)).await)?;
                 }
-                world.machines[subject].leaving = true;
+                let leaver = &mut world.machines[subject];
+                (leaver.leaving, leaver.body.may_leave) = (true, true);
             }
             Deed::Reset => world.net.reset(place),
             Deed::Pause | Deed::Partition if is_settled => {
                 if deed == Deed::Pause {
                     world.machines[subject].paused = true;
                 } else {
-                    let others = world.machines.iter().map(|it| it.place);
+                    let others = world.machines.iter().map(|it| it.body.place);
                     let others = others.filter(|_| world.rng.random_bool(0.2));
                     world.net.partition(others.chain([place]).collect());
                 }
@@ -130,14 +147,34 @@ impl Nemesis {
                     Some(world.now + Duration::from_secs_f64(world.rng.random_range(0.0..longest)));
                 self.has_harmed = true;
             }
-            Deed::Crash if is_settled && survives_loss(world, subject)? => {
-                tracing::info!("{} crashes", name(place));
-                world.machines.remove(subject);
-                (self.has_harmed, self.crashes) = (true, self.crashes + 1);
+            Deed::Crash if durable || (is_settled && survives_loss(world, subject)?) => {
+                self.crash(world, subject)
+            }
+            Deed::CrashMover => {
+                let moving = program?.moves.values().choose(&mut world.rng)?;
+                let id = *[moving.source, moving.target].choose(&mut world.rng)?;
+                return self.perform(
+                    world,
+                    Deed::Crash,
+                    world.machines.iter().position(|it| it.body.id == id)?,
+                );
+            }
+            Deed::Tear => {
+                world.machines[subject].body.disk.as_ref()?.doom();
+                self.has_harmed = true;
+            }
+            Deed::Blackout if durable => {
+                (0..world.machines.len()).for_each(|_| self.crash(world, 0))
             }
             _ => return None,
         }
         Some(())
+    }
+
+    fn crash(&mut self, world: &mut World, victim: usize) {
+        world.fell(victim);
+        world.crashes.0 += 1;
+        self.has_harmed = true;
     }
 }
 
@@ -156,10 +193,11 @@ fn survives_loss(world: &World, victim: usize) -> Option<bool> {
     Some(
         voters.len() % 2 == 1
             && world.machines.iter().filter_map(|it| it.door()).all(|door| door.voters() == voters)
-            && 2 * rest().filter(|it| voters.contains(&it.id)).count() > voters.len()
+            && 2 * rest().filter(|it| voters.contains(&it.body.id)).count() > voters.len()
             && state.members.iter().all(|member| {
-                member.alive == world.machines.iter().any(|it| it.id == member.profile.id)
+                member.alive == world.machines.iter().any(|it| it.body.id == member.profile.id)
             })
-            && checkpoints.all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.id))),
+            && checkpoints
+                .all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.body.id))),
     )
 }

@@ -1,13 +1,18 @@
 //! The machines, the network and the clock of one simulation, and what must hold at every moment.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
 use rete_node::peer::Door;
+use rete_protocol::MemberId;
 
 use super::QUANTUM;
-use super::machine::{Flags, Machine, name};
+use super::disk::Disk;
+use super::machine::{Body, Flags, Machine, name};
 use super::net::{Net, Place};
 
 pub struct World {
@@ -15,21 +20,62 @@ pub struct World {
     pub rng: StdRng,
     pub net: Net,
     pub machines: Vec<Machine>,
+    /// The machines that are down, and when each starts again.
+    pub fallen: Vec<(Duration, Body)>,
+    /// How many have crashed, and how many of those in the middle of a write.
+    pub crashes: (u64, u64),
     pub flags: Flags,
     next_place: Place,
 }
 
 impl World {
     pub fn new(rng: StdRng, net: Net, flags: Flags) -> Self {
-        Self { now: Duration::ZERO, rng, net, machines: Vec::new(), flags, next_place: 0 }
+        Self {
+            now: Duration::ZERO,
+            rng,
+            net,
+            machines: Vec::new(),
+            fallen: Vec::new(),
+            crashes: (0, 0),
+            flags,
+            next_place: 0,
+        }
     }
 
     /// Starts one more peer, which joins through `sponsor` or founds the mesh.
     pub fn add_peer(&mut self, sponsor: Option<Place>) {
-        let machine =
-            Machine::start(&self.net, self.next_place, sponsor, self.flags, &mut self.rng);
-        self.machines.push(machine);
+        let disk = self.flags.durable.then(|| Arc::new(Disk::new(self.rng.random())));
+        let body = Body {
+            place: self.next_place,
+            id: MemberId(self.rng.random()),
+            life: 0,
+            disk,
+            may_leave: false,
+        };
+        self.machines.push(Machine::start(&self.net, body, sponsor, self.flags, &mut self.rng));
         self.next_place += 1;
+    }
+
+    /// Ends a process. If it has a data folder, it starts again soon.
+    pub fn fell(&mut self, index: usize) {
+        let body = self.machines.remove(index).body.clone();
+        tracing::info!("{:?}: {} is down", self.now, name(body.place));
+        if let Some(disk) = &body.disk {
+            disk.mend();
+            let longest = [0.1, 2.0, 8.0][self.rng.random_range(0..3)];
+            let at = self.now + Duration::from_secs_f64(self.rng.random_range(0.0..longest));
+            self.fallen.push((at, Body { life: body.life + 1, ..body }));
+        }
+    }
+
+    fn restart_due(&mut self) {
+        for (_, body) in self.fallen.extract_if(.., |(at, _)| *at <= self.now).collect::<Vec<_>>() {
+            // Only the founder may go without an address, and it needs none.
+            let others =
+                self.machines.iter().filter(|it| it.door().is_some()).map(|it| it.body.place);
+            let sponsor = others.choose(&mut self.rng).or((body.place > 0).then_some(0));
+            self.machines.push(Machine::start(&self.net, body, sponsor, self.flags, &mut self.rng));
+        }
     }
 
     /// The door of a peer that takes itself for the leader.
@@ -43,17 +89,26 @@ impl World {
         self.now += QUANTUM;
         self.net.advance(self.now);
         let _span = tracing::error_span!("at", ms = self.now.as_millis() as u64).entered();
-        let mut verdict = Ok(());
-        self.machines.retain_mut(|machine| {
-            let Some(ended) = machine.step(&mut self.rng) else { return true };
-            tracing::info!("{} has ended: {ended:?}", name(machine.place));
-            // A newcomer may fail to join while the mesh is in trouble.
-            if machine.door().is_some() && (ended.is_err() || !machine.leaving) {
-                verdict = Err(format!("{} stopped: {ended:?}", name(machine.place)));
+        self.restart_due();
+        for index in (0..self.machines.len()).rev() {
+            let machine = &mut self.machines[index];
+            let Some(ended) = machine.step(&mut self.rng) else { continue };
+            let report = format!("{} stopped: {ended:#?}", name(machine.body.place));
+            tracing::info!("{report}");
+            let is_torn = machine.body.disk.as_ref().is_some_and(|disk| disk.mend());
+            match ended {
+                _ if is_torn => self.crashes = (self.crashes.0 + 1, self.crashes.1 + 1),
+                Ok(()) if machine.body.may_leave => {}
+                // A newcomer may fail to join while the mesh is in trouble.
+                Err(error) if machine.door().is_none() && !error.to_string().contains("disk") => {}
+                Err(error)
+                    if machine.body.may_leave && error.to_string().contains("let this peer go") => {
+                }
+                _ => return Err(report),
             }
-            false
-        });
-        verdict.and_then(|()| self.check_copies())
+            self.fell(index);
+        }
+        self.check_copies()
     }
 
     /// A peer that has been cut off may run an earlier epoch, whose frames nobody takes.
@@ -61,8 +116,8 @@ impl World {
         let mut homes = BTreeMap::new();
         for machine in &self.machines {
             for actor in machine.door().map(Door::live_actors).unwrap_or_default() {
-                if let Some(other) = homes.insert(actor, machine.place) {
-                    let [first, second] = [other, machine.place].map(name);
+                if let Some(other) = homes.insert(actor, machine.body.place) {
+                    let [first, second] = [other, machine.body.place].map(name);
                     return Err(format!("actor {} is live on {first} and on {second}", actor.1));
                 }
             }

@@ -6,61 +6,132 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::join_all;
 use rete_protocol::frame::to_cbor;
-use rete_protocol::state::{Command, MAX_SPEC, Order, Placed, Profile, Refusal};
-use rete_rules::{Plan, Spec, Target};
+use rete_protocol::state::{
+    Change, Command, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Refusal,
+};
+use rete_rules::{Feed, Message, Plan, Spec, Stage, Target};
 use tokio::time::sleep;
 
-use super::{busy, placement};
+use super::{Door, busy, placement};
 use crate::peer::api::{RunRequest, Trouble};
 use crate::peer::requests::Request;
-use crate::peer::{Peer, TICK};
+use crate::peer::{Peer, TICK, options};
 
 /// The name of the program of a `rete run`.
-pub const RUN_NAME: &str = "main";
+const RUN_NAME: &str = "main";
 /// The default number of shards is twice the mesh's threads, so that a newcomer can take some.
 const PARALLELISM: RangeInclusive<u32> = 4..=32;
-/// How often to place a program anew because a peer was lost meanwhile.
+/// How often to place a program anew because the mesh has changed meanwhile.
 const ATTEMPTS: u32 = 8;
 
-/// Plans, places and deploys a program.
-pub(super) async fn deploy(
+impl Door {
+    /// Deploys the program of a run, under a random number that the client chose.
+    pub async fn start_run(&self, ticket: u64, mut request: RunRequest) -> Result<(), Trouble> {
+        request.spec.lasting = false;
+        deploy(&self.0, RUN_NAME, ticket, request).await.map(drop)
+    }
+
+    /// Deploys a lasting program, or changes the rules of the one that has this name. Says which.
+    pub async fn deploy(
+        &self,
+        name: &str,
+        ticket: u64,
+        mut request: RunRequest,
+    ) -> Result<String, Trouble> {
+        options::name(name).map_err(Trouble::Input)?;
+        (request.spec.lasting, request.spec.keep_going, request.spec.has_input) =
+            (true, true, true);
+        deploy(&self.0, name, ticket, request).await
+    }
+}
+
+async fn deploy(
     peer: &Arc<Peer>,
+    name: &str,
     ticket: u64,
     request: RunRequest,
-) -> Result<(), Trouble> {
+) -> Result<String, Trouble> {
     peer.check_majority().map_err(busy)?;
-    let spec = Bytes::from(to_cbor(&request.spec));
-    if spec.len() > MAX_SPEC {
+    let RunRequest { spec, place, delivery } = request;
+    let (lasting, encoded) = (spec.lasting, Bytes::from(to_cbor(&spec)));
+    if encoded.len() > MAX_SPEC {
         return Err(Trouble::Input(Refusal::SpecTooLarge.to_string()));
     }
     let mut peers = roll_call(peer).await?;
     let threads = peers.iter().fold(0, |sum: u32, it| sum.saturating_add(it.threads));
     let parallelism = threads.saturating_mul(2).clamp(*PARALLELISM.start(), *PARALLELISM.end());
-    let listed = peer.offload(move || list_actors(&request.spec, parallelism)).await;
+    let listed = peer.offload(move || list_actors(&spec, parallelism)).await;
     let actors = listed.map_err(|error| Trouble::Failed(format!("planning failed: {error}")))??;
-    let order =
-        Order { name: RUN_NAME.into(), ticket, spec, parallelism, delivery: request.delivery };
+    let order = Order { name: name.into(), ticket, spec: encoded, parallelism, delivery, lasting };
 
-    for attempt in 1.. {
-        let names: Vec<_> = peers.iter().map(|profile| profile.name.as_str()).collect();
-        let places = placement::place(&actors, &names, 0, request.place.as_ref());
-        let placed =
-            actors.iter().zip(places.map_err(Trouble::Input)?).map(|(actor, place)| Placed {
-                name: actor.name.clone(),
-                peer: peers[place].id,
-                since: 0,
-                receivers: actor.receivers.clone(),
-            });
-        match peer.propose(Command::Deploy(order.clone(), placed.collect())).await.map_err(busy)? {
-            Ok(()) => break,
-            Err(Refusal::PeerGone(_)) if attempt < ATTEMPTS => {
-                sleep(TICK).await;
-                peers = roll_call(peer).await?;
-            }
-            Err(refusal) => return Err(Trouble::Failed(refusal.to_string())),
+    let mut refusals = 0;
+    loop {
+        peer.catch_up().await.map_err(busy)?;
+        let state = peer.state();
+        let earlier = state
+            .program_named(name)
+            .filter(|it| lasting && it.order.lasting && it.failure.is_none());
+        if let Some(verdict) = verdict(&state, earlier, &order) {
+            return verdict;
         }
+        if earlier.is_some_and(|program| program.change.is_some()) {
+            peer.until(|newer| newer.version > state.version).await;
+            continue;
+        }
+        let names: Vec<_> = peers.iter().map(|profile| profile.name.as_str()).collect();
+        let places =
+            placement::place(&actors, name, &names, place.as_ref()).map_err(Trouble::Input)?;
+        let placed = actors.iter().zip(places).map(|(actor, place)| Placed {
+            name: actor.name.clone(),
+            peer: peers[place].id,
+            since: 0,
+            receivers: actor.receivers.clone(),
+        });
+        let command = match earlier {
+            None => Command::Deploy(order.clone(), placed.collect()),
+            Some(earlier) => {
+                let nudge =
+                    Message::Feed(Feed { stage: Stage::Stream, ..Feed::default() }).encode().into();
+                Command::Change(
+                    earlier.order.ticket,
+                    Change { order: order.clone(), actors: placed.collect(), nudge, feeds: 0 },
+                )
+            }
+        };
+        let Err(refusal) = peer.propose(command).await.map_err(busy)? else { continue };
+        refusals += 1;
+        match refusal {
+            Refusal::TooManyPrograms => return Err(Trouble::Failed(refusal.to_string())),
+            _ if refusals == ATTEMPTS => return Err(Trouble::Input(refusal.to_string())),
+            _ => sleep(TICK).await,
+        }
+        peers = roll_call(peer).await?;
     }
-    peer.catch_up().await.map_err(busy)
+}
+
+/// What to tell the client, if nothing is left to do for its order.
+fn verdict(
+    state: &MeshState,
+    earlier: Option<&Arc<Program>>,
+    order: &Order,
+) -> Option<Result<String, Trouble>> {
+    let name = &order.name;
+    let changed = state
+        .program_named(name)
+        .and_then(|it| it.changed.as_ref())
+        .filter(|it| it.0 == order.ticket);
+    let is_same = |it: &Arc<Program>| {
+        it.change.is_none() && (&it.order.spec, it.order.delivery) == (&order.spec, order.delivery)
+    };
+    Some(match changed {
+        Some((_, Ok(summary))) => Ok(format!("changed `{name}`\n{}", summary.trim_end())),
+        Some((_, Err(why))) => Err(Trouble::Input(format!("`{name}` keeps its rules: {why}"))),
+        None if state.program_of(order.ticket).is_some() => Ok(format!("deployed `{name}`")),
+        None if earlier.is_some_and(is_same) => {
+            Ok(format!("`{name}` is unchanged, and has kept all its rules and facts"))
+        }
+        None => return None,
+    })
 }
 
 fn list_actors(spec: &Spec, parallelism: u32) -> Result<Vec<placement::Actor>, Trouble> {

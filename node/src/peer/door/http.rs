@@ -18,13 +18,14 @@ use axum::{Json, Router};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::ledger::MAX_BATCH;
 use rete_protocol::state::MAX_SPEC;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use super::Door;
+use super::{Door, Target};
 use crate::peer::api::{
-    Cursor, LeaveRequest, MESH_HEADER, MoveRequest, Problem, Progress, Trouble,
+    Deployed, LeaveRequest, MESH_HEADER, MoveRequest, Problem, Progress, Reading, Trouble,
 };
 
 const USUAL_PORT: u16 = 7700;
@@ -48,6 +49,7 @@ impl From<Trouble> for Refused {
         let status = match trouble {
             Trouble::Input(_) => StatusCode::BAD_REQUEST,
             Trouble::Unknown(_) => StatusCode::NOT_FOUND,
+            Trouble::Outdated(_) => StatusCode::CONFLICT,
             Trouble::Failed(_) => StatusCode::GONE,
             Trouble::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -72,9 +74,13 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 pub async fn serve(door: Door, listener: TcpListener) {
     let routes = Router::new()
         .route("/status", get(async |State(door): State<Door>| Json(door.status())))
-        .route("/runs/{ticket}", put(start_run).delete(end_run))
-        .route("/runs/{ticket}/feeds/{first}", post(feed))
+        .route("/runs/{ticket}", put(start_run).delete(remove))
+        .route("/runs/{ticket}/feeds", post(feed))
         .route("/runs/{ticket}/reports", get(reports))
+        .route("/programs/{name}", get(describe).delete(remove))
+        .route("/programs/{name}/{ticket}", put(deploy))
+        .route("/programs/{name}/feeds", post(feed))
+        .route("/programs/{name}/reports", get(reports))
         .route("/moves", post(move_actor))
         .route("/leaves", post(leave))
         .fallback(async || Refused(StatusCode::NOT_FOUND, "no such route; try /status".into()))
@@ -98,7 +104,7 @@ async fn guard(State(door): State<Door>, request: Request, next: Next) -> Respon
     {
         return Refused::from(Trouble::Busy("it belongs to another mesh".into())).into_response();
     }
-    if !door.0.is_member(&state) {
+    if state.member(door.0.id).is_none() {
         let reason = "this peer is not in a mesh; wait for its ready line";
         return Refused(StatusCode::SERVICE_UNAVAILABLE, reason.into()).into_response();
     }
@@ -152,34 +158,60 @@ async fn start_run(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// The part of a path that names a program.
+#[derive(Deserialize)]
+struct Named {
+    ticket: Option<u64>,
+    #[serde(default)]
+    name: String,
+}
+
+impl Named {
+    fn target(&self) -> Target<'_> {
+        self.ticket.map_or(Target::Deployed(&self.name), Target::Run)
+    }
+}
+
+async fn deploy(
+    State(door): State<Door>,
+    Path((name, ticket)): Path<(String, u64)>,
+    request: Request,
+) -> Result<Json<String>, Refused> {
+    Ok(Json(
+        door.deploy(&name, ticket, read_json(request, MAX_RUN_REQUEST, "a program").await?).await?,
+    ))
+}
+
+async fn describe(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+) -> Result<Json<Deployed>, Refused> {
+    Ok(Json(door.describe(&name).await?))
+}
+
 async fn feed(
     State(door): State<Door>,
-    Path((ticket, first)): Path<(u64, u64)>,
+    Path(named): Path<Named>,
     request: Request,
-) -> Result<StatusCode, Refused> {
+) -> Result<Json<u64>, Refused> {
     let mut decoder = Decoder::new(MAX_BATCH);
     decoder.handle_bytes(&read_body(request, MAX_BATCH).await?);
     let feeds = decoder.poll_message().map_err(|error| Trouble::Input(error.to_string()))?;
-    door.feed(
-        ticket,
-        first,
-        feeds.ok_or_else(|| Trouble::Input("the feeds are cut short".into()))?,
-    )
-    .await?;
-    Ok(StatusCode::NO_CONTENT)
+    let feeds = feeds.ok_or_else(|| Trouble::Input("the feeds are cut short".into()))?;
+    Ok(Json(door.feed(named.target(), feeds).await?))
 }
 
 async fn reports(
     State(door): State<Door>,
-    Path(ticket): Path<u64>,
-    Query(cursor): Query<Cursor>,
+    Path(named): Path<Named>,
+    Query(reading): Query<Reading>,
 ) -> Result<Response, Refused> {
-    let body = frame::encode(&door.reports(ticket, cursor).await?);
+    let body = frame::encode(&door.reports(named.target(), reading).await?);
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }
 
-async fn end_run(State(door): State<Door>, Path(ticket): Path<u64>) -> Result<StatusCode, Refused> {
-    door.end_run(ticket).await?;
+async fn remove(State(door): State<Door>, Path(named): Path<Named>) -> Result<StatusCode, Refused> {
+    door.remove(named.target()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

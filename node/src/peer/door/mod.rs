@@ -3,28 +3,49 @@
 
 mod deploying;
 pub mod http;
+mod leases;
 mod placement;
 mod status;
 mod steering;
+mod streams;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
-use rete_protocol::{Epoch, MemberId, ProgramId};
-use tokio::time::{sleep, timeout};
+use rete_protocol::frame::from_cbor;
+use rete_protocol::state::{Command, MeshState, Program, Stop};
+use rete_protocol::{Epoch, MemberId};
+use tokio::time::timeout;
 
-use super::api::{Cursor, POLL, Reports, RunRequest, Status, Trouble, allowance};
-use super::requests::{Request, Response};
-use super::{Peer, TICK, lock};
+use super::Peer;
+use super::api::{Deployed, POLL, Status, Trouble};
+pub(super) use leases::{Leases, remove_abandoned};
 
-/// A run whose client has not asked for reports for this long is removed.
-const LEASE: Duration = Duration::from_secs(10);
-/// The same while a peer is lost, since the client may be cut off with it.
-const LONG_LEASE: Duration = Duration::from_secs(60);
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+/// How a client names a program.
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    /// A run, by the random number that its client chose.
+    Run(u64),
+    /// A deployed program, by its name.
+    Deployed(&'a str),
+}
+
+impl Target<'_> {
+    fn find(self, state: &MeshState) -> Option<Arc<Program>> {
+        match self {
+            Self::Run(ticket) => state.program_of(ticket).filter(|it| !it.order.lasting).cloned(),
+            Self::Deployed(name) => {
+                state.program_named(name).filter(|it| it.order.lasting).cloned()
+            }
+        }
+    }
+}
+
+/// What a client is told of a program that has stopped.
+fn stopped(program: &Program, stop: &Stop) -> Trouble {
+    let message = format!("program `{}` has stopped: {}", program.order.name, stop.reason);
+    if stop.by_rules { Trouble::Input(message) } else { Trouble::Failed(message) }
+}
 
 /// A peer as its clients see it.
 #[derive(Clone)]
@@ -70,130 +91,48 @@ impl Door {
         self.0.hosting.live_actors().into_iter().map(|(epoch, actor, _)| (epoch, actor)).collect()
     }
 
-    /// Deploys the program of a run, under a random number that the client chose.
-    pub async fn start_run(&self, ticket: u64, request: RunRequest) -> Result<(), Trouble> {
-        deploying::deploy(&self.0, ticket, request).await
-    }
-
-    /// Puts feeds in the log. `first` is the number of the first, from 0; repeats are ignored.
-    pub async fn feed(&self, ticket: u64, first: u64, feeds: Vec<Bytes>) -> Result<(), Trouble> {
-        let limit = allowance(feeds.iter().map(Bytes::len).sum());
+    /// The rules and options of a deployed program.
+    pub async fn describe(&self, name: &str) -> Result<Deployed, Trouble> {
         let work = async {
-            let program = self.run(ticket).await?.epoch.program;
-            let batch = Batch { program, feeder: ticket, first, feeds };
-            self.0.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
-                Refusal::Backlog => Trouble::Busy(it.to_string()),
-                _ => Trouble::Failed(it.to_string()),
-            })
+            self.0.catch_up().await.map_err(busy)?;
+            let program = self.find(Target::Deployed(name)).await?;
+            let spec =
+                from_cbor(&program.order.spec).map_err(|it| Trouble::Failed(it.to_string()))?;
+            let feeds = self
+                .0
+                .ledger
+                .read(|it| it.input(program.epoch.program).map_or(0, |input| input.end()));
+            Ok(Deployed { ticket: program.order.ticket, spec, feeds })
         };
-        within(&self.0, limit, work).await
+        within(&self.0, 2 * POLL, work).await
     }
 
-    /// The reports after `cursor`, or none if none comes within [`POLL`].
-    pub async fn reports(&self, ticket: u64, cursor: Cursor) -> Result<Reports, Trouble> {
-        let peer = &self.0;
-        let work = async {
-            loop {
-                let program = self.run(ticket).await?;
-                let (id, holder) =
-                    (program.epoch.program, program.actors[Program::OUTPUT as usize].peer);
-                let is_over = |state: &MeshState| {
-                    state.running(program.epoch).and_then(|it| it.peer_of(Program::OUTPUT))
-                        != Some(holder)
-                };
-                tokio::select! {
-                    biased;
-                    () = peer.until(is_over) => {}
-                    response = peer.call(holder, Request::Reports(id, cursor)) => match response {
-                        Ok(Response::Reports(reports)) => return Ok(reports),
-                        _ => sleep(RETRY_AFTER).await,
-                    },
-                }
-            }
-        };
-        let reports = within(peer, cursor.patience(), work).await?;
-        if reports.is_empty() {
-            peer.check_majority().map_err(busy)?;
-        }
-        let state = peer.state();
-        let doors = state.members.iter().filter(|it| it.alive).map(|it| it.profile.http.clone());
-        Ok(Reports { reports, doors: doors.collect() })
-    }
-
-    /// Removes the program of a run.
-    pub async fn end_run(&self, ticket: u64) -> Result<(), Trouble> {
+    /// Stops a program and forgets it, with its facts and its output.
+    pub async fn remove(&self, target: Target<'_>) -> Result<(), Trouble> {
         let peer = &self.0;
         let work = async {
             peer.catch_up().await.map_err(busy)?;
-            if let Some(program) = peer.state().program_of(ticket) {
-                _ = peer.propose(Command::Remove(program.epoch.program)).await.map_err(busy)?;
-                peer.until(|state| state.program_of(ticket).is_none()).await;
+            if let Some(id) = target.find(&peer.state()).map(|program| program.epoch.program) {
+                _ = peer.propose(Command::Remove(id)).await.map_err(busy)?;
+                peer.until(|state| !state.programs.contains_key(&id)).await;
             }
             Ok(())
         };
         within(peer, 2 * POLL, work).await
     }
 
-    /// The program of a run, unless it has failed or gone.
-    async fn run(&self, ticket: u64) -> Result<Arc<Program>, Trouble> {
-        if self.0.state().program_of(ticket).is_none() {
+    async fn find(&self, target: Target<'_>) -> Result<Arc<Program>, Trouble> {
+        if target.find(&self.0.state()).is_none() {
             self.0.catch_up().await.map_err(busy)?;
         }
-        let program = self.0.state().program_of(ticket).cloned().ok_or_else(|| {
-            Trouble::Failed(format!(
-                "the mesh has ended this run, as it heard nothing from its client for {} s; run it again",
-                LEASE.as_secs()
-            ))
-        })?;
-        program.failure.clone().map_or(Ok(program), |reason| Err(Trouble::Failed(reason)))
-    }
+        let state = self.0.state();
+        target.find(&state).ok_or_else(|| match target {
+Target::Run(_) => Trouble::Failed(format!("the mesh has ended this run, as it heard nothing from its client for {} s; run it again", leases::LEASE.as_secs())),
+Target::Deployed(name) => {
+let orders = state.programs.values().map(|program| &program.order).filter(|it| it.lasting);
+let hint = placement::suggestion(name, orders.map(|order| order.name.as_str()));
+Trouble::Unknown(format!("no program named `{name}` is deployed{hint} (`rete status` lists them)"))
 }
-
-/// For each run whose output is here, the part of its lease that has passed since its client last
-/// asked for reports. None passes while this peer is paused or the mesh has no leader.
-#[derive(Default)]
-pub struct Leases(Mutex<BTreeMap<ProgramId, f64>>);
-
-impl Leases {
-    pub fn renew(&self, program: ProgramId) {
-        lock(&self.0).remove(&program);
-    }
-
-    /// Counts a tick for `programs`, forgets all others, and gives those whose lease has run out.
-    fn tick(&self, lease: Duration, programs: impl Iterator<Item = ProgramId>) -> Vec<ProgramId> {
-        let mut ticks = lock(&self.0);
-        *ticks = programs
-            .map(|id| (id, ticks.get(&id).unwrap_or(&0.0) + TICK.div_duration_f64(lease)))
-            .collect();
-        ticks.iter().filter(|(_, used)| **used >= 1.0).map(|(&id, _)| id).collect()
-    }
-}
-
-/// Removes the runs whose clients have vanished.
-pub(super) async fn remove_abandoned(peer: Arc<Peer>) {
-    loop {
-        sleep(TICK).await;
-        let (state, is_well) = (peer.state(), peer.problem().is_none());
-        let here =
-            state.programs.iter().filter(|(_, it)| it.peer_of(Program::OUTPUT) == Some(peer.id));
-        let is_whole = state.members.iter().all(|member| peer.is_alive(member.profile.id));
-        let lease = if is_whole { LEASE } else { LONG_LEASE };
-        for id in peer.leases.tick(lease, here.map(|(&id, _)| id).filter(|_| is_well)) {
-            // Its output may have gone elsewhere while this peer was cut off.
-            let is_current = peer.catch_up().await.is_ok() && peer.state().is_alive(peer.id);
-            if is_current
-                && peer
-                    .state()
-                    .programs
-                    .get(&id)
-                    .is_some_and(|it| it.epoch == state.programs[&id].epoch)
-            {
-                tracing::info!(
-                    "removing `{}`, as its client has gone",
-                    state.programs[&id].order.name
-                );
-                _ = peer.propose(Command::Remove(id)).await;
-            }
-        }
+})
     }
 }

@@ -2,7 +2,6 @@
 
 use rete_protocol::ring::{self, Candidate};
 
-use super::deploying::RUN_NAME;
 use crate::peer::api::PlaceFile;
 
 /// The actors that start on the client's peer.
@@ -33,17 +32,17 @@ struct Pin {
     line: usize,
 }
 
-/// For each actor, the index of its peer in `peers`. `door` is the index of the client's peer.
+/// For each actor, the index of its peer in `peers`. The first is the client's.
 pub fn place(
     actors: &[Actor],
+    program: &str,
     peers: &[&str],
-    door: usize,
     file: Option<&PlaceFile>,
 ) -> Result<Vec<usize>, String> {
     let mut pins = vec![None; actors.len()];
     if let Some(PlaceFile { path, text }) = file {
         let errors = (1..).zip(text.lines()).filter_map(|(line, text)| {
-            let error = read_line(line, text, actors, peers, &mut pins).err()?;
+            let error = read_line(line, text, actors, program, peers, &mut pins).err()?;
             Some(format!("{path}:{line}: {error}"))
         });
         let errors: Vec<_> = errors.take(MAX_ERRORS).collect();
@@ -52,7 +51,7 @@ pub fn place(
         }
     }
     let candidates = actors.iter().zip(pins).map(|(actor, pin)| {
-        let near_client = NEAR_CLIENT.contains(&actor.name.as_str()).then_some(door);
+        let near_client = NEAR_CLIENT.contains(&actor.name.as_str()).then_some(0);
         let pinned = pin.map(|pin| pin.peer).or(near_client);
         Candidate { name: &actor.name, stage: actor.stage, pinned }
     });
@@ -63,6 +62,7 @@ fn read_line(
     line: usize,
     text: &str,
     actors: &[Actor],
+    program: &str,
     peers: &[&str],
     pins: &mut [Option<Pin>],
 ) -> Result<(), String> {
@@ -84,7 +84,7 @@ fn read_line(
     };
 
     // `rete status` shows actors with their program's name in front.
-    let bare = name.strip_prefix(RUN_NAME).and_then(|rest| rest.strip_prefix('/'));
+    let bare = name.strip_prefix(program).and_then(|rest| rest.strip_prefix('/'));
     let named =
         |actor: &Actor| Some(actor.name.as_str()) == bare || actor.names().any(|it| it == name);
     if !actors.iter().any(named) {
@@ -129,20 +129,20 @@ mod tests {
             holds: holds.iter().map(|&name| name.into()).collect(),
         });
         let file = PlaceFile { path: "p.txt".into(), text: text.into() };
-        place(&actors, &["alpha", "beta", "gamma"], 1, Some(&file))
+        place(&actors, "main", &["beta", "alpha", "gamma"], Some(&file))
     }
 
     #[test]
     fn gate_and_output_start_at_the_door_and_shards_elsewhere() {
         let places = placed("").unwrap();
-        assert!(places == [1, 0, 2, 1] || places == [1, 2, 0, 1], "{places:?}");
+        assert!(places == [0, 1, 2, 0] || places == [0, 2, 1, 0], "{places:?}");
     }
 
     #[test]
     fn lines_name_rules_nodes_or_actors() {
-        assert_eq!(placed("# all\n\nspeeding gamma ; shards\r\n"), Ok(vec![1, 2, 2, 1]));
-        assert_eq!(placed("join-1 alpha\nspeeding alpha\ngate gamma"), Ok(vec![2, 0, 0, 1]));
-        assert_eq!(placed("speeding#0 beta\nmain/speeding#1 beta"), Ok(vec![1, 1, 1, 1]));
+        assert_eq!(placed("# all\n\nspeeding gamma ; shards\r\n"), Ok(vec![0, 2, 2, 0]));
+        assert_eq!(placed("join-1 alpha\nspeeding alpha\ngate gamma"), Ok(vec![2, 1, 1, 0]));
+        assert_eq!(placed("speeding#0 beta\nmain/speeding#1 beta"), Ok(vec![0, 0, 0, 0]));
     }
 
     #[test]

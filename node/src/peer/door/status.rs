@@ -1,7 +1,7 @@
 //! The mesh as this peer sees it.
 
 use crate::peer::Peer;
-use crate::peer::api::{ActorStatus, PeerStatus, Status};
+use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, Status};
 
 /// Puts together the log's view, which may be stale without a majority, and this peer's own.
 pub(super) fn status(peer: &Peer) -> Status {
@@ -14,7 +14,7 @@ pub(super) fn status(peer: &Peer) -> Status {
         let recent = if profile.id == peer.id {
             peer.hosting.counters()
         } else {
-            peer.membership.counters(profile.id)
+            peer.membership.counters(profile)
         };
         counters = counters.plus(member.counters.latest(recent));
         peers.push(PeerStatus {
@@ -29,12 +29,25 @@ pub(super) fn status(peer: &Peer) -> Status {
     }
     peers.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let actors = state.programs.values().flat_map(|program| {
+    let actors = state.programs.values().filter(|it| it.failure.is_none()).flat_map(|program| {
         (0..).zip(&program.actors).map(|(actor, placed)| ActorStatus {
             moving_to: program.moves.get(&actor).map(|moving| state.name_of(moving.target)),
             name: format!("{}/{}", program.order.name, placed.name),
             peer: state.name_of(placed.peer),
         })
+    });
+    let here = peer.hosting.outputs();
+    let programs = state.programs.iter().map(|(&id, program)| {
+        let own = here.iter().find(|it| it.0 == id).map(|it| (it.1, it.2));
+        let (output, rejects) = own.unwrap_or_else(|| peer.membership.output(id));
+        ProgramStatus {
+            name: program.order.name.clone(),
+            deployed: program.order.lasting,
+            stopped: program.failure.as_ref().map(|stop| stop.reason.clone()),
+            output,
+            rejects,
+            checkpoint_bytes: program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes),
+        }
     });
     Status {
         mesh: state.founder.map(|id| id.to_string()).unwrap_or_default(),
@@ -44,7 +57,7 @@ pub(super) fn status(peer: &Peer) -> Status {
         problem: peer.problem(),
         arrivals: peer.hosting.arrivals(),
         peers,
-        programs: state.programs.values().map(|program| program.order.name.clone()).collect(),
+        programs: programs.collect(),
         actors: actors.collect(),
         counters,
     }

@@ -5,20 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use rete_protocol::state::{Checkpoint, Command, MeshState, Program};
+use rete_protocol::state::{Checkpoint, Command, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
 use rete_rules::{ActorId, Barrier, Message};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::host::Hosted;
-use super::shelf::{self, Piece};
+use super::shelf::Piece;
 use crate::peer::requests::{Request, Response};
-use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
+use crate::peer::{Peer, TICK, lock};
 use crate::runtime::Mail;
 
 /// The bytes of a checkpoint that are worth a second of matching. It takes a few times less to save
@@ -29,11 +29,9 @@ const MOST_INPUT: (usize, usize) = (1024, 64 << 20);
 /// And after this long, if there was any input.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a checkpoint that has not reached the log holds back the next.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 /// How many checkpoints of a program a peer keeps that are not in the log yet.
-const MAX_PENDING: usize = 3;
-/// How many parts a voter fetches at once.
-const PARTS_AT_ONCE: usize = 4;
+pub const MAX_PENDING: usize = 3;
 
 /// The parts that the actors here have written, until a checkpoint in the log covers them.
 #[derive(Default)]
@@ -57,39 +55,8 @@ impl Parts {
     }
 }
 
-/// The whole checkpoints that this peer holds as a voter.
-#[derive(Default)]
-pub struct Kept(Mutex<Vec<Copy>>);
-
-struct Copy {
-    epoch: Epoch,
-    checkpoint: Checkpoint,
-    _pieces: Vec<Piece>,
-}
-
-impl Kept {
-    fn has(&self, checkpoint: &Checkpoint) -> bool {
-        lock(&self.0).iter().any(|copy| copy.checkpoint.parts == checkpoint.parts)
-    }
-
-    /// Keeps each program's checkpoint, and the latest few that may yet follow it.
-    fn prune(&self, state: &MeshState) {
-        let (mut copies, mut pending) = (lock(&self.0), BTreeMap::<Epoch, usize>::new());
-        copies.reverse();
-        copies.retain(|Copy { epoch, checkpoint, .. }| {
-            let Some(program) = state.programs.get(&epoch.program) else { return false };
-            let pending = pending.entry(*epoch).or_default();
-            *pending += 1;
-            program.checkpoint.as_ref().is_some_and(|safe| safe.parts == checkpoint.parts)
-                || (program.epoch == *epoch
-                    && checkpoint.number > number_of(program)
-                    && *pending <= MAX_PENDING)
-        });
-        copies.reverse();
-    }
-}
-
-fn number_of(program: &Program) -> u64 {
+/// The number of its checkpoint, or 0.
+pub fn number_of(program: &Program) -> u64 {
     program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.number)
 }
 
@@ -110,9 +77,19 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         let is_due = meter.credited >= credited + worth
             || input.is_some_and(|size| size.0 >= MOST_INPUT.0 || size.1 >= MOST_INPUT.1)
             || begun.elapsed() >= LONGEST_INTERVAL;
-        let wait = if safe < last { GIVE_UP_AFTER } else { every };
         let position = meter.gauge.position;
-        if is_due && begun.elapsed() >= wait && position.number > safe {
+        let is_last = program
+            .change
+            .as_ref()
+            .is_some_and(|it| position.drained && position.feeds == it.feeds);
+        let wait = if safe < last && (!is_last || last == position.number) {
+            GIVE_UP_AFTER
+        } else if is_last {
+            Duration::ZERO
+        } else {
+            every
+        };
+        if (is_due || is_last) && begun.elapsed() >= wait && position.number > safe {
             (last, begun, credited) = (position.number, Instant::now(), meter.credited);
             let barrier = Mail::Plain(Message::Barrier(position));
             hosted.job.deliver(ActorId::CLIENT, ActorId::GATE, barrier);
@@ -146,10 +123,33 @@ async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<(
     }
     ensure!(found.len() == hosted.started_as.actors.len(), "a part has gone");
     let (parts, sources): (_, Vec<_>) = found.into_values().unzip();
-    let Barrier { number, feeds } = barrier;
-    let mut checkpoint = Checkpoint { number, feeds, bytes, parts, holders: BTreeSet::new() };
+    let checkpoint = spread(peer, epoch, barrier, bytes, parts, sources).await?;
+    Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
+}
 
-    let voters = peer.voters();
+/// Has most voters keep a checkpoint whose parts are all here.
+pub async fn spread_own(
+    peer: &Arc<Peer>,
+    epoch: Epoch,
+    barrier: Barrier,
+    parts: &[Vec<Piece>],
+) -> Result<Checkpoint> {
+    let bytes = parts.iter().flatten().map(|piece| piece.bytes.len() as u64).sum();
+    let digests = parts.iter().map(|part| part.iter().map(|piece| piece.digest).collect());
+    spread(peer, epoch, barrier, bytes, digests.collect(), vec![peer.id; parts.len()]).await
+}
+
+async fn spread(
+    peer: &Arc<Peer>,
+    epoch: Epoch,
+    Barrier { number, feeds, drained }: Barrier,
+    bytes: u64,
+    parts: Vec<Vec<Digest>>,
+    sources: Vec<MemberId>,
+) -> Result<Checkpoint> {
+    let mut checkpoint =
+        Checkpoint { number, feeds, drained, bytes, parts, holders: BTreeSet::new() };
+    let (state, voters) = (peer.state(), peer.voters());
     let keep = |&id: &MemberId| {
         let (peer, request) =
             (peer.clone(), Request::Keep(epoch, checkpoint.clone(), sources.clone()));
@@ -161,7 +161,7 @@ async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<(
         let Some(answer) = answers.next().await else { bail!("too few voters have kept it") };
         checkpoint.holders.extend(answer);
     }
-    Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
+    Ok(checkpoint)
 }
 
 /// The parts of a checkpoint that were written here.
@@ -175,59 +175,4 @@ pub fn parts(peer: &Peer, epoch: Epoch, number: u64) -> Vec<(u32, Vec<Digest>, u
         (actor, pieces.iter().map(|piece| piece.digest).collect(), bytes)
     });
     parts.collect()
-}
-
-/// Fetches a checkpoint that is not in the log yet, each part from its own source, and keeps it.
-pub async fn keep(
-    peer: &Arc<Peer>,
-    epoch: Epoch,
-    checkpoint: Checkpoint,
-    sources: &[MemberId],
-) -> Result<()> {
-    let begun = peer.until(|state| state.version >= epoch.number);
-    timeout(CALL_TIMEOUT, begun).await.context("the voter is behind the log")?;
-    let sources = sources.iter().map(|&source| vec![source]).collect();
-    copy(peer, epoch, checkpoint, sources).await
-}
-
-async fn copy(
-    peer: &Arc<Peer>,
-    epoch: Epoch,
-    checkpoint: Checkpoint,
-    sources: Vec<Vec<MemberId>>,
-) -> Result<()> {
-    ensure!(sources.len() == checkpoint.parts.len(), "a part has no source");
-    let mut pieces = Vec::new();
-    for (parts, sources) in
-        checkpoint.parts.chunks(PARTS_AT_ONCE).zip(sources.chunks(PARTS_AT_ONCE))
-    {
-        let fetches = parts.iter().zip(sources).map(|(part, from)| shelf::fetch(peer, part, from));
-        for part in join_all(fetches.collect::<Vec<_>>()).await {
-            pieces.extend(part?);
-        }
-    }
-    lock(&peer.hosting.kept.0).push(Copy { epoch, checkpoint, _pieces: pieces });
-    Ok(())
-}
-
-/// While this peer votes, it gets a copy of each checkpoint that it lacks.
-pub async fn repair(peer: Arc<Peer>) {
-    loop {
-        sleep(TICK).await;
-        let state = peer.state();
-        peer.hosting.kept.prune(&peer.state());
-        if !peer.voters().contains(&peer.id) || !state.takes_work(peer.id) {
-            continue;
-        }
-        for (&id, program) in &state.programs {
-            let Some(checkpoint) = &program.checkpoint else { continue };
-            if !peer.hosting.kept.has(checkpoint) {
-                let sources = vec![shelf::likely_holders(&peer, program); checkpoint.parts.len()];
-                _ = copy(&peer, program.epoch, checkpoint.clone(), sources).await;
-            }
-            if peer.hosting.kept.has(checkpoint) && !checkpoint.holders.contains(&peer.id) {
-                _ = peer.propose(Command::Hold(id, checkpoint.number, peer.id)).await;
-            }
-        }
-    }
 }

@@ -7,17 +7,17 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use rete_protocol::Epoch;
 use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Command, Delivery, Program};
+use rete_protocol::state::{Command, Delivery, Order, Placed, Program, Stop};
 use rete_rules::{Actor, ActorId, Barrier, Message, Plan, Spec, Target};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::journal::Journal;
+use super::journal::{Contents, Journal};
 use super::shelf::{self, Piece};
-use super::{checkpoint, moving};
+use super::{checkpoint, lasting, moving};
 use crate::peer::{Peer, TICK, lock};
-use crate::runtime::{Host, Job, Mail};
+use crate::runtime::{Host, Job, Mail, Meter};
 
 /// A program's plan, once it has been compiled.
 pub type PlanCell = Arc<OnceCell<Arc<Plan>>>;
@@ -41,7 +41,7 @@ pub struct Hosted {
 pub struct Restored {
     pub actor: Actor,
     /// For the output, its journal.
-    pub journal: Option<super::journal::Contents>,
+    pub journal: Option<Contents>,
 }
 
 impl Hosted {
@@ -63,6 +63,12 @@ impl Hosted {
         hosted.spawn(peer, start_actors(peer.clone(), hosted.clone()));
         hosted.spawn(peer, checkpoint::begin(peer.clone(), hosted.clone()));
         hosted.spawn(peer, checkpoint::finish(peer.clone(), hosted.clone()));
+        hosted.spawn(peer, guard_memory(peer.clone(), hosted.clone()));
+        if hosted.started_as.order.lasting {
+            hosted.spawn(peer, lasting::count_idleness(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, lasting::change_rules(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, lasting::record_end(peer.clone(), hosted.clone()));
+        }
         hosted
     }
 
@@ -79,15 +85,22 @@ impl Hosted {
         tasks.spawn_on(task, &peer.tasks);
     }
 
+    /// The actors that are here and not frozen or dormant, with their measurements.
+    pub fn meters(&self) -> impl Iterator<Item = (u32, Meter)> {
+        let actors = 0..self.started_as.actors.len() as u32;
+        actors.filter_map(|actor| Some((actor, self.job.meter(ActorId(actor))?)))
+    }
+
     pub fn stop(&self) {
         self.job.stop();
         lock(&self.tasks).take();
     }
 
     pub async fn plan(&self, peer: &Peer) -> Result<Arc<Plan>> {
-        let program = self.started_as.clone();
-        let compiled =
-            self.plan.get_or_try_init(async || peer.offload(move || compile(&program)).await?);
+        let (program, memory) = (self.started_as.clone(), peer.setup.program_memory);
+        let compiled = self.plan.get_or_try_init(async || {
+            peer.offload(move || compile(&program.order, &program.actors, memory)).await?
+        });
         compiled.await.cloned()
     }
 
@@ -106,7 +119,7 @@ impl Hosted {
         let plan = self.plan(peer).await?;
         let restore = move || {
             let (own, rest) = pieces.split_first().context("a saved actor is empty")?;
-            let journal = (id == ActorId::OUTPUT).then(|| Journal::restore(rest)).transpose()?;
+            let journal = (id == ActorId::OUTPUT).then(|| Contents::restore(rest)).transpose()?;
             Ok(Restored { actor: Actor::restore(&plan, &own.bytes)?, journal })
         };
         peer.offload(restore).await?
@@ -118,13 +131,15 @@ impl Hosted {
     }
 }
 
-fn compile(program: &Program) -> Result<Arc<Plan>> {
-    let spec: Spec = from_cbor(&program.order.spec)?;
-    let plan = Plan::new(&spec, Target { parallelism: program.order.parallelism });
+/// No step of the plan may grow by more than `memory`.
+pub fn compile(order: &Order, actors: &[Placed], memory: u64) -> Result<Arc<Plan>> {
+    let mut spec: Spec = from_cbor(&order.spec)?;
+    spec.budget.memory = spec.budget.memory.min(memory);
+    let plan = Plan::new(&spec, Target { parallelism: order.parallelism });
     let plan = plan.map_err(|error| anyhow!("{error}"))?;
     let planned = plan.actors().iter().map(|actor| &actor.name);
     ensure!(
-        planned.eq(program.actors.iter().map(|placed| &placed.name)),
+        planned.eq(actors.iter().map(|placed| &placed.name)),
         "it plans these rules differently; run the same release of rete on all peers"
     );
     Ok(plan)
@@ -145,7 +160,7 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             }
             Some(checkpoint) => {
                 let pieces =
-                    shelf::recover(&peer, program, &checkpoint.parts[actor as usize]).await;
+                    shelf::recover(&peer, program, &checkpoint.parts[actor as usize]).await?;
                 hosted.restore(&peer, id, pieces).await?
             }
         };
@@ -168,15 +183,35 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     Ok(())
 }
 
+async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
+    let most = peer.setup.program_memory;
+    while hosted.meters().map(|(_, meter)| meter.gauge.bytes).sum::<u64>() <= most {
+        sleep(TICK).await;
+    }
+    hosted.job.stop();
+    let reason = format!(
+        "its facts and matches on peer `{}` passed {} MiB; give its events an `expires`, add peers, or raise --program-memory",
+        peer.setup.profile.name,
+        most >> 20
+    );
+    peer.stop(hosted.epoch, Stop { reason, by_rules: true });
+    Ok(())
+}
+
 impl Peer {
-    /// Ends a program through the log, however long the mesh takes to agree.
+    /// Ends a program through no fault of its rules.
     pub(super) fn fail(self: &Arc<Self>, epoch: Epoch, cause: String) {
-        let reason = format!("the program failed on peer `{}`: {cause}", self.setup.profile.name);
-        tracing::warn!("{reason}");
+        let reason = format!("it failed on peer `{}`: {cause}", self.setup.profile.name);
+        self.stop(epoch, Stop { reason, by_rules: false });
+    }
+
+    /// Ends a program through the log, however long the mesh takes to agree.
+    fn stop(self: &Arc<Self>, epoch: Epoch, stop: Stop) {
+        tracing::warn!("stopping a program: {}", stop.reason);
         let peer = self.clone();
         self.tasks.spawn(async move {
             while peer.state().running(epoch).is_some() {
-                _ = peer.propose(Command::Fail(epoch, reason.clone())).await;
+                _ = peer.propose(Command::Fail(epoch, stop.clone(), None)).await;
                 sleep(TICK).await;
             }
         });
@@ -199,7 +234,11 @@ impl Host for Outlet {
     fn send(&self, _: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message) {
         let Some((peer, hosted)) = self.both() else { return };
         if let Message::Report(report) = message {
-            return hosted.journal.add(report);
+            return hosted.journal.add(
+                report,
+                &peer.hosting.shelf,
+                hosted.started_as.order.lasting,
+            );
         }
         let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);
         let mail = if is_remote {
@@ -212,7 +251,7 @@ impl Host for Outlet {
         peer.with_router(|router, _| router.send(hosted.epoch, from.0, to.0, mail));
     }
 
-    fn feed(&self, number: u64) -> Option<Bytes> {
+    fn feed(&self, number: u64) -> Option<(i64, Bytes)> {
         let (peer, hosted) = self.both()?;
         peer.ledger.read(|ledger| ledger.input(hosted.epoch.program)?.get(number).cloned())
     }

@@ -1,92 +1,178 @@
-//! The output that its reader has not got yet. It moves, and is checkpointed, with the output actor.
+//! The output that readers may still ask for. It moves, and is checkpointed, with the output actor.
+//!
+//! Older reports are sealed into pieces that never change, so a checkpoint copies only the new ones.
 
 use std::collections::VecDeque;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
+use rete_protocol::Digest;
 use rete_protocol::frame::{from_cbor, to_cbor};
-use rete_rules::{Message, Report};
+use rete_rules::{Ending, Message, Report};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::shelf::{Piece, Shelf};
-use crate::peer::api::{Cursor, POLL};
+use crate::peer::api::{Cursor, Excerpt, POLL, Reading, Wanted};
 
-/// One read ends with the report that takes it past this many bytes.
-const READ_BYTES: usize = 4 << 20;
+/// Reports are sealed once they have this many bytes.
+const SEGMENT_BYTES: usize = 1 << 20;
+/// The bytes of a deployed program's output that are kept. A run keeps what its client has not read,
+/// which the client's credit bounds.
+pub const KEPT_BYTES: usize = 64 << 20;
 
-/// The reader's credit bounds it: a client sends no more feeds until it has read.
 #[derive(Default)]
 pub struct Journal(watch::Sender<Contents>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
-    /// Where the latest report ended.
+    /// Where the oldest report begins, and where the latest ends.
+    start: Cursor,
     end: Cursor,
-    entries: VecDeque<Entry>,
+    sealed: VecDeque<Segment>,
+    open: Vec<Entry>,
+    open_bytes: usize,
+    /// The last report is always among the open ones.
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Segment {
+    end: Cursor,
+    digest: Digest,
+    #[serde(skip)]
+    piece: Option<Piece>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     end: Cursor,
     last: bool,
+    has_rejects: bool,
+    /// Whether it has no news but how many feeds have passed.
+    is_empty: bool,
     report: Bytes,
 }
 
 impl Journal {
     /// Keeps a report, unless it has no news. Its totals are in the next one too.
-    pub fn add(&self, report: Report) {
-        let (end, last) = (Cursor::after(&report), report.ending.is_some());
-        if last || end != self.0.borrow().end {
-            let entry = Entry { end, last, report: Message::Report(report).encode().into() };
-            self.0.send_modify(|contents| {
-                contents.end = end;
-                contents.entries.push_back(entry);
-            });
+    pub fn add(&self, report: Report, shelf: &Shelf, lasting: bool) {
+        let (before, end, ending) = (self.end(), Cursor::after(&report), report.ending.clone());
+        if ending.is_none() && end == before {
+            return;
         }
-    }
-
-    /// The reports with anything after `cursor`, or none if none comes within [`POLL`].
-    pub async fn read(&self, cursor: Cursor) -> Vec<Bytes> {
-        let mut watch = self.0.subscribe();
-        let wait = async {
-            loop {
-                let reports = self.take(cursor);
-                if !reports.is_empty() || watch.changed().await.is_err() {
-                    return reports;
-                }
+        let (last, has_rejects) = (ending.is_some(), end.rejects > before.rejects);
+        let is_empty = !last && !has_rejects && end.lines == before.lines;
+        let report = Bytes::from(Message::Report(report).encode());
+        self.0.send_modify(|contents| {
+            if let Some(replaced) = contents.open.pop_if(|entry| entry.is_empty) {
+                contents.open_bytes -= replaced.report.len();
             }
-        };
-        timeout(POLL, wait).await.unwrap_or_default()
+            if contents.open_bytes >= SEGMENT_BYTES {
+                contents.seal(shelf, lasting);
+            }
+            (contents.end, contents.ending) = (end, ending);
+            contents.open_bytes += report.len();
+            contents.open.push(Entry { end, last, has_rejects, is_empty, report });
+        });
     }
 
-    fn take(&self, cursor: Cursor) -> Vec<Bytes> {
-        let (mut reports, mut bytes) = (Vec::new(), 0);
-        self.0.send_if_modified(|Contents { entries, .. }| {
-            while entries.pop_front_if(|it| !it.last && cursor.has_passed(&it.end)).is_some() {}
-            for entry in entries.iter() {
-                if bytes >= READ_BYTES {
-                    break;
-                }
-                bytes += entry.report.len();
-                reports.push(entry.report.clone());
+    pub fn end(&self) -> Cursor {
+        self.0.borrow().end
+    }
+
+    /// Waits for the last report.
+    pub async fn ending(&self) -> Result<Ending> {
+        let mut watch = self.0.subscribe();
+        let contents = watch.wait_for(|contents| contents.ending.is_some()).await?;
+        contents.ending.clone().context("it has an ending")
+    }
+
+    /// What follows the reader's cursor, once there is any or [`POLL`] has passed. If it is the only
+    /// reader, what it has read is dropped.
+    pub async fn read(&self, reading: &Reading, is_only_reader: bool) -> Result<Excerpt> {
+        let (mut watch, cursor) = (self.0.subscribe(), reading.cursor());
+        let has_news = |it: &Contents| {
+            reading.wanted == Wanted::Nothing || it.ending.is_some() || !cursor.has_passed(&it.end)
+        };
+        _ = timeout(POLL, watch.wait_for(has_news)).await;
+        self.0.send_if_modified(|contents| {
+            while is_only_reader
+                && let Some(read) = contents.sealed.pop_front_if(|it| cursor.has_passed(&it.end))
+            {
+                contents.start = read.end;
             }
             false
         });
-        reports
+        let contents = self.0.borrow();
+        contents.excerpt(reading, contents.next_segment(reading).and_then(|it| it.piece.as_ref()))
     }
 
+    /// Its head, and then its segments.
     pub fn save(&self, shelf: &Shelf) -> Vec<Piece> {
         let contents = self.0.borrow().clone();
-        vec![shelf.put(to_cbor(&contents).into())]
-    }
-
-    pub fn restore(pieces: &[Piece]) -> Result<Contents> {
-        Ok(pieces.first().map(|piece| from_cbor(&piece.bytes)).transpose()?.unwrap_or_default())
+        let segments = contents.sealed.iter().filter_map(|segment| segment.piece.clone());
+        [shelf.put(to_cbor(&contents).into())].into_iter().chain(segments).collect()
     }
 
     pub fn replace(&self, contents: Contents) {
         self.0.send_replace(contents);
+    }
+}
+
+impl Contents {
+    /// What [`Journal::save`] gave these pieces for. The head alone is enough for reading.
+    pub fn restore(pieces: &[Piece]) -> Result<Self> {
+        let (head, segments) = pieces.split_first().context("the output has no journal")?;
+        let mut contents: Self = from_cbor(&head.bytes)?;
+        contents
+            .sealed
+            .iter_mut()
+            .zip(segments)
+            .for_each(|(it, piece)| it.piece = Some(piece.clone()));
+        Ok(contents)
+    }
+
+    fn seal(&mut self, shelf: &Shelf, lasting: bool) {
+        let Some(end) = self.open.last().map(|entry| entry.end) else { return };
+        let piece = shelf.put(to_cbor(&std::mem::take(&mut self.open)).into());
+        self.sealed.push_back(Segment { end, digest: piece.digest, piece: Some(piece) });
+        self.open_bytes = 0;
+        let size = |segment: &Segment| segment.piece.as_ref().map_or(0, |piece| piece.bytes.len());
+        while lasting && self.sealed.iter().skip(1).map(size).sum::<usize>() >= KEPT_BYTES {
+            self.start = self.sealed.pop_front().map_or(self.start, |oldest| oldest.end);
+        }
+    }
+
+    fn next_segment(&self, reading: &Reading) -> Option<&Segment> {
+        self.sealed.iter().find(|segment| match reading.wanted {
+            Wanted::All => !reading.cursor().has_passed(&segment.end),
+            Wanted::Rejects => segment.end.rejects > reading.rejects,
+            Wanted::Nothing => false,
+        })
+    }
+
+    /// The segment that [`Self::excerpt`] needs for this reading, if it needs one.
+    pub fn needs(&self, reading: &Reading) -> Option<Digest> {
+        self.next_segment(reading).map(|segment| segment.digest)
+    }
+
+    /// The next reports for a reader, from the segment that it needs or else from the open ones.
+    pub fn excerpt(&self, reading: &Reading, segment: Option<&Piece>) -> Result<Excerpt> {
+        let sealed: Option<Vec<Entry>> =
+            segment.map(|piece| from_cbor(&piece.bytes)).transpose()?;
+        let end = sealed.as_ref().and_then(|it| it.last()).map_or(self.end, |entry| entry.end);
+        let entries =
+            sealed.as_ref().unwrap_or(&self.open).iter().filter(|entry| match reading.wanted {
+                Wanted::All => entry.last || !reading.cursor().has_passed(&entry.end),
+                Wanted::Rejects => entry.has_rejects && entry.end.rejects > reading.rejects,
+                Wanted::Nothing => false,
+            });
+        Ok(Excerpt {
+            reports: entries.map(|it| it.report.clone()).collect(),
+            start: self.start,
+            end,
+        })
     }
 }

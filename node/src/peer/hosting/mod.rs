@@ -3,6 +3,8 @@
 pub mod checkpoint;
 mod host;
 mod journal;
+pub mod kept;
+mod lasting;
 mod links;
 pub mod moving;
 pub mod shelf;
@@ -11,17 +13,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use rete_protocol::balance::{ActorLoad, Load};
 use rete_protocol::router::{Event, Router};
 use rete_protocol::state::{MeshState, Program};
 use rete_protocol::{Counters, Epoch, ProgramId};
-use rete_rules::ActorId;
+use rete_rules::{ActorId, Message};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::api::{Cursor, MoveTiming};
+use super::api::{Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock};
 use crate::runtime::{Mail, Meter};
 use host::{Hosted, PlanCell};
@@ -30,7 +32,7 @@ use host::{Hosted, PlanCell};
 pub struct Hosting {
     inner: Mutex<Inner>,
     shelf: shelf::Shelf,
-    kept: checkpoint::Kept,
+    kept: kept::Kept,
     /// The latest moves to this peer.
     arrivals: Mutex<VecDeque<MoveTiming>>,
     /// Starts the channels' timer.
@@ -40,8 +42,8 @@ pub struct Hosting {
 struct Inner {
     router: Router<Mail>,
     programs: BTreeMap<ProgramId, Arc<Hosted>>,
-    /// These outlive an epoch, so that a recovery compiles nothing.
-    plans: BTreeMap<ProgramId, PlanCell>,
+    /// By ticket. These outlive an epoch, so that a recovery compiles nothing.
+    plans: BTreeMap<u64, PlanCell>,
     links: links::Links,
 }
 
@@ -66,13 +68,19 @@ impl Hosting {
         lock(&self.arrivals).iter().cloned().collect()
     }
 
+    /// For each program whose output is here, the items of output and the rejects so far.
+    pub fn outputs(&self) -> Vec<(ProgramId, u64, u64)> {
+        let here = self.all().into_iter().filter(|it| it.job.meter(ActorId::OUTPUT).is_some());
+        here.map(|it| (it.epoch.program, it.journal.end()))
+            .map(|(id, end)| (id, end.items, end.rejects))
+            .collect()
+    }
+
     /// The actors that are here and not frozen or dormant, with their measurements.
     pub fn live_actors(&self) -> Vec<(Epoch, u32, Meter)> {
         let mut live = Vec::new();
         for hosted in self.all() {
-            let meters = (0..hosted.started_as.actors.len() as u32)
-                .filter_map(|actor| Some((hosted.epoch, actor, hosted.job.meter(ActorId(actor))?)));
-            live.extend(meters);
+            live.extend(hosted.meters().map(|(actor, meter)| (hosted.epoch, actor, meter)));
         }
         live
     }
@@ -104,7 +112,7 @@ impl Peer {
         match event {
             Event::Start(program) => {
                 let id = program.epoch.program;
-                let plan = inner.plans.entry(id).or_default().clone();
+                let plan = inner.plans.entry(program.order.ticket).or_default().clone();
                 inner.programs.insert(id, Hosted::start(self, program, plan));
             }
             Event::Stop(program) => {
@@ -135,7 +143,9 @@ impl Peer {
             state
         });
         let inner = &mut *lock(&self.hosting.inner);
-        inner.plans.retain(|id, _| inner.programs.contains_key(id));
+        inner.plans.retain(|ticket, _| {
+            inner.programs.values().any(|it| it.started_as.order.ticket == *ticket)
+        });
         inner.links.retain(|id| self.state().member(id).is_some());
         state
     }
@@ -147,7 +157,8 @@ pub fn start(peer: &Arc<Peer>, duties: &mut JoinSet<()>) -> Result<()> {
     duties.spawn(links::run_timer(peer.clone()));
     duties.spawn(follow_state(peer.clone()));
     duties.spawn(follow_input(peer.clone()));
-    duties.spawn(checkpoint::repair(peer.clone()));
+    duties.spawn(kept::repair(peer.clone()));
+    duties.spawn(kept::tidy(peer.clone()));
     Ok(())
 }
 
@@ -160,8 +171,8 @@ async fn follow_state(peer: Arc<Peer>) {
 }
 
 async fn follow_input(peer: Arc<Peer>) {
-    loop {
-        peer.ledger.fed.notified().await;
+    let mut fed = peer.ledger.fed.subscribe();
+    while fed.changed().await.is_ok() {
         peer.hosting.all().iter().for_each(|hosted| hosted.job.wake(ActorId::GATE));
     }
 }
@@ -176,16 +187,56 @@ pub fn load(peer: &Peer) -> Load {
     Load { now: peer.now(), speed, busy: spent.busy, taken: spent.taken, actors: actors.collect() }
 }
 
-/// The reports after `cursor`, or none if none comes soon. The output must be here.
-pub async fn reports(peer: &Peer, program: ProgramId, cursor: Cursor) -> Result<Vec<Bytes>> {
+/// What follows a reader's cursor, or nothing if nothing comes soon. The output must be here.
+pub async fn reports(peer: &Peer, epoch: Epoch, reading: &Reading) -> Result<Excerpt> {
     let is_here = |state: &MeshState| {
-        state.programs.get(&program).and_then(|it| it.peer_of(Program::OUTPUT)) == Some(peer.id)
+        state.running(epoch).and_then(|it| it.peer_of(Program::OUTPUT)) == Some(peer.id)
     };
-    let hosted = peer.hosting.get(program).filter(|_| is_here(&peer.state()));
-    let hosted = hosted.context("the output is on its way to another peer")?;
-    let is_over = |state: &MeshState| !is_here(state) || state.running(hosted.epoch).is_none();
-    Ok(tokio::select! {
-        reports = hosted.journal.read(cursor) => reports,
-        () = peer.until(is_over) => Vec::new(),
-    })
+    let hosted = peer
+        .hosting
+        .get(epoch.program)
+        .filter(|it| it.epoch == epoch)
+        .context("the program is not here")?;
+    tokio::select! {
+    biased;
+    () = peer.until(|state| !is_here(state)) => bail!("the output is on another peer"),
+    excerpt = hosted.journal.read(reading, !hosted.started_as.order.lasting) => excerpt,
+    }
+}
+
+/// What follows a reader's cursor in the checkpoint of a program that has stopped, if it has one.
+pub async fn saved_reports(
+    peer: &Arc<Peer>,
+    program: &Program,
+    reading: &Reading,
+) -> Result<Option<Excerpt>> {
+    let head = program
+        .checkpoint
+        .as_ref()
+        .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.get(1..2));
+    let Some(head) = head else { return Ok(None) };
+    let holders = shelf::likely_holders(peer, program);
+    let contents = journal::Contents::restore(&shelf::fetch(peer, head, &holders).await?)?;
+    let segment = shelf::fetch(peer, contents.needs(reading).as_slice(), &holders).await?;
+    contents.excerpt(reading, segment.first()).map(Some)
+}
+
+/// The inner error says why these are not feeds that a sender may give this program.
+pub async fn check_feeds(
+    peer: &Arc<Peer>,
+    program: &Program,
+    feeds: Vec<Bytes>,
+) -> Result<Result<(), String>> {
+    peer.follow_log();
+    let hosted = peer
+        .hosting
+        .get(program.epoch.program)
+        .filter(|it| it.started_as.order.ticket == program.order.ticket);
+    let plan = hosted.context("this peer is not ready for the program")?.plan(peer).await?;
+    let check = move |feed: &Bytes| match Message::decode(feed, &plan) {
+        Ok(Message::Feed(feed)) if feed.idle.is_none() => Ok(()),
+        Ok(_) => Err("it is another kind of message".into()),
+        Err(error) => Err(error.to_string()),
+    };
+    peer.offload(move || feeds.iter().try_for_each(check)).await
 }

@@ -2,22 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use rete_protocol::state::Program;
 use rete_protocol::{Digest, MemberId};
 use tokio::time::sleep;
 
+use super::kept;
 use crate::peer::requests::{Request, Response, mismatch};
-use crate::peer::{Peer, TICK, lock};
+use crate::peer::{Folder, Peer, TICK, lock};
 
 const CHUNK_BYTES: u64 = 512 << 10;
 /// The chunks that one fetch has under way.
 const CHUNKS_AT_ONCE: usize = 8;
 /// The most bytes in one piece.
 const MAX_PIECE: u64 = 1 << 40;
+
+/// How long a piece that was read from disk stays in memory, for those who fetch it in chunks.
+const LINGER: Duration = Duration::from_secs(10);
+/// How often all members must lack a piece before it counts as lost.
+const VAIN_SEARCHES: u32 = 20;
 
 /// A piece stays on the shelf for as long as anything holds it.
 pub type Piece = Arc<Stored>;
@@ -28,7 +36,10 @@ pub struct Stored {
 }
 
 #[derive(Default)]
-pub struct Shelf(Mutex<Index>);
+pub struct Shelf {
+    index: Mutex<Index>,
+    reading: tokio::sync::Mutex<()>,
+}
 
 #[derive(Default)]
 struct Index {
@@ -40,7 +51,7 @@ struct Index {
 impl Shelf {
     pub fn put(&self, bytes: Bytes) -> Piece {
         let digest = Digest::of(&bytes);
-        let mut index = lock(&self.0);
+        let mut index = lock(&self.index);
         if index.pieces.len() > 2 * index.swept {
             index.pieces.retain(|_, piece| piece.strong_count() > 0);
             index.swept = index.pieces.len();
@@ -52,13 +63,48 @@ impl Shelf {
     }
 
     fn get(&self, digest: Digest) -> Option<Piece> {
-        lock(&self.0).pieces.get(&digest)?.upgrade()
+        lock(&self.index).pieces.get(&digest)?.upgrade()
     }
 }
 
+/// A piece from this peer's memory or folder.
+async fn find(peer: &Arc<Peer>, digest: Digest) -> Option<Piece> {
+    let in_memory = || peer.hosting.shelf.get(digest);
+    let Some(storage) = peer.storage.as_ref().filter(|_| in_memory().is_none()) else {
+        return in_memory();
+    };
+    // Those who ask for its chunks together read it once.
+    let _alone = peer.hosting.shelf.reading.lock().await;
+    if let Some(piece) = in_memory() {
+        return Some(piece);
+    }
+    let owned = peer.clone();
+    let read = move |folder: &dyn Folder| {
+        Ok(folder
+            .read(&kept::file_name(digest))
+            .ok()
+            .flatten()
+            .map(|bytes| owned.hosting.shelf.put(bytes)))
+    };
+    let piece = storage.run(read).await.ok().flatten();
+    if piece.as_ref().is_some_and(|piece| piece.digest != digest) {
+        tracing::warn!("{} is damaged; looking for a copy on other peers", kept::file_name(digest));
+    }
+    let piece = piece.filter(|piece| piece.digest == digest);
+    match piece.clone() {
+        Some(piece) => drop(tokio::spawn(async move {
+            sleep(LINGER).await;
+            drop(piece);
+        })),
+        None => peer.hosting.kept.distrust(digest),
+    }
+    piece
+}
+
 /// Serves one chunk of a piece.
-pub async fn chunk(peer: &Peer, digest: Digest, offset: u64) -> Result<Response> {
-    let piece = peer.hosting.shelf.get(digest).context("it has no such piece")?;
+pub async fn chunk(peer: &Arc<Peer>, digest: Digest, offset: u64) -> Result<Response> {
+    let piece = find(peer, digest).await.context("it has no such piece")?;
+
     let length = piece.bytes.len() as u64;
     let [start, end] = [0, CHUNK_BYTES].map(|it| offset.saturating_add(it).min(length) as usize);
     Ok(Response::Chunk(length, piece.bytes.slice(start..end)))
@@ -72,7 +118,7 @@ pub async fn fetch(
 ) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     for &digest in digests {
-        let mut found = peer.hosting.shelf.get(digest).ok_or_else(|| anyhow!("no peer has it"));
+        let mut found = find(peer, digest).await.ok_or_else(|| anyhow!("no peer has it"));
         for &source in sources.iter().filter(|&&source| source != peer.id) {
             if found.is_err() {
                 found = fetch_from(peer, digest, source).await;
@@ -107,18 +153,30 @@ async fn fetch_from(peer: &Arc<Peer>, digest: Digest, source: MemberId) -> Resul
     Ok(piece)
 }
 
-/// Gets pieces of a program's checkpoint, waiting as long as it takes for a peer that has them.
-pub async fn recover(peer: &Arc<Peer>, program: &Program, digests: &[Digest]) -> Vec<Piece> {
-    let mut told = false;
+/// Gets pieces of a program's checkpoint, waiting for as long as a lost peer may have them.
+pub async fn recover(
+    peer: &Arc<Peer>,
+    program: &Program,
+    digests: &[Digest],
+) -> Result<Vec<Piece>> {
+    let (mut told, mut searches) = (false, 0);
     loop {
         match fetch(peer, digests, &likely_holders(peer, program)).await {
-            Ok(pieces) => return pieces,
+            Ok(pieces) => return Ok(pieces),
             Err(error) if !std::mem::replace(&mut told, true) => {
                 let name = &program.order.name;
                 tracing::warn!("program `{name}` waits for a copy of its checkpoint: {error:#}");
             }
             Err(_) => {}
         }
+        let members = peer.state().members.clone();
+        let answers = members.iter().map(|member| peer.call(member.profile.id, Request::Ping));
+        let all_answer = join_all(answers.collect::<Vec<_>>()).await.iter().all(Result::is_ok);
+        searches = if all_answer { searches + 1 } else { 0 };
+        ensure!(
+            searches < VAIN_SEARCHES,
+            "its checkpoint is damaged or missing on every peer; deploy it again and feed it anew"
+        );
         sleep(TICK).await;
     }
 }

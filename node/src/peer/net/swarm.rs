@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
@@ -48,6 +49,8 @@ pub struct Libp2p {
     pub id: MemberId,
     /// Where it listens, with its `/p2p/` part.
     pub address: Multiaddr,
+    /// The socket that it has bound.
+    pub bound: Multiaddr,
     streams: libp2p_stream::Control,
     commands: mpsc::Sender<Command>,
 }
@@ -70,10 +73,13 @@ pub fn check_port_is_free(address: &Multiaddr) -> Result<()> {
 }
 
 impl Libp2p {
-    /// Starts a swarm with a new identity. Gossip from other peers comes out of the receiver.
-    pub async fn start(listen: Multiaddr) -> Result<(Self, mpsc::Receiver<Gossip>)> {
+    /// Starts a swarm with this identity. Gossip from other peers comes out of the receiver.
+    pub async fn start(
+        identity: Keypair,
+        listen: Multiaddr,
+    ) -> Result<(Self, mpsc::Receiver<Gossip>)> {
         check_port_is_free(&listen)?;
-        let mut swarm = build_swarm()?;
+        let mut swarm = build_swarm(identity)?;
         swarm.listen_on(listen.clone()).with_context(|| format!("cannot listen on {listen}"))?;
         let bound = loop {
             match swarm.select_next_some().await {
@@ -88,6 +94,7 @@ impl Libp2p {
         let (gossip, heard) = mpsc::channel(QUEUE);
         let network = Self {
             id: member_id(*swarm.local_peer_id()),
+            bound: bound.clone(),
             address: bound.with(Protocol::P2p(*swarm.local_peer_id())),
             streams: swarm.behaviour().streams.new_control(),
             commands,
@@ -142,7 +149,7 @@ impl Transport for Libp2p {
     }
 }
 
-fn build_swarm() -> Result<Swarm<Behaviour>> {
+fn build_swarm(identity: Keypair) -> Result<Swarm<Behaviour>> {
     // An author sends to every peer that it is connected to, which soon is all of them. Relaying
     // only has to introduce newcomers, and each relayed copy costs a signature check.
     let config = gossipsub::ConfigBuilder::default()
@@ -155,7 +162,7 @@ fn build_swarm() -> Result<Swarm<Behaviour>> {
         .heartbeat_initial_delay(Duration::from_millis(100))
         .max_transmit_size(MAX_GOSSIP)
         .build()?;
-    let mut swarm = SwarmBuilder::with_new_identity()
+    let mut swarm = SwarmBuilder::with_existing_identity(identity)
         .with_tokio()
         .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux::Config::default)?
         .with_behaviour(|key| {
@@ -244,7 +251,7 @@ impl Driver {
             Ok(_) => Ok(peer),
             Err(_) => {
                 self.swarm.close_connection(id);
-                Err("a peer with another id listens there; a peer gets a new id at each start, \
+                Err("a peer with another id listens there; without a --data-dir a peer gets a new id at each start, \
                      so use its latest ready line or leave out the /p2p/ part"
                     .into())
             }

@@ -1,4 +1,4 @@
-//! Applies the log to the [`Ledger`] and publishes each new mesh state.
+//! Applies the log to the [`Ledger`], publishes each new mesh state, and keeps the snapshot.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -11,13 +11,14 @@ use rete_protocol::ledger::Ledger;
 use rete_protocol::state::MeshState;
 use tokio::sync::{Notify, watch};
 
-use super::Types;
+use super::{Types, log};
 use crate::peer::lock;
+use crate::peer::storage::{Storage, damaged, record};
+
+const FILE: &str = "snapshot";
 
 /// It shares its programs and feeds with the ledger that it was taken from.
 pub type Snapshot = SnapshotOf<Types, Ledger>;
-
-type LatestSnapshot = Arc<Mutex<Option<Snapshot>>>;
 
 /// The ledger as this peer has applied it so far.
 #[derive(Clone, Default)]
@@ -25,8 +26,10 @@ pub struct Applied {
     ledger: Arc<Mutex<Ledger>>,
     /// Its mesh state.
     pub state: watch::Sender<Arc<MeshState>>,
-    /// Tells its one listener that a program may have more input.
-    pub fed: Arc<Notify>,
+    /// Changes whenever a program may have more input.
+    pub fed: watch::Sender<()>,
+    /// Tells its one listener that the log is worth replacing with a snapshot.
+    pub overgrown: Arc<Notify>,
 }
 
 impl Applied {
@@ -41,8 +44,31 @@ impl Applied {
         drop(ledger);
         self.state
             .send_if_modified(|state| std::mem::replace(state, mesh).version != state.version);
-        self.fed.notify_one();
+        self.fed.send_replace(());
         result
+    }
+}
+
+/// The current snapshot. Clones share it.
+#[derive(Clone, Default)]
+struct Latest {
+    snapshot: Arc<tokio::sync::Mutex<Option<Snapshot>>>,
+    storage: Option<Storage>,
+}
+
+impl Latest {
+    /// The leader may install a newer one while an older one is being built.
+    async fn offer(&self, snapshot: Snapshot) -> io::Result<()> {
+        let mut latest = self.snapshot.lock().await;
+        if latest.as_ref().is_some_and(|it| it.meta.last_log_id > snapshot.meta.last_log_id) {
+            return Ok(());
+        }
+        if let Some(storage) = &self.storage {
+            let stored = (snapshot.meta.clone(), snapshot.snapshot.clone());
+            storage.run(move |folder| record::write(folder, FILE, &stored)).await?;
+        }
+        *latest = Some(snapshot);
+        Ok(())
     }
 }
 
@@ -52,7 +78,35 @@ pub struct Machine {
     pub applied: Applied,
     last: Option<LogIdOf<Types>>,
     membership: StoredMembershipOf<Types>,
-    latest: LatestSnapshot,
+    latest: Latest,
+    /// The bytes of the entries since the last snapshot, and how many of them are worth a new one.
+    growth: usize,
+    least_growth: usize,
+}
+
+impl Machine {
+    /// A machine at the stored snapshot, which must cover what the log has `purged`.
+    pub fn open(
+        storage: Option<Storage>,
+        purged: Option<LogIdOf<Types>>,
+        least_growth: usize,
+    ) -> anyhow::Result<Self> {
+        let mut machine = Self { least_growth, ..Self::default() };
+        let Some(storage) = storage else { return Ok(machine) };
+        let stored = record::read(&*storage.folder, FILE)?;
+        let snapshot = stored.map(|(meta, snapshot)| Snapshot { meta, snapshot });
+        snapshot.iter().for_each(|snapshot| machine.load(snapshot));
+        if machine.last < purged {
+            return Err(damaged(&*storage.folder, FILE, "it is missing, or older than the log"));
+        }
+        machine.latest = Latest { snapshot: Arc::new(snapshot.into()), storage: Some(storage) };
+        Ok(machine)
+    }
+
+    fn load(&mut self, Snapshot { meta, snapshot }: &Snapshot) {
+        (self.last, self.membership) = (meta.last_log_id, meta.last_membership.clone());
+        self.applied.change(|ledger| *ledger = snapshot.clone());
+    }
 }
 
 impl RaftStateMachine<Types> for Machine {
@@ -71,11 +125,12 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.last = Some(entry.log_id);
+            self.growth += log::weight(&entry);
             let mut outcome = Ok(());
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Normal(command) => {
-                    outcome = self.applied.change(|ledger| ledger.apply(command));
+                    outcome = self.applied.change(|ledger| ledger.apply(command))
                 }
                 EntryPayload::Membership(membership) => {
                     self.membership = StoredMembership::new(self.last, membership);
@@ -85,10 +140,15 @@ impl RaftStateMachine<Types> for Machine {
                 responder.send(outcome);
             }
         }
+        // A snapshot holds the input that no checkpoint covers, so it pays best just after one.
+        if self.growth > self.least_growth + 4 * self.applied.read(Ledger::weight) {
+            self.applied.overgrown.notify_one();
+        }
         Ok(())
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
+        self.growth = 0;
         let meta = SnapshotMetaOf::<Types> {
             last_log_id: self.last,
             last_membership: self.membership.clone(),
@@ -102,33 +162,28 @@ impl RaftStateMachine<Types> for Machine {
         meta: &SnapshotMetaOf<Types>,
         ledger: Ledger,
     ) -> io::Result<()> {
-        self.last = meta.last_log_id;
-        self.membership = meta.last_membership.clone();
-        self.applied.change(|old| *old = ledger.clone());
-        *lock(&self.latest) = Some(Snapshot { meta: meta.clone(), snapshot: ledger });
+        let snapshot = Snapshot { meta: meta.clone(), snapshot: ledger };
+        self.latest.offer(snapshot.clone()).await?;
+        self.load(&snapshot);
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(lock(&self.latest).clone())
+        Ok(self.latest.snapshot.lock().await.clone())
     }
 }
 
 /// A snapshot that has been taken but not yet made the current one.
 pub struct Builder {
     snapshot: Snapshot,
-    latest: LatestSnapshot,
+    latest: Latest,
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = Ledger;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let mut latest = lock(&self.latest);
-        // The leader may have installed a newer one meanwhile.
-        if latest.as_ref().is_none_or(|it| it.meta.last_log_id <= self.snapshot.meta.last_log_id) {
-            *latest = Some(self.snapshot.clone());
-        }
+        self.latest.offer(self.snapshot.clone()).await?;
         Ok(self.snapshot.clone())
     }
 }

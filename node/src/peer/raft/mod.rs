@@ -1,5 +1,6 @@
 //! Agreement: openraft replicates the commands that change the [`Ledger`](rete_protocol::ledger::Ledger).
 
+mod files;
 mod log;
 mod machine;
 mod network;
@@ -7,16 +8,20 @@ mod network;
 use std::sync::Arc;
 
 use anyhow::Result;
+use openraft::async_runtime::WatchReceiver;
 use openraft::impls::TokioRuntime;
 use openraft::{Config, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
-use rete_protocol::MemberId;
+
 use rete_protocol::state::{Command, Outcome};
 
+pub use files::create as create_log;
 pub use machine::Applied;
 pub use network::{RaftRequest, RaftResponse, answer};
 
+use super::Setup;
 use super::net::control::Control;
+use super::storage::{Fatal, Storage};
 
 openraft::declare_raft_types!(
     /// The types of the mesh's log.
@@ -26,11 +31,15 @@ openraft::declare_raft_types!(
 /// Election time-outs are drawn from the peer's id, so a simulation repeats.
 pub type Runtime = DeterministicRng<TokioRuntime>;
 
-/// A handle to this peer's part in the agreement. Its node id is the number in its [`MemberId`].
+/// A handle to this peer's part in the agreement. Its node id is the number in its member id.
 pub type Raft = openraft::Raft<Types, machine::Machine>;
 
-/// Starts with an empty log, outside any mesh.
-pub async fn start(id: MemberId, control: Control) -> Result<(Raft, Applied)> {
+/// Starts with the stored log, or else with an empty one, outside any mesh.
+pub async fn start(
+    setup: &Setup,
+    storage: Option<Storage>,
+    control: Control,
+) -> Result<(Raft, Applied)> {
     let config = Config {
         heartbeat_interval: 250,
         election_timeout_min: 1000,
@@ -39,16 +48,40 @@ pub async fn start(id: MemberId, control: Control) -> Result<(Raft, Applied)> {
         enable_pre_vote: Some(true),
         install_snapshot_timeout: 30_000,
         max_payload_entries: 256,
-        // A snapshot only shares the ledger's bytes, and lets go of the feeds that a checkpoint covers.
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(128),
-        max_in_snapshot_log_to_keep: 64,
+        // `maintain` asks for them, by size.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 32,
+        // A leader sends entries before it has stored them, so after a crash it needs a new term.
+        enable_leader_restore: Some(false),
+        // A learner's folder may be restored from a backup.
+        allow_log_reversion: Some(true),
         ..Config::default()
     };
-    let machine = machine::Machine::default();
+    let (id, life) = (setup.profile.id.0, setup.profile.life);
+    let log = storage
+        .clone()
+        .map(|storage| log::Log::open(storage, life == 0))
+        .transpose()?
+        .unwrap_or_default();
+    let machine = machine::Machine::open(storage, log.purged(), setup.snapshot_every)?;
     let applied = machine.applied.clone();
-    let config = Arc::new(config.validate()?);
-    let raft = Raft::new(id.0, config, control, log::Log::default(), machine);
-    Ok((Runtime::scope(id.0, raft).await?, applied))
+    let dialler = network::Dialler { control, applied: applied.clone() };
+    let raft = Raft::new(id, Arc::new(config.validate()?), dialler, log, machine);
+    Ok((Runtime::scope(id.wrapping_add(life), raft).await?, applied))
+}
+
+/// Takes snapshots, and stops the peer if openraft stops.
+pub async fn maintain(raft: Raft, applied: Applied, fatal: Fatal) {
+    let mut metrics = raft.server_metrics();
+    let snapshots = async {
+        loop {
+            applied.overgrown.notified().await;
+            _ = raft.trigger().snapshot().await;
+        }
+    };
+    tokio::select! { () = snapshots => {}, () = async { while metrics.changed().await.is_ok() {} } => {} }
+    let cause = raft.metrics().borrow_watched().running_state.clone();
+    fatal.send_modify(|reason| _ = reason.get_or_insert(format!("the log has stopped: {cause:?}")));
 }
 
 #[cfg(test)]
@@ -56,20 +89,27 @@ mod tests {
     use openraft::StorageError;
     use openraft::testing::log::{StoreBuilder, Suite};
 
+    use tempfile::TempDir;
+
     use super::log::Log;
     use super::machine::Machine;
     use super::*;
+    use crate::peer::storage::Directory;
 
-    struct Empty;
+    struct OnDisk;
 
-    impl StoreBuilder<Types, Log, Machine> for Empty {
-        async fn build(&self) -> Result<((), Log, Machine), StorageError<Types>> {
-            Ok(((), Log::default(), Machine::default()))
+    impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
+        async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+            let directory = TempDir::new().unwrap();
+            let folder = Arc::new(Directory::open(directory.path()).unwrap());
+            let storage = Storage { folder, threaded: true, fatal: Fatal::default() };
+            let log = Log::open(storage.clone(), true).unwrap();
+            Ok((directory, log, Machine::open(Some(storage), None, 0).unwrap()))
         }
     }
 
     #[tokio::test]
     async fn the_storage_passes_the_suite_of_openraft() {
-        Runtime::scope(0, Suite::test_all(Empty)).await.unwrap();
+        Runtime::scope(0, Suite::test_all(OnDisk)).await.unwrap();
     }
 }

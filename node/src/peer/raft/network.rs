@@ -15,9 +15,10 @@ use rete_protocol::ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Snapshot;
-use super::{Raft, Runtime, Types};
+use super::{Applied, Raft, Runtime, Types};
 use crate::peer::net::control::Control;
 use crate::peer::requests::{Request, Response};
+use rete_protocol::MemberId;
 
 /// openraft suggests one heartbeat's time for an append, in which a large entry would never get
 /// through. It limits heartbeats and votes by itself, so one generous limit serves all calls.
@@ -63,24 +64,34 @@ async fn serve(raft: &Raft, request: RaftRequest) -> Result<RaftResponse> {
     })
 }
 
-impl RaftNetworkFactory<Types> for Control {
+/// Reaches other raft nodes.
+#[derive(Clone)]
+pub struct Dialler {
+    pub control: Control,
+    pub applied: Applied,
+}
+
+impl RaftNetworkFactory<Types> for Dialler {
     type Network = Remote;
 
-    async fn new_client(&mut self, _: u64, node: &BasicNode) -> Remote {
-        Remote { control: self.clone(), address: node.addr.clone() }
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Remote {
+        Remote { dialler: self.clone(), id: MemberId(id), first_address: node.addr.clone() }
     }
 }
 
 /// Another raft node.
 pub struct Remote {
-    control: Control,
-    address: String,
+    dialler: Dialler,
+    id: MemberId,
+    first_address: String,
 }
 
 impl Remote {
     async fn call(&self, request: RaftRequest) -> Result<RaftResponse, Unreachable<Types>> {
         let request = Request::Raft(Box::new(request));
-        match self.control.call(&self.address, request, CALL_TIMEOUT).await {
+        let state = self.dialler.applied.state.borrow().clone();
+        let address = state.member(self.id).map_or(&self.first_address, |it| &it.profile.address);
+        match self.dialler.control.call(address, request, CALL_TIMEOUT).await {
             Ok(Response::Raft(response)) => Ok(response),
             Ok(_) => Err(mismatch()),
             Err(error) => Err(Unreachable::from_string(error)),

@@ -1,0 +1,113 @@
+//! The requests that carry a program's input and output.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use rete_protocol::frame::{self, Decoder, MAX_FRAME};
+use rete_protocol::ledger::MAX_BATCH;
+use rete_protocol::state::{MAX_SPEC, Refusal};
+use rete_rules::{Feed, Message, Report};
+use serde::de::DeserializeOwned;
+use ureq::http::Method;
+
+use super::{Call, Client, GRACE};
+use crate::Failure;
+use crate::peer::api::{Feeds, Reading, Reports, RunRequest, Trouble, allowance};
+
+/// Long enough to compile the largest rules, and to carry a large state over to them.
+const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Feeds that wait together share a request, until it has about this many values.
+const BATCH_VALUES: usize = 1 << 17;
+
+/// One program of a mesh.
+#[derive(Clone)]
+pub struct Link {
+    pub client: Arc<Client>,
+    /// The start of the paths of its routes.
+    pub path: String,
+}
+
+pub fn unreadable(cause: impl std::fmt::Display) -> Trouble {
+    Trouble::Failed(format!("cannot read the peer's answer: {cause}"))
+}
+
+pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Trouble> {
+    serde_json::from_slice(body).map_err(unreadable)
+}
+
+/// The next feed and those that wait behind it. None when the sender has gone.
+pub fn next_batch(queue: &Receiver<Feed>) -> Option<Vec<Feed>> {
+    let mut feeds = vec![queue.recv().ok()?];
+    while feeds.iter().map(|feed| feed.values.len()).sum::<usize>() < BATCH_VALUES
+        && let Ok(feed) = queue.try_recv()
+    {
+        feeds.push(feed);
+    }
+    Some(feeds)
+}
+
+impl Client {
+    /// Sends rules to `path`, and gives the answer.
+    pub(super) fn put_rules(&self, path: &str, request: &RunRequest) -> Result<Vec<u8>, Failure> {
+        // The peer would refuse it in mid-upload, which looks like a broken connection from here.
+        if request.spec.sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SPEC {
+            return Err(Failure::Input(Refusal::SpecTooLarge.to_string()));
+        }
+        if let Some(problem) = self.status.problem.as_ref().filter(|_| !self.status.majority) {
+            return Err(Failure::Mesh(problem.clone()));
+        }
+        let json = serde_json::to_vec(request).map_err(|it| Failure::Input(it.to_string()))?;
+        Ok(self.insist(|_| Call {
+            method: Method::PUT,
+            path: path.into(),
+            body: &json,
+            timeout: DEPLOY_TIMEOUT,
+        })?)
+    }
+}
+
+impl Link {
+    /// Has feeds stored, and gives how many the program has had from all senders.
+    pub fn post(
+        &self,
+        ticket: u64,
+        feeder: u64,
+        first: u64,
+        feeds: impl Iterator<Item = Feed>,
+    ) -> Result<u64, Trouble> {
+        let feeds = feeds.map(|feed| Message::Feed(feed).encode().into()).collect();
+        let body = frame::encode(&Feeds { ticket, feeder, first, feeds });
+        if body.len() > MAX_BATCH - MAX_FRAME {
+            return Err(Trouble::Input(format!(
+                "one batch of input is over {} MiB, which a mesh cannot take; make its records smaller",
+                MAX_BATCH >> 20
+            )));
+        }
+        let (path, timeout) = (format!("{}/feeds", self.path), allowance(body.len()) + GRACE);
+        from_json(&self.client.insist(|_| Call {
+            method: Method::POST,
+            path: path.clone(),
+            body: &body,
+            timeout,
+        })?)
+    }
+
+    /// The next output, and its reports decoded. There may be none.
+    pub fn read(&self, reading: Reading) -> Result<(Reports, Vec<Report>), Trouble> {
+        let body = self.client.insist(|tries| {
+            let mut reading = reading;
+            reading.tries = tries;
+            let path = format!("{}/reports?{}", self.path, reading.query());
+            Call { method: Method::GET, path, body: &[], timeout: reading.patience() + GRACE }
+        })?;
+        let mut decoder = Decoder::new(body.len());
+        decoder.handle_bytes(&body);
+        let answer = decoder.poll_message::<Reports>().map_err(unreadable)?;
+        let answer = answer.ok_or_else(|| unreadable("it is cut short"))?;
+        self.client.learn(answer.doors.iter());
+        let reports = answer.excerpt.reports.iter().map(|bytes| Report::decode(bytes));
+        let reports = reports.collect::<Result<_, _>>().map_err(unreadable)?;
+        Ok((answer, reports))
+    }
+}

@@ -1,0 +1,96 @@
+//! Input to a program and output from it, the same for a run and for a deployed program.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
+use tokio::time::sleep;
+
+use super::{Door, Target, busy, stopped, within};
+use crate::peer::api::{Excerpt, Feeds, Reading, Reports, Trouble, allowance};
+use crate::peer::hosting;
+use crate::peer::requests::{Request, Response};
+
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+impl Door {
+    /// Puts feeds in the log; repeats are ignored. Gives how many feeds the program has had from all
+    /// senders, up to these at least.
+    pub async fn feed(&self, target: Target<'_>, feeds: Feeds) -> Result<u64, Trouble> {
+        let (peer, Feeds { ticket, feeder, first, feeds }) = (&self.0, feeds);
+        let limit = allowance(feeds.iter().map(Bytes::len).sum());
+        let work = async {
+            let mut found = self.find(target).await?;
+            if found.order.ticket != ticket {
+                peer.catch_up().await.map_err(busy)?;
+                found = self.find(target).await?;
+            }
+            if found.order.lasting && found.order.ticket == ticket && found.failure.is_none() {
+                let checked =
+                    hosting::check_feeds(peer, &found, feeds.clone()).await.map_err(busy)?;
+                checked.map_err(|cause| Trouble::Input(format!("a feed is invalid: {cause}")))?;
+            }
+            let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
+            let arrived = (peer.setup.wall_clock)();
+            let batch = Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds };
+            peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
+                Refusal::Backlog | Refusal::Changing => Trouble::Busy(it.to_string()),
+                Refusal::Changed => Trouble::Outdated(it.to_string()),
+                Refusal::Stopped(stop) => stopped(&found, &stop),
+                _ => Trouble::Failed(it.to_string()),
+            })?;
+            let end = peer.until_fed(program, |input| input.end_for(feeder, next)).await;
+            end.ok_or_else(|| Trouble::Failed(Refusal::NoProgram.to_string()))
+        };
+        within(peer, limit, work).await
+    }
+
+    /// The reports after the reader's cursor, or none if none comes soon.
+    pub async fn reports(&self, target: Target<'_>, reading: Reading) -> Result<Reports, Trouble> {
+        let peer = &self.0;
+        let work = async {
+            loop {
+                let program = self.find(target).await?;
+                if let Some(excerpt) = self.read(&program, reading).await? {
+                    return Ok((program.epoch.program, excerpt));
+                }
+            }
+        };
+        let (program, excerpt) = within(peer, reading.patience(), work).await?;
+        if excerpt.reports.is_empty() {
+            peer.check_majority().map_err(busy)?;
+        }
+        let state = peer.state();
+        let doors = state.members.iter().filter(|it| it.alive).map(|it| it.profile.http.clone());
+        Ok(Reports { program, excerpt, doors: doors.collect() })
+    }
+
+    /// None if it is worth trying again.
+    async fn read(
+        &self,
+        program: &Arc<Program>,
+        reading: Reading,
+    ) -> Result<Option<Excerpt>, Trouble> {
+        let peer = &self.0;
+        if let Some(stop) = &program.failure {
+            let excerpt = hosting::saved_reports(peer, program, &reading).await.ok().flatten();
+            let has_news =
+                |it: &Excerpt| !it.reports.is_empty() || !reading.cursor().has_passed(&it.end);
+            return excerpt.filter(has_news).map(Some).ok_or_else(|| stopped(program, stop));
+        }
+        let holder = program.actors[Program::OUTPUT as usize].peer;
+        let is_over = |state: &MeshState| {
+            state.running(program.epoch).and_then(|it| it.peer_of(Program::OUTPUT)) != Some(holder)
+        };
+        tokio::select! {
+            biased;
+            () = peer.until(is_over) => {}
+            response = peer.call(holder, Request::Reports(program.epoch, reading)) => match response {
+                Ok(Response::Reports(excerpt)) => return Ok(Some(excerpt)),
+                _ => sleep(RETRY_AFTER).await,
+            },
+        }
+        Ok(None)
+    }
+}

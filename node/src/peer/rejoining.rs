@@ -1,0 +1,79 @@
+//! A peer that starts with stored state tells its mesh of its new life.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::select_ok;
+use rete_protocol::state::{Outcome, Refusal};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::requests::{Request, Response, mismatch};
+use super::{CALL_TIMEOUT, Peer, TICK};
+
+/// How many peers are asked at once.
+const SPONSORS_AT_ONCE: usize = 3;
+/// How long a peer that is still a member waits for the mesh before it serves anyway. It may be the
+/// first of several that must be back before any can answer.
+const QUICK_ANSWER: Duration = Duration::from_secs(2);
+/// How long the mesh gets to notice that a peer of the same name has crashed.
+const NAME_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Returns when clients may come, which for a voter may be before the mesh can take it back.
+pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) {
+    let (owned, bootstrap) = (peer.clone(), bootstrap.to_vec());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = owned.until(|state| owned.is_member(state)) => {
+                tracing::info!("rejoined the mesh as `{}`", owned.setup.profile.name);
+                owned.membership.beat_now();
+            }
+            refusal = keep_asking(&owned, &bootstrap) => {
+                owned.fatal.send_replace(Some(format!("cannot rejoin: {refusal}")));
+            }
+        }
+    });
+    let is_back = || peer.until(|state| peer.is_member(state));
+    if timeout(QUICK_ANSWER, is_back()).await.is_err() {
+        tracing::info!(
+            "waiting for the other peers of the stored mesh; an empty --data-dir starts afresh"
+        );
+        if peer.state().member(peer.id).is_none_or(|member| member.leaving)
+            && !peer.voters().contains(&peer.id)
+        {
+            is_back().await;
+        }
+    }
+}
+
+async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> Refusal {
+    let started = Instant::now();
+    loop {
+        let members = peer.state().members.clone().into_iter().map(|member| member.profile);
+        let others = members.filter(|profile| profile.id != peer.id).map(|it| Some(it.address));
+        let sponsors: Vec<_> =
+            [None].into_iter().chain(bootstrap.iter().cloned().map(Some)).chain(others).collect();
+        for some in sponsors.chunks(SPONSORS_AT_ONCE) {
+            match select_ok(some.iter().map(|sponsor| Box::pin(ask(peer, sponsor.as_deref()))))
+                .await
+            {
+                Ok((Err(Refusal::NameTaken(_)), _)) if started.elapsed() < NAME_TIMEOUT => {}
+                Ok((Err(refusal), _)) => return refusal,
+                Ok((Ok(()), _)) => sleep(TICK).await,
+                Err(error) => tracing::debug!("cannot rejoin yet: {error:#}"),
+            }
+        }
+        sleep(TICK / 2).await;
+    }
+}
+
+/// Asks the peer at an address, or else this one.
+async fn ask(peer: &Arc<Peer>, sponsor: Option<&str>) -> Result<Outcome> {
+    let request = Request::Join(peer.setup.profile.clone(), peer.state().founder);
+    let response = match sponsor {
+        Some(address) => peer.control.call(address, request, CALL_TIMEOUT).await?,
+        None => timeout(4 * TICK, peer.call(peer.id, request)).await??,
+    };
+    let Response::Decided(outcome) = response else { return Err(mismatch()) };
+    Ok(outcome)
+}

@@ -1,0 +1,99 @@
+//! A [`Folder`] in the file system, private to its owner and locked against a second process.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+
+use super::Folder;
+
+/// The end of the name of a file that is not whole yet.
+const UNFINISHED: &str = ".rete-new";
+
+pub struct Directory {
+    path: PathBuf,
+    _lock: File,
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
+}
+
+impl Directory {
+    /// Creates the folder if it is missing, and takes its lock.
+    pub fn open(path: &Path) -> Result<Self> {
+        let shown = path.display();
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        let lock = created.and_then(|()| private().open(path.join("lock")));
+        let lock =
+            lock.with_context(|| format!("cannot create or write the --data-dir {shown}"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!(
+                "the --data-dir {shown} is locked, as another rete-peer is using it; \
+                 give each peer a folder of its own"
+            ),
+            locked => locked.with_context(|| format!("cannot lock the --data-dir {shown}"))?,
+        }
+        let folder = Self { path: path.into(), _lock: lock };
+        for name in folder.list()?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+            folder.remove(name)?;
+        }
+        Ok(folder)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+impl Folder for Directory {
+    fn path(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into()))
+            .collect()
+    }
+
+    fn read(&self, name: &str) -> io::Result<Option<Bytes>> {
+        match fs::read(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(bytes?.into())),
+        }
+    }
+
+    fn append(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut file = private().append(true).open(self.path.join(name))?;
+        let is_new = file.metadata()?.len() == 0;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        if is_new { self.sync_names() } else { Ok(()) }
+    }
+
+    fn put(&self, files: &[(String, Bytes)]) -> io::Result<()> {
+        let unfinished = |name: &str| self.path.join(format!("{name}{UNFINISHED}"));
+        // With all written before any is flushed, the file system can flush them together.
+        for (name, bytes) in files {
+            private().truncate(true).open(unfinished(name))?.write_all(bytes)?;
+        }
+        files.iter().try_for_each(|(name, _)| File::open(unfinished(name))?.sync_data())?;
+        files
+            .iter()
+            .try_for_each(|(name, _)| fs::rename(unfinished(name), self.path.join(name)))?;
+        self.sync_names()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::remove_file(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}
