@@ -11,10 +11,12 @@
 //! | `plan`, `network` | rules to actors and shards, and the Rete network of each |
 //! | `engine` | the state of one network, and its steps |
 //! | `actor` | the gate, the matchers and the output, with their messages |
+//! | `change` | the state of a lasting program, carried over to changed rules |
 
 #![warn(missing_docs)]
 
 mod actor;
+mod change;
 mod code;
 mod diagnostic;
 mod engine;
@@ -32,6 +34,7 @@ pub use actor::{
     Actor, ActorId, Barrier, Changes, Ending, Feed, Frontier, Gauge, Idle, Line, LineKind, Lines,
     Message, Record, Reject, Report, Sender, Stage, Tally, WINDOW, WireError,
 };
+pub use change::{Carried, carry_over};
 pub use diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};
 pub use engine::Budget;
 pub use lower::MAX_SOURCE_BYTES;

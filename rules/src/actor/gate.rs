@@ -17,12 +17,13 @@ use crate::value::{Value, float_to_text};
 /// The most records that may wait for the lateness to pass.
 const MAX_HELD: usize = 50_000_000;
 
+/// A change that waits at the gate.
 #[derive(Serialize, Deserialize)]
-struct Held {
-    kind: ChangeKind,
-    template: TemplateId,
+pub(crate) struct Held {
+    pub kind: ChangeKind,
+    pub template: TemplateId,
     #[serde(with = "crate::pack::list")]
-    row: Vec<Value>,
+    pub row: Vec<Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,15 +33,18 @@ pub(super) struct Gate {
     taken: (usize, usize),
     pub credit: Credit,
     /// Its stamp is that of the next step, if that has no later time.
-    frontier: Frontier,
+    pub frontier: Frontier,
     greatest: i64,
     /// Whether idleness, and not an event, has set that.
     idled: bool,
     /// How many records it has taken.
     records: u64,
     /// Records that wait for the clock, by time, input and arrival.
-    held: BTreeMap<(i64, u32, u64), Held>,
+    pub held: BTreeMap<(i64, u32, u64), Held>,
     places: BTreeMap<u32, StreamPlace>,
+    /// The step of a change of rules, with its new `deffacts`, until it has been sent.
+    #[serde(default)]
+    pub opening: Option<(Stamp, Vec<Held>)>,
 }
 
 impl Default for Gate {
@@ -56,6 +60,7 @@ impl Default for Gate {
             records: 0,
             held,
             places,
+            opening: None,
         }
     }
 }
@@ -106,6 +111,7 @@ impl Gate {
                 outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row)
             });
         }
+        self.open(plan, &mut outbox);
         let mut records = &feed.records[self.taken.0..];
         if feed.stage == Stage::Load {
             // Nothing is matched yet, so this tells nothing of what a record costs.
@@ -166,6 +172,16 @@ impl Gate {
         true
     }
 
+    /// Sends the step of a change of rules, and the held records that a lower lateness lets go.
+    fn open(&mut self, plan: &Plan, outbox: &mut Outbox) {
+        let Some((stamp, facts)) = self.opening.take() else { return };
+        facts.iter().for_each(|fact| outbox.add(stamp, fact.kind, fact.template, &fact.row));
+        if plan.spec.lateness == 0 {
+            self.release(i64::MAX, outbox);
+        }
+        self.follow_greatest(plan, outbox);
+    }
+
     fn close(&mut self, plan: &Plan, complete: bool, outbox: &mut Outbox) {
         self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
         self.release(i64::MAX, outbox);
@@ -204,7 +220,8 @@ impl Gate {
             row[timing.slot] = template.arrival_time(now, clock);
         }
         if row.iter().any(Value::is_void) {
-            self.fill_defaults(plan, record.template, row).map_err(|why| (why, false))?;
+            fill_defaults(plan, record.template, row, self.greatest, self.records)
+                .map_err(|why| (why, false))?;
         }
         let kind = match timing {
             _ if record.retract => ChangeKind::Retract,
@@ -300,35 +317,43 @@ impl Gate {
         };
         format!("the event is late: its time, {}, is {behind}s before {ahead}", seconds(time))
     }
+}
 
-    #[cold]
-    fn fill_defaults(&self, plan: &Plan, id: TemplateId, row: &mut [Value]) -> Result<(), String> {
-        let (program, mut evaluator) =
-            (&plan.program, Evaluator::new(&plan.program, plan.spec.budget));
-        let template = program.template(id);
-        let own_time = template.timing.and_then(|timing| template.time_of(&timing, row).ok());
-        let stamp = Stamp::input(own_time.unwrap_or(self.greatest), 0);
-        for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
-            let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
-            match &slot.default {
-                SlotDefault::Dynamic(body)
-                    if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
-                _ => {
-                    return Err(format!(
-                        "slot `{}` must be given: its default uses a global that changes, which input cannot; `(gensym)` makes identifiers anywhere",
-                        slot.name
-                    ));
-                }
+/// Gives the void slots of `row` their dynamic defaults, at `time` unless it has its own. `number`
+/// tells records apart.
+#[cold]
+pub(crate) fn fill_defaults(
+    plan: &Plan,
+    id: TemplateId,
+    row: &mut [Value],
+    time: i64,
+    number: u64,
+) -> Result<(), String> {
+    let (program, mut evaluator) = (&plan.program, Evaluator::new(&plan.program, plan.spec.budget));
+    let template = program.template(id);
+    let own_time = template.timing.and_then(|timing| template.time_of(&timing, row).ok());
+    let stamp = Stamp::input(own_time.unwrap_or(time), 0);
+    for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
+        let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
+        match &slot.default {
+            SlotDefault::Dynamic(body)
+                if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
+            _ => {
+                return Err(format!(
+                    "slot `{}` must be given: its default uses a global that changes, which input cannot; `(gensym)` makes identifiers anywhere",
+                    slot.name
+                ));
             }
-            let (routine, seed) =
-                (&plan.library.defaults[&(id, index as u32)], self.records << 16 | index as u64);
-            let value = evaluator.run(program, &plan.library, routine, stamp, seed);
-            *cell = slot.fit(value.map_err(|(_, why)| {
+        }
+        let (routine, seed) =
+            (&plan.library.defaults[&(id, index as u32)], number << 16 | index as u64);
+        let value = evaluator.run(program, &plan.library, routine, stamp, seed);
+        *cell = slot
+            .fit(value.map_err(|(_, why)| {
                 format!("the default of slot `{}` failed: {why}", slot.name)
             })?)?;
-        }
-        Ok(())
     }
+    Ok(())
 }
 
 fn seconds(nanos: i64) -> String {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::outbox::Outbox;
 use super::{ActorId, Changes, Frontier, Gauge, Message};
 use crate::engine::{Engine, LOOK_AHEAD, State};
+use crate::network::Network;
 use crate::plan::Plan;
 use crate::time::Stamp;
 
@@ -64,29 +65,40 @@ pub(super) struct Matcher {
     /// Events that were lost on their way here, and not reported yet.
     lost: u64,
     state: State,
+    /// Its own network, which takes the place of the plan's once the rules have been changed.
+    #[serde(skip)]
+    network: Option<Network>,
 }
 
 impl Matcher {
     pub fn new(plan: &Plan, id: ActorId) -> Self {
+        let state = State::new(&plan.program, &plan.units[plan.unit_of(id).0].network);
+        Self::at(plan, id, Frontier::default(), state)
+    }
+
+    /// A matcher with `state`, which has come to `frontier`, as have all that feed it.
+    pub fn at(plan: &Plan, id: ActorId, frontier: Frontier, state: State) -> Self {
         let (own, _) = plan.unit_of(id);
         let feeders = plan
             .units
             .iter()
             .filter(|unit| unit.feeds.contains(&own))
             .flat_map(|unit| unit.actors());
-        let input = |from| Input {
-            from,
-            frontier: Frontier::default(),
-            batches: VecDeque::new(),
-            applied: (0, 0),
-        };
+        let input = |from| Input { from, frontier, batches: VecDeque::new(), applied: (0, 0) };
         Self {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
-            sent: Frontier::default(),
+            sent: frontier,
             lost: 0,
-            state: State::new(&plan.program, &plan.units[own].network),
+            state,
+            network: None,
         }
+    }
+
+    /// Its state, if it has run every step before `frontier` and has nothing of a later one.
+    pub fn into_state(self, frontier: Frontier) -> Option<State> {
+        let idle = self.inputs.iter().all(|input| input.batches.is_empty());
+        (idle && self.sent == frontier).then_some(self.state)
     }
 
     pub fn senders(&self) -> usize {
@@ -136,10 +148,12 @@ impl Matcher {
         let Some(&goal) = self.ahead.back() else { return false };
         let (unit, shard) = plan.unit_of(id);
         let state = std::mem::take(&mut self.state);
+        let aged =
+            self.network.take().or_else(|| state.ages().map(|ages| plan.network(unit, ages)));
         let mut engine = Engine::new(
             &plan.program,
             &plan.library,
-            &plan.units[unit].network,
+            aged.as_ref().unwrap_or(&plan.units[unit].network),
             plan.spec.budget,
             shard,
             state,
@@ -147,6 +161,7 @@ impl Matcher {
         engine.abandoned = abandoned;
         let reached = self.run_steps(&mut engine, goal.stamp);
         self.state = engine.into_state();
+        self.network = aged;
 
         while let Some(passed) = self.ahead.pop_front_if(|frontier| frontier.stamp <= reached) {
             self.sent = passed;

@@ -6,6 +6,7 @@
 mod barrier;
 mod credit;
 mod gate;
+mod handover;
 mod matcher;
 mod message;
 mod outbox;
@@ -19,6 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 pub use barrier::Barrier;
+pub(crate) use gate::{Held, fill_defaults};
+pub(crate) use handover::Handover;
 pub(crate) use message::ChangeKind;
 pub use message::{
     Changes, Ending, Feed, Frontier, Idle, Line, LineKind, Lines, Message, Record, Reject, Report,

@@ -34,6 +34,21 @@ impl Output {
         Self { senders, released, tally, busy, shown, ended: false }
     }
 
+    /// The output of `plan` that goes on counting from this one, with every sender at `frontier`.
+    pub fn carried_to(&self, plan: &Plan, frontier: Frontier) -> Self {
+        let mut next = Self { released: frontier, tally: self.tally, ..Self::new(plan) };
+        next.senders.iter_mut().for_each(|sender| sender.frontier = frontier);
+        next
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn has_released(&self, frontier: Frontier) -> bool {
+        self.released == frontier
+    }
+
     pub fn receive(&mut self, from: ActorId, mut lines: Lines, frontier: Frontier) -> bool {
         let Some(sender) = self.senders.get_mut(from.0 as usize) else { return false };
         if !self.ended {

@@ -37,6 +37,19 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Like [`Self::test_alphas`], among the nodes that are `wanted`.
+    pub(super) fn test_some_alphas(&mut self, fact: FactId, wanted: impl Fn(&Alpha) -> bool) {
+        let entry = &self.network.entries[self.state.facts[fact].template as usize];
+        self.state.work.passed.clear();
+        self.state.work.matched[0] = fact;
+        entry.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
+        while let Some(alpha) = self.state.work.candidates.pop() {
+            if wanted(&self.network.alphas[alpha as usize]) {
+                self.test_alpha(alpha, fact);
+            }
+        }
+    }
+
     #[inline(always)]
     fn test_alpha(&mut self, id: u32, fact: FactId) {
         let (alpha, values) = (&self.network.alphas[id as usize], self.state.facts.row(fact));

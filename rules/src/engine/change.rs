@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use super::expiry::Due;
-use super::facts::{FactId, identity_hash};
+use super::facts::{FactId, ORPHAN, identity_hash};
 use super::tokens::TokenId;
 use super::{Engine, Flow, NONE};
 use crate::actor::ChangeKind;
@@ -156,7 +156,7 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn remember(&mut self, template: &Template, fact: FactId, hash: u32) {
+    pub(super) fn remember(&mut self, template: &Template, fact: FactId, hash: u32) {
         let &super::facts::Fact { serial, address, template: id, .. } = &self.state.facts[fact];
         let entry = &self.network.entries[id as usize];
         self.state.facts.index(fact, hash);
@@ -182,7 +182,8 @@ impl<'a> Engine<'a> {
         let facts = &mut self.state.facts;
         let Some((token, _)) = self.state.work.support else { return facts[id].supports = 0 };
         if is_new || facts[id].supports > 0 {
-            facts[id].supports += 1;
+            facts[id].supports =
+                if facts[id].supports == ORPHAN { 1 } else { facts[id].supports + 1 };
             let supported = self.state.supports.entry(token).or_default();
             // A match that lasts must not collect every fact that has come and gone under it.
             if supported.len() == supported.capacity() {

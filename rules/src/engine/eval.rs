@@ -157,6 +157,9 @@ impl Engine<'_> {
 
     #[inline(never)]
     fn run_check(&mut self, check: &Check) -> Flow<bool> {
+        if let Some(verdict) = self.recall(check) {
+            return Ok(verdict);
+        }
         let of_firing = self.state.work.random;
         if let Some(salt) = check.salt {
             self.state.work.random = self.seed(salt, check.level, Side::Conditions);

@@ -14,6 +14,10 @@ use crate::value::{Value, hash_all};
 
 pub(crate) type FactId = u32;
 
+/// The `supports` of a fact whose supporting rules were changed or dropped. It stays until a match
+/// supports it again, and from then on needs support.
+pub(super) const ORPHAN: u32 = u32::MAX;
+
 #[derive(Clone, Copy)]
 pub(super) struct Fact {
     pub row: u32,
@@ -52,7 +56,7 @@ pub(super) struct Facts {
     /// Kept only if rules pass addresses around.
     pub by_address: BTreeMap<u64, FactId>,
     last_serial: u64,
-    last_address: u64,
+    pub last_address: u64,
     heap_bytes: usize,
 }
 
@@ -206,11 +210,18 @@ impl Facts {
     /// Indexes a template without a key that has had no need of it so far.
     pub fn start_index(&mut self, template: TemplateId) {
         self.indexes[template as usize] = Some(Index::default());
+        for id in self.by_arrival(|other| other == template) {
+            self.index(id, identity_hash(&[], self.row(id)));
+        }
+    }
+
+    /// The facts of the `wanted` templates that are in memory, oldest first.
+    pub fn by_arrival(&self, wanted: impl Fn(TemplateId) -> bool) -> Vec<FactId> {
         let mut live: Vec<_> = (0..self.slab.len() as FactId)
-            .filter(|&id| self[id].serial != 0 && self[id].template == template)
+            .filter(|&id| self[id].serial != 0 && wanted(self[id].template))
             .collect();
         live.sort_unstable_by_key(|&id| self[id].serial);
-        live.into_iter().for_each(|id| self.index(id, identity_hash(&[], self.row(id))));
+        live
     }
 
     #[inline]

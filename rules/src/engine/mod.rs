@@ -8,6 +8,8 @@ mod change;
 mod eval;
 mod expiry;
 mod facts;
+mod image;
+mod replay;
 mod report;
 mod setup;
 mod step;
@@ -29,6 +31,7 @@ use crate::time::Stamp;
 use crate::value::Value;
 pub(crate) use eval::{Flow, Side, Stop};
 pub(crate) use facts::FactId;
+pub(crate) use image::{Image, KeptFact, Stored, Verdicts};
 pub(crate) use setup::{Evaluator, run_setup};
 pub use step::Budget;
 use tokens::TokenId;
@@ -54,6 +57,8 @@ pub(crate) struct State {
     halted: Vec<u32>,
     /// Whether a step has passed its budget, after which the rest of the state means nothing.
     overrun: bool,
+    #[serde(default)]
+    history: image::History,
     #[serde(skip)]
     work: Work,
 }
@@ -102,6 +107,8 @@ struct Work {
     /// The rule in whose tests or memories the budget ran out.
     culprit: Option<RuleId>,
     printers: report::Printers,
+    /// Present while memory is rebuilt after a change of rules.
+    replay: Option<Box<replay::Replay>>,
     /// What the actor has to send.
     changes: Changes,
     lines: Lines,

@@ -69,7 +69,7 @@ impl Engine<'_> {
     /// The next round that the actor has to run without being sent anything.
     #[inline]
     pub fn next_own_round(&self) -> Option<Stamp> {
-        let Some(last) = self.state.stamp else { return Some(Stamp::FIRST) };
+        let Some(last) = self.state.stamp else { return Some(self.state.history.opening) };
         let due = self.state.expiry.next_time()?;
         Some(if due <= last.time {
             Stamp { round: last.round + 1, ..last }
@@ -106,6 +106,7 @@ impl Engine<'_> {
         if before.is_none() {
             self.pass_through(ROOT, NONE, 0);
             self.settle();
+            self.show_plain_facts();
         }
         while let Some(due) = self.state.expiry.pop(stamp.time) {
             if self.state.facts[due.fact].serial == due.serial {

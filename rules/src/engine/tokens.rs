@@ -73,6 +73,11 @@ impl Tokens {
         size_of_val(&*self.slab)
     }
 
+    /// All that are in some memory.
+    pub fn live(&self) -> impl Iterator<Item = TokenId> {
+        (0..self.slab.len() as TokenId).filter(|&id| self[id].serial != 0)
+    }
+
     /// Whether the next token needs more memory.
     #[inline(always)]
     pub fn is_full(&self) -> bool {

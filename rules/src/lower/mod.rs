@@ -12,7 +12,7 @@ use crate::diagnostic::{CompileError, Diagnostic, Span, render_all};
 use crate::functions;
 use crate::plan::Spec;
 use crate::program::{
-    Body, Condition, Expr, Function, Global, Pattern, Program, Rule, analyse_effects,
+    Body, Condition, Expr, Function, Global, Op, Pattern, Program, Rule, analyse_effects,
     assign_layers, without_module,
 };
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
@@ -81,9 +81,34 @@ pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
     if !errors.is_empty() || !unknown.is_empty() {
         return Err(CompileError([render_all(errors, sources, true), unknown].concat()));
     }
+    program.lasting = spec.lasting;
+    if spec.lasting {
+        add_keepers(&mut program);
+    }
     assign_layers(&mut program);
     note_strings(&mut program, &forms);
     Ok(program)
+}
+
+/// Gives every plain template a keeper. As a reader, it joins the rules that remove its facts, and
+/// gets all that others assert.
+fn add_keepers(program: &mut Program) {
+    // A keeper can be sharded on any column that a rule can, in an ordered fact too.
+    let mut widths: Vec<_> = program.templates.iter().map(|t| t.slots.len() as u32).collect();
+    for rule in &program.rules {
+        let read = rule.patterns().into_iter().map(|pattern| (pattern.template, pattern.direct));
+        let written = rule.effects.writes.iter().map(|w| (w.template, w.columns.len() as u32));
+        for (template, width) in read.chain(written) {
+            widths[template as usize] = widths[template as usize].max(width);
+        }
+    }
+    for (template, id) in program.templates.iter().zip(0..).filter(|(t, _)| t.timing.is_none()) {
+        let (name, span) = (format!("keep-{}", template.name), template.span);
+        let pattern =
+            Pattern { span, template: id, direct: widths[id as usize], ..Pattern::default() };
+        let rule = Rule::new(name, span, i32::MIN, vec![Condition::Pattern(pattern)]);
+        program.rules.push(Rule { keeps: true, ..rule });
+    }
 }
 
 /// Finds the text that the program writes only as a string.
@@ -140,6 +165,8 @@ impl Lowering {
         for fact in self.named(forms, "deffacts").into_iter().flat_map(|facts| facts.body) {
             let mut scope = Scope::default();
             let expr = self.assertion(fact, &mut scope);
+            let computed = expr.any(&|op| matches!(op, Op::Global(_) | Op::Call(_)));
+            self.program.fact_spans.push((!computed).then_some(fact.span));
             self.setup.push(Setup { body: scope.body(expr), target: Target::Fact });
         }
     }

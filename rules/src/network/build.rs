@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::names::{Content, Identity};
 use super::{
-    Alpha, Check, Entry, Group, Join, JoinKind, Memory, MemoryId, Network, NodeInfo, OutletId,
-    ROOT, Role, Target, Terminal,
+    Ages, Alpha, Check, Entry, Era, Group, Join, JoinKind, Memory, MemoryId, Network, NodeInfo,
+    OutletId, ROOT, Role, Target, Terminal,
 };
 use crate::code::{Cell, Compiler, Position};
 use crate::engine::Side;
@@ -42,12 +42,13 @@ struct Builder<'a> {
     network: Network,
     /// Whether the facts of a template reach a shard for more than one reason.
     mixed: &'a dyn Fn(TemplateId) -> bool,
-    alphas: HashMap<(Identity, Option<ShardBy>, bool), u32>,
+    alphas: HashMap<(Identity, Option<ShardBy>, bool, Era), u32>,
     /// The outlets of nodes, by the outlets that feed them and their identity.
     shared: HashMap<(OutletId, OutletId, Identity), OutletId>,
     memories: HashMap<(OutletId, Vec<Cell>), MemoryId>,
     nodes: HashMap<Identity, u32>,
     rule: RuleId,
+    born: Era,
     layout: Vec<Position>,
     shard_by: Vec<ShardBy>,
     /// The patterns of the current rule that have a join, and that join.
@@ -60,6 +61,7 @@ struct Builder<'a> {
 pub(crate) fn build(
     program: &Program,
     parts: &[Part],
+    ages: &Ages,
     shards: u32,
     mixed: &dyn Fn(TemplateId) -> bool,
 ) -> Network {
@@ -78,13 +80,18 @@ pub(crate) fn build(
         memories: HashMap::new(),
         nodes: HashMap::new(),
         rule: 0,
+        born: 0,
         layout: Vec::new(),
         shard_by: Vec::new(),
         joined: Vec::new(),
         join_of: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
-    parts.iter().for_each(|part| builder.part(part));
+    for (index, part) in parts.iter().enumerate() {
+        builder.born = ages.born.get(index).copied().unwrap_or(ages.now);
+        let root = if builder.born == ages.now { ROOT } else { builder.older_root() };
+        builder.part(part, root);
+    }
     let mut network = builder.network;
     fuse_filters(&mut network);
     assign_classes(program, &mut network);
@@ -135,6 +142,13 @@ impl<'a> Builder<'a> {
     fn outlet(&mut self) -> OutletId {
         self.network.outlets.push(Vec::new());
         self.network.outlets.len() as OutletId - 1
+    }
+
+    fn older_root(&mut self) -> OutletId {
+        let known = self.network.older_roots.get(&self.born).copied();
+        let root = known.unwrap_or_else(|| self.outlet());
+        self.network.older_roots.insert(self.born, root);
+        root
     }
 
     /// Records that the current rule uses this node.
@@ -203,23 +217,26 @@ impl<'a> Builder<'a> {
         at: &Tail,
     ) -> Vec<Check> {
         let effects = &self.program.rules[self.rule].effects;
-        let draws = effects.draws && effects.unsteady_tests;
+        let salted = effects.unsteady_tests && (effects.draws || self.program.lasting);
         let check = |(test, i): (&Body, u64)| Check {
             routine: self.compiler(Side::Conditions).routine(test, Compiler::test),
             node,
             level: at.level,
-            salt: draws.then(|| at.identity.salt() ^ i),
+            salt: salted.then(|| at.identity.salt() ^ i),
             replicated: !at.owned,
         };
         tests.into_iter().zip(0..).map(check).collect()
     }
 
-    fn part(&mut self, part: &Part) {
+    fn part(&mut self, part: &Part, root: OutletId) {
         let rule = &self.program.rules[part.rule];
+        if rule.keeps {
+            return self.network.entries[rule.patterns()[0].template as usize].has_keeper = true;
+        }
         (self.rule, self.shard_by) = (part.rule, part.shard_by.clone());
         self.layout = vec![Position::default(); part.shard_by.len()];
         let root = Tail {
-            outlet: ROOT,
+            outlet: root,
             level: 0,
             identity: Identity::new("start", &[], ""),
             owned: false,
@@ -315,13 +332,14 @@ impl<'a> Builder<'a> {
         let mut tail =
             Tail { outlet: ROOT, level: 0, identity, owned: by != ShardBy::All, alpha: None };
         self.layout[pattern.id as usize] = Position::default();
-        let alpha = match self.alphas.get(&(identity, owner, emits)) {
+        let alpha = match self.alphas.get(&(identity, owner, emits, self.born)) {
             Some(&alpha) => alpha,
             None => {
                 self.add_alpha(pattern, owner, emits, self.checks(&pattern.tests, node, &tail)).0
             }
         };
-        self.alphas.insert((identity, owner, emits), alpha);
+        self.alphas.insert((identity, owner, emits, self.born), alpha);
+        self.network.alphas[alpha as usize].rules.push(self.rule);
         (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
         self.network.entries[pattern.template as usize].keeps_unmatched |=
             program.rules[self.rule].effects.unsteady_tests;
@@ -353,6 +371,8 @@ impl<'a> Builder<'a> {
             late_constants,
             checks,
             emits,
+            rules: Vec::new(),
+            born: self.born,
             memories,
             outlet,
         });

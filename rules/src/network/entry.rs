@@ -29,6 +29,8 @@ pub(crate) struct Entry {
     pub remembered: bool,
     /// Whether a fact stays even if no alpha node passes it.
     pub keeps_unmatched: bool,
+    /// Whether a keeper wants its facts.
+    pub has_keeper: bool,
     /// Whether another actor reads what this one asserts.
     pub forwarded: bool,
     /// The index of its lifetime.

@@ -3,11 +3,18 @@
 //! A token is one link of a chain that holds a partial match: it has a level, a parent at the level
 //! before, and the fact matched at its own level, if any. Each node sends what passes it to an
 //! *outlet*: a list of tests and memories.
+//!
+//! Rules that came with different changes of a lasting program share no node, since they have seen
+//! different events.
 
 mod build;
 mod entry;
 mod names;
 mod probes;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use crate::code::{Cell, Routine};
 use crate::plan::ShardBy;
@@ -19,8 +26,18 @@ pub(crate) use probes::Access;
 
 pub(crate) type OutletId = u32;
 pub(crate) type MemoryId = u32;
+/// How often the rules of a program had been changed.
+pub(crate) type Era = u32;
 
-/// The outlet of the empty match, which starts the rules that do not begin with a pattern.
+/// When the rules of one network were added.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Ages {
+    pub now: Era,
+    /// For each part; empty in the first era.
+    pub born: Vec<Era>,
+}
+
+/// The outlet of the empty match, which starts the newest rules that do not begin with a pattern.
 pub(crate) const ROOT: OutletId = 0;
 
 #[derive(Default)]
@@ -29,6 +46,8 @@ pub(crate) struct Network {
     pub entries: Vec<Entry>,
     pub alphas: Vec<Alpha>,
     pub outlets: Vec<Vec<Target>>,
+    /// What [`ROOT`] is for the rules of each earlier era.
+    pub older_roots: BTreeMap<Era, OutletId>,
     pub memories: Vec<Memory>,
     pub joins: Vec<Join>,
     /// In source order.
@@ -57,6 +76,9 @@ pub(crate) struct Alpha {
     pub late_constants: Vec<Constant>,
     pub checks: Vec<Check>,
     pub emits: bool,
+    /// The rules that have it as a pattern, and the era in which they were added.
+    pub rules: Vec<RuleId>,
+    pub born: Era,
     /// The indexed memories of its facts, which joins read from either side.
     pub memories: Vec<MemoryId>,
     pub outlet: OutletId,
@@ -69,7 +91,8 @@ pub(crate) struct Check {
     pub node: u32,
     /// The last level that it can see.
     pub level: u32,
-    /// Seeds `random`, if the test calls it.
+    /// Seeds `random`, if the test calls it. In a lasting program, it also names each test of a rule
+    /// whose tests depend on when they run.
     pub salt: Option<u64>,
     /// Whether every shard runs it on the same facts, so that only the first reports its errors.
     pub replicated: bool,

@@ -18,11 +18,11 @@ use crate::actor::ActorId;
 use crate::code::Library;
 use crate::diagnostic::{CompileError, Diagnostic, Source, render_all};
 use crate::engine::Budget;
-use crate::network::{self, Network, Part, Role};
+use crate::network::{self, Ages, Network, Part, Role};
 use crate::program::{self, Dependencies, Program, RuleId, TemplateId};
 pub use describe::{ActorInfo, UnitInfo};
 pub(crate) use keys::ShardBy;
-pub(crate) use routes::Routes;
+pub(crate) use routes::{Filter, Routes};
 
 /// The most shards that a group may have.
 pub const MAX_SHARDS: u32 = 256;
@@ -118,6 +118,8 @@ pub struct Plan {
     pub(crate) parallelism: u32,
     /// How many pairs of actors exchange messages.
     pub(crate) channels: u32,
+    /// For each template, whether equal facts of it are never compared.
+    pub(crate) repeats: Vec<bool>,
     actors: Vec<ActorInfo>,
     unsharded: Vec<Diagnostic>,
 }
@@ -145,7 +147,8 @@ impl Plan {
             _ => units::one_each(&program, &groups, shards),
         };
         let routes = Routes::new(&program, &units);
-        connect(&program, &routes, &mut units);
+        let repeats = repeats(&program);
+        connect(&program, &routes, &repeats, &mut units);
         let actors = describe::actors(&program, &units);
         let library = Library::new(&program);
         let fed = |unit: &Unit| unit.feeds.iter().map(|&other| units[other].shards).sum::<u32>();
@@ -160,6 +163,7 @@ impl Plan {
             routes,
             parallelism,
             channels,
+            repeats,
             actors,
             unsharded,
         }))
@@ -202,6 +206,11 @@ impl Plan {
         )
     }
 
+    /// The network of a unit whose rules have these ages.
+    pub(crate) fn network(&self, unit: usize, ages: &Ages) -> Network {
+        self.units[unit].build(unit, &self.program, &self.routes, &self.repeats, ages)
+    }
+
     /// The unit and the shard of a matcher.
     pub(crate) fn unit_of(&self, actor: ActorId) -> (usize, u32) {
         let unit = self.units.partition_point(|unit| unit.first_actor <= actor.0) - 1;
@@ -213,14 +222,51 @@ impl Unit {
     pub fn actors(&self) -> impl Iterator<Item = ActorId> + use<> {
         (self.first_actor..self.first_actor + self.shards).map(ActorId)
     }
+
+    /// The templates of the facts and partial matches that it makes.
+    fn outputs<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = TemplateId> + 'a {
+        self.parts.iter().flat_map(|part| {
+            let writes = program.rules[part.rule].effects.writes.iter().map(|write| write.template);
+            part.output.into_iter().chain(writes.filter(|_| part.output.is_none()))
+        })
+    }
+
+    /// Its network; `index` is its own.
+    fn build(
+        &self,
+        index: usize,
+        program: &Program,
+        routes: &Routes,
+        repeats: &[bool],
+        ages: &Ages,
+    ) -> Network {
+        let mixed = |template| routes.needs_owner_test(template, index);
+        let mut network = network::build(program, &self.parts, ages, self.shards, &mixed);
+        for template in self.outputs(program) {
+            network.entries[template as usize].forwarded =
+                routes.readers(template).any(|reader| reader != index);
+        }
+        describe_entries(program, repeats, &mut network);
+        network
+    }
 }
 
-/// Names and numbers the units, finds whom each feeds, and builds its network.
-fn connect(program: &Program, routes: &Routes, units: &mut [Unit]) {
+fn repeats(program: &Program) -> Vec<bool> {
     let written =
         program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
     let asserted: HashSet<_> =
         written.chain(program.facts.iter().map(|(template, _)| *template)).collect();
+    let repeats = |(template, id): (&program::Template, TemplateId)| {
+        template.timing.is_some()
+            && !template.unique
+            && template.key.is_empty()
+            && !asserted.contains(&id)
+    };
+    program.templates.iter().zip(0..).map(repeats).collect()
+}
+
+/// Names and numbers the units, finds whom each feeds, and builds its network.
+fn connect(program: &Program, routes: &Routes, repeats: &[bool], units: &mut [Unit]) {
     let mut names: HashSet<_> = ["gate", "output"].map(String::from).into();
     let mut next_actor = ActorId::FIRST_MATCHER;
     for (index, unit) in units.iter_mut().enumerate() {
@@ -232,26 +278,15 @@ fn connect(program: &Program, routes: &Routes, units: &mut [Unit]) {
         unit.first_actor = next_actor;
         next_actor += unit.shards;
 
-        let mixed = |template| routes.needs_owner_test(template, index);
-        unit.network = network::build(program, &unit.parts, unit.shards, &mixed);
-        let mut feeds = BTreeSet::new();
-        for part in &unit.parts {
-            let writes = program.rules[part.rule].effects.writes.iter().map(|write| write.template);
-            for template in part.output.into_iter().chain(writes.filter(|_| part.output.is_none()))
-            {
-                let mut others =
-                    routes.readers(template).filter(|&reader| reader != index).peekable();
-                unit.network.entries[template as usize].forwarded = others.peek().is_some();
-                feeds.extend(others);
-            }
-        }
+        unit.network = unit.build(index, program, routes, repeats, &Ages::default());
+        let readers = unit.outputs(program).flat_map(|template| routes.readers(template));
+        let feeds: BTreeSet<_> = readers.filter(|&reader| reader != index).collect();
         unit.feeds = feeds.into_iter().collect();
-        describe_entries(program, &asserted, &mut unit.network);
     }
 }
 
 /// Works out how long the facts of each template are needed, and whether duplicates must be found.
-fn describe_entries(program: &Program, asserted: &HashSet<TemplateId>, network: &mut Network) {
+fn describe_entries(program: &Program, repeats: &[bool], network: &mut Network) {
     fn only_fires(network: &Network, outlet: u32) -> bool {
         network.outlets[outlet as usize].iter().all(|target| match target {
             network::Target::Filter(_, next) => only_fires(network, *next),
@@ -268,15 +303,11 @@ fn describe_entries(program: &Program, asserted: &HashSet<TemplateId>, network: 
         let joined = alphas
             .iter()
             .any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
-        let needed = !alphas.is_empty() || network.keeps_all;
-        let repeats = template.timing.is_some()
-            && !template.unique
-            && template.key.is_empty()
-            && !asserted.contains(&id);
+        let needed = !alphas.is_empty() || network.keeps_all || entry.has_keeper;
 
         let entry = &mut network.entries[id as usize];
-        entry.looked_up = needed && !repeats;
-        entry.keeps_unmatched |= network.keeps_all;
+        entry.looked_up = needed && !repeats[id as usize];
+        entry.keeps_unmatched |= network.keeps_all || entry.has_keeper;
         entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
         if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed)
         {

@@ -13,20 +13,20 @@ const MAX_FILTERS: usize = 16;
 
 /// Passes at least every fact that one pattern matches, or fails to test.
 #[derive(Default, PartialEq)]
-struct Filter {
+pub(crate) struct Filter {
     constants: Vec<Constant>,
     bounds: Vec<(u32, Comparison, Number)>,
 }
 
 impl Filter {
-    fn of(pattern: &Pattern) -> Self {
+    pub fn of(pattern: &Pattern) -> Self {
         let constants =
             pattern.constants.iter().filter(|constant| constant.column < pattern.direct);
         Self { constants: constants.cloned().collect(), bounds: pattern.bounds().collect() }
     }
 
     #[inline]
-    fn passes(&self, row: &[Value]) -> bool {
+    pub fn passes(&self, row: &[Value]) -> bool {
         if !self
             .constants
             .iter()

@@ -33,6 +33,10 @@ pub struct Program {
     pub(crate) globals: Vec<Global>,
     /// The content of all `deffacts`.
     pub(crate) facts: Vec<(TemplateId, Vec<Value>)>,
+    /// Where each of those is written, unless it uses a global or a deffunction.
+    pub(crate) fact_spans: Vec<Option<Span>>,
+    /// Whether its rules may be changed while it runs.
+    pub(crate) lasting: bool,
     /// Text that the program writes as a string and never as a symbol.
     pub(crate) strings: HashSet<String>,
     /// Whether some test calls a function by a computed name, so that only pure ones can be.

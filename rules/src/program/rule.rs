@@ -5,7 +5,7 @@ use crate::diagnostic::Span;
 use crate::functions::Comparison;
 use crate::value::{Number, Value};
 
-/// One branch of a `defrule`, or the hidden reader behind `--emit`.
+/// One branch of a `defrule`, the hidden reader behind `--emit`, or a keeper.
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub name: String,
@@ -14,8 +14,11 @@ pub(crate) struct Rule {
     pub conditions: Vec<Condition>,
     /// How many of the first conditions are inside `logical`.
     pub logical: usize,
-    /// `None` emits the matched fact.
+    /// `None` emits the matched fact, unless this is a keeper.
     pub actions: Option<Body>,
+    /// Whether it is a *keeper*: it matches nothing, and makes its actor hold every fact of a plain
+    /// template, for rules that a lasting program may get later.
+    pub keeps: bool,
     pub effects: Effects,
     /// Identifies the set of rules that reach each other.
     pub layer: u32,
@@ -132,6 +135,7 @@ impl Rule {
             conditions,
             logical: 0,
             actions: None,
+            keeps: false,
             effects: Effects::default(),
             layer: 0,
             layer_number: 0,
@@ -162,6 +166,13 @@ impl Rule {
             });
         }
         all
+    }
+
+    /// Whether it is one pattern with tests, so that it needs no fact again once it has fired.
+    pub fn is_stateless(&self) -> bool {
+        let only_tests = |rest: &[Condition]| rest.iter().all(|c| matches!(c, Condition::Test(_)));
+        self.logical == 0
+            && matches!(&self.conditions[..], [Condition::Pattern(_), rest @ ..] if only_tests(rest))
     }
 
     /// Whether the order of a step's assertions can change what fires.

@@ -1,0 +1,206 @@
+//! The memory of a program in a form that no plan has shaped, and how it is read from an actor.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::facts::FactId;
+use super::tokens::TokenId;
+use super::{Engine, NONE, State};
+use crate::network::{Ages, Check, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
+use crate::program::{RuleId, TemplateId};
+use crate::time::Stamp;
+use crate::value::Value;
+
+/// A partial match: for each fact its number in the image, and the way in which it was taken apart.
+pub(crate) type Chain = Vec<(u32, i64)>;
+
+/// What outlives a change of rules. Templates, rules and globals are those of the new program.
+#[derive(Default)]
+pub(crate) struct Image {
+    /// By their numbers; none where a fact is not kept.
+    pub facts: Vec<Option<KeptFact>>,
+    /// The numbers of the kept facts, in the order in which they count as having arrived.
+    pub order: Vec<u32>,
+    /// The facts that each match of `logical` conditions supports.
+    pub supports: HashMap<(RuleId, Chain), Vec<u32>>,
+    pub verdicts: Arc<Verdicts>,
+    pub globals: Vec<Value>,
+    /// The last address that was given out, if rules have seen addresses.
+    pub last_address: u64,
+}
+
+pub(crate) struct KeptFact {
+    pub template: TemplateId,
+    pub row: Vec<Value>,
+    /// Only rules of this era or an earlier one see it, if it is an event.
+    pub era: Era,
+    pub address: Option<u64>,
+    /// Whether it was asserted under `logical` only.
+    pub conditional: bool,
+}
+
+/// What tests gave that read the clock, draw lots or read a global that changes. Run again, they
+/// might give something else.
+#[derive(Default)]
+pub(crate) struct Verdicts {
+    /// The rules that have such tests.
+    pub rules: HashSet<RuleId>,
+    /// The salt of a test, with a match that passed it and is still held.
+    pub passed: HashSet<(u64, Chain)>,
+}
+
+/// What a state knows of the changes of its program.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct History {
+    pub ages: Ages,
+    /// The first step of the current era.
+    pub opening: Stamp,
+    /// The events of earlier eras, as runs: the last serial of each, and its era.
+    pub eras: Vec<(u64, Era)>,
+}
+
+/// A fact in the memory of one actor.
+pub(crate) struct Stored {
+    pub id: FactId,
+    pub fact: KeptFact,
+}
+
+impl State {
+    /// The ages of its rules, once they have been changed.
+    pub fn ages(&self) -> Option<&Ages> {
+        Some(&self.history.ages).filter(|ages| ages.now > 0)
+    }
+
+    pub fn globals(&self) -> &[Value] {
+        &self.globals
+    }
+
+    pub fn last_address(&self) -> u64 {
+        self.facts.last_address
+    }
+
+    /// One link of a chain. `numbers` has the number in the image of each fact of this state.
+    pub(super) fn link(&self, fact: FactId, row: u32, numbers: &[u32]) -> (u32, i64) {
+        let parts = row != self.facts[fact].row;
+        let way = match parts.then(|| &self.facts.values[row as usize - 1]) {
+            Some(Value::Int(way)) => *way,
+            _ => 0,
+        };
+        (numbers[fact as usize], way)
+    }
+
+    pub(super) fn chain(&self, mut id: TokenId, numbers: &[u32]) -> Chain {
+        let mut chain = Chain::new();
+        while id != NONE {
+            let token = &self.tokens[id];
+            chain.extend((token.fact != NONE).then(|| self.link(token.fact, token.row, numbers)));
+            id = token.parent;
+        }
+        chain.reverse();
+        chain
+    }
+}
+
+/// For each memory, the salts of the tests that a token passes last before it is stored there.
+fn salts_before(network: &Network) -> Vec<Vec<u64>> {
+    let salts = |checks: &[Check]| checks.iter().filter_map(|check| check.salt).collect::<Vec<_>>();
+    let mut before = vec![Vec::new(); network.memories.len()];
+    let roots = network.older_roots.values().copied().chain([ROOT]);
+    let mut pending: Vec<(OutletId, Vec<u64>)> = roots.map(|root| (root, Vec::new())).collect();
+    for alpha in &network.alphas {
+        alpha.memories.iter().for_each(|&memory| before[memory as usize] = salts(&alpha.checks));
+        pending.push((alpha.outlet, salts(&alpha.checks)));
+    }
+    for join in &network.joins {
+        if join.kind == JoinKind::Inner {
+            pending.push((join.outlet, salts(&join.checks)));
+        } else {
+            before[join.witnesses as usize] = salts(&join.checks);
+            pending.push((join.outlet, Vec::new()));
+        }
+    }
+    for memory in &network.memories {
+        match &memory.role {
+            Role::Group(group) => pending.extend([group.inner, group.outlet].map(|o| (o, vec![]))),
+            Role::Support(outlet) => pending.push((*outlet, Vec::new())),
+            _ => {}
+        }
+    }
+    while let Some((outlet, passed)) = pending.pop() {
+        for target in &network.outlets[outlet as usize] {
+            match target {
+                Target::Filter(checks, next) => {
+                    pending.push((*next, [passed.clone(), salts(checks)].concat()))
+                }
+                Target::Store(memory) => before[*memory as usize] = passed.clone(),
+            }
+        }
+    }
+    before
+}
+
+impl Engine<'_> {
+    /// Its facts, oldest first.
+    pub fn stored(&self) -> Vec<Stored> {
+        let State { facts, history, .. } = &self.state;
+        let stored = |id: FactId| {
+            let fact = &facts[id];
+            let run = history.eras.partition_point(|&(last, _)| last < fact.serial);
+            let fact = KeptFact {
+                template: fact.template,
+                row: facts.row(id).to_vec(),
+                era: history.eras.get(run).map_or(history.ages.now, |&(_, era)| era),
+                address: self.network.keeps_all.then_some(fact.address),
+                conditional: fact.supports > 0,
+            };
+            Stored { id, fact }
+        };
+        facts.by_arrival(|_| true).into_iter().map(stored).collect()
+    }
+
+    /// Whether `fact` passes a pattern of one of the `wanted` rules.
+    pub fn is_read_by(&mut self, fact: FactId, wanted: impl Fn(RuleId) -> bool) -> bool {
+        self.state.work.spending = Default::default();
+        self.test_some_alphas(fact, |alpha| alpha.rules.iter().any(|&rule| wanted(rule)));
+        !self.state.work.passed.is_empty()
+    }
+
+    /// Each rule and match that supports a fact, with the number of that fact.
+    pub fn supports(&self, numbers: &[u32]) -> Vec<(RuleId, Chain, u32)> {
+        let (state, mut all) = (&self.state, Vec::new());
+        for (&token, supported) in &state.supports {
+            let rule = self.network.memories[state.tokens[token].memory as usize].rule;
+            for &(fact, serial) in supported {
+                if state.facts[fact].serial == serial && state.facts[fact].supports > 0 {
+                    all.push((rule, state.chain(token, numbers), numbers[fact as usize]));
+                }
+            }
+        }
+        all
+    }
+
+    /// Adds to `passed` what its tokens prove of the tests that have a salt.
+    pub fn verdicts(&self, numbers: &[u32], passed: &mut HashSet<(u64, Chain)>) {
+        let (state, before) = (&self.state, salts_before(self.network));
+        for id in state.tokens.live() {
+            let token = &state.tokens[id];
+            for &salt in &before[token.memory as usize] {
+                let chain = match self.network.memories[token.memory as usize].role {
+                    // A witness does not say how its fact was taken apart.
+                    Role::Witness => {
+                        let mut chain = state.chain(token.link, numbers);
+                        chain.push((numbers[token.fact as usize], ANY_WAY));
+                        chain
+                    }
+                    _ => state.chain(id, numbers),
+                };
+                passed.insert((salt, chain));
+            }
+        }
+    }
+}
+
+/// Stands for every way to take a fact apart.
+pub(super) const ANY_WAY: i64 = -1;
