@@ -8,6 +8,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod chaos;
 mod group;
 mod peer;
 pub mod sim;
@@ -54,10 +55,11 @@ impl Testnet {
     }
 
     /// Starts `count` more peers and waits until all are members. The first ever founds the mesh.
-    /// The others start at the same moment, knowing only the address of the latest peer before.
+    /// The others start at the same moment, knowing only the address of the latest that runs.
     pub fn start_peers(&mut self, mut count: usize) -> Result<()> {
         if self.peers.is_empty() && count > 0 {
-            self.peers.push(self.spawn_peer(0)?.ready()?);
+            let founder = self.spawn_peer(0)?.ready()?;
+            self.peers.push(founder);
             count -= 1;
         }
         let indices = self.peers.len()..self.peers.len() + count;
@@ -100,10 +102,11 @@ impl Testnet {
         command
     }
 
-    fn spawn_peer(&self, index: usize) -> Result<Starting> {
+    fn spawn_peer(&mut self, index: usize) -> Result<Starting> {
         let mut command = self.rete_peer();
         command.args(["--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0"]);
-        if let Some(latest) = self.peers.last() {
+        if let Some(latest) = self.peers.iter_mut().rposition(Peer::is_running) {
+            let latest = &self.peers[latest];
             command.args(["--bootstrap", &latest.p2p]);
         }
         Starting::spawn(command.args(&self.peer_args), peer_name(index))

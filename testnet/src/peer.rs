@@ -45,6 +45,11 @@ impl Peer {
         Ok(self.process.try_wait()?)
     }
 
+    /// Whether its process is still there, if only paused.
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.exit_status(), Ok(None))
+    }
+
     /// The mesh as it sees it, as in `rete status --json`.
     pub fn status(&self) -> Result<serde_json::Value> {
         let request = ureq::get(format!("{}/status", self.http)).config();

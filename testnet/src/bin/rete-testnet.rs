@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
-use rete_testnet::{Signal, Testnet, binaries, sim};
+use rete_testnet::{Peer, Signal, Testnet, binaries, chaos, sim};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// How soon the end of a process is noticed.
@@ -43,19 +43,24 @@ enum Action {
     },
     /// Run random programs on simulated meshes under random faults, and check every outcome
     Simulate(sim::Campaign),
+    /// Run a program through lost frames, moves, a join and a leave, and check its output
+    Chaos(chaos::Options),
 }
 
 fn main() -> ExitCode {
-    ExitCode::from(supervise(Options::parse()).unwrap_or_else(|error| {
+    let options = Options::parse();
+    let outcome = match &options.command {
+        Some(Action::Simulate(campaign)) => Ok(u8::from(!campaign.run_and_print())),
+        Some(Action::Chaos(chaos)) => chaos::run(chaos, options.peers, options.threads),
+        Some(Action::Run { .. }) | None => supervise(options),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         MESH_FAILED
     }))
 }
 
 fn supervise(options: Options) -> Result<u8> {
-    if let Some(Action::Simulate(campaign)) = &options.command {
-        return Ok(u8::from(!campaign.run_and_print()));
-    }
     let mut net = Testnet::new(binaries()?)?;
     net.peer_args(options.threads.map(|threads| format!("--threads={threads}")));
     net.start_peers(options.peers.into())?;
@@ -120,7 +125,7 @@ fn begin(net: &Testnet, action: Option<Action>) -> Result<Option<Child>> {
 
 /// Single peers may be killed on purpose, to see what happens.
 fn check_peers(net: &mut Testnet) -> Result<()> {
-    let running = net.peers_mut().iter_mut().any(|peer| matches!(peer.exit_status(), Ok(None)));
+    let running = net.peers_mut().iter_mut().any(Peer::is_running);
     ensure!(running, "all peers have ended");
     Ok(())
 }
