@@ -2,88 +2,127 @@
 
 use rete_testnet::{Signal, Testnet};
 
-use super::support::{Process, holders, leader, mesh, peers_with, sightings, status_when};
+use super::open_run::{Roles, run_on_three};
+use super::support::{
+    Ended, Process, ask, counter, eventually, holders, peers_with, sightings, status_when,
+};
 
-/// The peers of a mesh of three by their role, as indices.
-struct Roles {
-    leader: usize,
-    door: usize,
-    third: usize,
+fn signal(net: &mut Testnet, peer: usize, signal: Signal) {
+    net.peers_mut()[peer].signal(signal).unwrap();
 }
 
-/// Starts a run that stays open and has actors on all three peers.
-fn open_run() -> (Testnet, Roles, Process) {
-    let net = mesh(3);
-    let leader = leader(&net);
-    let roles = Roles { leader, door: (leader + 1) % 3, third: (leader + 2) % 3 };
-    let door = &net.peers()[roles.door];
-    let run = Process::run(&net, &["--peer", &door.http], &[]).feed(&sightings());
-    status_when(door, |status| holders(status, "main/").len() == 3);
-    (net, roles, run)
-}
-
-fn the_run_fails_and_the_next_works(signal: Signal, victim: fn(&Roles) -> usize) {
-    let (mut net, roles, run) = open_run();
+fn the_run_survives_the_death_of(victim: fn(&Roles) -> usize) {
+    let (mut net, roles, run) = run_on_three();
     let victim = victim(&roles);
-    net.peers_mut()[victim].signal(signal).unwrap();
-    run.wait().assert_fails(3, &format!("peer `{}`", net.peers()[victim].name));
-
+    signal(&mut net, victim, Signal::SIGKILL);
+    // This one starts before the survivors need have noticed anything.
     let survivor = &net.peers()[(victim + 1) % 3];
-    // At once, before the survivors need have noticed anything.
     let next = Process::run(&net, &["--peer", &survivor.http], &[]);
-    next.feed(&sightings()).finish().assert_same_as_local(&net);
-    status_when(survivor, |it| peers_with(it, "alive").len() == 2 && holders(it, "").is_empty());
+
+    run.finish().assert_same_as_local();
+    next.feed(&sightings()).finish().assert_same_as_local();
+    let status = status_when(survivor, |it| {
+        peers_with(it, "alive").len() == 2 && holders(it, "").is_empty()
+    });
+    assert!(counter(&status, "recoveries") >= 1);
 }
 
 #[test]
 fn a_follower_is_killed() {
-    the_run_fails_and_the_next_works(Signal::SIGKILL, |roles| roles.third);
+    the_run_survives_the_death_of(|roles| roles.third);
 }
 
 #[test]
 fn the_leader_is_killed() {
-    the_run_fails_and_the_next_works(Signal::SIGKILL, |roles| roles.leader);
-}
-
-#[test]
-fn the_leader_is_stopped() {
-    the_run_fails_and_the_next_works(Signal::SIGTERM, |roles| roles.leader);
-}
-
-#[test]
-fn the_leader_freezes() {
-    the_run_fails_and_the_next_works(Signal::SIGSTOP, |roles| roles.leader);
+    the_run_survives_the_death_of(|roles| roles.leader);
 }
 
 #[test]
 fn the_clients_own_peer_is_killed() {
-    the_run_fails_and_the_next_works(Signal::SIGKILL, |roles| roles.door);
+    the_run_survives_the_death_of(|roles| roles.door);
+}
+
+/// The peer wakes up with stale copies of its actors, which must do no harm.
+fn the_run_survives_a_pause_of(victim: fn(&Roles) -> usize) {
+    let (mut net, roles, mut run) = run_on_three();
+    let victim = victim(&roles);
+    let (name, witness) = (net.peers()[victim].name.clone(), (victim + 1) % 3);
+    signal(&mut net, victim, Signal::SIGSTOP);
+    run.feed();
+    let status = status_when(&net.peers()[witness], |it| counter(it, "recoveries") > 0);
+    assert!(!holders(&status, "main/").contains(&name.as_str()), "{status}");
+    run.assert_flows();
+
+    signal(&mut net, victim, Signal::SIGCONT);
+    run.feed();
+    // The leader takes the peer back a moment after the others hear from it.
+    eventually(|| {
+        let moved = ask(&net, witness, &format!("move speeding {name}")).wait();
+        (moved.code == Some(0)).then_some(()).ok_or(moved.stderr)
+    });
+    run.finish().assert_same_as_local();
 }
 
 #[test]
-fn the_clients_own_peer_freezes() {
-    the_run_fails_and_the_next_works(Signal::SIGSTOP, |roles| roles.door);
+fn the_leader_is_paused() {
+    the_run_survives_a_pause_of(|roles| roles.leader);
 }
 
 #[test]
-fn without_a_majority_runs_fail_until_it_is_back() {
-    let (mut net, roles, run) = open_run();
-    let door = net.peers()[roles.door].http.clone();
-    let signal_both = |net: &mut Testnet, signal| {
-        for victim in [roles.leader, roles.third] {
-            net.peers_mut()[victim].signal(signal).unwrap();
-        }
-    };
-    signal_both(&mut net, Signal::SIGSTOP);
-    run.wait().assert_fails(3, "stopped answering");
-    let refused = Process::run(&net, &["--peer", &door], &[]).feed(&sightings());
+fn the_clients_own_peer_is_paused() {
+    the_run_survives_a_pause_of(|roles| roles.door);
+}
+
+/// Kills a peer during a move from `third` to `door`, which cannot end as `door` is paused.
+fn the_run_survives_a_death_in_mid_move(victim: fn(&Roles) -> usize) -> Ended {
+    let (mut net, roles, mut run) = run_on_three();
+    let (victim, target) = (victim(&roles), net.peers()[roles.door].name.clone());
+    // The source must be able to begin without its predecessor's peer.
+    let leader = net.peers()[roles.leader].name.clone();
+    ask(&net, roles.leader, &format!("move gate {leader}")).wait().assert_succeeds();
+
+    signal(&mut net, roles.door, Signal::SIGSTOP);
+    run.feed();
+    let mover = ask(&net, roles.leader, &format!("move speeding {target}"));
+    status_when(&net.peers()[roles.third], |status| {
+        status["actors"].as_array().unwrap().iter().any(|actor| actor["moving_to"] == *target)
+    });
+    signal(&mut net, victim, Signal::SIGKILL);
+    if victim != roles.door {
+        signal(&mut net, roles.door, Signal::SIGCONT);
+    }
+    let moved = mover.wait();
+    run.finish().assert_same_as_local();
+    moved
+}
+
+#[test]
+fn the_source_of_a_move_is_killed() {
+    the_run_survives_a_death_in_mid_move(|roles| roles.third).assert_succeeds();
+}
+
+#[test]
+fn the_target_of_a_move_is_killed() {
+    the_run_survives_a_death_in_mid_move(|roles| roles.door).assert_fails(1, "lost or leaving");
+}
+
+#[test]
+fn without_a_majority_a_run_waits_and_a_new_one_is_refused() {
+    let (mut net, roles, mut run) = run_on_three();
+    for victim in [roles.leader, roles.third] {
+        signal(&mut net, victim, Signal::SIGSTOP);
+    }
+    run.feed();
+    let door = &net.peers()[roles.door];
+    status_when(door, |it| it["majority"] == false && it["problem"].is_string());
+    let refused = Process::run(&net, &["--peer", &door.http], &[]);
     refused.finish().assert_fails(3, "lost the majority");
-    status_when(&net.peers()[roles.door], |it| it["leader"].is_null() && it["problem"].is_string());
 
-    signal_both(&mut net, Signal::SIGCONT);
+    for victim in [roles.leader, roles.third] {
+        signal(&mut net, victim, Signal::SIGCONT);
+    }
+    run.finish().assert_same_as_local();
     for peer in net.peers() {
         status_when(peer, |it| peers_with(it, "alive").len() == 3 && holders(it, "").is_empty());
     }
-    let next = Process::run(&net, &["--peer", &door], &[]);
-    next.feed(&sightings()).finish().assert_same_as_local(&net);
 }

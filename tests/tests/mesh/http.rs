@@ -1,4 +1,4 @@
-//! What the HTTP API refuses.
+//! The routes of the HTTP API, and what they refuse.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use rete_testnet::Peer;
 
-use super::support::mesh;
+use super::open_run::OpenRun;
+use super::support::{eventually, exit_code, holders, mesh};
+
+fn connect(peer: &Peer) -> TcpStream {
+    let stream = TcpStream::connect(peer.http.trim_start_matches("http://")).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+}
 
 /// The status code of the response to a request with these headers and no body.
 fn code(peer: &Peer, request: &str, headers: &[&str]) -> u16 {
-    let mut stream = TcpStream::connect(peer.http.trim_start_matches("http://")).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let mut stream = connect(peer);
     let head = format!("{request} HTTP/1.1\r\n{}\r\n\r\n", headers.join("\r\n"));
     stream.write_all(head.as_bytes()).unwrap();
     let mut start = [0; "HTTP/1.1 200".len()];
@@ -19,22 +25,80 @@ fn code(peer: &Peer, request: &str, headers: &[&str]) -> u16 {
     str::from_utf8(&start[9..]).unwrap().parse().unwrap()
 }
 
+/// The status code and the body of the response to a request with this body.
+fn call(peer: &Peer, request: &str, body: &str) -> (u16, String) {
+    let mut stream = connect(peer);
+    let headers = format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
+    stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+}
+
 #[test]
 fn foreign_and_malformed_requests_are_refused() {
     let net = mesh(1);
     let peer = &net.peers()[0];
     let local = "Host: localhost";
-    let cases: [(&str, &[&str], u16); 8] = [
+    let (empty, huge) = ("Content-Length: 0", "Content-Length: 999999999");
+    let cases: &[(&str, &[&str], u16)] = &[
         ("GET /status", &[local], 200),
         ("GET /status", &[local, "Origin: http://localhost"], 200),
         ("GET /status", &["Host: rete.invalid"], 403),
-        ("POST /runs", &[local, "Origin: http://rete.invalid"], 403),
-        ("POST /runs", &[local, "Content-Length: 0"], 400),
-        ("POST /runs", &[local, "Content-Length: 999999999"], 413),
-        ("POST /runs/7/feeds/0", &[local, "Content-Length: 0"], 404),
+        ("GET /status", &[local, "rete-mesh: another"], 503),
+        ("PUT /runs/7", &[local, "Origin: http://rete.invalid"], 403),
+        ("PUT /runs/7", &[local, empty], 400),
+        ("PUT /runs/7", &[local, huge], 413),
+        ("PUT /runs/seven", &[local, empty], 400),
+        ("POST /runs/7/feeds/0", &[local, empty], 400),
+        ("POST /runs/7/feeds/0", &[local, huge], 413),
+        ("GET /runs/7/reports", &[local], 410),
+        ("GET /runs/7/reports?lines=many", &[local], 400),
+        ("DELETE /runs/7", &[local], 204),
+        ("POST /moves", &[local, "Origin: http://rete.invalid"], 403),
+        ("POST /moves", &[local, empty], 400),
+        ("POST /moves", &[local, huge], 413),
+        ("GET /moves", &[local], 405),
+        ("POST /leaves", &[local, "Origin: http://rete.invalid"], 403),
+        ("POST /leaves", &[local, empty], 400),
+        ("POST /leaves", &[local, huge], 413),
         ("GET /nothing", &[local], 404),
     ];
-    for (request, headers, expected) in cases {
+    for &(request, headers, expected) in cases {
         assert_eq!(code(peer, request, headers), expected, "{request} {headers:?}");
     }
+}
+
+#[test]
+fn moves_and_leaves_take_json_and_say_when_they_are_done() {
+    let mut net = mesh(2);
+    let run = OpenRun::start(&net, 0, "", &[]);
+    let peer = &net.peers()[0];
+    let refusals = [
+        ("POST /moves", r#"{"actor": "gate"}"#, 400, "missing field `peer`"),
+        ("POST /moves", r#"{"actor": "fence", "peer": "b"}"#, 404, "no actor is named `fence`"),
+        ("POST /moves", r#"{"actor": "gate", "peer": "z"}"#, 404, "no peer is named `z`"),
+        ("POST /leaves", r#"{"peer": "z"}"#, 404, "no peer is named `z`"),
+    ];
+    for (request, body, expected, words) in refusals {
+        let (code, answer) = call(peer, request, body);
+        let problem: serde_json::Value = serde_json::from_str(&answer).unwrap();
+        assert_eq!(code, expected, "{answer}");
+        assert!(problem["error"].as_str().unwrap().contains(words), "{answer}");
+    }
+
+    // A peer that left between two requests is unknown to the second.
+    let see_through = |request, body| {
+        eventually(|| match call(peer, request, body) {
+            (200, answer) if answer == r#"{"state":"done"}"# => Ok(()),
+            (404, _) if request == "POST /leaves" => Ok(()),
+            other => Err(format!("{other:?}")),
+        });
+        peer.status().unwrap()
+    };
+    let status = see_through("POST /moves", r#"{"actor": "main/gate", "peer": "b"}"#);
+    assert_eq!(holders(&status, "main/gate"), ["b"]);
+    assert_eq!(holders(&see_through("POST /leaves", r#"{"peer": "b"}"#), "main/"), ["a"]);
+    assert_eq!(exit_code(&mut net.peers_mut()[1]), Some(0));
+    run.finish().assert_same_as_local();
 }

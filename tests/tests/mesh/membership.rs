@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use rete_testnet::{Signal, Testnet};
 
-use super::support::{Process, eventually, leader, mesh, peers_with, status_when};
+use super::support::{Process, eventually, exit_code, leader, mesh, peers_with, status_when};
 
 fn start_peer(net: &Testnet, args: &[&str]) -> Process {
     Process::start(net.rete_peer().args(["--http", "127.0.0.1:0"]).args(args), &[])
@@ -53,8 +53,7 @@ fn a_stopped_founder_exits_cleanly_and_hands_the_mesh_on() {
         let mut net = mesh(2);
         let founder = &mut net.peers_mut()[0];
         founder.signal(signal).unwrap();
-        let exit = eventually(|| founder.exit_status().unwrap().ok_or("it still runs".into()));
-        assert!(exit.success(), "{exit}");
+        assert_eq!(exit_code(founder), Some(0));
         status_when(&net.peers()[1], |it| it["leader"] == "b" && peers_with(it, "alive") == ["b"]);
     }
 }
@@ -73,8 +72,7 @@ fn a_paused_peer_comes_back_unless_it_was_replaced() {
     assert_ready(&namesake);
     let replaced = &mut net.peers_mut()[1];
     replaced.signal(Signal::SIGCONT).unwrap();
-    let exit = eventually(|| replaced.exit_status().unwrap().ok_or("it still runs".into()));
-    assert_eq!(exit.code(), Some(3));
+    assert_eq!(exit_code(replaced), Some(3));
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use std::net::TcpListener;
 
+use rete_testnet::Signal;
+
+use super::open_run::OpenRun;
 use super::support::{Process, holders, mesh, sightings, status_when};
 
 #[test]
@@ -15,7 +18,7 @@ fn three_peers_all_hold_actors_and_print_what_one_process_prints() {
         let status = status_when(door, |status| !holders(status, "main/").is_empty());
         assert_eq!(holders(&status, "main/"), ["a", "b", "c"]);
         assert_eq!(holders(&status, "main/gate"), ["b"]);
-        run.finish().assert_same_as_local(&net);
+        run.finish().assert_same_as_local();
         status_when(door, |status| holders(status, "").is_empty());
     }
     status_when(&net.peers()[0], |status| status["counters"]["frames_sent"].as_u64() > Some(0));
@@ -33,7 +36,7 @@ fn actors_go_where_the_place_file_says() {
     for actor in ["main/speeding", "main/letter", "main/output"] {
         assert_eq!(holders(&status, actor), ["c"]);
     }
-    run.finish().assert_same_as_local(&net);
+    run.finish().assert_same_as_local();
 
     let misspelt = Process::run(&net, &args, &[("place.txt", "\nspeding a")]).feed(&sightings());
     misspelt.finish().assert_fails(1, "place.txt:2: no rule, node or actor is named `speding`");
@@ -51,7 +54,18 @@ fn runs_share_a_mesh_and_a_killed_client_leaves_no_program() {
     first.child.kill().unwrap();
     first.wait();
     status_when(b, |status| status["programs"] == serde_json::json!(["main-2"]));
-    second.finish().assert_same_as_local(&net);
+    second.finish().assert_same_as_local();
+}
+
+#[test]
+fn an_interrupted_client_removes_its_program_before_it_exits() {
+    let net = mesh(2);
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let run = OpenRun::start(&net, 1, "", &[]).process;
+        run.signal(signal);
+        assert_eq!(run.wait().code, Some(128 + signal as i32));
+        assert_eq!(net.peers()[1].status().unwrap()["programs"], serde_json::json!([]));
+    }
 }
 
 #[test]
@@ -88,13 +102,12 @@ fn an_abandoned_step_gives_its_worker_back() {
     let (peer, endless) = (&net.peers()[0], u64::MAX.to_string());
     let mut command = net.rete();
     command.args(["run", "spin.clp", "--max-turns", &endless, "--peer", &peer.http]);
-    let mut spinning =
-        Process::start(&mut command, &[("spin.clp", "(defrule spin => (while TRUE))")]);
+    let spinning = Process::start(&mut command, &[("spin.clp", "(defrule spin => (while TRUE))")]);
     status_when(peer, |status| !holders(status, "main/").is_empty());
     let next = Process::run(&net, &["--peer", &peer.http], &[]);
     status_when(peer, |status| !holders(status, "main-2/").is_empty());
 
-    spinning.child.kill().unwrap();
+    spinning.signal(Signal::SIGINT);
     spinning.wait();
-    next.feed(&sightings()).finish().assert_same_as_local(&net);
+    next.feed(&sightings()).finish().assert_same_as_local();
 }

@@ -5,9 +5,12 @@ use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use rete_testnet::{Peer, Testnet, binaries};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use rete_testnet::{Peer, Signal, Testnet, binaries};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -40,10 +43,15 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
-/// A mesh of single-threaded peers that each knew one address.
+/// A mesh of single-threaded peers, on which actors stay where a test puts them.
 pub fn mesh(peers: usize) -> Testnet {
+    mesh_with(peers, &["--balance", "off"])
+}
+
+/// A mesh of single-threaded peers with these arguments, which each knew one address.
+pub fn mesh_with(peers: usize, args: &[&str]) -> Testnet {
     let mut net = Testnet::new(binaries().unwrap()).unwrap();
-    net.peer_args(["--threads", "1"]);
+    net.peer_args(["--threads", "1"].iter().chain(args).copied());
     net.start_peers(peers).unwrap();
     net
 }
@@ -68,6 +76,22 @@ pub fn holders<'a>(status: &'a Value, prefix: &str) -> Vec<&'a str> {
     let named = actors.filter(|actor| actor["name"].as_str().unwrap().starts_with(prefix));
     let peers: BTreeSet<_> = named.map(|actor| actor["peer"].as_str().unwrap()).collect();
     peers.into_iter().collect()
+}
+
+/// One of the totals of the mesh.
+pub fn counter(status: &Value, name: &str) -> u64 {
+    status["counters"][name].as_u64().unwrap()
+}
+
+/// Waits for a peer's process to end, and gives its exit status.
+pub fn exit_code(peer: &mut Peer) -> Option<i32> {
+    eventually(|| peer.exit_status().unwrap().ok_or(format!("{} still runs", peer.name))).code()
+}
+
+/// Starts `rete` with the words of `args`, through `peer`.
+pub fn ask(net: &Testnet, peer: usize, args: &str) -> Process {
+    let url = &net.peers()[peer].http;
+    Process::start(net.rete().args(args.split_whitespace()).args(["--peer", url]), &[])
 }
 
 /// The index of the leader among the peers.
@@ -122,8 +146,23 @@ impl Process {
 
     /// Writes to its standard input. If it has ended, its exit status tells why.
     pub fn feed(mut self, text: &str) -> Self {
-        let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_bytes());
+        self.write(text);
         self
+    }
+
+    /// The same, in place.
+    pub fn write(&mut self, text: &str) {
+        let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_bytes());
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+    }
+
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.folder.path().join("err")).unwrap()
     }
 
     /// Its standard output so far.
@@ -140,8 +179,7 @@ impl Process {
     /// Waits for it to end by itself.
     pub fn wait(mut self) -> Ended {
         let status = eventually(|| self.child.try_wait().unwrap().ok_or("it still runs".into()));
-        let stderr = fs::read_to_string(self.folder.path().join("err")).unwrap();
-        Ended { code: status.code(), stdout: self.stdout(), stderr }
+        Ended { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 }
 
@@ -157,17 +195,36 @@ impl Ended {
         );
     }
 
-    /// Asserts success, and the lines that a run in one process prints for [`sightings`].
+    /// Asserts exit status 0.
     #[track_caller]
-    pub fn assert_same_as_local(&self, net: &Testnet) {
+    pub fn assert_succeeds(&self) {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
-        let local = Process::run(net, &[], &[]).feed(&sightings()).finish();
-        let [expected, got] = [&local, self].map(|ended| {
-            let mut lines: Vec<_> = ended.stdout.lines().collect();
-            lines.sort_unstable();
-            lines
-        });
-        assert!(expected.len() > 1000, "{}", local.stderr);
-        assert!(expected == got, "{} lines locally, {} on the mesh", expected.len(), got.len());
     }
+
+    /// Asserts success, and the lines that a run in one process prints for [`sightings`]. Their
+    /// order may differ only within a step, so the times at their ends come in the same order.
+    #[track_caller]
+    pub fn assert_same_as_local(&self) {
+        self.assert_succeeds();
+        let [expected, got] = [local_output(), &self.stdout].map(|text| {
+            let mut lines: Vec<_> = text.lines().collect();
+            let times: Vec<_> = lines.iter().map(|line| line.rsplit(' ').next()).collect();
+            lines.sort_unstable();
+            (lines, times)
+        });
+        let counts = (expected.0.len(), got.0.len());
+        assert!(expected.0 == got.0, "other lines; locally and on the mesh: {counts:?}");
+        assert!(expected.1 == got.1, "the lines are out of order");
+    }
+}
+
+/// What a run in one process prints for [`sightings`].
+pub fn local_output() -> &'static str {
+    static OUTPUT: LazyLock<String> = LazyLock::new(|| {
+        let local = Process::run(&mesh(0), &[], &[]).feed(&sightings()).finish();
+        local.assert_succeeds();
+        assert!(local.stdout.lines().count() > 1000);
+        local.stdout
+    });
+    &OUTPUT
 }
