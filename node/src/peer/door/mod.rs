@@ -91,7 +91,11 @@ impl Door {
 
     /// The reports after `cursor`, or none if none comes within [`POLL`].
     pub async fn reports(&self, ticket: u64, cursor: Cursor) -> Result<Reports, Trouble> {
-        let peer = &self.0;
+        let (peer, before) = (&self.0, self.0.state());
+        // The client must hear of a newcomer at once, as it may soon be the only door left.
+        let has_newcomer = |state: &MeshState| {
+            state.members.iter().any(|member| before.member(member.profile.id).is_none())
+        };
         let work = async {
             loop {
                 let program = self.run(ticket).await?;
@@ -108,6 +112,7 @@ impl Door {
                         Ok(Response::Reports(reports)) => return Ok(reports),
                         _ => sleep(RETRY_AFTER).await,
                     },
+                    () = peer.until(has_newcomer) => return Ok(Vec::new()),
                 }
             }
         };
