@@ -9,7 +9,7 @@ use futures::future::select_ok;
 
 use openraft::{BasicNode, ServerState};
 use rete_protocol::MemberId;
-use rete_protocol::state::{Command, Outcome, Profile, Refusal};
+use rete_protocol::state::{Command, MeshState, Outcome, Profile, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::requests::{Request, Response, mismatch};
@@ -21,6 +21,8 @@ const REACH_TIMEOUT: Duration = Duration::from_secs(10);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the mesh gets to notice that an earlier peer of the same name has crashed.
 const NAME_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a newcomer waits for checkpoints to be copied. Their holders may be gone for good.
+const COPY_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 /// Makes this peer the only member and the leader of a new mesh.
@@ -46,8 +48,21 @@ pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
 
     let admitted = peer.until(|state| peer.is_member(state));
     timeout(JOIN_TIMEOUT, admitted).await.context("admitted, but the leader sent no log")?;
+    if timeout(COPY_TIMEOUT, peer.until(has_spare_checkpoints)).await.is_err() {
+        tracing::warn!("a checkpoint is not on two peers yet, so a loss could stall its program");
+    }
     tracing::info!("joined the mesh as `{}`", peer.setup.profile.name);
     Ok(())
+}
+
+/// A mesh of three must survive any one loss once its third peer is ready, but until then only the
+/// sole voter kept checkpoints.
+fn has_spare_checkpoints(state: &MeshState) -> bool {
+    let running = state.programs.values().filter(|program| program.failure.is_none());
+    state.members.iter().filter(|member| member.takes_work()).count() < 3
+        || running
+            .filter_map(|program| program.checkpoint.as_ref())
+            .all(|it| it.holders.iter().filter(|&&id| state.is_alive(id)).count() >= 2)
 }
 
 /// The full address of the peer that listens at `address`.

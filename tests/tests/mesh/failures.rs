@@ -2,9 +2,10 @@
 
 use rete_testnet::{Signal, Testnet};
 
-use super::open_run::{Roles, run_on_three};
+use super::open_run::{OpenRun, Roles, run_on_three};
 use super::support::{
-    Ended, Process, ask, counter, eventually, holders, peers_with, sightings, status_when,
+    Ended, Process, ask, counter, eventually, holders, local_output, mesh, peers_with, sightings,
+    status_when,
 };
 
 fn signal(net: &mut Testnet, peer: usize, signal: Signal) {
@@ -40,6 +41,21 @@ fn the_leader_is_killed() {
 #[test]
 fn the_clients_own_peer_is_killed() {
     the_run_survives_the_death_of(|roles| roles.door);
+}
+
+/// The client knew only the founder, which also had the only copy of any checkpoint.
+#[test]
+fn the_founder_is_killed_as_soon_as_a_third_peer_is_ready() {
+    let mut net = mesh(1);
+    // Small feeds, of which a thousand call for a checkpoint.
+    let mut run = OpenRun::start(&net, 0, "", &["--rate", "4000"]);
+    (0..12).for_each(|_| run.feed());
+    let half = local_output().len() / 3;
+    eventually(|| (run.process.stdout().len() > half).then_some(()).ok_or("too little".into()));
+    net.start_peers(1).unwrap();
+    net.start_peers(1).unwrap();
+    signal(&mut net, 0, Signal::SIGKILL);
+    run.finish().assert_same_as_local();
 }
 
 /// The peer wakes up with stale copies of its actors, which must do no harm.

@@ -161,6 +161,7 @@ async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<(
         let Some(answer) = answers.next().await else { bail!("too few voters have kept it") };
         checkpoint.holders.extend(answer);
     }
+    ensure!(peer.voters() == voters, "the voters have changed");
     Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
 }
 
