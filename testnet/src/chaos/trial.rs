@@ -16,7 +16,7 @@ use super::verdict::{Outcome, Row};
 use super::workload::Workload;
 
 /// A run that ends before its faults is repeated at a slower pace, up to this many runs in all.
-const ATTEMPTS: u32 = 4;
+const ATTEMPTS: u32 = 6;
 /// How much longer than the allowances of its faults a run is meant to last.
 const MARGIN: f64 = 1.4;
 /// How many times slower than alone a run may be before it is taken to hang.
@@ -49,13 +49,13 @@ impl Trial<'_> {
             match ended.and_then(|ended| self.assess(&mesh, &ended, &mut row).map(|()| ended)) {
                 Ok(ended) if row.caused < row.planned && row.is_sound() && attempts > 1 => {
                     // The facts of the first step are not paced, so a run can be far too short.
-                    rate *= (ended.took.div_duration_f64(length) / 2.0).clamp(0.02, 0.5);
+                    rate *= (ended.took.div_duration_f64(length) / 4.0).min(0.5);
                     attempts -= 1;
                     eprintln!("{}: the run ended too soon; repeating it more slowly", self.mode);
                 }
                 Ok(_) => return Ok(row),
                 Err(error) => {
-                    eprint!("{}", mesh.logs());
+                    eprintln!("{}{}: {error:#}", mesh.logs(), self.mode);
                     return Ok(Row { outcome: Outcome::Failed(format!("{error:#}")), ..row });
                 }
             }
