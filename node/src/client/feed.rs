@@ -40,7 +40,9 @@ pub struct Feeder {
 impl Feeder {
     /// A sender whose feeds will be encoded for `rules`.
     pub fn start(program: Program, rules: Rules) -> Result<Self, Failure> {
-        let (answer, _) = program.link.read(Reading::new(Cursor::default(), Wanted::Nothing))?;
+        let mut reading = Reading::new(Cursor::default(), Wanted::Nothing);
+        reading.at_once = true;
+        let (answer, _) = program.link.read(reading)?;
         let (id, (feeds, queue), (tell, news)) = (rand::random(), unbounded(), unbounded());
         let (poster, told, start) = (program.clone(), tell.clone(), answer.excerpt.end);
         // Compiling changed rules takes a worker's stack.

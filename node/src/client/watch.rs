@@ -37,7 +37,9 @@ impl Watch {
         let (mut shown, mut seen, mut identity) = (self.from, Tally::default(), None);
         let mut cursor = self.first_cursor();
         loop {
-            let (answer, reports) = match program.link.read(Reading::new(cursor, wanted)) {
+            let mut reading = Reading::new(cursor, wanted);
+            reading.at_once = identity.is_none();
+            let (answer, reports) = match program.link.read(reading) {
                 Err(Trouble::Unknown(_)) => break,
                 answer => answer?,
             };

@@ -108,7 +108,7 @@ pub enum Wanted {
     All,
     /// Those with rejects.
     Rejects,
-    /// None, and without waiting: it only asks where the output stands.
+    /// None: it only asks where the output stands.
     Nothing,
 }
 
@@ -126,12 +126,14 @@ pub struct Reading {
     /// How many of its requests for this have come to nothing. A report may be very large, so each
     /// makes the peer try for longer.
     pub tries: u32,
+    /// Whether to answer even if there is no news.
+    pub at_once: bool,
 }
 
 impl Reading {
     /// A first try.
     pub fn new(Cursor { lines, items, rejects, passed }: Cursor, wanted: Wanted) -> Self {
-        Self { lines, items, rejects, passed, wanted, tries: 0 }
+        Self { lines, items, rejects, passed, wanted, tries: 0, at_once: false }
     }
 
     /// Where the reader is.
@@ -141,9 +143,10 @@ impl Reading {
 
     /// Itself, as it stands in a URL.
     pub fn query(&self) -> String {
-        let Self { lines, items, rejects, passed, wanted, tries } = self;
+        let Self { lines, items, rejects, passed, wanted, tries, at_once } = self;
         format!(
-            "lines={lines}&items={items}&rejects={rejects}&passed={passed}&wanted={wanted:?}&tries={tries}"
+            "lines={lines}&items={items}&rejects={rejects}&passed={passed}&wanted={wanted:?}&tries={tries}\
+             &at_once={at_once}"
         )
     }
 

@@ -47,17 +47,29 @@ impl Door {
     }
 
     /// The reports after the reader's cursor, or none if none comes soon.
-    pub async fn reports(&self, target: Target<'_>, reading: Reading) -> Result<Reports, Trouble> {
-        let peer = &self.0;
+    pub async fn reports(
+        &self,
+        target: Target<'_>,
+        mut reading: Reading,
+    ) -> Result<Reports, Trouble> {
+        let (peer, before, patience) = (&self.0, self.0.state(), reading.patience());
+        // The client must hear of a newcomer at once, as it may soon be the only door left.
+        let has_newcomer = |state: &MeshState| {
+            state.members.iter().any(|member| before.member(member.profile.id).is_none())
+        };
         let work = async {
             loop {
                 let program = self.find(target).await?;
-                if let Some(excerpt) = self.read(&program, reading).await? {
+                tokio::select! {
+                biased;
+                () = peer.until(has_newcomer), if !reading.at_once => reading.at_once = true,
+                read = self.read(&program, reading) => if let Some(excerpt) = read? {
                     return Ok((program.epoch.program, excerpt));
+                },
                 }
             }
         };
-        let (program, excerpt) = within(peer, reading.patience(), work).await?;
+        let (program, excerpt) = within(peer, patience, work).await?;
         if excerpt.reports.is_empty() {
             peer.check_majority().map_err(busy)?;
         }

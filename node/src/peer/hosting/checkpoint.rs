@@ -161,6 +161,7 @@ async fn spread(
         let Some(answer) = answers.next().await else { bail!("too few voters have kept it") };
         checkpoint.holders.extend(answer);
     }
+    ensure!(peer.voters() == voters, "the voters have changed");
     Ok(checkpoint)
 }
 

@@ -93,9 +93,8 @@ impl Journal {
     /// reader, what it has read is dropped.
     pub async fn read(&self, reading: &Reading, is_only_reader: bool) -> Result<Excerpt> {
         let (mut watch, cursor) = (self.0.subscribe(), reading.cursor());
-        let has_news = |it: &Contents| {
-            reading.wanted == Wanted::Nothing || it.ending.is_some() || !cursor.has_passed(&it.end)
-        };
+        let has_news =
+            |it: &Contents| reading.at_once || it.ending.is_some() || !cursor.has_passed(&it.end);
         _ = timeout(POLL, watch.wait_for(has_news)).await;
         self.0.send_if_modified(|contents| {
             while is_only_reader
