@@ -1,12 +1,13 @@
 //! A mesh with faulty links, and the faults that are done to it from outside.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rete_protocol::Counters;
+use rete_protocol::liveness::HEARTBEAT_EVERY;
 use serde_json::Value;
 
 use super::child::{Child, wait_for};
@@ -64,12 +65,15 @@ impl Mesh {
     }
 
     /// The totals of an idle mesh. A peer knows its own at once and the others' by heartbeat, so
-    /// they are complete when all agree.
+    /// they are complete when all agree. They never do if only some heard a dead peer's last one.
     pub fn counters(&self) -> Result<Counters> {
-        wait_for("the peers to agree on their counters", PATIENCE, || {
-            let views: Option<Vec<_>> = self.up.iter().map(|&peer| self.view_of(peer)).collect();
-            let agreed = views.filter(|it| it.iter().all(|view| view.counters == it[0].counters));
-            Ok(agreed.map(|views| views[0].counters))
+        let all_heard = Instant::now() + 3 * HEARTBEAT_EVERY;
+        wait_for("the counters of each peer", PATIENCE, || {
+            let views = self.up.iter().map(|&peer| Some(self.view_of(peer)?.counters));
+            let Some(views) = views.collect::<Option<Vec<_>>>() else { return Ok(None) };
+            let latest = views.iter().copied().fold(Counters::default(), Counters::latest);
+            let agree = views.iter().all(|&view| view == latest);
+            Ok((agree || Instant::now() > all_heard).then_some(latest))
         })
     }
 
