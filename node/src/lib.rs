@@ -7,6 +7,7 @@ pub mod input;
 pub mod peer;
 pub mod run;
 pub mod runtime;
+pub mod secrets;
 
 pub use failure::Failure;
 

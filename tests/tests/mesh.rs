@@ -3,8 +3,10 @@
 mod mesh {
     mod failures;
     mod http;
+    mod keys;
     mod membership;
     mod runs;
     mod support;
     mod testnet;
+    mod tokens;
 }

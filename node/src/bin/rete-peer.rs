@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rete_node::Failure;
 use rete_node::peer::{self, Options};
 use tracing_subscriber::EnvFilter;
 
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::from(3)
+            ExitCode::from(error.downcast_ref().map_or(3, Failure::status))
         }
     }
 }

@@ -10,7 +10,9 @@ use rete_rules::Plan;
 
 use crate::Failure;
 use crate::client::{Client, DEFAULT_PEER, MeshRun, peer_url, status_table};
+use crate::failure::tell;
 use crate::peer::api::PlaceFile;
+use crate::secrets::Token;
 
 const MAX_PLACE_FILE: usize = 4 << 20;
 
@@ -25,6 +27,9 @@ pub(super) struct MeshArgs {
     /// What to do about frames that are lost between peers
     #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
     delivery: DeliveryArg,
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    #[arg(long, value_name = "FILE", requires = "peer", help_heading = "Mesh")]
+    http_token_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -42,6 +47,9 @@ pub(super) struct PeerArgs {
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url)]
     #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER)]
     peer: Vec<String>,
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    http_token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -64,13 +72,26 @@ impl MeshArgs {
             DeliveryArg::Confirmed => Delivery::Confirmed,
             DeliveryArg::BestEffort => Delivery::BestEffort,
         };
-        MeshRun::start(Client::connect(&self.peer)?, Arc::clone(plan), place, delivery).map(Some)
+        let client = connect(&self.peer, self.http_token_file.as_deref())?;
+        MeshRun::start(client, Arc::clone(plan), place, delivery).map(Some)
     }
 }
 
 impl PeerArgs {
     pub fn connect(&self) -> Result<Client, Failure> {
-        Client::connect(&self.peer)
+        connect(&self.peer, self.http_token_file.as_deref())
+    }
+
+    /// Asks a peer how to join, and returns the line to print.
+    pub fn invite(&self) -> Result<String, Failure> {
+        let invitation = self.connect()?.invite()?;
+        if invitation.loopback_only {
+            tell(
+                "note: this mesh listens on loopback only, so this command works on its own machine \
+                 alone.\nFor other machines, start its peers with `--listen /ip4/0.0.0.0/tcp/4001`.",
+            );
+        }
+        Ok(invitation.command + "\n")
     }
 }
 
@@ -83,6 +104,10 @@ impl StatusArgs {
         }
         Ok(serde_json::to_string(client.status()).expect("a status is plain data") + "\n")
     }
+}
+
+fn connect(urls: &[String], token_file: Option<&Path>) -> Result<Client, Failure> {
+    Client::connect(urls, Token::find(token_file)?.as_ref())
 }
 
 fn read_place_file(file: &Path) -> Result<PlaceFile, Failure> {

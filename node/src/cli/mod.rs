@@ -42,6 +42,7 @@ fn execute(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run(&args),
         Command::Status(args) => print(&args.render()?),
+        Command::Invite(peers) => print(&peers.invite()?),
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
         Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
         Command::Check(rules) => check(&rules),

@@ -40,6 +40,8 @@ pub(super) enum Command {
     },
     /// Show the peers of a mesh, and where its actors are
     Status(StatusArgs),
+    /// Print the command with which another machine joins a mesh; it holds the mesh key
+    Invite(PeerArgs),
     /// Move a running actor to another peer, and return when it runs there
     Move {
         /// The actor, as `rete status` names it

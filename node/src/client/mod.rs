@@ -1,5 +1,6 @@
 //! A blocking client of a mesh's HTTP API. It goes on through another peer when one fails.
 
+mod network;
 mod run;
 mod table;
 
@@ -17,7 +18,9 @@ use crate::Failure;
 use crate::failure::tell;
 use crate::peer::api::{
     LeaveRequest, MESH_HEADER, MoveRequest, POLL, Problem, Progress, Status, Trouble,
+    is_loopback_url,
 };
+use crate::secrets::Token;
 
 /// The peer to talk to when none is named.
 pub const DEFAULT_PEER: &str = "http://127.0.0.1:7700";
@@ -54,6 +57,8 @@ struct Call<'a> {
 enum Miss {
     /// Nothing listens there.
     Absent(String),
+    /// It does not let this client in.
+    Denied(String),
     Trouble(Trouble),
 }
 
@@ -81,36 +86,34 @@ impl From<Trouble> for Failure {
 
 impl Client {
     /// Connects to the first of these peers that answers. Each URL comes from [`peer_url`].
-    pub fn connect(urls: &[String]) -> Result<Self, Failure> {
-        // A proxy from the environment could not reach a peer on loopback.
-        let config = Agent::config_builder().proxy(None).max_redirects(0);
-        let config = config.http_status_as_error(false).timeout_connect(Some(ANSWER_TIMEOUT));
-        let agent = Agent::from(config.build());
+    pub fn connect(urls: &[String], token: Option<&Token>) -> Result<Self, Failure> {
+        let agent = network::agent(token);
         let call = Call {
             method: Method::GET,
             path: "/status".into(),
             body: &[],
             timeout: ANSWER_TIMEOUT,
         };
-        let mut causes = String::new();
+        let (mut causes, mut denial) = (String::new(), None);
         for (index, url) in urls.iter().enumerate() {
             let cause = match call.send(&agent, url, None).map(|json| serde_json::from_slice(&json))
             {
                 Ok(Ok(status)) => {
                     let doors = Mutex::new([&urls[index..], &urls[..index]].concat());
                     let client = Self { agent, doors, status };
-                    client.learn(client.status.peers.iter().map(|peer| &peer.http));
+                    client.learn(network::urls_in(&client.status));
                     return Ok(client);
                 }
                 Ok(Err(_)) => "it is not a rete peer of this release".into(),
                 Err(Miss::Absent(cause)) => cause,
+                Err(Miss::Denied(why)) => denial.insert(format!("{url} answered {why}")).clone(),
                 Err(Miss::Trouble(trouble)) => trouble.to_string(),
             };
             causes += &format!("\n  {url}: {cause}");
         }
-        Err(Failure::Mesh(format!(
+        Err(Failure::Mesh(denial.unwrap_or_else(|| format!(
             "no peer answers:{causes}\nStart one with `rete-peer`, and pass the URL in its ready line to --peer."
-        )))
+        ))))
     }
 
     /// The mesh at the moment of connecting.
@@ -157,10 +160,12 @@ impl Client {
         self.doors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A loopback URL is taken only if no peer on another host can have been the one to tell it.
     fn learn<'a>(&self, urls: impl Iterator<Item = &'a String>) {
         let mut doors = self.doors();
+        let all_local = doors.iter().all(|url| is_loopback_url(url));
         for url in urls.filter_map(|url| peer_url(url).ok()) {
-            if !doors.contains(&url) {
+            if !doors.contains(&url) && (all_local || !is_loopback_url(&url)) {
                 doors.truncate(MAX_DOORS - 1);
                 doors.insert(1, url);
             }
@@ -172,8 +177,10 @@ impl Client {
         let url = self.doors()[0].clone();
         let result = call.send(&self.agent, &url, Some(&self.status.mesh));
         let mut doors = self.doors();
-        if matches!(result, Err(Miss::Absent(_) | Miss::Trouble(Trouble::Busy(_))))
-            && doors[0] == url
+        if matches!(
+            result,
+            Err(Miss::Absent(_) | Miss::Denied(_) | Miss::Trouble(Trouble::Busy(_)))
+        ) && doors[0] == url
         {
             doors.rotate_left(1);
         }
@@ -193,12 +200,12 @@ impl Client {
                     (listened, cause) = (Instant::now(), Some(format!("{url}: {why}")));
                 }
                 Err(Miss::Trouble(trouble)) => return Err(trouble),
-                Err(Miss::Absent(why)) if listened.elapsed() > PATIENCE.1 => {
+                Err(Miss::Absent(why) | Miss::Denied(why)) if listened.elapsed() > PATIENCE.1 => {
                     return Err(Trouble::Busy(format!(
                         "no peer of the mesh is left; {url}: {why}"
                     )));
                 }
-                Err(Miss::Absent(_)) => {}
+                Err(Miss::Absent(_) | Miss::Denied(_)) => {}
             }
             // The first try may have been cut short by a pause of this process.
             if let Some(cause) = cause.as_ref().filter(|_| tries > 0) {
@@ -232,6 +239,9 @@ impl Call<'_> {
         let problem = serde_json::from_slice::<Problem>(&body).map(|problem| problem.error);
         Err(match (problem, head.status) {
             (Err(_), status) => Miss::Absent(format!("it answered {status}")),
+            (Ok(why), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                Miss::Denied(format!("{}: {why}", head.status))
+            }
             (Ok(why), StatusCode::NOT_FOUND) => Miss::Trouble(Trouble::Unknown(why)),
             (Ok(why), StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
                 Miss::Trouble(Trouble::Input(why))

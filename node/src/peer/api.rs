@@ -1,18 +1,51 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
+use axum::http::Uri;
 use bytes::Bytes;
 use rete_protocol::Counters;
 use rete_protocol::state::Delivery;
 use rete_rules::{Report, Spec};
 use serde::{Deserialize, Serialize};
 
+use super::addresses::socket_in;
+
 /// How long a request waits for news before it is answered without.
 pub const POLL: Duration = Duration::from_secs(1);
 
 /// The header in which a client may name its mesh, so that a peer of another one refuses it.
 pub const MESH_HEADER: &str = "rete-mesh";
+
+/// How long a connection may take to bring the whole head of its next request.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Whether the host of a URL is this machine, whichever that is.
+pub fn is_loopback_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// Whether a URL means another peer on each machine.
+pub fn is_loopback_url(url: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(is_loopback_host))
+}
+
+/// Whether the peers with these addresses seem to run on one machine.
+pub fn shares_machine(one: &str, other: &str) -> bool {
+    let host = |address| socket_in(address).map(|it| it.ip()).filter(|ip| !ip.is_loopback());
+    host(one) == host(other)
+}
+
+/// The JSON response to `GET /invite`.
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    /// The shell command with which a peer joins. It holds the mesh key, if there is one.
+    pub command: String,
+    /// Whether it works only on the mesh's own machine.
+    pub loopback_only: bool,
+}
 
 /// How long a peer works on a request of this size before it says that it is busy.
 pub fn allowance(bytes: usize) -> Duration {

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::future::select_ok;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
 use openraft::{BasicNode, ServerState};
 use rete_protocol::MemberId;
 use rete_protocol::state::{Command, Outcome, Profile, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::net::handshake::Unconnected;
 use super::requests::{Request, Response, mismatch};
 use super::{Peer, leader};
 
@@ -33,15 +35,14 @@ pub async fn found(peer: &Peer) -> Result<()> {
         ensure!(Instant::now() < deadline, error.context("cannot found a mesh"));
         sleep(RETRY_AFTER / 10).await;
     }
-    tracing::info!("founded a new mesh; others join it with --bootstrap {}", me.address);
+    tracing::info!("founded a new mesh at {}; `rete invite` tells how to join it", me.address);
     Ok(())
 }
 
 /// Joins through the first of the addresses that answers. Only one is asked, since they might
 /// belong to different meshes.
 pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
-    let (sponsor, _) =
-        select_ok(bootstrap.iter().map(|address| Box::pin(reach(peer, address)))).await?;
+    let sponsor = reach_any(peer, bootstrap).await?;
     ask_to_join(peer, &sponsor).await.with_context(|| format!("cannot join through {sponsor}"))?;
 
     let admitted = peer.until(|state| peer.is_member(state));
@@ -50,12 +51,27 @@ pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// If none can be reached, the first failure is told: a refusal comes before any time-out.
+async fn reach_any(peer: &Peer, bootstrap: &[String]) -> Result<String> {
+    let mut tries: FuturesUnordered<_> = bootstrap.iter().map(|it| reach(peer, it)).collect();
+    let mut first = tries.next().await.context("there is no bootstrap address")?;
+    while first.is_err()
+        && let Some(next) = tries.next().await
+    {
+        first = first.or_else(|error| next.map_err(|_| error));
+    }
+    first
+}
+
 /// The full address of the peer that listens at `address`.
 async fn reach(peer: &Peer, address: &str) -> Result<String> {
     let deadline = Instant::now() + REACH_TIMEOUT;
     loop {
         match peer.setup.network.connect(address).await {
             Ok(full) => return Ok(full),
+            Err(cause) if matches!(cause.downcast_ref(), Some(Unconnected::Refused(_))) => {
+                bail!("cannot join through {address}: {cause}")
+            }
             Err(_) if Instant::now() < deadline => sleep(RETRY_AFTER).await,
             Err(cause) => bail!(
                 "cannot reach the bootstrap peer at {address}: {cause}\n\

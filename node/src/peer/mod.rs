@@ -3,6 +3,7 @@
 //! | module | job |
 //! | --- | --- |
 //! | `process` | a peer as a process: its ports, threads and signals |
+//! | `addresses`, `access` | where it can be reached, and the key and token that this takes |
 //! | `net` | libp2p, and the control, data and bulk streams to each peer |
 //! | `raft`, `agreement`, `leader` | the replicated log, proposing to it, and leading it |
 //! | `joining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
@@ -15,6 +16,8 @@
 //! so no program can delay a heartbeat. All that a peer needs from its machine is in its [`Setup`],
 //! which lets the simulator run this same code.
 
+mod access;
+mod addresses;
 mod agreement;
 pub mod api;
 mod balancing;

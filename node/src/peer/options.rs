@@ -9,8 +9,6 @@ use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 
 const LONGEST_NAME: usize = 64;
-const LOOPBACK_ONLY: &str = "is not a loopback address. Peers do not authenticate each other or \
-                             their clients, so a mesh stays on one machine; use 127.0.0.1";
 
 /// Runs one peer of a rete mesh. SIGINT or SIGTERM makes it hand over its work and leave.
 ///
@@ -23,15 +21,33 @@ pub struct Options {
     #[arg(long, value_name = "MULTIADDR", value_parser = peer_address)]
     pub bootstrap: Vec<Multiaddr>,
 
-    /// Where to listen for peers; port 0 picks a free port
-    /// [default: /ip4/127.0.0.1/tcp/4001 for a founder if that is free, else a free port]
+    /// Where to listen for peers; /ip4/0.0.0.0/tcp/4001 lets other machines in, and port 0 picks a
+    /// free port [default: the interface that leads to the bootstrap peer; for a founder,
+    /// /ip4/127.0.0.1/tcp/4001 if that is free]
     #[arg(long, value_name = "MULTIADDR", value_parser = listen_address)]
     pub listen: Option<Multiaddr>,
 
-    /// Where to listen for clients; port 0 picks a free port
+    /// The address that other peers dial, if it is not the one found from --listen
+    #[arg(long, value_name = "IP|MULTIADDR", value_parser = advertised_address)]
+    pub advertise: Option<SocketAddr>,
+
+    /// A file with the mesh key, 64 hex digits, which is needed beyond loopback. A founder creates
+    /// it if it is missing [default: RETE_MESH_KEY, else the key kept in the --data-dir]
+    #[arg(long, value_name = "FILE")]
+    pub mesh_key_file: Option<PathBuf>,
+
+    /// Where to listen for clients; beyond loopback it needs a token, and port 0 picks a free port
     /// [default: 127.0.0.1:7700 if that is free, else a free port]
     #[arg(long, value_name = "ADDR", value_parser = http_address)]
     pub http: Option<SocketAddr>,
+
+    /// A file with the token that all clients must send [default: RETE_HTTP_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    pub http_token_file: Option<PathBuf>,
+
+    /// A host name by which clients may call this peer, besides its addresses; may be repeated
+    #[arg(long, value_name = "HOST", value_parser = host)]
+    pub http_host: Vec<String>,
 
     /// A name that no live peer of the mesh has [default: made from the peer's id]
     #[arg(long, value_parser = name)]
@@ -70,18 +86,30 @@ pub(super) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, *port))
 }
 
-/// Parses the address of a peer, which must be on loopback.
-pub(super) fn peer_address(text: &str) -> Result<Multiaddr, String> {
+fn tcp_address(text: &str) -> Result<(SocketAddr, Multiaddr), String> {
     let parsed = text.parse().ok().and_then(|address| Some((socket_of(&address)?, address)));
-    let (socket, address) = parsed.ok_or(
+    Ok(parsed.ok_or(
         "expected an address like /ip4/127.0.0.1/tcp/4001, as after `p2p=` in a peer's ready line",
-    )?;
-    loopback(socket)?;
-    Ok(address)
+    )?)
+}
+
+/// Parses the address of a peer.
+pub(super) fn peer_address(text: &str) -> Result<Multiaddr, String> {
+    let (socket, address) = tcp_address(text)?;
+    one_machine(socket).map(|_| address)
+}
+
+/// Port 0 stands for the port that the peer listens on.
+fn advertised_address(text: &str) -> Result<SocketAddr, String> {
+    let bare = text.parse().map(|ip| SocketAddr::new(ip, 0));
+    let socket = bare.or_else(|_| tcp_address(text).map(|(socket, _)| socket));
+    one_machine(
+        socket.map_err(|_| "expected an address like 192.0.2.7 or /ip4/192.0.2.7/tcp/4001")?,
+    )
 }
 
 fn listen_address(text: &str) -> Result<Multiaddr, String> {
-    let address = peer_address(text)?;
+    let (_, address) = tcp_address(text)?;
     if matches!(address.iter().last(), Some(Protocol::P2p(_))) {
         return Err("a peer makes its own id; leave out the /p2p/ part".into());
     }
@@ -90,14 +118,22 @@ fn listen_address(text: &str) -> Result<Multiaddr, String> {
 
 fn http_address(text: &str) -> Result<SocketAddr, String> {
     let local = || text.starts_with("localhost:").then(|| text.to_socket_addrs().ok()?.min())?;
-    loopback(text.parse().ok().or_else(local).ok_or("expected an address like 127.0.0.1:7700")?)
+    Ok(text.parse().ok().or_else(local).ok_or("expected an address like 127.0.0.1:7700")?)
 }
 
-fn loopback(socket: SocketAddr) -> Result<SocketAddr, String> {
-    if socket.ip().is_loopback() {
-        Ok(socket)
+fn one_machine(socket: SocketAddr) -> Result<SocketAddr, String> {
+    if socket.ip().is_unspecified() {
+        return Err(format!("{} is only for listening; give one machine's address", socket.ip()));
+    }
+    Ok(socket)
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if text.parse::<IpAddr>().is_ok() || (!text.is_empty() && text.chars().all(allowed)) {
+        Ok(text.into())
     } else {
-        Err(format!("{} {LOOPBACK_ONLY}", socket.ip()))
+        Err("expected a name like peer.example.org, without a scheme or a port".into())
     }
 }
 
@@ -115,12 +151,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_addresses_are_accepted() {
-        assert!(peer_address("/ip4/127.0.0.1/tcp/0").is_ok());
+    fn the_address_of_all_interfaces_is_only_for_listening() {
+        assert!(peer_address("/ip4/192.0.2.7/tcp/4001").is_ok());
         assert!(peer_address("/ip6/::1/tcp/4001").is_ok());
-        assert!(http_address("127.0.0.1:0").is_ok());
-        assert!(peer_address("/ip4/0.0.0.0/tcp/1").unwrap_err().contains("not a loopback"));
-        assert!(http_address("0.0.0.0:1").unwrap_err().contains("not a loopback"));
+        assert!(listen_address("/ip4/0.0.0.0/tcp/1").is_ok() && http_address("0.0.0.0:1").is_ok());
+        assert!(peer_address("/ip4/0.0.0.0/tcp/1").unwrap_err().contains("only for listening"));
+        assert!(advertised_address("::").unwrap_err().contains("only for listening"));
     }
 
     #[test]

@@ -12,13 +12,13 @@ use rete_protocol::state::Profile;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::access::Access;
+use super::addresses::{Addresses, warn_of_hidden};
 use super::door::http;
-use super::net::swarm::{Libp2p, check_port_is_free};
+use super::net::swarm::Libp2p;
 use super::{Options, Running, Setup};
 use crate::runtime::{Pool, STACK_BYTES};
 
-const FOUNDER_ADDRESS: &str = "/ip4/127.0.0.1/tcp/4001";
-const ANY_ADDRESS: &str = "/ip4/127.0.0.1/tcp/0";
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// Runs a peer until it has left its mesh.
@@ -52,8 +52,10 @@ impl Signals {
 
 async fn live(options: Options) -> Result<()> {
     let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let addresses = Addresses::choose(&options)?;
+    let access = Arc::new(Access::new(&options, &addresses)?);
     let listener = http::bind(options.http).await?;
-    let (network, gossip) = Libp2p::start(listen_address(&options)?).await?;
+    let (network, gossip) = Libp2p::start(&addresses, access.key.clone()).await?;
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
@@ -61,7 +63,7 @@ async fn live(options: Options) -> Result<()> {
         life: 0,
         name: options.name.clone().unwrap_or_else(default_name),
         address: network.address.to_string(),
-        http: format!("http://{}", listener.local_addr()?),
+        http: format!("http://{}", addresses.for_clients(listener.local_addr()?)),
         threads: options.threads.unwrap_or_else(cores),
     };
     let ready = format!("ready p2p={} http={}", profile.address, profile.http);
@@ -77,13 +79,15 @@ async fn live(options: Options) -> Result<()> {
         profile,
     };
     let running = Running::start(setup, gossip).await?;
-    tokio::spawn(http::serve(running.door(), listener));
+    tokio::spawn(http::serve(running.door(), listener, access.clone()));
 
     let bootstrap: Vec<_> = options.bootstrap.iter().map(Multiaddr::to_string).collect();
     tokio::select! {
         entered = running.enter(&bootstrap) => entered?,
         () = signals.next() => return Ok(()),
     }
+    access.keep_key()?;
+    warn_of_hidden(&running.door().status().peers);
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(std::io::stdout(), "{ready}");
 
@@ -98,15 +102,6 @@ async fn live(options: Options) -> Result<()> {
         result = running.serve(async { _ = stopped.await }) => result,
         () = impatience => Ok(()),
     }
-}
-
-fn listen_address(options: &Options) -> Result<Multiaddr> {
-    let usual = FOUNDER_ADDRESS.parse()?;
-    Ok(match &options.listen {
-        Some(address) => address.clone(),
-        None if options.bootstrap.is_empty() && check_port_is_free(&usual).is_ok() => usual,
-        None => ANY_ADDRESS.parse()?,
-    })
 }
 
 /// How often a second this thread can do a little hashing, as matching does. The best of many short

@@ -1,19 +1,17 @@
-//! The HTTP routes, and the guard in front of them.
+//! The HTTP routes.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{Path, Query, Request, State};
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, ORIGIN};
-use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
-use axum::middleware::{self, Next};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::ledger::MAX_BATCH;
@@ -22,10 +20,11 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use super::Door;
-use crate::peer::api::{
-    Cursor, LeaveRequest, MESH_HEADER, MoveRequest, Problem, Progress, Trouble,
-};
+use super::guard::guard;
+use super::invite::invite;
+use super::{Door, server};
+use crate::peer::access::Access;
+use crate::peer::api::{Cursor, LeaveRequest, MoveRequest, Problem, Progress, Trouble};
 
 const USUAL_PORT: u16 = 7700;
 /// Room for the escapes of JSON, and for a placement.
@@ -35,7 +34,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_NAMES: usize = 1 << 20;
 
 /// An error status, with its reason.
-struct Refused(StatusCode, String);
+pub(super) struct Refused(pub StatusCode, pub String);
 
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
@@ -69,9 +68,10 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 }
 
 /// Serves clients for as long as the peer lives.
-pub async fn serve(door: Door, listener: TcpListener) {
+pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
     let routes = Router::new()
         .route("/status", get(async |State(door): State<Door>| Json(door.status())))
+        .route("/invite", get(invite))
         .route("/runs/{ticket}", put(start_run).delete(end_run))
         .route("/runs/{ticket}/feeds/{first}", post(feed))
         .route("/runs/{ticket}/reports", get(reports))
@@ -80,41 +80,7 @@ pub async fn serve(door: Door, listener: TcpListener) {
         .fallback(async || Refused(StatusCode::NOT_FOUND, "no such route; try /status".into()))
         .layer(middleware::from_fn_with_state(door.clone(), guard))
         .with_state(door);
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
-}
-
-async fn guard(State(door): State<Door>, request: Request, next: Next) -> Response {
-    if !is_local(request.headers()) {
-        let reason =
-            "this peer serves only requests whose Host and Origin are its own loopback address";
-        return Refused(StatusCode::FORBIDDEN, reason.into()).into_response();
-    }
-    let state = door.state();
-    if let (Some(named), Some(mesh)) = (request.headers().get(MESH_HEADER), state.founder)
-        && *named != mesh.to_string()
-    {
-        return Refused::from(Trouble::Busy("it belongs to another mesh".into())).into_response();
-    }
-    if !door.0.is_member(&state) {
-        let reason = "this peer is not in a mesh; wait for its ready line";
-        return Refused(StatusCode::SERVICE_UNAVAILABLE, reason.into()).into_response();
-    }
-    next.run(request).await
-}
-
-/// A web page can make a browser call loopback, but not without its own name in one of these.
-fn is_local(headers: &HeaderMap) -> bool {
-    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok())
-    else {
-        return false;
-    };
-    let name = host.host().trim_matches(['[', ']']);
-    let loopback = name.eq_ignore_ascii_case("localhost")
-        || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    loopback && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
+    server::serve(listener, routes, access).await;
 }
 
 async fn read_body(request: Request, limit: usize) -> Result<Bytes, Refused> {

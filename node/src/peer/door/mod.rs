@@ -2,8 +2,11 @@
 //! time and repeat any request.
 
 mod deploying;
+mod guard;
 pub mod http;
+mod invite;
 mod placement;
+mod server;
 mod status;
 mod steering;
 
@@ -16,7 +19,9 @@ use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
 use rete_protocol::{Epoch, MemberId, ProgramId};
 use tokio::time::{sleep, timeout};
 
-use super::api::{Cursor, POLL, Reports, RunRequest, Status, Trouble, allowance};
+use super::api::{
+    Cursor, POLL, Reports, RunRequest, Status, Trouble, allowance, is_loopback_url, shares_machine,
+};
 use super::requests::{Request, Response};
 use super::{Peer, TICK, lock};
 
@@ -116,8 +121,16 @@ impl Door {
             peer.check_majority().map_err(busy)?;
         }
         let state = peer.state();
-        let doors = state.members.iter().filter(|it| it.alive).map(|it| it.profile.http.clone());
-        Ok(Reports { reports, doors: doors.collect() })
+        Ok(Reports { reports, doors: self.doors(&state) })
+    }
+
+    /// The URLs of the live peers, less those on the loopback of other machines.
+    fn doors(&self, state: &MeshState) -> Vec<String> {
+        let here = &self.0.setup.profile.address;
+        let live = state.members.iter().filter(|it| it.alive).map(|it| &it.profile);
+        let usable =
+            live.filter(|it| !is_loopback_url(&it.http) || shares_machine(here, &it.address));
+        usable.map(|it| it.http.clone()).collect()
     }
 
     /// Removes the program of a run.

@@ -1,6 +1,7 @@
 //! How bytes get to other peers. Nothing here knows what a program is.
 
 pub mod control;
+pub mod handshake;
 pub mod stream;
 pub mod swarm;
 

@@ -1,35 +1,39 @@
 //! The libp2p swarm: connections and gossip, behind a handle that any task can use.
 
 use std::collections::HashMap;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{
-    Multiaddr, PeerId, StreamProtocol, Swarm, SwarmBuilder, gossipsub, noise, tcp, yamux,
-};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, TransportError, gossipsub};
 use rete_protocol::MemberId;
 use tokio::sync::{mpsc, oneshot};
 
+use super::handshake::{self, Unconnected};
 use super::{Duplex, Gossip, Transport};
+use crate::peer::addresses::{Addresses, multiaddr};
 use crate::peer::options::{peer_address, socket_of};
+use crate::secrets::MeshKey;
 
 /// Commands that wait for the swarm, and gossip that waits for its reader.
 const QUEUE: usize = 256;
 /// Far below gossipsub's own limit, near which it loses messages without a word.
 const MAX_GOSSIP: usize = 8 << 10;
-const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+/// Inbound connections that have not shown the key yet.
+const MAX_HANDSHAKES: u32 = 128;
 /// Members stay connected however little they have to say.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 const TOPIC: &str = "rete/heartbeats";
 
-type Dialled = oneshot::Sender<Result<PeerId, String>>;
+type Dialled = oneshot::Sender<Result<PeerId, Unconnected>>;
 
 enum Command {
     Connect(Multiaddr, Dialled),
@@ -38,6 +42,7 @@ enum Command {
 
 #[derive(NetworkBehaviour)]
 struct Behaviour {
+    limits: connection_limits::Behaviour,
     gossip: gossipsub::Behaviour,
     streams: libp2p_stream::Behaviour,
 }
@@ -46,8 +51,9 @@ struct Behaviour {
 pub struct Libp2p {
     /// This peer's id.
     pub id: MemberId,
-    /// Where it listens, with its `/p2p/` part.
+    /// Where others reach it, with its `/p2p/` part.
     pub address: Multiaddr,
+    has_key: bool,
     streams: libp2p_stream::Control,
     commands: mpsc::Sender<Command>,
 }
@@ -58,8 +64,8 @@ fn member_id(peer: PeerId) -> MemberId {
 }
 
 /// Fails if something listens there. libp2p would share the port with it instead.
-pub fn check_port_is_free(address: &Multiaddr) -> Result<()> {
-    let socket = socket_of(address).context("not a TCP address")?;
+fn check_port_is_free(socket: SocketAddr) -> Result<()> {
+    let address = multiaddr(socket);
     match TcpListener::bind(socket) {
         Ok(_) => Ok(()),
         Err(error) => bail!(
@@ -71,9 +77,13 @@ pub fn check_port_is_free(address: &Multiaddr) -> Result<()> {
 
 impl Libp2p {
     /// Starts a swarm with a new identity. Gossip from other peers comes out of the receiver.
-    pub async fn start(listen: Multiaddr) -> Result<(Self, mpsc::Receiver<Gossip>)> {
-        check_port_is_free(&listen)?;
-        let mut swarm = build_swarm()?;
+    pub async fn start(
+        addresses: &Addresses,
+        key: Option<MeshKey>,
+    ) -> Result<(Self, mpsc::Receiver<Gossip>)> {
+        check_port_is_free(addresses.listen)?;
+        let (listen, has_key) = (multiaddr(addresses.listen), key.is_some());
+        let mut swarm = build_swarm(Keypair::generate_ed25519(), key)?;
         swarm.listen_on(listen.clone()).with_context(|| format!("cannot listen on {listen}"))?;
         let bound = loop {
             match swarm.select_next_some().await {
@@ -84,11 +94,13 @@ impl Libp2p {
                 _ => {}
             }
         };
+        let port = socket_of(&bound).context("not a TCP address")?.port();
         let (commands, inbox) = mpsc::channel(QUEUE);
         let (gossip, heard) = mpsc::channel(QUEUE);
         let network = Self {
             id: member_id(*swarm.local_peer_id()),
-            address: bound.with(Protocol::P2p(*swarm.local_peer_id())),
+            address: addresses.for_peers(port).with(Protocol::P2p(*swarm.local_peer_id())),
+            has_key,
             streams: swarm.behaviour().streams.new_control(),
             commands,
         };
@@ -96,13 +108,14 @@ impl Libp2p {
         Ok((network, heard))
     }
 
-    /// Only loopback is dialled, whoever supplied the address.
+    /// Without a key only loopback is dialled, whoever supplied the address.
     async fn dial(&self, address: &str) -> Result<(Multiaddr, PeerId)> {
         let address = peer_address(address).map_err(|cause| anyhow!(cause))?;
+        let is_local = socket_of(&address).is_some_and(|socket| socket.ip().is_loopback());
+        ensure!(is_local || self.has_key, "it is beyond loopback, and this peer has no mesh key");
         let (reply, answer) = oneshot::channel();
         let _ = self.commands.send(Command::Connect(address.clone(), reply)).await;
-        let peer =
-            answer.await.context("this peer is stopping")?.map_err(|cause| anyhow!(cause))?;
+        let peer = answer.await.context("this peer is stopping")??;
         Ok((address.with_p2p(peer).unwrap_or_else(|it| it), peer))
     }
 }
@@ -142,7 +155,7 @@ impl Transport for Libp2p {
     }
 }
 
-fn build_swarm() -> Result<Swarm<Behaviour>> {
+fn build_swarm(identity: Keypair, key: Option<MeshKey>) -> Result<Swarm<Behaviour>> {
     // An author sends to every peer that it is connected to, which soon is all of them. Relaying
     // only has to introduce newcomers, and each relayed copy costs a signature check.
     let config = gossipsub::ConfigBuilder::default()
@@ -155,19 +168,17 @@ fn build_swarm() -> Result<Swarm<Behaviour>> {
         .heartbeat_initial_delay(Duration::from_millis(100))
         .max_transmit_size(MAX_GOSSIP)
         .build()?;
-    let mut swarm = SwarmBuilder::with_new_identity()
-        .with_tokio()
-        .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux::Config::default)?
-        .with_behaviour(|key| {
-            let signed = gossipsub::MessageAuthenticity::Signed(key.clone());
-            Ok(Behaviour {
-                gossip: gossipsub::Behaviour::new(signed, config)?,
-                streams: libp2p_stream::Behaviour::new(),
-            })
-        })?
-        .with_swarm_config(|config| config.with_idle_connection_timeout(IDLE_TIMEOUT))
-        .with_connection_timeout(DIAL_TIMEOUT)
-        .build();
+    let (id, transport) = (identity.public().to_peer_id(), handshake::transport(&identity, key)?);
+    let limits = ConnectionLimits::default().with_max_pending_incoming(Some(MAX_HANDSHAKES));
+    let signed = gossipsub::MessageAuthenticity::Signed(identity);
+    let behaviour = Behaviour {
+        limits: connection_limits::Behaviour::new(limits),
+        gossip: gossipsub::Behaviour::new(signed, config).map_err(|cause| anyhow!(cause))?,
+        streams: libp2p_stream::Behaviour::new(),
+    };
+    let config = libp2p::swarm::Config::with_tokio_executor();
+    let config = config.with_idle_connection_timeout(IDLE_TIMEOUT);
+    let mut swarm = Swarm::new(transport, behaviour, id, config);
     swarm.behaviour_mut().gossip.subscribe(&gossipsub::IdentTopic::new(TOPIC))?;
     Ok(swarm)
 }
@@ -225,6 +236,9 @@ impl Driver {
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                 self.finish_dial(connection_id, Err(describe(&error)));
             }
+            SwarmEvent::IncomingConnectionError { send_back_addr, error, .. } => {
+                tracing::debug!("no connection with {send_back_addr}: {error:?}");
+            }
             SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
                 message: gossipsub::Message { source: Some(author), data, .. },
                 ..
@@ -236,7 +250,7 @@ impl Driver {
         }
     }
 
-    fn finish_dial(&mut self, id: ConnectionId, result: Result<PeerId, String>) {
+    fn finish_dial(&mut self, id: ConnectionId, result: Result<PeerId, Unconnected>) {
         let Some((address, waiting)) = self.dials.remove(&id) else {
             return;
         };
@@ -244,9 +258,11 @@ impl Driver {
             Ok(_) => Ok(peer),
             Err(_) => {
                 self.swarm.close_connection(id);
-                Err("a peer with another id listens there; a peer gets a new id at each start, \
+                Err(Unconnected::Failed(
+                    "a peer with another id listens there; a peer gets a new id at each start, \
                      so use its latest ready line or leave out the /p2p/ part"
-                    .into())
+                        .into(),
+                ))
             }
         });
         for reply in waiting {
@@ -255,16 +271,18 @@ impl Driver {
     }
 }
 
-/// The innermost cause, without the layers of transports around it.
-fn describe(error: &DialError) -> String {
-    let mut cause: &dyn std::error::Error = match error {
-        DialError::Transport(attempts) if !attempts.is_empty() => &attempts[0].1,
-        DialError::LocalPeerId { .. } => return "that is this peer's own address".into(),
-        other => other,
-    };
-    while let Some(source) = cause.source() {
-        cause = source;
+/// The cause, without the layers of libp2p around it.
+fn describe(error: &DialError) -> Unconnected {
+    match error {
+        DialError::Transport(attempts)
+            if let [(_, TransportError::Other(cause))] = &attempts[..] =>
+        {
+            let known = cause.get_ref().and_then(|inner| inner.downcast_ref()).cloned();
+            known.unwrap_or_else(|| Unconnected::Failed(cause.to_string()))
+        }
+        DialError::LocalPeerId { .. } => {
+            Unconnected::Failed("that is this peer's own address".into())
+        }
+        other => Unconnected::Failed(other.to_string()),
     }
-    let text = cause.to_string();
-    text.lines().last().unwrap_or_default().trim_start_matches([' ', '-']).into()
 }

@@ -1,0 +1,73 @@
+//! What every HTTP request must pass before it reaches a route.
+
+use std::net::IpAddr;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::Door;
+use super::http::Refused;
+use super::server::Visit;
+use crate::peer::api::{MESH_HEADER, Trouble, is_loopback_host};
+use crate::secrets::{TOKEN_VARIABLE, Token};
+
+/// Strangers go first, so they learn nothing of the mesh, and lose their connection.
+pub(super) async fn guard(
+    State(door): State<Door>,
+    Extension(visit): Extension<Visit>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (headers, close) = (request.headers(), (CONNECTION, "close"));
+    if !names_this_peer(headers, &visit) {
+        let reason = "this peer serves only requests whose Host and Origin are its own address, \
+                      or a name given to it with --http-host";
+        return ([close], Refused(StatusCode::FORBIDDEN, reason.into())).into_response();
+    }
+    if let Some(reason) = visit.access.token.as_ref().and_then(|it| token_fault(headers, it)) {
+        let headers = [close, (WWW_AUTHENTICATE, "Bearer")];
+        return (headers, Refused(StatusCode::UNAUTHORIZED, reason)).into_response();
+    }
+    let state = door.state();
+    if let (Some(named), Some(mesh)) = (headers.get(MESH_HEADER), state.founder)
+        && *named != mesh.to_string()
+    {
+        return Refused::from(Trouble::Busy("it belongs to another mesh".into())).into_response();
+    }
+    if !door.0.is_member(&state) {
+        let reason = "this peer is not in a mesh; wait for its ready line";
+        return Refused(StatusCode::SERVICE_UNAVAILABLE, reason.into()).into_response();
+    }
+    next.run(request).await
+}
+
+/// A web page can make a browser call this peer, but not without its own name in one of these.
+fn names_this_peer(headers: &HeaderMap, visit: &Visit) -> bool {
+    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok())
+    else {
+        return false;
+    };
+    let name = host.host().trim_matches(['[', ']']);
+    let own = is_loopback_host(name)
+        || name.parse().is_ok_and(|ip: IpAddr| ip == visit.reached)
+        || visit.access.hosts.iter().any(|own| own.eq_ignore_ascii_case(name));
+    own && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
+}
+
+/// Loopback is not exempt: other users of the machine, and proxies, connect from there.
+fn token_fault(headers: &HeaderMap, token: &Token) -> Option<String> {
+    let fault = match headers.get(AUTHORIZATION) {
+        Some(given) if given.to_str().is_ok_and(|it| token.is_in(it)) => return None,
+        Some(_) => "the HTTP token is wrong",
+        None => "this peer needs its HTTP token",
+    };
+    Some(format!(
+        "{fault}; `rete` takes it from {TOKEN_VARIABLE} or --http-token-file, \
+         and sends it as `Authorization: Bearer TOKEN`"
+    ))
+}

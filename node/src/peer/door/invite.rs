@@ -1,0 +1,30 @@
+//! The command with which another peer joins.
+
+use axum::extract::State;
+use axum::http::header::CACHE_CONTROL;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+
+use super::Door;
+use super::server::Visit;
+use crate::peer::addresses::{is_beyond_loopback, multiaddr, socket_in};
+use crate::peer::api::Invitation;
+use crate::secrets::KEY_VARIABLE;
+
+/// It gives the key away. Whoever has passed the guard has the token or, if this peer has none,
+/// is on loopback.
+pub(super) async fn invite(
+    State(door): State<Door>,
+    Extension(visit): Extension<Visit>,
+) -> impl IntoResponse {
+    let (state, own) = (door.state(), &door.0.setup.profile.address);
+    let others = state.members.iter().filter(|it| it.alive).map(|it| &it.profile.address);
+    let open = std::iter::once(own).chain(others).find(|address| is_beyond_loopback(address));
+    // The key vouches for the peer, and without its id the line outlives that identity.
+    let address = open.unwrap_or(own);
+    let address = socket_in(address).map_or(address.clone(), |it| multiaddr(it).to_string());
+    // In the environment, the key is not in the list of processes.
+    let key = visit.access.key.as_ref().map(|key| format!("{KEY_VARIABLE}={} ", key.reveal()));
+    let command = format!("{}rete-peer --bootstrap {address}", key.unwrap_or_default());
+    ([(CACHE_CONTROL, "no-store")], Json(Invitation { command, loopback_only: open.is_none() }))
+}
