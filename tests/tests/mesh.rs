@@ -4,6 +4,7 @@ mod mesh {
     mod delivery;
     mod failures;
     mod http;
+    mod keys;
     mod leaving;
     mod membership;
     mod moves;
@@ -11,4 +12,5 @@ mod mesh {
     mod runs;
     mod support;
     mod testnet;
+    mod tokens;
 }

@@ -9,7 +9,9 @@ use rete_rules::Plan;
 
 use crate::Failure;
 use crate::client::{Client, DEFAULT_PEER, peer_url, status_table};
+use crate::failure::tell;
 use crate::peer::api::{PlaceFile, RunRequest};
+use crate::secrets::Token;
 
 const MAX_PLACE_FILE: usize = 4 << 20;
 
@@ -24,6 +26,9 @@ pub(super) struct MeshArgs {
     /// What to do about frames that are lost between peers
     #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
     delivery: DeliveryArg,
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    #[arg(long, value_name = "FILE", help_heading = "Mesh")]
+    http_token_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -41,6 +46,9 @@ pub(super) struct PeerArgs {
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url)]
     #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER)]
     peer: Vec<String>,
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    http_token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -66,11 +74,12 @@ impl MeshArgs {
     /// Connects to the peers that were named, or else to those of the environment.
     pub fn connect(&self) -> Result<Client, Failure> {
         if self.is_given() {
-            return Client::connect(&self.peer);
+            return connect(&self.peer, self.http_token_file.as_deref());
         }
         let urls = std::env::var("RETE_PEER").unwrap_or_else(|_| DEFAULT_PEER.into());
         let urls: Result<Vec<_>, _> = urls.split(',').map(peer_url).collect();
-        Client::connect(&urls.map_err(|why| Failure::Usage(format!("RETE_PEER: {why}")))?)
+        let urls = urls.map_err(|why| Failure::Usage(format!("RETE_PEER: {why}")))?;
+        connect(&urls, self.http_token_file.as_deref())
     }
 
     /// What to ask the mesh to run.
@@ -86,7 +95,19 @@ impl MeshArgs {
 
 impl PeerArgs {
     pub fn connect(&self) -> Result<Client, Failure> {
-        Client::connect(&self.peer)
+        connect(&self.peer, self.http_token_file.as_deref())
+    }
+
+    /// Asks a peer how to join, and returns the line to print.
+    pub fn invite(&self) -> Result<String, Failure> {
+        let invitation = self.connect()?.invite()?;
+        if invitation.loopback_only {
+            tell(
+                "note: this mesh listens on loopback only, so this command works on its own machine \
+                 alone.\nFor other machines, start its peers with `--listen /ip4/0.0.0.0/tcp/4001`.",
+            );
+        }
+        Ok(invitation.command + "\n")
     }
 }
 
@@ -99,6 +120,10 @@ impl StatusArgs {
         }
         Ok(serde_json::to_string(client.status()).expect("a status is plain data") + "\n")
     }
+}
+
+fn connect(urls: &[String], token_file: Option<&Path>) -> Result<Client, Failure> {
+    Client::connect(urls, Token::find(token_file)?.as_ref())
 }
 
 fn read_place_file(file: &Path) -> Result<PlaceFile, Failure> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hint::black_box;
 use std::io::Write;
-use std::net::SocketAddr;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,16 +13,15 @@ use rete_protocol::state::Profile;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::access::Access;
+use super::addresses::{Addresses, warn_of_hidden};
 use super::door::http;
-use super::net::swarm::{Libp2p, check_port_is_free};
-use super::options::socket_of;
+use super::net::swarm::Libp2p;
 use super::storage::Directory;
 use super::storage::identity::Identity;
 use super::{Folder, Options, Running, Setup, raft};
 use crate::runtime::{Pool, STACK_BYTES, wall_clock};
 
-const FOUNDER_ADDRESS: &str = "/ip4/127.0.0.1/tcp/4001";
-const ANY_ADDRESS: &str = "/ip4/127.0.0.1/tcp/0";
 const SNAPSHOT_EVERY: usize = 4 << 20;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
@@ -56,9 +55,12 @@ async fn live(mut options: Options) -> Result<()> {
     let folder = options.data_dir.as_deref().map(Directory::open).transpose()?;
     let folder = folder.map(|folder| Arc::new(folder) as Arc<dyn Folder>);
     let mut identity = Identity::open(folder.as_deref())?;
-    recall(&mut options, &identity);
+    identity.recall(&mut options);
+    let addresses = Addresses::choose(&options)?;
+    let access = Arc::new(Access::new(&options, &addresses)?);
     let listener = http::bind(options.http).await?;
-    let (network, gossip) = Libp2p::start(identity.keypair()?, listen_address(&options)?).await?;
+    let (network, gossip) =
+        Libp2p::start(identity.keypair()?, &addresses, access.key.clone()).await?;
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
@@ -66,13 +68,13 @@ async fn live(mut options: Options) -> Result<()> {
         life: identity.life,
         name: options.name.clone().unwrap_or_else(default_name),
         address: network.address.to_string(),
-        http: format!("http://{}", listener.local_addr()?),
+        http: format!("http://{}", addresses.for_clients(listener.local_addr()?)),
         threads: options.threads.unwrap_or_else(cores),
     };
     if let Some(folder) = &folder {
         identity.name = Some(profile.name.clone());
-        identity.listen = Some(network.bound.to_string());
-        identity.http = Some(listener.local_addr()?.to_string());
+        (identity.listen, identity.http) = (Some(network.bound), Some(listener.local_addr()?));
+        identity.advertise = options.advertise;
         identity.bootstrap = options.bootstrap.iter().map(Multiaddr::to_string).collect();
         if identity.life == 0 {
             raft::create_log(&**folder)?;
@@ -98,13 +100,17 @@ async fn live(mut options: Options) -> Result<()> {
         profile,
     };
     let running = Running::start(setup, gossip).await?;
-    tokio::spawn(http::serve(running.door(), listener));
+    tokio::spawn(http::serve(running.door(), listener, access.clone()));
 
     let bootstrap: Vec<_> = options.bootstrap.iter().map(Multiaddr::to_string).collect();
     tokio::select! {
         entered = running.enter(&bootstrap) => entered?,
         () = signals.next() => return Ok(()),
     }
+    if running.peer.is_member(&running.peer.state()) {
+        access.keep_key()?;
+    }
+    warn_of_hidden(&running.door().status().peers);
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(std::io::stdout(), "{ready}");
 
@@ -121,29 +127,6 @@ async fn live(mut options: Options) -> Result<()> {
     }
 }
 
-/// Fills in what the command line leaves open from the last start. The other peers know this one by
-/// its ports, so it keeps them where it can.
-fn recall(options: &mut Options, identity: &Identity) {
-    options.name = options.name.take().or(identity.name.clone());
-    if options.bootstrap.is_empty() {
-        options.bootstrap = identity.bootstrap.iter().filter_map(|it| it.parse().ok()).collect();
-    }
-    let is_usable = |stored: Option<SocketAddr>, asked: Option<SocketAddr>| {
-        stored.is_some_and(|stored| {
-            asked.is_none_or(|asked| asked.port() == 0 && asked.ip() == stored.ip())
-                && std::net::TcpListener::bind(stored).is_ok()
-        })
-    };
-    let listen: Option<Multiaddr> = identity.listen.as_ref().and_then(|it| it.parse().ok());
-    if is_usable(listen.as_ref().and_then(socket_of), options.listen.as_ref().and_then(socket_of)) {
-        options.listen = listen;
-    }
-    let http = identity.http.as_ref().and_then(|it| it.parse().ok());
-    if is_usable(http, options.http) {
-        options.http = http;
-    }
-}
-
 /// The bytes of memory that this machine has, or that its container allows.
 fn machine_memory() -> u64 {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
@@ -152,15 +135,6 @@ fn machine_memory() -> u64 {
     let installed =
         first_number(read("/proc/meminfo")).map_or(16 << 30, |kibibytes| kibibytes << 10);
     first_number(read("/sys/fs/cgroup/memory.max")).map_or(installed, |limit| limit.min(installed))
-}
-
-fn listen_address(options: &Options) -> Result<Multiaddr> {
-    let usual = FOUNDER_ADDRESS.parse()?;
-    Ok(match &options.listen {
-        Some(address) => address.clone(),
-        None if options.bootstrap.is_empty() && check_port_is_free(&usual).is_ok() => usual,
-        None => ANY_ADDRESS.parse()?,
-    })
 }
 
 /// How often a second this thread can do a little hashing, as matching does. The best of many short

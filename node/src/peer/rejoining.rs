@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::select_ok;
+use futures::future::{join_all, select_ok};
 use rete_protocol::state::{Outcome, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::net::handshake::Unconnected;
 use super::requests::{Request, Response, mismatch};
 use super::{CALL_TIMEOUT, Peer, TICK};
 
@@ -46,7 +47,7 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) {
     }
 }
 
-async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> Refusal {
+async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
     let started = Instant::now();
     loop {
         let members = peer.state().members.clone().into_iter().map(|member| member.profile);
@@ -58,10 +59,13 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> Refusal {
                 .await
             {
                 Ok((Err(Refusal::NameTaken(_)), _)) if started.elapsed() < NAME_TIMEOUT => {}
-                Ok((Err(refusal), _)) => return refusal,
+                Ok((Err(refusal), _)) => return refusal.to_string(),
                 Ok((Ok(()), _)) => sleep(TICK).await,
                 Err(error) => tracing::debug!("cannot rejoin yet: {error:#}"),
             }
+        }
+        if let Some(cause) = shut_out(peer, &sponsors).await {
+            return cause;
         }
         sleep(TICK / 2).await;
     }
@@ -76,4 +80,13 @@ async fn ask(peer: &Arc<Peer>, sponsor: Option<&str>) -> Result<Outcome> {
     };
     let Response::Decided(outcome) = response else { return Err(mismatch()) };
     Ok(outcome)
+}
+
+/// Why this peer is refused, if all who answer refuse its key or its version.
+async fn shut_out(peer: &Peer, sponsors: &[Option<String>]) -> Option<String> {
+    let dials = sponsors.iter().flatten().map(|address| peer.setup.network.connect(address));
+    let failures: Option<Vec<_>> = join_all(dials).await.into_iter().map(Result::err).collect();
+    let is_refusal =
+        |cause: &anyhow::Error| matches!(cause.downcast_ref(), Some(Unconnected::Refused(_)));
+    failures?.into_iter().find(is_refusal).map(|cause| cause.to_string())
 }

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
 use rete_protocol::{Digest, Epoch, MemberId};
+use rete_rules::Barrier;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Excerpt, Reading};
@@ -37,8 +38,8 @@ pub enum Request {
     Offer(moving::Offer),
     /// Send the bytes of this piece, from this offset.
     Chunk(Digest, u64),
-    /// Which parts of the checkpoint with this number have you got?
-    Parts(Epoch, u64),
+    /// Which parts of the checkpoint at this barrier have you got?
+    Parts(Epoch, Barrier),
     /// To a voter: fetch this checkpoint, each part from the peer that is listed for it.
     Keep(Epoch, Checkpoint, Vec<MemberId>),
     /// To the output's peer: send what follows this reader's cursor.
@@ -119,8 +120,8 @@ pub fn dispatch(
             Request::Load => Response::Load(hosting::load(peer)),
             Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
             Request::Chunk(digest, offset) => hosting::shelf::chunk(peer, digest, offset).await?,
-            Request::Parts(epoch, number) => {
-                Response::Parts(checkpoint::parts(peer, epoch, number))
+            Request::Parts(epoch, barrier) => {
+                Response::Parts(checkpoint::parts(peer, epoch, barrier))
             }
             Request::Keep(epoch, checkpoint, sources) => {
                 kept::keep(peer, epoch, checkpoint, &sources).await?;

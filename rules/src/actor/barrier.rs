@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ActorId, Message};
 
 /// A place in a program's input at which every actor is saved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Barrier {
     /// How many slices the gate had sent, which orders the barriers of a program.
     pub number: u64,

@@ -2,9 +2,12 @@
 //! time and repeat any request.
 
 mod deploying;
+mod guard;
 pub mod http;
+mod invite;
 mod leases;
 mod placement;
+mod server;
 mod status;
 mod steering;
 mod streams;

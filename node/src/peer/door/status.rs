@@ -16,7 +16,11 @@ pub(super) fn status(peer: &Peer) -> Status {
         } else {
             peer.membership.counters(profile)
         };
-        counters = counters.plus(member.counters.latest(recent));
+        counters = counters.plus(if member.alive {
+            member.counters.latest(recent)
+        } else {
+            member.counters
+        });
         peers.push(PeerStatus {
             name: profile.name.clone(),
             alive: peer.is_alive(profile.id),

@@ -8,7 +8,9 @@ use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
 use tokio::time::sleep;
 
 use super::{Door, Target, busy, stopped, within};
-use crate::peer::api::{Excerpt, Feeds, Reading, Reports, Trouble, allowance};
+use crate::peer::api::{
+    Excerpt, Feeds, Reading, Reports, Trouble, allowance, is_loopback_url, shares_machine,
+};
 use crate::peer::hosting;
 use crate::peer::requests::{Request, Response};
 
@@ -73,8 +75,12 @@ impl Door {
         if excerpt.reports.is_empty() {
             peer.check_majority().map_err(busy)?;
         }
-        let state = peer.state();
-        let doors = state.members.iter().filter(|it| it.alive).map(|it| it.profile.http.clone());
+        // The loopback of another machine is of no use to the client.
+        let (state, here) = (peer.state(), &peer.setup.profile.address);
+        let live = state.members.iter().filter(|it| it.alive).map(|it| &it.profile);
+        let doors = live
+            .filter(|it| !is_loopback_url(&it.http) || shares_machine(here, &it.address))
+            .map(|it| it.http.clone());
         Ok(Reports { program, excerpt, doors: doors.collect() })
     }
 

@@ -37,7 +37,7 @@ pub const MAX_PENDING: usize = 3;
 #[derive(Default)]
 pub struct Parts {
     /// By barrier and actor.
-    written: Mutex<BTreeMap<u64, BTreeMap<u32, Vec<Piece>>>>,
+    written: Mutex<BTreeMap<Barrier, BTreeMap<u32, Vec<Piece>>>>,
     /// The latest barrier that has reached the output here, and so has passed every actor.
     complete: watch::Sender<Barrier>,
 }
@@ -45,7 +45,7 @@ pub struct Parts {
 impl Parts {
     pub fn add(&self, actor: ActorId, barrier: Barrier, pieces: Vec<Piece>) {
         let mut written = lock(&self.written);
-        written.entry(barrier.number).or_default().insert(actor.0, pieces);
+        written.entry(barrier).or_default().insert(actor.0, pieces);
         if written.len() > MAX_PENDING {
             written.pop_first();
         }
@@ -68,7 +68,7 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         sleep(TICK.min(every)).await;
         let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
         let safe = number_of(&program);
-        lock(&hosted.parts.written).retain(|&number, _| number > safe);
+        lock(&hosted.parts.written).retain(|barrier, _| barrier.number > safe);
         let Some(meter) = hosted.job.meter(ActorId::GATE) else { continue };
 
         let bytes = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes);
@@ -112,13 +112,13 @@ pub async fn finish(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
 async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<()> {
     let (epoch, state) = (hosted.epoch, peer.state());
     let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
-    let ask = async |id| (id, peer.call(id, Request::Parts(epoch, barrier.number)).await);
+    let ask = async |id| (id, peer.call(id, Request::Parts(epoch, barrier)).await);
     let (mut found, mut bytes) = (BTreeMap::new(), 0);
     for (id, response) in join_all(alive.map(ask)).await {
         let Ok(Response::Parts(parts)) = response else { continue };
+        // If an equal barrier came before and the actor has moved since, either of its parts will do.
         for (actor, digests, size) in parts {
-            bytes += size;
-            ensure!(found.insert(actor, (digests, id)).is_none(), "two barriers have one number");
+            bytes += if found.insert(actor, (digests, id)).is_none() { size } else { 0 };
         }
     }
     ensure!(found.len() == hosted.started_as.actors.len(), "a part has gone");
@@ -166,12 +166,12 @@ async fn spread(
 }
 
 /// The parts of a checkpoint that were written here.
-pub fn parts(peer: &Peer, epoch: Epoch, number: u64) -> Vec<(u32, Vec<Digest>, u64)> {
+pub fn parts(peer: &Peer, epoch: Epoch, barrier: Barrier) -> Vec<(u32, Vec<Digest>, u64)> {
     let Some(hosted) = peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch) else {
         return Vec::new();
     };
     let written = lock(&hosted.parts.written);
-    let parts = written.get(&number).into_iter().flatten().map(|(&actor, pieces)| {
+    let parts = written.get(&barrier).into_iter().flatten().map(|(&actor, pieces)| {
         let bytes = pieces.iter().map(|piece| piece.bytes.len() as u64).sum();
         (actor, pieces.iter().map(|piece| piece.digest).collect(), bytes)
     });

@@ -1,11 +1,16 @@
 //! What makes a restarted process the same member.
 
+use std::net::{SocketAddr, TcpListener};
+
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use libp2p::identity::Keypair;
 use serde::{Deserialize, Serialize};
 
 use super::{Folder, damaged, record, unusable};
+use crate::peer::Options;
+use crate::peer::addresses::multiaddr;
+use crate::peer::options::socket_of;
 
 const FILE: &str = "identity";
 
@@ -17,8 +22,9 @@ pub struct Identity {
     pub life: u64,
     /// The rest is as it was last time, and serves where the command line is silent.
     pub name: Option<String>,
-    pub listen: Option<String>,
-    pub http: Option<String>,
+    pub listen: Option<SocketAddr>,
+    pub advertise: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
     pub bootstrap: Vec<String>,
 }
 
@@ -38,7 +44,36 @@ impl Identity {
             }
         }
         let key = Keypair::generate_ed25519().to_protobuf_encoding()?.into();
-        Ok(Self { key, life: 0, name: None, listen: None, http: None, bootstrap: Vec::new() })
+        Ok(Self {
+            key,
+            life: 0,
+            name: None,
+            listen: None,
+            advertise: None,
+            http: None,
+            bootstrap: Vec::new(),
+        })
+    }
+
+    /// Fills in what the command line leaves open. The other peers know this one by its address, so it
+    /// keeps that where it can.
+    pub fn recall(&self, options: &mut Options) {
+        options.name = options.name.take().or(self.name.clone());
+        if options.bootstrap.is_empty() {
+            options.bootstrap = self.bootstrap.iter().filter_map(|it| it.parse().ok()).collect();
+        }
+        let again = |stored: Option<SocketAddr>, asked: Option<SocketAddr>| {
+            let stored = stored
+                .filter(|stored| asked.is_none_or(|it| it.port() == 0 && it.ip() == stored.ip()));
+            let choices = stored.into_iter().flat_map(|stored| [stored, (stored.ip(), 0).into()]);
+            choices.into_iter().find(|&socket| TcpListener::bind(socket).is_ok()).or(asked)
+        };
+        if options.listen.is_none() {
+            options.advertise = options.advertise.or(self.advertise);
+        }
+        options.listen =
+            again(self.listen, options.listen.as_ref().and_then(socket_of)).map(multiaddr);
+        options.http = again(self.http, options.http);
     }
 
     pub fn keypair(&self) -> Result<Keypair> {
