@@ -42,8 +42,7 @@ fn required(slot: &Slot) -> String {
 impl<'a> Converter<'a> {
     pub fn new(old: &'a Program, new: &'a Program) -> Self {
         let target = |template: &Template| {
-            let id =
-                new.template_id(&template.name).ok_or("the new rules have no such template")?;
+            let id = new.template_id(&template.name).ok_or("the new rules never mention it")?;
             let other = new.template(id);
             if template.kind != other.kind {
                 return Err("it has changed between ordered fields and named slots".to_owned());

@@ -1,0 +1,6 @@
+//! Changing the rules of a lasting program while it runs.
+
+mod facts;
+mod host;
+mod random;
+mod rules;
