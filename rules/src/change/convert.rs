@@ -12,12 +12,14 @@ use crate::time::Stamp;
 use crate::value::{Value, hash_all};
 
 type Fact = (TemplateId, Vec<Value>);
+/// A new template, with the old column of each of its slots.
+type Target = (TemplateId, Vec<Option<usize>>);
 
 pub(super) struct Converter<'a> {
     old: &'a Program,
     new: &'a Program,
-    /// For each old template, the new one and the old column of each of its slots; or why none fits.
-    targets: Vec<Result<(TemplateId, Vec<Option<usize>>), String>>,
+    /// For each old template, where its facts go, or why they cannot.
+    targets: Vec<Result<Target, String>>,
 }
 
 /// The name and the unit of the slot that dates an event.

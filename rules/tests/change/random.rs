@@ -3,7 +3,7 @@
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_rules::time::Stamp;
-use rete_rules::{Ending, Feed, Idle, LineKind, Plan, PlanMode, Spec, Stage, Target};
+use rete_rules::{Ending, Feed, Idle, LineKind, Plan, PlanMode, Spec, Stage, Target, TemplateKind};
 use rete_tests::generate::Case;
 use rete_tests::harness::{Outcome, read_fact};
 use rete_tests::trial::Trial;
@@ -95,6 +95,41 @@ fn with_extra_rule(rules: &str, random: &mut StdRng) -> String {
     let (printing, _) = rule.split_once(" crlf)").unwrap();
     let printing = printing.replace(&format!("\"r{number}\""), "\"extra\"");
     format!("(defrule extra\n{printing} crlf))\n{rules}")
+}
+
+/// The program with about two thirds of its rules. It still mentions every ordered fact.
+fn with_some_rules(trial: &Trial, random: &mut StdRng) -> String {
+    let (program, mut pieces) = (trial.whole.program(), trial.case.rules.split("(defrule "));
+    let mut text = pieces.next().unwrap().to_owned();
+    text.extend(pieces.filter(|_| random.random_bool(0.66)).flat_map(|rule| ["(defrule ", rule]));
+    for name in program.template_names() {
+        if program.template(program.template_id(name).unwrap()).kind == TemplateKind::Ordered {
+            text += &format!("(deffunction mention-{name} () (assert ({name})))\n");
+        }
+    }
+    text
+}
+
+#[test]
+fn any_rules_may_come_and_go_with_the_same_result_under_all_plans() {
+    for (seed, trial, mut random) in trials() {
+        let versions = [(); 4].map(|()| with_some_rules(&trial, &mut random));
+        let places = places::<3>(&trial, &mut random);
+        let changes: Vec<_> = places.into_iter().zip(versions[1..].iter().map(|v| &**v)).collect();
+        let mut outcomes = [(); 3].map(|()| run(&trial, &versions[0], &changes, &mut random));
+        if outcomes.iter().all(|outcome| !matches!(outcome.ending, Ending::Overrun(_))) {
+            let [first, others @ ..] = outcomes.each_mut().map(|outcome| take_lines(outcome, ""));
+            for other in others {
+                assert_eq!(
+                    first,
+                    other,
+                    "seed {seed}, at {places:?}\n{}\n{}",
+                    versions.join("; then\n"),
+                    trial.case
+                );
+            }
+        }
+    }
 }
 
 #[test]
