@@ -55,6 +55,9 @@ struct Builder<'a> {
     joined: Vec<(u32, u32)>,
     /// The join that each outlet belongs to.
     join_of: HashMap<OutletId, u32>,
+    /// The alpha nodes of the current rule, and those inside the group that each outlet belongs to.
+    used: Vec<u32>,
+    used_inside: HashMap<OutletId, Vec<u32>>,
 }
 
 /// `parts` must be in source order. `mixed` says which templates need a test of ownership.
@@ -85,12 +88,17 @@ pub(crate) fn build(
         shard_by: Vec::new(),
         joined: Vec::new(),
         join_of: HashMap::new(),
+        used: Vec::new(),
+        used_inside: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
     for (index, part) in parts.iter().enumerate() {
         builder.born = ages.born.get(index).copied().unwrap_or(ages.now);
         let root = if builder.born == ages.now { ROOT } else { builder.older_root() };
         builder.part(part, root);
+        for alpha in builder.used.drain(..) {
+            builder.network.alphas[alpha as usize].rules.push(part.rule);
+        }
     }
     let mut network = builder.network;
     fuse_filters(&mut network);
@@ -339,7 +347,7 @@ impl<'a> Builder<'a> {
             }
         };
         self.alphas.insert((identity, owner, emits, self.born), alpha);
-        self.network.alphas[alpha as usize].rules.push(self.rule);
+        self.used.push(alpha);
         (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
         self.network.entries[pattern.template as usize].keeps_unmatched |=
             program.rules[self.rule].effects.unsteady_tests;
@@ -498,6 +506,7 @@ impl<'a> Builder<'a> {
         let next = Tail { level: tail.level + 1, ..next };
         let outlet = self.share((tail.outlet, ROOT, next.identity), |builder, outlet| {
             let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
+            let used_before = builder.used.len();
             let start = Tail { outlet: inner, identity: tail.identity, ..next };
             let last =
                 conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
@@ -505,7 +514,9 @@ impl<'a> Builder<'a> {
             builder.network.memories[owners as usize].role =
                 Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });
             builder.node(next.identity, &[tail.identity, last.identity], String::new);
+            builder.used_inside.insert(outlet, builder.used.split_off(used_before));
         });
+        self.used.extend(&self.used_inside[&outlet]);
         self.node(next.identity, &[], String::new);
         Tail { outlet, ..next }
     }

@@ -61,6 +61,23 @@ fn negations_and_expiries_go_on_and_old_events_block_no_new_rule() {
 }
 
 #[test]
+fn a_rule_keeps_the_events_of_a_negation_that_it_shared_with_a_dropped_one() {
+    let calm = |name| {
+        format!(
+            "(defrule {name} (not (and (door (room ?r)) (motion (room ?r)))) => (println {name}))"
+        )
+    };
+    play(
+        &with(&[&calm("a"), &calm("b")]),
+        &[
+            Feed(&["(door (at 1) (room x))", "(motion (at 2) (room x))"], &["a", "b"]),
+            Change(with(&[&calm("b")]), &[]),
+            Feed(&["(door (at 11) (room y))"], &["b"]),
+        ],
+    );
+}
+
+#[test]
 fn an_old_event_still_counts_for_duplicates_and_retraction() {
     let unique = "(deftemplate ping (declare (time at) (unique)) (slot at))
         (defrule old (ping (at ?t)) => (println old ?t))";
