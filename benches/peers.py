@@ -84,9 +84,10 @@ class Run:
 class Mesh(ExitStack):
     """Peers named a, b and so on. Leaving the `with` block kills them and their clients."""
 
-    def __init__(self, binaries: Path, balance: str) -> None:
+    def __init__(self, binaries: Path, balance: str, data: Path | None = None) -> None:
         super().__init__()
-        self.binaries, self.balance = binaries, balance
+        self.binaries, self.balance, self.data = binaries, balance, data
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.bootstrap: list[str] = []
         self.urls: dict[str, str] = {}
 
@@ -101,9 +102,11 @@ class Mesh(ExitStack):
     def join(self, names: str) -> None:
         """Starts a peer for each letter, and waits until it is a member."""
         for name in names:
+            folder = ["--data-dir", str(self.data / name)] if self.data else []
             peer, log = self.spawn("rete-peer", [
                 "--name", name, "--threads", "1", "--balance", self.balance, *self.bootstrap,
-                "--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0"])
+                "--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0", *folder])
+            self.processes[name] = peer
             assert peer.stdout
             ready = dict(word.split("=") for word in peer.stdout.readline().decode().split()[1:])
             if not ready:

@@ -70,6 +70,7 @@ impl World {
                 (load.busy, load.taken) = (load.busy + busy, load.taken + busy);
                 let entry = load.actors.entry((MAIN, actor)).or_default();
                 (entry.busy, entry.bytes) = (entry.busy + busy, self.bytes);
+                entry.applied += (units * self.changes) as u64;
                 entry.ready = if seconds(id.0) == slowest && !busy.is_zero() { 99 } else { 0 };
                 for to in (2..places.len() as u32).filter(|_| actor == 0) {
                     *entry.sent.entry(to).or_default() += (units * self.changes) as u64;
@@ -88,10 +89,10 @@ impl World {
 
 #[test]
 fn an_even_load_or_an_easy_one_causes_no_move() {
-    let mut even = World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]);
+    let mut even = World::new(Policy::Auto, 2, &[1, 2].repeat(8)[..15]);
     let mut easy = World { demand: 0.1, ..World::new(Policy::Auto, 2, &[1, 1, 1, 1]) };
     let mut off = World::new(Policy::Off, 2, &[1, 1, 1, 1]);
-    assert_eq!([even.run(60), easy.run(60), off.run(60)], [[3, 2], [4, 0], [4, 0]]);
+    assert_eq!([even.run(60), easy.run(60), off.run(60)], [[8, 7], [4, 0], [4, 0]]);
     assert!(even.reasons.is_empty());
 }
 
@@ -102,6 +103,15 @@ fn a_saturated_peer_sheds_work_once_and_says_why() {
     world.run(60);
     assert_eq!(world.reasons.len(), 6);
     assert!(world.reasons[0].starts_with("`a` is "), "{}", world.reasons[0]);
+}
+
+#[test]
+fn peers_take_turns_with_an_odd_actor_if_it_is_small() {
+    let mut small = World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]);
+    let mut large = World { bytes: 10 << 20, ..World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]) };
+    assert!(matches!(small.run(5)[..], [3, 2] | [2, 3]) && large.run(5) == [3, 2]);
+    assert!(small.reasons.len() > 3 && small.reasons.iter().all(|it| it.contains("take turns")));
+    assert!(large.reasons.is_empty());
 }
 
 #[test]

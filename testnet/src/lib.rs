@@ -16,8 +16,10 @@ pub mod sim;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use nix::sys::signal::Signal;
+
+use tempfile::TempDir;
 
 use group::Group;
 pub use peer::Peer;
@@ -41,17 +43,44 @@ pub struct Testnet {
     // Dropped first, which kills the peers so that dropping them can collect their statuses.
     group: Group,
     peers: Vec<Peer>,
+    /// Holds the data folders, if the peers have any. Dropped last, when nothing writes to it.
+    data: Option<TempDir>,
 }
 
 impl Testnet {
     /// A testnet without peers, which takes its programs from the folder `binaries`.
     pub fn new(binaries: PathBuf) -> Result<Self> {
-        Ok(Self { binaries, peer_args: Vec::new(), group: Group::new()?, peers: Vec::new() })
+        Ok(Self {
+            binaries,
+            peer_args: Vec::new(),
+            group: Group::new()?,
+            peers: Vec::new(),
+            data: None,
+        })
     }
 
     /// Passes these arguments to each peer that starts from now on.
     pub fn peer_args(&mut self, args: impl IntoIterator<Item = impl Into<String>>) {
         self.peer_args = args.into_iter().map(Into::into).collect();
+    }
+
+    /// Gives each peer that starts from now on a data folder, which goes with the testnet.
+    pub fn keep_data(&mut self) -> Result<()> {
+        self.data = Some(TempDir::new()?);
+        Ok(())
+    }
+
+    /// The data folder of a peer, which need not have started yet.
+    pub fn data_dir(&self, index: usize) -> Option<PathBuf> {
+        self.data.as_ref().map(|data| data.path().join(peer_name(index)))
+    }
+
+    /// Starts a peer that has ended again, with its folder and no bootstrap address.
+    pub fn restart(&mut self, index: usize) -> Result<()> {
+        ensure!(!self.peers[index].is_running(), "peer {} still runs", self.peers[index].name);
+        self.peers[index] =
+            Starting::spawn(&mut self.peer_command(index), peer_name(index))?.ready()?;
+        Ok(())
     }
 
     /// Starts `count` more peers and waits until all are members. The first ever founds the mesh.
@@ -102,14 +131,24 @@ impl Testnet {
         command
     }
 
-    fn spawn_peer(&mut self, index: usize) -> Result<Starting> {
+    fn peer_command(&self, index: usize) -> Command {
         let mut command = self.rete_peer();
-        command.args(["--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0"]);
+        command
+            .args(["--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0"])
+            .args(&self.peer_args);
+        if let Some(folder) = self.data_dir(index) {
+            command.arg("--data-dir").arg(folder);
+        }
+        command
+    }
+
+    fn spawn_peer(&mut self, index: usize) -> Result<Starting> {
+        let mut command = self.peer_command(index);
         if let Some(latest) = self.peers.iter_mut().rposition(Peer::is_running) {
             let latest = &self.peers[latest];
             command.args(["--bootstrap", &latest.p2p]);
         }
-        Starting::spawn(command.args(&self.peer_args), peer_name(index))
+        Starting::spawn(&mut command, peer_name(index))
     }
 }
 

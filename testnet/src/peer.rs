@@ -40,6 +40,12 @@ impl Peer {
         Ok(kill(Pid::from_raw(self.pid().cast_signed()), signal)?)
     }
 
+    /// Ends it with SIGKILL, and waits until it has gone.
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.kill()?;
+        Ok(self.process.wait().map(drop)?)
+    }
+
     /// How it ended, if it has.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.process.try_wait()?)

@@ -2,6 +2,7 @@
 
 mod mesh {
     mod delivery;
+    mod deployed;
     mod failures;
     mod http;
     mod keys;
@@ -10,6 +11,7 @@ mod mesh {
     mod moves;
     mod open_run;
     mod runs;
+    mod storage;
     mod support;
     mod testnet;
     mod tokens;

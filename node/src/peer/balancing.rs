@@ -14,7 +14,9 @@ use super::requests::{Request, Response};
 use super::{Peer, TICK, leader};
 
 /// The time between two readings of a busy mesh, and what each of its actors adds to that.
-const READ_EVERY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_micros(200));
+const READ_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
+/// A mesh is read less often for each time that it has this many peers.
+const PEERS_PER_READING: u32 = 8;
 /// A peer that is slower to answer gets no actors in that round.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -37,7 +39,8 @@ pub async fn run(peer: Arc<Peer>) {
         join_all(decisions.iter().map(|decision| propose(&peer, &state, decision))).await;
 
         let actors: usize = state.programs.values().map(|program| program.actors.len()).sum();
-        let pause = if balancer.is_busy() { READ_EVERY.0 } else { TICK };
+        let peers = 1 + state.members.len() as u32 / PEERS_PER_READING;
+        let pause = READ_EVERY.0 * peers * if balancer.is_busy() { 1 } else { 3 };
         sleep(pause + READ_EVERY.1 * actors as u32).await;
     }
 }

@@ -62,6 +62,8 @@ pub struct Meter {
     pub busy: Duration,
     /// For the gate, the processor time of all the matchers.
     pub credited: Duration,
+    /// The changes that it has applied.
+    pub applied: u64,
     /// The changes that it has sent, by receiver.
     pub sent: BTreeMap<u32, u64>,
     /// What it holds. The changes in its mailbox count as ready.
@@ -225,13 +227,15 @@ impl Job {
                 }
                 actor.receive(ActorId::CLIENT, message)?;
             }
-            Ok::<_, WireError>((actor.run(&mut sent), credited))
+            let (ready, more) = (actor.gauge().ready, actor.run(&mut sent));
+            Ok::<_, WireError>((more, credited, ready.saturating_sub(actor.gauge().ready)))
         });
-        let (more, credited) = result?;
+        let (more, credited, applied) = result?;
         {
             let cell = &mut *self.cell(id);
             cell.meter.busy += busy;
             cell.meter.credited += credited;
+            cell.meter.applied += applied;
             for (to, message) in &mut sent {
                 match message {
                     Message::Lines(lines, _) => {

@@ -19,6 +19,9 @@ const LEAST_STEP: f64 = 0.03;
 const PAYBACK: f64 = 10.0;
 /// A plan must have seemed worth it for this long, which sets a burst apart from a shift.
 const PERSISTENCE: Duration = Duration::from_millis(90);
+/// Peers take turns with an actor only if it pauses for less than this many seconds, and the one
+/// whose turn it is has at most this part of the other's load.
+const TURNS: (f64, f64) = (0.02, 0.75);
 /// The most moves in one plan.
 const MAX_MOVES: usize = 64;
 
@@ -32,7 +35,7 @@ impl Auto {
         let plan = relieve(model.clone());
         if plan.is_empty() {
             self.worthwhile_since = None;
-            return welcome(state, model);
+            return take_turns(&model).map_or_else(|| welcome(state, model), |turn| vec![turn]);
         }
         if *self.worthwhile_since.get_or_insert(now) + PERSISTENCE > now {
             return Vec::new();
@@ -86,12 +89,43 @@ fn relieve(mut model: Model) -> Vec<Decision> {
         return Vec::new();
     }
     let reason = format!(
-        "`{}` is {:.0}% busy; {kept} move(s) should leave the busiest peer at {:.0}% for the same work",
+        "`{}` has a load of {:.0}%; {kept} move(s) should leave the busiest peer at {:.0}%",
         model.peers[worst].name,
         100.0 * before,
         100.0 * after
     );
     moves[..kept].iter().map(|&(actor, to)| model.decision(actor, to, reason.clone())).collect()
+}
+
+/// Five equal actors do not divide between two peers, but the peers can take turns with the fifth.
+/// It goes, with its waiting input, to the one that has caught up.
+fn take_turns(model: &Model) -> Option<Decision> {
+    let (load, source) = model.bottleneck();
+    let behind = |peer| {
+        (0..model.actors.len())
+            .filter(move |&it| model.actors[it].peer == peer && model.actors[it].ready > 0)
+    };
+    let (name, threads) = (&model.peers[source].name, model.peers[source].threads as usize);
+    let has_room = |peer: &usize| {
+        let it = &model.peers[*peer];
+        it.open && it.load() <= TURNS.1 * load && behind(*peer).count() <= it.threads as usize
+    };
+    let targets = (0..model.peers.len()).filter(has_room);
+    let target =
+        targets.min_by(|&a, &b| model.peers[a].load().total_cmp(&model.peers[b].load()))?;
+    let swaps_the_loads = |actor: &usize| {
+        let (it, (there, here)) = (&model.actors[*actor], model.loads_after(*actor, target));
+        it.rested
+            && it.pause < TURNS.0
+            && there <= (1.0 - LEAST_GAIN) * load
+            && here <= (1.0 + LEAST_GAIN / 2.0) * load
+    };
+    let actor = behind(source).filter(swaps_the_loads).max_by_key(|&it| model.actors[it].ready)?;
+    let reason = format!(
+        "`{name}` is behind, and the actors are too few to divide evenly, so peers take turns"
+    );
+    (load >= 1.0 - LEAST_GAIN && behind(source).count() > threads)
+        .then(|| model.decision(actor, target, reason))
 }
 
 /// Gives a peer that joined after a program began its share of it, even if nobody is overloaded.

@@ -37,6 +37,8 @@ pub struct ActorLoad {
     pub busy: Duration,
     /// The changes that it has sent, by receiver.
     pub sent: BTreeMap<u32, u64>,
+    /// The changes that it has applied.
+    pub applied: u64,
     /// The changes that it could apply now.
     pub ready: u64,
     /// Roughly its memory.
@@ -56,6 +58,8 @@ pub(super) struct PeerReading {
 pub(super) struct ActorReading {
     /// Standard pieces of work a second.
     pub work: f64,
+    /// The changes that it applies in a second.
+    pub applied: f64,
     /// Changes a second, by receiver.
     pub traffic: BTreeMap<u32, f64>,
     pub ready: u64,
@@ -112,6 +116,11 @@ impl Readings {
             };
             let busy = (actor.busy - before.busy).as_secs_f64();
             blend(&mut reading.work, load.speed * busy / seconds, memories);
+            blend(
+                &mut reading.applied,
+                actor.applied.saturating_sub(before.applied) as f64 / seconds,
+                memories,
+            );
             for (to, sent) in &actor.sent {
                 let sent = sent.saturating_sub(*before.sent.get(to).unwrap_or(&0)) as f64;
                 blend(reading.traffic.entry(*to).or_default(), sent / seconds, memories);

@@ -18,6 +18,8 @@ const LEAST_PAUSE: f64 = 0.01;
 const COOL_DOWN: (f64, f64) = (1.0, 20.0);
 /// Peers whose speeds differ by less than this factor count as equal, as measurements do too.
 const SAME_SPEED: f64 = 1.25;
+/// The most by which the work that comes to an actor is taken to differ from what it does.
+const MOST_PACE: f64 = 3.0;
 /// The part of a thread that an idle matcher counts for, so that idle ones spread too.
 const IDLE_LOAD: f64 = 1e-3;
 
@@ -99,7 +101,13 @@ impl Model {
         fastest: f64,
     ) {
         let places: BTreeMap<_, _> = (0..).zip(&self.peers).map(|(at, it)| (it.id, at)).collect();
-        let first = self.actors.len();
+        let (first, mut inflow) = (self.actors.len(), BTreeMap::<u32, f64>::new());
+        for (_, sender) in readings.actors.range((id, 0)..=(id, u32::MAX)) {
+            sender
+                .traffic
+                .iter()
+                .for_each(|(&to, changes)| *inflow.entry(to).or_default() += changes);
+        }
         for (actor, placed) in (0..).zip(&program.actors) {
             let reading = &readings.actors[&(id, actor)];
             let moving = program.moves.get(&actor);
@@ -107,7 +115,9 @@ impl Model {
             let pause = LEAST_PAUSE + reading.bytes as f64 / BYTES_PER_SECOND;
             let rest = Duration::from_secs_f64(COOL_DOWN.0.max(COOL_DOWN.1 * pause));
             let idle = if actor > Program::OUTPUT { IDLE_LOAD } else { IDLE_LOAD / 10.0 };
-            let work = idle + reading.work / fastest;
+            // What counts is the work that comes in, of which a busy peer does less, and one that catches up more.
+            let pace = (inflow.get(&actor).unwrap_or(&0.0) + 1.0) / (reading.applied + 1.0);
+            let work = idle + reading.work / fastest * pace.clamp(1.0 / MOST_PACE, MOST_PACE);
             self.peers[peer].work += work;
             self.actors.push(Actor {
                 key: (id, actor),

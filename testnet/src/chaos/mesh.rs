@@ -1,9 +1,13 @@
 //! A mesh with faulty links, and the faults that are done to it from outside.
 
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rete_protocol::Counters;
@@ -40,7 +44,8 @@ fn list<'a>(status: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + C
 
 impl Mesh {
     pub fn start(peers: u8, threads: Option<u32>, faults: &str, seed: u64) -> Result<Self> {
-        let net = Testnet::new(binaries()?)?;
+        let mut net = Testnet::new(binaries()?)?;
+        net.keep_data()?;
         let mut mesh = Self { net, faults: faults.into(), seed, threads, up: Vec::new() };
         for _ in 0..peers {
             mesh.join()?;
@@ -55,6 +60,7 @@ impl Mesh {
             Fault::Move(kind) => self.force_move(kind, rng)?,
             Fault::Join => Some(format!("{} joined", self.join()?)),
             Fault::Leave => self.leave(rng)?,
+            Fault::Restart | Fault::Blackout => self.restart(fault == Fault::Blackout, rng)?,
             Fault::Kill | Fault::Pause => self.lose(fault == Fault::Pause, rng)?,
         };
         Ok(if self.has_program()? { story } else { None })
@@ -164,6 +170,30 @@ impl Mesh {
         Ok(Some(format!("{} left", peer.name)))
     }
 
+    /// Kills one end of a move that has just been asked for, or all peers, and starts them again.
+    fn restart(&mut self, all: bool, rng: &mut SmallRng) -> Result<Option<String>> {
+        let Some((actor, source)) = self.view()?.actors.choose(rng).cloned() else {
+            return Ok(None);
+        };
+        let target = *self.up.choose(rng).context("no peer is up")?;
+        let mut command = self.net.rete();
+        command.args(["move", &actor, self.name(target), "--peer", &self.net.urls()]);
+        let mover = Child::spawn(command.stdin(Stdio::null()))?;
+        std::thread::sleep(Duration::from_millis(rng.random_range(0..80)));
+
+        let victims =
+            if all { self.up.clone() } else { vec![if rng.random() { source } else { target }] };
+        victims.iter().try_for_each(|&peer| self.net.peers_mut()[peer].kill())?;
+        for &peer in &victims {
+            tear_log(&self.net.data_dir(peer).context("it has no folder")?, rng)?;
+            self.net.restart(peer)?;
+        }
+        // It may have been refused, as its target was lost.
+        mover.wait("`rete move`", PATIENCE)?;
+        let names: Vec<_> = victims.iter().map(|&peer| self.name(peer)).collect();
+        Ok(Some(format!("{} died while {actor} moved, and came back", names.join(", "))))
+    }
+
     /// Kills or pauses a peer, and waits until the others have taken over.
     fn lose(&mut self, comes_back: bool, rng: &mut SmallRng) -> Result<Option<String>> {
         let mut story = String::new();
@@ -183,4 +213,16 @@ impl Mesh {
         let fate = if comes_back { "was paused, given up, and came back" } else { "was killed" };
         Ok(Some(format!("{story}{} {fate}", self.name(peer))))
     }
+}
+
+/// Leaves at the end of a log what a power cut in the middle of a write would.
+fn tear_log(folder: &Path, rng: &mut SmallRng) -> Result<()> {
+    let paths: Vec<_> =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    let is_log = |path: &&PathBuf| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"log-"))
+    };
+    let last = paths.iter().filter(is_log).max().context("it has no log")?;
+    let scrap: Vec<u8> = (0..rng.random_range(1..200)).map(|_| rng.random()).collect();
+    Ok(OpenOptions::new().append(true).open(last)?.write_all(&scrap)?)
 }

@@ -64,6 +64,14 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pause: u8,
 
+    /// How often to kill a peer during a move, tear the end of its log, and start it again
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    restart: u8,
+
+    /// How often to do that to all peers at once
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    blackout: u8,
+
     /// The arguments of `rete run`, without --peer and --delivery [default: a built-in program]
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     args: Vec<OsString>,

@@ -34,6 +34,8 @@ pub enum Fault {
     Leave,
     Kill,
     Pause,
+    Restart,
+    Blackout,
 }
 
 impl Fault {
@@ -42,7 +44,8 @@ impl Fault {
         match self {
             Self::Move(_) => Duration::from_millis(250),
             Self::Join | Self::Leave => Duration::from_secs(1),
-            Self::Kill => Duration::from_secs(4),
+            Self::Kill | Self::Restart => Duration::from_secs(4),
+            Self::Blackout => Duration::from_secs(8),
             Self::Pause => SILENCE_LIMIT + Duration::from_secs(4),
         }
     }
@@ -53,9 +56,13 @@ impl Fault {
 pub fn write(options: &Options, rng: &mut SmallRng) -> Vec<Fault> {
     let kinds = [Kind::Matcher, Kind::Gate, Kind::Output, Kind::Matcher].into_iter().cycle();
     let mut faults: Vec<_> = kinds.take(options.moves.into()).map(Fault::Move).collect();
-    for (fault, count) in
-        [(Fault::Leave, 2), (Fault::Kill, options.kill), (Fault::Pause, options.pause)]
-    {
+    for (fault, count) in [
+        (Fault::Leave, 2),
+        (Fault::Kill, options.kill),
+        (Fault::Pause, options.pause),
+        (Fault::Restart, options.restart),
+        (Fault::Blackout, options.blackout),
+    ] {
         faults.extend(std::iter::repeat_n(fault, count.into()));
     }
     faults.shuffle(rng);

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A keyed join that feeds a second layer, so a plan has shards and more than one stage.
-const RULES: &str = r#"
+pub const RULES: &str = r#"
 (deftemplate Sighting (declare (time at) (expires 60s))
   (slot at (type INTEGER)) (slot plate (type INTEGER)) (slot camera (type INTEGER)))
 (deftemplate Fine (slot plate) (slot camera) (slot at))
@@ -90,8 +90,13 @@ pub fn exit_code(peer: &mut Peer) -> Option<i32> {
 
 /// Starts `rete` with the words of `args`, through `peer`.
 pub fn ask(net: &Testnet, peer: usize, args: &str) -> Process {
+    ask_with(net, peer, args, &[])
+}
+
+/// The same, in a folder with these files.
+pub fn ask_with(net: &Testnet, peer: usize, args: &str, files: &[(&str, &str)]) -> Process {
     let url = &net.peers()[peer].http;
-    Process::start(net.rete().args(args.split_whitespace()).args(["--peer", url]), &[])
+    Process::start(net.rete().args(args.split_whitespace()).args(["--peer", url]), files)
 }
 
 /// The index of the leader among the peers.
@@ -107,6 +112,26 @@ pub fn sightings() -> String {
         writeln!(csv, "{},{},{}", n / 10, n * 7919 % 251, n * n % 7).unwrap();
     }
     csv
+}
+
+/// The lines of [`sightings`] in `count` parts, each with the heading.
+pub fn sightings_in(count: usize) -> Vec<String> {
+    let input = sightings();
+    let lines: Vec<_> = input.split_inclusive('\n').collect();
+    let parts = lines[1..].chunks(lines.len().div_ceil(count));
+    parts.map(|part| lines[0].to_owned() + &part.concat()).collect()
+}
+
+/// Deploys [`RULES`] as `p`, with the clock of a run.
+pub fn deploy(net: &Testnet) {
+    ask(net, 0, "deploy rules.clp --name p --lateness 0 --idle never").wait().assert_succeeds();
+}
+
+/// Feeds sightings to `p`, and waits until they are stored.
+pub fn feed(net: &Testnet, peer: usize, csv: &str) {
+    ask_with(net, peer, "feed p --input Sighting=in.csv", &[("in.csv", csv)])
+        .wait()
+        .assert_succeeds();
 }
 
 /// A process whose output goes to files, and whose standard input stays open until it is awaited.

@@ -180,8 +180,11 @@ async fn follow_input(peer: Arc<Peer>) {
 /// This peer's running totals, for the balancer.
 pub fn load(peer: &Peer) -> Load {
     let actors = peer.hosting.live_actors().into_iter().map(|(epoch, actor, meter)| {
-        let Meter { busy, sent, gauge, .. } = meter;
-        ((epoch.program, actor), ActorLoad { busy, sent, ready: gauge.ready, bytes: gauge.bytes })
+        let Meter { busy, applied, sent, gauge, .. } = meter;
+        (
+            (epoch.program, actor),
+            ActorLoad { busy, applied, sent, ready: gauge.ready, bytes: gauge.bytes },
+        )
     });
     let (spent, speed) = (peer.setup.pool.spent(), peer.setup.speed);
     Load { now: peer.now(), speed, busy: spent.busy, taken: spent.taken, actors: actors.collect() }
