@@ -13,6 +13,7 @@ use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
 
 /// What to show.
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Watch {
     /// Start after the item with this id [default: at the oldest that is kept]
     #[arg(long, value_name = "ID")]

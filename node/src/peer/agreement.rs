@@ -42,7 +42,7 @@ impl Peer {
                 names.sort();
                 bail!(
                     "the mesh has lost the majority of its voters: no answer from `{}`; \
-                     resume them if they are paused, or else start a new mesh",
+                     resume them, or start them again with their --data-dir",
                     names.join("`, `")
                 );
             }

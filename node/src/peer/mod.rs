@@ -268,7 +268,7 @@ impl Running {
     pub async fn enter(&self, bootstrap: &[String]) -> Result<()> {
         let enter = async {
             match (self.peer.state().founder, bootstrap) {
-                (Some(_), _) => rejoining::rejoin(&self.peer, bootstrap).await,
+                (Some(_), _) => rejoining::rejoin(&self.peer, bootstrap).await?,
                 (None, []) => joining::found(&self.peer).await?,
                 (None, _) => joining::join(&self.peer, bootstrap).await?,
             }

@@ -55,6 +55,7 @@ async fn live(mut options: Options) -> Result<()> {
     let folder = options.data_dir.as_deref().map(Directory::open).transpose()?;
     let folder = folder.map(|folder| Arc::new(folder) as Arc<dyn Folder>);
     let mut identity = Identity::open(folder.as_deref())?;
+    let given = options.bootstrap.clone();
     identity.recall(&mut options);
     let addresses = Addresses::choose(&options)?;
     let access = Arc::new(Access::new(&options, &addresses)?);
@@ -102,7 +103,10 @@ async fn live(mut options: Options) -> Result<()> {
     let running = Running::start(setup, gossip).await?;
     tokio::spawn(http::serve(running.door(), listener, access.clone()));
 
-    let bootstrap: Vec<_> = options.bootstrap.iter().map(Multiaddr::to_string).collect();
+    // A stored address serves only to finish joining. Another mesh may be there by now.
+    let bootstrap =
+        if running.peer.state().founder.is_some() { &given } else { &options.bootstrap };
+    let bootstrap: Vec<_> = bootstrap.iter().map(Multiaddr::to_string).collect();
     tokio::select! {
         entered = running.enter(&bootstrap) => entered?,
         () = signals.next() => return Ok(()),

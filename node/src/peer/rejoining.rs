@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::{join_all, select_ok};
 use rete_protocol::state::{Outcome, Refusal};
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +21,13 @@ const QUICK_ANSWER: Duration = Duration::from_secs(2);
 const NAME_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns when clients may come, which for a voter may be before the mesh can take it back.
-pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) {
+pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
+    let answers =
+        join_all(bootstrap.iter().map(|it| timeout(QUICK_ANSWER, ask(peer, Some(it))))).await;
+    ensure!(
+        !answers.iter().any(|it| matches!(it, Ok(Ok(Err(Refusal::OtherMesh))))),
+        Refusal::OtherMesh
+    );
     let (owned, bootstrap) = (peer.clone(), bootstrap.to_vec());
     tokio::spawn(async move {
         tokio::select! {
@@ -45,6 +51,7 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) {
             is_back().await;
         }
     }
+    Ok(())
 }
 
 async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {

@@ -18,10 +18,10 @@ const LEAST_STEP: f64 = 0.03;
 /// The seconds within which a plan must make up for its pause.
 const PAYBACK: f64 = 10.0;
 /// A plan must have seemed worth it for this long, which sets a burst apart from a shift.
-const PERSISTENCE: Duration = Duration::from_millis(90);
+const PERSISTENCE: Duration = Duration::from_millis(45);
 /// Peers take turns with an actor only if it pauses for less than this many seconds, and the one
 /// whose turn it is has at most this part of the other's load.
-const TURNS: (f64, f64) = (0.02, 0.75);
+const TURNS: (f64, f64) = (0.02, 0.85);
 /// The most moves in one plan.
 const MAX_MOVES: usize = 64;
 
@@ -117,8 +117,9 @@ fn take_turns(model: &Model) -> Option<Decision> {
         let (it, (there, here)) = (&model.actors[*actor], model.loads_after(*actor, target));
         it.rested
             && it.pause < TURNS.0
-            && there <= (1.0 - LEAST_GAIN) * load
-            && here <= (1.0 + LEAST_GAIN / 2.0) * load
+            && there <= (1.0 - LEAST_GAIN / 2.0) * load
+            && here <= (1.0 + LEAST_GAIN) * load
+            && is_odd(model, *actor, target)
     };
     let actor = behind(source).filter(swaps_the_loads).max_by_key(|&it| model.actors[it].ready)?;
     let reason = format!(
@@ -126,6 +127,17 @@ fn take_turns(model: &Model) -> Option<Decision> {
     );
     (load >= 1.0 - LEAST_GAIN && behind(source).count() > threads)
         .then(|| model.decision(actor, target, reason))
+}
+
+/// Whether its peer has more actors of about its size, for their threads, than `target` has. If
+/// not, their loads differ by chance.
+fn is_odd(model: &Model, actor: usize, target: usize) -> bool {
+    let (source, size) = (model.actors[actor].peer, model.actors[actor].work);
+    let count = |peer| {
+        model.actors.iter().filter(|it| it.peer == peer && it.work > size / 3.0).count() as f64
+    };
+    let each = |peer: usize| count(peer) / f64::from(model.peers[peer].threads);
+    each(target) <= (1.0 - LEAST_GAIN) * each(source) && count(source) > count(target)
 }
 
 /// Gives a peer that joined after a program began its share of it, even if nobody is overloaded.

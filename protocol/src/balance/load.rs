@@ -67,6 +67,7 @@ pub(super) struct ActorReading {
     /// When it was seen to have moved.
     pub moved: Option<Duration>,
     since: u64,
+    is_known: bool,
 }
 
 #[derive(Debug, Default)]
@@ -107,12 +108,18 @@ impl Readings {
     fn compare(&mut self, earlier: &PeerReading, load: &Load) -> f64 {
         let (before, mut share) = (&earlier.last, earlier.share);
         let seconds = (load.now - before.now).as_secs_f64();
-        let memories = seconds / RATE_MEMORY;
+
         for (key, actor) in &load.actors {
             let Some(reading) = self.actors.get_mut(key) else { continue };
             (reading.ready, reading.bytes) = (actor.ready, actor.bytes);
             let Some(before) = before.actors.get(key).filter(|it| it.busy <= actor.busy) else {
                 continue;
+            };
+            // The first reading is all that is known.
+            let memories = if std::mem::replace(&mut reading.is_known, true) {
+                seconds / RATE_MEMORY
+            } else {
+                f64::INFINITY
             };
             let busy = (actor.busy - before.busy).as_secs_f64();
             blend(&mut reading.work, load.speed * busy / seconds, memories);
@@ -132,6 +139,11 @@ impl Readings {
             blend(&mut share, sample.clamp(0.01, 1.0), taken / SHARE_MEMORY);
         }
         share
+    }
+
+    /// Whether some actor has not been measured yet.
+    pub fn is_incomplete(&self) -> bool {
+        self.actors.values().any(|actor| !actor.is_known)
     }
 
     /// The most threads' worth of work on any peer.

@@ -120,7 +120,7 @@ impl Balancer {
 
     /// Whether it has work in hand, and so should be asked again soon.
     pub fn is_busy(&self) -> bool {
-        !self.planned.is_empty() || self.readings.busiest() > 0.05
+        !self.planned.is_empty() || self.readings.is_incomplete() || self.readings.busiest() > 0.05
     }
 
     fn plan(&mut self, now: Duration, state: &MeshState) -> Vec<Decision> {

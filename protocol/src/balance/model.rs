@@ -15,7 +15,7 @@ const BYTES_PER_SECOND: f64 = 100e6;
 /// What a move costs in any case, in seconds.
 const LEAST_PAUSE: f64 = 0.01;
 /// An actor stays for at least this many seconds, and this many times the pause of a move.
-const COOL_DOWN: (f64, f64) = (1.0, 20.0);
+const COOL_DOWN: (f64, f64) = (0.25, 20.0);
 /// Peers whose speeds differ by less than this factor count as equal, as measurements do too.
 const SAME_SPEED: f64 = 1.25;
 /// The most by which the work that comes to an actor is taken to differ from what it does.

@@ -102,6 +102,11 @@ impl Journal {
             {
                 contents.start = read.end;
             }
+            let read = contents
+                .open
+                .partition_point(|it| is_only_reader && !it.last && cursor.has_passed(&it.end));
+            contents.open_bytes -=
+                contents.open.drain(..read).map(|it| it.report.len()).sum::<usize>();
             false
         });
         let contents = self.0.borrow();
