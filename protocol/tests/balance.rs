@@ -102,7 +102,7 @@ fn a_saturated_peer_sheds_work_once_and_says_why() {
     assert_eq!(world.run(2), [3, 3, 3]);
     world.run(60);
     assert_eq!(world.reasons.len(), 6);
-    assert!(world.reasons[0].starts_with("`a` is "), "{}", world.reasons[0]);
+    assert!(world.reasons[0].starts_with("`a` has a load of "), "{}", world.reasons[0]);
 }
 
 #[test]

@@ -147,6 +147,8 @@ fn input_files() {
             String::from("(pair 1 \"two\" 3.0) ; note\n(E (at 5) (n 1) (x 1.5) (m a \"b\"))\n"),
         ),
     ];
+    // The readers warn of thousands of missing columns.
+    nix::unistd::dup2_stderr(std::fs::File::create("/dev/null").unwrap()).unwrap();
     let folder = tempfile::TempDir::new().unwrap();
     fuzz(5000, |rng| {
         let (argument, sound) = samples.choose(rng).unwrap();
