@@ -11,10 +11,13 @@ use rete_protocol::state::{Command, Outcome};
 use rete_protocol::{MemberId, voters};
 use tokio::time::{sleep, timeout};
 
+use super::requests::Request;
 use super::{Peer, TICK};
 
 /// A leader without a majority would wait for ever.
 const DUTY_TIMEOUT: Duration = Duration::from_secs(8);
+
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Puts a command in the log. A join or leave returns only once the voters have changed to suit,
 /// so a mesh survives a loss from the moment its third peer says that it is ready.
@@ -116,6 +119,11 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         return Ok(());
     }
     if wanted != present {
+        // One that has only just died would leave the new voters without a majority for good.
+        for &id in wanted.iter().filter(|&&id| id != peer.id && peer.is_alive(id)) {
+            let address = &state.member(id).context("it is a member")?.profile.address;
+            peer.control.call(address, Request::Ping, ROLL_CALL_TIMEOUT).await?;
+        }
         peer.raft.change_membership(wanted.iter().map(|id| id.0), true).await?;
     }
 

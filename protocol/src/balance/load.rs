@@ -15,6 +15,9 @@ const RATE_MEMORY: f64 = 0.15;
 /// A peer's share of its processors changes slowly, and is measured over this much busy time.
 const SHARE_MEMORY: f64 = 3.0;
 
+/// A peer measures its speed once, and equal machines come out up to this factor apart.
+const SAME_SPEED: f64 = 1.45;
+
 /// A peer's answer to the leader.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Load {
@@ -97,7 +100,12 @@ impl Readings {
             peer.fresh = false;
             state.is_alive(id)
         });
-        for (id, load) in loads {
+        let speeds = loads.values().chain(self.peers.values().map(|peer| &peer.last));
+        let fastest = speeds.map(|load| load.speed).fold(0.0, f64::max);
+        for (id, mut load) in loads {
+            if load.speed * SAME_SPEED >= fastest {
+                load.speed = fastest;
+            }
             let earlier = self.peers.remove(&id).filter(|peer| peer.last.now < load.now);
             let share = earlier.map_or(1.0, |earlier| self.compare(&earlier, &load));
             self.peers.insert(id, PeerReading { last: load, fresh: true, share });

@@ -16,8 +16,8 @@ const BYTES_PER_SECOND: f64 = 100e6;
 const LEAST_PAUSE: f64 = 0.01;
 /// An actor stays for at least this many seconds, and this many times the pause of a move.
 const COOL_DOWN: (f64, f64) = (0.25, 20.0);
-/// Peers whose speeds differ by less than this factor count as equal, as measurements do too.
-const SAME_SPEED: f64 = 1.25;
+/// Threads that get within this factor of the most done count as equal.
+const SAME_SHARE: f64 = 1.25;
 /// The most by which the work that comes to an actor is taken to differ from what it does.
 const MOST_PACE: f64 = 3.0;
 /// The part of a thread that an idle matcher counts for, so that idle ones spread too.
@@ -73,7 +73,7 @@ impl Model {
         let peer = |member: &crate::state::Member| {
             let (profile, reading) = (&member.profile, readings.peers.get(&member.profile.id));
             let speed = reading.map(|it| it.last.speed * it.share);
-            let speed = speed.filter(|speed| speed * SAME_SPEED < best).unwrap_or(best);
+            let speed = speed.filter(|speed| speed * SAME_SHARE < best).unwrap_or(best);
             Peer {
                 id: profile.id,
                 name: profile.name.clone(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
-use rete_node::peer::Door;
+use rete_node::peer::{Door, Folder};
 use rete_protocol::MemberId;
 
 use super::QUANTUM;
@@ -64,7 +64,9 @@ impl World {
             disk.mend();
             let longest = [0.1, 2.0, 8.0][self.rng.random_range(0..3)];
             let at = self.now + Duration::from_secs_f64(self.rng.random_range(0.0..longest));
-            self.fallen.push((at, Body { life: body.life + 1, ..body }));
+            // A life counts from when it is on the disk.
+            let life = body.life + u64::from(disk.list().is_ok_and(|files| !files.is_empty()));
+            self.fallen.push((at, Body { life, ..body }));
         }
     }
 
