@@ -131,5 +131,10 @@ fn members_and_programs_are_bounded() {
     for id in 2..=MAX_MEMBERS as u64 {
         state.apply(lose(id)).unwrap();
     }
+    assert_eq!(state.members.len(), MAX_MEMBERS, "losing all but one forgets nobody");
+    for id in 100..100 + MAX_LOST as u64 {
+        state.apply(join(id, &id.to_string())).unwrap();
+        state.apply(lose(id)).unwrap();
+    }
     assert_eq!(state.members.len(), 1 + MAX_LOST);
 }

@@ -20,7 +20,8 @@ pub use program::{Change, Checkpoint, Delivery, Move, Order, Placed, Program, St
 /// The most live members.
 pub const MAX_MEMBERS: usize = 64;
 /// The most lost members that are remembered. Beyond it, the one that joined first is forgotten.
-pub const MAX_LOST: usize = 16;
+/// No single partition may reach it, or peers that are only cut off would be turned away.
+pub const MAX_LOST: usize = MAX_MEMBERS;
 /// The most programs at once.
 pub const MAX_PROGRAMS: usize = 32;
 /// The most bytes in a program's spec.
