@@ -39,7 +39,8 @@ def gap_after_kill(binaries: Path, args: list[str], victim: str) -> tuple[float,
                                        "--peer", mesh.urls[door]]))
         time.sleep(BEFORE)
         killed = time.perf_counter()
-        mesh.processes[{"leader": leader, "client's peer": door, "gate's peer": third}[victim]].kill()
+        peers = {"leader": leader, "client's peer": door, "gate's peer": third}
+        mesh.processes[peers[victim]].kill()
         _, lines = run.finish()
         return run.longest_gap(killed, killed + AFTER / 2), lines
 
@@ -98,7 +99,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of each kill")
     parser.add_argument("--minutes", type=int, default=10, help="of the soak")
     options = parser.parse_args()
-    measure, count = (kills, options.repeats) if options.part == "kills" else (soak, options.minutes)
+    parts = {"kills": (kills, options.repeats), "soak": (soak, options.minutes)}
+    measure, count = parts[options.part]
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(not measure(options.binaries, Path(folder), options.rate, count))
 
