@@ -30,6 +30,14 @@ impl Peer {
         metrics.borrow_watched().membership_config.voter_ids().map(MemberId).collect()
     }
 
+    /// Those who vote both before and after a change that is under way.
+    pub fn settled_voters(&self) -> Vec<MemberId> {
+        let config = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let sets = config.membership().get_joint_config();
+        let settled = |id: &u64| sets.iter().all(|set| set.contains(id));
+        config.voter_ids().filter(settled).map(MemberId).collect()
+    }
+
     /// Fails, naming the missing peers, if too few voters are left to decide anything.
     pub fn check_majority(&self) -> Result<()> {
         let config = self.raft.server_metrics().borrow_watched().membership_config.clone();

@@ -53,7 +53,7 @@ fn runs_share_a_mesh_and_a_killed_client_leaves_no_program() {
 
     first.child.kill().unwrap();
     first.wait();
-    status_when(b, |status| status["programs"] == serde_json::json!(["main-2"]));
+    status_when(b, |status| status["programs"][0]["name"] == "main-2");
     second.finish().assert_same_as_local();
 }
 

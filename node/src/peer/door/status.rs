@@ -6,7 +6,7 @@ use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, Status};
 /// Puts together the log's view, which may be stale without a majority, and this peer's own.
 pub(super) fn status(peer: &Peer) -> Status {
     let state = peer.state();
-    let voters = peer.voters();
+    let voters = peer.settled_voters();
     let mut counters = state.counters;
     let mut peers = Vec::new();
     for member in &state.members {
