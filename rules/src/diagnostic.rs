@@ -28,6 +28,12 @@ pub struct Span {
     pub end: u32,
 }
 
+impl Span {
+    pub(crate) fn holds(self, other: Self) -> bool {
+        self.file == other.file && self.start <= other.start && other.end <= self.end
+    }
+}
+
 /// Something wrong or doubtful at one place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {

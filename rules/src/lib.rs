@@ -9,7 +9,7 @@
 //! | `syntax`, `lower`, `program` | text to forms, forms to a checked program, and its analysis |
 //! | `functions`, `code` | built-in functions, and expressions compiled to closures |
 //! | `plan`, `network` | rules to actors and shards, and the Rete network of each |
-//! | `engine` | the state of one network, and its steps |
+//! | `engine` | the state of one network with its operators and event graphs, and its steps |
 //! | `actor` | the gate, the matchers and the output, with their messages |
 //! | `change` | the state of a lasting program, carried over to changed rules |
 

@@ -126,6 +126,61 @@ impl Pack for bool {
     }
 }
 
+impl<A: Pack, B: Pack> Pack for (A, B) {
+    fn pack(&self, out: &mut Vec<u8>) {
+        self.0.pack(out);
+        self.1.pack(out);
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok((A::unpack(from)?, B::unpack(from)?))
+    }
+}
+
+fn pack_all<T: Pack>(items: &[T], out: &mut Vec<u8>) {
+    put_unsigned(out, items.len() as u64);
+    items.iter().for_each(|item| item.pack(out));
+}
+
+impl<T: Pack> Pack for Vec<T> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        pack_all(self, out);
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        (0..from.unsigned()?).map(|_| T::unpack(from)).collect()
+    }
+}
+
+impl<A: smallvec::Array<Item: Pack>> Pack for smallvec::SmallVec<A> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        pack_all(self, out);
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        (0..from.unsigned()?).map(|_| Pack::unpack(from)).collect()
+    }
+}
+
+/// Makes the packed form of a type its serialized form.
+macro_rules! serialized_packed {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $crate::pack::list::serialize([self], serializer)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let mut items: Vec<Self> = $crate::pack::list::deserialize(from)?;
+                items.pop().ok_or_else(|| serde::de::Error::custom("an item is missing"))
+            }
+        }
+    };
+}
+pub(crate) use serialized_packed;
+
 /// Implements [`Pack`] for a struct as its fields in turn, or for an enum without fields as a byte.
 macro_rules! packed {
     (struct $name:ident { $($field:ident),+ $(,)? }) => {

@@ -12,6 +12,14 @@ pub const MILLISECOND: i64 = 1_000_000;
 /// The time of the steps before the first event.
 pub const NO_TIME: i64 = i64::MIN;
 
+const UNITS: [(&str, i64); 5] = [
+    ("ms", MILLISECOND),
+    ("s", SECOND),
+    ("m", 60 * SECOND),
+    ("h", 3600 * SECOND),
+    ("d", 86_400 * SECOND),
+];
+
 /// `amount` times `unit` in nanoseconds, or `None` beyond about 292 years either side of zero.
 #[inline]
 pub fn to_nanos(amount: Number, unit: i64) -> Option<i64> {
@@ -41,8 +49,8 @@ pub fn from_nanos(nanos: i64, unit: i64) -> f64 {
 
 /// Reads `250ms`, `30s`, `10m`, `2h`, `7d` or a number of seconds, as nanoseconds.
 pub fn parse_duration(text: &str) -> Result<i64, String> {
-    let units = [("ms", MILLISECOND), ("s", SECOND), ("m", 60 * SECOND), ("h", 3600 * SECOND)];
-    let (amount, unit) = (units.into_iter().chain([("d", 86_400 * SECOND)]))
+    let (amount, unit) = UNITS
+        .into_iter()
         .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
         .unwrap_or((text, SECOND));
     match crate::syntax::parse_number(amount) {
@@ -52,6 +60,15 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
             "`{text}` is not a duration; write 250ms, 30s, 10m, 2h, 7d or a number of seconds"
         )),
     }
+}
+
+/// A duration in the largest unit that divides it.
+pub(crate) fn duration_text(nanos: i64) -> String {
+    let whole = UNITS.iter().rfind(|(_, unit)| nanos % unit == 0);
+    whole.map_or_else(
+        || format!("{}s", from_nanos(nanos, SECOND)),
+        |(suffix, unit)| format!("{}{suffix}", nanos / unit),
+    )
 }
 
 /// How far one input has come, which places its records that bring no time of their own.
@@ -83,10 +100,12 @@ impl StreamPlace {
 /// What a step does. Steps of equal time run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
-    /// Events leave memory.
+    /// Events leave memory, windows close and timers are due.
     Expiry,
     /// An input fact enters or is retracted.
     Input,
+    /// `absent` decides.
+    Absence,
 }
 
 /// The place of a change in the one order that all actors follow.
@@ -96,7 +115,7 @@ pub struct Stamp {
     pub time: i64,
     /// Which kind of step it is.
     pub phase: Phase,
-    /// The number of an input step; 0 for the first step and for expiry.
+    /// The number of an input step; 0 for the first step and for those that time brings.
     pub sequence: u64,
     /// Counts the extra rounds in which events that were born expired leave.
     pub round: u32,
@@ -106,6 +125,7 @@ packed!(
     enum Phase {
         Expiry = 0,
         Input = 1,
+        Absence = 2,
     }
 );
 packed!(struct Stamp { time, phase, sequence, round });
@@ -120,6 +140,10 @@ impl Stamp {
 
     pub(crate) const fn expiry(time: i64) -> Self {
         Self { time, phase: Phase::Expiry, sequence: 0, round: 0 }
+    }
+
+    pub(crate) const fn absence(time: i64) -> Self {
+        Self { time, phase: Phase::Absence, sequence: 0, round: 0 }
     }
 
     /// The stamp of this step's first round.

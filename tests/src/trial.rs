@@ -31,6 +31,15 @@ impl Trial {
         (expected.ending != reference::Ending::OverBudget).then_some(Self { case, whole, expected })
     }
 
+    /// Whether all its output comes without being told that the input has ended.
+    pub fn needs_no_end(&self) -> bool {
+        let decides = |step: &reference::Step| matches!(step.id, StepId::Absence { .. });
+        let options = &self.case.options;
+        options.lateness == 0
+            && options.until.is_none()
+            && !self.expected.steps.last().is_some_and(decides)
+    }
+
     /// A plan that divides the program.
     pub fn plan(&self, mode: PlanMode, shards: u32) -> Arc<Plan> {
         plan(&self.case, mode, shards, 3)
@@ -115,6 +124,7 @@ fn expected_steps(run: &reference::Run, plan: &Plan) -> Steps {
         let key = match step.id {
             StepId::First => (NO_TIME, Phase::Input, 0),
             StepId::Expiry { time } => (time, Phase::Expiry, 0),
+            StepId::Absence { time } => (time, Phase::Absence, 0),
             StepId::Input { number, time } => {
                 (time.unwrap_or(NO_TIME), Phase::Input, number as u64)
             }

@@ -45,7 +45,20 @@ fn what_is_not_supported_or_makes_no_sense_is_refused_by_name() {
             "`do-for-all-facts`",
         ),
         ("(deffunction f () (open \"x\" x))", "cannot touch the host"),
-        ("(defrule r (window 5s (Sighting)) =>)", "`window` is not supported"),
+        ("(defrule r (window 5s (a)) =>)", "a window takes events"),
+        ("(defrule r (window 0s (Sighting)) =>)", "is zero"),
+        ("(defrule r (tumble 5s (Sighting)) =>)", "directly inside `aggregate`"),
+        ("(defrule r (latest 0 (Sighting)) =>)", "expected a count"),
+        ("(defrule r (latest 1 (by ?k) (Sighting)) =>)", "does not bind this variable"),
+        ("(defrule r (aggregate (?n (mean ?t)) (Sighting (at ?t))) =>)", "does not aggregate"),
+        ("(defrule r (aggregate (?n (count)) (Sighting (at ?t))) => (print ?t))", "ends there"),
+        ("(defrule r (for (Sighting)) =>)", "not well formed"),
+        ("(defrule r (on (sequ (Sighting) (Sighting))) =>)", "`seq`?"),
+        ("(defrule r (on (seq (Sighting) (not (Sighting)))) =>)", "use `(absent"),
+        ("(defrule r (on (Sighting) (context recnet)) =>)", "`recent`?"),
+        ("(defrule r (not (on (Sighting))) =>)", "a rule has one `on`"),
+        ("(defrule r (on (repeat 3 2 (Sighting))) =>)", "MAX is less than MIN"),
+        ("(defrule r (declare (once-per ?k)) (Sighting) =>)", "`?k` is not bound"),
         ("(defrule r (test (assert (a))) =>)", "a condition cannot"),
         ("(defrule r (not (a ?x)) => (printout t ?x))", "ends there"),
         ("(defrule r (Sighting (at 1)) =>)", "never matches"),
@@ -83,6 +96,59 @@ fn check_warns_of_what_may_not_scale() {
     }
     let clean = Done::of(&mut rete(root(), "check examples/flights/rules.clp"));
     assert_eq!((clean.lines(), clean.stderr.as_str()), (vec!["ok: 5 rule(s), 0 warning(s)"], ""));
+}
+
+#[test]
+fn check_says_how_long_events_must_stay() {
+    let pair = |test: &str| format!("(E (k ?k) (at ?a)) (E (k ?k) (at ?b)) (test {test})");
+    let sequence = "(seq (E (k ?k) (at ?a)) (E (k ?k) (at ?b)))";
+    let unknown = "for example `(expires 10m)`";
+    for (conditions, help) in [
+        (pair("(< ?a ?b (+ ?a 300))"), "add `(expires 5m)`"),
+        (pair("(and (> ?b ?a) (<= (- ?b ?a) (* 2 60)))"), "at most 2m, so add `(expires 121s)`"),
+        (pair("(> 0.5 (abs (- ?a ?b)))"), "add `(expires 500ms)`"),
+        (pair("(< ?a ?b (+ ?a 60))") + "(E (k ?k) (at ?c&:(< ?b ?c (+ ?b 60))))", "(expires 2m)"),
+        (pair("(< ?a ?b (+ ?a 60))") + "=>) (defrule s (window 1h (E))", "add `(expires 1h)`"),
+        (pair("(< (- ?b ?a) 60)"), unknown),
+        (pair("(or (< ?a ?b (+ ?a 60)) (eq ?k 1))"), unknown),
+        (pair("(< ?a ?b (+ ?a 60))") + "(not (E (k ?b)))", unknown),
+        (format!("(on {sequence})"), "wrap the expression in `(within D ...)`"),
+        (format!("(on (where {sequence} (< ?a ?b (+ ?a 60))))"), "`(within 1m ...)`"),
+        (format!("(on {sequence}) (test (< (- ?b ?a) 60))"), "`(within 1m ...)`"),
+        (format!("(on {sequence} (interval ?f ?t)) (test (<= (- ?t ?f) 60))"), "`(expires 61s)`"),
+        ("(on (seq (or (E) (Sighting)) (Sighting)))".to_owned(), "kept for ever"),
+        ("(aggregate (?n (count)) (session 2m (Sighting)))".to_owned(), "expire after 1m"),
+        ("(window 2m (Sighting))".to_owned(), "expire after 1m, before this window"),
+        ("(on (absent (E) (Sighting) 1m))".to_owned(), "before their timer is due"),
+        ("(window 1h (E))".to_owned(), ""),
+        ("(aggregate (by ?k) (?n (count)) (latest 5 (by ?k) (E (k ?k))))".to_owned(), ""),
+        (format!("(on (within 1m {sequence}))"), ""),
+        (format!("(on {sequence} (context recent))"), ""),
+    ] {
+        let done = check(&format!(
+            "(deftemplate E (declare (time at)) (slot at) (slot k)) (defrule r {conditions} =>)"
+        ));
+        done.assert(0, &[help]);
+        assert_eq!(done.stderr.is_empty(), help.is_empty(), "{conditions}: {}", done.stderr);
+    }
+}
+
+#[test]
+fn rules_share_equal_event_expressions_and_are_sharded_by_their_key() {
+    let rule = |name, key| {
+        format!(
+            "(defrule {name} (on (within 1m (seq (Sighting (plate ?{key})) (Sighting (plate ?{key}))))) =>)"
+        )
+    };
+    let longer = "(defrule three (on (within 1m (seq (Sighting (plate ?p)) (Sighting (plate ?p)) (Sighting (plate ?p))))) =>)";
+    let project = Project::new(&[SIGHTING, &rule("one", "a"), &rule("two", "b"), longer].concat());
+    let graph = Done::of(&mut project.command("graph rules.clp --shards 2"));
+    let sequences = graph
+        .lines()
+        .into_iter()
+        .filter(|it| it.trim().starts_with("event-") && it.contains("(seq"));
+    assert_eq!(sequences.count(), 2, "{}", graph.stdout);
+    assert!(graph.stdout.contains("reads Sighting by plate"), "{}", graph.stdout);
 }
 
 #[test]

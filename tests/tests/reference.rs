@@ -1,7 +1,7 @@
-//! Checks the oracles themselves: the reference interpreter and the generator of programs.
+//! Checks the reference interpreter itself.
 
+use rete_tests::cases;
 use rete_tests::reference::{self, Ending, Options, Record, Run, SECOND, StepId};
-use rete_tests::{cases, generate};
 
 const EVENT: &str = "(deftemplate E (declare (time at) (expires 5s)) (slot at) (slot k))";
 
@@ -20,7 +20,10 @@ fn options(args: &[String]) -> Options {
         match flag.as_str() {
             "--sort" => options.lateness = i64::MAX / 2,
             "--lateness" => options.lateness = reference::duration(args.next().unwrap()),
-            "--until" => options.until = Some(reference::duration(args.next().unwrap())),
+            "--until" => {
+                let time = args.next().unwrap();
+                options.until = Some(reference::duration(if time == "end" { "1d" } else { time }));
+            }
             _ => panic!("{flag} is unknown"),
         }
     }
@@ -29,17 +32,32 @@ fn options(args: &[String]) -> Options {
 
 #[test]
 fn the_core_cases_pass() {
+    pass_cases("core", 20);
+}
+
+#[test]
+fn the_event_cases_pass() {
+    pass_cases("events", 15);
+}
+
+#[test]
+fn the_operator_cases_pass() {
+    pass_cases("operators", 50);
+}
+
+fn pass_cases(file: &str, at_least: usize) {
     // An error that names the source file is a refusal, which is no part of the reference.
     let refused = |case: &cases::Case| case.stderr.iter().any(|word| word == "rules.clp");
-    let cases: Vec<_> = cases::load("core").into_iter().filter(|case| !refused(case)).collect();
-    assert!(cases.len() >= 20);
+    let cases: Vec<_> = cases::load(file).into_iter().filter(|case| !refused(case)).collect();
+    assert!(cases.len() >= at_least);
     for case in cases {
         let input = reference::records(case.facts.as_deref().unwrap_or_default());
         let run = reference::run(&case.rules, &input, &options(&case.args));
         assert_eq!(case.output_fault(&output(&run)), None, "{}", case.name);
         let stopped = run.ending == Ending::OverBudget || !run.late.is_empty();
         assert_eq!(i32::from(stopped), case.status, "{}", case.name);
-        let warned = case.status == 0 && !case.stderr.is_empty();
+        let warned = case.status == 0
+            && case.stderr.iter().any(|it| !it.contains("open") && !it.contains("--until"));
         assert_eq!(run.steps.iter().any(|step| step.failed), warned, "{}", case.name);
     }
 }
@@ -118,26 +136,4 @@ fn a_retraction_removes_one_of_two_equal_events() {
     let run = reference::run(&rules, &input, &Options::default());
     let firings: Vec<_> = run.steps.iter().map(|step| step.printed.len()).collect();
     assert_eq!(firings, [1, 0, 0, 0, 1]);
-}
-
-#[test]
-fn generated_cases_mostly_end_and_fire_often() {
-    let runs: Vec<_> = (0..500)
-        .map(generate::case)
-        .map(|case| reference::run(&case.rules, &case.input, &case.options))
-        .collect();
-    let percent =
-        |holds: fn(&Run) -> bool| runs.iter().filter(|run| holds(run)).count() * 100 / runs.len();
-    assert!(percent(|run| run.ending == Ending::Done) >= 88);
-    assert!(percent(|run| run.ending == Ending::Done && output(run).lines().count() >= 10) >= 70);
-    assert!(percent(|run| run.ending == Ending::Halted) >= 1);
-    assert!(percent(|run| !run.late.is_empty()) >= 5);
-    assert!((2..20).contains(&percent(|run| run.steps.iter().any(|step| step.failed))));
-    assert!(percent(|run| run.steps.iter().any(|step| !step.emitted.is_empty())) >= 30);
-}
-
-#[test]
-fn a_seed_names_one_case() {
-    assert_eq!(generate::case(7), generate::case(7));
-    assert_ne!(generate::case(7), generate::case(8));
 }

@@ -32,6 +32,8 @@ pub(super) struct Printer {
     buffer: String,
     /// Whether the program is deployed, and so stops for no record.
     goes_on: bool,
+    /// How many windows the input has left open.
+    open: u64,
 }
 
 fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failure {
@@ -55,6 +57,7 @@ impl Printer {
             rejects,
             stopped_at: None,
             goes_on,
+            open: 0,
             buffer: String::new(),
         })
     }
@@ -62,6 +65,7 @@ impl Printer {
     pub fn print(&mut self, lines: &Lines) -> Result<(), Failure> {
         self.counts.firings += lines.firings;
         self.counts.lost += lines.lost;
+        self.open = self.open.max(lines.open);
         for (line, text) in lines.iter() {
             if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
                 self.buffer += text;
@@ -139,6 +143,12 @@ impl Printer {
         if summarise && lost > 0 {
             tell(format_args!(
                 "warning: {lost} event(s) were lost between peers, so the output may differ from that of one machine; --delivery confirmed loses none"
+            ));
+        }
+        if summarise && self.open > 0 {
+            tell(format_args!(
+                "warning: {} window(s) were still open when the input ended, and have not matched; --until end closes them",
+                self.open
             ));
         }
         if summarise && errors > 0 {

@@ -45,6 +45,12 @@ pub(super) struct Gate {
     /// The step of a change of rules, with its new `deffacts`, until it has been sent.
     #[serde(default)]
     pub opening: Option<(Stamp, Vec<Held>)>,
+    /// Whether it has admitted a record that has a time.
+    #[serde(default)]
+    dated: bool,
+    /// For `--until end`, the time of the last event of each template.
+    #[serde(default)]
+    latest: Vec<i64>,
 }
 
 impl Default for Gate {
@@ -61,6 +67,8 @@ impl Default for Gate {
             held,
             places,
             opening: None,
+            dated: false,
+            latest: Vec::new(),
         }
     }
 }
@@ -186,21 +194,15 @@ impl Gate {
     fn close(&mut self, plan: &Plan, complete: bool, outbox: &mut Outbox) {
         self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
         self.release(i64::MAX, outbox);
-        let program = &plan.program;
         let until = match plan.spec.until {
             Until::Time(time) if complete => time,
-            Until::End if complete => {
-                let dated = |(id, row): &(TemplateId, Vec<Value>)| {
-                    program.template(*id).time_of(&program.template(*id).timing?, row).ok()
-                };
-                let last = program.facts.iter().filter_map(dated).fold(self.greatest, i64::max);
-                let longest =
-                    program.templates.iter().filter_map(|template| template.timing?.expires).max();
-                if last == NO_TIME { last } else { last.saturating_add(longest.unwrap_or(0)) }
-            }
+            Until::End if complete => plan.program.horizon(self.latest.clone()),
             _ => NO_TIME,
         };
         self.frontier.stamp.time = self.frontier.stamp.time.max(until);
+        if complete {
+            self.frontier.stamp = Stamp { sequence: 1, ..Stamp::absence(self.frontier.stamp.time) };
+        }
         self.frontier.closed = true;
     }
 
@@ -244,6 +246,10 @@ impl Gate {
             && time > now.saturating_add(limit)
         {
             return Err((too_far_ahead(time.saturating_sub(now), limit), false));
+        }
+        if plan.spec.until == Until::End && timing.is_some() {
+            self.latest.resize(plan.program.templates.len(), NO_TIME);
+            self.latest[record.template as usize] = time.max(self.latest[record.template as usize]);
         }
         self.idled &= time < self.greatest || timing.is_none();
         if self.frontier.stamp == Stamp::FIRST && timing.is_none() {
@@ -293,6 +299,10 @@ impl Gate {
         outbox: &mut Outbox,
     ) {
         self.frontier.stamp.time = time;
+        if !self.dated && time != NO_TIME {
+            self.dated = true;
+            outbox.start_clock(self.frontier.stamp);
+        }
         outbox.add(self.frontier.stamp, kind, template, row);
         self.frontier.stamp.sequence += 1;
     }

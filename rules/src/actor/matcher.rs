@@ -42,10 +42,14 @@ impl Input {
             }
             if self.applied.0.is_multiple_of(LOOK_AHEAD) {
                 let next = batch.after(self.applied).take(LOOK_AHEAD);
-                engine.expect_arrivals(next.map(|(change, row)| (change.template, row)));
+                engine.expect_arrivals(
+                    next.filter(|(change, _)| change.len > 0)
+                        .map(|(change, row)| (change.template, row)),
+                );
             }
             let row = &mut batch.values[self.applied.1..][..head.len as usize];
-            engine.apply(head.kind, head.template, row.iter_mut().map(std::mem::take));
+            let values = row.iter_mut().map(std::mem::take);
+            engine.apply(head.kind, head.template, values, self.from == ActorId::GATE);
             self.applied = (self.applied.0 + 1, self.applied.1 + head.len as usize);
             if self.applied.0 == batch.heads.len() {
                 self.batches.pop_front();
@@ -160,6 +164,7 @@ impl Matcher {
         );
         engine.abandoned = abandoned;
         let reached = self.run_steps(&mut engine, goal.stamp);
+        let open = if goal.closed && reached == goal.stamp { engine.open_windows() } else { 0 };
         self.state = engine.into_state();
         self.network = aged;
 
@@ -172,7 +177,7 @@ impl Matcher {
         changes
             .after((0, 0))
             .for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
-        lines.lost = std::mem::take(&mut self.lost);
+        (lines.lost, lines.open) = (std::mem::take(&mut self.lost), open);
         outbox.send(lines, self.sent, out);
         !self.ahead.is_empty()
     }

@@ -155,10 +155,12 @@ pub(crate) enum ChangeKind {
     Assert,
     /// The fact enters in any case.
     Occur,
-    /// The oldest equal fact leaves.
+    /// The newest equal fact leaves.
     Retract,
     /// The partial match with this identity leaves.
     Withdraw,
+    /// The clock starts. It has no template and no values.
+    Start,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -175,6 +177,7 @@ packed!(
         Occur = 1,
         Retract = 2,
         Withdraw = 3,
+        Start = 4,
     }
 );
 packed!(struct Change { stamp, kind, template, len });
@@ -305,6 +308,9 @@ pub struct Lines {
     pub firings: u64,
     /// How many events have been lost between actors since then.
     pub lost: u64,
+    /// How many windows were open when the input ended.
+    #[serde(default)]
+    pub open: u64,
     /// How long the sender has matched since then. Its host fills this in.
     pub busy: Duration,
 }

@@ -33,6 +33,15 @@ impl<'a> Outbox<'a> {
         });
     }
 
+    /// Tells every actor, if any needs it, that `stamp` is the first step with a time.
+    #[cold]
+    pub fn start_clock(&mut self, stamp: Stamp) {
+        if self.plan.program.counts_from_start() {
+            let all = self.batches.iter_mut().flat_map(|(_, batches)| batches);
+            all.for_each(|batch| batch.push(stamp, ChangeKind::Start, 0, []));
+        }
+    }
+
     /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.
     pub fn send(self, lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
         for (unit, batches) in self.batches {

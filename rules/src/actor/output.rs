@@ -58,6 +58,7 @@ impl Output {
             sender.lines.rejects.append(&mut lines.rejects);
             sender.lines.firings += lines.firings;
             sender.lines.lost += lines.lost;
+            sender.lines.open += lines.open;
             self.busy += lines.busy;
         }
         true
@@ -86,6 +87,8 @@ impl Output {
             report.lines.rejects.extend(lines.rejects.drain(..count));
             report.lines.firings += std::mem::take(&mut lines.firings);
             report.lines.lost += std::mem::take(&mut lines.lost);
+            report.lines.open +=
+                if frontier.closed && last_step.is_none() { lines.open } else { 0 };
         }
         self.tally.lines += report.lines.heads.len() as u64;
         self.tally.items += report.lines.items().count() as u64;

@@ -60,6 +60,7 @@ fn rows_fit(
             TemplateKind::Slots => len as usize == template.slots.len(),
             TemplateKind::Ordered => len as usize <= crate::MAX_FIELDS,
             TemplateKind::Partial => !from_outside && len > 0,
+            TemplateKind::Hidden => false,
         };
         fits.then_some(len as usize)
     };
@@ -95,16 +96,14 @@ impl Message {
                 true,
             ),
             Self::Changes(changes, _) => {
+                let facts =
+                    changes.heads.iter().filter(|c| c.kind != ChangeKind::Start || c.len > 0);
                 let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
-                rows_fit(
-                    plan,
-                    changes.heads.iter().map(|c| (c.template, c.len)),
-                    changes.values.len(),
-                    false,
-                ) && changes
-                    .heads
-                    .iter()
-                    .all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
+                rows_fit(plan, facts.map(|c| (c.template, c.len)), changes.values.len(), false)
+                    && changes
+                        .heads
+                        .iter()
+                        .all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
             }
             Self::Lines(lines, _) | Self::Report(super::Report { lines, .. }) => {
                 lines.iter().count() == lines.heads.len()

@@ -4,8 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::Span;
 use crate::program::{
-    Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, TemplateId, TemplateKind,
-    without_module,
+    Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, TemplateId, without_module,
 };
 use crate::syntax::{self, Form, FormKind};
 use crate::value::{Value, View};
@@ -89,8 +88,12 @@ fn note_uses(program: &Program, expr: &Expr, uses: &mut Vec<Dependency>) {
 
 /// Whether `alike` holds for all that `rule` depends on, directly or not.
 fn depends_only_on(program: &Program, rule: &Rule, alike: impl Fn(Dependency) -> bool) -> bool {
-    let mut uses: Vec<_> =
-        rule.patterns().iter().map(|p| Dependency::Template(p.template)).collect();
+    let mut uses: Vec<_> = rule
+        .patterns()
+        .iter()
+        .filter(|p| program.template(p.template).is_named())
+        .map(|p| Dependency::Template(p.template))
+        .collect();
     for body in rule.tests().into_iter().chain(&rule.actions) {
         note_uses(program, &body.expr, &mut uses);
     }
@@ -136,8 +139,7 @@ impl<'a> Comparison<'a> {
         };
         let templates = old.templates.iter().map(|template| {
             let id = new.template_id(&template.name)?;
-            (template.kind != TemplateKind::Partial && same_words("deftemplate", &template.name))
-                .then_some(id)
+            (template.is_named() && same_words("deftemplate", &template.name)).then_some(id)
         });
         let templates: Vec<_> = templates.collect();
         let namesake = |id: usize| new.globals.iter().position(|g| g.name == old.globals[id].name);

@@ -11,7 +11,7 @@ use super::compare::Comparison;
 use super::summary::Summary;
 use crate::engine::{Engine, Image, KeptFact, State, Stored, Verdicts};
 use crate::plan::{Filter, Plan, Unit};
-use crate::program::{Program, RuleId, TemplateId, TemplateKind};
+use crate::program::{Program, RuleId, TemplateId};
 use crate::value::Value;
 
 struct Gatherer<'a> {
@@ -19,7 +19,7 @@ struct Gatherer<'a> {
     comparison: &'a Comparison<'a>,
     image: Image,
     verdicts: Verdicts,
-    /// The number of each fact, by its template, its values, and how many equal events came before it.
+    /// The number of each fact, by its template, its values, and how many equal events came after it.
     numbers: HashMap<(TemplateId, Vec<Value>, u32), u32>,
     /// Pairs of facts of which the first must count as the older.
     precedes: Vec<(u32, u32)>,
@@ -93,9 +93,10 @@ impl Gatherer<'_> {
         for part in &unit.parts {
             let rule = &program.rules[part.rule];
             for pattern in rule.patterns() {
+                let brief = !pattern.is_plain() && self.plan.repeats[pattern.template as usize];
                 if rule.keeps {
                     keepers.insert(pattern.template, part.shard_by[0]);
-                } else if rule.effects.unsteady_tests {
+                } else if rule.effects.unsteady_tests && !brief {
                     let filters = unsteady.entry(pattern.template).or_default();
                     filters.push((part.rule, Filter::of(pattern)));
                 }
@@ -106,21 +107,22 @@ impl Gatherer<'_> {
         // unless it needs an event neither for a later match nor to know a duplicate.
         let mut is_held = |Stored { id, fact }: &Stored, kept: bool| {
             let counts = |rule: RuleId| kept_rules[rule].is_some() == kept;
+            let repeats = self.plan.repeats[fact.template as usize];
             let mut filters = unsteady.get(&fact.template).into_iter().flatten();
             filters.any(|(rule, filter)| counts(*rule) && filter.passes(&fact.row))
-                || engine.is_read_by(*id, |id| {
+                || engine.is_in_view_of(*id, counts)
+                || engine.is_read_by(*id, repeats, |id| {
                     let rule = &program.rules[id];
-                    counts(id)
-                        && !rule.effects.unsteady_tests
-                        && !(rule.is_stateless() && self.plan.repeats[fact.template as usize])
+                    counts(id) && !rule.effects.unsteady_tests && !(rule.is_stateless() && repeats)
                 })
         };
         let (ordered, keeps_all) = (self.ordered_templates(unit), program.leaks_addresses());
         let (mut numbers, mut equals, mut last) = (Vec::new(), HashMap::new(), None);
-        for stored in all {
+        // An actor that has freed some of several equal events still has the newest.
+        for stored in all.into_iter().rev() {
             let (id, template) = (stored.fact.template, program.template(stored.fact.template));
             numbers.resize(numbers.len().max(stored.id as usize + 1), u32::MAX);
-            if template.kind == TemplateKind::Partial {
+            if !template.is_named() {
                 continue;
             }
             let next = self.numbers.len() as u32;
@@ -135,7 +137,7 @@ impl Gatherer<'_> {
             numbers[stored.id as usize] = number;
             self.image.facts.resize_with(self.numbers.len(), || None);
             if ordered.contains(&id) {
-                self.precedes.extend(last.replace(number).map(|last| (last, number)));
+                self.precedes.extend(last.replace(number).map(|later| (number, later)));
             }
             if template.timing.is_none() {
                 let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
@@ -150,12 +152,18 @@ impl Gatherer<'_> {
                 self.lost.insert(number, id);
             }
         }
+        for facts in engine.arrival_orders() {
+            self.precedes.extend(
+                facts.windows(2).map(|two| (numbers[two[0] as usize], numbers[two[1] as usize])),
+            );
+        }
         for (rule, chain, fact) in engine.supports(&numbers) {
             if let Some(rule) = kept_rules[rule] {
                 self.image.supports.entry((rule, chain)).or_default().push(fact);
             }
         }
-        if !unsteady.is_empty() {
+        engine.save_operators(kept_rules, &numbers, Arc::make_mut(&mut self.image.memos));
+        if unit.parts.iter().any(|part| program.rules[part.rule].effects.unsteady_tests) {
             engine.verdicts(&numbers, &mut self.verdicts.passed);
         }
     }
@@ -183,7 +191,14 @@ fn order(
         facts[number as usize].as_ref().map(|fact| {
             let template = program.template(fact.template);
             let time = template.timing.and_then(|timing| template.time_of(&timing, &fact.row).ok());
-            (fact.era, time, fact.address, &template.name, &fact.row, repetitions[number as usize])
+            (
+                fact.era,
+                time,
+                fact.address,
+                &template.name,
+                &fact.row,
+                Reverse(repetitions[number as usize]),
+            )
         })
     });
     let (mut ranks, mut waits) = (vec![0; facts.len()], vec![0u32; facts.len()]);

@@ -13,7 +13,7 @@
 //! before its own. Rules of different eras share no node, so only the replay has to ask.
 //!
 //! **A new kind of state** needs nothing if matching the facts in memory again, oldest first, gives
-//! it back; `gather` must only keep those facts. Any other state does as logical support does. It gets
+//! it back; `gather` must only keep those facts. Any other state does as `engine::memo` does. It gets
 //! a field in the [`Image`], keyed by its rule and by values or numbers of facts, never by actor, shard
 //! or node. `gather` fills that for unchanged rules, and [`Engine::replay`] puts back what its shard
 //! owns. A new rule starts with none.

@@ -61,6 +61,18 @@ pub(super) struct Judge<'a> {
     pub tokens: &'a Tokens,
 }
 
+impl super::Engine<'_> {
+    pub(super) fn judge(&self) -> Judge<'_> {
+        Judge { program: self.program, facts: &self.state.facts, tokens: &self.state.tokens }
+    }
+
+    #[inline(always)]
+    pub(super) fn next_activation(&mut self, before: u32) -> Option<Activation> {
+        let super::State { facts, tokens, work, .. } = &mut self.state;
+        work.agenda.pop(&Judge { program: self.program, facts, tokens }, before)
+    }
+}
+
 impl Judge<'_> {
     #[inline]
     fn is_live(&self, activation: &Activation) -> bool {
@@ -83,6 +95,11 @@ impl Judge<'_> {
     }
 
     fn compare(&self, a: &Activation, b: &Activation) -> Ordering {
+        a.terminal.cmp(&b.terminal).then_with(|| self.break_tie(a.token, b.token))
+    }
+
+    /// The order of two matches of the same conditions.
+    pub fn break_tie(&self, a: TokenId, b: TokenId) -> Ordering {
         let fact = |token| &self.facts[self.tokens[token].fact];
         let fields = |token| {
             self.program
@@ -94,12 +111,9 @@ impl Judge<'_> {
             (self.tokens[token].row != fact(token).row)
                 .then(|| &self.facts.values[self.tokens[token].row as usize - 1])
         };
-        (a.terminal.cmp(&b.terminal))
-            .then_with(|| self.by_level(a.token, b.token, &|a, b| fields(a).cmp(fields(b))))
-            .then_with(|| {
-                self.by_level(a.token, b.token, &|a, b| fact(a).serial.cmp(&fact(b).serial))
-            })
-            .then_with(|| self.by_level(a.token, b.token, &|a, b| way(a).cmp(&way(b))))
+        self.by_level(a, b, &|a, b| fields(a).cmp(fields(b)))
+            .then_with(|| self.by_level(a, b, &|a, b| fact(a).serial.cmp(&fact(b).serial)))
+            .then_with(|| self.by_level(a, b, &|a, b| way(a).cmp(&way(b))))
     }
 
     /// Drops the matches from `start` on that have ended, and puts the next one last.
@@ -141,9 +155,10 @@ impl Agenda {
         class.recent.push(activation);
     }
 
-    /// Takes the match that fires next. It counts as live until its token is removed.
+    /// Takes the match that fires next, if its class is `before` this one. It counts as live until its
+    /// token is removed.
     #[inline]
-    pub fn pop(&mut self, judge: &Judge) -> Option<Activation> {
+    pub fn pop(&mut self, judge: &Judge, before: u32) -> Option<Activation> {
         if self.entries == 0 {
             return None;
         }
@@ -153,6 +168,9 @@ impl Agenda {
         loop {
             let word = self.occupied.iter().position(|bits| *bits != 0)?;
             let bit = self.occupied[word].trailing_zeros();
+            if word as u32 * 64 + bit >= before {
+                return None;
+            }
             let class = &mut self.classes[word * 64 + bit as usize];
             let (list, start, asked) = match class.batches.last_mut() {
                 Some(batch) => (&mut class.recent, batch.start, &mut batch.asked),

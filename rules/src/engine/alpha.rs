@@ -51,7 +51,7 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn test_alpha(&mut self, id: u32, fact: FactId) {
+    pub(super) fn test_alpha(&mut self, id: u32, fact: FactId) {
         let (alpha, values) = (&self.network.alphas[id as usize], self.state.facts.row(fact));
         let fits = if alpha.exact {
             values.len() == alpha.direct as usize
@@ -149,7 +149,7 @@ impl<'a> Engine<'a> {
             return stack.truncate(first);
         }
         let len = (stack.len() - first) as u32;
-        let row = self.state.facts.add_row(stack.drain(first..));
+        let row = self.state.facts.add_row(stack, first);
         if self.try_row(split.id, split.alpha, row + 1) {
             self.state.facts.attach(split.fact, row, len);
             _ = self.check_memory();

@@ -19,7 +19,7 @@ const SEEKING: TokenId = NONE - 1;
 
 impl<'a> Engine<'a> {
     #[inline(always)]
-    fn set_level(&mut self, level: u32, fact: FactId, row: u32) {
+    pub(super) fn set_level(&mut self, level: u32, fact: FactId, row: u32) {
         let register = Side::Conditions.register(level) as usize;
         self.state.work.rows[register] = row;
         self.state.work.matched[register] = fact;
@@ -79,6 +79,12 @@ impl<'a> Engine<'a> {
         while self.state.facts[fact].tokens != NONE {
             self.remove_token(self.state.facts[fact].tokens);
         }
+        self.fill_gaps();
+    }
+
+    /// Makes the matches that the tokens which have just been removed prevented.
+    #[inline]
+    pub(super) fn fill_gaps(&mut self) {
         while let Some((token, serial)) = self.state.work.unwitnessed.pop() {
             let memory = &self.network.memories[self.state.tokens[token].memory as usize];
             if self.state.tokens[token].serial == serial
@@ -101,7 +107,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Sends the match in the registers, which extends `parent`, to the targets of `outlet`.
-    fn send(&mut self, outlet: OutletId, parent: TokenId) {
+    pub(super) fn send(&mut self, outlet: OutletId, parent: TokenId) {
         for target in &self.network.outlets[outlet as usize] {
             match target {
                 Target::Filter(checks, next) => {
@@ -160,7 +166,20 @@ impl<'a> Engine<'a> {
                     token,
                     serial: self.state.tokens[token].serial,
                 };
-                work.agenda.add(own.class, same_layer.then_some(work.spending.firings), activation);
+                if own.surroundings.detects {
+                    // A fact that arrives after the detection fires nothing.
+                    let Some(made) = &mut work.duties.detected else {
+                        return self.state.tokens.remove(&mut self.state.facts, token);
+                    };
+                    made.push((token, activation.serial));
+                }
+                let firing =
+                    (same_layer && !own.surroundings.detects).then_some(work.spending.firings);
+                work.agenda.add(
+                    if firing.is_some() { own.class } else { own.old_class },
+                    firing,
+                    activation,
+                );
             }
             Role::Group(group) => {
                 self.state.tokens[token].link = 0;
@@ -174,6 +193,7 @@ impl<'a> Engine<'a> {
             }
             Role::Support(outlet) => self.pass_through(*outlet, token, memory.level + 1),
             Role::Forward(template, widths) => self.forward(*template, widths, token),
+            Role::Hook(hook) => self.note_arrival(*hook, token),
             Role::Witness => {}
         }
     }
@@ -287,6 +307,7 @@ impl<'a> Engine<'a> {
             Role::Activation(_) => self.state.work.agenda.live -= 1,
             Role::Result(_) => self.count_result(link, -1),
             Role::Support(_) => self.withdraw_support(id),
+            Role::Hook(hook) => self.note_departure(*hook, link),
             Role::Forward(template, _) => {
                 let stamp = self.stamp();
                 self.state.work.changes.push(

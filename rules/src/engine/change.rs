@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 
+use super::events::digest;
 use super::expiry::Due;
 use super::facts::{FactId, ORPHAN, identity_hash};
 use super::tokens::TokenId;
@@ -22,12 +23,15 @@ impl<'a> Engine<'a> {
         kind: ChangeKind,
         template: TemplateId,
         values: impl Iterator<Item = Value>,
+        is_input: bool,
     ) {
+        self.state.work.duties.is_input = is_input;
         self.state.work.spending.facts += 1;
         self.state.work.stack.extend(values);
         match kind {
             ChangeKind::Assert => _ = self.enter(template, 0, true, None),
             ChangeKind::Occur => _ = self.enter(template, 0, false, None),
+            ChangeKind::Start => self.start_clock(),
             ChangeKind::Retract | ChangeKind::Withdraw => {
                 if !self.state.facts.is_indexed(template) {
                     self.state.facts.start_index(template);
@@ -37,12 +41,15 @@ impl<'a> Engine<'a> {
                     facts.row(fact).starts_with(row)
                         && (kind == ChangeKind::Withdraw || facts.row(fact).len() == row.len())
                 };
-                let oldest = facts
+                let newest = facts
                     .with_hash(template, identity_hash(&self.program.template(template).key, row))
-                    .filter(same)
-                    .last();
+                    .find(same);
+                if newest.is_none() && self.network.entries[template as usize].awaited {
+                    let digest = digest(self.program.template(template), row);
+                    self.withdraw_event(digest, NONE);
+                }
                 self.state.work.stack.clear();
-                oldest.into_iter().for_each(|fact| self.retract(fact));
+                newest.into_iter().for_each(|fact| self.retract(fact));
             }
         }
     }
@@ -57,7 +64,12 @@ impl<'a> Engine<'a> {
     /// A rule's `assert`. Gives the address of the fact, or of the equal one that was there.
     pub fn assert(&mut self, template: TemplateId, first: usize, span: Span) -> Flow<Value> {
         self.check_time(template, first, span)?;
-        let address = self.enter(template, first, true, None);
+        let terminal = self.state.work.firing.map(|id| &self.network.terminals[id as usize]);
+        let kind = self.program.template(template);
+        let occurs = terminal.is_some_and(|it| it.surroundings.detects)
+            && kind.timing.is_some()
+            && !kind.unique;
+        let address = self.enter(template, first, !occurs, None);
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
     }
 
@@ -122,7 +134,7 @@ impl<'a> Engine<'a> {
         if entry.forwarded && state.work.firing.is_some() {
             state.work.changes.push(
                 stamp,
-                ChangeKind::Assert,
+                if once { ChangeKind::Assert } else { ChangeKind::Occur },
                 id,
                 state.work.stack[first..].iter().cloned(),
             );
@@ -131,7 +143,7 @@ impl<'a> Engine<'a> {
             Some(old) => state.facts[old].address,
             None => state.facts.new_address(),
         };
-        let fact = state.facts.add(id, state.work.stack.drain(first..), address);
+        let fact = state.facts.add(id, &mut state.work.stack, first, address);
         self.test_alphas(entry, fact);
         // A fact on which a test failed stays, so that a duplicate does not fail again.
         let kept = entry.keeps_unmatched || replaces.is_some() || self.state.work.test_failed;
@@ -150,6 +162,9 @@ impl<'a> Engine<'a> {
         {
             self.emit(fact);
         }
+        if self.network.operators.any {
+            self.note_entry(fact);
+        }
         self.match_fact(fact);
         self.retract_unsupported();
         Some(address)
@@ -164,9 +179,11 @@ impl<'a> Engine<'a> {
         if self.network.keeps_all {
             self.state.facts.by_address.insert(address, fact);
         }
-        if !entry.remembered {
+        if !entry.remembered || entry.transient {
             self.state.work.passing.push((fact, serial));
-        } else if let Some(timing) = &template.timing
+        }
+        if entry.remembered
+            && let Some(timing) = &template.timing
             && let Some(lifetime) = timing.expires
             && let Ok(time) = template.time_of(timing, self.row(fact))
         {
@@ -209,14 +226,29 @@ impl<'a> Engine<'a> {
 
     #[inline]
     pub fn retract(&mut self, fact: FactId) {
+        self.forsake(fact);
+        self.discard(fact);
+    }
+
+    /// Removes a fact that has had its time. The event graphs keep their own copy, and know that time.
+    #[inline]
+    pub(super) fn discard(&mut self, fact: FactId) {
         self.leave(fact);
         self.retract_unsupported();
     }
 
     #[inline]
-    fn retract_unsupported(&mut self) {
+    fn forsake(&mut self, fact: FactId) {
+        if self.network.entries[self.state.facts[fact].template as usize].awaited {
+            self.withdraw_event(digest(self.template_of(fact), self.row(fact)), fact);
+        }
+    }
+
+    #[inline]
+    pub(super) fn retract_unsupported(&mut self) {
         while let Some(Reverse((serial, fact))) = self.state.work.unsupported.pop() {
             if self.state.facts[fact].serial == serial {
+                self.forsake(fact);
                 self.leave(fact);
             }
         }

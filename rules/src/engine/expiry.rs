@@ -57,6 +57,14 @@ impl Expiry {
         }
     }
 
+    /// Adds an entry of no lifetime.
+    pub fn add_single(&mut self, due: Due) {
+        self.out_of_order.push(Reverse(due));
+        if self.first.is_none_or(|(first, _)| due < first) {
+            self.first = Some((due, self.queues.len()));
+        }
+    }
+
     #[inline]
     pub fn next_time(&self) -> Option<i64> {
         self.first.map(|(due, _)| due.time)

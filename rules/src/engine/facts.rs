@@ -55,7 +55,7 @@ pub(super) struct Facts {
     indexes: Vec<Option<Index>>,
     /// Kept only if rules pass addresses around.
     pub by_address: BTreeMap<u64, FactId>,
-    last_serial: u64,
+    pub last_serial: u64,
     pub last_address: u64,
     heap_bytes: usize,
 }
@@ -125,18 +125,18 @@ impl Facts {
         self.last_address
     }
 
-    /// Moves `values` into a row.
+    /// Moves the values from `first` up off `stack` and into a row.
     #[inline]
-    pub fn add_row(&mut self, values: std::vec::Drain<Value>) -> u32 {
+    pub fn add_row(&mut self, stack: &mut Vec<Value>, first: usize) -> u32 {
+        let values = &mut stack[first..];
         let (class, capacity) = size_class(values.len() as u32);
         let row = self.free_rows[class].pop().unwrap_or_else(|| {
             self.values.resize(self.values.len() + capacity, Value::Void);
             (self.values.len() - capacity) as u32
         });
-        for (cell, value) in self.values[row as usize..].iter_mut().zip(values) {
-            self.heap_bytes += value.heap_bytes();
-            *cell = value;
-        }
+        self.heap_bytes += values.iter().map(Value::heap_bytes).sum::<usize>();
+        self.values[row as usize..][..values.len()].swap_with_slice(values);
+        stack.truncate(first);
         row
     }
 
@@ -159,13 +159,14 @@ impl Facts {
     pub fn add(
         &mut self,
         template: TemplateId,
-        values: std::vec::Drain<Value>,
+        stack: &mut Vec<Value>,
+        first: usize,
         address: u64,
     ) -> FactId {
         self.last_serial += 1;
         let fact = Fact {
-            len: values.len() as u32,
-            row: self.add_row(values),
+            len: (stack.len() - first) as u32,
+            row: self.add_row(stack, first),
             template,
             tokens: NONE,
             successor: NONE,

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::facts::FactId;
 use super::tokens::TokenId;
 use super::{Engine, NONE, State};
-use crate::network::{Ages, Check, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
+use crate::network::{Ages, Alpha, Check, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
 use crate::program::{RuleId, TemplateId};
 use crate::time::Stamp;
-use crate::value::Value;
+use crate::value::{Value, fingerprint};
 
 /// A partial match: for each fact its number in the image, and the way in which it was taken apart.
 pub(crate) type Chain = Vec<(u32, i64)>;
@@ -26,6 +26,7 @@ pub(crate) struct Image {
     /// The facts that each match of `logical` conditions supports.
     pub supports: HashMap<(RuleId, Chain), Vec<u32>>,
     pub verdicts: Arc<Verdicts>,
+    pub memos: Arc<super::Memos>,
     pub globals: Vec<Value>,
     /// The last address that was given out, if rules have seen addresses.
     pub last_address: u64,
@@ -83,12 +84,16 @@ impl State {
 
     /// One link of a chain. `numbers` has the number in the image of each fact of this state.
     pub(super) fn link(&self, fact: FactId, row: u32, numbers: &[u32]) -> (u32, i64) {
+        let Some(&number) = numbers.get(fact as usize).filter(|&&number| number != NONE) else {
+            // A result of a query is not in the image, and is known by its values.
+            return (NONE, fingerprint(0, self.facts.row(fact)) as i64);
+        };
         let parts = row != self.facts[fact].row;
         let way = match parts.then(|| &self.facts.values[row as usize - 1]) {
             Some(Value::Int(way)) => *way,
             _ => 0,
         };
-        (numbers[fact as usize], way)
+        (number, way)
     }
 
     pub(super) fn chain(&self, mut id: TokenId, numbers: &[u32]) -> Chain {
@@ -160,11 +165,27 @@ impl Engine<'_> {
         facts.by_arrival(|_| true).into_iter().map(stored).collect()
     }
 
-    /// Whether `fact` passes a pattern of one of the `wanted` rules.
-    pub fn is_read_by(&mut self, fact: FactId, wanted: impl Fn(RuleId) -> bool) -> bool {
+    /// Whether `fact` passes a pattern of one of the `wanted` rules that keeps it. If it `repeats`, only
+    /// a plain pattern does.
+    pub fn is_read_by(
+        &mut self,
+        fact: FactId,
+        repeats: bool,
+        wanted: impl Fn(RuleId) -> bool,
+    ) -> bool {
         self.state.work.spending = Default::default();
-        self.test_some_alphas(fact, |alpha| alpha.rules.iter().any(|&rule| wanted(rule)));
+        let reads = |alpha: &Alpha| alpha.rules.iter().any(|&rule| wanted(rule));
+        self.test_some_alphas(fact, |alpha| reads(alpha) && !(alpha.brief && repeats));
         !self.state.work.passed.is_empty()
+    }
+
+    /// Whether a window or a `latest` of one of the `wanted` rules holds `fact`.
+    pub fn is_in_view_of(&self, fact: FactId, wanted: impl Fn(RuleId) -> bool) -> bool {
+        self.state.tokens.of_fact(&self.state.facts, fact).any(|token| {
+            let memory = &self.network.memories[self.state.tokens[token].memory as usize];
+            let alpha = &self.network.alphas[memory.alpha as usize];
+            alpha.brief && alpha.rules.iter().any(|&rule| wanted(rule))
+        })
     }
 
     /// Each rule and match that supports a fact, with the number of that fact.
@@ -191,7 +212,9 @@ impl Engine<'_> {
                     // A witness does not say how its fact was taken apart.
                     Role::Witness => {
                         let mut chain = state.chain(token.link, numbers);
-                        chain.push((numbers[token.fact as usize], ANY_WAY));
+                        let (number, _) =
+                            state.link(token.fact, state.facts[token.fact].row, numbers);
+                        chain.push((number, ANY_WAY));
                         chain
                     }
                     _ => state.chain(id, numbers),

@@ -6,13 +6,18 @@ mod beta;
 mod chain;
 mod change;
 mod eval;
+mod events;
 mod expiry;
 mod facts;
 mod image;
+mod memo;
+mod operators;
 mod replay;
 mod report;
 mod setup;
 mod step;
+mod table;
+mod timers;
 mod tokens;
 mod warm;
 
@@ -32,6 +37,7 @@ use crate::value::Value;
 pub(crate) use eval::{Flow, Side, Stop};
 pub(crate) use facts::FactId;
 pub(crate) use image::{Image, KeptFact, Stored, Verdicts};
+pub(crate) use memo::Memos;
 pub(crate) use setup::{Evaluator, run_setup};
 pub use step::Budget;
 use tokens::TokenId;
@@ -59,6 +65,8 @@ pub(crate) struct State {
     overrun: bool,
     #[serde(default)]
     history: image::History,
+    #[serde(default)]
+    operators: operators::Operators,
     #[serde(skip)]
     work: Work,
 }
@@ -100,13 +108,14 @@ struct Work {
     unsupported: BinaryHeap<Reverse<(u64, FactId)>>,
     /// Retracted facts, whose values the firing may still read.
     retracted: Vec<FactId>,
-    /// Facts, with their serials, that nothing needs after this round.
+    /// Facts, with their serials, that are freed after this round unless they are in a token.
     passing: Vec<(FactId, u64)>,
     visits: [warm::Visits; 2],
     spending: step::Spending,
     /// The rule in whose tests or memories the budget ran out.
     culprit: Option<RuleId>,
     printers: report::Printers,
+    duties: operators::Duties,
     /// Present while memory is rebuilt after a change of rules.
     replay: Option<Box<replay::Replay>>,
     /// What the actor has to send.
@@ -145,7 +154,7 @@ impl State {
     /// Roughly the bytes of its facts and matches.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.facts.bytes() + self.tokens.bytes()
+        self.facts.bytes() + self.tokens.bytes() + self.operators.bytes()
     }
 
     /// The facts and the output made since the last call.
@@ -167,6 +176,7 @@ impl<'a> Engine<'a> {
         work.rows.resize(2 * network.levels.max(1), NONE);
         work.matched.resize(work.rows.len(), NONE);
         work.agenda.resize(network.classes);
+        work.duties.resize(&network.operators);
         Self { program, library, network, budget, shard, abandoned: None, state }
     }
 

@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
-use super::agenda::Judge;
 use super::facts::{FactId, ORPHAN, identity_hash};
 use super::image::{ANY_WAY, Chain, History, Image, KeptFact, Verdicts};
-use super::{Engine, NONE, Side};
+use super::{Engine, Memos, NONE, Side};
 use crate::actor::Changes;
 use crate::network::{Ages, Check, Role};
-use crate::program::TemplateKind;
+use crate::program::Window;
 use crate::time::Stamp;
 
 pub(super) struct Replay {
     verdicts: Arc<Verdicts>,
+    pub memos: Arc<Memos>,
     /// The number in the image of each fact of the state.
-    numbers: Vec<u32>,
+    pub numbers: Vec<u32>,
 }
 
 impl Engine<'_> {
@@ -37,7 +37,11 @@ impl Engine<'_> {
         (state.stamp, state.globals) = (Some(opening), image.globals.clone());
         state.facts.last_address = image.last_address;
         let verdicts = Arc::clone(&image.verdicts);
-        state.work.replay = Some(Box::new(Replay { verdicts, numbers: Vec::new() }));
+        state.work.replay = Some(Box::new(Replay {
+            verdicts,
+            memos: Arc::clone(&image.memos),
+            numbers: Vec::new(),
+        }));
         for &root in self.network.older_roots.values() {
             self.pass_through(root, NONE, 0);
             self.settle();
@@ -50,10 +54,12 @@ impl Engine<'_> {
             }
         }
         for (change, row) in partials.after((0, 0)) {
-            self.apply(change.kind, change.template, row.iter().cloned());
+            self.apply(change.kind, change.template, row.iter().cloned(), false);
             self.release_retracted();
             self.forget_firings();
         }
+        self.restore_operators(&image.memos);
+        self.forget_firings();
         let replay = self.state.work.replay.take()?;
         self.link_supports(image, &replay.numbers);
         self.state.stamp = None;
@@ -70,7 +76,7 @@ impl Engine<'_> {
         let (template, state) = (self.program.template(kept.template), &mut self.state);
         let address = kept.address.unwrap_or_else(|| state.facts.new_address());
         state.work.stack.extend_from_slice(&kept.row);
-        let fact = state.facts.add(kept.template, state.work.stack.drain(..), address);
+        let fact = state.facts.add(kept.template, &mut state.work.stack, 0, address);
         if let Some(replay) = &mut state.work.replay {
             debug_assert_eq!(replay.numbers.len(), fact as usize, "no fact has left yet");
             replay.numbers.push(number);
@@ -81,18 +87,20 @@ impl Engine<'_> {
             eras.push((state.facts[fact].serial, kept.era));
         }
         let newest = if is_event { kept.era } else { state.history.ages.now - 1 };
-        self.test_some_alphas(fact, |alpha| alpha.born <= newest);
+        let (time, now) = (self.event_time(fact), self.time());
+        let sees = |window: Window| window.closes() || window.end(time) > now;
+        self.test_some_alphas(fact, |alpha| alpha.born <= newest && alpha.window.is_none_or(sees));
         self.remember(template, fact, identity_hash(&template.key, &kept.row));
         self.state.facts[fact].supports = if kept.conditional { ORPHAN } else { 0 };
+        if self.network.operators.any {
+            self.note_entry(fact);
+        }
         self.match_fact(fact);
     }
 
     /// Every match among the kept facts has fired before the change.
     fn forget_firings(&mut self) {
-        loop {
-            let (facts, tokens) = (&self.state.facts, &self.state.tokens);
-            let judge = Judge { program: self.program, facts, tokens };
-            let Some(fired) = self.state.work.agenda.pop(&judge) else { break };
+        while let Some(fired) = self.next_activation(NONE) {
             self.remove_token(fired.token);
         }
         self.state.work.spending = Default::default();
@@ -125,7 +133,11 @@ impl Engine<'_> {
     }
 
     #[cold]
-    fn recall_from(&self, Replay { verdicts, numbers }: &Replay, check: &Check) -> Option<bool> {
+    fn recall_from(
+        &self,
+        Replay { verdicts, numbers, .. }: &Replay,
+        check: &Check,
+    ) -> Option<bool> {
         let rules = &self.network.nodes[check.node as usize].rules;
         let salt = check.salt.filter(|_| rules.iter().any(|rule| verdicts.rules.contains(rule)))?;
         let work = &self.state.work;
@@ -145,7 +157,7 @@ impl Engine<'_> {
         let (now, network) = (self.state.history.ages.now, self.network);
         let plain = |id| {
             let template = self.program.template(id);
-            template.timing.is_none() && template.kind != TemplateKind::Partial
+            template.timing.is_none() && template.is_named()
         };
         for fact in self.state.facts.by_arrival(plain) {
             self.state.work.spending.facts += 1;

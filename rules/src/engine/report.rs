@@ -114,7 +114,7 @@ impl Engine<'_> {
         self.action_failed("this action did nothing");
     }
 
-    fn report_fault(&mut self, rules: &[RuleId], level: u32, side: Side, outcome: &str) {
+    pub(super) fn report_fault(&mut self, rules: &[RuleId], level: u32, side: Side, outcome: &str) {
         let Some((span, message)) = self.state.work.fault.take() else { return };
         let place = u64::from(span.file) << 32 | u64::from(span.start);
         let count = self.state.errors.entry(place).or_default();

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::agenda::{Activation, Judge};
+use super::agenda::Activation;
 use super::{Engine, Flow, NONE, Side, Stop};
 use crate::actor::LineKind;
-use crate::network::ROOT;
+use crate::network::{ROOT, Surroundings};
 use crate::time::Stamp;
 use crate::value::mix;
 
@@ -70,12 +70,11 @@ impl Engine<'_> {
     #[inline]
     pub fn next_own_round(&self) -> Option<Stamp> {
         let Some(last) = self.state.stamp else { return Some(self.state.history.opening) };
-        let due = self.state.expiry.next_time()?;
-        Some(if due <= last.time {
-            Stamp { round: last.round + 1, ..last }
-        } else {
-            Stamp::expiry(due)
-        })
+        let mut due = self.state.expiry.next_time().map(Stamp::expiry);
+        if self.network.operators.any {
+            due = due.into_iter().chain(self.state.operators.next_step()).min();
+        }
+        Some(due?.max(Stamp { round: last.round + 1, ..last }))
     }
 
     /// Whether `halt` or a passed budget rules out the round `stamp`, and all later ones.
@@ -89,7 +88,8 @@ impl Engine<'_> {
     pub fn begin(&mut self, stamp: Stamp) {
         let before = self.state.stamp.replace(stamp);
         self.state.work.printers.rank = 0;
-        if before.is_none_or(|before| before.step() != stamp.step()) {
+        let is_new = before.is_none_or(|before| before.step() != stamp.step());
+        if is_new {
             let most_bytes =
                 self.bytes().saturating_add(self.budget.memory as usize).min(MAX_ACTOR_BYTES);
             let work = &mut self.state.work;
@@ -103,6 +103,9 @@ impl Engine<'_> {
                 "{MAX_ROUNDS} rounds of events that are asserted already expired"
             ));
         }
+        if self.network.operators.any {
+            self.prepare_operators(is_new);
+        }
         if before.is_none() {
             self.pass_through(ROOT, NONE, 0);
             self.settle();
@@ -110,9 +113,12 @@ impl Engine<'_> {
         }
         while let Some(due) = self.state.expiry.pop(stamp.time) {
             if self.state.facts[due.fact].serial == due.serial {
-                self.retract(due.fact);
+                self.discard(due.fact);
             }
             self.expect_expiries();
+        }
+        if self.network.operators.any {
+            self.wake_operators();
         }
         self.release_retracted();
     }
@@ -122,20 +128,23 @@ impl Engine<'_> {
     pub fn finish(&mut self) -> u64 {
         self.flush_printers();
         while !self.state.overrun {
-            let judge = Judge {
-                program: self.program,
-                facts: &self.state.facts,
-                tokens: &self.state.tokens,
-            };
-            let Some(next) = self.state.work.agenda.pop(&judge) else { break };
-            self.fire(next);
+            let duty = self.next_duty();
+            let before = duty.map_or(NONE, |id| self.network.operators.duties[id as usize].before);
+            match (self.next_activation(before), duty) {
+                (Some(next), _) => self.fire(next),
+                (None, Some(duty)) => {
+                    self.perform(duty);
+                    self.release_retracted();
+                }
+                (None, None) => break,
+            }
         }
         if self.state.overrun {
             self.report_overrun();
         }
         while let Some((fact, serial)) = self.state.work.passing.pop() {
-            if self.state.facts[fact].serial == serial {
-                self.retract(fact);
+            if self.state.facts[fact].serial == serial && self.state.facts[fact].tokens == NONE {
+                self.discard(fact);
             }
         }
         self.release_retracted();
@@ -150,7 +159,9 @@ impl Engine<'_> {
         let support = terminal.support.map(|level| tokens.ancestor(token, terminal.level - level));
         let support = support.map(|token| (token, tokens[token].serial));
         self.remove_token(token);
-        if self.state.halted.contains(&terminal.layer) {
+        let Surroundings { limits, catch_up, .. } = &terminal.surroundings;
+        if self.state.halted.contains(&terminal.layer) || !limits.is_empty() && !self.admit(limits)
+        {
             return;
         }
         let work = &mut self.state.work;
@@ -177,7 +188,11 @@ impl Engine<'_> {
         if self.in_frame(&terminal.actions, 0) == Err(Stop::Fault) {
             self.action_failed("the firing ended here");
         }
-        (self.state.work.firing, self.state.work.support) = (None, None);
+        self.state.work.support = None;
+        if !catch_up.is_empty() {
+            self.catch_up(catch_up);
+        }
+        self.state.work.firing = None;
         self.flush_printers();
         self.release_retracted();
     }

@@ -174,6 +174,18 @@ impl Tokens {
         self.free.push(id);
     }
 
+    /// The tokens whose own level holds `fact`.
+    pub fn of_fact(&self, facts: &Facts, fact: FactId) -> impl Iterator<Item = TokenId> {
+        let some = |id| (id != NONE).then_some(id);
+        std::iter::successors(some(facts[fact].tokens), move |&id| some(self[id].same_fact.next))
+    }
+
+    /// `id`, and the tokens that it extends.
+    pub fn lineage(&self, id: TokenId) -> impl Iterator<Item = &Token> {
+        let some = |id| (id != NONE).then(|| &self[id]);
+        std::iter::successors(some(id), move |token| some(token.parent))
+    }
+
     /// The token `steps` levels above `id`.
     pub fn ancestor(&self, id: TokenId, steps: u32) -> TokenId {
         (0..steps).fold(id, |id, _| self[id].parent)

@@ -1,9 +1,13 @@
 //! `defrule`: the left side is rewritten without `or`, `forall` and `and`, one rule for each branch.
 
+use std::rc::Rc;
+
+use super::declare::Declared;
 use super::expr::Scope;
+use super::query::Written;
+use super::windows::WINDOWS;
 use super::{Construct, Lowering, Setup, Target};
-use crate::diagnostic::Diagnostic;
-use crate::program::{Condition, Rule};
+use crate::program::{Condition, Rule, Window};
 use crate::syntax::Form;
 
 /// The most branches that the `or` conditions of one rule may multiply to.
@@ -11,14 +15,31 @@ const MAX_BRANCHES: usize = 4096;
 /// The most conditions in one branch of a rule.
 const MAX_CONDITIONS: usize = 2000;
 
-const NOT_YET: [&str; 5] = ["window", "latest", "aggregate", "for", "on"];
+/// A pattern, with the windows around it.
+#[derive(Clone, Copy)]
+pub(super) struct Viewed<'a> {
+    pub form: &'a Form,
+    pub address: Option<&'a Form>,
+    pub window: Option<Window>,
+    /// The count and the `by` variables.
+    pub latest: Option<(usize, &'a [Form])>,
+}
+
+/// What a condition stands directly inside.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nesting {
+    Rule,
+    Aggregate,
+    Inner,
+}
 
 #[derive(Clone)]
-enum Element<'a> {
-    Pattern {
-        form: &'a Form,
-        address: Option<&'a Form>,
-    },
+pub(super) enum Element<'a> {
+    Pattern(Viewed<'a>),
+    Query(Rc<Written<'a>>),
+    On(&'a Form),
+    /// It has been reported, and its variables count as bound.
+    Faulty(&'a Form),
     Test(&'a Form),
     Group {
         wanted: bool,
@@ -29,11 +50,12 @@ enum Element<'a> {
 }
 
 /// Alternatives, each a conjunction.
-type Branches<'a> = Vec<Vec<Element<'a>>>;
+pub(super) type Branches<'a> = Vec<Vec<Element<'a>>>;
 
 fn size(elements: &[Element]) -> usize {
     let one = |element: &Element| match element {
         Element::Group { inner, .. } => 1 + size(inner),
+        Element::Query(query) => 1 + query.branches.iter().map(|it| size(it)).sum::<usize>(),
         _ => 1,
     };
     elements.iter().map(one).sum()
@@ -81,48 +103,27 @@ impl Lowering {
             );
         };
         let (mut left, right) = (&body[..arrow], &body[arrow + 1..]);
-        let mut salience = None;
+        let mut declared = Declared::default();
         while let Some(("declare", items)) = left.first().and_then(Form::call) {
-            salience =
-                items.iter().filter_map(|item| self.rule_declaration(item)).last().or(salience);
+            self.errors.extend(items.iter().filter_map(|item| declared.add(item).err()));
             left = &left[1..];
         }
         let first = self.program.rules.len();
-        for branch in self.conjunction(left) {
+        for (elements, branch) in self.conjunction(left).iter().zip(0..) {
             let mut scope = Scope::default();
-            let (conditions, logical) = self.elements(&branch, true, &mut scope);
-            let mut rule = Rule { logical, ..Rule::new(name.to_owned(), span, 0, conditions) };
+            let (conditions, logical) = self.elements(elements, Nesting::Rule, &mut scope);
+            let limits = self.limits(&declared, &mut scope);
+            let mut rule =
+                Rule { logical, branch, limits, ..Rule::new(name.to_owned(), span, 0, conditions) };
             let actions = self.block(right, span, &mut scope);
             rule.actions = Some(scope.body(actions));
             self.program.rules.push(rule);
         }
-        if let Some(form) = salience {
+        if let Some(form) = declared.salience {
             let body = self.standalone(std::slice::from_ref(form), form.span);
             self.setup
                 .push(Setup { body, target: Target::Salience(first..self.program.rules.len()) });
         }
-    }
-
-    /// Checks one item of a rule's `declare`, and gives its value if it is the salience.
-    fn rule_declaration<'a>(&mut self, item: &'a Form) -> Option<&'a Form> {
-        match item.call().unwrap_or_default() {
-            ("salience", [value]) => return Some(value),
-            // With MAIN as the only module, it changes nothing.
-            ("auto-focus", [_]) => {}
-            (keyword @ ("once-per" | "throttle"), _) => {
-                self.error(
-                    item.head_span(),
-                    format!("`{keyword}` is not supported by this version"),
-                    "assert a fact when the rule fires, and match its absence with `not`",
-                );
-            }
-            (keyword, _) => self.errors.push(
-                Diagnostic::new(item.span, "a rule cannot declare this")
-                    .help("write `(declare (salience NUMBER))`")
-                    .suggest(keyword, ["salience"]),
-            ),
-        }
-        None
     }
 
     fn product<'a>(
@@ -148,7 +149,7 @@ impl Lowering {
         left.iter().flat_map(|a| right.iter().map(move |b| [a.as_slice(), b].concat())).collect()
     }
 
-    fn conjunction<'a>(&mut self, forms: &'a [Form]) -> Branches<'a> {
+    pub(super) fn conjunction<'a>(&mut self, forms: &'a [Form]) -> Branches<'a> {
         split(forms).into_iter().fold(vec![Vec::new()], |branches, (form, address)| {
             let next = self.condition(form, address);
             self.product(branches, &next, form)
@@ -167,7 +168,9 @@ impl Lowering {
         };
         let compound =
             matches!(head, "test" | "logical" | "and" | "or" | "not" | "exists" | "forall");
-        if let Some(address) = address.filter(|_| compound) {
+        let keyword = if self.is_nested_keyword(head, args) { head } else { "" };
+        let is_query = matches!(keyword, "aggregate" | "for");
+        if let Some(address) = address.filter(|_| compound || is_query || keyword == "on") {
             self.error(
                 address.span,
                 format!("`{head}` matches no single fact"),
@@ -215,14 +218,23 @@ impl Lowering {
                 "`declare` must come before the conditions".to_owned(),
                 "move it to just after the rule's name",
             ),
-            ("object", _) if self.is_nested_keyword(head, args) => {
+            _ if keyword == "object" => {
                 ("`object` patterns (COOL) are not supported".to_owned(), "use a deftemplate")
             }
-            _ if NOT_YET.contains(&head) && self.is_nested_keyword(head, args) => (
-                format!("`{head}` is not supported by this version"),
-                "use a plain pattern on a template that declares `(expires D)`",
-            ),
-            _ => return vec![vec![Element::Pattern { form, address }]],
+            _ if keyword == "on" => return vec![vec![Element::On(form)]],
+            _ => {
+                let element = match keyword {
+                    _ if is_query => self.read_query(form).map(Rc::new).map(Element::Query),
+                    _ if WINDOWS.contains(&keyword) => {
+                        self.window(form, address).map(Element::Pattern)
+                    }
+                    _ => Ok(Element::Pattern(Viewed { form, address, window: None, latest: None })),
+                };
+                return vec![vec![element.unwrap_or_else(|error| {
+                    self.errors.push(error);
+                    Element::Faulty(form)
+                })]];
+            }
         };
         self.error(span, message, help);
         vec![Vec::new()]
@@ -230,23 +242,26 @@ impl Lowering {
 
     /// Whether `head` is a keyword here: it holds a nested pattern, and no template has its name.
     fn is_nested_keyword(&self, head: &str, args: &[Form]) -> bool {
-        let has_slots = |id| self.program.template(id).kind == crate::TemplateKind::Slots;
-        super::pattern::has_bare_list(args)
-            && !self.program.template_id(head).is_some_and(has_slots)
+        super::pattern::has_bare_list(args) && !self.has_slots(head)
+    }
+
+    pub(super) fn has_slots(&self, name: &str) -> bool {
+        let kind = self.program.template_id(name).map(|id| self.program.template(id).kind);
+        kind == Some(crate::TemplateKind::Slots)
     }
 
     /// The conditions, and how many of the first are inside `logical`.
-    fn elements(
+    pub(super) fn elements(
         &mut self,
         elements: &[Element],
-        top: bool,
+        at: Nesting,
         scope: &mut Scope,
     ) -> (Vec<Condition>, usize) {
         let (mut conditions, mut logical) = (Vec::new(), 0);
-        for element in elements {
+        for (index, element) in elements.iter().enumerate() {
             conditions.push(match element {
                 Element::EndOfLogical(count, form) => {
-                    if !top || logical + count < conditions.len() {
+                    if at != Nesting::Rule || logical + count < conditions.len() {
                         self.error(
                             form.head_span(),
                             "`logical` must come before all other conditions",
@@ -257,12 +272,26 @@ impl Lowering {
                     continue;
                 }
                 Element::Test(form) => Condition::Test(self.test(form, scope)),
-                Element::Pattern { form, address } => {
-                    Condition::Pattern(self.pattern(form, *address, scope))
+                Element::Pattern(viewed) => Condition::Pattern(self.viewed(viewed, at, scope)),
+                Element::Query(query) => Condition::Pattern(self.query(query, at, scope)),
+                Element::Faulty(form) => {
+                    scope.assume_bound(form, true);
+                    continue;
+                }
+                Element::On(form) => {
+                    let forbids = |it: &Element| matches!(it, Element::On(_) | Element::EndOfLogical(..));
+                    if at != Nesting::Rule || elements[index + 1..].iter().any(forbids) {
+                        self.error(
+                            form.head_span(),
+                            "a rule has one `on`, outside any negation, query or `logical`",
+                            "combine events with operators inside it, or assert an event in another rule",
+                        );
+                    }
+                    Condition::Pattern(self.on(form, scope))
                 }
                 Element::Group { wanted, inner } => {
                     let outer = scope.variables.len();
-                    let (inner, _) = self.elements(inner, false, scope);
+                    let (inner, _) = self.elements(inner, Nesting::Inner, scope);
                     scope.hide_from(outer);
                     Condition::Group { wanted: *wanted, inner }
                 }

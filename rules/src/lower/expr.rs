@@ -7,6 +7,9 @@ use crate::program::{Body, Expr, Op, Place, TemplateId, without_module};
 use crate::syntax::{Form, FormKind};
 use crate::value::Value;
 
+/// Added to a column of an `on`, it stands for the value in the event before.
+pub(super) const PREVIOUS: u32 = 1 << 31;
+
 #[derive(Clone, Copy)]
 pub(super) enum Binding {
     Field {
@@ -20,6 +23,14 @@ pub(super) enum Binding {
 }
 
 impl Binding {
+    pub fn place(self) -> Option<Place> {
+        if let Self::Field { place, .. } = self { Some(place) } else { None }
+    }
+
+    pub fn many(self) -> bool {
+        matches!(self, Self::Field { many: true, .. })
+    }
+
     pub fn expr(self, span: Span) -> Expr {
         let op = match self {
             Self::Field { place, many } => Op::Field { place, many },
@@ -38,7 +49,11 @@ pub(super) struct Scope {
     pub variables: Vec<(String, Binding)>,
     /// The template of each pattern so far.
     pub patterns: Vec<TemplateId>,
-    /// Variables that were bound inside a negation, and ended with it.
+    /// Columns of hidden facts, each with a place that its values come from.
+    pub origins: Vec<(Place, Place)>,
+    /// Inside the `while` of a `repeat`, the pattern that stands for its `on`.
+    pub repeating: Option<u32>,
+    /// Variables that were bound inside a negation or a query, and ended with it.
     ended: Vec<String>,
     locals: u32,
     loops: u32,
@@ -47,6 +62,15 @@ pub(super) struct Scope {
 impl Scope {
     pub fn find(&self, name: &str) -> Option<Binding> {
         self.variables.iter().rev().find(|(known, _)| known == name).map(|(_, binding)| *binding)
+    }
+
+    pub fn place(&self, name: &str) -> Option<Place> {
+        self.find(name)?.place()
+    }
+
+    pub fn hide(&mut self, name: &str) {
+        let hidden = self.variables.extract_if(.., |(known, _)| known == name);
+        self.ended.extend(hidden.map(|(name, _)| name));
     }
 
     pub fn declare(&mut self, name: &str) -> u32 {
@@ -204,6 +228,12 @@ impl Lowering {
         };
         let (op, args) = match (name, args) {
             ("progn", _) => return Ok(self.sequence(args, span, scope)),
+            ("prev", _) if let Some(on) = scope.repeating => {
+                let [variable] = args else { return Err(usage(" ?x")) };
+                let mut value = self.expr(variable, scope);
+                value.change_places(&mut |place| place.column |= if place.pattern == on { PREVIOUS } else { 0 });
+                return Ok(value);
+            }
             ("bind", [target, values @ ..]) => {
                 let op = match (&target.kind, target.variable().and_then(|name| scope.find(name))) {
                     (FormKind::Global(name), _) => Op::SetGlobal(self.global(name, target.span)?),
@@ -314,7 +344,9 @@ fn variable(name: &str, span: Span, scope: &Scope) -> Result<Expr, Diagnostic> {
         let near = crate::nearest(name, scope.variables.iter().map(|(name, _)| name.as_str()));
         Diagnostic::new(span, format!("`?{name}` is not bound here")).help(match near {
             _ if scope.ended.iter().any(|ended| ended == name) => {
-                "a variable that is first bound inside `not`, `exists` or `forall` ends there"
+                "a variable that is first bound inside `not`, `exists` or `forall` ends there. So does one in an \
+                 event that must not happen, one in `aggregate` that is not in its `by`, and a `?f <-` in `for`: \
+                 match that fact again after it"
                     .to_owned()
             }
             Some(near) => format!("did you mean `?{near}`?"),

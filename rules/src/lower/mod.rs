@@ -2,9 +2,14 @@
 
 mod actions;
 mod conditions;
+mod declare;
+mod events;
 mod expr;
+mod operators;
 mod pattern;
+mod query;
 mod template;
+mod windows;
 
 use std::collections::{HashMap, HashSet};
 
@@ -102,7 +107,8 @@ fn add_keepers(program: &mut Program) {
             widths[template as usize] = widths[template as usize].max(width);
         }
     }
-    for (template, id) in program.templates.iter().zip(0..).filter(|(t, _)| t.timing.is_none()) {
+    let named = program.templates.iter().zip(0..).filter(|(template, _)| template.is_named());
+    for (template, id) in named.filter(|(template, _)| template.timing.is_none()) {
         let (name, span) = (format!("keep-{}", template.name), template.span);
         let pattern =
             Pattern { span, template: id, direct: widths[id as usize], ..Pattern::default() };

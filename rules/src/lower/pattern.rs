@@ -4,7 +4,7 @@ use super::Lowering;
 use super::expr::{Binding, Scope, builtin};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::program::{
-    Body, Constant, Expr, Item, Op, Pattern, Place, Sequence, Special, TemplateKind, Types,
+    Body, Constant, Expr, Item, Latest, Op, Pattern, Place, Sequence, Special, TemplateKind, Types,
 };
 use crate::syntax::{Form, FormKind};
 use crate::value::Value;
@@ -49,6 +49,19 @@ impl Field<'_> {
 pub(super) fn has_bare_list(forms: &[Form]) -> bool {
     let after_sign = |i: usize| i > 0 && matches!(forms[i - 1].symbol(), Some(":" | "="));
     (0..forms.len()).any(|i| forms[i].list().is_some() && !after_sign(i))
+}
+
+/// The variables that the pattern `form` binds or joins, each once.
+pub(super) fn bound_names(form: &Form) -> Vec<&str> {
+    let (args, mut names) = (form.call().unwrap_or_default().1, Vec::new());
+    let slots = args.iter().filter_map(Form::call).map(|(_, constraints)| constraints);
+    let constraints = if has_bare_list(args) { slots.collect() } else { vec![args] };
+    for field in constraints.into_iter().flat_map(|forms| read_fields(forms).unwrap_or_default()) {
+        for term in field.all.iter().filter(|term| !term.negated) {
+            names.extend(term.form.variable().filter(|name| !names.contains(name)));
+        }
+    }
+    names
 }
 
 fn take_connective(forms: &mut &[Form], wanted: char) -> bool {
@@ -130,10 +143,12 @@ struct Column<'a> {
 }
 
 impl Lowering {
+    /// For a `latest`, its tests that are made of constants come first.
     pub(super) fn pattern(
         &mut self,
         form: &Form,
         address: Option<&Form>,
+        latest: bool,
         scope: &mut Scope,
     ) -> Pattern {
         let (name, args) = form.call().unwrap_or_default();
@@ -142,6 +157,7 @@ impl Lowering {
         scope.patterns.push(template);
         let mut pattern =
             Pattern { id, span: form.span, template, exact: true, ..Pattern::default() };
+        pattern.latest = latest.then(|| Latest { count: 0, by: Vec::new(), selecting: 0 });
         let mut columns = match self.program.template(template).kind {
             TemplateKind::Slots => self.slot_columns(&mut pattern, args),
             _ if args.first().is_some_and(|arg| arg.list().is_some()) => {
@@ -272,7 +288,9 @@ impl Lowering {
     }
 
     /// Text that is read into a slot joined to a STRING slot must be a string to match anything.
-    fn note_join(&mut self, [a, b]: [Place; 2], scope: &Scope) {
+    pub(super) fn note_join(&mut self, places: [Place; 2], scope: &Scope) {
+        let origin = |place: &Place| scope.origins.iter().find(|it| it.0 == *place).map(|it| it.1);
+        let [a, b] = places.map(|it| std::iter::successors(Some(it), origin).last().unwrap_or(it));
         for (from, to) in [(a, b), (b, a)] {
             let template = |place: Place| scope.patterns[place.pattern as usize] as usize;
             let slots = &self.program.templates[template(from)].slots;
@@ -322,6 +340,14 @@ impl Lowering {
                 Expr::new(Op::Special(Special::Or), each.collect(), field.span),
                 scope.take_locals(),
             );
+            let constants = field.any.iter().flatten().all(|term| term.form.literal().is_some());
+            if let Some(latest) = &mut pattern.latest
+                && constants
+                && column.index < pattern.direct
+            {
+                pattern.tests[latest.selecting..].rotate_right(1);
+                latest.selecting += 1;
+            }
         }
     }
 
@@ -337,7 +363,7 @@ impl Lowering {
     }
 }
 
-fn add_test(pattern: &mut Pattern, expr: Expr, locals: u32) {
+pub(super) fn add_test(pattern: &mut Pattern, expr: Expr, locals: u32) {
     let joins = expr.any(&|op| match op {
         Op::Field { place, .. } => place.pattern != pattern.id,
         op => matches!(op, Op::Address(_)),

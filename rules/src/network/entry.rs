@@ -29,6 +29,12 @@ pub(crate) struct Entry {
     pub remembered: bool,
     /// Whether a fact stays even if no alpha node passes it.
     pub keeps_unmatched: bool,
+    /// Whether a window, a `latest` or an `on` reads it.
+    pub has_views: bool,
+    /// Whether an `on` does.
+    pub awaited: bool,
+    /// Whether a fact is freed as soon as it is in no token.
+    pub transient: bool,
     /// Whether a keeper wants its facts.
     pub has_keeper: bool,
     /// Whether another actor reads what this one asserts.

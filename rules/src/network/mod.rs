@@ -10,6 +10,7 @@
 mod build;
 mod entry;
 mod names;
+mod operators;
 mod probes;
 
 use std::collections::BTreeMap;
@@ -18,10 +19,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::code::{Cell, Routine};
 use crate::plan::ShardBy;
-use crate::program::{Constant, RuleId, Sequence, TemplateId};
+use crate::program::{Constant, RuleId, Sequence, TemplateId, Window};
 pub(crate) use build::{Part, build};
 pub(crate) use entry::Entry;
 pub use names::NodeInfo;
+pub(crate) use operators::{
+    Branch, Computation, Detector, Duty, DutyId, EventNode, Forbidding, Formula, Formulas, GUARD,
+    Hook, Latest, Leaf, Limit, LimitId, NodeId, Operand, Operators, Query, Surroundings, Task,
+};
 pub(crate) use probes::Access;
 
 pub(crate) type OutletId = u32;
@@ -53,7 +58,8 @@ pub(crate) struct Network {
     /// In source order.
     pub terminals: Vec<Terminal>,
     pub nodes: Vec<NodeInfo>,
-    /// How many pairs of salience and layer number the terminals have.
+    pub operators: Operators,
+    /// How many classes the terminals have.
     pub classes: usize,
     /// How many different lifetimes the templates have.
     pub lifetimes: usize,
@@ -76,6 +82,9 @@ pub(crate) struct Alpha {
     pub late_constants: Vec<Constant>,
     pub checks: Vec<Check>,
     pub emits: bool,
+    pub window: Option<Window>,
+    /// Whether it can let go of a fact that stays in memory.
+    pub brief: bool,
     /// The rules that have it as a pattern, and the era in which they were added.
     pub rules: Vec<RuleId>,
     pub born: Era,
@@ -114,6 +123,8 @@ pub(crate) struct Memory {
     pub readers: Vec<u32>,
     /// One rule that needs it.
     pub rule: RuleId,
+    /// The alpha node through which the facts of its tokens came.
+    pub alpha: u32,
 }
 
 pub(crate) enum Role {
@@ -135,6 +146,8 @@ pub(crate) enum Role {
     Activation(u32),
     /// A partial match that another actor goes on with: its template, and the width of each level.
     Forward(TemplateId, Vec<(u32, u32)>),
+    /// A match that a duty takes in. Its `link` is what the duty has made of it, if anything.
+    Hook(Hook),
 }
 
 #[derive(Clone, Default)]
@@ -170,8 +183,10 @@ pub(crate) struct Join {
 pub(crate) struct Terminal {
     pub rule: RuleId,
     pub layer: u32,
-    /// The place of its salience and layer number in the firing order.
+    /// Its place in the firing order, for a match that its own layer has made, and for any other.
     pub class: u32,
+    pub old_class: u32,
+    pub surroundings: Surroundings,
     pub level: u32,
     /// The level of the token that supports what it asserts.
     pub support: Option<u32>,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::program::{Body, Expr, Op, Pattern, Place, Program, RuleId};
+use crate::program::{Body, Expr, Op, Pattern, Place, Program, QueryKind, RuleId};
 
 /// A Rete node, as `rete graph` shows it.
 #[derive(Clone, Debug)]
@@ -73,17 +73,35 @@ impl Content<'_> {
         out
     }
 
-    pub fn alpha(&self, pattern: &Pattern) -> Identity {
+    /// What `pattern` asks of one fact alone.
+    pub fn test_of(&self, pattern: &Pattern) -> String {
         let Pattern { direct, exact, sequences, constants, .. } = pattern;
-        let (name, tests) = (
-            &self.program.template(pattern.template).name,
-            self.tests(&pattern.tests, Some(pattern.id)),
-        );
-        Identity::new(
-            "alpha",
-            &[],
-            &format!("{name} {direct} {exact} {sequences:?} {constants:?} {tests}"),
-        )
+        let name = &self.program.template(pattern.template).name;
+        let tests = self.tests(&pattern.tests, Some(pattern.id));
+        format!("{name} {direct} {exact} {sequences:?} {constants:?} {tests}")
+    }
+
+    pub fn alpha(&self, pattern: &Pattern) -> Identity {
+        if pattern.latest.is_some() || !self.program.template(pattern.template).is_named() {
+            return self.private(pattern);
+        }
+        let mut content = self.test_of(pattern);
+        if !pattern.is_plain() {
+            _ = write!(content, " {:?}", pattern.window);
+        }
+        Identity::new("alpha", &[], &content)
+    }
+
+    /// The node of a pattern whose facts a duty of this rule chooses or makes.
+    pub fn private(&self, pattern: &Pattern) -> Identity {
+        let rule = &self.program.rules[self.rule];
+        let kind = match pattern.query().map(|query| &query.kind) {
+            Some(QueryKind::For(_)) => "for",
+            Some(QueryKind::Aggregate { .. }) => "aggregate",
+            None if pattern.latest.is_some() => "latest",
+            None => "alpha",
+        };
+        Identity::new(kind, &[], &format!("{} {} {}", rule.name, rule.branch, pattern.id))
     }
 
     /// The content of the join with `pattern`, without its inputs.

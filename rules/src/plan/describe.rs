@@ -86,6 +86,9 @@ impl Plan {
                 condition.walk(&mut |inner| {
                     let Some(pattern) = inner.as_pattern() else { return };
                     let template = self.program.template(pattern.template);
+                    if !template.is_named() {
+                        return;
+                    }
                     let how = match part.shard_by[pattern.id as usize] {
                         _ if unit.shards == 1 => String::new(),
                         ShardBy::All => " to every shard".to_owned(),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Group;
+use super::operators::place_in_limit;
 use crate::diagnostic::Diagnostic;
 use crate::program::{Pattern, Place, Program, Rule, RuleId, TemplateId};
 use crate::value::{Value, hash_all};
@@ -46,6 +47,8 @@ impl Key {
             Self::Fact(id) if id == pattern.id => ShardBy::Row,
             Self::Fact(_) => ShardBy::All,
             Self::Variable(place) => (0..pattern.direct)
+                // A `latest` must see all events of a key.
+                .filter(|column| pattern.latest.as_ref().is_none_or(|it| it.by.contains(column)))
                 .find(|&column| pattern.variable(column) == place)
                 .map_or(ShardBy::All, ShardBy::Column),
         }
@@ -88,11 +91,14 @@ impl Search<'_> {
                 keys.extend((!keys.contains(&key)).then_some(key));
             }
         }
+        keys.retain(|&key| super::operators::allow(rule, key));
         let patterns = rule.patterns();
         keys.sort_by_cached_key(|key| {
             let (mut events_to_all, mut facts_to_all, mut new_routes, mut by_time) =
                 (0, 0, 0, false);
-            for pattern in &patterns {
+            for pattern in
+                patterns.iter().filter(|it| self.program.template(it.template).is_named())
+            {
                 let (template, by) =
                     (self.program.template(pattern.template), key.shard_by(pattern));
                 let by = if goes_to_all(template, by) { ShardBy::All } else { by };
@@ -142,7 +148,12 @@ impl Search<'_> {
             if self.tries > MAX_TRIES {
                 break;
             }
-            if let Some(fixed) = self.fix(rule, key, fixed) {
+            // The branches of a rule follow each other, and share the state of its limits.
+            let before = keys.last().filter(|_| rule.branch > 0 && !rule.limits.is_empty());
+            let agrees = before.is_none_or(|&other| {
+                place_in_limit(self.rules[keys.len() - 1], other) == place_in_limit(rule, key)
+            });
+            if agrees && let Some(fixed) = self.fix(rule, key, fixed) {
                 keys.push(key);
                 if stacker::maybe_grow(1 << 16, 1 << 20, || self.extend(keys, &fixed)) {
                     return true;
@@ -191,6 +202,15 @@ impl Search<'_> {
         if self.extend(&mut keys, &BTreeMap::new()) {
             return Ok(keys);
         }
+        let bound = |rule: &&&Rule| rule.has_operators() && self.candidates(rule).is_empty();
+        if let Some(rule) = self.rules.iter().find(bound) {
+            let why = "no variable divides all its aggregates, `latest` windows, event patterns and limits";
+            return Err(refuse(
+                rule,
+                why.to_owned(),
+                "if it is too slow, name one variable in every `by`, event pattern, `once-per` and `throttle`",
+            ));
+        }
         let first = self.rules[0];
         let names: Vec<_> =
             self.changed.iter().map(|&id| format!("`{}`", program.template(id).name)).collect();
@@ -223,7 +243,7 @@ pub(super) fn goes_to_all(template: &crate::Template, by: ShardBy) -> bool {
 /// Gives each group its keys, with a warning for each that can have none.
 pub(super) fn choose(program: &Program, groups: Vec<Vec<RuleId>>) -> (Vec<Group>, Vec<Diagnostic>) {
     let mut groups: Vec<_> = groups.into_iter().map(|rules| Group { rules, keys: None }).collect();
-    let (mut taken, mut warnings) = (HashSet::new(), Vec::new());
+    let (mut taken, mut warnings, contested) = (HashSet::new(), Vec::new(), program.contested());
     // A lone pattern shards on anything, so it chooses last and follows the others.
     let mut order: Vec<_> = groups.iter_mut().collect();
     order.sort_by_cached_key(
@@ -236,7 +256,9 @@ pub(super) fn choose(program: &Program, groups: Vec<Vec<RuleId>>) -> (Vec<Group>
         let written =
             rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
         let removed = rules.iter().flat_map(|rule| &rule.effects.removes).copied();
-        let changed = written.chain(removed).filter(|template| read.contains(template)).collect();
+        let ordered =
+            |template: &TemplateId| read.contains(template) || contested.contains(template);
+        let changed = written.chain(removed).filter(ordered).collect();
         match (Search { program, rules: rules.clone(), changed, taken: &taken, tries: 0 }).run() {
             Ok(keys) => {
                 for (rule, key) in rules.iter().zip(&keys) {

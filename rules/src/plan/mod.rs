@@ -6,6 +6,7 @@
 
 mod describe;
 mod keys;
+mod operators;
 mod routes;
 mod units;
 
@@ -19,7 +20,7 @@ use crate::code::Library;
 use crate::diagnostic::{CompileError, Diagnostic, Source, render_all};
 use crate::engine::Budget;
 use crate::network::{self, Ages, Network, Part, Role};
-use crate::program::{self, Dependencies, Program, RuleId, TemplateId};
+use crate::program::{self, Dependencies, Program, RuleId, TemplateId, TemplateKind};
 pub use describe::{ActorInfo, UnitInfo};
 pub(crate) use keys::ShardBy;
 pub(crate) use routes::{Filter, Routes};
@@ -47,7 +48,7 @@ pub enum Until {
     LastEvent,
     /// To this time, in nanoseconds.
     Time(i64),
-    /// Past the last event by the longest lifetime, so that all input has expired.
+    /// To the close of the last window, or, without such windows, until nothing is left to expire.
     End,
 }
 
@@ -147,7 +148,7 @@ impl Plan {
             _ => units::one_each(&program, &groups, shards),
         };
         let routes = Routes::new(&program, &units);
-        let repeats = repeats(&program);
+        let repeats = program.repeats();
         connect(&program, &routes, &repeats, &mut units);
         let actors = describe::actors(&program, &units);
         let library = Library::new(&program);
@@ -241,7 +242,7 @@ impl Unit {
         ages: &Ages,
     ) -> Network {
         let mixed = |template| routes.needs_owner_test(template, index);
-        let mut network = network::build(program, &self.parts, ages, self.shards, &mixed);
+        let mut network = network::build(program, &self.parts, ages, self.shards, &mixed, repeats);
         for template in self.outputs(program) {
             network.entries[template as usize].forwarded =
                 routes.readers(template).any(|reader| reader != index);
@@ -249,20 +250,6 @@ impl Unit {
         describe_entries(program, repeats, &mut network);
         network
     }
-}
-
-fn repeats(program: &Program) -> Vec<bool> {
-    let written =
-        program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
-    let asserted: HashSet<_> =
-        written.chain(program.facts.iter().map(|(template, _)| *template)).collect();
-    let repeats = |(template, id): (&program::Template, TemplateId)| {
-        template.timing.is_some()
-            && !template.unique
-            && template.key.is_empty()
-            && !asserted.contains(&id)
-    };
-    program.templates.iter().zip(0..).map(repeats).collect()
 }
 
 /// Names and numbers the units, finds whom each feeds, and builds its network.
@@ -303,11 +290,13 @@ fn describe_entries(program: &Program, repeats: &[bool], network: &mut Network) 
         let joined = alphas
             .iter()
             .any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
-        let needed = !alphas.is_empty() || network.keeps_all || entry.has_keeper;
+        let needed = template.kind != TemplateKind::Hidden
+            && (!alphas.is_empty() || network.keeps_all || entry.has_keeper);
 
         let entry = &mut network.entries[id as usize];
         entry.looked_up = needed && !repeats[id as usize];
         entry.keeps_unmatched |= network.keeps_all || entry.has_keeper;
+        entry.transient = entry.has_views && repeats[id as usize] && !entry.keeps_unmatched;
         entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
         if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed)
         {

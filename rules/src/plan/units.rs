@@ -145,6 +145,7 @@ fn cuts(rule: &Rule) -> Vec<usize> {
         || effects.uses_addresses
         || effects.draws
         || rule.logical > 0
+        || rule.has_operators()
         || rule.is_order_sensitive()
     {
         return Vec::new();

@@ -117,6 +117,18 @@ impl Expr {
         }
     }
 
+    pub fn walk(&self, visit: &mut impl FnMut(&Op)) {
+        visit(&self.op);
+        self.args.iter().for_each(|arg| arg.walk(visit));
+    }
+
+    pub fn change_places(&mut self, change: &mut impl FnMut(&mut Place)) {
+        if let Op::Field { place, .. } = &mut self.op {
+            change(place);
+        }
+        self.args.iter_mut().for_each(|arg| arg.change_places(change));
+    }
+
     /// Whether `test` holds for this expression or one inside it.
     pub fn any(&self, test: &impl Fn(&Op) -> bool) -> bool {
         test(&self.op) || self.args.iter().any(|arg| arg.any(test))

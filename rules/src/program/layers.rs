@@ -1,6 +1,7 @@
 //! Which rules reach which: the layers that order firings, and the groups that share an actor.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
@@ -69,11 +70,24 @@ impl Dependencies {
         Components { count: sets.len(), of, arrows }
     }
 
+    /// Ties together the rules of which it matters which fires first, although neither reaches the
+    /// other: branches that share a limit, and the writers of a contested event.
+    fn tie_rivals(&mut self, program: &Program) {
+        let (contested, mut writers) = (program.contested(), HashMap::new());
+        for (id, rule) in program.rules.iter().enumerate() {
+            let written = rule.effects.writes.iter().filter(|it| contested.contains(&it.template));
+            let rivals = written.map(|write| *writers.entry(write.template).or_insert(id));
+            let branch = (!rule.limits.is_empty()).then(|| id - rule.branch as usize);
+            self.arrows.extend(rivals.chain(branch).flat_map(|other| [(id, other), (other, id)]));
+        }
+    }
+
     /// The sets of rules that must share an agenda, each after all that feed it.
     ///
     /// A rule joins every rule that reaches it and might not have finished firing before it starts:
     /// those of lower salience, and all of them if the order of their assertions matters to it.
     pub fn groups(mut self, program: &Program) -> Vec<Vec<RuleId>> {
+        self.tie_rivals(program);
         let layers = self.components();
         let mut lowest_before = vec![i32::MAX; layers.count];
         let mut highest_after = vec![i32::MIN; layers.count];
@@ -112,7 +126,12 @@ pub(crate) fn assign_layers(program: &mut Program) {
     for &(from, to) in &layers.arrows {
         numbers[to] = numbers[to].max(numbers[from] + u32::from(is_layer[from]));
     }
+    let mut saliences = vec![i32::MIN; layers.count];
+    for (rule, &layer) in program.rules.iter().zip(&layers.of) {
+        saliences[layer] = saliences[layer].max(rule.salience);
+    }
     for (rule, &layer) in program.rules.iter_mut().zip(&layers.of) {
+        rule.layer_salience = saliences[layer];
         (rule.layer, rule.layer_number) = (layer as u32, numbers[layer]);
     }
     let mut ranked: Vec<_> = program.rules.iter_mut().collect();

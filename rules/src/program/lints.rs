@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Program, Rule, TemplateId, TemplateKind};
+use super::{Pattern, Program, Rule, TemplateId, TemplateKind};
 use crate::diagnostic::{Diagnostic, nearest};
 
 /// The warnings that need no plan.
@@ -10,20 +10,12 @@ pub(crate) fn lint(program: &Program) -> Vec<Diagnostic> {
     let mut warnings = program.warnings.clone();
     let rules = || program.rules.iter();
     let read: BTreeSet<_> = rules().flat_map(Rule::patterns).map(|p| p.template).collect();
-    let removed: BTreeSet<_> = rules().flat_map(|rule| &rule.effects.removes).copied().collect();
     let written = rules().flat_map(|rule| &rule.effects.writes).map(|write| write.template);
     let written: BTreeSet<_> = written.chain(program.facts.iter().map(|(id, _)| *id)).collect();
 
     for &id in &read {
         let template = program.template(id);
         let name = &template.name;
-        let immortal = template.timing.is_some_and(|timing| timing.expires.is_none());
-        if immortal && template.key.is_empty() && !removed.contains(&id) {
-            let message =
-                format!("`{name}` events are kept for ever, so memory grows with the stream");
-            let help = "say how long they matter in the `declare`, for example `(expires 10m)`";
-            warnings.push(Diagnostic::new(template.span, message).help(help));
-        }
         if template.kind == TemplateKind::Ordered && !written.contains(&id) {
             let help = match nearest(name, program.template_names()) {
                 _ if name == "initial-fact" => {
@@ -36,6 +28,7 @@ pub(crate) fn lint(program: &Program) -> Vec<Diagnostic> {
             warnings.push(Diagnostic::new(template.span, message).help(help));
         }
     }
+    warnings.extend(super::lifetimes::lint(program));
     warnings.extend(rules().filter_map(|rule| cross_product(program, rule)));
     warnings
 }
@@ -44,7 +37,11 @@ pub(crate) fn lint(program: &Program) -> Vec<Diagnostic> {
 fn cross_product(program: &Program, rule: &Rule) -> Option<Diagnostic> {
     let is_event = |id: TemplateId| program.template(id).timing.is_some();
     let mut streaming = false;
-    let (_, pattern) = rule.matched().enumerate().find(|(i, pattern)| {
+    // A result without a key is one match, and so are the last events of all.
+    let is_many = |it: &&Pattern| {
+        it.source.is_none() && it.latest.as_ref().is_none_or(|it| !it.by.is_empty())
+    };
+    let (_, pattern) = rule.matched().filter(is_many).enumerate().find(|(i, pattern)| {
         streaming |= is_event(pattern.template);
         let narrowed = pattern.constants.iter().any(|constant| constant.equal);
         *i > 0

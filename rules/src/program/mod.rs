@@ -1,21 +1,29 @@
 //! A checked program: plain data, with every name resolved and every rule in its layer.
 
+mod distances;
 mod effects;
+mod events;
 mod expr;
+mod horizon;
 mod layers;
+
+mod lifetimes;
 mod lints;
+mod query;
 mod rule;
 mod template;
 
 use std::collections::{HashMap, HashSet};
 
-use crate::diagnostic::{Diagnostic, Source, Span};
+use crate::diagnostic::{self, Diagnostic, Span};
 use crate::value::Value;
 pub(crate) use effects::{Effects, Write, analyse_effects};
+pub(crate) use events::{Context, Deferred, EventExpr, Instant, Leaf, On, Operator, Relation};
 pub(crate) use expr::{Body, Expr, Op, Place, Special};
 pub(crate) use layers::{Dependencies, assign_layers};
 pub(crate) use lints::lint;
-pub(crate) use rule::{Condition, Constant, Item, Pattern, Rule, Sequence};
+pub(crate) use query::{Aggregator, Branch, Latest, Limit, Query, QueryKind, Window};
+pub(crate) use rule::{Condition, Constant, Item, Pattern, Rule, Sequence, Source};
 pub(crate) use template::SlotDefault;
 pub use template::{Slot, Template, TemplateId, TemplateKind, Timing, Types};
 
@@ -25,7 +33,7 @@ pub(crate) type RuleId = usize;
 /// Rules and templates that have passed every check.
 #[derive(Debug, Default)]
 pub struct Program {
-    pub(crate) sources: Vec<Source>,
+    pub(crate) sources: Vec<diagnostic::Source>,
     pub(crate) templates: Vec<Template>,
     pub(crate) template_ids: HashMap<String, TemplateId>,
     pub(crate) rules: Vec<Rule>,
@@ -80,7 +88,7 @@ impl Program {
 
     /// The names of all templates, those of ordered facts too.
     pub fn template_names(&self) -> impl Iterator<Item = &str> {
-        let named = self.templates.iter().filter(|t| t.kind != TemplateKind::Partial);
+        let named = self.templates.iter().filter(|template| template.is_named());
         named.map(|template| template.name.as_str())
     }
 
@@ -100,6 +108,53 @@ impl Program {
     /// only inside one actor, so such a program runs in one.
     pub(crate) fn leaks_addresses(&self) -> bool {
         self.rules.iter().any(|rule| !rule.effects.leaks.is_empty())
+    }
+
+    /// For each template, whether equal facts of it are never compared.
+    pub(crate) fn repeats(&self) -> Vec<bool> {
+        let is_plain = |it: &Template| it.timing.is_some() && !it.unique && it.key.is_empty();
+        let mut repeats: Vec<_> = self.templates.iter().map(is_plain).collect();
+        self.facts.iter().for_each(|(template, _)| repeats[*template as usize] = false);
+        for rule in &self.rules {
+            for write in &rule.effects.writes {
+                repeats[write.template as usize] &=
+                    rule.on().is_some() && !rule.effects.removes.contains(&write.template);
+            }
+        }
+        repeats
+    }
+
+    /// For each template, whether no rule and no `deffacts` changes it.
+    pub(crate) fn only_input(&self) -> Vec<bool> {
+        let mut only = vec![true; self.templates.len()];
+        let of_rules = self.rules.iter().flat_map(|Rule { effects, .. }| {
+            effects.writes.iter().map(|write| &write.template).chain(&effects.removes)
+        });
+        of_rules
+            .chain(self.facts.iter().map(|(id, _)| id))
+            .for_each(|&id| only[id as usize] = false);
+        only
+    }
+
+    /// Whether some rule counts time from the first event, so that every actor must learn of that.
+    pub(crate) fn counts_from_start(&self) -> bool {
+        let waits =
+            |it: &Pattern| it.query().is_some_and(|it| matches!(it.kind, QueryKind::For(_)));
+        self.rules.iter().any(|rule| {
+            rule.limits.iter().any(|limit| limit.pause.is_some())
+                || rule.patterns().into_iter().any(waits)
+        })
+    }
+
+    /// The events that both `on` rules and others assert. Whether two equal ones stay two depends on
+    /// which comes first.
+    pub(crate) fn contested(&self) -> HashSet<TemplateId> {
+        let written = |detects: bool| -> HashSet<_> {
+            let rules = self.rules.iter().filter(|rule| rule.on().is_some() == detects);
+            let all = rules.flat_map(|rule| &rule.effects.writes).map(|write| write.template);
+            all.filter(|&id| self.template(id).timing.is_some()).collect()
+        };
+        &written(true) & &written(false)
     }
 
     /// The source text at `span`, on one line.

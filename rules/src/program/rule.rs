@@ -1,6 +1,6 @@
 //! Rules, with their conditions in a normal form without `or`.
 
-use super::{Body, Effects, Op, Place, TemplateId};
+use super::{Body, Effects, Latest, Limit, On, Op, Place, Query, TemplateId, Window};
 use crate::diagnostic::Span;
 use crate::functions::Comparison;
 use crate::value::{Number, Value};
@@ -10,7 +10,10 @@ use crate::value::{Number, Value};
 pub(crate) struct Rule {
     pub name: String,
     pub span: Span,
+    /// Which branch of its `or` conditions it is.
+    pub branch: u32,
     pub salience: i32,
+    pub limits: Vec<Limit>,
     pub conditions: Vec<Condition>,
     /// How many of the first conditions are inside `logical`.
     pub logical: usize,
@@ -23,6 +26,8 @@ pub(crate) struct Rule {
     /// Identifies the set of rules that reach each other.
     pub layer: u32,
     pub layer_number: u32,
+    /// The highest salience in its layer.
+    pub layer_salience: i32,
     /// The place in the order by salience, layer number and source.
     pub rank: u32,
 }
@@ -54,6 +59,22 @@ pub(crate) struct Pattern {
     /// Columns that must equal a variable of an earlier pattern.
     pub joins: Vec<(u32, Place)>,
     pub join_tests: Vec<Body>,
+    pub window: Option<Window>,
+    pub latest: Option<Latest>,
+    /// What makes its facts, if they are hidden.
+    pub source: Option<Source>,
+    /// Whether it belongs to a `latest` or an `on`, which keeps events only while it can use them.
+    pub brief: bool,
+    /// Whether it stands inside a negation or a query.
+    pub nested: bool,
+    /// Columns inside a query that hold a variable of the rule around it, outermost first.
+    pub aliases: Vec<(u32, Place)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Query(Box<Query>),
+    On(Box<On>),
 }
 
 /// A column that must be, or must not be, a value.
@@ -83,7 +104,8 @@ pub(crate) enum Item {
 impl Pattern {
     /// Its first tests, as far as each compares one of the fact's own columns with a number.
     pub fn bounds(&self) -> impl Iterator<Item = (u32, Comparison, Number)> {
-        self.tests.iter().map_while(|test| {
+        // What fails the tests of a `latest` still counts among its events.
+        self.tests.iter().filter(|_| self.latest.is_none()).map_while(|test| {
             let (Op::Builtin(builtin), [field, limit]) = (&test.expr.op, test.expr.args.as_slice())
             else {
                 return None;
@@ -100,8 +122,34 @@ impl Pattern {
 
     /// The variable in `column`: the place where it is first bound.
     pub fn variable(&self, column: u32) -> Place {
-        let joined = self.joins.iter().find(|(own, _)| *own == column);
+        let joined = self.aliases.iter().chain(&self.joins).find(|(own, _)| *own == column);
         joined.map_or(Place { pattern: self.id, column }, |(_, place)| *place)
+    }
+
+    pub fn query(&self) -> Option<&Query> {
+        match self.source.as_ref()? {
+            Source::Query(query) => Some(query),
+            Source::On(_) => None,
+        }
+    }
+
+    pub fn on(&self) -> Option<&On> {
+        match self.source.as_ref()? {
+            Source::On(on) => Some(on),
+            Source::Query(_) => None,
+        }
+    }
+
+    /// Whether it sees the facts in memory, no more and no fewer.
+    pub fn is_plain(&self) -> bool {
+        self.source.is_none() && self.window.is_none() && !self.brief
+    }
+
+    /// The conditions of its query or its `on`.
+    fn inner(&self) -> impl Iterator<Item = &Condition> {
+        let branches = self.query().into_iter().flat_map(|query| &query.branches);
+        let leaves = self.on().into_iter().flat_map(|on| &on.leaves);
+        branches.flat_map(|branch| &branch.conditions).chain(leaves)
     }
 }
 
@@ -109,8 +157,10 @@ impl Condition {
     /// Visits this condition and all inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Condition)) {
         visit(self);
-        if let Self::Group { inner, .. } = self {
-            inner.iter().for_each(|condition| condition.walk(visit));
+        match self {
+            Self::Group { inner, .. } => inner.iter().for_each(|condition| condition.walk(visit)),
+            Self::Pattern(pattern) => pattern.inner().for_each(|condition| condition.walk(visit)),
+            Self::Test(_) => {}
         }
     }
 
@@ -121,7 +171,7 @@ impl Condition {
         }
     }
 
-    fn is_group(&self) -> bool {
+    pub fn is_group(&self) -> bool {
         matches!(self, Self::Group { .. })
     }
 }
@@ -131,7 +181,9 @@ impl Rule {
         Self {
             name,
             span,
+            branch: 0,
             salience,
+            limits: Vec::new(),
             conditions,
             logical: 0,
             actions: None,
@@ -139,6 +191,7 @@ impl Rule {
             effects: Effects::default(),
             layer: 0,
             layer_number: 0,
+            layer_salience: 0,
             rank: 0,
         }
     }
@@ -150,17 +203,38 @@ impl Rule {
 
     /// All patterns, in the order of their ids.
     pub fn patterns(&self) -> Vec<&Pattern> {
-        let mut all = Vec::new();
+        let mut all: Vec<&Pattern> = Vec::new();
         self.conditions.iter().for_each(|top| top.walk(&mut |c| all.extend(c.as_pattern())));
+        all.sort_unstable_by_key(|pattern| pattern.id);
         all
+    }
+
+    /// Its `on`, and the pattern that stands for that.
+    pub fn on(&self) -> Option<(&Pattern, &On)> {
+        self.matched().find_map(|pattern| Some((pattern, pattern.on()?)))
+    }
+
+    /// Whether it keeps any state other than partial matches of the facts in memory.
+    pub fn has_operators(&self) -> bool {
+        !self.limits.is_empty() || !self.patterns().iter().all(|pattern| pattern.is_plain())
     }
 
     /// Every expression of the left side.
     pub fn tests(&self) -> Vec<&Body> {
         let mut all = Vec::new();
+        all.extend(self.limits.iter().flat_map(|limit| &limit.key));
         for top in &self.conditions {
             top.walk(&mut |condition| match condition {
-                Condition::Pattern(p) => all.extend(p.tests.iter().chain(&p.join_tests)),
+                Condition::Pattern(pattern) => {
+                    all.extend(pattern.tests.iter().chain(&pattern.join_tests));
+                    if let Some(query) = pattern.query() {
+                        let values = query.branches.iter().flat_map(|branch| &branch.values);
+                        all.extend(query.demand.iter().chain(values));
+                    }
+                    if let Some(on) = pattern.on() {
+                        on.root.walk(&mut |expr| all.extend(expr.own_tests()));
+                    }
+                }
                 Condition::Test(test) => all.push(test),
                 Condition::Group { .. } => {}
             });
@@ -172,6 +246,7 @@ impl Rule {
     pub fn is_stateless(&self) -> bool {
         let only_tests = |rest: &[Condition]| rest.iter().all(|c| matches!(c, Condition::Test(_)));
         self.logical == 0
+            && !self.has_operators()
             && matches!(&self.conditions[..], [Condition::Pattern(_), rest @ ..] if only_tests(rest))
     }
 
@@ -181,8 +256,15 @@ impl Rule {
     /// it fires anew, while the other order never breaks it. An assertion that ends logical support
     /// is a retraction in disguise. A test that is not a function of its facts sees when it is run.
     pub fn is_order_sensitive(&self) -> bool {
-        let nested = |c: &Condition| matches!(c, Condition::Group { inner, .. } if inner.iter().any(Condition::is_group));
-        self.conditions.iter().any(nested)
+        let mut nested = false;
+        for top in &self.conditions {
+            top.walk(&mut |condition| {
+                if let Condition::Group { inner, .. } = condition {
+                    nested |= inner.iter().any(Condition::is_group);
+                }
+            });
+        }
+        nested
             || self.conditions[..self.logical].iter().any(Condition::is_group)
             || self.effects.unsteady_tests
     }

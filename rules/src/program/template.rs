@@ -192,7 +192,7 @@ pub struct Timing {
     pub expires: Option<i64>,
 }
 
-/// The three shapes of fact.
+/// The shapes of fact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TemplateKind {
     /// From a `deftemplate`: one value for each slot.
@@ -201,6 +201,8 @@ pub enum TemplateKind {
     Ordered,
     /// A partial match between two actors: an identity, then the fields of the matched facts.
     Partial,
+    /// What a query or an `on` gives its rule, which never leaves its actor.
+    Hidden,
 }
 
 /// A kind of fact.
@@ -223,6 +225,11 @@ impl Template {
     pub(crate) fn new(name: &str, kind: TemplateKind, span: Span) -> Self {
         let (name, slots, key) = (name.to_owned(), Vec::new(), Vec::new());
         Self { name, kind, slots, timing: None, unique: false, key, span }
+    }
+
+    /// Whether rules and input can name it.
+    pub(crate) fn is_named(&self) -> bool {
+        matches!(self.kind, TemplateKind::Slots | TemplateKind::Ordered)
     }
 
     /// The index of the slot with this name.

@@ -78,6 +78,11 @@ impl Form {
         }
     }
 
+    /// Whether it is a variable or a wildcard.
+    pub(crate) fn is_variable(&self) -> bool {
+        matches!(self.kind, FormKind::Variable { .. })
+    }
+
     /// The place of a list's first item, or else of the form.
     pub fn head_span(&self) -> Span {
         self.list().and_then(<[Form]>::first).map_or(self.span, |head| head.span)

@@ -3,10 +3,8 @@
 //! A list of values is one packed byte string, a tag and a few bytes for each, which is many times
 //! faster to read and write than one CBOR item for each.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 use super::{Value, View};
-use crate::pack::{Malformed, Pack, Reader, put_signed, put_text, put_unsigned};
+use crate::pack::{Malformed, Pack, Reader, put_signed, put_text, put_unsigned, serialized_packed};
 
 impl Pack for Value {
     #[inline]
@@ -70,15 +68,4 @@ fn unpack_field(tag: u8, from: &mut Reader<'_>) -> Result<Value, Malformed> {
     })
 }
 
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        crate::pack::list::serialize(std::slice::from_ref(self), serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut values: Vec<Self> = crate::pack::list::deserialize(deserializer)?;
-        values.pop().ok_or_else(|| serde::de::Error::custom("a value is missing"))
-    }
-}
+serialized_packed!(Value);

@@ -111,6 +111,26 @@ pub(crate) fn hash_all<'a>(seed: u64, values: impl IntoIterator<Item = &'a Value
     values.into_iter().fold(seed, |hash, value| mix(hash, value.stable_hash()))
 }
 
+/// Like [`hash_all`], but fit to stand for the values: those of different types do not collide either.
+#[inline]
+pub(crate) fn fingerprint<'a>(seed: u64, values: impl IntoIterator<Item = &'a Value>) -> u64 {
+    values.into_iter().fold(seed, |hash, value| {
+        let (kind, content) = match value {
+            Value::Int(_) => (0, value.stable_hash()),
+            Value::Float(_) => (1, value.stable_hash()),
+            Value::ShortSymbol(_) => (2, value.stable_hash()),
+            Value::ShortString(_) => (3, value.stable_hash()),
+            _ => match value.view() {
+                View::Multi(fields) => (4, fingerprint(mix(0, 0), fields.iter())),
+                View::Symbol(_) => (5, value.stable_hash()),
+                View::String(_) => (6, value.stable_hash()),
+                _ => (7, value.stable_hash()),
+            },
+        };
+        mix(mix(hash, kind), content)
+    })
+}
+
 fn hash_text(seed: u64, text: &str) -> u64 {
     text.as_bytes().chunks(8).fold(mix(seed, text.len() as u64), |hash, chunk| {
         let mut word = [0; 8];
@@ -387,6 +407,23 @@ mod tests {
     #[test]
     fn a_value_is_two_words() {
         assert_eq!(size_of::<Value>(), 16);
+    }
+
+    #[test]
+    fn values_of_different_types_have_different_fingerprints() {
+        let [symbol, string] = [Value::symbol("b"), Value::string("a")];
+        assert_eq!(symbol.stable_hash(), string.stable_hash(), "this is the hard case");
+        let all = [
+            Value::multi([symbol.clone()]),
+            Value::multi([string.clone()]),
+            symbol,
+            string,
+            Value::Int(0),
+            Value::Float(0.0),
+        ];
+        let prints: std::collections::HashSet<_> =
+            all.iter().map(|value| fingerprint(1, [value])).collect();
+        assert_eq!(prints.len(), all.len());
     }
 
     #[test]

@@ -66,8 +66,10 @@ fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRn
             host.change(plan(rules, lateness));
         }
     }
-    if let (Some(until), Some(greatest)) = (options.until, times(trial).flatten().max()) {
-        let idle = Some(Idle { nanos: until - greatest, feed: host.feeds });
+    if let Some(greatest) = times(trial).flatten().max() {
+        let until = options.until.unwrap_or(greatest).max(greatest);
+        // `absent` decides only once the clock has passed its instant.
+        let idle = Some(Idle { nanos: until + 1 - greatest, feed: host.feeds });
         host.send(Feed { stage: Stage::Stream, idle, ..Feed::default() });
     }
     let rejected = host.rejects.iter().map(|reject| reject.line as usize).collect();

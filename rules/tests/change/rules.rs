@@ -88,10 +88,7 @@ fn an_old_event_still_counts_for_duplicates_and_retraction() {
             Feed(&["(ping (at 1))", "(door (at 1) (room x))"], &["old1"]),
             Change(with(&[unique, new, &pairs("a"), &pairs("b")]), &[]),
             Feed(&["(ping (at 1))", "(door (at 1) (room x))", "-(door (at 1) (room x))"], &[]),
-            Feed(
-                &["(ping (at 2))", "(motion (at 2) (room x))"],
-                &["old2", "new2", "a 1 2", "b 1 2"],
-            ),
+            Feed(&["(ping (at 2))", "(motion (at 2) (room x))"], &["old2", "new2", "a 1 2"]),
         ],
     );
 }

@@ -82,7 +82,7 @@ impl Client {
         let (feeds, mut spec) =
             (harness::feeds(plan.program(), &trial.case.input, rng), plan.spec().clone());
         // A deployed program's input never ends, which matters only to these options.
-        spec.lasting = spec.lateness == 0 && trial.case.options.until.is_none();
+        spec.lasting = trial.needs_no_end();
         let (is_deployed, fed, cursor, seen, lines, rejected) = Default::default();
         Self {
             request: RunRequest { spec, place: None, delivery },

@@ -1,6 +1,6 @@
 //! Random right sides.
 
-use super::schema::{Flow, KEY, Kind, NUMBER, Slot, Template};
+use super::schema::{Flow, KEY, Kind, NUMBER, SINCE, Slot, TIME, Template};
 use super::scope::{Address, KEY_VARIABLE, Scope};
 
 impl Scope<'_> {
@@ -8,9 +8,6 @@ impl Scope<'_> {
     pub fn actions(&self, name: &str, target: Option<&Template>, logical: bool) -> Vec<String> {
         let dice = self.dice;
         let global = dice.any(self.schema.globals.iter()).filter(|_| dice.chance(40));
-        let shown = self.variables.iter().map(|(name, _)| name.as_str()).chain(global.copied());
-        let shown: String = shown.map(|variable| format!(" \" \" {variable}")).collect();
-        let print = format!("(printout t \"{name}\"{shown} crlf)");
 
         let mut actions = Vec::new();
         if let Some(global) = global.filter(|_| dice.chance(70)) {
@@ -18,7 +15,8 @@ impl Scope<'_> {
             actions.push(format!("(bind {global} (mod (+ (* {global} 2) {change} 1) 7))"));
         }
         actions.extend(target.map(|target| format!("(assert {})", self.fact(target))));
-        if dice.chance(if self.schema.flow == Flow::Cyclic { 55 } else { 25 }) {
+        // Equal events from `on` are separate, so they would pile up and a cycle would seldom end.
+        if !self.detects && dice.chance(if self.schema.flow == Flow::Cyclic { 55 } else { 25 }) {
             actions.extend(self.further_assertion(logical));
         }
         for address in self.addresses.iter().filter(|address| address.template.mutable) {
@@ -39,8 +37,16 @@ impl Scope<'_> {
                 *action = format!("(if {truth} then {action})");
             }
         }
-        actions.insert(0, print);
+        actions.insert(0, self.printout(name, global.copied()));
         actions
+    }
+
+    /// Prints the rule's name and all that it has bound.
+    pub fn printout(&self, name: &str, global: Option<&str>) -> String {
+        let shown = self.variables.iter().map(|(name, _)| name).chain(&self.shown);
+        let shown = shown.map(String::as_str).chain(global);
+        let shown: String = shown.map(|variable| format!(" \" \" {variable}")).collect();
+        format!("(printout t \"{name}\"{shown} crlf)")
     }
 
     fn further_assertion(&self, logical: bool) -> Option<String> {
@@ -56,9 +62,14 @@ impl Scope<'_> {
     }
 
     fn fact(&self, template: &Template) -> String {
-        template.write(&template.slots, |slot| {
-            let omitted = template.may_omit(slot) && self.dice.chance(10);
-            (!omitted).then(|| self.value(template, slot))
+        let end = template.has_slot(SINCE).then(|| self.value(template, TIME));
+        template.write(&template.slots, |slot| match &end {
+            Some(end) if slot.name == TIME.name => Some(end.clone()),
+            Some(end) if slot.name == SINCE.name => {
+                Some(format!("(- {end} {})", self.dice.between(0, 3)))
+            }
+            _ if template.may_omit(slot) && self.dice.chance(10) => None,
+            _ => Some(self.value(template, slot)),
         })
     }
 
@@ -66,12 +77,16 @@ impl Scope<'_> {
     fn value(&self, template: &Template, slot: Slot) -> String {
         let dice = self.dice;
         let may_grow = template.level >= self.level && self.schema.flow != Flow::Cyclic;
-        match (slot.kind, self.variable(slot.kind)) {
-            _ if slot.name == KEY.name && self.schema.sharded && !self.may_change_key(template) => {
+        let date = self.date.clone().filter(|_| slot.kind == Kind::Time);
+        let keeps_key = self.schema.sharded && self.has_key();
+        match (slot.kind, date.or(self.variable(slot.kind))) {
+            _ if slot.name == KEY.name && keeps_key && !self.may_change_key(template) => {
                 KEY_VARIABLE.into()
             }
             (Kind::Number, _) if dice.chance(30) => self.arithmetic(),
-            (Kind::Time, Some(time)) if may_grow && dice.chance(45) => {
+            (Kind::Time, Some(time))
+                if may_grow && dice.chance(if self.schema.temporal { 25 } else { 45 }) =>
+            {
                 format!("(+ {time} {})", dice.pick(&[-9, -4, -2, -1, 1, 2, 5]))
             }
             (Kind::Time, Some(time)) => time,
@@ -93,7 +108,7 @@ impl Scope<'_> {
 
     fn mutation(&self, Address { name, template, number }: &Address) -> String {
         let verb = match self.dice.below(10) {
-            _ if template.ordered => return format!("(retract {name})"),
+            _ if template.ordered || self.detects => return format!("(retract {name})"),
             0..4 => return format!("(retract {name})"),
             4..8 => "modify",
             _ => "duplicate",

@@ -1,7 +1,7 @@
 //! Random patterns and conditions.
 
 use super::schema::{KEY, Kind, NUMBER, Slot, Template};
-use super::scope::{Address, Scope};
+use super::scope::Scope;
 
 impl<'a> Scope<'a> {
     /// The condition that opens a rule. In a sharded program it binds the key.
@@ -62,13 +62,11 @@ impl<'a> Scope<'a> {
     }
 
     fn addressed(&mut self, template: &'a Template) -> String {
-        let name = format!("?f{}", self.addresses.len());
         let before = self.variables.len();
         let pattern = self.pattern(template, None);
         let number = self.variables[before..].iter().find(|(_, kind)| *kind == Kind::Number);
         let number = number.map(|(name, _)| name.clone());
-        self.addresses.push(Address { name: name.clone(), template, number });
-        format!("{name} <- {pattern}")
+        self.address(template, number, &pattern)
     }
 
     /// A pattern whose test divides by zero on some facts. Nothing is tested before it, so every

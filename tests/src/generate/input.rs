@@ -3,11 +3,13 @@
 use super::schema::{Kind, Schema, Template};
 use crate::reference::Record;
 
-/// A few facts of any template, events included.
+/// A few facts of any template. Only a program without timers gets events before its clock starts.
 pub fn deffacts(schema: &Schema) -> Option<String> {
     let dice = schema.dice;
+    let allowed = |template: &&Template| !schema.temporal || !template.has(Kind::Time);
+    let templates: Vec<_> = schema.templates.iter().filter(allowed).collect();
     let facts = (0..dice.between(1, 4))
-        .map(|_| fact(schema, dice.pick(&schema.templates), dice.between(0, 6)));
+        .map(|_| fact(schema, dice.pick::<&Template>(&templates), dice.between(0, 6)));
     dice.chance(50).then(|| format!("(deffacts start {})", facts.collect::<Vec<_>>().join(" ")))
 }
 

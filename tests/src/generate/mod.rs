@@ -1,7 +1,8 @@
 //! Seeded random programs with their input, on which the engine is compared with the reference.
 //!
-//! Domains are tiny, so that joins, duplicates and ties really occur. A program is valid CLIPS
-//! apart from the `declare` in its templates, and each rule prints one line that starts with its name.
+//! Domains are tiny, so that joins, duplicates and ties really occur. Each rule prints one line that
+//! starts with its name. The program of an even seed is valid CLIPS apart from the `declare` in its
+//! templates. That of an odd seed has windows, aggregates and event patterns too.
 
 mod actions;
 mod conditions;
@@ -10,6 +11,7 @@ mod input;
 mod rule;
 mod schema;
 mod scope;
+mod temporal;
 
 use std::fmt;
 
@@ -31,13 +33,14 @@ pub struct Case {
 /// The case of this seed, which is the same on every platform.
 pub fn case(seed: u64) -> Case {
     let dice = Dice::new(seed);
-    let schema = Schema::random(&dice);
+    let schema = Schema::random(&dice, seed % 2 == 1);
     let mut constructs = schema.constructs();
     constructs.extend(input::deffacts(&schema));
     constructs.extend(rule::rules(&schema));
 
     let lateness = *dice.pick(&[0, 0, 2, 5]);
-    let (input, last) = input::records(&schema, lateness);
+    let records = if schema.temporal { temporal::history } else { input::records };
+    let (input, last) = records(&schema, lateness);
     let emitted = schema
         .templates
         .iter()
@@ -45,8 +48,11 @@ pub fn case(seed: u64) -> Case {
     let options = Options {
         emit: emitted.map(|template| template.name.clone()).collect(),
         lateness: lateness * SECOND,
-        until: dice.chance(40).then(|| (last + dice.between(0, 12)) * SECOND),
-        ..Options::default()
+        until: dice
+            .chance(if schema.temporal { 85 } else { 40 })
+            .then(|| (last + dice.between(0, 12)) * SECOND),
+        // The reference is slow on the thousands of events that longer steps could leave.
+        budget: if schema.temporal { 100 } else { 200 },
     };
     Case { rules: constructs.join("\n") + "\n", input, options }
 }

@@ -2,6 +2,7 @@
 
 use super::schema::{Kind, Schema, Template};
 use super::scope::Scope;
+use super::temporal::Expression;
 
 /// The first conditions of a rule, with the variables that they bind.
 #[derive(Clone)]
@@ -25,17 +26,29 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
     dice.shuffle(&mut plans);
 
     let uses_salience = dice.chance(55);
-    let mut prefixes = Vec::new();
+    let (mut prefixes, mut expressions) = (Vec::new(), Vec::new());
     let mut rules = Vec::new();
-    for (index, (level, target)) in plans.into_iter().enumerate() {
-        let name = format!("r{index}");
-        let mut lines = vec![format!("(defrule {name}")];
+    for (level, target) in plans {
+        let name = format!("r{}", rules.len());
+        let mut declarations = Vec::new();
         if uses_salience && dice.chance(50) {
-            lines.push(format!("(declare (salience {}))", salience(schema, level)));
+            declarations.push(format!("(salience {})", salience(schema, level)));
         }
-        let Prefix { mut conditions, scope } = left_side(schema, level, target, &mut prefixes);
+        let Prefix { mut conditions, scope } = if schema.temporal {
+            temporal_side(schema, level, target, &mut prefixes, &mut expressions)
+        } else {
+            left_side(schema, level, target, &mut prefixes)
+        };
+        if schema.temporal {
+            declarations.extend(scope.alerts());
+        }
+        let mut lines = vec![format!("(defrule {name}")];
+        if !declarations.is_empty() {
+            lines.push(format!("(declare {})", declarations.join(" ")));
+        }
         let logical = target.is_some_and(|target| target.mutable)
             && !conditions.is_empty()
+            && !scope.detects
             && dice.chance(40);
         if logical {
             let supporting: Vec<_> = conditions.drain(..=dice.below(conditions.len())).collect();
@@ -46,7 +59,40 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
         lines.extend(scope.actions(&name, target, logical));
         rules.push(lines.join("\n  ") + ")");
     }
+    let iterated = dice.any(derived().filter(|it| schema.temporal && it.has(Kind::Time)));
+    if let Some(template) = iterated.filter(|_| dice.chance(30)) {
+        rules.push(iteration(schema, &format!("r{}", rules.len()), template));
+    }
     rules
+}
+
+fn iteration(schema: &Schema, name: &str, template: &Template) -> String {
+    let mut scope = Scope::new(schema, template.level);
+    let (condition, assertion) = scope.iteration(template);
+    format!(
+        "(defrule {name}\n  {condition}\n  =>\n  {}\n  {assertion})",
+        scope.printout(name, None)
+    )
+}
+
+/// Now and then it is that of an earlier rule, so that the engine shares all of it.
+fn temporal_side<'a>(
+    schema: &'a Schema<'a>,
+    level: usize,
+    target: Option<&Template>,
+    prefixes: &mut Vec<Prefix<'a>>,
+    expressions: &mut Vec<Expression>,
+) -> Prefix<'a> {
+    let shared = schema.dice.any(prefixes.iter().filter(|prefix| prefix.scope.level <= level));
+    if let Some(mut left) = shared.filter(|_| schema.dice.chance(8)).cloned() {
+        left.scope.level = level;
+        return left;
+    }
+    let mut scope = Scope::new(schema, level);
+    let dated = target.is_some_and(|target| target.has(Kind::Time));
+    let left = Prefix { conditions: scope.temporal(dated, expressions), scope };
+    prefixes.push(left.clone());
+    left
 }
 
 /// A rule that outranks one that feeds it joins its group, which a change of key cannot survive.

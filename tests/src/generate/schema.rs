@@ -1,5 +1,7 @@
 //! The style of a program, its templates and the values that their slots take.
 
+use std::cell::Cell;
+
 use super::dice::Dice;
 
 /// What a slot or variable holds. Keeping kinds apart keeps expressions from failing by accident.
@@ -36,7 +38,16 @@ pub const NUMBER: Slot = Slot { name: "n", kind: Kind::Number };
 const OTHER_KEY: Slot = Slot { name: "j", kind: Kind::Key };
 const WORD: Slot = Slot { name: "s", kind: Kind::Word };
 const WORDS: Slot = Slot { name: "m", kind: Kind::Words };
-const TIME: Slot = Slot { name: "at", kind: Kind::Time };
+pub const TIME: Slot = Slot { name: "at", kind: Kind::Time };
+/// The start of an interval.
+pub const SINCE: Slot = Slot { name: "from", kind: Kind::Time };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Plain,
+    Point,
+    Interval,
+}
 
 pub struct Template {
     pub name: String,
@@ -54,6 +65,10 @@ pub struct Template {
 impl Template {
     pub fn has(&self, kind: Kind) -> bool {
         self.slots.iter().any(|slot| slot.kind == kind)
+    }
+
+    pub fn has_slot(&self, wanted: Slot) -> bool {
+        self.slots.iter().any(|slot| slot.name == wanted.name)
     }
 
     /// Writes a fact or a pattern. `fill` may leave a slot out, except in an ordered fact.
@@ -101,6 +116,8 @@ pub struct Schema<'a> {
     pub dice: &'a Dice,
     /// Whether every rule keeps to one value of the key.
     pub sharded: bool,
+    /// Whether the rules use windows, aggregates and event patterns.
+    pub temporal: bool,
     pub flow: Flow,
     /// The highest level of a template.
     pub depth: usize,
@@ -109,14 +126,16 @@ pub struct Schema<'a> {
     keys: Domain,
     numbers: Domain,
     words: Domain,
+    names: Cell<usize>,
 }
 
 impl<'a> Schema<'a> {
-    pub fn random(dice: &'a Dice) -> Self {
+    pub fn random(dice: &'a Dice, temporal: bool) -> Self {
         let sharded = dice.chance(55);
         let mut schema = Self {
             dice,
             sharded,
+            temporal,
             flow: *dice.pick(&[
                 Flow::Layered,
                 Flow::Layered,
@@ -124,51 +143,84 @@ impl<'a> Schema<'a> {
                 Flow::Mutating,
                 Flow::Cyclic,
             ]),
-            depth: 1 + dice.below(3),
+            depth: 1 + dice.below(if temporal { 2 } else { 3 }),
             templates: Vec::new(),
             globals: if !sharded && dice.chance(30) { &["?*g*", "?*h*"] } else { &[] },
             keys: *dice.pick(KEYS),
             numbers: *dice.pick(NUMBERS),
             words: *dice.pick(WORD_VALUES),
+            names: Cell::new(0),
         };
-        for _ in 0..dice.between(2, 3) {
-            schema.add_template(0);
+        if temporal {
+            let further = *dice.pick(&[Shape::Point, Shape::Point, Shape::Interval]);
+            for shape in [Shape::Point, further, Shape::Interval, Shape::Plain] {
+                schema.add_template(0, shape);
+            }
+        } else {
+            for _ in 0..dice.between(2, 3) {
+                schema.add_template(0, schema.shape());
+            }
         }
         if dice.chance(55) {
             schema.add_table();
         }
         for level in 1..=schema.depth {
             for _ in 0..dice.between(1, 2) {
-                schema.add_template(level);
+                schema.add_template(level, schema.shape());
             }
         }
         schema
     }
 
-    fn add_template(&mut self, level: usize) {
+    fn shape(&self) -> Shape {
+        let events = if self.temporal { 75 } else { 55 };
+        match self.dice.chance(if self.templates.is_empty() { 95 } else { events }) {
+            true if self.temporal && self.dice.chance(20) => Shape::Interval,
+            true => Shape::Point,
+            false => Shape::Plain,
+        }
+    }
+
+    fn add_template(&mut self, level: usize, shape: Shape) {
         let dice = self.dice;
-        let event = dice.chance(if self.templates.is_empty() { 95 } else { 55 });
-        let ordered = !event && dice.chance(if self.sharded { 15 } else { 40 });
-        let mutable = self.flow != Flow::Layered && dice.chance(if level == 0 { 35 } else { 60 });
+        let (event, interval) = (shape != Shape::Plain, shape == Shape::Interval);
+        let ordered = !event && !self.temporal && dice.chance(if self.sharded { 15 } else { 40 });
+        // A change of one end could turn an interval round.
+        let mutable = self.flow != Flow::Layered
+            && !interval
+            && dice.chance(if level == 0 { 35 } else { 60 });
         let mut slots = vec![KEY, NUMBER];
         slots.extend(dice.chance(40).then_some(OTHER_KEY));
         slots.extend(dice.chance(35).then_some(WORD));
-        slots.extend(dice.chance(if ordered { 45 } else { 20 }).then_some(WORDS));
+        slots.extend(
+            (!self.temporal && dice.chance(if ordered { 45 } else { 20 })).then_some(WORDS),
+        );
         slots.extend(event.then_some(TIME));
+        slots.extend(interval.then_some(SINCE));
         if !ordered {
             dice.shuffle(&mut slots);
         }
         let mut declarations = Vec::new();
         if event {
             declarations.push("(time at)".into());
-            if dice.chance(88) {
-                let life = dice.pick(&["1s", "3s", "5s", "6s", "8s", "8", "12s", "15s", "4500ms"]);
+            declarations.extend(interval.then(|| "(since from)".into()));
+            let (percent, lives): (_, &[_]) = match self.temporal {
+                true => (55, &["3s", "5s", "6s", "8s", "8", "12s", "15s", "4500ms"]),
+                false => (88, &["1s", "3s", "5s", "6s", "8s", "8", "12s", "15s", "4500ms"]),
+            };
+            if dice.chance(percent) {
+                let life = dice.pick(lives);
                 declarations.push(format!("(expires {life})"));
             }
         }
         // A rule that asserts a keyed fact may remove one.
         let may_have_key = !ordered && (mutable || (level == 0 && self.flow != Flow::Cyclic));
-        if may_have_key && dice.chance(20) {
+        let percent = match (self.temporal, event) {
+            (true, true) => 6,
+            (true, false) => 45,
+            (false, _) => 20,
+        };
+        if may_have_key && dice.chance(percent) {
             declarations.push(dice.pick(&["(key k)", "(key k)", "(key k n)"]).to_string());
         } else if event && dice.chance(20) {
             declarations.push("(unique)".into());
@@ -206,6 +258,11 @@ impl<'a> Schema<'a> {
             Kind::Word | Kind::Words => self.words,
             Kind::Time => (&["0", "4", "9", "15", "22"], " (type INTEGER)"),
         }
+    }
+
+    /// A variable that is new to the whole program. None is the start of another.
+    pub fn name(&self, letter: char) -> String {
+        format!("?{letter}{:03}", self.names.replace(self.names.get() + 1))
     }
 
     /// The text of a random value; that of a multifield is its fields.

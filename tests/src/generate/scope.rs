@@ -23,11 +23,26 @@ pub struct Scope<'a> {
     pub level: usize,
     pub variables: Vec<(String, Kind)>,
     pub addresses: Vec<Address<'a>>,
+    /// What the rule only prints: expressions that may give a multifield, nil or any float.
+    pub shown: Vec<String>,
+    /// An expression for the time of the match, in whole seconds.
+    pub date: Option<String>,
+    /// Whether the rule has `on`.
+    pub detects: bool,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(schema: &'a Schema<'a>, level: usize) -> Self {
-        Self { schema, dice: schema.dice, level, variables: Vec::new(), addresses: Vec::new() }
+        Self {
+            schema,
+            dice: schema.dice,
+            level,
+            variables: Vec::new(),
+            addresses: Vec::new(),
+            shown: Vec::new(),
+            date: None,
+            detects: false,
+        }
     }
 
     /// Binds a new variable. A name that was local to a negation may come up again after it.
@@ -39,9 +54,24 @@ impl<'a> Scope<'a> {
             Kind::Words => 'm',
             Kind::Time => 't',
         };
-        let name = format!("?{letter}{}", self.variables.len());
+        let name = match self.schema.temporal {
+            true => self.schema.name(letter),
+            false => format!("?{letter}{}", self.variables.len()),
+        };
         self.variables.push((name.clone(), kind));
         name
+    }
+
+    /// Binds a new variable to the fact that a condition matches, and gives the whole condition.
+    pub fn address(
+        &mut self,
+        template: &'a Template,
+        number: Option<String>,
+        condition: &str,
+    ) -> String {
+        let name = format!("?f{}", self.addresses.len());
+        self.addresses.push(Address { name: name.clone(), template, number });
+        format!("{name} <- {condition}")
     }
 
     pub fn has_key(&self) -> bool {

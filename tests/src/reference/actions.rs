@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::agenda::{Chosen, Support};
+use super::agenda::Chosen;
+use super::fact::Fact;
 use super::functions::{Bindings, Failure, Outcome, Scope};
-use super::matching::Fact;
-use super::memory::Memory;
+use super::memory::{Assertion, Memory};
 use super::reader::Form;
 use super::template::{Content, Templates};
 use super::value::{Name, Value};
@@ -24,7 +24,7 @@ pub fn fire(
         memory,
         globals,
         bindings: matched.bindings,
-        support,
+        assertion: Assertion { support, address: None, may_repeat: rule.parts.on.is_some() },
         printed: String::new(),
     };
     firing.memory.failed |= firing.evaluate_all(&rule.actions).is_err();
@@ -36,7 +36,7 @@ struct Firing<'f, 'a> {
     memory: &'f mut Memory<'a>,
     globals: &'f mut BTreeMap<Name, Value>,
     bindings: Bindings,
-    support: Option<Support>,
+    assertion: Assertion,
     printed: String,
 }
 
@@ -58,7 +58,6 @@ impl Scope for Firing<'_, '_> {
             ("modify", [address, changes @ ..]) => self.modify(address, changes)?,
             ("duplicate", [address, changes @ ..]) => self.duplicate(address, changes)?,
             ("bind", [variable, expression]) => self.bind(variable, expression)?,
-            ("if", [condition, _then, branches @ ..]) => self.branch(condition, branches)?,
             ("printout", arguments) => self.printout(arguments)?,
             ("halt", []) => self.memory.agenda.halt_layer(),
             _ => panic!("{form} is an unknown action"),
@@ -71,7 +70,7 @@ impl Firing<'_, '_> {
     fn assert(&mut self, fact: &Form) -> Outcome<()> {
         let (name, body) = fact.call();
         let content = self.filled(Content::defaults(self.templates.get(name)), body)?;
-        self.memory.assert(content, self.support, None);
+        self.memory.assert(content, self.assertion);
         Ok(())
     }
 
@@ -87,14 +86,15 @@ impl Firing<'_, '_> {
             && content != fact.content
         {
             self.memory.retract(&fact);
-            self.memory.assert(content, self.support, Some(fact.address));
+            self.memory
+                .assert(content, Assertion { address: Some(fact.address), ..self.assertion });
         }
         Ok(())
     }
 
     fn duplicate(&mut self, address: &Form, changes: &[Form]) -> Outcome<()> {
         if let Some((_, content)) = self.changed_copy(address, changes)? {
-            self.memory.assert(content, self.support, None);
+            self.memory.assert(content, self.assertion);
         }
         Ok(())
     }
@@ -135,12 +135,6 @@ impl Firing<'_, '_> {
             _ => panic!("{variable} cannot be bound"),
         }
         Ok(())
-    }
-
-    fn branch(&mut self, condition: &Form, branches: &[Form]) -> Outcome<()> {
-        let skipped = usize::from(!self.evaluate(condition)?.is_true());
-        let taken = branches.split(|form| form.symbol() == Some("else")).nth(skipped);
-        self.evaluate_all(taken.unwrap_or_default()).map(drop)
     }
 
     fn printout(&mut self, arguments: &[Form]) -> Outcome<()> {

@@ -1,32 +1,16 @@
 //! The current matches of all rules, and the order in which they fire.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
 use std::rc::Rc;
 
+use super::alerts::Silence;
+use super::clock::Clock;
+use super::fact::Fact;
 use super::layers::{Layer, layers};
-use super::matching::{Fact, Identity, Match, find};
+use super::matching::{Match, break_tie};
+use super::on::Watch;
 use super::program::{Program, Rule};
-use super::value::compare_all;
-
-/// One life of a match of a rule's `logical` conditions. A match that returns is another support.
-pub type Support = u64;
-
-struct Activation {
-    matched: Match,
-    /// The number of the firing of its own layer that made it, or else 0.
-    recency: u64,
-    fired: bool,
-}
-
-struct RuleState<'a> {
-    rule: &'a Rule,
-    layer: Layer,
-    halted: bool,
-    activations: BTreeMap<Identity, Activation>,
-    supports: BTreeMap<Identity, Support>,
-    failures: BTreeSet<Identity>,
-}
+use super::rule_state::{RuleState, Support};
 
 /// A match that was chosen to fire.
 pub struct Chosen<'a> {
@@ -35,57 +19,68 @@ pub struct Chosen<'a> {
     pub support: Option<Support>,
 }
 
+pub enum Next<'a> {
+    Firing(Chosen<'a>),
+    /// A match that `once-per` or `throttle` does not let fire.
+    Discarded,
+    /// The rule of this number takes a trigger of its `on`.
+    Turn(usize),
+}
+
+/// Salience and layer number. The least goes first.
+type Priority = (Reverse<i64>, usize);
+
+/// A match or a turn. The fields are in the order in which they decide.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: Priority,
+    recency: Reverse<u64>,
+    rule: usize,
+    is_turn: bool,
+}
+
 pub struct Agenda<'a> {
-    rules: Vec<RuleState<'a>>,
+    pub rules: Vec<RuleState<'a>>,
+    /// One for each `defrule`.
+    silences: Vec<Silence<'a>>,
     firings: u64,
     supports: Support,
     /// The layer of the rule that is firing.
-    firing: Option<Layer>,
+    pub firing: Option<Layer>,
 }
 
 impl<'a> Agenda<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let state = |(rule, layer)| RuleState {
-            rule,
-            layer,
-            halted: false,
-            activations: BTreeMap::new(),
-            supports: BTreeMap::new(),
-            failures: BTreeSet::new(),
-        };
-        let rules = program.rules.iter().zip(layers(program)).map(state).collect();
-        Self { rules, firings: 0, supports: 0, firing: None }
+        let rules = program.rules.iter().zip(layers(program));
+        let rules = rules.map(|(rule, layer)| RuleState::new(rule, layer)).collect();
+        let silences = program.limits.iter().map(Silence::new).collect();
+        Self { rules, silences, firings: 0, supports: 0, firing: None }
     }
 
-    /// Finds anew all matches of the rules that `affected` picks. Tells whether a test failed
-    /// where it did not the last time: an engine evaluates it once, not after every change.
-    pub fn rematch(&mut self, memory: &[Rc<Fact>], affected: impl Fn(&Rule) -> bool) -> bool {
+    /// Forgets the keys of `for` and `once-per` for which the step before ended with no match.
+    pub fn begin_step(&mut self, clock: &Clock) {
+        for tracker in self.rules.iter_mut().flat_map(|state| &mut state.trackers) {
+            tracker.begin_step(clock);
+        }
+        for (source, silence) in self.silences.iter_mut().enumerate() {
+            let branches = self.rules.iter().filter(|state| state.rule.source == source);
+            let matches = branches.flat_map(|state| state.activations.values());
+            silence.begin_step(matches.map(|activation| &activation.matched.bindings), clock);
+        }
+    }
+
+    /// Finds anew all matches of the rules that `affected` picks, and tells whether a test failed.
+    pub fn rematch(&mut self, facts: &[Rc<Fact>], affected: impl Fn(usize) -> bool) -> bool {
         let mut failed = false;
-        for state in self.rules.iter_mut().filter(|state| affected(state.rule)) {
-            let found = find(&state.rule.conditions, memory);
-            failed |= !found.failures.is_subset(&state.failures);
-            state.failures = found.failures;
-
+        for (_, state) in self.rules.iter_mut().enumerate().filter(|(rule, _)| affected(*rule)) {
             let recency = if self.firing == Some(state.layer) { self.firings } else { 0 };
-            let mut before = std::mem::take(&mut state.activations);
-            for matched in found.matches {
-                let identity = matched.identity.clone();
-                let new = Activation { matched, recency, fired: false };
-                let activation = before.remove(&identity).unwrap_or(new);
-                state.activations.insert(identity, activation);
-            }
-
-            let Some(logical) = state.rule.logical() else {
-                continue;
-            };
-            let before = std::mem::take(&mut state.supports);
-            for Match { identity, .. } in find(logical, memory).matches {
-                self.supports += 1;
-                let support = before.get(&identity).copied().unwrap_or(self.supports);
-                state.supports.insert(identity, support);
-            }
+            failed |= state.rematch(facts, recency, &mut self.supports);
         }
         failed
+    }
+
+    pub fn watches(&mut self) -> impl Iterator<Item = &mut Watch<'a>> {
+        self.rules.iter_mut().filter_map(|state| state.watch.as_mut())
     }
 
     /// Whether the match that gave this support has lasted until now.
@@ -93,32 +88,50 @@ impl<'a> Agenda<'a> {
         self.rules.iter().any(|state| state.supports.values().any(|&held| held == support))
     }
 
-    /// Ends the current firing, and begins the next if any match is left to fire.
-    pub fn next_firing(&mut self) -> Option<Chosen<'a>> {
-        self.firing = None;
-        let (index, identity) = self.first_in_order()?;
-        let state = &mut self.rules[index];
-        let activation = state.activations.get_mut(&identity)?;
-        activation.fired = true;
-        self.firings += 1;
-        self.firing = Some(state.layer);
-        let matched = activation.matched.clone();
-        let support = matched.logical.as_ref().map(|identity| state.supports[identity]);
-        Some(Chosen { rule: state.rule, matched, support })
+    /// The first layer that must catch up, unless something waits that is ahead of all its rules.
+    pub fn layer_to_catch_up(&self, clock: &Clock) -> Option<Layer> {
+        let best = |layer: Layer| {
+            self.rules.iter().filter(|state| state.layer == layer).map(priority).min()
+        };
+        let stale = self.rules.iter().filter(|state| state.stale).map(|state| state.layer);
+        let layer = stale.min_by_key(|&layer| best(layer))?;
+        let first = self.first_in_order(clock);
+        first.is_none_or(|(rank, _)| Some(rank.priority) >= best(layer)).then_some(layer)
     }
 
-    fn first_in_order(&self) -> Option<(usize, Identity)> {
-        let mut waiting = Vec::new();
-        for (index, state) in self.rules.iter().enumerate().filter(|(_, state)| !state.halted) {
-            for activation in state.activations.values().filter(|activation| !activation.fired) {
-                let salience = Reverse(state.rule.salience);
-                let rank = (salience, state.layer.number, Reverse(activation.recency), index);
-                waiting.push((rank, &activation.matched));
-            }
+    /// Takes what is first in order. If that is a firing, it has begun.
+    pub fn next(&mut self, clock: &Clock) -> Option<Next<'a>> {
+        let (Rank { rule, .. }, matched) = self.first_in_order(clock)?;
+        let Some(matched) = matched.cloned() else { return Some(Next::Turn(rule)) };
+        let state = &mut self.rules[rule];
+        state.activations.get_mut(&matched.identity)?.done = true;
+        if !self.silences[state.rule.source].admit(&matched.bindings, clock) {
+            return Some(Next::Discarded);
         }
-        let first =
-            waiting.into_iter().min_by(|a, b| a.0.cmp(&b.0).then_with(|| break_tie(a.1, b.1)));
-        first.map(|((.., index), matched)| (index, matched.identity.clone()))
+        self.firings += 1;
+        self.firing = Some(state.layer);
+        let support = matched.logical.as_ref().map(|identity| state.supports[identity]);
+        Some(Next::Firing(Chosen { rule: state.rule, matched, support }))
+    }
+
+    fn first_in_order(&self, clock: &Clock) -> Option<(Rank, Option<&Match>)> {
+        let mut waiting = Vec::new();
+        for (rule, state) in self.rules.iter().enumerate().filter(|(_, state)| !state.halted) {
+            let rank = |recency, is_turn| Rank {
+                priority: priority(state),
+                recency: Reverse(recency),
+                rule,
+                is_turn,
+            };
+            for activation in state.activations.values().filter(|activation| !activation.done) {
+                waiting.push((rank(activation.recency, false), Some(&activation.matched)));
+            }
+            waiting.extend(state.wants_turn(clock).then(|| (rank(0, true), None)));
+        }
+        waiting.into_iter().min_by(|(a, first), (b, second)| match first.zip(*second) {
+            Some((first, second)) if a == b => break_tie(first, second),
+            _ => a.cmp(b),
+        })
     }
 
     /// Lets the layer that is firing fire no more.
@@ -133,8 +146,6 @@ impl<'a> Agenda<'a> {
     }
 }
 
-fn break_tie(a: &Match, b: &Match) -> Ordering {
-    let facts = a.facts.iter().zip(&b.facts);
-    let mut by_value = facts.map(|(a, b)| compare_all(&a.content.slots, &b.content.slots));
-    by_value.find(|order| order.is_ne()).unwrap_or_else(|| a.identity.cmp(&b.identity))
+fn priority(state: &RuleState) -> Priority {
+    (Reverse(state.rule.salience), state.layer.number)
 }

@@ -1,10 +1,9 @@
 //! The left side of a rule, and how it is read.
 
-use std::collections::BTreeSet;
-
 use super::reader::Form;
 use super::template::Templates;
 use super::value::Name;
+use super::variables;
 
 /// One condition of a conjunction. `exists` and `forall` are spelt with `Not`.
 #[derive(Clone, Debug)]
@@ -15,15 +14,61 @@ pub enum Condition {
     Not(Vec<Condition>),
     /// Always holds. The conditions before it are the rule's `logical` ones.
     EndOfLogical,
+    /// An `aggregate` or a `for` as it was read. It is matched as `Results`.
+    Summary(Summary),
+    /// The body of an `on` as it was read. It is matched as `Detection`.
+    On(Vec<Form>),
+    /// Unifies the variables with the values of each result that an operator holds.
+    Results {
+        operator: usize,
+        variables: Vec<Name>,
+    },
+    /// Holds for each detection that belongs to the match so far.
+    Detection,
 }
 
 #[derive(Clone, Debug)]
+pub struct Summary {
+    pub kind: SummaryKind,
+    pub branches: Vec<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SummaryKind {
+    Aggregate { by: Vec<Name>, calls: Vec<Call> },
+    For(i64),
+}
+
+/// `(?variable (function arguments...))` in an aggregate.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub variable: Name,
+    pub function: Name,
+    pub arguments: Vec<Form>,
+}
+
+/// A window that closes. `tumble` hops by its own length.
+#[derive(Clone, Copy, Debug)]
+pub enum Closing {
+    Hop { length: i64, every: i64 },
+    Session { gap: i64 },
+}
+
+/// A pattern with what is wrapped around it. A `window` applies before a `latest`, whichever is
+/// outside.
+#[derive(Clone, Debug, Default)]
 pub struct Pattern {
     pub template: Name,
     /// The `?f` of `?f <- (...)`.
     pub address: Option<Name>,
     /// Slot numbers with their constraints, in the order written.
     pub slots: Vec<(usize, Vec<Field>)>,
+    pub window: Option<i64>,
+    /// The N and the `by` variables.
+    pub latest: Option<(usize, Vec<Name>)>,
+    pub closing: Option<Closing>,
+    /// The operator whose events it reads in place of memory.
+    pub held_by: Option<usize>,
 }
 
 /// The constraints on one field, or on a segment of any length.
@@ -62,7 +107,7 @@ fn next_choices(forms: &mut &[Form], templates: &Templates) -> Vec<Vec<Condition
     if let [Form::Variable { name, .. }, arrow, form, rest @ ..] = *forms {
         assert_eq!(arrow.symbol(), Some("<-"), "?{name} stands alone among conditions");
         *forms = rest;
-        return vec![vec![pattern(form, Some(name.clone()), templates)]];
+        return vec![vec![Condition::Pattern(pattern(form, Some(name.clone()), templates))]];
     }
     let form = forms.split_off_first().expect("a condition is left");
     let none_of =
@@ -91,17 +136,75 @@ fn next_choices(forms: &mut &[Form], templates: &Templates) -> Vec<Vec<Condition
             choices.iter_mut().for_each(|choice| choice.push(Condition::EndOfLogical));
             choices
         }
-        _ => vec![vec![pattern(form, None, templates)]],
+        ("aggregate", body) if is_keyword(form, templates) => {
+            let (by, body) = split_by(body);
+            let calls: Vec<_> = body.iter().map_while(call).collect();
+            let branches = branches(&body[calls.len()..], templates);
+            let kind = SummaryKind::Aggregate { by, calls };
+            vec![vec![Condition::Summary(Summary { kind, branches })]]
+        }
+        ("for", [length, inner @ ..]) if is_keyword(form, templates) => {
+            let (kind, branches) =
+                (SummaryKind::For(length.duration()), branches(inner, templates));
+            vec![vec![Condition::Summary(Summary { kind, branches })]]
+        }
+        ("on", body) if is_keyword(form, templates) => vec![vec![Condition::On(body.to_vec())]],
+        _ => vec![vec![Condition::Pattern(pattern(form, None, templates))]],
     }
 }
 
-fn pattern(form: &Form, address: Option<Name>, templates: &Templates) -> Condition {
+/// Whether a form holds a nested pattern, and no template has its name.
+fn is_keyword(form: &Form, templates: &Templates) -> bool {
     let (name, body) = form.call();
-    let slots = templates.get(name).by_slot(body).into_iter().map(|(slot, mut forms)| {
-        let fields = std::iter::from_fn(|| (!forms.is_empty()).then(|| next_field(&mut forms)));
-        (slot, fields.collect())
-    });
-    Condition::Pattern(Pattern { template: name.into(), address, slots: slots.collect() })
+    let is_nested = |place: usize| {
+        let before = place.checked_sub(1).and_then(|place| body[place].symbol());
+        matches!(body[place], Form::List(_)) && !matches!(before, Some(":" | "="))
+    };
+    !templates.defines(name) && (0..body.len()).any(is_nested)
+}
+
+/// The variables of a leading `(by ...)`, and the rest.
+pub fn split_by(forms: &[Form]) -> (Vec<Name>, &[Form]) {
+    match forms[0].as_call() {
+        Some(("by", _)) => (variables::in_form(&forms[0]), &forms[1..]),
+        _ => (Vec::new(), forms),
+    }
+}
+
+fn call(form: &Form) -> Option<Call> {
+    let Form::List(items) = form else { return None };
+    let [Form::Variable { name, .. }, call] = &items[..] else { return None };
+    let (function, arguments) = call.call();
+    Some(Call { variable: name.clone(), function: function.into(), arguments: arguments.to_vec() })
+}
+
+pub fn pattern(form: &Form, address: Option<Name>, templates: &Templates) -> Pattern {
+    let (name, body) = form.call();
+    if !is_keyword(form, templates) {
+        let slots = templates.get(name).by_slot(body).into_iter().map(|(slot, mut forms)| {
+            let fields = std::iter::from_fn(|| (!forms.is_empty()).then(|| next_field(&mut forms)));
+            (slot, fields.collect())
+        });
+        let slots = slots.collect();
+        return Pattern { template: name.into(), address, slots, ..Pattern::default() };
+    }
+    let mut inner = pattern(&body[body.len() - 1], address, templates);
+    let hop = |length: &Form, every: &Form| {
+        Some(Closing::Hop { length: length.duration(), every: every.duration() })
+    };
+    match (name, body) {
+        ("window", [length, _]) => {
+            inner.window = Some(length.duration().min(inner.window.unwrap_or(i64::MAX)));
+        }
+        ("latest", [count, rest @ ..]) if inner.latest.is_none() => {
+            inner.latest = Some((count.count(), split_by(rest).0));
+        }
+        ("tumble", [length, _]) => inner.closing = hop(length, length),
+        ("hop", [length, every, _]) => inner.closing = hop(length, every),
+        ("session", [gap, _]) => inner.closing = Some(Closing::Session { gap: gap.duration() }),
+        _ => panic!("{form} is an unknown condition"),
+    }
+    inner
 }
 
 fn next_field(forms: &mut &[Form]) -> Field {
@@ -145,14 +248,4 @@ fn skip(forms: &mut &[Form], connective: char) -> bool {
     let found = matches!(forms.first(), Some(Form::Connective(c)) if *c == connective);
     *forms = &forms[usize::from(found)..];
     found
-}
-
-/// The templates that the conditions read, at any depth.
-pub fn reads(conditions: &[Condition]) -> BTreeSet<Name> {
-    let of_one = |condition: &Condition| match condition {
-        Condition::Pattern(pattern) => BTreeSet::from([pattern.template.clone()]),
-        Condition::Not(inner) => reads(inner),
-        Condition::Test(_) | Condition::EndOfLogical => BTreeSet::new(),
-    };
-    conditions.iter().flat_map(of_one).collect()
 }

@@ -18,6 +18,12 @@ pub fn lookup<'a>(bindings: &'a Bindings, name: &str) -> Option<&'a Value> {
     bindings.iter().rev().find(|(bound, _)| &**bound == name).map(|(_, value)| value)
 }
 
+/// The values of variables that are bound.
+pub fn values(bindings: &Bindings, names: &[Name]) -> Vec<Value> {
+    let value = |name| lookup(bindings, name).unwrap_or_else(|| panic!("?{name} is not bound"));
+    names.iter().map(|name| value(name).clone()).collect()
+}
+
 /// Where an expression stands: a condition has only variables, an action can do more.
 pub trait Scope {
     fn bindings(&self) -> &Bindings;
@@ -44,6 +50,12 @@ pub trait Scope {
             }
             return Ok(Value::boolean(!decisive));
         }
+        if let ("if", [condition, _then, branches @ ..]) = (name, arguments) {
+            let skipped = usize::from(!self.evaluate(condition)?.is_true());
+            let taken = branches.split(|form| form.symbol() == Some("else")).nth(skipped);
+            let last = self.evaluate_all(taken.unwrap_or_default())?.pop();
+            return Ok(last.unwrap_or_else(|| Value::boolean(false)));
+        }
         match function(name) {
             Some(function) => function(&self.evaluate_all(arguments)?).ok_or(Failure),
             None => self.effect(form),
@@ -52,6 +64,38 @@ pub trait Scope {
 
     fn evaluate_all(&mut self, forms: &[Form]) -> Outcome<Vec<Value>> {
         forms.iter().map(|form| self.evaluate(form)).collect()
+    }
+}
+
+/// A scope with nothing but variables.
+pub struct Pure<'a> {
+    pub bindings: &'a Bindings,
+    /// What `prev` reads.
+    pub previous: Option<&'a Bindings>,
+}
+
+impl<'a> Pure<'a> {
+    pub fn new(bindings: &'a Bindings) -> Self {
+        Self { bindings, previous: None }
+    }
+
+    pub fn holds(&mut self, test: &Form, failed: &mut bool) -> bool {
+        let outcome = self.evaluate(test);
+        *failed |= outcome.is_err();
+        outcome.is_ok_and(|value| value.is_true())
+    }
+}
+
+impl Scope for Pure<'_> {
+    fn bindings(&self) -> &Bindings {
+        self.bindings
+    }
+
+    fn effect(&mut self, form: &Form) -> Outcome {
+        match (form.as_call(), self.previous) {
+            (Some(("prev", [variable])), Some(previous)) => Pure::new(previous).evaluate(variable),
+            _ => panic!("{form} is unknown in a condition"),
+        }
     }
 }
 
@@ -83,6 +127,11 @@ fn function(name: &str) -> Option<Function> {
         "==" => |v| truth(v[1..].iter().all(|other| alike(&v[0], other))),
         "!=" => |v| truth((0..v.len()).all(|i| v[..i].iter().all(|other| !alike(&v[i], other)))),
         "not" => |v| truth(!v[0].is_true()),
+        "integer" => |v| match v[0] {
+            Value::Float(float) => Some(Value::Integer(float as i64)),
+            Value::Integer(integer) => Some(Value::Integer(integer)),
+            _ => None,
+        },
         "integerp" => |v| truth(matches!(v[0], Value::Integer(_))),
         "symbolp" => |v| truth(matches!(v[0], Value::Symbol(_))),
         "create$" => |v| Some(Value::spliced(v)),

@@ -78,11 +78,11 @@ fn reachability(program: &Program) -> Vec<Vec<bool>> {
     let rules = &program.rules;
     let effects: Vec<_> = rules.iter().map(|rule| Effects::of(rule, program)).collect();
     let touches = |rule: usize, name| {
-        rules[rule].reads.contains(name) || effects[rule].changes.contains(name)
+        rules[rule].parts.reads.contains(name) || effects[rule].changes.contains(name)
     };
     let uses = |rule: usize, name| effects[rule].uses_globals.contains(name);
     let arrow = |from: usize, to: usize| {
-        !effects[from].changes.is_disjoint(&rules[to].reads)
+        !effects[from].changes.is_disjoint(&rules[to].parts.reads)
             || effects
                 .iter()
                 .flat_map(|e| &e.removes)

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::actions;
+use super::agenda::Next;
+use super::clock::Phase;
 use super::input::Entry;
-use super::memory::Memory;
+use super::memory::{Assertion, Memory};
 use super::program::Program;
 use super::template::Content;
 use super::value::{Name, Value};
@@ -35,47 +37,58 @@ impl<'a> Machine<'a> {
     }
 
     pub fn first_step(&mut self, load: &[Content]) -> Result<(), Ending> {
+        self.begin_step(StepId::First);
         for content in self.program.facts.iter().chain(load) {
-            self.memory.assert(content.clone(), None, None);
+            self.memory.assert(content.clone(), Assertion::default());
         }
-        self.finish_step(StepId::First, None)
+        self.finish_step()
     }
 
-    /// Takes a step for each instant at which something expires, up to and including `until`.
-    pub fn expiry_steps(&mut self, until: Option<i64>) -> Result<(), Ending> {
-        while let Some((time, _)) = self.memory.next_to_expire()
-            && Some(time) <= until
+    /// Takes the steps that time brings about, up to and including this phase of `until`.
+    pub fn timed_steps(&mut self, until: Option<i64>, last: Phase) -> Result<(), Ending> {
+        while let Some((time, phase)) = self.memory.next_instant()
+            && (Some(time), phase) <= (until, last)
         {
-            self.expire(Some(time));
-            self.finish_step(StepId::Expiry { time }, Some(time))?;
+            self.begin_step(match phase {
+                Phase::Expiry => StepId::Expiry { time },
+                Phase::Absence => StepId::Absence { time },
+            });
+            self.finish_step()?;
         }
         Ok(())
     }
 
     pub fn input_step(&mut self, number: usize, entry: &Entry) -> Result<(), Ending> {
-        if !entry.retract {
+        self.begin_step(StepId::Input { number, time: entry.time });
+        if entry.retract {
+            self.memory.retract_input(&entry.content);
+        } else {
             self.memory.assert_input(entry.content.clone());
-        } else if let Some(fact) = self.memory.oldest(|fact| fact.content == entry.content) {
-            self.memory.retract(&fact);
         }
-        self.finish_step(StepId::Input { number, time: entry.time }, entry.time)
+        self.finish_step()
     }
 
-    /// Retracts all that has expired by `now`, and tells whether there was any.
-    fn expire(&mut self, now: Option<i64>) -> bool {
-        let mut any = false;
-        while let Some((expiry, fact)) = self.memory.next_to_expire()
-            && Some(expiry) <= now
-        {
-            self.memory.retract(&fact);
-            any = true;
-        }
-        any
+    fn begin_step(&mut self, id: StepId) {
+        let clock = &mut self.memory.clock;
+        clock.id = id;
+        clock.step += 1;
+        self.memory.agenda.begin_step(clock);
+        self.begin_round(false);
     }
 
-    fn finish_step(&mut self, id: StepId, now: Option<i64>) -> Result<(), Ending> {
+    fn begin_round(&mut self, extra: bool) {
+        let memory = &mut self.memory;
+        memory.clock.round += 1;
+        memory.clock.extra_round = extra;
+        for watch in memory.agenda.watches() {
+            watch.free_stale(&memory.clock);
+        }
+        memory.expire();
+    }
+
+    fn finish_step(&mut self) -> Result<(), Ending> {
         let mut printed = Vec::new();
-        let outcome = self.rounds(now, &mut printed);
+        let outcome = self.rounds(&mut printed);
         let emits = |content: &Content| {
             self.options.emit.iter().any(|name| **name == *content.template.name)
         };
@@ -87,25 +100,39 @@ impl<'a> Machine<'a> {
             .map(|content| content.to_string())
             .collect();
         let failed = std::mem::take(&mut self.memory.failed);
-        self.steps.push(Step { id, printed, emitted, failed });
+        self.steps.push(Step { id: self.memory.clock.id, printed, emitted, failed });
         outcome
     }
 
-    fn rounds(&mut self, now: Option<i64>, printed: &mut Vec<String>) -> Result<(), Ending> {
+    fn rounds(&mut self, printed: &mut Vec<String>) -> Result<(), Ending> {
         loop {
-            while let Some(chosen) = self.memory.agenda.next_firing() {
-                if printed.len() == self.options.budget {
+            self.round(printed)?;
+            let clock = self.memory.clock;
+            match self.memory.next_instant() {
+                Some((time, Phase::Expiry)) if clock.reached(time) => self.begin_round(true),
+                Some((time, Phase::Absence)) if clock.passed(time) => self.begin_round(true),
+                _ if self.memory.agenda.halted() => return Err(Ending::Halted),
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    fn round(&mut self, printed: &mut Vec<String>) -> Result<(), Ending> {
+        let memory = &mut self.memory;
+        loop {
+            memory.catch_up();
+            match memory.agenda.next(&memory.clock) {
+                None => return Ok(()),
+                Some(Next::Discarded) => {}
+                Some(Next::Turn(rule)) => memory.take_turn(rule),
+                Some(Next::Firing(_)) if printed.len() == self.options.budget => {
                     return Err(Ending::OverBudget);
                 }
-                printed.push(actions::fire(
-                    chosen,
-                    &self.program.templates,
-                    &mut self.memory,
-                    &mut self.globals,
-                ));
-            }
-            if !self.expire(now) {
-                return if self.memory.agenda.halted() { Err(Ending::Halted) } else { Ok(()) };
+                Some(Next::Firing(chosen)) => {
+                    let templates = &self.program.templates;
+                    printed.push(actions::fire(chosen, templates, memory, &mut self.globals));
+                    memory.end_firing();
+                }
             }
         }
     }

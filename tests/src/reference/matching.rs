@@ -1,22 +1,29 @@
 //! Finds every match of a conjunction by trying each fact in each pattern.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::conditions::{Condition, Field, Pattern, Term};
+use super::fact::Fact;
 use super::functions::{Bindings, Outcome, Scope, lookup};
 use super::reader::Form;
-use super::template::Content;
-use super::value::Value;
+use super::value::{Name, Value, compare_all};
 
-/// A fact in memory.
-#[derive(Debug)]
-pub struct Fact {
-    /// Grows with each fact that enters, also by `modify`.
-    pub arrival: u64,
-    /// What `?f` holds. A `modify` keeps it.
-    pub address: u64,
-    pub content: Content,
+/// All that the conditions of one rule can read.
+#[derive(Clone, Copy, Default)]
+pub struct View<'a> {
+    pub facts: &'a [Rc<Fact>],
+    /// What each of its operators holds.
+    pub held: &'a [Vec<Rc<Fact>>],
+    pub detections: &'a [Detection],
+}
+
+pub struct Detection {
+    /// The match of the conditions before `on`.
+    pub earlier: Identity,
+    /// That match, extended by the detection.
+    pub matched: Match,
 }
 
 /// What tells one match of a conjunction from the others. Its order is the last tie-break.
@@ -35,6 +42,27 @@ pub struct Match {
     pub bindings: Bindings,
 }
 
+impl Match {
+    pub fn push(&mut self, fact: &Rc<Fact>) {
+        self.facts.push(fact.clone());
+        self.identity.arrivals.push(fact.arrival);
+    }
+
+    /// Takes back the last fact, and all but the first `bound` variables.
+    fn pop(&mut self, bound: usize) {
+        self.bindings.truncate(bound);
+        self.identity.arrivals.pop();
+        self.facts.pop();
+    }
+}
+
+/// The order of matches by their facts: by value, and then by arrival.
+pub fn break_tie(a: &Match, b: &Match) -> Ordering {
+    let facts = a.facts.iter().zip(&b.facts);
+    let mut by_value = facts.map(|(a, b)| compare_all(&a.content.slots, &b.content.slots));
+    by_value.find(|order| order.is_ne()).unwrap_or_else(|| a.identity.cmp(&b.identity))
+}
+
 #[derive(Default)]
 pub struct Found {
     pub matches: Vec<Match>,
@@ -42,17 +70,32 @@ pub struct Found {
     pub failures: BTreeSet<Identity>,
 }
 
-pub fn find(conditions: &[Condition], memory: &[Rc<Fact>]) -> Found {
-    let mut search = Search { memory, partial: Match::default(), failures: BTreeSet::new() };
+pub fn find(conditions: &[Condition], view: View) -> Found {
+    find_from(Match::default(), conditions, view)
+}
+
+/// Every way to extend a partial match.
+pub fn find_from(partial: Match, conditions: &[Condition], view: View) -> Found {
+    collect(partial, view, |search, next| search.conditions(conditions, next))
+}
+
+/// Every way in which one fact matches a pattern.
+pub fn match_one(pattern: &Pattern, fact: &Rc<Fact>, bindings: &Bindings) -> Found {
+    let partial = Match { bindings: bindings.clone(), ..Match::default() };
+    collect(partial, View::default(), |search, next| search.fact(pattern, fact, next))
+}
+
+fn collect(partial: Match, view: View, run: impl FnOnce(&mut Search, Next)) -> Found {
+    let mut search = Search { view, partial, failures: BTreeSet::new() };
     let mut matches = Vec::new();
-    search.conditions(conditions, &mut |search| matches.push(search.partial.clone()));
+    run(&mut search, &mut |search| matches.push(search.partial.clone()));
     Found { matches, failures: search.failures }
 }
 
 /// A backtracking search. Each method calls `next` once for each way in which its part matches,
 /// and leaves `partial` as it found it.
 struct Search<'a> {
-    memory: &'a [Rc<Fact>],
+    view: View<'a>,
     partial: Match,
     failures: BTreeSet<Identity>,
 }
@@ -86,25 +129,60 @@ impl Search<'_> {
                 self.conditions(rest, next);
                 self.partial.logical = outer;
             }
+            Condition::Results { operator, variables } => {
+                self.results(*operator, variables, &mut |search| search.conditions(rest, next));
+            }
+            Condition::Detection => {
+                for detection in self.view.detections {
+                    if detection.earlier == self.partial.identity {
+                        let earlier =
+                            std::mem::replace(&mut self.partial, detection.matched.clone());
+                        self.conditions(rest, next);
+                        self.partial = earlier;
+                    }
+                }
+            }
+            Condition::Summary(_) | Condition::On(_) => unreachable!("operators are extracted"),
         }
     }
 
     fn pattern(&mut self, pattern: &Pattern, next: Next) {
-        let bound = self.partial.bindings.len();
-        for fact in self.memory {
-            if fact.content.template.name != pattern.template {
-                continue;
-            }
-            self.partial.facts.push(fact.clone());
-            self.partial.identity.arrivals.push(fact.arrival);
-            if let Some(name) = &pattern.address {
-                self.partial.bindings.push((name.clone(), Value::Address(fact.address)));
-            }
-            self.slots(&pattern.slots, &fact.content.slots, next);
-            self.partial.bindings.truncate(bound);
-            self.partial.identity.arrivals.pop();
-            self.partial.facts.pop();
+        let View { facts, held, .. } = self.view;
+        for fact in pattern.held_by.map_or(facts, |operator| &held[operator]) {
+            self.fact(pattern, fact, next);
         }
+    }
+
+    fn fact(&mut self, pattern: &Pattern, fact: &Rc<Fact>, next: Next) {
+        if fact.content.template.name != pattern.template || !fact.in_window(pattern.window) {
+            return;
+        }
+        let bound = self.partial.bindings.len();
+        self.partial.push(fact);
+        if let Some(name) = &pattern.address {
+            self.partial.bindings.push((name.clone(), Value::Address(fact.address)));
+        }
+        self.slots(&pattern.slots, &fact.content.slots, next);
+        self.partial.pop(bound);
+    }
+
+    fn results(&mut self, operator: usize, variables: &[Name], next: Next) {
+        let bound = self.partial.bindings.len();
+        for result in &self.view.held[operator] {
+            self.partial.push(result);
+            if variables.iter().zip(&result.content.slots).all(|(name, it)| self.unify(name, it)) {
+                next(self);
+            }
+            self.partial.pop(bound);
+        }
+    }
+
+    fn unify(&mut self, name: &Name, value: &Value) -> bool {
+        if let Some(earlier) = lookup(&self.partial.bindings, name) {
+            return earlier == value;
+        }
+        self.partial.bindings.push((name.clone(), value.clone()));
+        true
     }
 
     fn slots(&mut self, slots: &[(usize, Vec<Field>)], values: &[Value], next: Next) {
@@ -135,12 +213,8 @@ impl Search<'_> {
 
     fn field(&mut self, field: &Field, value: &Value, next: Next) {
         let bound = self.partial.bindings.len();
-        if let Some(name) = &field.variable {
-            match lookup(&self.partial.bindings, name) {
-                Some(earlier) if earlier != value => return,
-                Some(_) => {}
-                None => self.partial.bindings.push((name.clone(), value.clone())),
-            }
+        if field.variable.as_ref().is_some_and(|name| !self.unify(name, value)) {
+            return;
         }
         let outcome = self.any_holds(&field.alternatives, value);
         if self.passes(outcome) {

@@ -1,20 +1,35 @@
 //! The facts of a run, and what follows from one of them entering or leaving.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::agenda::{Agenda, Support};
-use super::matching::Fact;
+use super::agenda::Agenda;
+use super::clock::{Clock, Phase};
+use super::fact::Fact;
 use super::program::Program;
+use super::rule_state::Support;
 use super::template::Content;
 
+/// How a fact is asserted.
+#[derive(Clone, Copy, Default)]
+pub struct Assertion {
+    pub support: Option<Support>,
+    /// What it takes over as the result of a `modify`.
+    pub address: Option<u64>,
+    /// Whether an event may equal one in memory, as those of input and of `on` rules may.
+    pub may_repeat: bool,
+}
+
 pub struct Memory<'a> {
+    program: &'a Program,
     pub agenda: Agenda<'a>,
+    pub clock: Clock,
     /// In order of arrival.
-    facts: Vec<Rc<Fact>>,
+    pub facts: Vec<Rc<Fact>>,
     /// The supports of logical facts, by arrival. Any other fact is unconditional.
     supports: BTreeMap<u64, Vec<Support>>,
-    arrivals: u64,
+    pub arrivals: u64,
     /// What has entered in this step.
     pub entered: Vec<Content>,
     /// Whether a test or an action has failed in this step.
@@ -23,16 +38,18 @@ pub struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let mut agenda = Agenda::new(program);
-        let failed = agenda.rematch(&[], |_| true);
-        Self {
-            agenda,
+        let mut memory = Self {
+            program,
+            agenda: Agenda::new(program),
+            clock: Clock::START,
             facts: Vec::new(),
             supports: BTreeMap::new(),
             arrivals: 0,
             entered: Vec::new(),
-            failed,
-        }
+            failed: false,
+        };
+        memory.settle(|_| true);
+        memory
     }
 
     /// The oldest fact that passes a test.
@@ -40,33 +57,66 @@ impl<'a> Memory<'a> {
         self.facts.iter().find(|fact| wanted(fact)).cloned()
     }
 
-    /// The fact that expires next, with its instant.
-    pub fn next_to_expire(&self) -> Option<(i64, Rc<Fact>)> {
-        let expiring =
-            self.facts.iter().filter_map(|fact| Some((fact.content.expiry()?, fact.clone())));
-        expiring.min_by_key(|(expiry, fact)| (*expiry, fact.arrival))
+    /// The first instant at which time alone changes something.
+    pub fn next_instant(&self) -> Option<(i64, Phase)> {
+        let leaving = self.next_to_expire().into_iter().chain(self.next_to_leave_window());
+        let timers = self.agenda.rules.iter().filter_map(|state| state.next_timer(&self.clock));
+        leaving.map(|(time, _)| (time, Phase::Expiry)).chain(timers).min()
     }
 
-    /// Asserts an input fact. Unlike all others, an input event may equal one in memory.
-    pub fn assert_input(&mut self, content: Content) {
-        if content.time().is_some() && !content.template.unique {
-            if let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content)) {
-                self.retract(&replaced);
+    /// Lets all leave that has expired, and then all that is too old for a `window`.
+    pub fn expire(&mut self) {
+        while let Some((_, fact)) = self.next_to_expire().filter(|it| self.clock.reached(it.0)) {
+            match self.agenda.rules.iter_mut().position(|state| state.drop_closed(&fact)) {
+                Some(rule) => self.settle(|other| other == rule),
+                None => self.remove(&fact),
             }
-            self.enter(content, None, None);
-        } else {
-            self.assert(content, None, None);
+        }
+        while let Some((end, fact)) = self.next_to_leave_window()
+            && self.clock.reached(end)
+        {
+            fact.outlived.set(end - fact.content.time().expect("a window holds events"));
+            self.settle_readers(&fact.content);
+        }
+        for state in &mut self.agenda.rules {
+            state.after_expiry(&self.facts, &self.clock);
         }
     }
 
-    /// Asserts a fact, which takes over `address` if it is the result of a `modify`.
-    pub fn assert(&mut self, content: Content, support: Option<Support>, mut address: Option<u64>) {
+    /// The fact or result of a closed window that expires next, with its instant.
+    fn next_to_expire(&self) -> Option<(i64, Rc<Fact>)> {
+        let results = self.agenda.rules.iter().flat_map(|state| state.closed());
+        earliest(self.facts.iter().chain(results), |fact| fact.expiry)
+    }
+
+    fn next_to_leave_window(&self) -> Option<(i64, Rc<Fact>)> {
+        earliest(self.facts.iter(), |fact| {
+            let lengths = self.program.windows.get(&fact.content.template.name)?;
+            let length = lengths.iter().find(|&&length| fact.in_window(Some(length)))?;
+            Some(fact.content.time()? + length)
+        })
+    }
+
+    /// Asserts an input fact. An event that replaces another does not take over its address.
+    pub fn assert_input(&mut self, content: Content) {
+        if content.time().is_some()
+            && !content.template.unique
+            && let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content))
+        {
+            self.retract(&replaced);
+        }
+        self.assert(content, Assertion { may_repeat: true, ..Assertion::default() });
+    }
+
+    pub fn assert(&mut self, content: Content, how: Assertion) {
+        let Assertion { support, mut address, may_repeat } = how;
         // As in CLIPS, a firing that has lost its own support asserts nothing.
         let lost = |memory: &Self| support.is_some_and(|support| !memory.agenda.holds(support));
         if lost(self) {
             return;
         }
-        if let Some(equal) = self.oldest(|fact| fact.content == content) {
+        let repeats = may_repeat && content.time().is_some() && !content.template.unique;
+        if !repeats && let Some(equal) = self.oldest(|fact| fact.content == content) {
             match (support, self.supports.get_mut(&equal.arrival)) {
                 (Some(support), Some(supports)) => supports.push(support),
                 (Some(_), None) => {}
@@ -84,10 +134,21 @@ impl<'a> Memory<'a> {
         }
     }
 
+    pub fn retract_input(&mut self, content: &Content) {
+        if let Some(newest) = self.facts.iter().rfind(|fact| fact.content == *content).cloned() {
+            self.retract(&newest);
+        }
+    }
+
     pub fn retract(&mut self, fact: &Fact) {
+        self.agenda.watches().for_each(|watch| watch.withdraw(fact));
+        self.remove(fact);
+    }
+
+    fn remove(&mut self, fact: &Fact) {
         self.facts.retain(|other| other.arrival != fact.arrival);
         self.supports.remove(&fact.arrival);
-        self.settle(&fact.content);
+        self.settle_readers(&fact.content);
     }
 
     fn enter(&mut self, content: Content, support: Option<Support>, address: Option<u64>) {
@@ -95,17 +156,30 @@ impl<'a> Memory<'a> {
         let arrival = self.arrivals;
         self.supports.extend(support.map(|support| (arrival, vec![support])));
         self.entered.push(content.clone());
-        let fact = Rc::new(Fact { arrival, address: address.unwrap_or(arrival), content });
+        let fact = Rc::new(Fact {
+            arrival,
+            address: address.unwrap_or(arrival),
+            expiry: content.expiry(),
+            content,
+            origin: self.agenda.firing,
+            round: self.clock.round,
+            outlived: Cell::new(0),
+        });
         self.facts.push(fact.clone());
-        self.settle(&fact.content);
+        self.agenda.watches().for_each(|watch| watch.enter(&fact));
+        self.settle_readers(&fact.content);
     }
 
-    /// Brings the matches up to date, then retracts the oldest fact that has no support left.
-    /// That retraction settles in turn, until every fact has support.
-    fn settle(&mut self, changed: &Content) {
-        // Conditions depend on facts alone, so other rules would find just what they found before.
-        self.failed |=
-            self.agenda.rematch(&self.facts, |rule| rule.reads.contains(&changed.template.name));
+    /// Conditions depend on facts alone, so other rules would find just what they found before.
+    fn settle_readers(&mut self, changed: &Content) {
+        let rules = &self.program.rules;
+        self.settle(|rule| rules[rule].parts.reads.contains(&changed.template.name));
+    }
+
+    /// Brings the matches of some rules up to date, then retracts the oldest fact that has no
+    /// support left. That retraction settles in turn, until every fact has support.
+    pub fn settle(&mut self, affected: impl Fn(usize) -> bool) {
+        self.failed |= self.agenda.rematch(&self.facts, affected);
         let all_lost =
             |supports: &Vec<Support>| !supports.iter().any(|&support| self.agenda.holds(support));
         if let Some(fact) =
@@ -114,4 +188,13 @@ impl<'a> Memory<'a> {
             self.retract(&fact);
         }
     }
+}
+
+/// The fact with the earliest instant, and of those the first to arrive.
+fn earliest<'f>(
+    facts: impl Iterator<Item = &'f Rc<Fact>>,
+    instant: impl Fn(&Fact) -> Option<i64>,
+) -> Option<(i64, Rc<Fact>)> {
+    let timed = facts.filter_map(|fact| Some((instant(fact)?, fact)));
+    timed.min_by_key(|(time, fact)| (*time, fact.arrival)).map(|(time, fact)| (time, fact.clone()))
 }

@@ -5,18 +5,28 @@
 
 mod actions;
 mod agenda;
+mod alerts;
+mod catch_up;
+mod clock;
 mod conditions;
+mod fact;
 mod functions;
 mod input;
 mod layers;
 mod machine;
 mod matching;
 mod memory;
+mod on;
+mod operators;
 mod program;
 mod reader;
+mod rule_state;
 mod template;
+mod tracking;
 mod value;
+mod variables;
 
+use clock::Phase;
 use machine::Machine;
 use program::Program;
 
@@ -26,7 +36,7 @@ pub const SECOND: i64 = 1_000_000_000;
 /// One record of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// Whether it removes the oldest equal fact instead of asserting one.
+    /// Whether it removes the newest equal fact instead of asserting one.
     pub retract: bool,
     /// The fact in CLIPS text.
     pub fact: String,
@@ -56,7 +66,7 @@ impl Default for Options {
 pub enum StepId {
     /// The `deffacts`, and the plain facts that open the input.
     First,
-    /// Something in memory expires.
+    /// Something expires, a window closes, or a timer is due.
     Expiry {
         /// The instant.
         time: i64,
@@ -68,6 +78,11 @@ pub enum StepId {
         /// An event's own time. Any other record takes that of the last event before it in the
         /// file that was not late, and has none if there is no such event.
         time: Option<i64>,
+    },
+    /// An `absent` decides, after all input of its instant.
+    Absence {
+        /// The instant.
+        time: i64,
     },
 }
 
@@ -149,8 +164,9 @@ fn play(
 ) -> Result<(), Ending> {
     machine.first_step(&schedule.load)?;
     for (index, entry) in schedule.entries.iter().enumerate() {
-        machine.expiry_steps(entry.time)?;
+        machine.timed_steps(entry.time, Phase::Expiry)?;
         machine.input_step(index + 1, entry)?;
     }
-    machine.expiry_steps(until)
+    let last = schedule.entries.last().and_then(|entry| entry.time);
+    machine.timed_steps(until.max(last), Phase::Absence)
 }

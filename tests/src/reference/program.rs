@@ -2,16 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::alerts::Limits;
 use super::conditions::{self, Condition};
+use super::operators::{self, Parts};
 use super::reader::{Form, read};
 use super::template::{Content, Templates, constant};
 use super::value::{Name, Value};
+use super::variables;
 
 /// A rule without a top-level `or`: each branch of one is a rule of its own.
 pub struct Rule {
+    /// The number of its `defrule`.
+    pub source: usize,
     pub salience: i64,
     pub conditions: Vec<Condition>,
-    pub reads: BTreeSet<Name>,
+    pub parts: Parts,
     pub actions: Vec<Form>,
 }
 
@@ -30,6 +35,10 @@ pub struct Program {
     pub globals: BTreeMap<Name, Value>,
     /// In source order.
     pub rules: Vec<Rule>,
+    /// One for each `defrule`.
+    pub limits: Vec<Limits>,
+    /// For each template, the lengths of the `window`s on it.
+    pub windows: BTreeMap<Name, BTreeSet<i64>>,
 }
 
 impl Program {
@@ -63,11 +72,16 @@ impl Program {
     }
 
     fn add_rule(&mut self, mut body: &[Form]) {
-        let mut salience = 0;
+        let (mut salience, mut limits) = (0, Limits::default());
         if let Some(("declare", declarations)) = body[0].as_call() {
             for declaration in declarations {
                 match declaration.call() {
                     ("salience", [Form::Constant(Value::Integer(given))]) => salience = *given,
+                    ("once-per", _) => limits.once_per = Some(variables::in_form(declaration)),
+                    ("throttle", [length, ..]) => {
+                        limits.throttle =
+                            Some((length.duration(), variables::in_form(declaration)));
+                    }
                     _ => panic!("{declaration} is unknown in a rule's declare"),
                 }
             }
@@ -76,14 +90,14 @@ impl Program {
         let arrow =
             body.iter().position(|form| form.symbol() == Some("=>")).expect("a rule has =>");
         for conditions in conditions::branches(&body[..arrow], &self.templates) {
-            let reads = conditions::reads(&conditions);
-            self.rules.push(Rule {
-                salience,
-                conditions,
-                reads,
-                actions: body[arrow + 1..].to_vec(),
-            });
+            let (conditions, parts) = operators::extract(&conditions, &self.templates);
+            for (template, length) in &parts.windows {
+                self.windows.entry(template.clone()).or_default().insert(*length);
+            }
+            let (source, actions) = (self.limits.len(), body[arrow + 1..].to_vec());
+            self.rules.push(Rule { source, salience, conditions, parts, actions });
         }
+        self.limits.push(limits);
     }
 }
 

@@ -41,6 +41,14 @@ impl Form {
         self.as_call().unwrap_or_else(|| panic!("{self} does not start with a name"))
     }
 
+    pub fn duration(&self) -> i64 {
+        super::duration(&self.to_string())
+    }
+
+    pub fn count(&self) -> usize {
+        self.to_string().parse().unwrap_or_else(|_| panic!("{self} is not a count"))
+    }
+
     /// Visits this form and every form inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Form)) {
         visit(self);

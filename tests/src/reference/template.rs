@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
+use super::SECOND;
 use super::reader::Form;
 use super::value::{Name, Value};
-use super::{SECOND, duration};
 
 #[derive(Debug)]
 pub struct Slot {
@@ -23,6 +23,7 @@ pub struct Template {
     ordered: bool,
     /// The slot that holds the time, and the nanoseconds in its unit.
     time: Option<(usize, i64)>,
+    since: Option<usize>,
     expires: Option<i64>,
     pub unique: bool,
     pub key: Option<Vec<usize>>,
@@ -81,7 +82,8 @@ impl Template {
                 ("time", [name, unit]) if unit.symbol() == Some("ms") => {
                     template.time = Some((slot(name), SECOND / 1000));
                 }
-                ("expires", [length]) => template.expires = Some(duration(&length.to_string())),
+                ("since", [name]) => template.since = Some(slot(name)),
+                ("expires", [length]) => template.expires = Some(length.duration()),
                 ("unique", []) => template.unique = true,
                 ("key", names) => template.key = Some(names.iter().map(slot).collect()),
                 _ => panic!("{form} is unknown in a template's declare"),
@@ -111,6 +113,10 @@ pub struct Templates(BTreeMap<Name, Rc<Template>>);
 impl Templates {
     pub fn define(&mut self, name: &str, body: &[Form]) {
         self.0.insert(name.into(), Rc::new(Template::parse(name, body)));
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.0.contains_key(name)
     }
 
     /// The template of this name; one that was never defined is that of an ordered fact.
@@ -161,12 +167,18 @@ impl Content {
 
     /// When it happened, if it is an event.
     pub fn time(&self) -> Option<i64> {
+        self.interval().map(|(_, time)| time)
+    }
+
+    /// The start and the time of an event.
+    pub fn interval(&self) -> Option<(i64, i64)> {
         let (slot, unit) = self.template.time?;
-        match self.slots[slot] {
-            Value::Integer(time) => Some(time * unit),
-            Value::Float(time) => Some((time * unit as f64).round() as i64),
-            _ => panic!("the time of {self} is not a number"),
-        }
+        let read = |slot: usize| {
+            self.slots[slot].scaled(unit).unwrap_or_else(|| panic!("a time of {self} is no number"))
+        };
+        let (start, time) = (read(self.template.since.unwrap_or(slot)), read(slot));
+        assert!(start <= time, "{self} ends before it starts");
+        Some((start, time))
     }
 
     /// The first instant at which it is no longer in memory.

@@ -23,6 +23,10 @@ impl Value {
         Self::Symbol(name.into())
     }
 
+    pub fn nil() -> Self {
+        Self::symbol("nil")
+    }
+
     pub fn boolean(truth: bool) -> Self {
         Self::symbol(if truth { "TRUE" } else { "FALSE" })
     }
@@ -40,6 +44,15 @@ impl Value {
         match *self {
             Self::Integer(integer) => Some(integer as f64),
             Self::Float(float) => Some(float),
+            _ => None,
+        }
+    }
+
+    /// The nanoseconds in this many of a unit.
+    pub fn scaled(&self, unit: i64) -> Option<i64> {
+        match *self {
+            Self::Integer(amount) => Some(amount * unit),
+            Self::Float(amount) => Some((amount * unit as f64).round() as i64),
             _ => None,
         }
     }
@@ -71,7 +84,8 @@ impl Value {
         }
     }
 
-    fn compare(&self, other: &Self) -> Ordering {
+    /// The order of ties.
+    pub fn compare(&self, other: &Self) -> Ordering {
         let by_content = match (self, other) {
             (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
             (Self::Symbol(a), Self::Symbol(b)) | (Self::String(a), Self::String(b)) => a.cmp(b),
@@ -89,6 +103,17 @@ impl Value {
 pub fn compare_all(a: &[Value], b: &[Value]) -> Ordering {
     let difference = a.iter().zip(b).map(|(a, b)| a.compare(b)).find(|order| order.is_ne());
     difference.unwrap_or(a.len().cmp(&b.len()))
+}
+
+/// The first of each set of equal items.
+pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
 }
 
 /// Writes items in parentheses, with spaces between them.

@@ -1,0 +1,97 @@
+//! Builds the nodes that test one fact alone.
+
+use super::{Builder, Tail};
+use crate::code::Position;
+use crate::network::{Alpha, Check, OutletId, ROOT};
+use crate::plan::ShardBy;
+use crate::program::Pattern;
+
+impl Builder<'_> {
+    /// The node whose facts `pattern` sees, with all that makes them. The pattern follows `left`.
+    pub(super) fn alpha(&mut self, pattern: &Pattern, left: &Tail, emits: bool) -> Tail {
+        match (pattern.query(), &pattern.latest) {
+            (Some(query), _) => self.query(pattern, query, left),
+            (_, Some(latest)) => self.latest(pattern, latest),
+            _ => self.alpha_node(pattern, emits, true),
+        }
+    }
+
+    /// `listed`: new facts find it by themselves.
+    pub(super) fn alpha_node(&mut self, pattern: &Pattern, emits: bool, listed: bool) -> Tail {
+        let content = self.content();
+        let identity = if listed { content.alpha(pattern) } else { content.private(pattern) };
+        let program = self.program;
+        let node = self.node(identity, &[], || match emits {
+            true => format!("({})", program.template(pattern.template).name),
+            false => program.quote(pattern.span),
+        });
+        let by = self.shard_by[pattern.id as usize];
+        let hidden = !program.template(pattern.template).is_named();
+        let owner = (by != ShardBy::All && listed && (hidden || (self.mixed)(pattern.template)))
+            .then_some(by);
+        let mut tail = Tail {
+            outlet: ROOT,
+            level: 0,
+            identity,
+            owned: by != ShardBy::All,
+            alpha: None,
+            source: 0,
+        };
+        self.layout[pattern.id as usize] = Position::default();
+        let alpha = match self.alphas.get(&(identity, owner, emits, self.born)) {
+            Some(&alpha) => alpha,
+            None => {
+                let checks = self.checks(&pattern.tests, node, &tail);
+                self.add_alpha(pattern, owner, emits, listed, checks).0
+            }
+        };
+        self.alphas.insert((identity, owner, emits, self.born), alpha);
+        self.used.push(alpha);
+        (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
+        tail.source = alpha;
+        let (entry, brief) =
+            (&mut self.network.entries[pattern.template as usize], !pattern.is_plain() || !listed);
+        entry.has_views |= brief;
+        entry.keeps_unmatched |= program.rules[self.rule].effects.unsteady_tests
+            && !(brief && self.repeats[pattern.template as usize]);
+        tail
+    }
+
+    pub(super) fn add_alpha(
+        &mut self,
+        pattern: &Pattern,
+        owner: Option<ShardBy>,
+        emits: bool,
+        listed: bool,
+        checks: Vec<Check>,
+    ) -> (u32, OutletId) {
+        let (id, outlet) = (self.network.alphas.len() as u32, self.outlet());
+        let (mut constants, late_constants): (Vec<_>, _) = pattern
+            .constants
+            .iter()
+            .cloned()
+            .partition(|constant| constant.column < pattern.direct);
+        if listed {
+            self.network.entries[pattern.template as usize].add(id, pattern, &mut constants);
+        }
+        let Pattern { direct, exact, window, .. } = *pattern;
+        let (sequences, memories) = (pattern.sequences.clone(), Vec::new());
+        self.network.alphas.push(Alpha {
+            direct,
+            exact,
+            constants,
+            owner,
+            sequences,
+            late_constants,
+            checks,
+            emits,
+            window,
+            brief: !pattern.is_plain(),
+            rules: Vec::new(),
+            born: self.born,
+            memories,
+            outlet,
+        });
+        (id, outlet)
+    }
+}

@@ -1,0 +1,147 @@
+//! Builds the nodes that follow the first of a chain: tests, joins and groups.
+
+use super::{Builder, Tail};
+use crate::engine::Side;
+use crate::network::names::Identity;
+use crate::network::{Group, Join, JoinKind, OutletId, ROOT, Role, Target};
+use crate::program::{Condition, Pattern, Place};
+
+impl Builder<'_> {
+    /// The identity of the node for `condition` after the node `before`.
+    pub(super) fn identity(&self, condition: &Condition, before: Identity) -> Identity {
+        let content = self.content();
+        let join = |kind, pattern| {
+            Identity::new(kind, &[before, content.alpha(pattern)], &content.join(pattern))
+        };
+        match condition {
+            Condition::Test(test) => Identity::new("test", &[before], &content.tests([test], None)),
+            Condition::Pattern(pattern) if pattern.on().is_some() => join("on", pattern),
+            Condition::Pattern(pattern) => join("join", pattern),
+            Condition::Group { wanted, inner } => {
+                let kind = if *wanted { "exists" } else { "not" };
+                match inner.as_slice() {
+                    [Condition::Pattern(pattern)] => join(kind, pattern),
+                    _ => {
+                        let last =
+                            inner.iter().fold(before, |before, inner| self.identity(inner, before));
+                        Identity::new(kind, &[before, last], &inner.len().to_string())
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn condition(&mut self, condition: &Condition, tail: Tail) -> Tail {
+        let identity = self.identity(condition, tail.identity);
+        let next = Tail { identity, alpha: None, ..tail };
+        match condition {
+            Condition::Test(test) => {
+                let program = self.program;
+                let node = self.node(identity, &[tail.identity], || program.quote(test.expr.span));
+                let outlet = self.share((tail.outlet, ROOT, identity), |builder, outlet| {
+                    let filter = Target::Filter(builder.checks([test], node, &next), outlet);
+                    builder.network.outlets[tail.outlet as usize].push(filter);
+                });
+                Tail { outlet, ..next }
+            }
+            Condition::Pattern(pattern) => match pattern.on() {
+                Some(on) => self.detector(pattern, on, tail, next),
+                None => self.join(JoinKind::Inner, pattern, tail, next),
+            },
+            Condition::Group { wanted, inner } => match inner.as_slice() {
+                [Condition::Pattern(pattern)] => self.join(
+                    if *wanted { JoinKind::Exists } else { JoinKind::Not },
+                    pattern,
+                    tail,
+                    next,
+                ),
+                _ => self.group(*wanted, inner, tail, next),
+            },
+        }
+    }
+
+    /// The outlet of the node `key`, which `add` builds if it is new.
+    fn share(
+        &mut self,
+        key: (OutletId, OutletId, Identity),
+        add: impl FnOnce(&mut Self, OutletId),
+    ) -> OutletId {
+        if let Some(&outlet) = self.shared.get(&key) {
+            return outlet;
+        }
+        let outlet = self.outlet();
+        self.shared.insert(key, outlet);
+        add(self, outlet);
+        outlet
+    }
+
+    fn join(&mut self, kind: JoinKind, pattern: &Pattern, left: Tail, next: Tail) -> Tail {
+        let (right, program) = (self.alpha(pattern, &left, false), self.program);
+        let owned = left.owned || right.owned;
+        let next = Tail { level: left.level + 1, owned, source: right.source, ..next };
+        let node = self
+            .node(next.identity, &[left.identity, right.identity], || program.quote(pattern.span));
+        let own = |column| Place { pattern: pattern.id, column };
+        let right_key = pattern
+            .joins
+            .iter()
+            .map(|&(column, _)| self.compiler(Side::Conditions).cell(own(column)))
+            .collect();
+        self.layout[pattern.id as usize].level = next.level;
+        let outlet = self.share((left.outlet, right.outlet, next.identity), |builder, outlet| {
+            let (id, compiler) =
+                (builder.network.joins.len() as u32, builder.compiler(Side::Conditions));
+            let equal: Vec<_> = pattern
+                .joins
+                .iter()
+                .map(|&(column, place)| (compiler.cell(place), compiler.cell(own(column))))
+                .collect();
+            let left_key = equal.iter().map(|(left, _)| *left).collect();
+            let (left, witnesses) = match kind {
+                JoinKind::Inner => (builder.indexed(&left, left_key), 0),
+                _ => (
+                    builder.store(&left, Some(left_key), Role::Negation(id)),
+                    builder.memory(&right, None, Role::Witness),
+                ),
+            };
+            if let Role::Joins(joins) = &mut builder.network.memories[left as usize].role {
+                joins.push(id);
+            }
+            let right = builder.indexed(&right, right_key);
+            builder.network.memories[right as usize].readers.push(id);
+            let checks = builder.checks(&pattern.join_tests, node, &next);
+            builder.join_of.insert(outlet, id);
+            builder.network.joins.push(Join {
+                kind,
+                level: next.level,
+                left,
+                right,
+                witnesses,
+                equal,
+                checks,
+                outlet,
+            });
+        });
+        self.joined.push((pattern.id, self.join_of[&outlet]));
+        Tail { outlet, ..next }
+    }
+
+    fn group(&mut self, wanted: bool, conditions: &[Condition], tail: Tail, next: Tail) -> Tail {
+        let next = Tail { level: tail.level + 1, ..next };
+        let outlet = self.share((tail.outlet, ROOT, next.identity), |builder, outlet| {
+            let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
+            let used_before = builder.used.len();
+            let start = Tail { outlet: inner, identity: tail.identity, ..next };
+            let last =
+                conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
+            let end = builder.store(&last, None, Role::Result(tail.level)) + 1;
+            builder.network.memories[owners as usize].role =
+                Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });
+            builder.node(next.identity, &[tail.identity, last.identity], String::new);
+            builder.used_inside.insert(outlet, builder.used.split_off(used_before));
+        });
+        self.used.extend(&self.used_inside[&outlet]);
+        self.node(next.identity, &[], String::new);
+        Tail { outlet, ..next }
+    }
+}

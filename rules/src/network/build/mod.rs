@@ -1,0 +1,364 @@
+//! Builds the network of one actor from its rules, sharing equal nodes.
+
+mod alphas;
+mod events;
+mod joins;
+mod order;
+mod queries;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::names::{Content, Identity};
+use super::{
+    Ages, Check, Entry, Era, Memory, MemoryId, Network, NodeId, NodeInfo, OutletId, ROOT, Role,
+    Surroundings, Target, Terminal,
+};
+use crate::code::{Cell, Compiler, Position};
+use crate::engine::Side;
+use crate::plan::ShardBy;
+use crate::program::{Body, Condition, Pattern, Program, Rule, RuleId, TemplateId};
+
+/// The conditions of one rule that an actor matches: all, or one link of a pipeline.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub rule: RuleId,
+    pub conditions: Range<usize>,
+    /// The partial matches of the conditions before, and those that it passes on.
+    pub input: Option<TemplateId>,
+    pub output: Option<TemplateId>,
+    /// For each pattern of the rule, the shards that its facts go to.
+    pub shard_by: Vec<ShardBy>,
+}
+
+/// The end of a chain under construction.
+#[derive(Clone, Copy)]
+struct Tail {
+    outlet: OutletId,
+    level: u32,
+    identity: Identity,
+    /// Whether the chain holds a pattern that only one shard passes.
+    owned: bool,
+    /// The alpha node, if it is one.
+    alpha: Option<u32>,
+    /// The alpha node through which the fact of its level came, if it has one.
+    source: u32,
+}
+
+struct Builder<'a> {
+    program: &'a Program,
+    network: Network,
+    /// Whether the facts of a template reach a shard for more than one reason.
+    mixed: &'a dyn Fn(TemplateId) -> bool,
+    /// For each template, whether equal facts are never compared, and whether only input changes it.
+    repeats: &'a [bool],
+    only_input: Vec<bool>,
+    alphas: HashMap<(Identity, Option<ShardBy>, bool, Era), u32>,
+    events: HashMap<(Identity, Era), NodeId>,
+    /// The outlets of nodes, by the outlets that feed them and their identity.
+    shared: HashMap<(OutletId, OutletId, Identity), OutletId>,
+    memories: HashMap<(OutletId, Vec<Cell>), MemoryId>,
+    nodes: HashMap<Identity, u32>,
+    rule: RuleId,
+    born: Era,
+    /// The outlet of the empty match in that era.
+    root: OutletId,
+    layout: Vec<Position>,
+    shard_by: Vec<ShardBy>,
+    /// The patterns of the current rule that have a join, and that join.
+    joined: Vec<(u32, u32)>,
+    /// The join that each outlet belongs to.
+    join_of: HashMap<OutletId, u32>,
+    /// The alpha nodes of the current rule, and those inside the group that each outlet belongs to.
+    used: Vec<u32>,
+    used_inside: HashMap<OutletId, Vec<u32>>,
+}
+
+/// `parts` must be in source order. `mixed` says which templates need a test of ownership.
+pub(crate) fn build(
+    program: &Program,
+    parts: &[Part],
+    ages: &Ages,
+    shards: u32,
+    mixed: &dyn Fn(TemplateId) -> bool,
+    repeats: &[bool],
+) -> Network {
+    let detects = parts.iter().any(|part| program.rules[part.rule].on().is_some());
+    let mut builder = Builder {
+        program,
+        network: Network {
+            shards,
+            keeps_all: program.leaks_addresses(),
+            outlets: vec![Vec::new()],
+            levels: 1,
+            ..Network::default()
+        },
+        mixed,
+        repeats,
+        only_input: if detects { program.only_input() } else { Vec::new() },
+        alphas: HashMap::new(),
+        events: HashMap::new(),
+        shared: HashMap::new(),
+        memories: HashMap::new(),
+        nodes: HashMap::new(),
+        rule: 0,
+        born: 0,
+        root: ROOT,
+        layout: Vec::new(),
+        shard_by: Vec::new(),
+        joined: Vec::new(),
+        join_of: HashMap::new(),
+        used: Vec::new(),
+        used_inside: HashMap::new(),
+    };
+    builder.network.entries.resize_with(program.templates.len(), Entry::default);
+    for (index, part) in parts.iter().enumerate() {
+        builder.born = ages.born.get(index).copied().unwrap_or(ages.now);
+        builder.root = if builder.born == ages.now { ROOT } else { builder.older_root() };
+        builder.network.operators.any |= program.rules[part.rule].has_operators();
+        builder.part(part);
+        for alpha in builder.used.drain(..) {
+            builder.network.alphas[alpha as usize].rules.push(part.rule);
+        }
+    }
+    let mut network = builder.network;
+    fuse_filters(&mut network);
+    order::assign_classes(program, &mut network);
+    order::rank_duties(&mut network);
+    network
+}
+
+/// Runs a chain of tests with no branch as one loop.
+fn fuse_filters(network: &mut Network) {
+    for outlet in 0..network.outlets.len() {
+        let mut targets = std::mem::take(&mut network.outlets[outlet]);
+        for target in &mut targets {
+            while let Target::Filter(checks, next) = target
+                && let [Target::Filter(more, after)] =
+                    network.outlets[*next as usize].as_mut_slice()
+            {
+                checks.append(more);
+                let emptied = std::mem::replace(next, *after);
+                network.outlets[emptied as usize].clear();
+            }
+        }
+        network.outlets[outlet] = targets;
+    }
+}
+
+impl<'a> Builder<'a> {
+    fn content(&self) -> Content<'a> {
+        Content { program: self.program, rule: self.rule }
+    }
+
+    fn compiler(&self, side: Side) -> Compiler<'_> {
+        Compiler { program: self.program, layout: &self.layout, side }
+    }
+
+    fn outlet(&mut self) -> OutletId {
+        self.network.outlets.push(Vec::new());
+        self.network.outlets.len() as OutletId - 1
+    }
+
+    fn older_root(&mut self) -> OutletId {
+        let known = self.network.older_roots.get(&self.born).copied();
+        let root = known.unwrap_or_else(|| self.outlet());
+        self.network.older_roots.insert(self.born, root);
+        root
+    }
+
+    /// Records that the current rule uses this node.
+    fn node(
+        &mut self,
+        identity: Identity,
+        inputs: &[Identity],
+        label: impl FnOnce() -> String,
+    ) -> u32 {
+        let nodes = &mut self.network.nodes;
+        let id = *self.nodes.entry(identity).or_insert_with(|| {
+            let inputs = inputs.iter().map(Identity::name).collect();
+            nodes.push(NodeInfo {
+                name: identity.name(),
+                inputs,
+                label: crate::excerpt(label()),
+                rules: Vec::new(),
+            });
+            nodes.len() as u32 - 1
+        });
+        let rules = &mut nodes[id as usize].rules;
+        rules.extend((rules.last() != Some(&self.rule)).then_some(self.rule));
+        id
+    }
+
+    /// Records that one node, which has been built, feeds another.
+    fn feeds(&mut self, from: Identity, to: Identity) {
+        let inputs = &mut self.network.nodes[self.nodes[&to] as usize].inputs;
+        inputs.extend(Some(from.name()).filter(|name| !inputs.contains(name)));
+    }
+
+    fn memory(&mut self, tail: &Tail, key: Option<Vec<Cell>>, role: Role) -> MemoryId {
+        let level = tail.level;
+        self.network.levels = self.network.levels.max(level as usize + 2);
+        self.network.memories.push(Memory {
+            level,
+            key,
+            role,
+            readers: Vec::new(),
+            rule: self.rule,
+            alpha: tail.source,
+        });
+        self.network.memories.len() as MemoryId - 1
+    }
+
+    fn store(&mut self, tail: &Tail, key: Option<Vec<Cell>>, role: Role) -> MemoryId {
+        let memory = self.memory(tail, key, role);
+        self.network.outlets[tail.outlet as usize].push(Target::Store(memory));
+        memory
+    }
+
+    /// The memory of what leaves `tail`, hashed by `key`.
+    fn indexed(&mut self, tail: &Tail, key: Vec<Cell>) -> MemoryId {
+        if let Some(&memory) = self.memories.get(&(tail.outlet, key.clone())) {
+            return memory;
+        }
+        let (index, role) = (Some(key.clone()), Role::Joins(Vec::new()));
+        let memory = match tail.alpha {
+            Some(alpha) => {
+                let memory = self.memory(tail, index, role);
+                self.network.alphas[alpha as usize].memories.push(memory);
+                memory
+            }
+            None => self.store(tail, index, role),
+        };
+        self.memories.insert((tail.outlet, key), memory);
+        memory
+    }
+
+    fn checks<'b>(
+        &self,
+        tests: impl IntoIterator<Item = &'b Body>,
+        node: u32,
+        at: &Tail,
+    ) -> Vec<Check> {
+        let effects = &self.program.rules[self.rule].effects;
+        let salted = effects.unsteady_tests && (effects.draws || self.program.lasting);
+        let check = |(test, i): (&Body, u64)| Check {
+            routine: self.compiler(Side::Conditions).routine(test, Compiler::test),
+            node,
+            level: at.level,
+            salt: salted.then(|| at.identity.salt() ^ i),
+            replicated: !at.owned,
+        };
+        tests.into_iter().zip(0..).map(check).collect()
+    }
+
+    /// Starts the chain of `conditions`, and tells how many of them that takes in.
+    fn start(&mut self, conditions: &[Condition], emits: bool) -> (Tail, usize) {
+        let identity = Identity::new("start", &[], "");
+        let root =
+            Tail { outlet: self.root, level: 0, identity, owned: false, alpha: None, source: 0 };
+        match conditions.first() {
+            Some(Condition::Pattern(first)) if first.on().is_none() => {
+                (self.alpha(first, &root, emits), 1)
+            }
+            _ => {
+                self.node(identity, &[], || "the first step".to_owned());
+                (root, 0)
+            }
+        }
+    }
+
+    fn part(&mut self, part: &Part) {
+        let rule = &self.program.rules[part.rule];
+        if rule.keeps {
+            return self.network.entries[rule.patterns()[0].template as usize].has_keeper = true;
+        }
+        (self.rule, self.shard_by) = (part.rule, part.shard_by.clone());
+        self.layout = vec![Position::default(); part.shard_by.len()];
+        let mut conditions = part.conditions.clone();
+        let (mut tail, mut widths) = match part.input {
+            Some(template) => self.resume(rule, template, conditions.start),
+            None => {
+                let (tail, done) = self.start(&rule.conditions, rule.actions.is_none());
+                conditions.start = done;
+                let first = rule.conditions[..done].iter().filter_map(Condition::as_pattern);
+                (tail, first.map(|pattern| (0, pattern.direct)).collect())
+            }
+        };
+        let mut support = None;
+        for i in conditions.start..=conditions.end {
+            if i == rule.logical && i > 0 {
+                support = Some(tail.level);
+                let outlet = self.outlet();
+                self.store(&tail, None, Role::Support(outlet));
+                tail = Tail { outlet, level: tail.level + 1, alpha: None, ..tail };
+            }
+            if i < conditions.end {
+                tail = self.condition(&rule.conditions[i], tail);
+                widths.extend(
+                    rule.conditions[i].as_pattern().map(|pattern| (tail.level, pattern.direct)),
+                );
+            }
+        }
+        super::probes::predict(
+            self.program,
+            rule,
+            &std::mem::take(&mut self.joined),
+            &mut self.network,
+        );
+        if let Some(template) = part.output {
+            self.store(&tail, None, Role::Forward(template, widths));
+            return;
+        }
+        let identity = Identity::new("rule", &[tail.identity], &rule.name);
+        self.node(identity, &[tail.identity], || rule.name.clone());
+        if let Some(actions) = &rule.actions {
+            let (limits, detects) = (self.limits(rule, &tail), rule.on().is_some());
+            self.store(&tail, None, Role::Activation(self.network.terminals.len() as u32));
+            self.network.terminals.push(Terminal {
+                rule: part.rule,
+                layer: rule.layer,
+                class: 0,
+                old_class: 0,
+                surroundings: Surroundings { limits, catch_up: 0..0, detects },
+                level: tail.level,
+                support,
+                actions: self.compiler(Side::Actions).routine(actions, Compiler::statement),
+                salt: rule.effects.draws.then(|| identity.salt()),
+            });
+        }
+    }
+
+    /// Starts a chain at the partial matches of the first `done` conditions, which are one fact each.
+    fn resume(
+        &mut self,
+        rule: &Rule,
+        template: TemplateId,
+        done: usize,
+    ) -> (Tail, Vec<(u32, u32)>) {
+        let (mut width, mut owned) = (0, false);
+        for pattern in rule.conditions[..done].iter().filter_map(Condition::as_pattern) {
+            self.layout[pattern.id as usize] = Position { level: 0, offset: 1 + width };
+            width += pattern.direct;
+            owned |= self.shard_by[pattern.id as usize] != ShardBy::All;
+        }
+        let start = match rule.conditions.first() {
+            Some(Condition::Pattern(first)) => (self.content().alpha(first), 1),
+            _ => (Identity::new("start", &[], ""), 0),
+        };
+        let before = rule.conditions[start.1..done].iter();
+        let identity =
+            before.fold(start.0, |identity, condition| self.identity(condition, identity));
+        let (alpha, outlet) = self.add_alpha(
+            &Pattern { template, ..Pattern::default() },
+            None,
+            false,
+            true,
+            Vec::new(),
+        );
+        (
+            Tail { outlet, level: 0, identity, owned, alpha: Some(alpha), source: alpha },
+            vec![(0, width)],
+        )
+    }
+}

@@ -1,0 +1,138 @@
+//! Builds `latest`, `aggregate`, `for`, `once-per` and `throttle`.
+
+use super::{Builder, Tail};
+use crate::code::Compiler;
+use crate::engine::Side;
+use crate::network::{
+    self, Computation, Duty, DutyId, Formula, Formulas, Hook, Limit, LimitId, Role, Task,
+};
+use crate::program::{Body, Condition, Latest, Op, Pattern, Query, Rule};
+
+impl Builder<'_> {
+    pub(super) fn next_duty(&self) -> DutyId {
+        self.network.operators.duties.len() as DutyId
+    }
+
+    pub(super) fn duty(&mut self, task: Task) -> DutyId {
+        let (id, rule, layer) = (self.next_duty(), self.rule, self.program.rules[self.rule].layer);
+        self.network.operators.duties.push(Duty {
+            rule,
+            layer,
+            before: 0,
+            rank: 0,
+            catch_up: 0..0,
+            task,
+        });
+        id
+    }
+
+    pub(super) fn hook(&mut self, tail: &Tail, duty: DutyId, part: u32) {
+        self.store(tail, None, Role::Hook(Hook { duty, part }));
+    }
+
+    fn formulas(&self, bodies: &[Body], at: &Tail, side: Side) -> Formulas {
+        let (compiler, draws) = (self.compiler(side), self.program.rules[self.rule].effects.draws);
+        let formula = |(body, i): (&Body, u64)| Formula {
+            span: body.expr.span,
+            computation: match body.expr.op {
+                Op::Field { place, .. } => Computation::Field(compiler.cell(place)),
+                _ => Computation::Code(
+                    compiler.routine(body, Compiler::value),
+                    draws.then(|| at.identity.salt() ^ !i),
+                ),
+            },
+        };
+        let each = bodies.iter().zip(0..).map(formula).collect();
+        Formulas { level: at.level, each, replicated: !at.owned }
+    }
+
+    /// The node for the constants of `pattern` and its first `tests`.
+    pub(super) fn stream(&mut self, pattern: &Pattern, tests: usize) -> Tail {
+        let Pattern { id, span, template, direct, exact, window, .. } = *pattern;
+        let constants = pattern.constants.iter().filter(|it| it.column < direct).cloned().collect();
+        let tests = pattern.tests[..tests].to_vec();
+        let stream = Pattern { id, span, template, direct, exact, window, ..Pattern::default() };
+        self.alpha_node(&Pattern { constants, tests, brief: true, ..stream }, false, true)
+    }
+
+    /// The node for the other tests of `pattern`. No entry leads to it: a duty shows it events.
+    pub(super) fn behind_stream(&mut self, pattern: &Pattern, tests: usize) -> Tail {
+        let mut rest = pattern.clone();
+        rest.tests.drain(..tests);
+        rest.constants.retain(|constant| constant.column >= pattern.direct);
+        self.alpha_node(&rest, false, false)
+    }
+
+    pub(super) fn latest(&mut self, pattern: &Pattern, latest: &Latest) -> Tail {
+        let stream = self.stream(pattern, latest.selecting);
+        let chosen = self.behind_stream(pattern, latest.selecting);
+        self.feeds(stream.identity, chosen.identity);
+        let (pattern, count, by, alpha) =
+            (pattern.id, latest.count, latest.by.clone(), chosen.source);
+        let duty = self.duty(Task::Latest(network::Latest { pattern, count, by, alpha }));
+        self.hook(&stream, duty, 0);
+        chosen
+    }
+
+    /// Builds what makes the results of `pattern`, which follows `left`, and gives their node.
+    pub(super) fn query(&mut self, pattern: &Pattern, query: &Query, left: &Tail) -> Tail {
+        let demand = query.is_demanded().then(|| {
+            let duty =
+                self.duty(Task::Demand(0, self.formulas(&query.demand, left, Side::Conditions)));
+            self.hook(left, duty, 0);
+            duty
+        });
+        let (mut branches, mut ends, mut flickers) = (Vec::new(), Vec::new(), false);
+        for branch in &query.branches {
+            let (start, done) = self.start(&branch.conditions, false);
+            let rest = branch.conditions[done..].iter();
+            let end = rest.fold(start, |tail, condition| self.condition(condition, tail));
+            branches.push(network::Branch {
+                values: self.formulas(&branch.values, &end, Side::Conditions),
+                clock: branch.clock.map(|pattern| self.layout[pattern as usize].level),
+            });
+            flickers |= branch.conditions.iter().any(Condition::is_group);
+            ends.push(end);
+        }
+        let Query { width, pinned, parameters, .. } = *query;
+        let duty = self.duty(Task::Query(network::Query {
+            pattern: pattern.id,
+            span: pattern.span,
+            kind: query.kind.clone(),
+            width,
+            branches,
+            pinned,
+            parameters,
+            results: pattern.template,
+            owner: self.shard_by[pattern.id as usize],
+            flickers,
+        }));
+        if let Some(demand) = demand
+            && let Task::Demand(query, _) = &mut self.network.operators.duties[demand as usize].task
+        {
+            *query = duty;
+        }
+        let results = self.alpha_node(pattern, false, true);
+        for (end, part) in ends.iter().zip(0..) {
+            self.hook(end, duty, part);
+            self.feeds(end.identity, results.identity);
+        }
+        results
+    }
+
+    /// The limits of `rule`, whose matches leave `tail`.
+    pub(super) fn limits(&mut self, rule: &Rule, tail: &Tail) -> Vec<Limit> {
+        let mut limits = Vec::new();
+        for (limit, index) in rule.limits.iter().zip(0..) {
+            let id = LimitId::new(self.rule - rule.branch as usize, index);
+            if limit.pause.is_none() {
+                let duty =
+                    self.duty(Task::Once(id, self.formulas(&limit.key, tail, Side::Conditions)));
+                self.hook(tail, duty, 0);
+            }
+            let key = self.formulas(&limit.key, tail, Side::Actions);
+            limits.push(Limit { id, pause: limit.pause, key });
+        }
+        limits
+    }
+}

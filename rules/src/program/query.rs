@@ -1,0 +1,171 @@
+//! Windows, `aggregate`, `for`, `once-per` and `throttle`.
+//!
+//! A query is matched apart from its rule. Its results are hidden facts, and it stands in the rule
+//! as a pattern on those, so it can be negated and joined like any other.
+
+use super::{Body, Condition, TemplateId};
+
+/// How long a pattern sees an event, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Window {
+    Sliding(i64),
+    /// `tumble` and `hop`.
+    Fixed {
+        length: i64,
+        every: i64,
+    },
+    Session(i64),
+}
+
+impl Window {
+    /// When it stops seeing an event of this time. An open session keeps its members beyond that.
+    #[inline]
+    pub fn end(self, time: i64) -> i64 {
+        match self {
+            Self::Sliding(length) | Self::Session(length) => time.saturating_add(length),
+            Self::Fixed { length, every } => {
+                time.saturating_sub(time.rem_euclid(every)).saturating_add(length)
+            }
+        }
+    }
+
+    pub fn closes(self) -> bool {
+        !matches!(self, Self::Sliding(_))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Latest {
+    pub count: usize,
+    /// The columns of its key.
+    pub by: Vec<u32>,
+    /// How many of the pattern's first tests are made of constants, and so select the stream.
+    pub selecting: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Aggregator {
+    /// `(count)`.
+    Matches,
+    Count,
+    Distinct,
+    Sum,
+    Mean,
+    Deviation,
+    Slope,
+    Min,
+    Max,
+    First,
+    Last,
+    Collect,
+    Start,
+    End,
+}
+
+impl Aggregator {
+    pub const NAMED: [(&str, Self); 14] = [
+        ("count", Self::Matches),
+        ("count", Self::Count),
+        ("count-distinct", Self::Distinct),
+        ("sum", Self::Sum),
+        ("avg", Self::Mean),
+        ("stddev", Self::Deviation),
+        ("slope", Self::Slope),
+        ("min", Self::Min),
+        ("max", Self::Max),
+        ("first", Self::First),
+        ("last", Self::Last),
+        ("collect", Self::Collect),
+        ("window-start", Self::Start),
+        ("window-end", Self::End),
+    ];
+
+    #[inline]
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Matches | Self::Start | Self::End => 0,
+            Self::Slope => 2,
+            _ => 1,
+        }
+    }
+
+    pub fn needs_numbers(self) -> bool {
+        matches!(self, Self::Sum | Self::Mean | Self::Deviation | Self::Slope)
+    }
+
+    /// Whether it gives a bound of the window.
+    #[inline]
+    pub fn is_bound(self) -> bool {
+        matches!(self, Self::Start | Self::End)
+    }
+
+    #[inline]
+    pub fn seeks_greatest(self) -> bool {
+        matches!(self, Self::Max | Self::End)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum QueryKind {
+    For(i64),
+    Aggregate { functions: Vec<Aggregator>, closing: Option<Window> },
+}
+
+impl QueryKind {
+    #[inline]
+    pub fn functions(&self) -> &[Aggregator] {
+        if let Self::Aggregate { functions, .. } = self { functions } else { &[] }
+    }
+
+    #[inline]
+    pub fn closing(&self) -> Option<Window> {
+        if let Self::Aggregate { closing, .. } = self { *closing } else { None }
+    }
+
+    /// Whether the order in which it takes in matches can show. A late event can join a session through another.
+    pub fn needs_order(&self) -> bool {
+        let by_arrival = |it: &Aggregator| {
+            matches!(it, Aggregator::First | Aggregator::Last | Aggregator::Collect)
+        };
+        self.functions().iter().any(by_arrival)
+            || matches!(self.closing(), Some(Window::Session(_)))
+    }
+}
+
+/// A result holds the key of its group, and then the value of each function.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub kind: QueryKind,
+    pub width: usize,
+    pub branches: Vec<Branch>,
+    /// The variables from earlier in the rule that it has to be told. They begin its key.
+    pub demand: Vec<Body>,
+    /// Whether it has a result for each value that is demanded, even if that has no match.
+    pub pinned: bool,
+    /// The hidden facts that hold the demanded values, if each branch begins with a pattern on them.
+    pub parameters: Option<TemplateId>,
+}
+
+impl Query {
+    /// Whether it must be told for which values the rule wants it.
+    pub fn is_demanded(&self) -> bool {
+        self.pinned || self.parameters.is_some()
+    }
+}
+
+/// One alternative of the conditions of a query.
+#[derive(Clone, Debug)]
+pub(crate) struct Branch {
+    pub conditions: Vec<Condition>,
+    /// The key, then the arguments of the functions.
+    pub values: Vec<Body>,
+    /// The pattern whose event dates a match, if anything asks for that.
+    pub clock: Option<u32>,
+}
+
+/// `once-per`, or `throttle` if it has a pause.
+#[derive(Clone, Debug)]
+pub(crate) struct Limit {
+    pub pause: Option<i64>,
+    pub key: Vec<Body>,
+}

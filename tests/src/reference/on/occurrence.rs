@@ -1,0 +1,122 @@
+//! One occurrence of an expression, and how occurrences combine.
+
+use std::rc::Rc;
+
+use super::expression::Names;
+use crate::reference::fact::Fact;
+use crate::reference::functions::{Bindings, Pure, lookup};
+use crate::reference::reader::Form;
+use crate::reference::value::{Name, Value};
+use crate::reference::variables;
+
+/// A time, and the step that orders points of that time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub time: i64,
+    pub step: u64,
+}
+
+#[derive(Clone)]
+pub struct Occurrence {
+    pub start: Moment,
+    pub end: Moment,
+    pub events: Vec<Rc<Fact>>,
+    /// With the variables from before `on`, and without those that `or` or `any` left unbound.
+    pub bindings: Bindings,
+    /// The tests that wait for variables of other operands.
+    pub pending: Vec<Rc<Form>>,
+}
+
+impl Occurrence {
+    pub fn instant(moment: Moment, bindings: Bindings) -> Self {
+        Self { start: moment, end: moment, events: Vec::new(), bindings, pending: Vec::new() }
+    }
+
+    pub fn of_event(event: &Rc<Fact>, step: u64, bindings: Bindings) -> Self {
+        let (start, time) = event.content.interval().expect("`on` reads events");
+        let mut occurrence = Self::instant(Moment { time, step }, bindings);
+        occurrence.events.push(event.clone());
+        if start < time {
+            occurrence.start = Moment { time: start, step: u64::MIN };
+            occurrence.end.step = u64::MAX;
+        }
+        occurrence
+    }
+
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.end < other.start
+    }
+
+    pub fn lasts_at_most(&self, limit: Option<i64>) -> bool {
+        limit.is_none_or(|limit| self.end.time - self.start.time <= limit)
+    }
+
+    pub fn holds(&self, fact: &Fact) -> bool {
+        self.events.iter().any(|event| event.arrival == fact.arrival)
+    }
+
+    pub fn shares_event(&self, other: &Self) -> bool {
+        other.events.iter().any(|event| self.holds(event))
+    }
+
+    pub fn value(&self, name: &str) -> Value {
+        lookup(&self.bindings, name).cloned().unwrap_or_else(Value::nil)
+    }
+
+    pub fn agrees_on<'n>(&self, other: &Self, names: impl IntoIterator<Item = &'n Name>) -> bool {
+        names.into_iter().all(|name| self.value(name) == other.value(name))
+    }
+
+    /// Both together, if their variables unify and no event is in both.
+    pub fn join(&self, other: &Self) -> Option<Self> {
+        let differs = |(name, value): &(Name, Value)| {
+            lookup(&self.bindings, name).is_some_and(|own| own != value)
+        };
+        if self.shares_event(other) || other.bindings.iter().any(differs) {
+            return None;
+        }
+        let mut both = self.clone();
+        both.cover(other);
+        let new = other.bindings.iter().filter(|(name, _)| lookup(&self.bindings, name).is_none());
+        both.bindings.extend(new.cloned());
+        both.pending.extend(other.pending.iter().cloned());
+        Some(both)
+    }
+
+    /// Takes in several occurrences of one operand, with a multifield for each of these variables.
+    pub fn gather<'n>(&mut self, parts: &[&Self], names: impl IntoIterator<Item = &'n Name>) {
+        parts.iter().for_each(|part| self.cover(part));
+        for name in names {
+            let values: Vec<_> = parts.iter().map(|part| part.value(name)).collect();
+            self.bindings.retain(|(bound, _)| bound != name);
+            self.bindings.push((name.clone(), Value::spliced(&values)));
+        }
+    }
+
+    /// Evaluates the pending tests that need no other variables than these, or else all of them.
+    pub fn tested(mut self, known: Option<&Names>, failed: &mut bool) -> Option<Self> {
+        for test in std::mem::take(&mut self.pending) {
+            let names = variables::in_form(&test);
+            if known.is_some_and(|known| names.iter().any(|name| !known.contains(name))) {
+                self.pending.push(test);
+            } else if !Pure::new(&self.bindings_of(&names)).holds(&test, failed) {
+                return None;
+            }
+        }
+        Some(self)
+    }
+
+    pub fn bindings_of<'n>(&self, names: impl IntoIterator<Item = &'n Name>) -> Bindings {
+        names.into_iter().map(|name| (name.clone(), self.value(name))).collect()
+    }
+
+    fn cover(&mut self, other: &Self) {
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+        for event in &other.events {
+            if !self.holds(event) {
+                self.events.push(event.clone());
+            }
+        }
+    }
+}
