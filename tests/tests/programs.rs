@@ -11,7 +11,7 @@ const PLANS: [&str; 5] =
     ["--threads 1", "--threads 2", "--plan node", "--shards 3", "--plan node --shards 2"];
 
 /// Each example's folder, and its arguments.
-const EXAMPLES: [(&str, &str); 2] = [
+const EXAMPLES: [(&str, &str); 5] = [
     (
         "examples/traffic",
         "rules.clp --input Camera=cameras.csv --input Stolen=stolen.csv --input Sighting=sightings.csv",
@@ -19,6 +19,15 @@ const EXAMPLES: [(&str, &str); 2] = [
     (
         "examples/flights",
         "rules.clp --sort --input Plane=planes.csv --input Weather=weather.csv --input Flight=flights.csv",
+    ),
+    ("examples/fraud", "rules.clp --input Payment=payments.csv"),
+    (
+        "examples/sensors",
+        "rules.clp --input Sensor=sensors.csv --input Reading=readings.csv --until 2024-03-01T09:00:00Z",
+    ),
+    (
+        "examples/supply",
+        "rules.clp --input Supplies=suppliers.csv --input Shipment=shipments.csv --until end",
     ),
 ];
 
@@ -50,6 +59,16 @@ fn core_cases() {
 #[test]
 fn edge_cases() {
     run_cases("edges");
+}
+
+#[test]
+fn event_cases() {
+    run_cases("events");
+}
+
+#[test]
+fn operator_cases() {
+    run_cases("operators");
 }
 
 /// Each classic program, with what CLIPS prints for it.
@@ -91,6 +110,29 @@ fn examples_give_their_expected_output_alone_and_on_three_peers() {
             );
         }
     }
+}
+
+#[test]
+fn until_end_stops_at_the_close_of_the_last_window() {
+    let templates = "(deftemplate E (declare (time at) (expires 1h)) (slot at))
+        (deftemplate F (declare (time at)) (slot at))
+        (defrule none (F) (not (E)) => (println gone))
+        (defrule late (on (plus (F) 1m)) => (println late))";
+    let minutes = "(defrule w (aggregate (?n (count)) (tumble 1m (E))) => (println ?n))";
+    for (windows, expected) in [(minutes, vec!["2"]), ("", vec!["late", "gone"])] {
+        let project = Project::new(&[templates, windows].concat())
+            .with("in.fct", "(E (at 1)) (E (at 2)) (F (at 30))");
+        assert_eq!(project.run("--input in.fct --until end").lines(), expected);
+    }
+}
+
+#[test]
+fn the_cookbook_compiles_without_a_warning() {
+    let page = std::fs::read_to_string(root().join("docs/cookbook.md")).unwrap();
+    let blocks = page.split("```clips").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let done = Done::of(&mut Project::new(&blocks.collect::<String>()).command("check rules.clp"));
+    assert_eq!(done.stderr, "");
+    assert!(done.stdout.starts_with(&format!("ok: {} rule", page.matches("(defrule").count())));
 }
 
 #[test]
