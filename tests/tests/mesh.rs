@@ -4,6 +4,7 @@ mod mesh {
     mod delivery;
     mod deployed;
     mod failures;
+    mod flights;
     mod http;
     mod keys;
     mod leaving;
