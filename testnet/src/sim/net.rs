@@ -36,6 +36,8 @@ struct Wires {
     /// One for each direction of each stream.
     pipes: BTreeMap<u64, Pipe>,
     under_way: BTreeMap<(Duration, u64), Transit>,
+    /// Pipes whose writer has just gone. A runtime drops its tasks in an order that no seed chooses.
+    closing: BTreeSet<u64>,
     /// What has run into a partition, in order. It arrives when that heals.
     stalled: Vec<Transit>,
     /// One side of the partition, if there is one.
@@ -123,6 +125,7 @@ impl Net {
             listeners,
             pipes,
             under_way,
+            closing: BTreeSet::new(),
             stalled,
             island,
             serial,
@@ -151,6 +154,9 @@ impl Net {
     /// Delivers all that is due by `now`.
     pub fn advance(&self, now: Duration) {
         let mut wires = self.wires();
+        for pipe in std::mem::take(&mut wires.closing) {
+            wires.write(pipe, Cargo::Close(pipe));
+        }
         wires.now = now;
         while let Some(first) = wires.under_way.first_entry().filter(|it| it.key().0 <= now) {
             let transit = first.remove();
@@ -281,6 +287,6 @@ impl AsyncWrite for End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        self.net.wires().write(self.pipe, Cargo::Close(self.pipe));
+        self.net.wires().closing.insert(self.pipe);
     }
 }
