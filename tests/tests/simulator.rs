@@ -28,6 +28,11 @@ fn a_seed_repeats_message_for_message() {
 }
 
 #[test]
+fn a_peer_joins_although_its_sponsor_leaves_before_it_answers() {
+    simulate(6097, None).unwrap();
+}
+
+#[test]
 fn each_planted_bug_is_found() {
     for bug in [Bug::NoBuffering, Bug::NoDuplicateCheck, Bug::FrontierOvertakes] {
         assert!((1..50).any(|seed| simulate(seed, Some(bug)).is_err()), "{bug:?} goes unnoticed");

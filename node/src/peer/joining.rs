@@ -110,6 +110,8 @@ async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
             }
             Ok(Response::Decided(Err(refusal))) => return Err(refusal.into()),
             Ok(_) => return Err(mismatch()),
+            // The sponsor may have gone between admitting this peer and saying so.
+            Err(_) if peer.leader().is_some() && peer.is_member(&peer.state()) => return Ok(()),
             Err(error) => (error, JOIN_TIMEOUT),
         };
         if started.elapsed() > patience {
