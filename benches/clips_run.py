@@ -4,7 +4,7 @@
     clips_run.py RULES.clp [--input TEMPLATE=FILE.csv]...
 
 Needs `pip install clipspy==1.0.6` and a C compiler. It knows the CLIPS core plus
-`(declare (time SLOT) (expires DURATION))` and clean CSV files
+`(declare (time SLOT) (expires DURATION))`, the two distance functions, and clean CSV files
 with numeric times.
 The last line on standard error is the CPU time of loading and running the rules;
 merging the inputs is not counted.
@@ -29,6 +29,13 @@ KINDS = {"INTEGER": b"I", "FLOAT": b"F", "SYMBOL": b"Y", "STRING": b"S"}
 STRATEGIES = ["depth", "breadth"]
 DECLARE = re.compile(r"\(declare \(time (\S+?)\)(?: \(expires ([\d.]+)([a-z]*)\))?\)")
 TYPED_SLOT = re.compile(r"\(slot (\S+) \(type (\w+)\)")
+SPACE = """
+(deffunction distance (?x1 ?y1 ?x2 ?y2) (sqrt (+ (** (- ?x2 ?x1) 2) (** (- ?y2 ?y1) 2))))
+(deffunction geo-distance (?lat1 ?lon1 ?lat2 ?lon2)
+  (* 2 6371008.8 (asin (sqrt (+ (** (sin (deg-rad (/ (- ?lat2 ?lat1) 2))) 2)
+                                (* (cos (deg-rad ?lat1)) (cos (deg-rad ?lat2))
+                                   (** (sin (deg-rad (/ (- ?lon2 ?lon1) 2))) 2)))))))
+"""
 
 
 @dataclass
@@ -52,7 +59,7 @@ def read_templates(source: str) -> dict[str, Template]:
 
 def plain_clips(source: str) -> str:
     """Drop the event declarations, and the slot types of templates so that nil fits anywhere."""
-    return TYPED_SLOT.sub(r"(slot \1", DECLARE.sub("", source))
+    return SPACE + TYPED_SLOT.sub(r"(slot \1", DECLARE.sub("", source))
 
 
 def write_feed(path: Path, templates: dict[str, Template], inputs: list[str]) -> None:

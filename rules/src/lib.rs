@@ -7,7 +7,7 @@
 //! | module | job |
 //! | --- | --- |
 //! | `syntax`, `lower`, `program` | text to forms, forms to a checked program, and its analysis |
-//! | `functions`, `code` | built-in functions, and expressions compiled to closures |
+//! | `functions`, `space`, `code` | built-in functions, geometry, and expressions compiled to closures |
 //! | `plan`, `network` | rules to actors and shards, and the Rete network of each |
 //! | `engine` | the state of one network with its operators and event graphs, and its steps |
 //! | `actor` | the gate, the matchers and the output, with their messages |
@@ -26,6 +26,7 @@ mod network;
 mod pack;
 mod plan;
 mod program;
+mod space;
 pub mod syntax;
 pub mod time;
 mod value;

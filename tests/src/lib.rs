@@ -7,3 +7,14 @@ pub mod generate;
 pub mod harness;
 pub mod reference;
 pub mod trial;
+
+/// The seeds of a property test: those of `RETE_SEEDS=FROM..TO`, or else the `usual` ones.
+///
+/// # Panics
+/// If the variable has another form.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    std::env::var("RETE_SEEDS").map_or(usual, |range| {
+        let (from, to) = range.split_once("..").expect("RETE_SEEDS is FROM..TO");
+        from.parse().unwrap()..to.parse().unwrap()
+    })
+}

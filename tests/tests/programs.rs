@@ -11,7 +11,7 @@ const PLANS: [&str; 5] =
     ["--threads 1", "--threads 2", "--plan node", "--shards 3", "--plan node --shards 2"];
 
 /// Each example's folder, and its arguments.
-const EXAMPLES: [(&str, &str); 5] = [
+const EXAMPLES: [(&str, &str); 6] = [
     (
         "examples/traffic",
         "rules.clp --input Camera=cameras.csv --input Stolen=stolen.csv --input Sighting=sightings.csv",
@@ -20,6 +20,7 @@ const EXAMPLES: [(&str, &str); 5] = [
         "examples/flights",
         "rules.clp --sort --input Plane=planes.csv --input Weather=weather.csv --input Flight=flights.csv",
     ),
+    ("examples/harbour", "rules.clp --input Report=reports.csv"),
     ("examples/fraud", "rules.clp --input Payment=payments.csv"),
     (
         "examples/sensors",
@@ -69,6 +70,11 @@ fn event_cases() {
 #[test]
 fn operator_cases() {
     run_cases("operators");
+}
+
+#[test]
+fn space_cases() {
+    run_cases("space");
 }
 
 /// Each classic program, with what CLIPS prints for it.

@@ -34,10 +34,7 @@ fn check(seed: u64) -> (u64, u64) {
 
 #[test]
 fn every_plan_fires_what_the_reference_fires() {
-    let seeds = std::env::var("RETE_SEEDS").map_or(DEFAULT_SEEDS, |range| {
-        let (from, to) = range.split_once("..").expect("RETE_SEEDS is FROM..TO");
-        from.parse().unwrap()..to.parse().unwrap()
-    });
+    let seeds = rete_tests::seeds(DEFAULT_SEEDS);
     let count = seeds.end - seeds.start;
     let (sharded, layered) =
         seeds.map(check).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));

@@ -31,7 +31,7 @@ impl<'a> Engine<'a> {
         self.state.work.passed.clear();
         self.state.work.test_failed = false;
         self.state.work.matched[0] = fact;
-        entry.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
+        entry.sieve.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
         while let Some(alpha) = self.state.work.candidates.pop() {
             self.test_alpha(alpha, fact);
         }
@@ -42,7 +42,7 @@ impl<'a> Engine<'a> {
         let entry = &self.network.entries[self.state.facts[fact].template as usize];
         self.state.work.passed.clear();
         self.state.work.matched[0] = fact;
-        entry.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
+        entry.sieve.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
         while let Some(alpha) = self.state.work.candidates.pop() {
             if wanted(&self.network.alphas[alpha as usize]) {
                 self.test_alpha(alpha, fact);

@@ -136,11 +136,30 @@ impl<'a> Engine<'a> {
         if let Some(key) = &memory.key {
             let hash = hash_all(0, key.iter().map(|cell| self.field(*cell)));
             self.state.tokens[token].hash = hash as u32;
+            if let Some(locator) = memory.locator {
+                self.find_spot(locator, token);
+            }
             if !matches!(memory.role, Role::Negation(_)) {
-                self.state.tokens.index(token);
+                self.index(memory, token);
             }
         }
         token
+    }
+
+    #[inline(always)]
+    fn index(&mut self, memory: &Memory, token: TokenId) {
+        match memory.locator {
+            None => self.state.tokens.index(token),
+            Some(locator) => self.chart(locator, token),
+        }
+    }
+
+    #[inline(always)]
+    fn unindex(&mut self, memory: &Memory, token: TokenId) {
+        match memory.locator {
+            None => self.state.tokens.unindex(token),
+            Some(locator) => self.unchart(locator, token),
+        }
     }
 
     /// Does what a new token means in its memory.
@@ -208,61 +227,94 @@ impl<'a> Engine<'a> {
         self.all_pass(&join.checks)
     }
 
-    /// Finds the next fact from the token `from` on in the right memory that joins, and loads it.
+    /// Calls `ends` with each token of `memory`, a side of `join`, that may pair with `own` on the
+    /// other side, until that returns true.
     #[inline(always)]
-    fn next_right(&mut self, join: &Join, from: &mut TokenId) -> bool {
-        while *from != NONE {
-            let right = &self.state.tokens[*from];
-            *from = right.same_hash.next;
-            self.set_level(join.level, right.fact, right.row);
-            if self.joins_with(join) {
+    fn any_partner(
+        &mut self,
+        join: &Join,
+        memory: MemoryId,
+        own: TokenId,
+        mut ends: impl FnMut(&mut Self, TokenId) -> bool,
+    ) -> bool {
+        if let Some(margin) = join.margin {
+            return self.any_nearby(memory, own, margin, &mut ends);
+        }
+        let mut next = self.state.tokens.first(memory, self.state.tokens[own].hash);
+        while next != NONE {
+            let other = next;
+            next = self.state.tokens[other].same_hash.next;
+            if ends(self, other) {
                 return true;
             }
         }
         false
     }
 
+    /// Loads the fact of `right`, and tells whether it joins.
+    #[inline(always)]
+    fn joins_right(&mut self, join: &Join, right: TokenId) -> bool {
+        let right = &self.state.tokens[right];
+        self.set_level(join.level, right.fact, right.row);
+        self.joins_with(join)
+    }
+
     fn join_left(&mut self, join: &Join, left: TokenId) {
-        let mut right = self.state.tokens.first(join.right, self.state.tokens[left].hash);
-        while self.next_right(join, &mut right) {
-            self.send(join.outlet, left);
-        }
+        self.any_partner(
+            join,
+            join.right,
+            left,
+            #[inline(always)]
+            |engine, right| {
+                if engine.joins_right(join, right) {
+                    engine.send(join.outlet, left);
+                }
+                false
+            },
+        );
     }
 
     /// Pairs the fact of `right` with the left tokens whose serial is at most `older`.
     fn join_right(&mut self, join: &Join, right: TokenId, older: u64) {
-        let &super::tokens::Token { fact, row, hash, .. } = &self.state.tokens[right];
-        let mut next = self.state.tokens.first(join.left, hash);
-        while next != NONE {
-            let (left, token) = (next, &self.state.tokens[next]);
-            next = token.same_hash.next;
-            if token.serial > older {
-                continue;
-            }
-            self.load(left, join.level - 1, Side::Conditions);
-            self.set_level(join.level, fact, row);
-            if !self.joins_with(join) {
-                continue;
-            }
-            if join.kind == JoinKind::Inner {
-                self.send(join.outlet, left);
-            } else {
-                self.state.tokens.unindex(left);
-                self.add_witness(join, left);
-                self.set_passing(join, left, join.kind == JoinKind::Exists);
-            }
-        }
+        self.any_partner(
+            join,
+            join.left,
+            right,
+            #[inline(always)]
+            |engine, left| {
+                if engine.state.tokens[left].serial > older {
+                    return false;
+                }
+                engine.load(left, join.level - 1, Side::Conditions);
+                if !engine.joins_right(join, right) {
+                    return false;
+                }
+                if join.kind == JoinKind::Inner {
+                    engine.send(join.outlet, left);
+                } else {
+                    engine.unindex(&engine.network.memories[join.left as usize], left);
+                    engine.add_witness(join, left);
+                    engine.set_passing(join, left, join.kind == JoinKind::Exists);
+                }
+                false
+            },
+        );
     }
 
     /// The newest fact is tried first: in a stream, it is the one that stays longest.
     fn seek_witness(&mut self, join: &Join, left: TokenId) -> bool {
-        let mut right = self.state.tokens.first(join.right, self.state.tokens[left].hash);
-        let found = self.next_right(join, &mut right);
+        let found = self.any_partner(
+            join,
+            join.right,
+            left,
+            #[inline(always)]
+            |engine, right| engine.joins_right(join, right),
+        );
         if found {
             self.add_witness(join, left);
         } else {
             self.state.tokens[left].link = NONE;
-            self.state.tokens.index(left);
+            self.index(&self.network.memories[join.left as usize], left);
         }
         found
     }
@@ -295,9 +347,9 @@ impl<'a> Engine<'a> {
         let &super::tokens::Token { memory, link, serial, .. } = &self.state.tokens[id];
         let memory = &self.network.memories[memory as usize];
         match &memory.role {
-            Role::Joins(_) => self.state.tokens.unindex(id),
+            Role::Joins(_) => self.unindex(memory, id),
             Role::Group(_) => {}
-            Role::Negation(_) if link == NONE => self.state.tokens.unindex(id),
+            Role::Negation(_) if link == NONE => self.unindex(memory, id),
             Role::Negation(_) if link == SEEKING => {}
             Role::Negation(_) => self.state.tokens.remove(&mut self.state.facts, link),
             Role::Witness => {
@@ -364,11 +416,11 @@ impl<'a> Engine<'a> {
                 continue;
             };
             let passes = (token.link > 0) == group.wanted;
-            self.state.tokens[owner].passes = passes;
-            if passes && !token.passes {
+            self.state.tokens[owner].marked = passes;
+            if passes && !token.marked {
                 self.load(owner, level, Side::Conditions);
                 self.pass_through(group.outlet, owner, level + 1);
-            } else if token.passes && !passes {
+            } else if token.marked && !passes {
                 self.remove_outputs(owner, group);
             }
         }

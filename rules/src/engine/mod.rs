@@ -2,6 +2,7 @@
 
 mod agenda;
 mod alpha;
+mod atlas;
 mod beta;
 mod chain;
 mod change;
@@ -11,6 +12,7 @@ mod expiry;
 mod facts;
 mod image;
 mod memo;
+mod nearby;
 mod operators;
 mod replay;
 mod report;
@@ -68,6 +70,8 @@ pub(crate) struct State {
     #[serde(default)]
     operators: operators::Operators,
     #[serde(skip)]
+    atlases: nearby::Atlases,
+    #[serde(skip)]
     work: Work,
 }
 
@@ -87,7 +91,7 @@ struct Work {
     /// Where the random numbers of the current firing started, and where they are.
     seed: u64,
     random: u64,
-    /// Whether a test has failed on the entering fact.
+    /// Whether a test has failed on the entering fact, or on the pair that is being tried.
     test_failed: bool,
     /// How often each match that draws lots has fired in this step.
     drawn: HashMap<u64, u64>,
@@ -177,7 +181,9 @@ impl<'a> Engine<'a> {
         work.matched.resize(work.rows.len(), NONE);
         work.agenda.resize(network.classes);
         work.duties.resize(&network.operators);
-        Self { program, library, network, budget, shard, abandoned: None, state }
+        let mut engine = Self { program, library, network, budget, shard, abandoned: None, state };
+        engine.open_atlases();
+        engine
     }
 
     pub fn into_state(self) -> State {

@@ -23,8 +23,9 @@ pub(super) struct Token {
     pub children: TokenId,
     /// What it means depends on the memory's role.
     pub link: u32,
-    /// Whether a group lets it through.
-    pub passes: bool,
+    /// In a group, whether that lets it through. In a memory with a locator, whether it has been
+    /// reported for its position.
+    pub marked: bool,
     pub same_hash: Links,
     pub siblings: Links,
     pub same_fact: Links,
@@ -32,7 +33,7 @@ pub(super) struct Token {
     pub serial: u64,
 }
 
-packed!(struct Token { parent, fact, row, memory, hash, children, link, passes, same_hash, siblings, same_fact, serial });
+packed!(struct Token { parent, fact, row, memory, hash, children, link, marked, same_hash, siblings, same_fact, serial });
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tokens {
@@ -102,7 +103,7 @@ impl Tokens {
             hash: 0,
             children: NONE,
             link: NONE,
-            passes: false,
+            marked: false,
             same_hash: Links::NONE,
             siblings: Links::NONE,
             same_fact: Links::NONE,

@@ -5,6 +5,7 @@ mod math;
 mod multifield;
 mod predicates;
 mod refused;
+mod space;
 mod text;
 
 use crate::diagnostic::excerpt;
@@ -15,6 +16,7 @@ pub(crate) use math::{Arithmetic, float_function};
 pub(crate) use multifield::collect;
 pub(crate) use predicates::Comparison;
 pub(crate) use refused::refusal;
+pub(crate) use space::refuse_argument;
 
 /// A value, or why there is none.
 pub(crate) type Outcome<T = Value> = Result<T, String>;
@@ -102,7 +104,7 @@ const SYNTAX: [&str; 14] = [
 ];
 
 fn builtins() -> impl Iterator<Item = &'static Builtin> {
-    [predicates::ALL, math::ALL, text::ALL, multifield::ALL].into_iter().flatten()
+    [predicates::ALL, math::ALL, text::ALL, multifield::ALL, space::ALL].into_iter().flatten()
 }
 
 pub(crate) fn builtin(name: &str) -> Option<&'static Builtin> {
@@ -118,9 +120,11 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     builtins().map(|builtin| builtin.name).chain(SPECIAL.map(|(name, ..)| name)).chain(SYNTAX)
 }
 
-/// Whether a deffunction may not take this name. CLIPS programs are free to define `now` and `==`.
+/// Whether a deffunction may not take this name. CLIPS programs are free to define what CLIPS
+/// does not have.
 pub(crate) fn is_reserved(name: &str) -> bool {
-    !matches!(name, "now" | "==") && names().any(|known| known == name)
+    let is_ours = matches!(name, "now" | "==") || space::ALL.iter().any(|it| it.name == name);
+    !is_ours && names().any(|known| known == name)
 }
 
 /// Where printed text goes.

@@ -58,6 +58,13 @@ impl Lowering {
         if !args.iter().any(|arg| matches!(arg.op, Op::Expand)) {
             arity.check(name, args.len()).map_err(|why| Diagnostic::new(form.head_span(), why))?;
         }
+        if matches!(op, Op::Builtin(_)) {
+            let fixed = args.iter().take_while(|arg| !matches!(arg.op, Op::Expand)).enumerate();
+            self.program.warnings.extend(fixed.filter_map(|(at, arg)| {
+                let why = functions::refuse_argument(name, at, arg.as_constant()?)?;
+                Some(Diagnostic::new(arg.span, format!("this `{name}` always fails: {why}")))
+            }));
+        }
         let first = args.first().map(|arg| (arg.as_constant().map(Value::view), arg.span));
         match (&op, first) {
             (

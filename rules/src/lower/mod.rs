@@ -18,7 +18,7 @@ use crate::functions;
 use crate::plan::Spec;
 use crate::program::{
     Body, Condition, Expr, Function, Global, Op, Pattern, Program, Rule, analyse_effects,
-    assign_layers, without_module,
+    assign_layers, find_bounds, without_module,
 };
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
@@ -86,7 +86,10 @@ pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
     if !errors.is_empty() || !unknown.is_empty() {
         return Err(CompileError([render_all(errors, sources, true), unknown].concat()));
     }
-    program.lasting = spec.lasting;
+    (program.lasting, program.unindexed) = (spec.lasting, spec.unindexed);
+    if !spec.unindexed {
+        find_bounds(&mut program);
+    }
     if spec.lasting {
         add_keepers(&mut program);
     }

@@ -12,14 +12,17 @@ mod entry;
 mod names;
 mod operators;
 mod probes;
+mod sieve;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::code::{Cell, Routine};
+use crate::code::{Cell, Code, Routine};
 use crate::plan::ShardBy;
-use crate::program::{Constant, RuleId, Sequence, TemplateId, Window};
+use crate::program::{Constant, RuleId, Sequence, Shape, TemplateId, Window};
+use crate::space::Metric;
+use crate::value::Value;
 pub(crate) use build::{Part, build};
 pub(crate) use entry::Entry;
 pub use names::NodeInfo;
@@ -55,6 +58,7 @@ pub(crate) struct Network {
     pub older_roots: BTreeMap<Era, OutletId>,
     pub memories: Vec<Memory>,
     pub joins: Vec<Join>,
+    pub locators: Vec<Locator>,
     /// In source order.
     pub terminals: Vec<Terminal>,
     pub nodes: Vec<NodeInfo>,
@@ -118,6 +122,8 @@ pub(crate) struct Memory {
     pub level: u32,
     /// What its tokens are hashed by, if they are looked up.
     pub key: Option<Vec<Cell>>,
+    /// Its locator, if they are also looked up by where they are.
+    pub locator: Option<u32>,
     pub role: Role,
     /// The joins that have it as their right input.
     pub readers: Vec<u32>,
@@ -125,6 +131,13 @@ pub(crate) struct Memory {
     pub rule: RuleId,
     /// The alpha node through which the facts of its tokens came.
     pub alpha: u32,
+}
+
+/// Computes where a token is, and how far it reaches.
+pub(crate) struct Locator {
+    pub metric: Metric,
+    pub shape: Shape<Code<Value>>,
+    pub reach: Vec<(f64, Code<Value>)>,
 }
 
 pub(crate) enum Role {
@@ -176,6 +189,8 @@ pub(crate) struct Join {
     pub witnesses: MemoryId,
     /// Fields that must be equal.
     pub equal: Vec<(Cell, Cell)>,
+    /// If its memories have locators, by how much more than their reaches a pair may be apart.
+    pub margin: Option<f64>,
     pub checks: Vec<Check>,
     pub outlet: OutletId,
 }

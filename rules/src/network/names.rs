@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::program::{Body, Expr, Op, Pattern, Place, Program, QueryKind, RuleId};
+use crate::program::{Body, Expr, Op, Pattern, Place, Program, QueryKind, RuleId, Zone};
 
 /// A Rete node, as `rete graph` shows it.
 #[derive(Clone, Debug)]
@@ -28,6 +28,21 @@ impl Identity {
         let mut hasher = blake3::Hasher::new();
         inputs.iter().for_each(|input| _ = hasher.update(input.hash.as_bytes()));
         Self { kind, hash: hasher.update(kind.as_bytes()).update(content.as_bytes()).finalize() }
+    }
+
+    /// That of an alpha node which is shown only the facts in `region`.
+    pub fn within(self, region: &[Zone]) -> Self {
+        if region.is_empty() {
+            return self;
+        }
+        let mut content = String::new();
+        for Zone { values, ranges } in region {
+            _ = write!(content, "{values:?}");
+            ranges.iter().for_each(|(measure, range)| {
+                _ = write!(content, "{measure:?}{:x?}", range.map(f64::to_bits))
+            });
+        }
+        Self::new(self.kind, &[self], &content)
     }
 
     pub fn name(&self) -> String {

@@ -67,6 +67,8 @@ struct Search<'a> {
     changed: BTreeSet<TemplateId>,
     /// How other groups spread their facts. Doing likewise sends each fact to fewer actors.
     taken: &'a HashSet<(TemplateId, ShardBy)>,
+    /// A rule of the program that passes addresses around.
+    leaking: Option<&'a Rule>,
     tries: usize,
 }
 
@@ -176,7 +178,7 @@ impl Search<'_> {
                 .help(help),
             )
         };
-        if let Some(rule) = program.rules.iter().find(|rule| !rule.effects.leaks.is_empty()) {
+        if let Some(rule) = self.leaking {
             let why = "it stores, prints or passes on the address of a fact, so the whole program runs in one actor";
             return Err(refuse(
                 rule,
@@ -244,6 +246,7 @@ pub(super) fn goes_to_all(template: &crate::Template, by: ShardBy) -> bool {
 pub(super) fn choose(program: &Program, groups: Vec<Vec<RuleId>>) -> (Vec<Group>, Vec<Diagnostic>) {
     let mut groups: Vec<_> = groups.into_iter().map(|rules| Group { rules, keys: None }).collect();
     let (mut taken, mut warnings, contested) = (HashSet::new(), Vec::new(), program.contested());
+    let leaking = program.rules.iter().find(|rule| !rule.effects.leaks.is_empty());
     // A lone pattern shards on anything, so it chooses last and follows the others.
     let mut order: Vec<_> = groups.iter_mut().collect();
     order.sort_by_cached_key(
@@ -259,7 +262,9 @@ pub(super) fn choose(program: &Program, groups: Vec<Vec<RuleId>>) -> (Vec<Group>
         let ordered =
             |template: &TemplateId| read.contains(template) || contested.contains(template);
         let changed = written.chain(removed).filter(ordered).collect();
-        match (Search { program, rules: rules.clone(), changed, taken: &taken, tries: 0 }).run() {
+        match (Search { program, rules: rules.clone(), changed, taken: &taken, leaking, tries: 0 })
+            .run()
+        {
             Ok(keys) => {
                 for (rule, key) in rules.iter().zip(&keys) {
                     taken.extend(

@@ -80,6 +80,8 @@ pub struct Spec {
     pub idle: Option<i64>,
     /// How many nanoseconds an event may be dated after its arrival.
     pub max_ahead: Option<i64>,
+    /// Leaves out the indexes of patterns and of space. That changes no firing, so it tests them.
+    pub unindexed: bool,
 }
 
 /// What a program is planned for.

@@ -46,6 +46,7 @@ fn cross_product(program: &Program, rule: &Rule) -> Option<Diagnostic> {
         let narrowed = pattern.constants.iter().any(|constant| constant.equal);
         *i > 0
             && pattern.joins.is_empty()
+            && pattern.proximity.is_none()
             && (streaming || !narrowed && pattern.join_tests.is_empty())
     })?;
     let message = format!(

@@ -1,5 +1,6 @@
 //! A checked program: plain data, with every name resolved and every rule in its layer.
 
+mod bounds;
 mod distances;
 mod effects;
 mod events;
@@ -17,6 +18,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{self, Diagnostic, Span};
 use crate::value::Value;
+pub(crate) use bounds::{Footprint, Measure, Proximity, Shape, Zone, find_bounds};
 pub(crate) use effects::{Effects, Write, analyse_effects};
 pub(crate) use events::{Context, Deferred, EventExpr, Instant, Leaf, On, Operator, Relation};
 pub(crate) use expr::{Body, Expr, Op, Place, Special};
@@ -45,6 +47,8 @@ pub struct Program {
     pub(crate) fact_spans: Vec<Option<Span>>,
     /// Whether its rules may be changed while it runs.
     pub(crate) lasting: bool,
+    /// Whether each fact is to be tried with every alpha node.
+    pub(crate) unindexed: bool,
     /// Text that the program writes as a string and never as a symbol.
     pub(crate) strings: HashSet<String>,
     /// Whether some test calls a function by a computed name, so that only pure ones can be.

@@ -1,6 +1,8 @@
 //! Rules, with their conditions in a normal form without `or`.
 
-use super::{Body, Effects, Latest, Limit, On, Op, Place, Query, TemplateId, Window};
+use super::{
+    Body, Effects, Latest, Limit, On, Op, Place, Proximity, Query, TemplateId, Window, Zone,
+};
 use crate::diagnostic::Span;
 use crate::functions::Comparison;
 use crate::value::{Number, Value};
@@ -69,6 +71,9 @@ pub(crate) struct Pattern {
     pub nested: bool,
     /// Columns inside a query that hold a variable of the rule around it, outermost first.
     pub aliases: Vec<(u32, Place)>,
+    /// Unless this is empty, no fact outside all these zones can complete a match.
+    pub region: Vec<Zone>,
+    pub proximity: Option<Box<Proximity>>,
 }
 
 #[derive(Clone, Debug)]

@@ -7,8 +7,9 @@ mod encode;
 mod print;
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use crate::space::Polygon;
 pub use print::float_to_text;
 pub(crate) use print::{general_float, scientific_float};
 
@@ -46,10 +47,17 @@ pub enum Value {
 pub struct Short([u8; INLINE + 1]);
 
 /// A value too large to store inline.
-#[derive(PartialEq)]
 pub struct Shared {
     hash: u64,
     body: Body,
+    /// What its text says as a polygon, so that this is read once and freed with the value.
+    polygon: OnceLock<Box<Result<Polygon, String>>>,
+}
+
+impl PartialEq for Shared {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.body == other.body
+    }
 }
 
 #[derive(PartialEq)]
@@ -172,7 +180,7 @@ impl Value {
     }
 
     fn shared(hash: u64, body: Body) -> Self {
-        Self::Shared(Arc::new(Shared { hash, body }))
+        Self::Shared(Arc::new(Shared { hash, body, polygon: OnceLock::new() }))
     }
 
     /// What kind of value this is, with its content.
@@ -198,6 +206,13 @@ impl Value {
             View::Symbol(text) | View::String(text) => Some(text),
             _ => None,
         }
+    }
+
+    /// The polygon that it spells, or why it spells none. Inline text is too short to be one.
+    pub(crate) fn as_polygon(&self) -> Option<&Result<Polygon, String>> {
+        let Self::Shared(shared) = self else { return None };
+        let text = self.as_text()?;
+        Some(shared.polygon.get_or_init(|| Box::new(text.parse())))
     }
 
     /// The fields of a multifield.

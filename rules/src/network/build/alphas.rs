@@ -4,7 +4,7 @@ use super::{Builder, Tail};
 use crate::code::Position;
 use crate::network::{Alpha, Check, OutletId, ROOT};
 use crate::plan::ShardBy;
-use crate::program::Pattern;
+use crate::program::{Constant, Pattern, Zone};
 
 impl Builder<'_> {
     /// The node whose facts `pattern` sees, with all that makes them. The pattern follows `left`.
@@ -38,14 +38,15 @@ impl Builder<'_> {
             source: 0,
         };
         self.layout[pattern.id as usize] = Position::default();
-        let alpha = match self.alphas.get(&(identity, owner, emits, self.born)) {
+        let key = (identity.within(&pattern.region), owner, emits, self.born);
+        let alpha = match self.alphas.get(&key) {
             Some(&alpha) => alpha,
             None => {
                 let checks = self.checks(&pattern.tests, node, &tail);
                 self.add_alpha(pattern, owner, emits, listed, checks).0
             }
         };
-        self.alphas.insert((identity, owner, emits, self.born), alpha);
+        self.alphas.insert(key, alpha);
         self.used.push(alpha);
         (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
         tail.source = alpha;
@@ -57,6 +58,17 @@ impl Builder<'_> {
         tail
     }
 
+    /// Lets new facts find the node `alpha`.
+    fn list(&mut self, alpha: u32, pattern: &Pattern, constants: &[Constant]) {
+        self.network.entries[pattern.template as usize].alphas.push(alpha);
+        let wanted = constants.iter().filter(|it| it.equal && !self.program.unindexed);
+        let everything = pattern.region.is_empty().then(Zone::default);
+        for mut zone in pattern.region.iter().cloned().chain(everything) {
+            zone.values.extend(wanted.clone().map(|it| (it.column, it.value.clone())));
+            self.claims[pattern.template as usize].push((alpha, zone));
+        }
+    }
+
     pub(super) fn add_alpha(
         &mut self,
         pattern: &Pattern,
@@ -66,13 +78,13 @@ impl Builder<'_> {
         checks: Vec<Check>,
     ) -> (u32, OutletId) {
         let (id, outlet) = (self.network.alphas.len() as u32, self.outlet());
-        let (mut constants, late_constants): (Vec<_>, _) = pattern
+        let (constants, late_constants): (Vec<_>, _) = pattern
             .constants
             .iter()
             .cloned()
             .partition(|constant| constant.column < pattern.direct);
         if listed {
-            self.network.entries[pattern.template as usize].add(id, pattern, &mut constants);
+            self.list(id, pattern, &constants);
         }
         let Pattern { direct, exact, window, .. } = *pattern;
         let (sequences, memories) = (pattern.sequences.clone(), Vec::new());

@@ -87,8 +87,21 @@ impl Builder<'_> {
             .iter()
             .map(|&(column, _)| self.compiler(Side::Conditions).cell(own(column)))
             .collect();
+        let near = pattern.proximity.as_deref();
+        let [left_place, right_place] =
+            [0, 1].map(|side| near.map(|near| self.located(near.metric, &near.sides[side])));
+        let margin = near.map(|near| near.margin);
+        // What a later test implies is no part of the node's name, but decides who can share it.
+        let identity = match left_place.as_ref().zip(right_place.as_ref()) {
+            Some((a, b)) => Identity::new(
+                "join",
+                &[next.identity, a.identity, b.identity],
+                &format!("{margin:?}"),
+            ),
+            None => next.identity,
+        };
         self.layout[pattern.id as usize].level = next.level;
-        let outlet = self.share((left.outlet, right.outlet, next.identity), |builder, outlet| {
+        let outlet = self.share((left.outlet, right.outlet, identity), |builder, outlet| {
             let (id, compiler) =
                 (builder.network.joins.len() as u32, builder.compiler(Side::Conditions));
             let equal: Vec<_> = pattern
@@ -98,16 +111,17 @@ impl Builder<'_> {
                 .collect();
             let left_key = equal.iter().map(|(left, _)| *left).collect();
             let (left, witnesses) = match kind {
-                JoinKind::Inner => (builder.indexed(&left, left_key), 0),
-                _ => (
-                    builder.store(&left, Some(left_key), Role::Negation(id)),
-                    builder.memory(&right, None, Role::Witness),
-                ),
+                JoinKind::Inner => (builder.indexed(&left, left_key, left_place), 0),
+                _ => {
+                    let memory = builder.store(&left, Some(left_key), Role::Negation(id));
+                    builder.locate(memory, left_place);
+                    (memory, builder.memory(&right, None, Role::Witness))
+                }
             };
             if let Role::Joins(joins) = &mut builder.network.memories[left as usize].role {
                 joins.push(id);
             }
-            let right = builder.indexed(&right, right_key);
+            let right = builder.indexed(&right, right_key, right_place);
             builder.network.memories[right as usize].readers.push(id);
             let checks = builder.checks(&pattern.join_tests, node, &next);
             builder.join_of.insert(outlet, id);
@@ -118,6 +132,7 @@ impl Builder<'_> {
                 right,
                 witnesses,
                 equal,
+                margin,
                 checks,
                 outlet,
             });

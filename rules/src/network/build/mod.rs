@@ -3,6 +3,7 @@
 mod alphas;
 mod events;
 mod joins;
+mod locators;
 mod order;
 mod queries;
 
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::names::{Content, Identity};
+use super::sieve::{Claim, Sieve};
 use super::{
     Ages, Check, Entry, Era, Memory, MemoryId, Network, NodeId, NodeInfo, OutletId, ROOT, Role,
     Surroundings, Target, Terminal,
@@ -18,6 +20,7 @@ use crate::code::{Cell, Compiler, Position};
 use crate::engine::Side;
 use crate::plan::ShardBy;
 use crate::program::{Body, Condition, Pattern, Program, Rule, RuleId, TemplateId};
+use locators::Located;
 
 /// The conditions of one rule that an actor matches: all, or one link of a pipeline.
 #[derive(Clone)]
@@ -54,10 +57,12 @@ struct Builder<'a> {
     repeats: &'a [bool],
     only_input: Vec<bool>,
     alphas: HashMap<(Identity, Option<ShardBy>, bool, Era), u32>,
+    /// For each template, what its sieve is made of.
+    claims: Vec<Vec<Claim>>,
     events: HashMap<(Identity, Era), NodeId>,
     /// The outlets of nodes, by the outlets that feed them and their identity.
     shared: HashMap<(OutletId, OutletId, Identity), OutletId>,
-    memories: HashMap<(OutletId, Vec<Cell>), MemoryId>,
+    memories: HashMap<(OutletId, Vec<Cell>, Option<Identity>), MemoryId>,
     nodes: HashMap<Identity, u32>,
     rule: RuleId,
     born: Era,
@@ -97,6 +102,7 @@ pub(crate) fn build(
         repeats,
         only_input: if detects { program.only_input() } else { Vec::new() },
         alphas: HashMap::new(),
+        claims: vec![Vec::new(); program.templates.len()],
         events: HashMap::new(),
         shared: HashMap::new(),
         memories: HashMap::new(),
@@ -122,6 +128,9 @@ pub(crate) fn build(
         }
     }
     let mut network = builder.network;
+    for (entry, claims) in network.entries.iter_mut().zip(builder.claims) {
+        entry.sieve = Sieve::new(claims);
+    }
     fuse_filters(&mut network);
     order::assign_classes(program, &mut network);
     order::rank_duties(&mut network);
@@ -202,6 +211,7 @@ impl<'a> Builder<'a> {
         self.network.memories.push(Memory {
             level,
             key,
+            locator: None,
             role,
             readers: Vec::new(),
             rule: self.rule,
@@ -217,8 +227,9 @@ impl<'a> Builder<'a> {
     }
 
     /// The memory of what leaves `tail`, hashed by `key`.
-    fn indexed(&mut self, tail: &Tail, key: Vec<Cell>) -> MemoryId {
-        if let Some(&memory) = self.memories.get(&(tail.outlet, key.clone())) {
+    fn indexed(&mut self, tail: &Tail, key: Vec<Cell>, located: Option<Located>) -> MemoryId {
+        let place = located.as_ref().map(|it| it.identity);
+        if let Some(&memory) = self.memories.get(&(tail.outlet, key.clone(), place)) {
             return memory;
         }
         let (index, role) = (Some(key.clone()), Role::Joins(Vec::new()));
@@ -230,7 +241,8 @@ impl<'a> Builder<'a> {
             }
             None => self.store(tail, index, role),
         };
-        self.memories.insert((tail.outlet, key), memory);
+        self.locate(memory, located);
+        self.memories.insert((tail.outlet, key, place), memory);
         memory
     }
 

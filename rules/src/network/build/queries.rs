@@ -52,7 +52,8 @@ impl Builder<'_> {
         let constants = pattern.constants.iter().filter(|it| it.column < direct).cloned().collect();
         let tests = pattern.tests[..tests].to_vec();
         let stream = Pattern { id, span, template, direct, exact, window, ..Pattern::default() };
-        self.alpha_node(&Pattern { constants, tests, brief: true, ..stream }, false, true)
+        let region = pattern.region.clone();
+        self.alpha_node(&Pattern { constants, tests, region, brief: true, ..stream }, false, true)
     }
 
     /// The node for the other tests of `pattern`. No entry leads to it: a duty shows it events.

@@ -1,0 +1,144 @@
+//! Joins by distance: places tokens in the atlas of their memory, and tries those that are near.
+//!
+//! A token whose position is not valid can match nothing. It counts as near all others until a test
+//! has failed on it, so that it is reported, but once and not for each pair.
+
+use super::atlas::{Atlas, BATCH, Search, Spot};
+use super::tokens::TokenId;
+use super::{Engine, NONE, Side};
+use crate::code::Code;
+use crate::network::{Locator, MemoryId, Role};
+use crate::program::{Proximity, Shape};
+use crate::value::Value;
+
+/// All of it follows from the tokens, so it is not saved.
+#[derive(Default)]
+pub(super) struct Atlases {
+    /// One for each locator.
+    atlases: Vec<Atlas>,
+    /// By token.
+    spots: Vec<Spot>,
+}
+
+impl Engine<'_> {
+    /// Fills the atlases of a state that is new, or has been restored.
+    pub(super) fn open_atlases(&mut self) {
+        if self.state.atlases.atlases.len() == self.network.locators.len() {
+            return;
+        }
+        self.state.atlases.atlases =
+            self.network.locators.iter().map(|it| Atlas::new(it.metric)).collect();
+        for token in Vec::from_iter(self.state.tokens.live()) {
+            let memory = &self.network.memories[self.state.tokens[token].memory as usize];
+            let Some(locator) = memory.locator else { continue };
+            self.load(token, memory.level, Side::Conditions);
+            self.find_spot(locator, token);
+            if !matches!(memory.role, Role::Negation(_)) || self.state.tokens[token].link == NONE {
+                self.chart(locator, token);
+            }
+        }
+    }
+
+    /// Works out where `token` is, whose chain is in the registers.
+    #[inline(never)]
+    pub(super) fn find_spot(&mut self, locator: u32, token: TokenId) {
+        let spot = self.spot(&self.network.locators[locator as usize]).unwrap_or(Spot::NOWHERE);
+        let spots = &mut self.state.atlases.spots;
+        if spots.len() <= token as usize {
+            spots.resize(token as usize + 1, Spot::NOWHERE);
+        }
+        spots[token as usize] = spot;
+    }
+
+    fn spot(&mut self, Locator { metric, shape, reach }: &Locator) -> Option<Spot> {
+        let (centre, mut radius) = match shape {
+            Shape::Point(both) => {
+                let mut coordinate =
+                    |axis| self.quiet_number(&both[axis]).filter(|&it| metric.allows(axis, it));
+                ([coordinate(0)?, coordinate(1)?], 0.0)
+            }
+            Shape::Polygon(text) => {
+                self.quietly(text)?.as_polygon()?.as_ref().ok()?.extent.circle()
+            }
+        };
+        for (factor, term) in reach {
+            radius += Proximity::bound(*factor, self.quiet_number(term)?);
+        }
+        Some(Spot { centre: metric.embed(centre), reach: radius })
+    }
+
+    /// If it fails, so will the test that it was taken from, which reports that.
+    #[inline]
+    fn quietly(&mut self, code: &Code<Value>) -> Option<Value> {
+        let depth = self.stack_len();
+        let value = code(self).ok();
+        if value.is_none() {
+            self.truncate_stack(depth);
+            self.state.work.fault = None;
+        }
+        value
+    }
+
+    #[inline]
+    fn quiet_number(&mut self, code: &Code<Value>) -> Option<f64> {
+        Some(self.quietly(code)?.as_number()?.to_float())
+    }
+
+    #[inline(never)]
+    pub(super) fn chart(&mut self, locator: u32, id: TokenId) {
+        let (token, Atlases { atlases, spots }) = (&self.state.tokens[id], &mut self.state.atlases);
+        if !token.marked {
+            atlases[locator as usize].add(token.hash, &spots[id as usize], token.serial, id);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn unchart(&mut self, locator: u32, id: TokenId) {
+        let (token, Atlases { atlases, spots }) = (&self.state.tokens[id], &mut self.state.atlases);
+        atlases[locator as usize].remove(token.hash, &spots[id as usize], token.serial);
+    }
+
+    /// Calls `ends` with each token of `memory` that is near `own`, until that returns true.
+    #[inline(never)]
+    pub(super) fn any_nearby(
+        &mut self,
+        memory: MemoryId,
+        own: TokenId,
+        margin: f64,
+        ends: &mut dyn FnMut(&mut Self, TokenId) -> bool,
+    ) -> bool {
+        let locator = self.network.memories[memory as usize].locator.expect("both sides have one");
+        let (hash, spot) = (self.state.tokens[own].hash, self.state.atlases.spots[own as usize]);
+        let mut search = Search { hash, spot, margin, from: Search::START };
+        loop {
+            let Atlases { atlases, spots } = &self.state.atlases;
+            let batch = atlases[locator as usize].find(&mut search, spots);
+            for &other in &batch {
+                if self.state.tokens[own].marked {
+                    return false;
+                }
+                self.state.work.test_failed = false;
+                if ends(self, other) {
+                    return true;
+                }
+                if self.state.work.test_failed {
+                    [own, other].into_iter().for_each(|token| self.set_aside_if_nowhere(token));
+                }
+            }
+            if batch.len() < BATCH {
+                return false;
+            }
+        }
+    }
+
+    #[cold]
+    fn set_aside_if_nowhere(&mut self, id: TokenId) {
+        let memory = &self.network.memories[self.state.tokens[id].memory as usize];
+        if let Some(locator) = memory.locator
+            && self.state.atlases.spots[id as usize].is_nowhere()
+        {
+            self.unchart(locator, id);
+            self.state.tokens[id].marked = true;
+        }
+    }
+}
