@@ -21,7 +21,7 @@ COLUMNS = ("workload", "lines", "CLIPS CPU s", "rete CPU s", "times faster", "pe
 MEASURE = """
 import os, sys, time
 started = time.perf_counter()
-_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
 kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
 print(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, kilobytes, file=sys.stderr)
 sys.exit(os.waitstatus_to_exitcode(status))

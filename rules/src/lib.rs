@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | `syntax`, `lower`, `program` | text to forms, forms to a checked program, and its analysis |
 //! | `functions`, `space`, `code` | built-in functions, geometry, and expressions compiled to closures |
+//! | `fuzzy` | fuzzy models: their formats, their evaluation and their policies |
 //! | `plan`, `network` | rules to actors and shards, and the Rete network of each |
 //! | `engine` | the state of one network with its operators and event graphs, and its steps |
 //! | `actor` | the gate, the matchers and the output, with their messages |
@@ -21,6 +22,7 @@ mod code;
 mod diagnostic;
 mod engine;
 mod functions;
+mod fuzzy;
 mod lower;
 mod network;
 mod pack;

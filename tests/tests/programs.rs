@@ -11,7 +11,7 @@ const PLANS: [&str; 5] =
     ["--threads 1", "--threads 2", "--plan node", "--shards 3", "--plan node --shards 2"];
 
 /// Each example's folder, and its arguments.
-const EXAMPLES: [(&str, &str); 6] = [
+const EXAMPLES: [(&str, &str); 8] = [
     (
         "examples/traffic",
         "rules.clp --input Camera=cameras.csv --input Stolen=stolen.csv --input Sighting=sightings.csv",
@@ -21,6 +21,8 @@ const EXAMPLES: [(&str, &str); 6] = [
         "rules.clp --sort --input Plane=planes.csv --input Weather=weather.csv --input Flight=flights.csv",
     ),
     ("examples/harbour", "rules.clp --input Report=reports.csv"),
+    ("examples/comfort", "rules.clp --input Reading=readings.csv"),
+    ("examples/accidents", "rules.clp --input Position=positions.csv"),
     ("examples/fraud", "rules.clp --input Payment=payments.csv"),
     (
         "examples/sensors",
@@ -75,6 +77,11 @@ fn operator_cases() {
 #[test]
 fn space_cases() {
     run_cases("space");
+}
+
+#[test]
+fn fuzzy_cases() {
+    run_cases("fuzzy");
 }
 
 /// Each classic program, with what CLIPS prints for it.

@@ -53,8 +53,7 @@ pub(super) fn deploy(DeployArgs { name, run }: &DeployArgs) -> Result<(), Failur
 }
 
 fn same_sources(rules: &Rules, plan: &Arc<Plan>) -> bool {
-    let [deployed, own] =
-        [&rules.plan, plan].map(|plan| plan.spec().sources.iter().map(|it| &it.text));
+    let [deployed, own] = [&rules.plan, plan].map(|plan| plan.spec().files().map(|it| &it.text));
     deployed.eq(own)
 }
 

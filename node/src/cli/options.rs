@@ -159,13 +159,22 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
 }
 
-fn read_source(path: &Path) -> Result<Source, Failure> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     use std::io::Read;
-    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    let mut bytes = Vec::new();
     // One byte more than the limit is enough for the compiler to refuse it.
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| Failure::Input(format!("cannot read {name}: {error}")))?;
+    read.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+/// Models from other tools often have comments in an older encoding, which do no harm.
+fn read_model(path: &str) -> Result<String, String> {
+    read_bytes(Path::new(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn read_source(path: &Path) -> Result<Source, Failure> {
+    let (name, bytes) = (path.display().to_string(), read_bytes(path).map_err(Failure::Input)?);
     let text = String::from_utf8(bytes).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = 1 + memchr::memchr_iter(b'\n', before).count();
@@ -188,7 +197,7 @@ impl RulesArgs {
     }
 
     fn spec(&self) -> Result<Spec, Failure> {
-        Ok(Spec {
+        let mut spec = Spec {
             sources: self.files.iter().map(|path| read_source(path)).collect::<Result<_, _>>()?,
             emit: self.emit.clone(),
             has_input: true,
@@ -199,7 +208,9 @@ impl RulesArgs {
             },
             shards: self.shards,
             ..Spec::default()
-        })
+        };
+        spec.read_models(read_model)?;
+        Ok(spec)
     }
 
     /// The plan that a run with input would have in this process.

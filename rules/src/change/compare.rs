@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::Span;
 use crate::program::{
-    Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, TemplateId, without_module,
+    Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, Template, TemplateId,
+    without_module,
 };
 use crate::syntax::{self, Form, FormKind};
 use crate::value::{Value, View};
@@ -60,7 +61,10 @@ pub(super) fn words_at(program: &Program, span: Span) -> String {
 /// The words of each construct, by its keyword and name.
 fn constructs(program: &Program) -> HashMap<(String, String), String> {
     let mut all = HashMap::new();
-    for form in program.sources.iter().flat_map(|source| syntax::read(&source.text, 0).0) {
+    for form in program.sources[..program.rule_files]
+        .iter()
+        .flat_map(|source| syntax::read(&source.text, 0).0)
+    {
         let Some((keyword, [name, body @ ..])) = form.call() else { continue };
         let Some(name) = name.symbol().map(without_module) else { continue };
         let first = body.first().and_then(Form::literal).map(Value::view);
@@ -68,6 +72,18 @@ fn constructs(program: &Program) -> HashMap<(String, String), String> {
         all.insert((keyword.to_owned(), name.to_owned()), words(body));
     }
     all
+}
+
+/// All that can differ between two templates that a `deffuzzy` implies.
+fn outline(template: &Template) -> impl PartialEq + use<> {
+    let slots = template.slots.iter().map(|slot| (slot.name.clone(), slot.many, slot.types));
+    (Vec::from_iter(slots), template.timing.map(|timing| (timing.unit, timing.expires)))
+}
+
+/// The file that holds the model of `rule`, if it has one.
+fn model_text(program: &Program, rule: RuleId) -> Option<&str> {
+    let fuzzy = &program.fuzzy[program.rules[rule].inference.as_ref()?.fuzzy as usize];
+    Some(&program.sources[fuzzy.file? as usize].text)
 }
 
 fn note_uses(program: &Program, expr: &Expr, uses: &mut Vec<Dependency>) {
@@ -139,7 +155,9 @@ impl<'a> Comparison<'a> {
         };
         let templates = old.templates.iter().map(|template| {
             let id = new.template_id(&template.name)?;
-            (template.is_named() && same_words("deftemplate", &template.name)).then_some(id)
+            let is_same = same_words("deftemplate", &template.name)
+                && outline(template) == outline(new.template(id));
+            (template.is_named() && is_same).then_some(id)
         });
         let templates: Vec<_> = templates.collect();
         let namesake = |id: usize| new.globals.iter().position(|g| g.name == old.globals[id].name);
@@ -165,7 +183,8 @@ impl<'a> Comparison<'a> {
         for (key @ (name, written, _), id) in branches(old) {
             let rule = &old.rules[id];
             rules[id] = successors.get(&key).copied().filter(|&other| {
-                (!written || same_words("defrule", name))
+                (!written || same_words("defrule", name) && same_words("deffuzzy", name))
+                    && model_text(old, id) == model_text(new, other)
                     && rule.salience == new.rules[other].salience
                     && depends_only_on(old, rule, alike)
             });

@@ -141,6 +141,13 @@ impl<'a> Compiler<'a> {
             Op::Call(function) => self.call(*function, expr),
             Op::Special(special) => self.special(*special, expr),
             Op::Expand => self.value(&expr.args[0]),
+            &Op::Infer(fuzzy) => {
+                let arguments = self.arguments(&expr.args, false);
+                Box::new(move |engine| {
+                    let first = arguments.push(engine)?;
+                    engine.infer(fuzzy, first, span).map(Value::from)
+                })
+            }
             Op::Assert(template) => self.assert(*template, expr),
             Op::Modify { slots, duplicate } => self.modify(slots, *duplicate, expr),
             _ => self.control(expr),

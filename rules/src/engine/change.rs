@@ -66,9 +66,8 @@ impl<'a> Engine<'a> {
         self.check_time(template, first, span)?;
         let terminal = self.state.work.firing.map(|id| &self.network.terminals[id as usize]);
         let kind = self.program.template(template);
-        let occurs = terminal.is_some_and(|it| it.surroundings.detects)
-            && kind.timing.is_some()
-            && !kind.unique;
+        let occurs =
+            terminal.is_some_and(|it| it.repeats_events) && kind.timing.is_some() && !kind.unique;
         let address = self.enter(template, first, !occurs, None);
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
     }

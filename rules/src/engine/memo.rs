@@ -10,6 +10,7 @@ use super::operators::Member;
 use super::table::{Row, Values};
 use super::tokens::TokenId;
 use super::{Engine, NONE};
+use crate::fuzzy::Session;
 use crate::network::{Detector, DutyId, Latest, LimitId, NodeId, Query, Task};
 use crate::program::RuleId;
 use crate::value::{Value, fingerprint, mix};
@@ -26,6 +27,8 @@ pub(crate) struct Memos {
     marks: BTreeMap<(u64, Values), (i64, Option<i64>)>,
     /// By rule, by the values of the guard's facts, and by age among instances with equal ones.
     instances: BTreeMap<(RuleId, u64, usize), InstanceMemo>,
+    /// By the first branch of their `deffuzzy`, and by key.
+    sessions: BTreeMap<RuleId, BTreeMap<Values, Session>>,
     /// The greatest numbers that events and entries have.
     last_event: u64,
     last_entry: u64,
@@ -120,6 +123,11 @@ impl Engine<'_> {
                 *known = memo.max(*known);
             }
         }
+        for (_, Row(owner, key, session)) in operators.inferences.sessions.iter() {
+            if let Some(rule) = kept[self.program.fuzzy[*owner as usize].rule] {
+                memos.sessions.entry(rule).or_default().insert(key.clone(), session.clone());
+            }
+        }
         self.save_graphs(kept, memos);
     }
 
@@ -170,6 +178,7 @@ impl Engine<'_> {
         {
             self.set_mark(LimitId(*id), key, fired, pause);
         }
+        self.restore_sessions(memos);
         let graphs = &mut self.state.operators.graphs;
         (graphs.numbered, graphs.queues.last_serial) = (memos.last_event, memos.last_entry);
         let mut filled_by = HashMap::new();
@@ -178,6 +187,18 @@ impl Engine<'_> {
             if let (Some(memo), Task::Detect(detector)) = (memo, self.task(duty)) {
                 self.state.operators.graphs.instances[id].birth = memo.birth;
                 self.restore_entries(detector, id, memo, &mut filled_by);
+            }
+        }
+    }
+
+    fn restore_sessions(&mut self, memos: &Memos) {
+        let inferences = &mut self.state.operators.inferences;
+        for &(lane, owner) in &self.network.operators.inferences {
+            let fuzzy = &self.program.fuzzy[lane as usize];
+            for (key, session) in memos.sessions.get(&fuzzy.rule).into_iter().flatten() {
+                if owner.shard(key, self.network.shards).is_none_or(|shard| shard == self.shard) {
+                    inferences.restore(lane, fuzzy, key, session);
+                }
             }
         }
     }

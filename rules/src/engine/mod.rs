@@ -120,6 +120,7 @@ struct Work {
     culprit: Option<RuleId>,
     printers: report::Printers,
     duties: operators::Duties,
+    fuzzy: crate::fuzzy::Scratch,
     /// Present while memory is rebuilt after a change of rules.
     replay: Option<Box<replay::Replay>>,
     /// What the actor has to send.

@@ -218,6 +218,16 @@ impl Engine<'_> {
         }
     }
 
+    /// Counts work that is done, and looks at the budget.
+    pub(super) fn spend_turns(&mut self, turns: u64) -> Flow<()> {
+        self.state.work.spending.turns += turns;
+        if self.state.work.spending.turns > self.budget.turns {
+            self.check_turns()
+        } else {
+            self.check_memory()
+        }
+    }
+
     #[cold]
     fn check_turns(&mut self) -> Flow<()> {
         let spending = &self.state.work.spending;

@@ -5,6 +5,7 @@ mod conditions;
 mod declare;
 mod events;
 mod expr;
+mod fuzzy;
 mod operators;
 mod pattern;
 mod query;
@@ -23,6 +24,8 @@ use crate::program::{
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
 use expr::Scope;
+pub(crate) use fuzzy::model_paths;
+pub(crate) use windows::{duration, length, usage};
 
 /// The most source text that a program may have.
 pub const MAX_SOURCE_BYTES: usize = 64 << 20;
@@ -61,14 +64,15 @@ struct Construct<'a> {
 /// Checks the sources of `spec` as one program, with a reader for each template that it emits.
 pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
     let Spec { sources, emit, budget, .. } = spec;
-    if sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
+    if spec.files().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
         let limit = MAX_SOURCE_BYTES >> 20;
         return Err(CompileError(vec![format!(
             "error: the rules are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
         )]));
     }
     let mut lowering = Lowering::default();
-    lowering.program.sources = sources.to_vec();
+    lowering.program.sources = spec.files().cloned().collect();
+    (lowering.program.rule_files, lowering.program.unindexed) = (sources.len(), spec.unindexed);
     let mut forms = Vec::new();
     for (source, file) in sources.iter().zip(0..) {
         let (read, errors) = syntax::read(&source.text, file);
@@ -84,9 +88,9 @@ pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
         errors = crate::engine::run_setup(&mut program, &setup, *budget);
     }
     if !errors.is_empty() || !unknown.is_empty() {
-        return Err(CompileError([render_all(errors, sources, true), unknown].concat()));
+        return Err(CompileError([render_all(errors, &program.sources, true), unknown].concat()));
     }
-    (program.lasting, program.unindexed) = (spec.lasting, spec.unindexed);
+    program.lasting = spec.lasting;
     if !spec.unindexed {
         find_bounds(&mut program);
     }
@@ -166,11 +170,20 @@ impl Lowering {
             self.setup.push(Setup { body, target: Target::Global(global) });
         }
         defaults.into_iter().for_each(|default| self.slot_default(default));
+        let (rules, fuzzy) = (self.named(forms, "defrule"), self.named(forms, "deffuzzy"));
+        let Some(fuzzy) = self.declare_fuzzy(fuzzy, &rules) else { return };
         functions
             .into_iter()
             .enumerate()
             .for_each(|(id, function)| self.define_function(id, function));
-        self.named(forms, "defrule").into_iter().for_each(|rule| self.rule(rule));
+        let mut fuzzy = fuzzy.into_iter().peekable();
+        for rule in rules {
+            while let Some(earlier) = fuzzy.next_if(|it| it.construct.span < rule.span) {
+                self.fuzzy(earlier);
+            }
+            self.rule(rule);
+        }
+        fuzzy.for_each(|later| self.fuzzy(later));
         for fact in self.named(forms, "deffacts").into_iter().flat_map(|facts| facts.body) {
             let mut scope = Scope::default();
             let expr = self.assertion(fact, &mut scope);
@@ -182,8 +195,7 @@ impl Lowering {
 
     fn check_top_level(&mut self, form: &Form) {
         let span = form.head_span();
-        let constructs =
-            "a file of rules holds deftemplate, deffacts, defrule, deffunction and defglobal";
+        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffuzzy, deffunction and defglobal";
         match form.call() {
             Some(("defmodule", body)) if body.first().and_then(Form::symbol) != Some("MAIN") => {
                 self.error(

@@ -12,13 +12,13 @@ use crate::value::Value;
 pub(super) const WINDOWS: [&str; 5] = ["window", "latest", "tumble", "hop", "session"];
 
 /// The error for a form that does not have its `shape`.
-pub(super) fn usage(form: &Form, shape: &str) -> Diagnostic {
+pub(crate) fn usage(form: &Form, shape: &str) -> Diagnostic {
     let name = form.call().unwrap_or_default().0;
     Diagnostic::new(form.head_span(), format!("this `{name}` is not well formed"))
         .help(format!("write `({name} {shape})`"))
 }
 
-pub(super) fn duration(form: &Form) -> Result<i64, Diagnostic> {
+pub(crate) fn duration(form: &Form) -> Result<i64, Diagnostic> {
     let value = form.literal().ok_or_else(|| {
         Diagnostic::new(form.span, "expected a duration")
             .help("write a constant such as 250ms, 30s, 10m, 2h, 7d or a number of seconds")
@@ -27,7 +27,7 @@ pub(super) fn duration(form: &Form) -> Result<i64, Diagnostic> {
 }
 
 /// A duration above zero.
-pub(super) fn length(form: &Form) -> Result<i64, Diagnostic> {
+pub(crate) fn length(form: &Form) -> Result<i64, Diagnostic> {
     let zero = || Diagnostic::new(form.span, "this duration is zero").help("make it 1ms or more");
     Some(duration(form)?).filter(|&nanos| nanos > 0).ok_or_else(zero)
 }

@@ -202,6 +202,8 @@ pub(crate) struct Terminal {
     pub class: u32,
     pub old_class: u32,
     pub surroundings: Surroundings,
+    /// Whether two equal events that it asserts are two events.
+    pub repeats_events: bool,
     pub level: u32,
     /// The level of the token that supports what it asserts.
     pub support: Option<u32>,

@@ -22,7 +22,9 @@ pub(crate) struct Operators {
     pub by_urgency: Vec<DutyId>,
     /// The nodes of all event graphs, each after its operands.
     pub nodes: Vec<EventNode>,
-    /// Whether there is any duty, window or limit.
+    /// The number of each `deffuzzy`, and which shard owns a session, by its key.
+    pub inferences: Vec<(u32, ShardBy)>,
+    /// Whether there is any duty, window, limit or `deffuzzy`.
     pub any: bool,
 }
 

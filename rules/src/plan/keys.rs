@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Group;
-use super::operators::place_in_limit;
+use super::operators::place_in_shared_key;
 use crate::diagnostic::Diagnostic;
 use crate::program::{Pattern, Place, Program, Rule, RuleId, TemplateId};
 use crate::value::{Value, hash_all};
@@ -150,10 +150,11 @@ impl Search<'_> {
             if self.tries > MAX_TRIES {
                 break;
             }
-            // The branches of a rule follow each other, and share the state of its limits.
-            let before = keys.last().filter(|_| rule.branch > 0 && !rule.limits.is_empty());
+            // The branches of a rule follow each other, and may share state.
+            let before = keys.last().filter(|_| rule.branch > 0 && rule.shares_state());
             let agrees = before.is_none_or(|&other| {
-                place_in_limit(self.rules[keys.len() - 1], other) == place_in_limit(rule, key)
+                place_in_shared_key(self.rules[keys.len() - 1], other)
+                    == place_in_shared_key(rule, key)
             });
             if agrees && let Some(fixed) = self.fix(rule, key, fixed) {
                 keys.push(key);
@@ -206,7 +207,7 @@ impl Search<'_> {
         }
         let bound = |rule: &&&Rule| rule.has_operators() && self.candidates(rule).is_empty();
         if let Some(rule) = self.rules.iter().find(bound) {
-            let why = "no variable divides all its aggregates, `latest` windows, event patterns and limits";
+            let why = "no variable divides all its aggregates, `latest` windows, event patterns, limits and fuzzy models";
             return Err(refuse(
                 rule,
                 why.to_owned(),

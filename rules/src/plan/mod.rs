@@ -58,6 +58,8 @@ pub enum Until {
 pub struct Spec {
     /// The files of rules.
     pub sources: Vec<Source>,
+    /// The files that their `deffuzzy` constructs name; see [`Spec::read_models`].
+    pub models: Vec<Source>,
     /// The templates whose new facts are printed as JSON.
     pub emit: Vec<String>,
     /// Whether it is fed at all. Without input it runs in one actor.
@@ -80,8 +82,40 @@ pub struct Spec {
     pub idle: Option<i64>,
     /// How many nanoseconds an event may be dated after its arrival.
     pub max_ahead: Option<i64>,
-    /// Leaves out the indexes of patterns and of space. That changes no firing, so it tests them.
+    /// Leaves out the indexes of patterns and of space, and evaluates fuzzy models whole. That changes
+    /// no firing, so it tests them.
     pub unindexed: bool,
+}
+
+impl Spec {
+    /// Its files of rules, and then its models.
+    pub fn files(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().chain(&self.models)
+    }
+
+    /// Fills `models`. `read` gives the text at a path, or says why it cannot.
+    pub fn read_models(
+        &mut self,
+        mut read: impl FnMut(&str) -> Result<String, String>,
+    ) -> Result<(), CompileError> {
+        let mut errors = Vec::new();
+        for (name, span) in crate::lower::model_paths(&self.sources) {
+            if self.models.iter().all(|known| known.name != name) {
+                match read(&name) {
+                    Ok(text) => self.models.push(Source { name, text }),
+                    Err(why) => errors.push(
+                        Diagnostic::new(span, why)
+                            .help("a model's path starts from the folder of this file"),
+                    ),
+                }
+            }
+        }
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(CompileError(render_all(errors, &self.sources, true)))
+        }
+    }
 }
 
 /// What a program is planned for.

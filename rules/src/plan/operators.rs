@@ -1,7 +1,7 @@
 //! Which keys divide the state of a rule's operators, as they divide its matches.
 
 use super::keys::{Key, ShardBy};
-use crate::program::{Condition, Limit, On, Op, Pattern, Query, Rule};
+use crate::program::{Body, Condition, On, Op, Pattern, Query, Rule};
 
 /// Whether every shard of `rule`, under `key`, has all that its matches depend on.
 pub(super) fn allow(rule: &Rule, key: Key) -> bool {
@@ -22,17 +22,17 @@ pub(super) fn allow(rule: &Rule, key: Key) -> bool {
     };
     rule.matched().any(owns)
         && patterns.iter().all(suits)
-        && rule.limits.iter().all(|limit| place_in(limit, key).is_some())
+        && rule.shared_keys().all(|shared| place_in(shared, key).is_some())
 }
 
-fn place_in(limit: &Limit, key: Key) -> Option<usize> {
+fn place_in(shared: &[Body], key: Key) -> Option<usize> {
     let is_key = |op: &Op| matches!(op, Op::Field { place, .. } if key == Key::Variable(*place));
-    limit.key.iter().position(|variable| is_key(&variable.expr.op))
+    shared.iter().position(|variable| is_key(&variable.expr.op))
 }
 
-/// Which variable of the first limit of `rule` is `key`.
-pub(super) fn place_in_limit(rule: &Rule, key: Key) -> Option<usize> {
-    place_in(rule.limits.first()?, key)
+/// Which variable of the first shared key of `rule` is `key`.
+pub(super) fn place_in_shared_key(rule: &Rule, key: Key) -> Option<usize> {
+    place_in(rule.shared_keys().next()?, key)
 }
 
 /// If it matters since when a value has been demanded, one shard must see all demands for it.

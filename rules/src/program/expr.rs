@@ -65,6 +65,9 @@ pub(crate) enum Op {
     Break,
     /// One for each slot, or the fields of an ordered fact.
     Assert(TemplateId),
+    /// The key of a `deffuzzy`; then the time and the inputs, unless a timer has woken it. True if it
+    /// has set the locals to a time, its outputs and the rules that fire.
+    Infer(u32),
     /// The dynamic default of a slot.
     Default(TemplateId, u32),
     /// The fact, then a value for each named slot.

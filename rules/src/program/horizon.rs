@@ -52,7 +52,9 @@ impl Program {
         let lifetimes = self.templates.iter().filter_map(|template| template.timing?.expires);
         let (mut closed, mut quiet) = (None, now.saturating_add(lifetimes.max().unwrap_or(0)));
         for rule in rules {
-            let fires = settled(&rule.conditions, &last, now);
+            let wake = rule.inference.as_ref().and_then(|it| self.fuzzy[it.fuzzy as usize].wake);
+            let fires = settled(&rule.conditions, &last, now)
+                .saturating_add(wake.map_or(0, |(_, delay)| delay));
             for pattern in rule.patterns() {
                 let window = pattern.window.filter(|window| window.closes());
                 closed =

@@ -71,13 +71,13 @@ impl Dependencies {
     }
 
     /// Ties together the rules of which it matters which fires first, although neither reaches the
-    /// other: branches that share a limit, and the writers of a contested event.
+    /// other: branches that share state, and the writers of a contested event.
     fn tie_rivals(&mut self, program: &Program) {
         let (contested, mut writers) = (program.contested(), HashMap::new());
         for (id, rule) in program.rules.iter().enumerate() {
             let written = rule.effects.writes.iter().filter(|it| contested.contains(&it.template));
             let rivals = written.map(|write| *writers.entry(write.template).or_insert(id));
-            let branch = (!rule.limits.is_empty()).then(|| id - rule.branch as usize);
+            let branch = rule.shares_state().then(|| id - rule.branch as usize);
             self.arrows.extend(rivals.chain(branch).flat_map(|other| [(id, other), (other, id)]));
         }
     }

@@ -24,8 +24,8 @@ pub(super) fn lint(program: &Program) -> Vec<Diagnostic> {
         for pattern in rule.patterns() {
             let (kept, longest) =
                 needs.entry(pattern.template).or_insert((false, Some((0, false))));
-            *kept |=
-                pattern.is_plain() && rule.actions.is_some() || !repeats[pattern.template as usize];
+            *kept |= pattern.is_plain() && rule.actions.is_some() && rule.inference.is_none()
+                || !repeats[pattern.template as usize];
             *longest = longest.zip(need(rule, pattern, distances.as_ref())).map(|(a, b)| a.max(b));
             lifetimes.check_window(pattern);
         }

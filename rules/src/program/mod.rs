@@ -5,6 +5,7 @@ mod distances;
 mod effects;
 mod events;
 mod expr;
+mod fuzzy;
 mod horizon;
 mod layers;
 
@@ -22,6 +23,7 @@ pub(crate) use bounds::{Footprint, Measure, Proximity, Shape, Zone, find_bounds}
 pub(crate) use effects::{Effects, Write, analyse_effects};
 pub(crate) use events::{Context, Deferred, EventExpr, Instant, Leaf, On, Operator, Relation};
 pub(crate) use expr::{Body, Expr, Op, Place, Special};
+pub(crate) use fuzzy::{Fuzzy, Inference};
 pub(crate) use layers::{Dependencies, assign_layers};
 pub(crate) use lints::lint;
 pub(crate) use query::{Aggregator, Branch, Latest, Limit, Query, QueryKind, Window};
@@ -35,10 +37,13 @@ pub(crate) type RuleId = usize;
 /// Rules and templates that have passed every check.
 #[derive(Debug, Default)]
 pub struct Program {
+    /// The files of rules, and then those of fuzzy models.
     pub(crate) sources: Vec<diagnostic::Source>,
+    pub(crate) rule_files: usize,
     pub(crate) templates: Vec<Template>,
     pub(crate) template_ids: HashMap<String, TemplateId>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) fuzzy: Vec<Fuzzy>,
     pub(crate) functions: Vec<Function>,
     pub(crate) globals: Vec<Global>,
     /// The content of all `deffacts`.
@@ -96,7 +101,7 @@ impl Program {
         named.map(|template| template.name.as_str())
     }
 
-    /// How many `defrule` constructs there are.
+    /// How many `defrule` and `deffuzzy` constructs there are.
     pub fn rule_count(&self) -> usize {
         let written = self.rules.iter().filter(|rule| rule.actions.is_some());
         written.map(|rule| &rule.name).collect::<HashSet<_>>().len()
@@ -122,7 +127,7 @@ impl Program {
         for rule in &self.rules {
             for write in &rule.effects.writes {
                 repeats[write.template as usize] &=
-                    rule.on().is_some() && !rule.effects.removes.contains(&write.template);
+                    rule.repeats_events() && !rule.effects.removes.contains(&write.template);
             }
         }
         repeats
@@ -154,7 +159,7 @@ impl Program {
     /// which comes first.
     pub(crate) fn contested(&self) -> HashSet<TemplateId> {
         let written = |detects: bool| -> HashSet<_> {
-            let rules = self.rules.iter().filter(|rule| rule.on().is_some() == detects);
+            let rules = self.rules.iter().filter(|rule| rule.repeats_events() == detects);
             let all = rules.flat_map(|rule| &rule.effects.writes).map(|write| write.template);
             all.filter(|&id| self.template(id).timing.is_some()).collect()
         };

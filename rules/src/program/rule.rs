@@ -1,13 +1,14 @@
 //! Rules, with their conditions in a normal form without `or`.
 
 use super::{
-    Body, Effects, Latest, Limit, On, Op, Place, Proximity, Query, TemplateId, Window, Zone,
+    Body, Effects, Inference, Latest, Limit, On, Op, Place, Proximity, Query, TemplateId, Window,
+    Zone,
 };
 use crate::diagnostic::Span;
 use crate::functions::Comparison;
 use crate::value::{Number, Value};
 
-/// One branch of a `defrule`, the hidden reader behind `--emit`, or a keeper.
+/// One branch of a `defrule` or a `deffuzzy`, the hidden reader behind `--emit`, or a keeper.
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub name: String,
@@ -16,6 +17,7 @@ pub(crate) struct Rule {
     pub branch: u32,
     pub salience: i32,
     pub limits: Vec<Limit>,
+    pub inference: Option<Inference>,
     pub conditions: Vec<Condition>,
     /// How many of the first conditions are inside `logical`.
     pub logical: usize,
@@ -35,6 +37,7 @@ pub(crate) struct Rule {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "most conditions are patterns")]
 pub(crate) enum Condition {
     Pattern(Pattern),
     Test(Body),
@@ -189,6 +192,7 @@ impl Rule {
             branch: 0,
             salience,
             limits: Vec::new(),
+            inference: None,
             conditions,
             logical: 0,
             actions: None,
@@ -219,9 +223,24 @@ impl Rule {
         self.matched().find_map(|pattern| Some((pattern, pattern.on()?)))
     }
 
+    /// Whether two equal events that it asserts are two events.
+    pub fn repeats_events(&self) -> bool {
+        self.inference.is_some() || self.on().is_some()
+    }
+
+    /// The key of each table of state that all its branches share.
+    pub fn shared_keys(&self) -> impl Iterator<Item = &[Body]> {
+        let inferred = self.inference.iter().map(|it| it.key.as_slice());
+        self.limits.iter().map(|limit| limit.key.as_slice()).chain(inferred)
+    }
+
+    pub fn shares_state(&self) -> bool {
+        self.shared_keys().next().is_some()
+    }
+
     /// Whether it keeps any state other than partial matches of the facts in memory.
     pub fn has_operators(&self) -> bool {
-        !self.limits.is_empty() || !self.patterns().iter().all(|pattern| pattern.is_plain())
+        self.shares_state() || !self.patterns().iter().all(|pattern| pattern.is_plain())
     }
 
     /// Every expression of the left side.
@@ -251,7 +270,7 @@ impl Rule {
     pub fn is_stateless(&self) -> bool {
         let only_tests = |rest: &[Condition]| rest.iter().all(|c| matches!(c, Condition::Test(_)));
         self.logical == 0
-            && !self.has_operators()
+            && (self.inference.is_some() || !self.has_operators())
             && matches!(&self.conditions[..], [Condition::Pattern(_), rest @ ..] if only_tests(rest))
     }
 

@@ -32,11 +32,36 @@ pub(crate) fn general_float(x: f64, digits: usize) -> String {
 
 /// A float as CLIPS prints it: 15 significant digits, and never like an integer.
 pub fn float_to_text(x: f64) -> String {
-    let mut text = if x.is_finite() { general_float(x, 15) } else { x.to_string().to_lowercase() };
-    if !text.contains(['.', 'e']) {
-        text.push_str(".0");
-    }
+    let mut text = String::new();
+    write_float(x, &mut text);
     text
+}
+
+fn write_float(x: f64, out: &mut String) {
+    let Some((digits, decimals)) = fifteen_digits(x.abs()) else {
+        let text = if x.is_finite() { general_float(x, 15) } else { x.to_string().to_lowercase() };
+        return out.extend([text.as_str(), if text.contains(['.', 'e']) { "" } else { ".0" }]);
+    };
+    let mut buffer = itoa::Buffer::new();
+    let (whole, fraction) = buffer.format(digits).split_at(15usize.saturating_sub(decimals));
+    let (zeros, fraction) = (&"000"[..decimals.saturating_sub(15)], fraction.trim_end_matches('0'));
+    let or_zero = |digits| if str::is_empty(digits) { "0" } else { digits };
+    out.extend([if x < 0.0 { "-" } else { "" }, or_zero(whole), ".", zeros, or_zero(fraction)]);
+}
+
+/// The 15 digits of `x`, exactly rounded, and how many places of decimals they reach. None unless
+/// it is of an ordinary size, for which that takes one multiplication.
+fn fifteen_digits(x: f64) -> Option<(u64, usize)> {
+    (0.001..1e14).contains(&x).then_some(())?;
+    let (mantissa, shift) = (x.to_bits() & ((1 << 52) - 1) | 1 << 52, 1075 - (x.to_bits() >> 52));
+    // The logarithm of 2 is about 1233 / 4096, so this is right or one too many.
+    let most = (14 - (((52 - shift as i64) * 1233) >> 12)) as u32;
+    [most, most - 1].into_iter().find_map(|decimals| {
+        let scaled = u128::from(mantissa) * u128::from(10u64.pow(decimals));
+        let to_even = (1 << (shift - 1)) - 1 + (scaled >> shift & 1);
+        let digits = ((scaled + to_even) >> shift) as u64;
+        (10u64.pow(14)..10u64.pow(15)).contains(&digits).then_some((digits, decimals as usize))
+    })
 }
 
 fn write_fields(
@@ -59,7 +84,7 @@ impl Value {
         match self.view() {
             View::Void => {}
             View::Int(n) => out.push_str(itoa::Buffer::new().format(n)),
-            View::Float(x) => out.push_str(&float_to_text(x)),
+            View::Float(x) => write_float(x, out),
             View::Symbol(text) | View::String(text) => out.push_str(text),
             View::Fact(0) => out.push_str("<Dummy Fact>"),
             View::Fact(address) => _ = write!(out, "<Fact-{address}>"),
@@ -133,6 +158,21 @@ impl fmt::Debug for Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_way_gives_the_same_digits() {
+        let random = (0..200_000).map(|i| crate::value::mix(1, i));
+        let of_any_size =
+            random.clone().map(|bits| f64::from_bits((1005 + bits % 70) << 52 | bits >> 12));
+        let halves = random.map(|bits| (bits >> 20) as f64 / 8.0);
+        let powers = (-4..16)
+            .map(|n| 10f64.powi(n))
+            .flat_map(|x| [x, x.next_down(), -x.next_up(), x * (1.0 - 7e-16)]);
+        for x in of_any_size.chain(halves).chain(powers) {
+            let general = general_float(x, 15);
+            assert_eq!(float_to_text(x).trim_end_matches(".0"), general, "{x:?}");
+        }
+    }
 
     #[test]
     fn floats_print_as_in_clips() {

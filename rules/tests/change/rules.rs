@@ -44,6 +44,37 @@ fn a_new_rule_sees_only_later_events_through_several_changes() {
 }
 
 #[test]
+fn an_unchanged_fuzzy_model_keeps_its_keys_and_timers_and_a_changed_one_starts_anew() {
+    let model = |top: u32| {
+        format!(
+            "InputVariable: heat\nterm: high Ramp 0 {top}\nOutputVariable: alarm\ndefuzzifier: WeightedSum\nterm: on Constant 1"
+        )
+    };
+    let rules = "(deftemplate reading (declare (time at)) (slot at) (slot room) (slot heat))
+        (deffuzzy f (model \"m.fll\") (from reading (by room)) (into out) (queue by-timestamp)
+          (rule (strictly-persists 5s (heat high)) => (alarm on)))
+        (defrule show (out (at ?at) (room ?room) (alarm ?alarm&~nil)) => (println ?room ?at \" \" ?alarm))";
+    let version = |top, more: &str| {
+        let models = vec![rete_rules::Source { name: "m.fll".to_owned(), text: model(top) }];
+        Spec { models, ..with(&[more, rules]) }
+    };
+    play(
+        &version(4, ""),
+        &[
+            Feed(
+                &["(reading (at 1) (room x) (heat 2))", "(reading (at 2) (room y) (heat 4))"],
+                &[],
+            ),
+            Change(version(4, &pairs("a")), &[]),
+            Said("kept 2 rules: f, show"),
+            Feed(&["(reading (at 8) (room z) (heat 4))"], &["x6 0.5", "y7 1.0"]),
+            Change(version(8, ""), &[]),
+            Feed(&["(reading (at 9) (room x) (heat 2))", "(door (at 20) (room x))"], &["x14 0.25"]),
+        ],
+    );
+}
+
+#[test]
 fn negations_and_expiries_go_on_and_old_events_block_no_new_rule() {
     let quiet = |name| {
         format!("(defrule {name} (room ?r) (not (motion (room ?r))) => (println {name} ?r))")

@@ -1,9 +1,10 @@
-//! Windows, `latest`, queries and limits, and when each of them and of the event graphs gets to work.
+//! Windows, `latest`, queries, limits and fuzzy models, and when each of them and of the event graphs gets to work.
 
 mod arrival;
 mod closing;
 mod duties;
 mod exact;
+mod inference;
 mod latest;
 mod limits;
 mod query;
@@ -45,12 +46,14 @@ pub(super) struct Operators {
     emptied_groups: Vec<u32>,
     emptied_marks: Vec<u32>,
     pub graphs: Graphs,
+    #[serde(default)]
+    pub inferences: inference::Inferences,
 }
 
 impl Operators {
     #[inline]
     pub fn bytes(&self) -> usize {
-        let queries = self.groups.bytes() + self.members.bytes();
+        let queries = self.groups.bytes() + self.members.bytes() + self.inferences.bytes();
         queries + self.latest.bytes() + self.marks.bytes() + self.graphs.bytes()
     }
 
@@ -59,7 +62,11 @@ impl Operators {
     pub fn next_step(&self) -> Option<Stamp> {
         let early = self.views.first().into_iter().chain(self.wakes.first());
         let late = self.graphs.absences.first().map(|alarm| Stamp::absence(alarm.time));
-        early.map(|alarm| Stamp::expiry(alarm.time)).chain(late).min()
+        early
+            .map(|alarm| Stamp::expiry(alarm.time))
+            .chain(late)
+            .chain(self.inferences.next_step())
+            .min()
     }
 }
 
@@ -88,6 +95,7 @@ impl Engine<'_> {
             }
         }
         self.ring_absences();
+        self.wake_sessions();
     }
 
     /// Dates what has held, or has been throttled, since before the first event.

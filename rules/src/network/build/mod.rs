@@ -325,6 +325,7 @@ impl<'a> Builder<'a> {
         let identity = Identity::new("rule", &[tail.identity], &rule.name);
         self.node(identity, &[tail.identity], || rule.name.clone());
         if let Some(actions) = &rule.actions {
+            self.note_inference(rule);
             let (limits, detects) = (self.limits(rule, &tail), rule.on().is_some());
             self.store(&tail, None, Role::Activation(self.network.terminals.len() as u32));
             self.network.terminals.push(Terminal {
@@ -333,6 +334,7 @@ impl<'a> Builder<'a> {
                 class: 0,
                 old_class: 0,
                 surroundings: Surroundings { limits, catch_up: 0..0, detects },
+                repeats_events: rule.repeats_events(),
                 level: tail.level,
                 support,
                 actions: self.compiler(Side::Actions).routine(actions, Compiler::statement),

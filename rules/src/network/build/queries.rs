@@ -6,6 +6,7 @@ use crate::engine::Side;
 use crate::network::{
     self, Computation, Duty, DutyId, Formula, Formulas, Hook, Limit, LimitId, Role, Task,
 };
+use crate::plan::ShardBy;
 use crate::program::{Body, Condition, Latest, Op, Pattern, Query, Rule};
 
 impl Builder<'_> {
@@ -119,6 +120,18 @@ impl Builder<'_> {
             self.feeds(end.identity, results.identity);
         }
         results
+    }
+
+    /// Records which keys this network has sessions for, if `rule` is the first branch of a `deffuzzy`.
+    pub(super) fn note_inference(&mut self, rule: &Rule) {
+        let Some(inference) = rule.inference.as_ref().filter(|_| rule.branch == 0) else { return };
+        let divides = |it: &Body| matches!(it.expr.op, Op::Field { place, .. } if self.shard_by[0] == ShardBy::Column(place.column));
+        let owner = inference
+            .key
+            .iter()
+            .position(divides)
+            .map_or(ShardBy::All, |at| ShardBy::Column(at as u32));
+        self.network.operators.inferences.push((inference.fuzzy, owner));
     }
 
     /// The limits of `rule`, whose matches leave `tail`.
