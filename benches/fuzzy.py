@@ -104,7 +104,7 @@ def accidents(binaries: Path, folder: Path, scale: float) -> bool:
     print(f"{cars:,} cars: {len(run.lines)} accidents found of {len(planted)} in {run.wall:.2f} s,",
           f"{SECONDS / run.wall:,.0f} times as fast as real time, in {run.megabytes:.0f} MB",
           flush=True)
-    chaos = [binaries / "rete-testnet", "chaos", "--kill", "1", "--faults", "drop=0.01", *args]
+    chaos = [f"{binaries}/rete-testnet", "chaos", "--kill", "1", "--faults", "drop=0.01", *args]
     return run.lines == planted and subprocess.run(chaos, check=False).returncode == 0
 
 

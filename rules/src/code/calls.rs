@@ -1,27 +1,37 @@
 //! Calls of built-in functions and deffunctions. Arguments are passed on the engine's stack.
 
-use super::{Code, Compiler, has_expansion};
+use super::{Code, Compiler, Stored, has_expansion};
 use crate::diagnostic::Span;
 use crate::engine::{Engine, Flow};
 use crate::functions::{self, Arity, Builtin};
 use crate::program::{Expr, Op, Program};
 use crate::value::Value;
 
-/// The compiled arguments of one call; the fields of those marked are passed one by one.
-pub(super) struct Arguments(Vec<(Code<Value>, bool)>);
+/// The compiled arguments of one call.
+pub(super) struct Arguments(Vec<Argument>);
+
+enum Argument {
+    Stored(Stored),
+    Computed(Code<Value>),
+    /// Its fields are passed one by one.
+    Spread(Code<Value>),
+}
 
 impl Arguments {
     /// Pushes the arguments, and gives the position of the first.
     #[inline]
     pub fn push(&self, engine: &mut Engine) -> Flow<usize> {
         let first = engine.stack_len();
-        for (code, spread) in &self.0 {
-            let value = code(engine)?;
-            if *spread {
-                value.fields().iter().for_each(|field| engine.push(field.clone()));
-            } else {
-                engine.push(value);
-            }
+        for argument in &self.0 {
+            let value = match argument {
+                Argument::Stored(stored) => stored.get(engine).clone(),
+                Argument::Computed(code) => code(engine)?,
+                Argument::Spread(code) => {
+                    code(engine)?.fields().iter().for_each(|field| engine.push(field.clone()));
+                    continue;
+                }
+            };
+            engine.push(value);
         }
         Ok(first)
     }
@@ -89,11 +99,12 @@ impl Callee {
 impl Compiler<'_> {
     /// With `spread`, every multifield among `args` is passed as its fields.
     pub(super) fn arguments(&self, args: &[Expr], spread: bool) -> Arguments {
-        Arguments(
-            args.iter()
-                .map(|arg| (self.value(arg), spread || matches!(arg.op, Op::Expand)))
-                .collect(),
-        )
+        let one = |arg: &Expr| match self.stored(arg) {
+            _ if spread || matches!(arg.op, Op::Expand) => Argument::Spread(self.value(arg)),
+            Some(stored) => Argument::Stored(stored),
+            None => Argument::Computed(self.value(arg)),
+        };
+        Arguments(args.iter().map(one).collect())
     }
 
     fn direct(&self, callee: Callee, call: &Expr) -> Code<Value> {

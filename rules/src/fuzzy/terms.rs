@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use super::formula::{Formula, Values};
-use super::{at_most, below, near};
+use super::{TOLERANCE, at_most, below, near};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -70,6 +70,8 @@ pub(crate) struct Term {
     /// Those of a `Discrete` are pairs of a value and its degree.
     pub parameters: Vec<f64>,
     pub height: f64,
+    /// It is 0 below the first and above the second.
+    pub support: [f64; 2],
     pub formula: Formula,
 }
 
@@ -112,13 +114,35 @@ fn interpolate(x: f64, points: &[[f64; 2]]) -> f64 {
 }
 
 impl Term {
+    pub fn new(name: &str, span: crate::Span, kind: Kind, parameters: Vec<f64>) -> Self {
+        let support = match (kind, parameters.as_slice()) {
+            (Kind::Triangle | Kind::Trapezoid, [left, .., right]) => {
+                [left - 2.0 * TOLERANCE, right + 2.0 * TOLERANCE]
+            }
+            _ => [f64::NEG_INFINITY, f64::INFINITY],
+        };
+        Self {
+            name: name.to_owned(),
+            span,
+            kind,
+            parameters,
+            height: 1.0,
+            support,
+            formula: Formula::default(),
+        }
+    }
+
     /// Whether it reads variables besides its own argument.
     pub fn reads_variables(&self) -> bool {
         self.kind == Kind::Linear || self.formula.reads_variables()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn membership(&self, x: f64, values: Values) -> f64 {
+        if (x < self.support[0]) | (x > self.support[1]) { 0.0 } else { self.compute(x, values) }
+    }
+
+    fn compute(&self, x: f64, values: Values) -> f64 {
         use Kind::*;
         let degree = match (self.kind, self.parameters.as_slice()) {
             (Triangle, &[left, _, right]) | (Trapezoid, &[left, _, _, right])
@@ -144,6 +168,7 @@ impl Term {
         self.height * degree
     }
 
+    #[inline(never)]
     fn curve(&self, x: f64) -> f64 {
         use Kind::*;
         match (self.kind, self.parameters.as_slice()) {

@@ -3,7 +3,7 @@
 use super::Body;
 use crate::diagnostic::{Span, excerpt};
 use crate::time::{self, SECOND};
-use crate::value::{Number, Value, View};
+use crate::value::{Number, Value, View, write_json_text};
 
 /// The index of a template in its program.
 pub type TemplateId = u32;
@@ -317,14 +317,14 @@ impl Template {
     /// Appends the fact as one line of JSON.
     pub(crate) fn write_json(&self, row: &[Value], out: &mut String) {
         out.push_str("{\"@type\":");
-        Value::string(&self.name).write_json(out);
+        write_json_text(&self.name, out);
         if self.kind != TemplateKind::Slots {
             out.push_str(",\"values\":");
             Value::multi(row).write_json(out);
         }
         for (slot, value) in self.slots.iter().zip(row) {
             out.push(',');
-            Value::string(&slot.name).write_json(out);
+            write_json_text(&slot.name, out);
             out.push(':');
             value.write_json(out);
         }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::space::Polygon;
 pub use print::float_to_text;
-pub(crate) use print::{general_float, scientific_float};
+pub(crate) use print::{general_float, scientific_float, write_json_text};
 
 /// The longest text, in bytes, that a rule may build.
 pub const MAX_TEXT_BYTES: usize = 64 << 20;

@@ -64,6 +64,16 @@ fn fifteen_digits(x: f64) -> Option<(u64, usize)> {
     })
 }
 
+pub(crate) fn write_json_text(text: &str, out: &mut String) {
+    if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        out.push('"');
+        out.push_str(text);
+        out.push('"');
+    } else {
+        _ = write!(out, "{}", serde_json::Value::from(text));
+    }
+}
+
 fn write_fields(
     out: &mut String,
     fields: &[Value],
@@ -121,11 +131,9 @@ impl Value {
     pub(crate) fn write_json(&self, out: &mut String) {
         match self.view() {
             View::Void | View::Symbol("nil") => out.push_str("null"),
-            View::Int(_) => self.print(out),
+            View::Int(n) => out.push_str(itoa::Buffer::new().format(n)),
             View::Float(x) => _ = write!(out, "{}", serde_json::Value::from(x)),
-            View::Symbol(text) | View::String(text) => {
-                _ = write!(out, "{}", serde_json::Value::from(text));
-            }
+            View::Symbol(text) | View::String(text) => write_json_text(text, out),
             View::Fact(_) => _ = write!(out, "\"{self}\""),
             View::Multi(fields) => {
                 out.push('[');

@@ -144,12 +144,5 @@ pub(super) fn shape(name: Word, kind: Kind, parameters: Vec<f64>) -> Outcome<Ter
             name.error("the points of this term are out of order", "write them from left to right")
         );
     }
-    Ok(Term {
-        name: name.text.to_owned(),
-        span: name.span,
-        kind,
-        parameters,
-        height: 1.0,
-        formula: Formula::default(),
-    })
+    Ok(Term::new(name.text, name.span, kind, parameters))
 }

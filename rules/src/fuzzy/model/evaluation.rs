@@ -1,48 +1,16 @@
-//! A checked model, and its evaluation for one key.
+//! Evaluates a model for one key.
 //!
 //! A key keeps only the nodes whose degree is not 0. A change goes from node to node in order of
 //! priority, and ends where a degree stays the same. It does not even visit a conjunction whose other
 //! operand is 0, so a large grid of rules costs what its few active rules cost.
 
-use serde::{Deserialize, Serialize};
-
-use super::defuzzify::{Activated, Sampled};
-use super::draft::{Draft, Output, Proposition, Variable};
-use super::formula::Values;
-use super::graph::{Graph, Linked, Node};
-use super::norms::Hedge;
-use super::temporal::Signal;
-use super::terms::Kind;
-use crate::diagnostic::{Diagnostic, Span};
+use super::{Memory, Model};
+use crate::fuzzy::defuzzify::Activated;
+use crate::fuzzy::draft::Proposition;
+use crate::fuzzy::formula::Values;
+use crate::fuzzy::graph::{Linked, Node};
+use crate::fuzzy::norms::Hedge;
 use crate::value::Value;
-
-#[derive(Debug)]
-pub(crate) struct Model {
-    inputs: Vec<Variable>,
-    outputs: Vec<Sampled>,
-    /// For each output, whether its terms read variables, so that it can change while no rule does.
-    restless: Vec<bool>,
-    propositions: Vec<Proposition>,
-    graph: Graph,
-    /// The active nodes while no input is known.
-    at_rest: Vec<(u32, f64)>,
-    /// Whether every evaluation computes everything, to test the others against.
-    pub is_exhaustive: bool,
-}
-
-/// What a model remembers of one key. NaN is a value that is not known.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Memory {
-    inputs: Vec<f64>,
-    /// The nodes whose degree is not 0, in order.
-    active: Vec<(u32, f64)>,
-    signals: Vec<Signal>,
-    pub outputs: Vec<f64>,
-    /// The last value of each output that was known.
-    previous: Vec<f64>,
-    /// The time of the last evaluation.
-    pub evaluated: Option<i64>,
-}
 
 /// Room that all keys and models share.
 #[derive(Default)]
@@ -67,131 +35,35 @@ fn enqueue(queue: &mut [u64], node: u32) {
     queue[node as usize / 64] |= 1 << (node % 64);
 }
 
-impl Memory {
-    pub fn bytes(&self) -> usize {
-        let values = size_of_val(&*self.inputs) + 2 * size_of_val(&*self.outputs);
-        values + size_of_val(&*self.active) + self.signals.iter().map(Signal::bytes).sum::<usize>()
+impl Scratch {
+    /// Moves the degrees to `active`, in order. The live nodes ascend before `loaded`, and from there.
+    fn unload(&mut self, loaded: usize, active: &mut Vec<(u32, f64)>) {
+        let (live, degrees) = (self.live.as_slice(), self.degrees.as_mut_slice());
+        active.resize(live.len(), (0, 0.0));
+        let (mut old, mut new, mut kept) = (0, loaded, 0);
+        // Without branches, which would be guessed wrongly half the time.
+        for _ in live {
+            let [a, b] =
+                [live[..loaded].get(old), live.get(new)].map(|it| *it.unwrap_or(&u32::MAX));
+            (old, new) = (old + usize::from(a < b), new + usize::from(a > b));
+            let degree = std::mem::take(&mut degrees[a.min(b) as usize]);
+            active[kept] = (a.min(b), degree);
+            kept += usize::from(degree != 0.0);
+        }
+        active.truncate(kept);
+        self.live.clear();
     }
-}
-
-fn link_terms(
-    variable: &mut Variable,
-    inputs: &[String],
-    outputs: &[String],
-) -> Result<(), Diagnostic> {
-    for term in &mut variable.terms {
-        let error = |message| Diagnostic::new(term.span, message);
-        term.formula.link(inputs, outputs).map_err(|name| {
-            error(format!("the formula of this term cannot read `{name}`"))
-                .help("it can read `x` and the inputs; that of an output can read the outputs too")
-        })?;
-        if term.kind == Kind::Linear
-            && !(inputs.len()..=inputs.len() + 1).contains(&term.parameters.len())
-        {
-            return Err(error(format!(
-                "this term has {} factors for {} inputs",
-                term.parameters.len(),
-                inputs.len()
-            ))
-            .help("write one for each input, in their order, and then a constant"));
-        }
-    }
-    Ok(())
-}
-
-fn sample(output: Output) -> Result<Sampled, Diagnostic> {
-    let Variable { name, span, enabled, range, .. } = &output.variable;
-    let lacks = |what, help| {
-        Err(Diagnostic::new(*span, format!("the output `{name}` needs {what}")).help(help))
-    };
-    let defuzzifier = match output.defuzzifier {
-        _ if !enabled => super::defuzzify::Method::WeightedAverage.into(),
-        None => return lacks("a defuzzifier", "give it one, such as Centroid or WeightedAverage"),
-        Some(it) if it.method.is_weighted() => it,
-        _ if output.aggregation.is_none() => {
-            return lacks("an aggregation", "give it one, such as Maximum");
-        }
-        _ if !(range[1] - range[0]).is_finite() => {
-            return lacks("a finite range", "its defuzzifier samples that range");
-        }
-        Some(it) => it,
-    };
-    Ok(Sampled::new(output, defuzzifier))
 }
 
 impl Model {
-    pub fn new(mut draft: Draft) -> Result<Self, Diagnostic> {
-        let inputs: Vec<_> = draft.inputs.iter().map(|it| it.name.clone()).collect();
-        let outputs: Vec<_> = draft.outputs.iter().map(|it| it.variable.name.clone()).collect();
-        draft.inputs.iter_mut().try_for_each(|it| link_terms(it, &inputs, &[]))?;
-        draft
-            .outputs
-            .iter_mut()
-            .try_for_each(|it| link_terms(&mut it.variable, &inputs, &outputs))?;
-        let graph = Graph::new(&mut draft)?;
-        let is_restless = |it: &Output| it.variable.terms.iter().any(|term| term.reads_variables());
-        let model = Self {
-            inputs: draft.inputs,
-            restless: draft.outputs.iter().map(is_restless).collect(),
-            outputs: draft.outputs.into_iter().map(sample).collect::<Result<_, _>>()?,
-            propositions: draft.propositions,
-            graph,
-            at_rest: Vec::new(),
-            is_exhaustive: true,
-        };
-        let mut memory = model.memory();
-        model.evaluate(&mut memory, &vec![f64::NAN; inputs.len()], 0, &mut Scratch::default());
-        Ok(Self { at_rest: memory.active, is_exhaustive: false, ..model })
-    }
-
-    /// The name and the place of each input.
-    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, Span)> {
-        self.inputs.iter().map(|it| (it.name.as_str(), it.span))
-    }
-
-    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, Span)> {
-        self.outputs.iter().map(|it| (it.output.variable.name.as_str(), it.output.variable.span))
-    }
-
-    /// At most how long its outputs go on changing after its inputs have stopped.
-    pub(super) fn settling_time(&self) -> i64 {
-        let mut longest = vec![0i64; self.graph.nodes.len()];
-        for (id, node) in self.graph.nodes.iter().enumerate() {
-            if let &Node::Temporal(at, _) = node {
-                longest[id] = longest[id].saturating_add(self.graph.temporals[at as usize].0.limit);
-            }
-            let conjunctions = self.graph.conjunctions.of(id).iter().map(|(_, next)| next);
-            for &next in self.graph.successors.of(id).iter().chain(conjunctions) {
-                longest[next as usize] = longest[next as usize].max(longest[id]);
-            }
-        }
-        longest.into_iter().max().unwrap_or(0)
-    }
-
-    pub(super) fn memory(&self) -> Memory {
-        Memory {
-            inputs: vec![f64::NAN; self.inputs.len()],
-            active: self.at_rest.clone(),
-            signals: vec![Signal::default(); self.graph.temporals.len()],
-            outputs: vec![f64::NAN; self.outputs.len()],
-            previous: vec![f64::NAN; self.outputs.len()],
-            evaluated: None,
-        }
-    }
-
-    /// When `memory` must be evaluated again although no input changes.
-    pub(super) fn expiry(&self, memory: &Memory) -> Option<i64> {
-        let (now, all) = (memory.evaluated?, self.graph.temporals.iter().zip(&memory.signals));
-        all.filter_map(|((temporal, _), signal)| temporal.expiry(signal, now)).min()
-    }
-
-    pub(super) fn evaluate(
+    pub(in crate::fuzzy) fn evaluate(
         &self,
         memory: &mut Memory,
         inputs: &[f64],
         now: i64,
         scratch: &mut Scratch,
     ) {
+        let loaded = memory.active.len();
         let (count, is_first) = (self.graph.nodes.len(), memory.evaluated.replace(now).is_none());
         if scratch.degrees.len() < count {
             scratch.degrees.resize(count, 0.0);
@@ -223,13 +95,7 @@ impl Model {
             (0..count as u32).for_each(|node| enqueue(&mut scratch.queue, node));
         }
         self.propagate(memory, now, scratch);
-        // Two ascending runs, which this sort merges.
-        scratch.live.sort();
-        let degrees = scratch
-            .live
-            .drain(..)
-            .map(|node| (node, std::mem::take(&mut scratch.degrees[node as usize])));
-        memory.active.extend(degrees.filter(|(_, degree)| *degree != 0.0));
+        scratch.unload(loaded, &mut memory.active);
         if scratch.stale.contains(&true) {
             self.conclude(memory, scratch);
         }
@@ -237,6 +103,7 @@ impl Model {
 
     fn propagate(&self, memory: &mut Memory, now: i64, scratch: &mut Scratch) {
         let Scratch { degrees, queue, live, stale, work, .. } = scratch;
+        let (degrees, queue) = (degrees.as_mut_slice(), queue.as_mut_slice());
         for word in 0..self.graph.nodes.len().div_ceil(64) {
             while queue[word] != 0 {
                 let id = 64 * word + queue[word].trailing_zeros() as usize;
@@ -262,8 +129,9 @@ impl Model {
                 let conjunctions = self.graph.conjunctions.of(id);
                 let is_proper = (0.0..=1.0).contains(&old) && (0.0..=1.0).contains(&new);
                 let mut notify = |&(other, next): &(u32, u32)| {
-                    queue[next as usize / 64] |=
-                        u64::from(degrees[other as usize] != 0.0 || !is_proper) << (next % 64);
+                    if degrees[other as usize] != 0.0 || !is_proper {
+                        enqueue(queue, next);
+                    }
                 };
                 if conjunctions.len() <= 8 * live.len() || !is_proper {
                     conjunctions.iter().for_each(notify);
@@ -346,7 +214,7 @@ impl Model {
     }
 
     /// The label and the degree of each rule that fires.
-    pub(super) fn explain(&self, memory: &Memory) -> Value {
+    pub(in crate::fuzzy) fn explain(&self, memory: &Memory) -> Value {
         let mut fired = Vec::new();
         self.fire(memory, &mut fired);
         let pair = |(rule, degree): (u32, f64)| {
@@ -438,7 +306,7 @@ mod tests {
 
     #[test]
     fn a_grid_of_262_144_rules_evaluates_few_nodes() {
-        let draft = read::file("grid.fll", &grid(), 0).ok().expect("the grid is well formed");
+        let draft = read::file("grid.fll", &grid(), 0).unwrap();
         let mut model = Model::new(draft).unwrap();
         assert_eq!(model.graph.rules.len(), 262_144);
         let (mut random, mut scratch) = (StdRng::seed_from_u64(1), Scratch::default());
