@@ -150,7 +150,7 @@ impl Engine<'_> {
             };
             let new = InstanceMemo { birth: graphs.instances[id].birth, entries: Vec::new() };
             let memo = memos.instances.entry((rule, digest, age)).or_insert(new);
-            let instance = if detector.guarded { id } else { NONE };
+            let instance = detector.queues_of(id);
             for (node, place) in self.nodes_of(detector.root.node).into_iter().zip(0..) {
                 let (entries, node) = (waiting.get(&(instance, node)), self.event_node(node));
                 for &entry in entries.into_iter().flatten() {
@@ -218,7 +218,7 @@ impl Engine<'_> {
         for (_, mut entry) in entries {
             let (place, side) = (entry.queue.node, entry.queue.side);
             let node = self.event_node(nodes[place as usize]);
-            let instance = if detector.guarded { id } else { NONE };
+            let instance = detector.queues_of(id);
             entry.queue = Queue { instance, node: nodes[place as usize], side };
             entry.occurrence.rearrange(node.width, (0..).zip(node.columns.iter().copied()));
             let shard = node.owner.shard(&entry.occurrence.values, self.network.shards);

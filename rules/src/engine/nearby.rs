@@ -1,7 +1,7 @@
 //! Joins by distance: places tokens in the atlas of their memory, and tries those that are near.
 //!
-//! A token whose position is not valid can match nothing. It counts as near all others until a test
-//! has failed on it, so that it is reported, but once and not for each pair.
+//! A token whose position is not valid counts as near all others, so that its test fails and is
+//! reported. Then it is set aside, unless that failure is a match, as it is under `forall`.
 
 use super::atlas::{Atlas, BATCH, Search, Spot};
 use super::tokens::TokenId;
@@ -50,7 +50,7 @@ impl Engine<'_> {
         spots[token as usize] = spot;
     }
 
-    fn spot(&mut self, Locator { metric, shape, reach }: &Locator) -> Option<Spot> {
+    fn spot(&mut self, Locator { metric, shape, reach, .. }: &Locator) -> Option<Spot> {
         let (centre, mut radius) = match shape {
             Shape::Point(both) => {
                 let mut coordinate =
@@ -136,6 +136,7 @@ impl Engine<'_> {
         let memory = &self.network.memories[self.state.tokens[id].memory as usize];
         if let Some(locator) = memory.locator
             && self.state.atlases.spots[id as usize].is_nowhere()
+            && !self.network.locators[locator as usize].admits_faults
         {
             self.unchart(locator, id);
             self.state.tokens[id].marked = true;

@@ -44,9 +44,9 @@ impl TNorm {
         ("Minimum MIN", Self::Minimum),
         ("AlgebraicProduct PROD", Self::Product),
         ("BoundedDifference BDIF", Self::Bounded),
-        ("DrasticProduct DPROD", Self::Drastic),
+        ("DrasticProduct DPROD DMIN", Self::Drastic),
         ("EinsteinProduct EPROD", Self::Einstein),
-        ("HamacherProduct HPROD", Self::Hamacher),
+        ("HamacherProduct HPROD HAMACHER", Self::Hamacher),
         ("NilpotentMinimum NMIN NIPMIN", Self::Nilpotent),
     ];
 
@@ -82,8 +82,8 @@ impl SNorm {
         ("Maximum MAX", Self::Maximum),
         ("AlgebraicSum ASUM PROBOR", Self::Algebraic),
         ("BoundedSum BSUM", Self::Bounded),
-        ("DrasticSum DSUM", Self::Drastic),
-        ("EinsteinSum ESUM", Self::Einstein),
+        ("DrasticSum DSUM DMAX", Self::Drastic),
+        ("EinsteinSum ESUM EINSTEIN", Self::Einstein),
         ("HamacherSum HSUM", Self::Hamacher),
         ("NilpotentMaximum NMAX NIPMAX", Self::Nilpotent),
         ("NormalizedSum NSUM", Self::Normalized),

@@ -56,6 +56,11 @@ impl Kind {
         ("Function", (Self::Function, "")),
     ];
 
+    /// Whether it only rises or only falls, as Tsukamoto inference needs.
+    pub fn is_monotonic(self) -> bool {
+        matches!(self, Self::Ramp | Self::Sigmoid | Self::Concave | Self::SShape | Self::ZShape)
+    }
+
     /// Whether it gives a value, as in Takagi-Sugeno inference, rather than a degree.
     pub fn is_value(self) -> bool {
         matches!(self, Self::Constant | Self::Linear | Self::Function)

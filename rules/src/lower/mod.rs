@@ -80,7 +80,10 @@ pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
         lowering.errors.extend(errors);
     }
     lowering.constructs(&forms);
-    let unknown: Vec<_> = emit.iter().filter_map(|name| lowering.emit(name).err()).collect();
+    // A fault in the rules may be what has left a template undefined.
+    let is_sound = lowering.errors.is_empty();
+    let unknown: Vec<_> =
+        emit.iter().filter_map(|name| lowering.emit(name).err()).filter(|_| is_sound).collect();
 
     let Lowering { mut program, setup, mut errors, .. } = lowering;
     errors.extend(analyse_effects(&mut program));

@@ -136,6 +136,8 @@ pub(crate) struct Memory {
 /// Computes where a token is, and how far it reaches.
 pub(crate) struct Locator {
     pub metric: Metric,
+    /// Whether a token that has no valid position can match all the same.
+    pub admits_faults: bool,
     pub shape: Shape<Code<Value>>,
     pub reach: Vec<(f64, Code<Value>)>,
 }

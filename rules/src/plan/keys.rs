@@ -207,7 +207,11 @@ impl Search<'_> {
         }
         let bound = |rule: &&&Rule| rule.has_operators() && self.candidates(rule).is_empty();
         if let Some(rule) = self.rules.iter().find(bound) {
-            let why = "no variable divides all its aggregates, `latest` windows, event patterns, limits and fuzzy models";
+            if rule.inference.is_some() {
+                let help = "if it is too slow, and each thing has its own state, add `(by SLOT...)` to its `from`";
+                return Err(refuse(rule, "it has one state for all its input".to_owned(), help));
+            }
+            let why = "no variable divides all its aggregates, `latest` windows, event patterns and limits";
             return Err(refuse(
                 rule,
                 why.to_owned(),

@@ -19,7 +19,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{self, Diagnostic, Span};
 use crate::value::Value;
-pub(crate) use bounds::{Footprint, Measure, Proximity, Shape, Zone, find_bounds};
+pub(crate) use bounds::{Measure, Proximity, Shape, Zone, find_bounds};
 pub(crate) use effects::{Effects, Write, analyse_effects};
 pub(crate) use events::{Context, Deferred, EventExpr, Instant, Leaf, On, Operator, Relation};
 pub(crate) use expr::{Body, Expr, Op, Place, Special};

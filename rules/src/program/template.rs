@@ -232,6 +232,11 @@ impl Template {
         matches!(self.kind, TemplateKind::Slots | TemplateKind::Ordered)
     }
 
+    /// Tells the digests of its events from those of equal events of another template.
+    pub(crate) fn seed(&self) -> u64 {
+        Value::symbol(&self.name).stable_hash()
+    }
+
     /// The index of the slot with this name.
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.slots.iter().position(|slot| slot.name == name)

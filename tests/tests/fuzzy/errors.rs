@@ -27,7 +27,7 @@ RuleBlock:
 
 const FCL: &str = "FUNCTION_BLOCK heater (* Heizung für
   den Flur *)
-VAR_INPUT Air : REAL; END_VAR
+VAR_INPUT Air : REAL := 0.0; END_VAR
 VAR_OUTPUT power : REAL; END_VAR
 FUZZIFY air
   TERM cold := (10, 1), (30, 0);
@@ -113,7 +113,7 @@ fn a_broken_model_gets_an_error_with_its_line() {
         ("m.fll", "Centroid 100", "Centroid 0", 9, "expected a count"),
         ("m.fll", "x / 10", "x / (10", 11, "formula"),
         ("m.fll", "x / 10", "y / 10", 11, "cannot read `y`"),
-        ("m.fll", "Function x / 10", "Linear 1 2 3", 11, "3 factors"),
+        ("m.fll", "Function x / 10", "Linear 1 2 3", 11, "needs 2 numbers, not 3"),
         ("m.fll", "conjunction: Minimum", "conjunction: none", 15, "needs a conjunction"),
         ("m.fll", "not warm", "quite warm", 15, "no hedge `quite`"),
         ("m.fll", "power is high", "air is warm", 15, "no output `air`"),
@@ -121,10 +121,12 @@ fn a_broken_model_gets_an_error_with_its_line() {
         ("m.fll", "is warm then", "is warm", 16, "expected"),
         ("m.fll", "with 0.5", "with", 16, "a weight"),
         ("m.fcl", "Flur *)", "Flur", 1, "never ends"),
-        ("m.fcl", "Air : REAL;", "Air;", 3, "NAME : REAL"),
+        ("m.fcl", "Air : REAL := 0.0;", "Air;", 3, "NAME : REAL"),
         ("m.fcl", "END_FUZZIFY", "", 5, "END_FUZZIFY"),
         ("m.fcl", "(30, 0)", "(30 0)", 6, "points such as"),
         ("m.fcl", "DEFUZZIFY power", "DEFUZZIFY force", 9, "VAR_OUTPUT has no"),
+        ("m.fcl", "(0, 1) (10, 0)", "5", 10, "a singleton has no area"),
+        ("m.fcl", ":= NC", ":= 0,5", 12, "one number"),
         ("m.fcl", "CoG", "GOC", 12, "no defuzzifier"),
         ("m.fcl", "(air IS warm)", "(air IS warm", 17, "expected `)`"),
         ("m.fis", "", "", 1, ".fll or an .fcl"),
@@ -136,6 +138,18 @@ fn a_broken_model_gets_an_error_with_its_line() {
             first.contains(&format!("{name}:{line}:")) && first.contains(words),
             "{to}: {error}"
         );
+    }
+}
+
+#[test]
+fn what_is_unlikely_to_be_meant_gets_a_warning() {
+    let model = FLL.replace("Centroid 100", "WeightedAverage").replace("with 0.5", "with 50");
+    let rules =
+        rules("(model \"m.fll\") (broadcast (every 1s))").replace("(declare (time at))", "");
+    let plan = Plan::new(&spec(&rules, &[source("m.fll", &model)]), Target { parallelism: 1 });
+    let warnings = plan.unwrap().warnings().concat();
+    for words in ["does not suit", "m.fll:10:", "weight", "m.fll:16:", "have no time", "(by SLOT"] {
+        assert!(warnings.contains(words), "{words}: {warnings}");
     }
 }
 

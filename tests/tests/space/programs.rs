@@ -74,7 +74,9 @@ impl Generator {
 
     fn distance(&mut self, a: &str, b: &str) -> String {
         let (a, b) = self.pick(&[(a, b), (b, a)]);
-        format!("({}distance {a} {b})", if self.on_sphere { "geo-" } else { "" })
+        let distance = format!("({}distance {a} {b})", if self.on_sphere { "geo-" } else { "" });
+        self.pick(&["D", "D", "D", "D", "D", "(/ D 3)", "(* 0.1 D)", "(integer (* D 2))"])
+            .replace('D', &distance)
     }
 
     fn at_most(&mut self, a: &str, b: &str) -> String {
@@ -163,7 +165,8 @@ impl Generator {
         let (inline, apart) =
             (pattern(&format!("&:{near}")), format!("{} (test {near})", pattern("")));
         let (second, late) = (self.pick(&[inline, apart]), self.zone(0));
-        let (rest, shown) = match self.random.random_range(0..8) {
+        let far = self.closeness(false).replace("(< ", "(> ").replace("(<= ", "(>= ");
+        let (rest, shown) = match self.random.random_range(0..9) {
             _ if !joins => (String::new(), ""),
             0 => (format!("(not (and {second}))"), ""),
             1 => (format!("(exists {second}) (test {late})"), ""),
@@ -173,6 +176,7 @@ impl Generator {
             3 => (format!("(for 2s {second}) (test {late})"), "?b"),
             4 => (format!("{} (F (id ?a)) (test {near})", pattern("")), "?b"),
             5 => (format!("(on (seq (E (id ?a)) (E (id ?c) (k ?k)))) {second}"), "?b ?c"),
+            6 => (format!("(forall {} (test {far}))", pattern("")), ""),
             _ => (second, "?b"),
         };
         format!("(defrule r{name} {first} {rest} => (println r{name} \" \" ?a \" \" {shown}))\n")

@@ -50,6 +50,7 @@ fn a_fact_is_tried_with_the_rules_that_it_may_match() {
         "(>= 1 (apart N N ?x ?y))",
         "(<= N (distance ?x ?y 0 0) (+ N 1))",
         "(< (geo-distance N N ?x ?y) (* 50 1852))",
+        "(< (* 0.001 (geo-distance N N ?x ?y)) 50)",
         "(in-sector ?x (- N 1) (+ N 1))",
         "(in-sector (bearing 0 0 ?x ?y) N (+ N 1))",
         "(in-polygon ?x ?y \"POLYGON((N N, N.5 N, N N.5))\")",
@@ -83,6 +84,7 @@ fn a_fact_is_tried_with_those_near_it() {
         "(and (neq ?x ?u) (< (distance ?x ?y ?u ?v) (+ ?r ?s)))",
         "(< (geo-distance ?x ?y ?u ?v) (* 100000 (max ?r ?s)))",
         "(in-polygon ?x ?y ?shape)",
+        "(< (round (/ (geo-distance ?x ?y ?u ?v) 1852)) (* 100 ?r))",
     ] {
         let near = "(P (x ?u) (y ?v) (r ?s) (shape ?shape&:(> ?x (count-me))&:BOUND))";
         let apart = "(P (x ?u) (y ?v) (r ?s) (shape ?shape))";
@@ -101,6 +103,13 @@ fn a_fact_is_tried_with_those_near_it() {
             assert_narrowed(&rule, &rule);
         }
     }
+}
+
+#[test]
+fn that_all_others_are_far_is_decided_among_those_that_are_near() {
+    let rule = "(defrule r (P (x ?x) (y ?y))
+        (forall (P (x ?u&:(> ?x (count-me))) (y ?v)) (test (> (distance ?x ?y ?u ?v) 2))) =>)";
+    assert_narrowed(rule, rule);
 }
 
 #[test]

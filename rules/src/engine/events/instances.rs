@@ -31,6 +31,14 @@ pub(super) fn watch(duty: DutyId, leaf: NodeId) -> u64 {
     u64::from(duty) << 32 | u64::from(leaf)
 }
 
+impl Detector {
+    /// The owner of the queues of `instance`. Without a guard they have none, so rules can share them.
+    #[inline]
+    pub(in crate::engine) fn queues_of(&self, instance: u32) -> u32 {
+        if self.guarded { instance } else { NONE }
+    }
+}
+
 impl Engine<'_> {
     /// Starts instances for the `new` matches and ends those that have lost theirs, unless one with
     /// the same values takes over.
@@ -130,7 +138,7 @@ impl Engine<'_> {
                 values,
                 events: Default::default(),
             };
-            let instance = if detector.guarded { instance } else { NONE };
+            let instance = detector.queues_of(instance);
             let mut entry = Entry::new(Queue { instance, node: id, side: 0 }, occurrence);
             entry.due = due;
             self.enqueue(entry);

@@ -39,7 +39,7 @@ impl Moment {
 pub(super) type Event = (u64, u64);
 
 pub(in crate::engine) fn digest(template: &Template, row: &[Value]) -> u64 {
-    fingerprint(Value::symbol(&template.name).stable_hash(), row)
+    fingerprint(template.seed(), row)
 }
 
 #[derive(Clone)]

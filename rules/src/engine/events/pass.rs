@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::occurrence::{Event, Moment, Occurrence, or_nil};
 use super::queues::{Entry, EntryId, Queue};
 use crate::engine::tokens::TokenId;
-use crate::engine::{Engine, NONE, Side};
+use crate::engine::{Engine, Side};
 use crate::network::{Check, Detector, DutyId, EventNode, Leaf, NodeId, Operand};
 use crate::program::{Context, Operator};
 use crate::value::Value;
@@ -42,7 +42,7 @@ pub(super) struct Site<'p> {
 impl Site<'_> {
     #[inline]
     pub fn queue(self, side: usize) -> Queue {
-        let instance = if self.pass.detector.guarded { self.pass.instance } else { NONE };
+        let instance = self.pass.detector.queues_of(self.pass.instance);
         Queue { instance, node: self.id, side: side as u32 }
     }
 }

@@ -64,11 +64,11 @@ fn link_terms(
             && !(inputs.len()..=inputs.len() + 1).contains(&term.parameters.len())
         {
             return Err(error(format!(
-                "this term has {} factors for {} inputs",
-                term.parameters.len(),
-                inputs.len()
+                "this term needs {} numbers, not {}",
+                inputs.len() + 1,
+                term.parameters.len()
             ))
-            .help("write one for each input, in their order, and then a constant"));
+            .help("write a factor for each input, in their order, and then a constant"));
         }
     }
     Ok(())
@@ -87,7 +87,10 @@ fn sample(output: Output) -> Result<Sampled, Diagnostic> {
             return lacks("an aggregation", "give it one, such as Maximum");
         }
         _ if !(range[1] - range[0]).is_finite() => {
-            return lacks("a finite range", "its defuzzifier samples that range");
+            return lacks(
+                "a finite range",
+                "write `range: 0 10` in FLL, `RANGE := (0 .. 10);` in FCL, or `(range 0 10)`",
+            );
         }
         Some(it) => it,
     };
@@ -117,6 +120,28 @@ impl Model {
         let mut memory = model.memory();
         model.evaluate(&mut memory, &vec![f64::NAN; inputs.len()], 0, &mut Scratch::default());
         Ok(Self { at_rest: memory.active, is_exhaustive: false, ..model })
+    }
+
+    /// What FuzzyLite accepts too, but is unlikely to be meant.
+    pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
+        let rules = self
+            .graph
+            .rules
+            .iter()
+            .map(|it| &it.rule)
+            .filter(|it| !(0.0..=1.0).contains(&it.weight));
+        let weights = rules.map(|rule| {
+            Diagnostic::new(rule.span, "this rule's weight is not from 0 to 1")
+                .help("write 80% as 0.8")
+        });
+        let terms = self.outputs.iter().filter(|it| it.output.variable.enabled).filter_map(|it| {
+            let is_weighted = it.defuzzifier.method.is_weighted();
+            let suits = |kind: Kind| if is_weighted { kind.is_value() || kind.is_monotonic() } else { kind != Kind::Constant };
+            let term = it.output.variable.terms.iter().find(|term| !suits(term.kind))?;
+            let help = "use a weighted average (COGS) for constants and ramps, and a centroid (COG) for other shapes";
+            Some(Diagnostic::new(term.span, "this term does not suit the defuzzifier of its output").help(help))
+        });
+        weights.chain(terms)
     }
 
     /// The name and the place of each input.

@@ -122,12 +122,12 @@ pub(super) fn read(whole: Word, errors: &mut Vec<Diagnostic>) -> Outcome<Draft> 
     of("VAR_INPUT").chain(of("VAR_OUTPUT")).try_for_each(|section| reader.declare(section))?;
     of("FUZZIFY").chain(of("DEFUZZIFY")).try_for_each(|section| reader.describe(section))?;
     of("RULEBLOCK").try_for_each(|section| reader.block(section, errors))?;
-    reader.draft.outputs.iter_mut().for_each(complete);
+    reader.draft.outputs.iter_mut().try_for_each(complete)?;
     Ok(reader.draft)
 }
 
 /// Fills in what the standard leaves optional.
-fn complete(output: &mut Output) {
+fn complete(output: &mut Output) -> Outcome {
     let Variable { terms, range, .. } = &mut output.variable;
     output.aggregation.get_or_insert(SNorm::Maximum);
     let defuzzifier = output.defuzzifier.get_or_insert(Method::Centroid.into());
@@ -135,6 +135,19 @@ fn complete(output: &mut Output) {
         && terms.iter().all(|term| term.kind == Kind::Constant)
     {
         *defuzzifier = Method::WeightedAverage.into();
+    }
+    // A constant from 0 to 1 may be a level degree, as it is for FuzzyLite.
+    let is_singleton =
+        |term: &&Term| term.kind == Kind::Constant && !(0.0..=1.0).contains(&term.parameters[0]);
+    if let Some(term) =
+        terms.iter().find(is_singleton).filter(|_| !defuzzifier.method.is_weighted())
+    {
+        let help = "use `METHOD : COGS;` with singletons alone, or give this term points";
+        return Err(Diagnostic::new(
+            term.span,
+            "this METHOD samples a set, and a singleton has no area",
+        )
+        .help(help));
     }
     let points = |term: &Term| match term.kind {
         Kind::Discrete => Some(Vec::from_iter(term.parameters.iter().copied().step_by(2))),
@@ -147,22 +160,22 @@ fn complete(output: &mut Output) {
         let ends = all.concat().into_iter().map(|point| [point; 2]);
         *range = ends.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or(*range);
     }
+    Ok(())
 }
 
 impl<'a> Reader<'a> {
     fn declare(&mut self, section: &Section) -> Outcome {
         for declaration in section.words.split_inclusive(|word| word.is(";")) {
-            let names = match declaration {
-                [names @ .., colon, _, end]
-                    if colon.is(":") && end.is(";") && names.iter().all(|it| !it.is(":")) =>
-                {
-                    names
-                }
-                _ => {
-                    return Err(declaration[0]
-                        .error("this declaration is not well formed", "write `NAME : REAL;`"));
-                }
+            let names = declaration.split(|word| word.is(":")).next().unwrap_or_default();
+            let is_whole = match declaration[names.len()..] {
+                [_, _, end] => end.is(";"),
+                [_, _, sign, _, end] => sign.is(":=") && end.is(";"),
+                _ => false,
             };
+            if !is_whole {
+                return Err(declaration[0]
+                    .error("this declaration is not well formed", "write `NAME : REAL;`"));
+            }
             for name in values(names) {
                 match section.keyword.is("VAR_INPUT") {
                     true => _ = self.draft.add_input(name)?,
@@ -191,6 +204,7 @@ impl<'a> Reader<'a> {
         }
         let (at, _) =
             name.find(outputs.iter(), |it| &it.variable.name, || "VAR_OUTPUT has no".to_owned())?;
+        outputs[at].variable.span = name.span;
         statements(words)
             .try_for_each(|(key, words)| set_output(&mut outputs[at], self.whole, key, words))
     }
@@ -313,6 +327,9 @@ fn set_output<'a>(output: &mut Output, whole: Word<'a>, key: Word, words: &[Word
     match key.text.to_uppercase().as_str() {
         "METHOD" => output.defuzzifier = parts::defuzzifier(key, &values(words))?,
         "ACCU" => output.aggregation = parts::norm(key, &values(words), SNorm::NAMED)?,
+        "DEFAULT" if words.iter().any(|word| word.is(",")) => {
+            return Err(parts::usage(key, "`:=` and NC or one number, such as 0.5,"));
+        }
         "DEFAULT" | "LOCK" => {
             for word in values(words) {
                 match word.text.to_uppercase().as_str() {

@@ -82,8 +82,10 @@ impl<'a> Word<'a> {
         let found =
             table.iter().find(|(names, _)| names.split(' ').any(|name| spells(name, self.text)));
         found.map(|(_, item)| *item).ok_or_else(|| {
-            let names = table.iter().filter_map(|(names, _)| names.split(' ').next());
-            self.unknown(&format!("there is no {what}"), names.collect())
+            let all = table.iter().map(|(names, _)| names.split(' '));
+            let listed = all.clone().map(|names| Vec::from_iter(names.take(2)).join("/"));
+            self.unknown(&format!("there is no {what}"), listed.collect())
+                .suggest(self.text, all.flatten())
         })
     }
 
@@ -96,15 +98,16 @@ impl<'a> Word<'a> {
     ) -> Result<(usize, &'t T), Diagnostic> {
         let exact = all.clone().enumerate().find(|(_, it)| name(it) == self.text);
         let found = exact.or_else(|| all.clone().enumerate().find(|(_, it)| self.is(name(it))));
-        found.ok_or_else(|| self.unknown(&lack(), all.map(|it| name(it).as_str()).collect()))
+        found.ok_or_else(|| self.unknown(&lack(), all.map(|it| name(it).clone()).collect()))
     }
 
-    fn unknown(self, lack: &str, known: Vec<&str>) -> Diagnostic {
+    fn unknown(self, lack: &str, known: Vec<String>) -> Diagnostic {
         let help = if known.is_empty() {
             "define it first".to_owned()
         } else {
             format!("choose from {}", excerpt(known.join(", ")))
         };
-        self.error(format!("{lack} `{}`", excerpt(self.text)), help).suggest(self.text, known)
+        self.error(format!("{lack} `{}`", excerpt(self.text)), help)
+            .suggest(self.text, known.iter().map(String::as_str))
     }
 }

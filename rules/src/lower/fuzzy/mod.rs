@@ -199,6 +199,14 @@ impl Lowering {
             (template, delay)
         });
         let Clauses { model, policies, file, explain, .. } = declared.clauses;
+        self.program.warnings.extend(model.warnings());
+        if wake.is_some() && self.program.template(declared.from).timing.is_none() {
+            let warning = Diagnostic::new(
+                span,
+                "these facts have no time, so only other events move this model's clock",
+            );
+            self.program.warnings.push(warning.help("give the template a `(declare (time SLOT))`"));
+        }
         let (from, explains) = (declared.from, explain.is_some());
         self.program.fuzzy.push(Fuzzy {
             model,

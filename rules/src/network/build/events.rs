@@ -14,7 +14,6 @@ use crate::network::{
 };
 use crate::plan::ShardBy;
 use crate::program::{Body, EventExpr, On, Operator, Pattern};
-use crate::value::Value;
 
 /// The `on` that is being built.
 struct Site<'a> {
@@ -186,7 +185,7 @@ impl Builder<'_> {
                 binds: leaf.binds.clone(),
                 guards: leaf.guards.clone(),
                 is_input: self.is_input(pattern),
-                seed: Value::symbol(&program.template(pattern.template).name).stable_hash(),
+                seed: program.template(pattern.template).seed(),
             }
         });
         let info = self.node(identity, &inputs, || program.quote(expr.span));

@@ -79,8 +79,9 @@ impl Builder<'_> {
         let (right, program) = (self.alpha(pattern, &left, false), self.program);
         let owned = left.owned || right.owned;
         let next = Tail { level: left.level + 1, owned, source: right.source, ..next };
-        let node = self
-            .node(next.identity, &[left.identity, right.identity], || program.quote(pattern.span));
+        let how = if pattern.proximity.is_some() { "by distance: " } else { "" };
+        let label = || format!("{how}{}", program.quote(pattern.span));
+        let node = self.node(next.identity, &[left.identity, right.identity], label);
         let own = |column| Place { pattern: pattern.id, column };
         let right_key = pattern
             .joins
@@ -89,7 +90,7 @@ impl Builder<'_> {
             .collect();
         let near = pattern.proximity.as_deref();
         let [left_place, right_place] =
-            [0, 1].map(|side| near.map(|near| self.located(near.metric, &near.sides[side])));
+            [0, 1].map(|side| near.map(|near| self.located(near, side)));
         let margin = near.map(|near| near.margin);
         // What a later test implies is no part of the node's name, but decides who can share it.
         let identity = match left_place.as_ref().zip(right_place.as_ref()) {

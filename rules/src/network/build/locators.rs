@@ -4,8 +4,7 @@ use super::Builder;
 use crate::engine::Side;
 use crate::network::names::Identity;
 use crate::network::{Locator, MemoryId};
-use crate::program::{Body, Expr, Footprint, Place};
-use crate::space::Metric;
+use crate::program::{Body, Expr, Place, Proximity};
 
 /// A locator, with what tells it from others: equal ones share their memory.
 pub(super) struct Located {
@@ -14,8 +13,9 @@ pub(super) struct Located {
 }
 
 impl Builder<'_> {
-    /// Compiles `footprint` for the current layout.
-    pub(super) fn located(&self, metric: Metric, footprint: &Footprint) -> Located {
+    /// Compiles one side of `near` for the current layout.
+    pub(super) fn located(&self, near: &Proximity, side: usize) -> Located {
+        let (&Proximity { metric, admits_faults, .. }, footprint) = (near, &near.sides[side]);
         let compiler = self.compiler(Side::Conditions);
         let by_cells = |expr: &Expr| {
             let mut expr = expr.clone();
@@ -27,12 +27,15 @@ impl Builder<'_> {
         };
         let bodies: Vec<_> = footprint.exprs().map(by_cells).collect();
         let factors: Vec<_> = footprint.reach.iter().map(|(factor, _)| factor).collect();
-        let content = format!("{metric:?} {factors:?} {}", self.content().tests(&bodies, None));
+        let content = format!(
+            "{metric:?} {admits_faults} {factors:?} {}",
+            self.content().tests(&bodies, None)
+        );
         let reach = footprint.reach.iter().map(|(factor, term)| (*factor, compiler.value(term)));
         let shape = footprint.shape.map(|part| compiler.value(part));
         Located {
             identity: Identity::new("locator", &[], &content),
-            locator: Locator { metric, shape, reach: reach.collect() },
+            locator: Locator { metric, admits_faults, shape, reach: reach.collect() },
         }
     }
 

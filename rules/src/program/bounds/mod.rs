@@ -7,7 +7,7 @@ mod regions;
 
 use super::{Condition, Pattern, Program, Source};
 use needs::Need;
-pub(crate) use proximity::{Footprint, Proximity, Shape};
+pub(crate) use proximity::{Proximity, Shape};
 pub(crate) use regions::{Measure, Zone};
 
 /// Gives the patterns their regions, and the joins their proximities.
@@ -36,6 +36,13 @@ fn visit<'a>(
             .walk(&mut |it| is_started |= it.as_pattern().is_some_and(|it| it.source.is_some()));
         match condition {
             Condition::Test(test) => Need::gather(program, test, &mut needs),
+            Condition::Group { wanted: false, inner }
+                if matches!(inner[..], [Condition::Test(_)]) =>
+            {
+                if let Condition::Test(test) = &inner[0] {
+                    Need::gather_opposite(program, test, &mut needs);
+                }
+            }
             Condition::Group { inner, .. } => visit(program, inner, bounded),
             Condition::Pattern(pattern) => {
                 let tests = pattern.tests.iter().chain(&pattern.join_tests);

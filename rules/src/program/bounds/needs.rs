@@ -1,7 +1,8 @@
 //! What must be so for a test to pass, whichever way it is written.
 
-use crate::functions::Comparison;
+use crate::functions::{self, Builtin, Comparison};
 use crate::program::{Body, Expr, Op, Program, Special};
+use crate::space::Metric;
 use crate::value::Value;
 
 /// The most nodes of a test, with the deffunctions that it calls, that are looked at.
@@ -15,6 +16,8 @@ pub(super) enum Need {
     Any(Vec<Vec<Need>>),
     /// Both are numbers, and the first is not the greater.
     AtMost(Expr, Expr),
+    /// The same, unless one of them is no number or fails.
+    AtMostOrFails(Expr, Expr),
     /// They are `eq`.
     Same(Expr, Expr),
     /// This built-in predicate holds for these arguments.
@@ -24,6 +27,23 @@ pub(super) enum Need {
 impl Need {
     pub fn gather(program: &Program, test: &Body, needs: &mut Vec<Self>) {
         Reader { program, nodes: MAX_NODES }.gather(&test.expr, true, &[], needs);
+    }
+
+    /// Adds what is so if `test` does not pass, as in a `forall`. It may have failed, so it must be one
+    /// comparison, of which nothing can fail unseen.
+    pub fn gather_opposite(program: &Program, test: &Body, needs: &mut Vec<Self>) {
+        let is_comparison =
+            test.expr.as_call().is_some_and(|(name, _)| Comparison::named(name).is_some());
+        let hides = |op: &Op| {
+            matches!(op, Op::Call(_) | Op::Builtin(Builtin { name: "round" | "integer", .. }))
+        };
+        let mut found = Vec::new();
+        if is_comparison && !test.expr.any(&hides) {
+            Reader { program, nodes: MAX_NODES }.gather(&test.expr, false, &[], &mut found);
+        }
+        if let Some(Self::AtMost(a, b)) = found.pop() {
+            needs.push(Self::AtMostOrFails(a, b));
+        }
     }
 }
 
@@ -124,6 +144,25 @@ fn fold(call: &Expr) -> Option<Value> {
     (builtin.run)(&values.collect::<Option<Vec<_>>>()?).ok()
 }
 
+fn is_distance(expr: &Expr) -> bool {
+    expr.any(&|op| matches!(op, Op::Builtin(it) if Metric::of_function(it.name).is_some()))
+}
+
+/// A bound on a distance that is rounded, or in other units, becomes one on the distance itself.
+fn at_most(value: &Expr, limit: Expr) -> Need {
+    let positive = |expr: &Expr| expr.as_float().filter(|it| (1e-12..1e12).contains(it));
+    let (inner, undo, amount) = match value.as_call().filter(|_| is_distance(value)) {
+        Some(("/", [inner, by])) if let Some(by) = positive(by) => (inner, "*", by),
+        Some(("*", [inner, by])) if let Some(by) = positive(by) => (inner, "/", by),
+        Some(("*", [by, inner])) if let Some(by) = positive(by) => (inner, "/", by),
+        Some(("round" | "integer", [inner])) => (inner, "+", 2.0),
+        _ => return Need::AtMost(value.clone(), limit),
+    };
+    let (op, span) = (Op::Builtin(functions::builtin(undo).expect("it is arithmetic")), limit.span);
+    let limit = Expr::new(op, vec![limit, Expr::constant(Value::Float(amount), span)], span);
+    at_most(inner, fold(&limit).map_or(limit, |value| Expr::constant(value, span)))
+}
+
 /// Adds what is so if the built-in function `name` gives the truth `wanted`.
 fn relate(name: &'static str, args: Vec<Option<Expr>>, wanted: bool, needs: &mut Vec<Need>) {
     use Comparison::{AtLeast, AtMost, Equal, Greater, Less};
@@ -142,8 +181,8 @@ fn relate(name: &'static str, args: Vec<Option<Expr>>, wanted: bool, needs: &mut
     let args: Vec<_> = args.into_iter().flatten().collect();
     for (at, a) in args.iter().enumerate() {
         for b in &args[at + 1..] {
-            needs.extend(rising.then(|| Need::AtMost(a.clone(), b.clone())));
-            needs.extend(falling.then(|| Need::AtMost(b.clone(), a.clone())));
+            needs.extend(rising.then(|| at_most(a, b.clone())));
+            needs.extend(falling.then(|| at_most(b, a.clone())));
             needs.extend((name == "eq").then(|| Need::Same(a.clone(), b.clone())));
         }
     }

@@ -11,6 +11,8 @@ pub(crate) struct Proximity {
     /// That of the conditions before the pattern, and that of the pattern.
     pub sides: [Footprint; 2],
     pub margin: f64,
+    /// Whether a pair also matches if the test fails on it.
+    pub admits_faults: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,10 +54,11 @@ impl Footprint {
 pub(super) fn find(id: u32, needs: &[Need]) -> Option<Proximity> {
     let point = |args: &[Expr]| Shape::Point([args[0].clone(), args[1].clone()]);
     needs.iter().rev().find_map(|need| match need {
-        Need::AtMost(distance, radius) => {
+        Need::AtMost(distance, radius) | Need::AtMostOrFails(distance, radius) => {
             let (name, args) = distance.as_call()?;
             let metric = Metric::of_function(name)?;
-            between(id, metric, [point(args), point(&args[2..])], Some(radius))
+            let found = between(id, metric, [point(args), point(&args[2..])], Some(radius))?;
+            Some(Proximity { admits_faults: matches!(need, Need::AtMostOrFails(..)), ..found })
         }
         Need::Holds("in-polygon", args) => {
             between(id, Metric::Sphere, [point(args), Shape::Polygon(args[2].clone())], None)
@@ -84,7 +87,7 @@ fn between(
     }
     in_order(&shapes).then_some(())?;
     let sides = shapes.map(|shape| Footprint { shape, reach: Vec::new() });
-    let mut found = Proximity { metric, sides, margin: 0.0 };
+    let mut found = Proximity { metric, sides, margin: 0.0, admits_faults: false };
     radius.into_iter().try_for_each(|radius| found.add_reach(id, 1.0, radius))?;
     let varies = |side: &Footprint| side.exprs().any(|it| it.as_constant().is_none());
     found.sides.iter().all(varies).then_some(found)

@@ -203,7 +203,7 @@ impl Columns<'_> {
                     [self.column(&args[0])?, self.column(&args[1])?],
                 ))
             }
-            Need::Holds(..) => None,
+            Need::Holds(..) | Need::AtMostOrFails(..) => None,
         }
     }
 }
