@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import generate
-from peers import Mesh, Run, rete, wait_for
-
-HERE = Path(__file__).resolve().parent
+from options import add_binaries, add_names, positive
+from peers import Bench, Mesh, Run, wait_for
+from report import head, row
 
 # In seconds: how long one peer runs alone, how long after the second is started the measuring
 # ends, and the length of the window that closes each of the two.
@@ -36,47 +35,13 @@ REST = 0.3
 
 
 @dataclass
-class Bench:
-    binaries: Path
-    folder: Path
+class Balance(Bench):
     seconds: float
     facts: list[int]
     moves: int
-    seed: int
-    all_equal: bool = True
-
-    def workload(self, name: str, seconds: float) -> list[str]:
-        """The arguments of a workload that takes one thread about this long."""
-        scale = 0.05
-        while True:
-            args = generate.write(name, self.folder / name, scale, self.seed)
-            started = time.perf_counter()
-            rete(self.binaries, ["run", *args, "--threads", "1"])
-            took = time.perf_counter() - started
-            if took > min(0.6, seconds / 4):
-                return generate.write(name, self.folder / name, scale * seconds / took, self.seed)
-            scale *= 3
-
-    def alone(self, args: list[str]) -> list[bytes]:
-        return sorted(rete(self.binaries, ["run", *args]).splitlines())
-
-    def verdict(self, expected: list[bytes], got: list[bytes]) -> str:
-        equal = bool(expected) and got == expected
-        self.all_equal &= equal
-        return "equal" if equal else "DIFFERS"
 
 
-def head(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def phases(bench: Bench) -> None:
+def phases(bench: Balance) -> None:
     # Under `off` the second peer works in about a tenth of the run, and calibration is rough.
     args = [*bench.workload("phases", 1.3 * bench.seconds), "--plan", "rule"]
     expected = bench.alone(args)
@@ -95,7 +60,7 @@ def phases(bench: Bench) -> None:
         print(f"\n`off` took less than the {bench.seconds:g} s asked for; raise --seconds.")
 
 
-def steady(bench: Bench) -> None:
+def steady(bench: Balance) -> None:
     args = bench.workload("heavy", 0.6 * bench.seconds)
     expected = bench.alone(args)
     head("Steady load: heavy on two peers, under `auto`.", "plan", "wall s", "moves", "output")
@@ -106,7 +71,7 @@ def steady(bench: Bench) -> None:
             row(plan, f"{wall:.1f}", mesh.moves(), bench.verdict(expected, lines))
 
 
-def join(bench: Bench) -> None:
+def join(bench: Balance) -> None:
     # The input must outlast the measuring, after which the run is cut short.
     args = bench.workload("heavy", 2 * (ALONE + 2 * JOINED))
     head(f"A second peer joins one that heavy saturates. Lines a second in the {WINDOW} s before "
@@ -154,7 +119,7 @@ def timed_move(mesh: Mesh, run: Run, target: str) -> dict[str, float]:
                      "usual_gap_ms": 1000 * run.longest_gap(resting, started)}
 
 
-def pause(bench: Bench) -> None:
+def pause(bench: Balance) -> None:
     head(f"The pause of `rete move`, with {PROBES_PER_SECOND:,} events a second flowing. Medians "
          f"of {bench.moves} moves, in ms. A gap is the longest silence in the client's output.",
          "facts", "MB", "pause", "encode", "send", "decode", "pause ÷ their sum", "worst ratio",
@@ -174,33 +139,29 @@ def pause(bench: Bench) -> None:
             f"{mid['usual_gap_ms']:.0f}")
 
 
-PARTS: dict[str, Callable[[Bench], None]] = {
+PARTS: dict[str, Callable[[Balance], None]] = {
     "phases": phases, "steady": steady, "join": join, "pause": pause,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (all)")
-    parser.add_argument("--seconds", type=float, default=20,
+    add_names(parser, "parts", PARTS)
+    parser.add_argument("--seconds", type=positive(float), default=20,
                         help="the least time that phases takes without a balancer (20)")
-    parser.add_argument("--facts", type=int, nargs="+", default=[10**3, 10**4, 10**5, 10**6],
+    parser.add_argument("--facts", type=positive(int), nargs="+",
+                        default=[10**3, 10**4, 10**5, 10**6],
                         help="the sizes of the actor that is moved (1,000 to 1,000,000)")
-    parser.add_argument("--moves", type=int, default=5, help="how often each size is moved (5)")
+    parser.add_argument("--moves", type=positive(int), default=5,
+                        help="how often each size is moved (5)")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--binaries", type=Path, default=HERE.parent / "target" / "release")
+    add_binaries(parser)
     options = parser.parse_args()
-    if unknown := [name for name in options.parts if name not in PARTS]:
-        parser.error(f"no part {unknown[0]}; choose from {', '.join(PARTS)}")
-    if min(options.seconds, options.moves, *options.facts) <= 0:
-        parser.error("--seconds, --facts and --moves must be above 0")
-    if not (options.binaries / "rete-peer").is_file():
-        parser.error(f"no rete-peer in {options.binaries}; run `cargo build --release --workspace`")
 
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options.binaries, Path(folder), options.seconds, options.facts,
-                      options.moves, options.seed)
-        for name in options.parts or PARTS:
+        bench = Balance(options.binaries, Path(folder), options.seed, options.seconds,
+                        options.facts, options.moves)
+        for name in options.parts:
             PARTS[name](bench)
     sys.exit(not bench.all_equal)
 

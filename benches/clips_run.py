@@ -6,8 +6,8 @@
 Needs `pip install clipspy==1.0.6` and a C compiler. It knows the CLIPS core plus
 `(declare (time SLOT) (expires DURATION))`, the two distance functions, and clean CSV files
 with numeric times.
-The last line on standard error is the CPU time of loading and running the rules;
-merging the inputs is not counted.
+The last line on standard error is the CPU and wall time of loading and running the rules, and
+how far that raises the peak memory. The inputs are merged before, by another process.
 """
 
 import argparse
@@ -15,10 +15,12 @@ import csv
 import ctypes
 import math
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,8 +64,11 @@ def plain_clips(source: str) -> str:
     return SPACE + TYPED_SLOT.sub(r"(slot \1", DECLARE.sub("", source))
 
 
-def write_feed(path: Path, templates: dict[str, Template], inputs: list[str]) -> None:
-    """Facts first, in the order given; then events by time, ties in the order given."""
+def write_feed(path: Path, templates: dict[str, Template],
+               inputs: list[str]) -> dict[str, Template]:
+    """Facts first, in the order given; then events by time, ties in the order given.
+
+    Gives the templates with their columns."""
     rows = []
     for name, file in (given.split("=", 1) for given in inputs):
         template, number = templates[name], list(templates).index(name)
@@ -75,6 +80,12 @@ def write_feed(path: Path, templates: dict[str, Template], inputs: list[str]) ->
                 rows.append((at, "\t".join([str(number), *(row[c] for c in template.columns)])))
     rows.sort(key=lambda row: row[0])
     path.write_text("".join(f"{line}\n" for _, line in rows), encoding="utf-8")
+    return templates
+
+
+def peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def load_driver(folder: Path) -> ctypes.CDLL:
@@ -96,10 +107,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rules, feed = Path(scratch, "rules.clp"), Path(scratch, "feed.tsv")
         rules.write_text(plain_clips(source) if args.input else source, encoding="utf-8")
-        write_feed(feed, templates, args.input)
+        with ProcessPoolExecutor(1) as merger:
+            templates = merger.submit(write_feed, feed, templates, args.input).result()
         driver = load_driver(Path(scratch))
 
-        started = time.process_time()
+        cpu, wall, megabytes = time.process_time(), time.perf_counter(), peak_megabytes()
         if driver.load_rules(bytes(rules), STRATEGIES.index(args.strategy)):
             sys.exit(f"CLIPS could not load {args.rules}")
         for name, template in templates.items():
@@ -108,7 +120,9 @@ def main() -> None:
             for column in template.columns:
                 driver.add_column(column.encode(), ctypes.c_char(KINDS[template.types[column]]))
         driver.run_feed(bytes(feed))
-        print(f"clips-cpu-seconds {time.process_time() - started:.3f}", file=sys.stderr)
+        print(f"clips-cpu-seconds {time.process_time() - cpu:.3f}",
+              f"wall-seconds {time.perf_counter() - wall:.3f}",
+              f"megabytes {peak_megabytes() - megabytes:.1f}", file=sys.stderr)
 
 
 if __name__ == "__main__":

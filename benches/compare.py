@@ -1,92 +1,147 @@
 #!/usr/bin/env python3
-"""Run workloads on rete and on CLIPS, check that they print the same lines, and compare costs.
+"""Run workloads on rete, CLIPS and Drools, check that they print the same, and compare costs.
 
 Exits with 1 if any output differs. Times are measured and shown, never judged.
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import chart
 import generate
-
-HERE = Path(__file__).resolve().parent
-COLUMNS = ("workload", "lines", "CLIPS CPU s", "rete CPU s", "times faster", "peak MB",
-           "wall s, 1 thread", "wall s, 2 threads", "wall s, 3 peers", "output")
-
-# A process starts with the peak memory of its parent, so a small one does the measuring.
-MEASURE = """
-import os, sys, time
-started = time.perf_counter()
-_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
-print(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, kilobytes, file=sys.stderr)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
+import rivals
+from measure import Run, least, measure
+from options import add_binaries, add_names, positive
+from report import Judge, head, row
 
 
 @dataclass
-class Run:
-    lines: list[bytes]
-    cpu: float
-    wall: float
-    megabytes: float
+class Result:
+    """The least costs of each engine that ran the workload."""
+    workload: str
+    scale: float
+    runs: dict[str, Run]
+    drools_cold: float | None
+    verdict: str
+
+    @property
+    def label(self) -> str:
+        return self.workload if self.scale == 1 else f"{self.workload} x{self.scale:g}"
+
+    def costs(self, cost: str, *engines: str) -> list[str]:
+        digits = 0 if cost == "megabytes" else 2
+        return [f"{getattr(self.runs[it], cost):.{digits}f}" if it in self.runs else ""
+                for it in engines]
+
+    def against(self, rival: str) -> str:
+        return f"{self.runs[rival].cpu / self.runs['rete'].cpu:.1f}" if rival in self.runs else ""
 
 
-def execute(command: list[str]) -> tuple[list[bytes], list[str]]:
-    """The sorted lines of a command's output, and the words of its last line on standard error."""
-    done = subprocess.run(command, capture_output=True, check=False)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr.decode()}")
-    return sorted(done.stdout.splitlines()), done.stderr.decode().splitlines()[-1].split()
+def engines(options: argparse.Namespace, workload: str, folder: Path,
+            args: list[str]) -> dict[str, Callable[[], Run]]:
+    rete, testnet = options.binaries / "rete", options.binaries / "rete-testnet"
+    chosen: dict[str, Callable[[], Run]] = {
+        "rete": partial(measure, rete, ["run", *args, "--threads", "1"]),
+        "2 threads": partial(measure, rete, ["run", *args, "--threads", "2"]),
+    }
+    if not options.without_peers:
+        chosen["3 peers"] = partial(measure, testnet, ["-n", "3", "--threads", "1", "run", *args])
+    if not options.without_clips:
+        chosen["CLIPS"] = partial(rivals.clips, args)
+    if not options.without_drools and workload in rivals.PORTED:
+        chosen["Drools"] = partial(rivals.drools, workload, folder)
+    return chosen
 
 
-def measure(program: Path, args: list[str]) -> Run:
-    lines, figures = execute([sys.executable, "-I", "-S", "-c", MEASURE, str(program), *args])
-    cpu, wall, kilobytes = map(float, figures)
-    return Run(lines, cpu, wall, kilobytes / 1024)
+def compare(options: argparse.Namespace, workload: str, scale: float, judge: Judge) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        args = generate.write(workload, Path(folder), scale, options.seed)
+        chosen = engines(options, workload, Path(folder), args)
+        rounds = [{name: run() for name, run in chosen.items()} for _ in range(options.repeats)]
+    runs = {name: [each[name] for each in rounds] for name in chosen}
+    expected = runs.get("CLIPS", runs["rete"])[0].lines
+    verdicts = {name: judge.verdict(expected, *(run.lines for run in its))
+                for name, its in runs.items()}
+    wrong = [f"{name} {verdict}" for name, verdict in verdicts.items() if verdict != "equal"]
+    return Result(workload, scale, {name: least(its) for name, its in runs.items()},
+                  min(map(rivals.cold_cpu, runs.get("Drools", [])), default=None),
+                  ", ".join(wrong) or "equal")
 
 
-def compare(binaries: Path, args: list[str], with_clips: bool) -> tuple[list[str], bool]:
-    """The cells of one row after its name, and whether all outputs are equal and not empty."""
-    one, two = (measure(binaries / "rete", ["run", *args, "--threads", n]) for n in "12")
-    mesh = measure(binaries / "rete-testnet", ["--peers", "3", "--threads", "1", "run", *args])
-    expected, clips_cpu, ratio = one.lines, "", ""
-    if with_clips:
-        expected, (_, seconds) = execute([sys.executable, str(HERE / "clips_run.py"), *args])
-        clips_cpu, ratio = f"{float(seconds):.2f}", f"{float(seconds) / one.cpu:.1f}"
-    equal = bool(expected) and all(run.lines == expected for run in (one, two, mesh))
-    walls = [f"{run.wall:.2f}" for run in (one, two, mesh)]
-    costs = [clips_cpu, f"{one.cpu:.2f}", ratio, f"{one.megabytes:.0f}", *walls]
-    return [str(len(expected)), *costs, "equal" if equal else "DIFFERS"], equal
+def print_cpu(it: Result) -> None:
+    row(it.label, len(it.runs["rete"].lines), *it.costs("cpu", "rete", "CLIPS", "Drools"),
+        "" if it.drools_cold is None else f"{it.drools_cold:.2f}",
+        it.against("CLIPS"), it.against("Drools"), it.verdict)
+
+
+def print_wall(results: list[Result]) -> None:
+    head("Wall seconds. The time on peers includes starting them.", "workload", "1 thread",
+         "2 threads", "times faster", "3 peers", "CLIPS", "Drools, warm")
+    for it in results:
+        row(it.label, *it.costs("wall", "rete", "2 threads"),
+            f"{it.runs['rete'].wall / it.runs['2 threads'].wall:.2f}",
+            *it.costs("wall", "3 peers", "CLIPS", "Drools"))
+
+
+def print_memory(results: list[Result]) -> None:
+    head("Peak MB: the whole process for rete, what the engine adds to its process for CLIPS, and "
+         "the whole JVM, with a fixed heap of 2 GB, for Drools.",
+         "workload", "1 thread", "2 threads", "CLIPS", "Drools")
+    for it in results:
+        row(it.label, *it.costs("megabytes", "rete", "2 threads", "CLIPS", "Drools"))
+
+
+def print_growth(results: list[Result]) -> None:
+    head("One thread, against the first scale.", "workload", "times the CPU", "times the memory")
+    firsts: dict[str, Run] = {}
+    for it in results:
+        run = it.runs["rete"]
+        if (first := firsts.setdefault(it.workload, run)) is not run:
+            row(it.label, f"{run.cpu / first.cpu:.2f}", f"{run.megabytes / first.megabytes:.2f}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    add_names(parser, "workloads", generate.WORKLOADS)
+    parser.add_argument("--scale", type=positive(float), nargs="+", default=[1.0],
+                        help="multiplies the number of events; several give a row each")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--repeats", type=positive(int), default=1,
+                        help="run the engines in turn this often, and take the least costs (1)")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the CPU times")
+    for part in ("clips", "drools", "peers"):
+        parser.add_argument(f"--without-{part}", action="store_true", help="leave these runs out")
+    add_binaries(parser)
+    options = parser.parse_args()
+    if not options.without_drools and not (rivals.DROOLS / "built").exists():
+        parser.error("Drools is not installed; run benches/setup.sh, or pass --without-drools")
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"no folder {options.chart.parent} for the chart")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(generate.WORKLOADS)} (all)")
-    parser.add_argument("--scale", type=float, nargs="+", default=[1.0],
-                        help="multiplies the number of events; several give a row each")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--without-clips", action="store_true", help="compare rete with itself")
-    parser.add_argument("--binaries", type=Path, default=HERE.parent / "target" / "release")
-    options = parser.parse_args()
-    if unknown := [name for name in options.workloads if name not in generate.WORKLOADS]:
-        parser.error(f"no workload {unknown[0]}; choose from {', '.join(generate.WORKLOADS)}")
-
-    print("|", " | ".join(COLUMNS), "|\n|" + " --- |" * len(COLUMNS))
-    all_equal = True
-    for name in options.workloads or generate.WORKLOADS:
+    options, judge, results = parse_options(), Judge(), []
+    head("CPU seconds on one thread.", "workload", "lines", "rete", "CLIPS", "Drools, warm",
+         "Drools, cold", "CLIPS ÷ rete", "warm Drools ÷ rete", "output")
+    for workload in options.workloads:
         for scale in options.scale:
-            with tempfile.TemporaryDirectory() as folder:
-                args = generate.write(name, Path(folder), scale, options.seed)
-                cells, equal = compare(options.binaries, args, not options.without_clips)
-            label = name if scale == 1 else f"{name} x{scale:g}"
-            print("|", " | ".join([label, *cells]), "|", flush=True)
-            all_equal &= equal
-    sys.exit(not all_equal)
+            results.append(compare(options, workload, scale, judge))
+            print_cpu(results[-1])
+    print_wall(results)
+    print_memory(results)
+    if len(options.scale) > 1:
+        print_growth(results)
+    if options.chart and judge.all_equal:
+        seconds = {it.label: {name: run.cpu for name, run in it.runs.items()
+                              if name in chart.COLOURS} for it in results}
+        options.chart.write_text(chart.draw(seconds), encoding="utf-8")
+    sys.exit(not judge.all_equal)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import generate
-from compare import Run, measure
+from measure import Run, measure
+from report import head, row
 
 HERE = Path(__file__).resolve().parent
 HOUR = 3600
@@ -75,14 +76,6 @@ class Bench:
         return min(runs, key=lambda run: run.cpu)
 
 
-def heading(*columns: str) -> None:
-    print("\n|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def sliding_totals(pairs: list[tuple[int, int]], size: int) -> Iterable[str]:
     total, before = 0, None
     for at, (x, _) in enumerate(pairs):
@@ -100,7 +93,7 @@ def count_window(bench: Bench) -> None:
     pairs = [(rng.randrange(1000), rng.randrange(10**9)) for _ in range(count)]
     inputs = [*bench.table("b", "at,id,x", ((n, n, x) for n, (x, _) in enumerate(pairs))),
               *bench.table("c", "at,id,y", ((n, n, y) for n, (_, y) in enumerate(pairs)))]
-    heading("window", "CPU s", "ns for each event", "times the reading", "peak MB")
+    head("", "window", "CPU s", "ns for each event", "times the reading", "peak MB")
     reading = bench.run(TEMPLATES, inputs, [])
     runs = {"only reading": reading} | {
         f"{size:,}": bench.run(TEMPLATES + COUNT_WINDOW.format(size=size), inputs,
@@ -111,7 +104,7 @@ def count_window(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    heading("events that never complete", "CPU s", "peak MB")
+    head("", "events that never complete", "CPU s", "peak MB")
     for count in (int(size * bench.scale) for size in (100_000, 1_000_000, 4_000_000)):
         inputs = [*bench.table("b", "at,id", ((n // 10, n) for n in range(count))),
                   *bench.table("c", "at,id", [(count // 10, count - 1)])]
@@ -139,7 +132,7 @@ def switching(bench: Bench) -> None:
     stream, matches = bench.table("b", "at,id,x", events), list(rising(events))
     before = GUARDED.format(before="(switch (on yes))", after="")
     after = GUARDED.format(before="", after="(switch (on yes) (at ?at&:(<= ?at ?from)))")
-    heading("the condition holds", "CPU s, checked after `on`", "CPU s, before `on`", "saved")
+    head("", "the condition holds", "CPU s, checked after `on`", "CPU s, before `on`", "saved")
     for percent in (0, 10, 50, 100):
         span = period * percent // 100
         turns = [(start + delay, "main", state) for start in range(0, count // 10, period)
@@ -185,7 +178,7 @@ def flights(bench: Bench) -> None:
     args, expected = [*bench.table("Flight", header, rows), "--until", "end"], list(delays(rows))
     rules = (HERE / "delays.clp").read_text()
     alone, mesh = (bench.run(rules, args, expected, peers) for peers in (0, 3))
-    heading("flights", "lines", "CPU s", "peak MB", "wall s, 3 peers")
+    head("", "flights", "lines", "CPU s", "peak MB", "wall s, 3 peers")
     row(f"{len(rows):,}", len(expected), f"{alone.cpu:.2f}", f"{alone.megabytes:.0f}",
         f"{mesh.wall:.2f}")
 

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import Run, measure
+from measure import Run, measure
 
 HERE = Path(__file__).resolve().parent
 ACCIDENTS = HERE.parent / "examples" / "accidents" / "rules.clp"

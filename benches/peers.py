@@ -10,10 +10,16 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
+import generate
+import measure
+from report import Judge
+
+DELIVERIES = ("confirmed", "best-effort")
 # Only a hang takes this long, in seconds.
 PATIENCE = 300
 # Output that arrives within this many seconds was released by one report.
@@ -116,6 +122,15 @@ class Mesh(ExitStack):
     def run(self, args: list[str]) -> Run:
         return Run(*self.spawn("rete", ["run", *args, "--peer", self.urls["a"]]))
 
+    def measure(self, args: list[str]) -> measure.Run:
+        """A whole run, with the costs of its client."""
+        return measure.measure(self.binaries / "rete", ["run", *args, "--peer", self.urls["a"]])
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """Of each peer so far. The number is Linux's name for the CPU clock of a process."""
+        return {name: time.clock_gettime(~peer.pid << 3 | 2)
+                for name, peer in self.processes.items()}
+
     def ask(self, peer: str, *args: str) -> bytes:
         return rete(self.binaries, [*args, "--peer", self.urls[peer]])
 
@@ -125,6 +140,29 @@ class Mesh(ExitStack):
 
     def moves(self) -> int:
         return int(self.status()["counters"]["moves"])
+
+
+@dataclass
+class Bench(Judge):
+    """Where a benchmark finds its programs and keeps its files."""
+    binaries: Path
+    folder: Path
+    seed: int
+
+    def workload(self, name: str, seconds: float) -> list[str]:
+        """The arguments of a workload that takes one thread about this long."""
+        scale = 0.05
+        while True:
+            args = generate.write(name, self.folder / name, scale, self.seed)
+            started = time.perf_counter()
+            rete(self.binaries, ["run", *args, "--threads", "1"])
+            took = time.perf_counter() - started
+            if took > min(0.6, seconds / 4):
+                return generate.write(name, self.folder / name, scale * seconds / took, self.seed)
+            scale *= 3
+
+    def alone(self, args: list[str]) -> list[bytes]:
+        return sorted(rete(self.binaries, ["run", *args]).splitlines())
 
 
 def rete(binaries: Path, args: list[str]) -> bytes:

@@ -1,7 +1,10 @@
 #!/bin/sh
-# Builds rete, installs CLIPS, and compares the two. The arguments are those of compare.py.
+# Builds rete, installs CLIPS and Drools, and compares the three. The arguments are those of compare.py.
 set -eu
 cd "$(dirname "$0")/.."
-benches/setup.sh
+case " $* " in
+*" --without-drools "*) benches/setup.sh --without-drools ;;
+*) benches/setup.sh ;;
+esac
 cargo build --release --workspace
 exec target/venv/bin/python benches/compare.py --binaries "${CARGO_TARGET_DIR:-target}/release" "$@"

@@ -14,8 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import generate
-from compare import execute, measure
+import rivals
 from events import Bench
+from measure import measure
 
 HERE = Path(__file__).resolve().parent
 TRACK = ("(deftemplate Track (declare (time at) (expires 1s)) (slot at (type INTEGER))"
@@ -54,8 +55,8 @@ def zones(bench: Bench, shape: str, count: int) -> list[str]:
     loading = bench.run(rules, bench.table("Track", "at,id,x,y", []), []).cpu
     clips = ""
     if shape != "polygons":
-        command = [sys.executable, str(HERE / "clips_run.py"), str(bench.folder / "rules.clp")]
-        clips = execute(command + bench.table("Track", "at,id,x,y", []))[1][1]
+        args = [str(bench.folder / "rules.clp"), *bench.table("Track", "at,id,x,y", [])]
+        clips = f"{rivals.clips(args).cpu:.3f}"
     running = bench.run(rules, bench.table("Track", "at,id,x,y", events), expected).cpu
     cost = (running - loading) / len(events) * 1e9
     return [shape, str(rows * columns), str(len(expected)), f"{cost:.0f}", f"{loading:.2f}", clips]
