@@ -43,6 +43,8 @@ enum Action {
     },
     /// Run random programs on simulated meshes under random faults, and check every outcome
     Simulate(sim::Campaign),
+    /// Count the messages of a simulated mesh without faults, and show how its work is spread
+    Census(sim::Census),
     /// Run a program through lost frames, moves, a join and a leave, and check its output
     Chaos(chaos::Options),
 }
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
     let options = Options::parse();
     let outcome = match &options.command {
         Some(Action::Simulate(campaign)) => Ok(u8::from(!campaign.run_and_print())),
+        Some(Action::Census(census)) => census.run_and_print(options.peers.into()).map(|()| 0),
         Some(Action::Chaos(chaos)) => chaos::run(chaos, options.peers, options.threads),
         Some(Action::Run { .. }) | None => supervise(options),
     };

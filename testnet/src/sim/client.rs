@@ -10,9 +10,8 @@ use rand::seq::IteratorRandom;
 use rete_node::peer::api::{Cursor, Feeds, Reading, Reports, RunRequest, Trouble, Wanted};
 use rete_node::peer::{Door, Target};
 use rete_protocol::state::Delivery;
-use rete_rules::{Ending, Line, Message, Plan, PlanMode, Stage, Tally, WINDOW};
-use rete_tests::harness::{self, Outcome};
-use rete_tests::trial::Trial;
+use rete_rules::{Ending, Feed, Line, Message, Plan, PlanMode, Spec, Stage, Tally, WINDOW};
+use rete_tests::harness::Outcome;
 use tokio::task::JoinHandle;
 
 use super::QUANTUM;
@@ -78,11 +77,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(trial: &Trial, plan: &Plan, delivery: Delivery, rng: &mut StdRng) -> Self {
-        let (feeds, mut spec) =
-            (harness::feeds(plan.program(), &trial.case.input, rng), plan.spec().clone());
-        // A deployed program's input never ends, which matters only to these options.
-        spec.lasting = trial.needs_no_end();
+    pub fn new(spec: Spec, feeds: Vec<Feed>, delivery: Delivery) -> Self {
         let (is_deployed, fed, cursor, seen, lines, rejected) = Default::default();
         Self {
             request: RunRequest { spec, place: None, delivery },

@@ -31,6 +31,8 @@ pub struct Flags {
     pub snapshot_every: usize,
     /// Whether they have data folders.
     pub durable: bool,
+    /// Whether all have one fast thread. If not, their threads and speeds are random.
+    pub alike: bool,
     pub bug: Option<Bug>,
 }
 
@@ -76,9 +78,12 @@ impl Machine {
         flags: Flags,
         rng: &mut StdRng,
     ) -> Self {
-        let (Body { place, id, life, .. }, threads) = (&body, rng.random_range(1..=2));
-        let (place, id, life) = (*place, *id, *life);
-        let speed = [1, 2, 10, 50][rng.random_range(0..4)];
+        let Body { place, id, life, .. } = body;
+        let (threads, speed) = if flags.alike {
+            (1, 50)
+        } else {
+            (rng.random_range(1..=2), [1, 2, 10, 50][rng.random_range(0..4)])
+        };
         let pool = Arc::new(Pool::simulated(QUANTUM / speed));
         let (socket, gossip) = net.plug(place, id);
         let setup = Setup {

@@ -5,12 +5,15 @@
 //! It checks that the output is that of the reference interpreter, that at most one copy of an actor
 //! is live, and that the run ends once the faults stop.
 
+mod alone;
 mod campaign;
+mod census;
 mod client;
 mod disk;
 mod machine;
 mod nemesis;
 mod net;
+mod road;
 mod world;
 
 use std::time::Duration;
@@ -22,10 +25,12 @@ use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
 use rete_protocol::{Bug, Counters};
-use rete_rules::PlanMode;
+use rete_rules::{PlanMode, Spec};
+use rete_tests::harness;
 use rete_tests::trial::Trial;
 
 pub use campaign::{Campaign, Totals};
+pub use census::Census;
 use client::{Client, Reach};
 use machine::Flags;
 use nemesis::{MAX_PEERS, Nemesis};
@@ -72,7 +77,10 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
     let mode = *[PlanMode::Auto, PlanMode::Rule, PlanMode::Node].choose(&mut rng).expect("three");
     let plan = trial.plan(mode, rng.random_range(1..=3));
     let delivery = if rng.random_bool(0.1) { Delivery::BestEffort } else { Delivery::Confirmed };
-    let mut client = Client::new(&trial, &plan, delivery, &mut rng);
+    let feeds = harness::feeds(plan.program(), &trial.case.input, &mut rng);
+    // A deployed program's input never ends, which matters only to some options.
+    let spec = Spec { lasting: trial.needs_no_end(), ..plan.spec().clone() };
+    let mut client = Client::new(spec, feeds.into(), delivery);
     tracing::info!("{mode:?}, {} actors, {delivery:?}:\n{}", plan.actors().len(), trial.case);
 
     let mut world = form_mesh(seed, rng, bug)?;
@@ -142,11 +150,16 @@ fn form_mesh(seed: u64, mut rng: StdRng, bug: Option<Bug>) -> Result<World, Stri
         checkpoint_every,
         snapshot_every: [20_000, 200_000][rng.random_range(0..2)],
         durable: rng.random_bool(0.6),
+        alike: false,
         bug,
     };
     tracing::info!("{peers} peers, latency up to {latency:?}, {flags:?}");
     let net = Net::new(rng.random(), latency);
-    let mut world = World::new(rng, net, flags);
+    gather(World::new(rng, net, flags), peers)
+}
+
+/// Starts peers until the mesh has this many members.
+fn gather(mut world: World, peers: usize) -> Result<World, String> {
     while world.machines.len() < peers {
         // Up to five join at once, each through any member.
         let members = world.machines.len();

@@ -24,6 +24,9 @@ pub type Place = usize;
 type Incoming = UnboundedSender<(MemberId, Box<dyn Duplex>)>;
 type Written = io::Result<Vec<u8>>;
 
+/// Messages and their bytes, by the protocol of their stream, or `gossip`.
+pub type Volumes = BTreeMap<&'static str, (u64, u64)>;
+
 /// The network between all machines. Clones share it.
 #[derive(Clone)]
 pub struct Net(Arc<Mutex<Wires>>);
@@ -45,6 +48,7 @@ struct Wires {
     serial: u64,
     /// Sums up when each message arrived and how long it was.
     trace: u64,
+    sent: Volumes,
 }
 
 struct Listener {
@@ -54,6 +58,7 @@ struct Listener {
 }
 
 struct Pipe {
+    protocol: &'static str,
     ends: (Place, Place),
     latest: Duration,
     sink: UnboundedSender<Written>,
@@ -82,9 +87,19 @@ impl Wires {
         due
     }
 
+    fn count(&mut self, kind: &'static str, message: &[u8]) {
+        let (messages, bytes) = self.sent.entry(kind).or_default();
+        (*messages, *bytes) = (*messages + 1, *bytes + message.len() as u64);
+    }
+
     /// False if the pipe is broken.
     fn write(&mut self, pipe: u64, cargo: Cargo) -> bool {
-        let Some(&Pipe { ends, latest, .. }) = self.pipes.get(&pipe) else { return false };
+        let Some(&Pipe { protocol, ends, latest, .. }) = self.pipes.get(&pipe) else {
+            return false;
+        };
+        if let Cargo::Bytes(_, message) = &cargo {
+            self.count(protocol, message);
+        }
         let due = self.post(ends, latest, cargo);
         self.pipes.entry(pipe).and_modify(|pipe| pipe.latest = due);
         true
@@ -106,10 +121,14 @@ impl Wires {
         }
     }
 
-    fn pipe(&mut self, ends: (Place, Place)) -> (u64, UnboundedReceiver<Written>) {
+    fn pipe(
+        &mut self,
+        protocol: &'static str,
+        ends: (Place, Place),
+    ) -> (u64, UnboundedReceiver<Written>) {
         let (sink, source) = unbounded();
         self.serial += 1;
-        self.pipes.insert(self.serial, Pipe { ends, latest: Duration::ZERO, sink });
+        self.pipes.insert(self.serial, Pipe { protocol, ends, latest: Duration::ZERO, sink });
         (self.serial, source)
     }
 }
@@ -130,6 +149,7 @@ impl Net {
             island,
             serial,
             trace,
+            sent: Volumes::new(),
         };
         Self(Arc::new(Mutex::new(wires)))
     }
@@ -181,6 +201,11 @@ impl Net {
     pub fn trace(&self) -> u64 {
         self.wires().trace
     }
+
+    /// What has been sent since the last call.
+    pub fn take_sent(&self) -> Volumes {
+        std::mem::take(&mut self.wires().sent)
+    }
 }
 
 /// One machine's access to the network.
@@ -195,7 +220,8 @@ impl Socket {
         let (there, mut wires) = (address.parse()?, self.net.wires());
         let listener = wires.listeners.get(&there).and_then(|it| it.protocols.get(protocol));
         let incoming = listener.context("connection refused")?.clone();
-        let (out, back) = (wires.pipe((self.place, there)), wires.pipe((there, self.place)));
+        let (out, back) =
+            (wires.pipe(protocol, (self.place, there)), wires.pipe(protocol, (there, self.place)));
         drop(wires);
         let end = |pipe, source: UnboundedReceiver<Written>| {
             Box::new(End { net: self.net.clone(), pipe, source: source.into_async_read() })
@@ -239,6 +265,7 @@ impl Transport for Socket {
         let others: Vec<_> =
             wires.listeners.keys().copied().filter(|&it| it != self.place).collect();
         for there in others {
+            wires.count("gossip", &message);
             wires.post(
                 (self.place, there),
                 Duration::ZERO,

@@ -1,0 +1,202 @@
+//! Messages and balance of a simulated mesh without faults: `rete-testnet census`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use clap::value_parser;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rete_node::peer::Door;
+use rete_node::peer::api::Status;
+use rete_protocol::balance::Policy;
+use rete_protocol::chaos::Faults;
+use rete_protocol::state::Delivery;
+use rete_rules::{Ending, MAX_SHARDS, Plan, Spec, Target};
+use rete_tests::harness::Outcome;
+
+use super::client::{Client, Reach};
+use super::machine::Flags;
+use super::net::{Net, Volumes};
+use super::world::World;
+use super::{PATIENCE, alone, gather, road};
+
+/// How long an idle mesh is left to settle, and then how long its messages are counted.
+const SETTLE: Duration = Duration::from_secs(3);
+const IDLE: Duration = Duration::from_secs(10);
+
+/// The run whose messages are counted.
+#[derive(clap::Args)]
+#[command(
+    after_help = "The peers have one thread each, and run the rules of the traffic example. \
+                        It fails if their output is not that of one process."
+)]
+pub struct Census {
+    /// How many events to feed
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1000..))]
+    events: u32,
+    /// Events in a simulated second
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Events in one feed
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=4096))]
+    batch: u32,
+    /// Actors for each group that has a key [default: the mesh's choice]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
+    shards: Option<u32>,
+    /// Chooses the input, and the ids of the peers
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+}
+
+/// A mesh, and a client that talks to its first peer.
+struct Scene {
+    world: World,
+    client: Client,
+    plan: Arc<Plan>,
+}
+
+impl Scene {
+    /// Lets one quantum pass. The client is at work if some part of its input is `due`.
+    fn step(&mut self, due: Option<f64>) -> Result<Option<Outcome>> {
+        self.world.step().map_err(Error::msg)?;
+        let World { now, machines, rng, .. } = &mut self.world;
+        let mut reach = Reach { now: *now, machines: &machines[..1], rng };
+        let Some(due) = due else { return Ok(None) };
+        self.client.poll(&mut reach, &self.plan, due).map_err(Error::msg)
+    }
+
+    /// What is sent during [`IDLE`].
+    fn idle(&mut self, due: Option<f64>) -> Result<Volumes> {
+        let mut sent = Volumes::new();
+        for time in [SETTLE, IDLE] {
+            let end = self.world.now + time;
+            while self.world.now < end {
+                self.step(due)?;
+            }
+            sent = self.world.net.take_sent();
+        }
+        Ok(sent)
+    }
+
+    /// Feeds the input over this time. Gives the outcome, and how long that took in fact.
+    fn stream(&mut self, time: Duration) -> Result<(Outcome, Duration)> {
+        let began = self.world.now;
+        loop {
+            let taken = self.world.now - began;
+            ensure!(taken < time + PATIENCE, "the mesh does not keep up; lower --rate");
+            if let Some(outcome) = self.step(Some(taken.div_duration_f64(time)))? {
+                return Ok((outcome, taken));
+            }
+        }
+    }
+}
+
+impl Census {
+    /// Runs it on this many peers, checks the output, and prints Markdown tables.
+    pub fn run_and_print(&self, peers: usize) -> Result<()> {
+        let mut rng = StdRng::seed_from_u64(self.seed);
+        let whole = Spec { sources: vec![road::rules()], has_input: true, ..Spec::default() };
+        let spec = Spec { shards: self.shards, ..whole.clone() };
+        let plan = compile(&whole, 1)?;
+        let feeds =
+            road::feeds(plan.program(), self.events as usize, self.batch as usize, &mut rng);
+        let mut expected = alone::run(&plan, &feeds)?.lines;
+
+        let client = Client::new(spec.clone(), feeds.clone(), Delivery::Confirmed);
+        let mut scene = Scene { world: calm_mesh(peers, rng)?, client, plan };
+        let (empty, waiting) = (scene.idle(None)?, scene.idle(Some(0.0))?);
+        let (outcome, taken) = scene.stream(Duration::from_secs(self.events.into()) / self.rate)?;
+        let busy = scene.world.net.take_sent();
+
+        ensure!(outcome.ending == Ending::Done, "the run ended as {:?}", outcome.ending);
+        let mut lines: Vec<_> = outcome.lines.into_iter().map(|(_, text)| text).collect();
+        lines.sort();
+        expected.sort();
+        ensure!(!expected.is_empty(), "there is no output to compare; raise --events");
+        ensure!(lines == expected, "the output is not that of one process");
+
+        let door = scene.world.leader().context("the mesh has no leader")?;
+        let (status, sharded) = (door.status(), compile(&spec, parallelism(door)?)?);
+        println!(
+            "{peers} peers took {} events in {:.1} simulated seconds, with {} actors and {} moves. \
+             Their {} lines are those of one process.\n",
+            self.events,
+            taken.as_secs_f64(),
+            status.actors.len(),
+            status.counters.moves,
+            lines.len(),
+        );
+        let peer_seconds = peers as f64 * IDLE.as_secs_f64();
+        print_volumes(&[
+            ("no program, a peer and second", &empty, peer_seconds),
+            ("a program waits, a peer and second", &waiting, peer_seconds),
+            ("the whole run", &busy, 1.0),
+            ("the run, for 1,000 events", &busy, f64::from(self.events) / 1000.0),
+        ]);
+        print_balance(&status, &alone::run(&sharded, &feeds)?.changes);
+        Ok(())
+    }
+}
+
+fn compile(spec: &Spec, parallelism: u32) -> Result<Arc<Plan>> {
+    Plan::new(spec, Target { parallelism }).map_err(|error| anyhow!("{error}"))
+}
+
+/// That for which the mesh has planned its program.
+fn parallelism(door: &Door) -> Result<u32> {
+    let state = door.state();
+    Ok(state.programs.values().next().context("the program is gone")?.order.parallelism)
+}
+
+/// Equal peers with the defaults of `rete-peer`.
+fn calm_mesh(peers: usize, mut rng: StdRng) -> Result<World> {
+    let flags = Flags {
+        balance: Policy::Auto,
+        faults: Faults::default(),
+        checkpoint_every: Duration::from_secs(1),
+        snapshot_every: 4 << 20,
+        durable: false,
+        alike: true,
+        bug: None,
+    };
+    let net = Net::new(rng.random(), Duration::ZERO);
+    gather(World::new(rng, net, flags), peers).map_err(Error::msg)
+}
+
+fn rounded(number: f64) -> String {
+    format!("{number:.*}", usize::from(number < 100.0))
+}
+
+/// Each row has a title, what was sent, and what to divide that by.
+fn print_volumes(rows: &[(&str, &Volumes, f64)]) {
+    let kinds: Volumes = rows.iter().flat_map(|row| row.1.clone()).collect();
+    let names: String =
+        kinds.keys().map(|kind| format!(" {} |", kind.trim_start_matches("/rete/"))).collect();
+    println!("| messages (kB) |{names} all |\n|{}", " --- |".repeat(kinds.len() + 2));
+    for (title, sent, divisor) in rows {
+        let all = sent.values().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let volumes = kinds.keys().map(|kind| sent.get(kind).copied().unwrap_or_default());
+        let cell = |(messages, bytes): (u64, u64)| {
+            let (messages, bytes) = (messages as f64 / divisor, bytes as f64 / divisor);
+            format!(" {} ({}) |", rounded(messages), rounded(bytes / 1000.0))
+        };
+        println!("| {title} |{}", volumes.chain([all]).map(cell).collect::<String>());
+    }
+}
+
+/// An actor's changes count for the peer that holds it at the end.
+fn print_balance(status: &Status, changes: &[u64]) {
+    println!("\n| for each peer | least | mean | most | most ÷ mean |\n|{}", " --- |".repeat(5));
+    for (title, weights) in [("actors", &vec![1; changes.len()][..]), ("applied changes", changes)]
+    {
+        let mut sums: BTreeMap<_, u64> = status.peers.iter().map(|peer| (&peer.name, 0)).collect();
+        for (actor, weight) in status.actors.iter().zip(weights) {
+            *sums.entry(&actor.peer).or_default() += weight;
+        }
+        let (least, most) = (sums.values().min().unwrap_or(&0), sums.values().max().unwrap_or(&0));
+        let mean = weights.iter().sum::<u64>() as f64 / sums.len() as f64;
+        println!("| {title} | {least} | {mean:.1} | {most} | {:.2} |", *most as f64 / mean);
+    }
+}
