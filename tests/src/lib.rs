@@ -5,6 +5,7 @@ pub mod cases;
 pub mod command;
 pub mod generate;
 pub mod harness;
+pub mod inline;
 pub mod reference;
 pub mod trial;
 

@@ -4,6 +4,7 @@ use rete_rules::syntax::{self, is_symbol, parse_number};
 use rete_rules::time::from_nanos;
 use rete_rules::{Number, Slot, Template, Types, Value, View, excerpt};
 
+use super::plain::Shape;
 use super::{Context, parse_moment};
 
 /// How to read the cells of one slot.
@@ -18,18 +19,6 @@ pub(super) struct CellReader {
     limits: Option<Slot>,
     /// The last date-time that was read, which the next record often repeats.
     last_moment: (String, Value),
-}
-
-#[inline]
-fn small_integer(text: &[u8]) -> Option<i64> {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    if digits.is_empty() || digits.len() > 18 {
-        return None;
-    }
-    let size = digits
-        .iter()
-        .try_fold(0, |n, byte| byte.is_ascii_digit().then(|| n * 10 + i64::from(byte - b'0')))?;
-    Some(if digits.len() < text.len() { -size } else { size })
 }
 
 impl CellReader {
@@ -59,29 +48,33 @@ impl CellReader {
         }
     }
 
+    /// What its cells usually are, if a cell like that needs no further look.
+    pub fn shape(&self, context: &Context) -> Shape {
+        match self.types {
+            _ if self.many || self.limits.is_some() || !self.may_be_number(context) => Shape::Other,
+            Types::STRING if self.time_unit.is_none() => Shape::String,
+            Types::FLOAT => Shape::Float,
+            types if types.has(Types::INTEGER) => Shape::Integer,
+            _ => Shape::Other,
+        }
+    }
+
     /// Reads a cell of CSV, in which nothing but the slot tells a number from text.
     #[inline]
     pub fn read_text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
-        if !self.many && self.limits.is_none() && !text.is_empty() {
-            match self.types {
-                Types::STRING => return Ok(Value::string(text)),
-                Types::FLOAT => {
-                    if let Some(x) = fast_float2::parse::<f64, _>(text)
-                        .ok()
-                        .filter(|x| x.is_finite() && self.may_be_number(context))
-                    {
-                        return Ok(Value::Float(x));
-                    }
+        match self.shape(context) {
+            Shape::String if !text.is_empty() => Ok(Value::string(text)),
+            shape => match shape.number(text.as_bytes()) {
+                Some((number, len)) if len == text.len() => Ok(number),
+                _ if let Shape::Float = shape
+                    && let Ok(x) = fast_float2::parse::<f64, _>(text)
+                    && x.is_finite() =>
+                {
+                    Ok(Value::float(x))
                 }
-                types if types.has(Types::INTEGER) && self.may_be_number(context) => {
-                    if let Some(n) = small_integer(text.as_bytes()) {
-                        return Ok(Value::Int(n));
-                    }
-                }
-                _ => {}
-            }
+                _ => self.read_any_text(text, context),
+            },
         }
-        self.read_any_text(text, context)
     }
 
     /// With a format such as `%Y%m%d`, digits in a time slot may be a date.
@@ -181,14 +174,14 @@ impl CellReader {
     /// `number` in a type of the slot, if that does not change its value.
     fn number(&self, number: Number) -> Option<Value> {
         match number {
-            Number::Int(n) if self.types.has(Types::INTEGER) => Some(Value::Int(n)),
+            Number::Int(n) if self.types.has(Types::INTEGER) => Some(Value::int(n)),
             _ if self.types.has(Types::FLOAT) => {
-                Some(number.to_float()).filter(|x| x.is_finite()).map(Value::Float)
+                Some(number.to_float()).filter(|x| x.is_finite()).map(Value::float)
             }
             Number::Float(x)
                 if self.types.has(Types::INTEGER) && x.fract() == 0.0 && x.abs() < 9e15 =>
             {
-                Some(Value::Int(x as i64))
+                Some(Value::int(x as i64))
             }
             _ => None,
         }

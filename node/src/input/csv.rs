@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rete_rules::{TemplateId, TemplateKind, Value};
 
 use super::layout::{self, Layout, OP, TYPE};
+use super::plain::PlainLines;
 use super::{Context, Extent, Fault, Format, Parsed};
 
 /// Where each slot of one template comes from.
@@ -30,6 +31,7 @@ pub(super) struct Csv {
     /// Where each cell of the current record starts and ends.
     cells: Vec<(usize, usize)>,
     unquoted: Option<Unquoted>,
+    plain: Option<PlainLines>,
 }
 
 impl Mapping {
@@ -169,6 +171,12 @@ impl Csv {
         if context.template.is_some() || self.type_column.is_none() {
             self.given = Some(Mapping::new(layout::template_of(None, context)?, &header, context)?);
         }
+        if let (Some(given), Some(delimiter), None) =
+            (&self.given, self.delimiter, self.type_column.or(self.op_column))
+        {
+            let shape = (header.len(), delimiter);
+            self.plain = PlainLines::new(&given.sources, &given.layout.readers, shape, context);
+        }
         self.header = header;
         Ok(())
     }
@@ -183,6 +191,17 @@ fn choose_delimiter(bytes: &[u8]) -> u8 {
 }
 
 impl Format for Csv {
+    fn plain_line(
+        &mut self,
+        bytes: &[u8],
+        context: &Context,
+        row: &mut Vec<Value>,
+    ) -> Option<(usize, Parsed)> {
+        let layout = &mut self.given.as_mut()?.layout;
+        let len = self.plain.as_ref()?.read(bytes, &mut layout.readers, context, row)?;
+        Some((len, layout.finish(row, false, context, |_| String::new()).ok()??))
+    }
+
     #[inline]
     fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
         let delimiter = self.delimiter.unwrap_or_else(|| choose_delimiter(bytes));

@@ -34,7 +34,7 @@ fn field(tree: &Tree) -> Result<Value, String> {
             Value::string(&number.to_string())
         }
         Tree::Number(number) => {
-            number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Int)
+            number.as_i64().map_or(Value::float(number.as_f64().unwrap_or_default()), Value::int)
         }
         Tree::Array(_) | Tree::Object(_) => {
             return Err("a slot cannot hold a nested object or array; flatten it".to_owned());

@@ -156,7 +156,7 @@ impl Layout {
         let (slot, timing) =
             (&template.slots[index], template.timing.filter(|timing| timing.slot == index));
         if timing.is_some_and(|timing| timing.arrival) {
-            return Ok(Value::Int(0));
+            return Ok(Value::int(0));
         }
         let default = slot.input_default().filter(|default| timing.is_none() || default.is_void());
         if let Some(default) = default.clone().filter(|_| self.warned[index]) {

@@ -73,7 +73,7 @@ impl Merger {
     }
 
     /// Reads the next record of input `index`, unless it has one. An input that ends is removed.
-    #[inline]
+    #[inline(always)]
     fn look_ahead(&mut self, index: usize) -> Result<Option<Filled>, Failure> {
         while let Some(input) = self.inputs.get_mut(index).filter(|input| input.head.is_none()) {
             if self.loading.is_some() && input.pipe.is_some() {
@@ -115,6 +115,8 @@ impl Merger {
             }
         }
         feed.stage = Stage::Stream;
+        let width = self.inputs.iter().map(|input| input.row.capacity()).max().unwrap_or(0);
+        feed.values.reserve(most.saturating_mul(width).min(MAX_FEED_VALUES));
         while has_room(feed) {
             let mut index = 0;
             while index < self.inputs.len() {

@@ -10,6 +10,7 @@ mod facts;
 mod json;
 mod layout;
 mod merge;
+mod plain;
 mod sort;
 mod time;
 
@@ -180,6 +181,16 @@ enum Extent {
 
 /// One way to write records.
 trait Format {
+    /// A short cut for a faultless record on one line: reads it into `row`, and gives its length.
+    fn plain_line(
+        &mut self,
+        _bytes: &[u8],
+        _context: &Context,
+        _row: &mut Vec<Value>,
+    ) -> Option<(usize, Parsed)> {
+        None
+    }
+
     /// Finds the record at the start of `bytes`, which are not empty. `last`: no more will come.
     fn extent(&mut self, bytes: &[u8], last: bool) -> Extent;
 
@@ -286,6 +297,30 @@ impl Reader {
 
 impl Records for Reader {
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
+        let format = self.format.as_mut();
+        let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
+        let Some((len, parsed)) = plain else { return self.poll_any(row) };
+        self.bytes.consume(len);
+        self.line += 1;
+        Ok(self.ready(parsed, row, self.line - 1))
+    }
+}
+
+impl Reader {
+    #[inline]
+    fn ready(
+        &self,
+        Parsed { template, retract, time }: Parsed,
+        row: &[Value],
+        line: u64,
+    ) -> Polled {
+        let record = Record { template, len: row.len() as u32, retract, source: self.source, line };
+        let is_event = self.context.program().template(template).timing.is_some();
+        Polled::Ready(Head { record, time, is_event })
+    }
+
+    #[inline(never)]
+    fn poll_any(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
         loop {
             if self.format.is_none() {
                 self.format = self.detect();
@@ -326,18 +361,7 @@ impl Records for Reader {
                     rest[len - 1] == b'\r' && rest.get(len).map_or(last, |&next| next != b'\n'),
                 )) as u64;
             let polled = match result {
-                Ok(None) => None,
-                Ok(Some(Parsed { template, retract, time })) => {
-                    let record = Record {
-                        template,
-                        len: row.len() as u32,
-                        retract,
-                        source: self.source,
-                        line,
-                    };
-                    let is_event = self.context.program().template(template).timing.is_some();
-                    Some(Polled::Ready(Head { record, time, is_event }))
-                }
+                Ok(parsed) => parsed.map(|parsed| self.ready(parsed, row, line)),
                 Err(fault) => {
                     let (Fault { column, mut reason }, file) = (*fault, self.context.name.clone());
                     let record = String::from_utf8_lossy(&rest[..len]).trim_end().to_owned();

@@ -139,6 +139,7 @@ impl Gate {
             self.follow_greatest(plan, &mut outbox);
         }
         let (now, mut rest) = (feed.arrived, &mut feed.values[self.taken.1..]);
+        outbox.reserve(records.len(), records.iter().map(|record| record.len as usize).sum());
         self.taken.0 += records.len();
         for record in records {
             self.taken.1 += record.len as usize;

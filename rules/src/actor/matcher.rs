@@ -12,7 +12,7 @@ use crate::network::Network;
 use crate::plan::Plan;
 use crate::time::Stamp;
 
-/// About how many steps, firings and loop turns an actor runs before it sends its results and lets
+/// About how many steps and firings an actor runs before it sends its results and lets
 /// others run. That is some milliseconds.
 const WORK_AT_ONCE: u64 = 1 << 14;
 
@@ -25,12 +25,15 @@ struct Input {
     batches: VecDeque<Changes>,
     /// How many changes and values of the first batch have been applied.
     applied: (usize, usize),
+    /// The same for those that the engine has been told to expect.
+    #[serde(skip)]
+    expected: (usize, usize),
 }
 
 impl Input {
     #[inline]
-    fn next_stamp(&self) -> Option<Stamp> {
-        self.batches.front().map(|batch| batch.heads[self.applied.0].stamp)
+    fn next_stamp(&self) -> Option<&Stamp> {
+        self.batches.front().map(|batch| &batch.heads[self.applied.0].stamp)
     }
 
     #[inline]
@@ -40,12 +43,16 @@ impl Input {
             if head.stamp != stamp {
                 return;
             }
-            if self.applied.0.is_multiple_of(LOOK_AHEAD) {
-                let next = batch.after(self.applied).take(LOOK_AHEAD);
-                engine.expect_arrivals(
-                    next.filter(|(change, _)| change.len > 0)
-                        .map(|(change, row)| (change.template, row)),
-                );
+            if engine.outgrows_cache() {
+                self.expected = self.expected.max(self.applied);
+                for (change, row) in batch
+                    .after(self.expected)
+                    .take((self.applied.0 + LOOK_AHEAD).saturating_sub(self.expected.0))
+                {
+                    engine.expect_arrival(change.template, row);
+                    self.expected = (self.expected.0 + 1, self.expected.1 + row.len());
+                }
+                engine.hop();
             }
             let row = &mut batch.values[self.applied.1..][..head.len as usize];
             let values = row.iter_mut().map(std::mem::take);
@@ -53,7 +60,7 @@ impl Input {
             self.applied = (self.applied.0 + 1, self.applied.1 + head.len as usize);
             if self.applied.0 == batch.heads.len() {
                 self.batches.pop_front();
-                self.applied = (0, 0);
+                (self.applied, self.expected) = Default::default();
             }
         }
     }
@@ -88,7 +95,13 @@ impl Matcher {
             .iter()
             .filter(|unit| unit.feeds.contains(&own))
             .flat_map(|unit| unit.actors());
-        let input = |from| Input { from, frontier, batches: VecDeque::new(), applied: (0, 0) };
+        let input = |from| Input {
+            from,
+            frontier,
+            batches: VecDeque::new(),
+            applied: (0, 0),
+            expected: (0, 0),
+        };
         Self {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
@@ -188,15 +201,21 @@ impl Matcher {
             self.inputs.iter_mut().filter(|input| !input.batches.is_empty()).collect();
         let (mut work, mut last) = (0, None);
         loop {
-            let sent = busy.iter().filter_map(|input| input.next_stamp());
-            let stamp = sent.chain(engine.next_own_round()).fold(goal, Stamp::min);
+            let (mut sent, mut is_step) = (&goal, false);
+            for next in busy.iter().filter_map(|input| input.next_stamp()) {
+                if next < sent {
+                    (sent, is_step) = (next, true);
+                }
+            }
+            let stamp = engine.next_round(*sent, is_step);
             if stamp == goal {
                 return goal;
             }
             if engine.has_stopped_before(stamp) {
                 // The output ends with the step that stopped; frontiers must only carry it there.
-                busy.iter_mut()
-                    .for_each(|input| (input.batches, input.applied) = Default::default());
+                busy.iter_mut().for_each(|input| {
+                    (input.batches, input.applied, input.expected) = Default::default()
+                });
                 return goal;
             }
             if work >= WORK_AT_ONCE && last != Some(stamp.step()) {

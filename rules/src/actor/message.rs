@@ -194,7 +194,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         stamp: Stamp,

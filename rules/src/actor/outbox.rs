@@ -25,6 +25,17 @@ impl<'a> Outbox<'a> {
         Self { plan, own, batches }
     }
 
+    /// Makes room for rows with this many values in all, if there is only one unit to get them.
+    pub fn reserve(&mut self, rows: usize, values: usize) {
+        if let [(_, batches)] = self.batches.as_mut_slice() {
+            let shards = batches.len();
+            for batch in batches {
+                batch.heads.reserve(rows / shards);
+                batch.values.reserve(values / shards);
+            }
+        }
+    }
+
     #[inline]
     pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
         self.plan.routes.route(template, row, self.own, |unit, shard| {

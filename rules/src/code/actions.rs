@@ -68,7 +68,7 @@ fn print(
     } else if lead.is_some() && !out[start..].ends_with('\n') {
         out.push('\n');
     }
-    result.map(|()| Value::Void)
+    result.map(|()| Value::VOID)
 }
 
 impl Compiler<'_> {
@@ -87,11 +87,23 @@ impl Compiler<'_> {
                 engine.assert(id, first, span)
             });
         }
-        let slots: Vec<_> = expr.args.iter().map(|arg| (self.value(arg), arg.span)).collect();
+        let slots: Vec<_> = expr
+            .args
+            .iter()
+            .map(|arg| (self.stored(arg).ok_or_else(|| self.value(arg)), arg.span))
+            .collect();
         Box::new(move |engine| {
             let first = engine.stack_len();
-            for ((code, span), slot) in slots.iter().zip(&engine.program.template(id).slots) {
-                let value = slot.fit(code(engine)?).map_err(|why| engine.fail(*span, why))?;
+            for ((source, span), slot) in slots.iter().zip(&engine.program.template(id).slots) {
+                let value = match source {
+                    Ok(stored) => stored.get(engine).clone(),
+                    Err(code) => code(engine)?,
+                };
+                let value = if slot.takes(&value) {
+                    value
+                } else {
+                    slot.fit(value).map_err(|why| engine.fail(*span, why))?
+                };
                 engine.push(value);
             }
             engine.assert(id, first, span)
@@ -161,7 +173,7 @@ impl Compiler<'_> {
         };
         let all: Vec<_> = expr.args.iter().map(one).collect();
         Box::new(move |engine| {
-            all.iter().try_for_each(|retract| retract(engine)).map(|()| Value::Void)
+            all.iter().try_for_each(|retract| retract(engine)).map(|()| Value::VOID)
         })
     }
 
@@ -207,7 +219,7 @@ impl Compiler<'_> {
         let argument = expr.args.get(1).map(|arg| self.value(arg));
         Box::new(move |engine| {
             let found = fact(engine)?;
-            let argument = argument.as_ref().map_or(Ok(Value::Void), |code| code(engine))?;
+            let argument = argument.as_ref().map_or(Ok(Value::VOID), |code| code(engine))?;
             let fact =
                 found.and_then(|fact| engine.current(fact)).ok_or_else(|| RETRACTED.to_owned());
             let result =
@@ -246,18 +258,18 @@ impl Compiler<'_> {
             Special::Retract => self.retract(expr),
             Special::Halt => self.with_values("halt", expr, |engine, _| {
                 engine.halt();
-                Ok(Value::Void)
+                Ok(Value::VOID)
             }),
             Special::Random => self.with_values("random", expr, random),
             Special::Seed => self.with_values("seed", expr, |engine, args| {
                 engine.reseed(functions::integer(&args[0])? as u64);
-                Ok(Value::Void)
+                Ok(Value::VOID)
             }),
             Special::Gensym => {
                 Box::new(|engine| Ok(Value::symbol(&format!("gen{}", engine.draw() >> 1))))
             }
             Special::Now => Box::new(|engine| {
-                Ok(Value::Float(
+                Ok(Value::float(
                     Some(engine.time())
                         .filter(|&t| t != NO_TIME)
                         .map_or(0.0, |t| from_nanos(t, SECOND)),
@@ -302,5 +314,5 @@ fn random(engine: &mut Engine, args: &[Value]) -> Outcome {
         return Err(format!("the range from {low} to {high} is empty"));
     }
     let offset = (u128::from(engine.draw()) * (u128::from(high.abs_diff(low)) + 1)) >> 64;
-    Ok(Value::Int(low.wrapping_add(offset as i64)))
+    Ok(Value::int(low.wrapping_add(offset as i64)))
 }

@@ -90,7 +90,7 @@ impl Callee {
                     engine.truncate_stack(first + function.parameters);
                     engine.push(rest);
                 }
-                engine.call(&engine.library.functions[id as usize], first, span)
+                engine.call_function(id, first, span)
             }
         }
     }

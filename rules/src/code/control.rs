@@ -74,7 +74,7 @@ impl Compiler<'_> {
             Op::Sequence => self.sequence(args, Self::value),
             Op::If => self.branch(args, Self::value),
             Op::SetLocal(local) => {
-                let value = self.optional(expr, Value::Void);
+                let value = self.optional(expr, Value::VOID);
                 Box::new(move |engine| {
                     value(engine).inspect(|value| engine.set_local(local, value.clone()))
                 })
@@ -87,7 +87,7 @@ impl Compiler<'_> {
                 })
             }
             Op::Return => {
-                let value = self.optional(expr, Value::Void);
+                let value = self.optional(expr, Value::VOID);
                 Box::new(move |engine| {
                     let value = value(engine)?;
                     Err(engine.give_back(value))
@@ -105,7 +105,7 @@ impl Compiler<'_> {
                 let body = self.statement(&args[2]);
                 Box::new(move |engine| {
                     for i in bound(&from, engine)?..=bound(&to, engine)? {
-                        engine.set_local(local, Value::Int(i));
+                        engine.set_local(local, Value::int(i));
                         if turn(&body, engine)?.is_none() {
                             break;
                         }
@@ -127,10 +127,10 @@ impl Compiler<'_> {
                 functions::fields(&source).map_err(|why| engine.fail_in("foreach", span, why))?;
             for (field, index) in fields.iter().zip(1..) {
                 engine.set_local(local, field.clone());
-                engine.set_local(local + 1, Value::Int(index));
+                engine.set_local(local + 1, Value::int(index));
                 match turn(&body, engine)? {
                     Some(value) => last = value,
-                    None => return Ok(Value::Void),
+                    None => return Ok(Value::VOID),
                 }
             }
             Ok(last)

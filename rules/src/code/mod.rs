@@ -6,7 +6,9 @@
 mod actions;
 mod calls;
 mod control;
+pub(crate) mod kernel;
 mod numeric;
+mod outcomes;
 
 use std::collections::HashMap;
 
@@ -15,6 +17,8 @@ use crate::engine::{Engine, Flow, Side};
 use crate::program::{Body, Expr, Op, Place, Program, SlotDefault, Special, TemplateId};
 use crate::time::NO_TIME;
 use crate::value::Value;
+use kernel::LazyKernel;
+pub(crate) use outcomes::Outcomes;
 
 pub(crate) type Code<T> = Box<dyn Fn(&mut Engine<'_>) -> Flow<T> + Send + Sync>;
 
@@ -27,6 +31,8 @@ pub(crate) struct Routine<T> {
 /// The compiled deffunctions and dynamic defaults of a program, shared by all its actors.
 pub(crate) struct Library {
     pub functions: Vec<Routine<Value>>,
+    /// One for each function.
+    pub kernels: Vec<LazyKernel>,
     pub defaults: HashMap<(TemplateId, u32), Routine<Value>>,
 }
 
@@ -42,7 +48,11 @@ impl Library {
                 }
             }
         }
-        Self { functions: program.functions.iter().map(|f| compile(&f.body)).collect(), defaults }
+        Self {
+            functions: program.functions.iter().map(|f| compile(&f.body)).collect(),
+            kernels: program.functions.iter().map(|_| LazyKernel::default()).collect(),
+            defaults,
+        }
     }
 }
 
@@ -60,6 +70,13 @@ pub(crate) struct Cell {
     pub column: u32,
 }
 
+impl Cell {
+    /// The cell of a place in what [`Compiler::resolved`] gives.
+    pub fn of_resolved(place: Place) -> Self {
+        Self { register: place.pattern, column: place.column }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Compiler<'a> {
     pub program: &'a Program,
@@ -69,14 +86,14 @@ pub(crate) struct Compiler<'a> {
 }
 
 /// A value that is already somewhere, and need not be copied to be compared.
-enum Stored {
+pub(crate) enum Stored {
     Const(Value),
     Field(Cell),
 }
 
 impl Stored {
     #[inline(always)]
-    fn get<'a>(&'a self, engine: &'a Engine) -> &'a Value {
+    pub fn get<'a>(&'a self, engine: &'a Engine) -> &'a Value {
         match self {
             Self::Const(value) => value,
             Self::Field(cell) => engine.field(*cell),
@@ -96,6 +113,16 @@ impl<'a> Compiler<'a> {
     pub fn cell(&self, place: Place) -> Cell {
         let Position { level, offset } = self.layout[place.pattern as usize];
         Cell { register: self.side.register(level), column: offset + place.column }
+    }
+
+    /// `test` with a register of the engine for the pattern of each place, and a column of its row.
+    pub fn resolved(&self, test: &Body) -> Body {
+        let mut test = test.clone();
+        test.expr.change_places(&mut |place| {
+            let Cell { register, column } = self.cell(*place);
+            *place = Place { pattern: register, column };
+        });
+        test
     }
 
     fn register(&self, pattern: u32) -> u32 {
@@ -129,11 +156,11 @@ impl<'a> Compiler<'a> {
                 Box::new(move |engine| Ok(engine.address(engine.matched(register))))
             }
             &Op::Local(local) => Box::new(move |engine| match engine.local(local) {
-                Value::Void => Err(engine.unbound(span)),
+                value if value.is_void() => Err(engine.unbound(span)),
                 value => Ok(value.clone()),
             }),
             &Op::Global(global) => Box::new(move |engine| match engine.global(global) {
-                Value::Void => Err(engine.unbound(span)),
+                value if value.is_void() => Err(engine.unbound(span)),
                 value => Ok(value.clone()),
             }),
             &Op::Default(template, slot) => self.default(template, slot, span),

@@ -69,6 +69,9 @@ impl super::Engine<'_> {
     #[inline(always)]
     pub(super) fn next_activation(&mut self, before: u32) -> Option<Activation> {
         let super::State { facts, tokens, work, .. } = &mut self.state;
+        if work.agenda.entries == 0 {
+            return None;
+        }
         work.agenda.pop(&Judge { program: self.program, facts, tokens }, before)
     }
 }
@@ -158,10 +161,7 @@ impl Agenda {
     /// Takes the match that fires next, if its class is `before` this one. It counts as live until its
     /// token is removed.
     #[inline]
-    pub fn pop(&mut self, judge: &Judge, before: u32) -> Option<Activation> {
-        if self.entries == 0 {
-            return None;
-        }
+    fn pop(&mut self, judge: &Judge, before: u32) -> Option<Activation> {
         if self.entries > 2 * self.live + 1024 {
             self.compact(judge);
         }

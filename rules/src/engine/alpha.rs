@@ -8,9 +8,12 @@ use crate::value::Value;
 
 #[inline(always)]
 fn all_hold(constants: &[Constant], row: &[Value]) -> bool {
-    constants
-        .iter()
-        .all(|constant| (row[constant.column as usize] == constant.value) == constant.equal)
+    for constant in constants {
+        if (row[constant.column as usize] == constant.value) != constant.equal {
+            return false;
+        }
+    }
+    true
 }
 
 /// One fact on its way through the sequences of one alpha node.
@@ -31,9 +34,12 @@ impl<'a> Engine<'a> {
         self.state.work.passed.clear();
         self.state.work.test_failed = false;
         self.state.work.matched[0] = fact;
-        entry.sieve.candidates(self.state.facts.row(fact), &mut self.state.work.candidates);
-        while let Some(alpha) = self.state.work.candidates.pop() {
-            self.test_alpha(alpha, fact);
+        if let Some(all) = entry.sieve.unsieved() {
+            for &alpha in all.iter().rev() {
+                self.test_alpha(alpha, fact);
+            }
+        } else {
+            self.test_some_alphas(fact, |_| true);
         }
     }
 
@@ -137,12 +143,12 @@ impl<'a> Engine<'a> {
     fn try_parts(&mut self, split: &mut Split) {
         let stack = &mut self.state.work.stack;
         let first = stack.len();
-        stack.push(Value::Int(split.ways));
+        stack.push(Value::int(split.ways));
         stack.extend_from_slice(&split.values[..split.alpha.direct as usize]);
         stack.extend(split.taken.iter().map(|(item, fields)| match item {
             Item::One(_) => fields[0].clone(),
             Item::Many { used: true } => Value::multi(*fields),
-            Item::Many { used: false } => Value::Void,
+            Item::Many { used: false } => Value::VOID,
         }));
         split.ways += 1;
         if !all_hold(&split.alpha.late_constants, &stack[first + 1..]) {
@@ -165,7 +171,7 @@ impl<'a> Engine<'a> {
                     self.network.memories[*memory as usize].rule
                 }
                 crate::network::Target::Filter(checks, _) => {
-                    self.network.nodes[checks[0].node as usize].rules[0]
+                    self.network.nodes[checks.list[0].node as usize].rules[0]
                 }
             });
         let mut rules = alpha

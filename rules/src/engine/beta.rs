@@ -1,21 +1,18 @@
-//! Carries the arrival or departure of one fact through the joins.
+//! Carries the arrival or departure of one fact through the memories.
 //!
 //! Invariant: while a token or an output of level N is handled, the registers of levels 0 to N hold
 //! its chain. Going down the network only writes deeper registers, so it loads nothing.
 
-use std::cmp::Reverse;
-
 use super::agenda::Activation;
 use super::facts::FactId;
+use super::negation::SEEKING;
+use super::recipes::SCAFFOLD;
 use super::tokens::TokenId;
 use super::{Engine, NONE, Side};
 use crate::actor::ChangeKind;
-use crate::network::{Group, Join, JoinKind, Memory, MemoryId, OutletId, Role, Target};
+use crate::network::{JoinKind, Memory, MemoryId, OutletId, Role, Target};
 use crate::program::TemplateId;
 use crate::value::{Value, hash_all};
-
-/// The `link` of a token whose witness has left, until another has been sought.
-const SEEKING: TokenId = NONE - 1;
 
 impl<'a> Engine<'a> {
     #[inline(always)]
@@ -42,33 +39,43 @@ impl<'a> Engine<'a> {
     /// right by itself, and only older tokens have to be told: no pair is made twice.
     #[inline]
     pub(super) fn match_fact(&mut self, fact: FactId) {
-        let (network, older) = (self.network, self.state.tokens.last_serial);
+        let network = self.network;
+        if !network.recipes.is_empty() {
+            self.fill_due();
+        }
+        let older = self.state.tokens.last_serial;
         self.state.work.entered.clear();
         for i in 0..self.state.work.passed.len() {
-            let (alpha, row) = self.state.work.passed[i];
+            let ((alpha, row), mut first) = (self.state.work.passed[i], NONE);
             self.set_level(0, fact, row);
-            for &memory in &network.alphas[alpha as usize].memories {
-                let token = self.add_token(memory, &network.memories[memory as usize], NONE);
-                self.state.work.entered.push(token);
+            for &id in &network.alphas[alpha as usize].memories {
+                let memory = &network.memories[id as usize];
+                let is_real = self.recipe_of(memory).is_none();
+                self.raise_ceilings(memory, row);
+                let token = if is_real { self.add_token(id, memory, NONE) } else { first };
+                first = if first == NONE { token } else { first };
+                self.state.work.entered.push((id, token));
             }
         }
         for i in 0..self.state.work.entered.len() {
-            let token = self.state.work.entered[i];
-            let (memory, row) = (
-                &network.memories[self.state.tokens[token].memory as usize],
-                self.state.tokens[token].row,
-            );
-            memory
-                .readers
-                .iter()
-                .for_each(|&join| self.join_right(&network.joins[join as usize], token, older));
+            let (id, token) = self.state.work.entered[i];
+            let (memory, row) = (&network.memories[id as usize], self.state.tokens[token].row);
+            for &join in &memory.readers {
+                self.join_right(&network.joins[join as usize], token, older);
+            }
             self.set_level(0, fact, row);
-            self.activate(memory, token);
+            match self.recipe_of(memory) {
+                Some(recipe) => self.pass_virtual(memory, recipe, token),
+                None => self.join_all(memory, token),
+            }
         }
         for i in 0..self.state.work.passed.len() {
             let (alpha, row) = self.state.work.passed[i];
-            self.set_level(0, fact, row);
-            self.send(network.alphas[alpha as usize].outlet, NONE);
+            let outlet = network.alphas[alpha as usize].outlet;
+            if !network.outlets[outlet as usize].is_empty() {
+                self.set_level(0, fact, row);
+                self.send(outlet, NONE);
+            }
         }
         self.settle();
     }
@@ -80,24 +87,6 @@ impl<'a> Engine<'a> {
             self.remove_token(self.state.facts[fact].tokens);
         }
         self.fill_gaps();
-    }
-
-    /// Makes the matches that the tokens which have just been removed prevented.
-    #[inline]
-    pub(super) fn fill_gaps(&mut self) {
-        while let Some((token, serial)) = self.state.work.unwitnessed.pop() {
-            let memory = &self.network.memories[self.state.tokens[token].memory as usize];
-            if self.state.tokens[token].serial == serial
-                && let Role::Negation(join) = memory.role
-            {
-                let join = &self.network.joins[join as usize];
-                self.load(token, memory.level, Side::Conditions);
-                if !self.seek_witness(join, token) {
-                    self.set_passing(join, token, join.kind == JoinKind::Not);
-                }
-            }
-        }
-        self.settle();
     }
 
     /// Sends on a match that adds no fact at `level`.
@@ -117,6 +106,10 @@ impl<'a> Engine<'a> {
                 }
                 Target::Store(id) => {
                     let memory = &self.network.memories[*id as usize];
+                    if let Some(recipe) = self.recipe_of(memory) {
+                        self.pass_virtual(memory, recipe, parent);
+                        continue;
+                    }
                     if self.state.tokens.is_full() && self.check_memory().is_err() {
                         self.state.work.culprit.get_or_insert(memory.rule);
                         return;
@@ -129,13 +122,32 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn add_token(&mut self, id: MemoryId, memory: &Memory, parent: TokenId) -> TokenId {
-        let register = Side::Conditions.register(memory.level) as usize;
+    pub(super) fn new_token(&mut self, memory: MemoryId, level: u32, parent: TokenId) -> TokenId {
+        let register = Side::Conditions.register(level) as usize;
         let (fact, row) = (self.state.work.matched[register], self.state.work.rows[register]);
-        let token = self.state.tokens.add(&mut self.state.facts, id, parent, fact, row);
-        if let Some(key) = &memory.key {
-            let hash = hash_all(0, key.iter().map(|cell| self.field(*cell)));
-            self.state.tokens[token].hash = hash as u32;
+        self.state.tokens.add(&mut self.state.facts, memory, parent, fact, row)
+    }
+
+    /// The hash of the match in the registers.
+    #[inline(always)]
+    pub(super) fn key_hash(&self, memory: &Memory) -> u32 {
+        hash_all(0, memory.key.as_deref().unwrap_or_default().iter().map(|cell| self.field(*cell)))
+            as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn add_token(
+        &mut self,
+        id: MemoryId,
+        memory: &Memory,
+        mut parent: TokenId,
+    ) -> TokenId {
+        if memory.has_scaffolds {
+            parent = self.scaffold(memory.before, parent);
+        }
+        let token = self.new_token(id, memory.level, parent);
+        if memory.key.is_some() {
+            self.state.tokens[token].hash = self.key_hash(memory);
             if let Some(locator) = memory.locator {
                 self.find_spot(locator, token);
             }
@@ -147,7 +159,7 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn index(&mut self, memory: &Memory, token: TokenId) {
+    pub(super) fn index(&mut self, memory: &Memory, token: TokenId) {
         match memory.locator {
             None => self.state.tokens.index(token),
             Some(locator) => self.chart(locator, token),
@@ -155,7 +167,7 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn unindex(&mut self, memory: &Memory, token: TokenId) {
+    pub(super) fn unindex(&mut self, memory: &Memory, token: TokenId) {
         match memory.locator {
             None => self.state.tokens.unindex(token),
             Some(locator) => self.unchart(locator, token),
@@ -166,9 +178,7 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     fn activate(&mut self, memory: &'a Memory, token: TokenId) {
         match &memory.role {
-            Role::Joins(joins) => joins
-                .iter()
-                .for_each(|&join| self.join_left(&self.network.joins[join as usize], token)),
+            Role::Joins(_) => self.join_all(memory, token),
             Role::Negation(join) => {
                 let join = &self.network.joins[*join as usize];
                 if self.seek_witness(join, token) == (join.kind == JoinKind::Exists) {
@@ -218,133 +228,18 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn joins_with(&mut self, join: &Join) -> bool {
-        for (left, right) in &join.equal {
-            if self.field(*left) != self.field(*right) {
-                return false;
-            }
-        }
-        self.all_pass(&join.checks)
-    }
-
-    /// Calls `ends` with each token of `memory`, a side of `join`, that may pair with `own` on the
-    /// other side, until that returns true.
-    #[inline(always)]
-    fn any_partner(
-        &mut self,
-        join: &Join,
-        memory: MemoryId,
-        own: TokenId,
-        mut ends: impl FnMut(&mut Self, TokenId) -> bool,
-    ) -> bool {
-        if let Some(margin) = join.margin {
-            return self.any_nearby(memory, own, margin, &mut ends);
-        }
-        let mut next = self.state.tokens.first(memory, self.state.tokens[own].hash);
-        while next != NONE {
-            let other = next;
-            next = self.state.tokens[other].same_hash.next;
-            if ends(self, other) {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Loads the fact of `right`, and tells whether it joins.
-    #[inline(always)]
-    fn joins_right(&mut self, join: &Join, right: TokenId) -> bool {
-        let right = &self.state.tokens[right];
-        self.set_level(join.level, right.fact, right.row);
-        self.joins_with(join)
-    }
-
-    fn join_left(&mut self, join: &Join, left: TokenId) {
-        self.any_partner(
-            join,
-            join.right,
-            left,
-            #[inline(always)]
-            |engine, right| {
-                if engine.joins_right(join, right) {
-                    engine.send(join.outlet, left);
-                }
-                false
-            },
-        );
-    }
-
-    /// Pairs the fact of `right` with the left tokens whose serial is at most `older`.
-    fn join_right(&mut self, join: &Join, right: TokenId, older: u64) {
-        self.any_partner(
-            join,
-            join.left,
-            right,
-            #[inline(always)]
-            |engine, left| {
-                if engine.state.tokens[left].serial > older {
-                    return false;
-                }
-                engine.load(left, join.level - 1, Side::Conditions);
-                if !engine.joins_right(join, right) {
-                    return false;
-                }
-                if join.kind == JoinKind::Inner {
-                    engine.send(join.outlet, left);
-                } else {
-                    engine.unindex(&engine.network.memories[join.left as usize], left);
-                    engine.add_witness(join, left);
-                    engine.set_passing(join, left, join.kind == JoinKind::Exists);
-                }
-                false
-            },
-        );
-    }
-
-    /// The newest fact is tried first: in a stream, it is the one that stays longest.
-    fn seek_witness(&mut self, join: &Join, left: TokenId) -> bool {
-        let found = self.any_partner(
-            join,
-            join.right,
-            left,
-            #[inline(always)]
-            |engine, right| engine.joins_right(join, right),
-        );
-        if found {
-            self.add_witness(join, left);
-        } else {
-            self.state.tokens[left].link = NONE;
-            self.index(&self.network.memories[join.left as usize], left);
-        }
-        found
-    }
-
-    fn add_witness(&mut self, join: &Join, left: TokenId) {
-        let fact = self.state.work.matched[Side::Conditions.register(join.level) as usize];
-        let witness =
-            self.state.tokens.add(&mut self.state.facts, join.witnesses, NONE, fact, NONE);
-        self.state.tokens[witness].link = left;
-        self.state.tokens[left].link = witness;
-    }
-
-    fn set_passing(&mut self, join: &Join, left: TokenId, passes: bool) {
-        if passes {
-            self.pass_through(join.outlet, left, join.level);
-        } else {
-            self.remove_children(left);
-        }
-    }
-
-    #[inline(always)]
-    fn remove_children(&mut self, token: TokenId) {
+    pub(super) fn remove_children(&mut self, token: TokenId) {
         while self.state.tokens[token].children != NONE {
             self.remove_token(self.state.tokens[token].children);
         }
     }
 
-    pub(super) fn remove_token(&mut self, id: TokenId) {
+    pub(super) fn remove_token(&mut self, mut id: TokenId) {
+        while self.state.tokens[id].link == SCAFFOLD {
+            id = self.state.tokens[id].children;
+        }
         self.remove_children(id);
-        let &super::tokens::Token { memory, link, serial, .. } = &self.state.tokens[id];
+        let &super::tokens::Token { memory, link, serial, parent, .. } = &self.state.tokens[id];
         let memory = &self.network.memories[memory as usize];
         match &memory.role {
             Role::Joins(_) => self.unindex(memory, id),
@@ -366,11 +261,14 @@ impl<'a> Engine<'a> {
                     stamp,
                     ChangeKind::Withdraw,
                     *template,
-                    [Value::Int(serial as i64)],
+                    [Value::int(serial as i64)],
                 );
             }
         }
         self.state.tokens.remove(&mut self.state.facts, id);
+        if memory.has_scaffolds {
+            self.remove_scaffolds(parent);
+        }
     }
 
     /// Sends the match in the registers to another actor, as one fact named by the token's serial.
@@ -380,60 +278,7 @@ impl<'a> Engine<'a> {
             let fact = work.matched[Side::Conditions.register(level) as usize];
             &self.program.template(facts[fact].template).fields(facts.row(fact))[..width as usize]
         });
-        let row = std::iter::once(Value::Int(tokens[token].serial as i64)).chain(fields.cloned());
+        let row = std::iter::once(Value::int(tokens[token].serial as i64)).chain(fields.cloned());
         work.changes.push(stamp, ChangeKind::Occur, template, row);
-    }
-
-    fn group_of(&self, owner: TokenId) -> Option<(&'a Group, u32)> {
-        let memory = &self.network.memories[self.state.tokens[owner].memory as usize];
-        match &memory.role {
-            Role::Group(group) => Some((group, memory.level)),
-            _ => None,
-        }
-    }
-
-    fn count_result(&mut self, owner: TokenId, change: i32) {
-        let count = &mut self.state.tokens[owner].link;
-        let before = std::mem::replace(count, count.wrapping_add_signed(change));
-        if before == 0 || *count == 0 {
-            self.unsettle(owner);
-        }
-    }
-
-    fn unsettle(&mut self, owner: TokenId) {
-        let order = self.group_of(owner).map_or(0, |(group, _)| group.memories.end);
-        self.state.work.unsettled.push(Reverse((order, self.state.tokens[owner].serial, owner)));
-    }
-
-    /// Lets groups pass or stop their tokens, now that the fact has reached all their conditions. A
-    /// count that touched zero only on the way does not end a match.
-    #[inline]
-    pub(super) fn settle(&mut self) {
-        while let Some(Reverse((_, serial, owner))) = self.state.work.unsettled.pop() {
-            let token = self.state.tokens[owner];
-            let Some((group, level)) = self.group_of(owner).filter(|_| token.serial == serial)
-            else {
-                continue;
-            };
-            let passes = (token.link > 0) == group.wanted;
-            self.state.tokens[owner].marked = passes;
-            if passes && !token.marked {
-                self.load(owner, level, Side::Conditions);
-                self.pass_through(group.outlet, owner, level + 1);
-            } else if token.marked && !passes {
-                self.remove_outputs(owner, group);
-            }
-        }
-    }
-
-    fn remove_outputs(&mut self, owner: TokenId, group: &Group) {
-        let mut next = self.state.tokens[owner].children;
-        while next != NONE {
-            let child = next;
-            next = self.state.tokens[child].siblings.next;
-            if !group.memories.contains(&self.state.tokens[child].memory) {
-                self.remove_token(child);
-            }
-        }
     }
 }

@@ -8,12 +8,16 @@ use super::events::digest;
 use super::expiry::Due;
 use super::facts::{FactId, ORPHAN, identity_hash};
 use super::tokens::TokenId;
-use super::{Engine, Flow, NONE};
+use super::{Engine, Flow, NONE, State};
 use crate::actor::ChangeKind;
 use crate::diagnostic::Span;
 use crate::functions::{Outcome, expected};
+use crate::network::Entry;
 use crate::program::{Template, TemplateId};
-use crate::value::Value;
+use crate::value::{Value, View};
+
+/// How many facts a finder may have under one key.
+const MAX_NAMESAKES: usize = 6;
 
 impl<'a> Engine<'a> {
     /// Applies a change from the gate or from another actor.
@@ -69,7 +73,7 @@ impl<'a> Engine<'a> {
         let occurs =
             terminal.is_some_and(|it| it.repeats_events) && kind.timing.is_some() && !kind.unique;
         let address = self.enter(template, first, !occurs, None);
-        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
+        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
     pub fn modify(&mut self, fact: FactId, first: usize, span: Span) -> Flow<Value> {
@@ -78,9 +82,17 @@ impl<'a> Engine<'a> {
         }
         let template = self.state.facts[fact].template;
         self.check_time(template, first, span)?;
+        self.state.work.is_replacing = true;
         self.retract(fact);
         let address = self.enter(template, first, true, Some(fact));
-        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::Fact))
+        let work = &mut self.state.work;
+        work.is_replacing = false;
+        if !work.postponed.is_empty() {
+            std::mem::swap(&mut work.postponed, &mut work.unwitnessed);
+            self.fill_gaps();
+            self.retract_unsupported();
+        }
+        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
     fn has_lost_support(&self) -> bool {
@@ -101,7 +113,16 @@ impl<'a> Engine<'a> {
         mut replaces: Option<FactId>,
     ) -> Option<u64> {
         let (template, entry) = (self.program.template(id), &self.network.entries[id as usize]);
+        if once
+            && !self.state.facts.is_indexed(id)
+            && entry.looked_up
+            && !self.has_lost_support()
+            && let Some(equal) = self.find_in_memory(id, entry, first)
+        {
+            return Some(self.repeat(equal, first));
+        }
         let mut hash = 0;
+
         if self.state.facts.is_indexed(id) && !self.has_lost_support() {
             let (facts, row) = (&self.state.facts, &self.state.work.stack[first..]);
             hash = identity_hash(&template.key, row);
@@ -114,9 +135,7 @@ impl<'a> Engine<'a> {
                 .flatten()
             {
                 Some(equal) if once && (template.key.is_empty() || facts.row(equal) == row) => {
-                    self.truncate_stack(first);
-                    self.support(equal, false);
-                    return Some(self.state.facts[equal].address);
+                    return Some(self.repeat(equal, first));
                 }
                 Some(old) => {
                     self.retract(old);
@@ -169,6 +188,31 @@ impl<'a> Engine<'a> {
         Some(address)
     }
 
+    /// Pops a fact that is `equal` to one in memory, and gives the address of that.
+    fn repeat(&mut self, equal: FactId, first: usize) -> u64 {
+        self.truncate_stack(first);
+        self.support(equal, false);
+        self.state.facts[equal].address
+    }
+
+    /// Seeks the fact on the stack in the finder of its template. If too many share its key there, the
+    /// template gets an index of its own, which the caller must ask.
+    #[inline(always)]
+    fn find_in_memory(&mut self, id: TemplateId, entry: &Entry, first: usize) -> Option<FactId> {
+        let ((memory, columns), State { facts, tokens, work, .. }) =
+            (entry.finder.as_ref()?, &mut self.state);
+        let row = &work.stack[first..];
+        let mut next = tokens.first(*memory, identity_hash(columns, row));
+        for _ in 0..MAX_NAMESAKES {
+            if next == NONE || facts.row(tokens[next].fact) == row {
+                return (next != NONE).then(|| tokens[next].fact);
+            }
+            next = tokens[next].same_hash.next;
+        }
+        facts.start_index(id);
+        None
+    }
+
     #[inline(always)]
     pub(super) fn remember(&mut self, template: &Template, fact: FactId, hash: u32) {
         let &super::facts::Fact { serial, address, template: id, .. } = &self.state.facts[fact];
@@ -193,10 +237,16 @@ impl<'a> Engine<'a> {
     }
 
     /// Gives `fact` the support of the current firing. Outside `logical`, that makes it unconditional.
-    #[inline]
+    #[inline(always)]
     fn support(&mut self, id: FactId, is_new: bool) {
+        match self.state.work.support {
+            Some((token, _)) => self.add_support(token, id, is_new),
+            None => self.state.facts[id].supports = 0,
+        }
+    }
+
+    fn add_support(&mut self, token: TokenId, id: FactId, is_new: bool) {
         let facts = &mut self.state.facts;
-        let Some((token, _)) = self.state.work.support else { return facts[id].supports = 0 };
         if is_new || facts[id].supports > 0 {
             facts[id].supports =
                 if facts[id].supports == ORPHAN { 1 } else { facts[id].supports + 1 };
@@ -243,8 +293,14 @@ impl<'a> Engine<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn retract_unsupported(&mut self) {
+        if !self.state.work.unsupported.is_empty() {
+            self.retract_each_unsupported();
+        }
+    }
+
+    fn retract_each_unsupported(&mut self) {
         while let Some(Reverse((serial, fact))) = self.state.work.unsupported.pop() {
             if self.state.facts[fact].serial == serial {
                 self.forsake(fact);
@@ -266,7 +322,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Frees the retracted facts, once no firing can read them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release_retracted(&mut self) {
         while let Some(fact) = self.state.work.retracted.pop() {
             self.state.facts.release(fact);
@@ -284,14 +340,14 @@ impl<'a> Engine<'a> {
 
     /// The fact with the address `value`, if it is in memory.
     pub fn fact_at(&self, value: &Value) -> Outcome<Option<FactId>> {
-        match value {
-            Value::Fact(address) => Ok(self.state.facts.by_address.get(address).copied()),
+        match value.view() {
+            View::Fact(address) => Ok(self.state.facts.by_address.get(&address).copied()),
             _ => Err(expected("the address of a fact", value)),
         }
     }
 
     pub fn address(&self, fact: FactId) -> Value {
-        Value::Fact(self.state.facts[fact].address)
+        Value::address(self.state.facts[fact].address)
     }
 
     pub fn row(&self, fact: FactId) -> &[Value] {

@@ -9,7 +9,7 @@ use crate::time::Stamp;
 use crate::value::{Value, hash_all, mix};
 
 /// How deeply calls of deffunctions may nest.
-const MAX_CALLS: u32 = 100_000;
+pub(super) const MAX_CALLS: u32 = 100_000;
 
 /// Why code did not give a value. The details are in the engine, so that this stays one byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Engine<'_> {
     /// Runs `routine` with the values from `first` up as its first locals, and pops them.
     #[inline]
     pub(super) fn in_frame<T>(&mut self, routine: &Routine<T>, first: usize) -> Flow<T> {
-        self.state.work.stack.resize(first + routine.locals, Value::Void);
+        self.state.work.stack.resize(first + routine.locals, Value::VOID);
         let outer = std::mem::replace(&mut self.state.work.frame, first);
         let result = (routine.code)(self);
         self.state.work.frame = outer;
@@ -141,18 +141,13 @@ impl Engine<'_> {
         Stop::Return
     }
 
-    /// Whether the match in the registers passes `checks`. One that fails is reported.
+    /// Whether the match in the registers passes `check`. A fault is reported.
     #[inline(always)]
-    pub(super) fn all_pass(&mut self, checks: &[Check]) -> bool {
-        for check in checks {
-            let depth = self.stack_len();
-            let plain = check.routine.locals == 0 && check.salt.is_none();
-            let result = if plain { (check.routine.code)(self) } else { self.run_check(check) };
-            if !result.unwrap_or_else(|stop| self.check_stopped(check, stop, depth)) {
-                return false;
-            }
-        }
-        true
+    pub(super) fn passes(&mut self, check: &Check) -> bool {
+        let depth = self.stack_len();
+        let plain = check.routine.locals == 0 && check.salt.is_none();
+        let result = if plain { (check.routine.code)(self) } else { self.run_check(check) };
+        result.unwrap_or_else(|stop| self.check_stopped(check, stop, depth))
     }
 
     #[inline(never)]

@@ -8,6 +8,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::LOOK_AHEAD;
 use super::facts::FactId;
 use crate::pack::{self, packed};
 
@@ -25,9 +26,6 @@ packed!(struct Due { time, serial, fact });
 struct Queue {
     #[serde(with = "pack::list")]
     entries: VecDeque<Due>,
-    /// How many of the first entries `look_ahead` has given.
-    #[serde(skip)]
-    seen: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -70,28 +68,16 @@ impl Expiry {
         self.first.map(|(due, _)| due.time)
     }
 
-    /// Adds to `facts` the first `count` of the queue whose turn is next. False, with none added, if
-    /// it has given the first of them before.
-    #[inline]
-    pub fn look_ahead(&mut self, count: usize, facts: &mut Vec<FactId>) -> bool {
-        let next = self.first.and_then(|(_, place)| self.queues.get_mut(place));
-        let Some(queue) = next.filter(|queue| queue.seen == 0) else { return false };
-        queue.seen = count;
-        facts.extend(queue.entries.iter().take(count).map(|due| due.fact));
-        true
-    }
-
-    /// Takes the earliest entry, if it is due at `time`.
-    #[inline]
-    pub fn pop(&mut self, time: i64) -> Option<Due> {
+    /// Takes the earliest entry, if it is due at `time`. Gives a fact whose turn will soon come too.
+    #[inline(always)]
+    pub fn pop(&mut self, time: i64) -> Option<(Due, Option<FactId>)> {
         let (due, place) = self.first.filter(|(due, _)| due.time <= time)?;
-        match self.queues.get_mut(place) {
+        let ahead = match self.queues.get_mut(place) {
             Some(queue) => {
-                queue.entries.pop_front();
-                queue.seen = queue.seen.saturating_sub(1);
+                queue.entries.pop_front().and(queue.entries.get(LOOK_AHEAD).map(|it| it.fact))
             }
-            None => _ = self.out_of_order.pop(),
-        }
+            None => self.out_of_order.pop().and(None),
+        };
         self.first = self.out_of_order.peek().map(|Reverse(due)| (*due, self.queues.len()));
         for (place, queue) in self.queues.iter().enumerate() {
             if let Some(&front) = queue.entries.front()
@@ -100,6 +86,6 @@ impl Expiry {
                 self.first = Some((front, place));
             }
         }
-        Some(due)
+        Some((due, ahead))
     }
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::NONE;
-use super::chain::{self, Index, Links};
+use super::chain::{self, Links};
+use super::index::Index;
 use super::tokens::TokenId;
+use super::warm::prefetch;
 use crate::network::Network;
 use crate::pack::{self, packed};
 use crate::program::TemplateId;
@@ -19,6 +21,7 @@ pub(crate) type FactId = u32;
 pub(super) const ORPHAN: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
+#[repr(align(64))]
 pub(super) struct Fact {
     pub row: u32,
     pub len: u32,
@@ -72,7 +75,7 @@ fn size_class(len: u32) -> (usize, usize) {
 }
 
 /// The hash of the `key` columns of `row`, or of all if there are none.
-#[inline]
+#[inline(always)]
 pub(super) fn identity_hash(key: &[u32], row: &[Value]) -> u32 {
     let hash = if key.is_empty() {
         hash_all(0, row)
@@ -100,8 +103,11 @@ impl std::ops::IndexMut<FactId> for Facts {
 
 impl Facts {
     pub fn new(network: &Network) -> Self {
-        let indexes =
-            network.entries.iter().map(|entry| entry.looked_up.then(Index::default)).collect();
+        let indexes = network
+            .entries
+            .iter()
+            .map(|entry| (entry.looked_up && entry.finder.is_none()).then(Index::default))
+            .collect();
         Self { indexes, free_rows: vec![Vec::new(); 44], ..Self::default() }
     }
 
@@ -126,24 +132,29 @@ impl Facts {
     }
 
     /// Moves the values from `first` up off `stack` and into a row.
-    #[inline]
+    #[inline(always)]
     pub fn add_row(&mut self, stack: &mut Vec<Value>, first: usize) -> u32 {
         let values = &mut stack[first..];
         let (class, capacity) = size_class(values.len() as u32);
         let row = self.free_rows[class].pop().unwrap_or_else(|| {
-            self.values.resize(self.values.len() + capacity, Value::Void);
+            self.values.resize(self.values.len() + capacity, Value::VOID);
             (self.values.len() - capacity) as u32
         });
-        self.heap_bytes += values.iter().map(Value::heap_bytes).sum::<usize>();
-        self.values[row as usize..][..values.len()].swap_with_slice(values);
+        let cells = &mut self.values[row as usize..][..values.len()];
+        for (cell, value) in cells.iter_mut().zip(values) {
+            std::mem::swap(cell, value);
+            if !cell.is_inline() {
+                self.heap_bytes += cell.heap_bytes();
+            }
+        }
         stack.truncate(first);
         row
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release_row(&mut self, row: u32, len: u32) {
         for cell in &mut self.values[row as usize..][..len as usize] {
-            if matches!(cell, Value::Shared(_)) {
+            if !cell.is_inline() {
                 self.heap_bytes -= std::mem::take(cell).heap_bytes();
             }
         }
@@ -225,7 +236,7 @@ impl Facts {
         live
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn index(&mut self, id: FactId, hash: u32) {
         let fact = &mut self.slab[id as usize];
         if let Some(index) = &mut self.indexes[fact.template as usize] {
@@ -245,10 +256,21 @@ impl Facts {
     }
 
     #[inline(always)]
-    pub fn touch_index(&self, id: FactId) -> u32 {
-        self.indexes[self[id].template as usize]
-            .as_ref()
-            .map_or(0, |index| index.touch(self[id].hash))
+    pub fn prefetch(&self, id: FactId) {
+        prefetch(&self.slab, id as usize);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_row(&self, row: u32) {
+        prefetch(&self.values, row as usize);
+        prefetch(&self.values, row as usize + 3);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_index(&self, id: FactId) {
+        if let Some(index) = &self.indexes[self[id].template as usize] {
+            index.prefetch(self[id].hash);
+        }
     }
 
     /// The facts of `template` that may have the identity with this hash, newest first.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::FactId;
 use super::tokens::TokenId;
 use super::{Engine, NONE, State};
-use crate::network::{Ages, Alpha, Check, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
+use crate::network::{Ages, Alpha, Checks, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
 use crate::program::{RuleId, TemplateId};
 use crate::time::Stamp;
 use crate::value::{Value, fingerprint};
@@ -89,11 +89,8 @@ impl State {
             return (NONE, fingerprint(0, self.facts.row(fact)) as i64);
         };
         let parts = row != self.facts[fact].row;
-        let way = match parts.then(|| &self.facts.values[row as usize - 1]) {
-            Some(Value::Int(way)) => *way,
-            _ => 0,
-        };
-        (number, way)
+        let way = parts.then(|| self.facts.values[row as usize - 1].as_int());
+        (number, way.flatten().unwrap_or(0))
     }
 
     pub(super) fn chain(&self, mut id: TokenId, numbers: &[u32]) -> Chain {
@@ -110,7 +107,8 @@ impl State {
 
 /// For each memory, the salts of the tests that a token passes last before it is stored there.
 fn salts_before(network: &Network) -> Vec<Vec<u64>> {
-    let salts = |checks: &[Check]| checks.iter().filter_map(|check| check.salt).collect::<Vec<_>>();
+    let salts =
+        |checks: &Checks| checks.list.iter().filter_map(|check| check.salt).collect::<Vec<_>>();
     let mut before = vec![Vec::new(); network.memories.len()];
     let roots = network.older_roots.values().copied().chain([ROOT]);
     let mut pending: Vec<(OutletId, Vec<u64>)> = roots.map(|root| (root, Vec::new())).collect();

@@ -11,9 +11,14 @@ mod events;
 mod expiry;
 mod facts;
 mod image;
+mod index;
+mod joins;
+mod kernels;
 mod memo;
 mod nearby;
+mod negation;
 mod operators;
+mod recipes;
 mod replay;
 mod report;
 mod setup;
@@ -32,7 +37,7 @@ use serde::{Deserialize, Serialize};
 use crate::actor::{Changes, Lines};
 use crate::code::Library;
 use crate::diagnostic::Span;
-use crate::network::Network;
+use crate::network::{MemoryId, Network};
 use crate::program::{Program, RuleId};
 use crate::time::Stamp;
 use crate::value::Value;
@@ -69,6 +74,12 @@ pub(crate) struct State {
     history: image::History,
     #[serde(default)]
     operators: operators::Operators,
+    /// One for each virtual memory.
+    #[serde(default)]
+    standings: Vec<recipes::Standing>,
+    /// One for each of the network's.
+    #[serde(default)]
+    ceilings: Vec<f64>,
     #[serde(skip)]
     atlases: nearby::Atlases,
     #[serde(skip)]
@@ -84,6 +95,7 @@ struct Work {
     matched: Vec<FactId>,
     /// Arguments, local variables, and the values of a fact that is about to enter.
     stack: Vec<Value>,
+    machine: crate::code::kernel::Machine,
     frame: usize,
     calls: u32,
     returned: Value,
@@ -93,6 +105,8 @@ struct Work {
     random: u64,
     /// Whether a test has failed on the entering fact, or on the pair that is being tried.
     test_failed: bool,
+    /// Whether tests are run a second time, so that their faults have been reported.
+    repeats_tests: bool,
     /// How often each match that draws lots has fired in this step.
     drawn: HashMap<u64, u64>,
     /// The terminal that is firing, and the token and serial that support what it asserts.
@@ -102,12 +116,15 @@ struct Work {
     candidates: Vec<u32>,
     /// Those that it has passed, with its row for each.
     passed: Vec<(u32, u32)>,
-    /// Its tokens in their memories.
-    entered: Vec<TokenId>,
+    /// Their memories, with its token in each; for a virtual one, that in the node's first.
+    entered: Vec<(MemoryId, TokenId)>,
     /// Tokens of groups whose count of results may have crossed zero, by the order of their group.
     unsettled: BinaryHeap<Reverse<(u32, u64, TokenId)>>,
     /// Tokens, with their serials, whose witness has left.
     unwitnessed: Vec<(TokenId, u64)>,
+    /// Whether a fact is being modified, and those of the tokens that wait for its successor.
+    is_replacing: bool,
+    postponed: Vec<(TokenId, u64)>,
     /// Facts, by serial, that have lost their last logical support.
     unsupported: BinaryHeap<Reverse<(u64, FactId)>>,
     /// Retracted facts, whose values the firing may still read.
@@ -146,6 +163,8 @@ impl State {
             facts: facts::Facts::new(network),
             tokens: tokens::Tokens::new(network),
             expiry: expiry::Expiry::new(network.lifetimes),
+            ceilings: vec![f64::NEG_INFINITY; network.ceilings],
+            standings: vec![recipes::Standing::Virtual(0); network.recipes.len()],
             globals: program.globals.iter().map(|global| global.value.clone()).collect(),
             ..Self::default()
         }
@@ -177,6 +196,7 @@ impl<'a> Engine<'a> {
         shard: u32,
         mut state: State,
     ) -> Self {
+        state.ceilings.resize(network.ceilings, f64::INFINITY);
         let work = &mut state.work;
         work.rows.resize(2 * network.levels.max(1), NONE);
         work.matched.resize(work.rows.len(), NONE);

@@ -89,13 +89,19 @@ impl Engine<'_> {
         let rules = &self.network.nodes[check.node as usize].rules;
         match stop {
             Stop::Return => return std::mem::take(&mut self.state.work.returned).is_true(),
-            Stop::Overrun => _ = self.state.work.culprit.get_or_insert(rules[0]),
+            Stop::Overrun => self.blame_check(check),
+            Stop::Fault if self.state.work.repeats_tests => self.state.work.fault = None,
             Stop::Fault if self.shard == 0 || !check.replicated => {
                 self.report_fault(rules, check.level, Side::Conditions, "the test counts as false");
             }
             Stop::Fault | Stop::Break => {}
         }
         false
+    }
+
+    #[cold]
+    pub(super) fn blame_check(&mut self, check: &Check) {
+        self.state.work.culprit.get_or_insert(self.network.nodes[check.node as usize].rules[0]);
     }
 
     /// Reports the fault of the current firing.

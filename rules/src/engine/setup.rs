@@ -122,7 +122,7 @@ impl Loader<'_> {
                     SlotDefault::Value(value);
             }
             Target::Salience(rules) => match self.evaluate(expr, *locals)? {
-                Value::Int(salience @ -10_000..=10_000) => {
+                value if let Some(salience @ -10_000..=10_000) = value.as_int() => {
                     self.program.rules[rules.clone()]
                         .iter_mut()
                         .for_each(|rule| rule.salience = salience as i32);

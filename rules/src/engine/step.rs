@@ -20,6 +20,8 @@ const TURNS_PER_FACT: u64 = 10_000;
 const TURNS_UNCHECKED: u64 = 1 << 16;
 /// Rows and tokens are numbered with 32 bits, which this many bytes of either cannot exhaust.
 const MAX_ACTOR_BYTES: usize = 48 << 30;
+/// About how many turns take as long as a firing.
+const TURNS_PER_FIRING: u64 = 32;
 /// How many of the last firings are remembered, to name the rules of a runaway.
 const REMEMBERED: usize = 64;
 
@@ -45,8 +47,8 @@ pub(super) struct Spending {
     pub facts: u64,
     pub firings: u64,
     turns: u64,
-    /// The size at which the step has passed its budget.
-    most_bytes: usize,
+    /// The size at which the step has passed its budget, from its first look at that on.
+    most_bytes: Option<usize>,
     last_fired: [u32; REMEMBERED],
     /// The limit that it has passed.
     passed: String,
@@ -58,7 +60,7 @@ impl Default for Spending {
             facts: 0,
             firings: 0,
             turns: 0,
-            most_bytes: usize::MAX,
+            most_bytes: Some(usize::MAX),
             last_fired: [NONE; REMEMBERED],
             passed: String::new(),
         }
@@ -66,15 +68,20 @@ impl Default for Spending {
 }
 
 impl Engine<'_> {
-    /// The next round that the actor has to run without being sent anything.
-    #[inline]
-    pub fn next_own_round(&self) -> Option<Stamp> {
-        let Some(last) = self.state.stamp else { return Some(self.state.history.opening) };
-        let mut due = self.state.expiry.next_time().map(Stamp::expiry);
+    /// The next round: `sent`, unless the actor has to run an earlier one without being sent anything.
+    /// `is_step`: whether `sent` is to be run now, so that it can take along expiries that fire nothing.
+    #[inline(always)]
+    pub fn next_round(&self, sent: Stamp, is_step: bool) -> Stamp {
+        let Some(last) = self.state.stamp else { return sent.min(self.state.history.opening) };
+        if is_step && self.network.expires_silently {
+            return sent;
+        }
+        let mut due =
+            self.state.expiry.next_time().filter(|&it| it <= sent.time).map(Stamp::expiry);
         if self.network.operators.any {
             due = due.into_iter().chain(self.state.operators.next_step()).min();
         }
-        Some(due?.max(Stamp { round: last.round + 1, ..last }))
+        due.map_or(sent, |due| due.max(Stamp { round: last.round + 1, ..last }).min(sent))
     }
 
     /// Whether `halt` or a passed budget rules out the round `stamp`, and all later ones.
@@ -90,11 +97,9 @@ impl Engine<'_> {
         self.state.work.printers.rank = 0;
         let is_new = before.is_none_or(|before| before.step() != stamp.step());
         if is_new {
-            let most_bytes =
-                self.bytes().saturating_add(self.budget.memory as usize).min(MAX_ACTOR_BYTES);
             let work = &mut self.state.work;
             (work.spending.facts, work.spending.firings, work.spending.turns) = (0, 0, 0);
-            work.spending.most_bytes = most_bytes;
+            work.spending.most_bytes = None;
             if !work.drawn.is_empty() {
                 work.drawn.clear();
             }
@@ -111,11 +116,11 @@ impl Engine<'_> {
             self.settle();
             self.show_plain_facts();
         }
-        while let Some(due) = self.state.expiry.pop(stamp.time) {
+        while let Some((due, ahead)) = self.state.expiry.pop(stamp.time) {
             if self.state.facts[due.fact].serial == due.serial {
                 self.discard(due.fact);
             }
-            self.expect_expiries();
+            self.expect_expiry(ahead);
         }
         if self.network.operators.any {
             self.wake_operators();
@@ -149,7 +154,7 @@ impl Engine<'_> {
         }
         self.release_retracted();
         let spending = &self.state.work.spending;
-        1 + spending.firings + spending.turns
+        1 + spending.firings + spending.turns / TURNS_PER_FIRING
     }
 
     fn fire(&mut self, Activation { terminal: id, token, .. }: Activation) {
@@ -218,6 +223,35 @@ impl Engine<'_> {
         }
     }
 
+    /// Repeats `work` of earlier steps, without counting it or reporting its faults.
+    pub(super) fn off_the_record(&mut self, work: impl FnOnce(&mut Self)) {
+        let (bytes, spending) = (self.bytes(), &mut self.state.work.spending);
+        let before = (spending.turns, spending.most_bytes, self.budget.turns);
+        (spending.most_bytes, self.budget.turns, self.state.work.repeats_tests) =
+            (Some(usize::MAX), u64::MAX, true);
+        work(self);
+        let most_bytes =
+            before.1.map(|most| most.saturating_add(self.bytes() - bytes).min(MAX_ACTOR_BYTES));
+        let spending = &mut self.state.work.spending;
+        (spending.turns, spending.most_bytes, self.budget.turns) = (before.0, most_bytes, before.2);
+        self.state.work.repeats_tests = false;
+    }
+
+    /// How many turns are certainly within the budget.
+    #[inline]
+    pub(super) fn turns_left(&self) -> u64 {
+        self.budget.turns.saturating_sub(self.state.work.spending.turns)
+    }
+
+    /// Counts turns that were left.
+    #[inline]
+    pub(super) fn add_turns(&mut self, turns: u64) -> Flow<()> {
+        let before = self.state.work.spending.turns;
+        self.state.work.spending.turns += turns;
+        let is_due = before % TURNS_UNCHECKED + turns >= TURNS_UNCHECKED;
+        if is_due { self.check_memory() } else { Ok(()) }
+    }
+
     /// Counts work that is done, and looks at the budget.
     pub(super) fn spend_turns(&mut self, turns: u64) -> Flow<()> {
         self.state.work.spending.turns += turns;
@@ -249,7 +283,9 @@ impl Engine<'_> {
         if self.state.overrun || self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(self.overrun("time".to_owned()));
         }
-        if self.bytes() > self.state.work.spending.most_bytes {
+        let (bytes, budget) = (self.bytes(), self.budget.memory as usize);
+        let limit = || bytes.saturating_add(budget).min(MAX_ACTOR_BYTES);
+        if bytes > *self.state.work.spending.most_bytes.get_or_insert_with(limit) {
             return Err(
                 self.overrun(format!("{} MiB of memory (--max-memory)", self.budget.memory >> 20))
             );

@@ -4,8 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::NONE;
-use super::chain::{self, Index, Links};
+use super::chain::{self, Links};
 use super::facts::{FactId, Facts};
+use super::index::Index;
 use crate::network::{MemoryId, Network};
 use crate::pack::{self, packed};
 
@@ -144,8 +145,13 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub fn touch(&self, memory: MemoryId, hash: u32) -> u32 {
-        self.indexes[memory as usize].touch(hash)
+    pub fn prefetch_bucket(&self, memory: MemoryId, hash: u32) -> bool {
+        self.indexes[memory as usize].prefetch(hash)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, id: TokenId) {
+        super::warm::prefetch(&self.slab, id as usize);
     }
 
     #[inline(always)]

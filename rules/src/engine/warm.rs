@@ -1,43 +1,62 @@
 //! Brings into the cache what the next few steps will touch.
 //!
 //! A step follows a few dozen links, and once memory has outgrown the cache it would wait for each
-//! in turn. The links of different steps are independent, so following them side by side, one hop at
-//! a time, lets the processor wait for many at once. Nothing here changes the state: a wrong guess
-//! only wastes time.
+//! in turn. So the links of later steps are followed ahead of time, one hop in each step: a hop reads
+//! what the hop before has asked for, and asks for what that leads to. Nothing here changes the
+//! state, and a wrong guess only wastes time.
 
 use super::facts::FactId;
-use super::tokens::TokenId;
-use super::{Engine, NONE};
+use super::recipes::SCAFFOLD;
+use super::tokens::{TokenId, Tokens};
+use super::{Engine, NONE, State};
 use crate::network::{Access, MemoryId, Role};
 use crate::program::TemplateId;
 use crate::value::{Value, hash_all};
 
-/// How many steps are prepared at once.
-pub(crate) const LOOK_AHEAD: usize = 32;
+/// How many steps ahead the first hop is taken.
+pub(crate) const LOOK_AHEAD: usize = 12;
 /// Below this size, memory is in the cache anyway.
 const CACHED_BYTES: usize = 1 << 20;
-/// Bounds on the depth and the width of the search, so that its results stay in the cache.
-const MAX_HOPS: usize = 10;
-const MAX_VISITS: usize = 4096;
 
-/// What is to be read in one hop.
+/// Asks for the item `at` of `items`, or else their last, without waiting for it.
+#[inline(always)]
+pub(super) fn prefetch<T>(items: &[T], at: usize) {
+    let place = items.as_ptr().wrapping_add(at.min(items.len().wrapping_sub(1)));
+    #[cfg(target_arch = "x86_64")]
+    #[expect(unsafe_code, reason = "a plain read waits, and docs/performance.md has the gain")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch accesses nothing, whatever its address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = place;
+}
+
+/// What has been asked for: in the first of two, for the next hop, and in the second, for the one after.
 #[derive(Default)]
 pub(super) struct Visits {
     /// Places in the index of a memory.
     buckets: Vec<(MemoryId, u32, Access)>,
-    tokens: Vec<(TokenId, Reason)>,
+    tokens: Vec<Visit>,
     /// Facts that may leave.
     facts: Vec<FactId>,
-    rows: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Visit {
+    token: TokenId,
+    reason: Reason,
+    /// How many more may follow from it in a row.
+    hops: u8,
 }
 
 /// Why a token is read, which decides what is read after it.
 #[derive(Clone, Copy, PartialEq)]
 enum Reason {
-    /// A link in it changes.
-    Neighbour,
     /// A join tries it, and the older ones of its hash.
-    Candidate(Access),
+    Candidate,
+    /// Likewise, and the rule may retract or modify its fact.
+    Target,
     /// It is part of a candidate's chain.
     Ancestor,
     /// It leaves with its fact, as do the fact's other tokens.
@@ -48,136 +67,101 @@ enum Reason {
 
 impl Visits {
     #[inline(always)]
-    fn token(&mut self, token: TokenId, reason: Reason) {
-        if token != NONE {
-            self.tokens.push((token, reason));
+    fn token(&mut self, tokens: &Tokens, token: TokenId, reason: Reason, hops: u8) {
+        if token != NONE && hops > 0 {
+            tokens.prefetch(token);
+            self.tokens.push(Visit { token, reason, hops: hops - 1 });
         }
-    }
-
-    fn len(&self) -> usize {
-        self.buckets.len() + self.tokens.len() + self.facts.len() + self.rows.len()
-    }
-
-    fn clear(&mut self) {
-        self.buckets.clear();
-        self.tokens.clear();
-        self.facts.clear();
-        self.rows.clear();
     }
 }
 
 impl Engine<'_> {
-    fn outgrows_cache(&self) -> bool {
-        self.state.facts.bytes() + self.state.tokens.bytes() > CACHED_BYTES
+    #[inline(always)]
+    pub fn outgrows_cache(&self) -> bool {
+        self.state.tokens.bytes() > CACHED_BYTES
     }
 
-    /// Prepares for facts that are about to enter.
-    pub fn expect_arrivals<'r>(&mut self, facts: impl Iterator<Item = (TemplateId, &'r [Value])>) {
-        if !self.outgrows_cache() {
-            return;
-        }
-        let buckets = &mut self.state.work.visits[0].buckets;
-        for (template, row) in facts {
-            for probe in &self.network.entries[template as usize].probes {
-                let hash = hash_all(
-                    0,
-                    probe.columns.iter().filter_map(|&column| row.get(column as usize)),
-                );
-                buckets.extend(
-                    probe.memories.iter().map(|&(memory, access)| (memory, hash as u32, access)),
-                );
-            }
-        }
-        self.follow();
-    }
-
-    /// Prepares for the next expiries, unless that has been done.
+    /// Prepares for a fact that is about to enter.
     #[inline]
-    pub(super) fn expect_expiries(&mut self) {
-        if self.outgrows_cache()
-            && self.state.expiry.look_ahead(LOOK_AHEAD, &mut self.state.work.visits[0].facts)
-        {
-            self.follow();
-        }
-    }
-
-    fn follow(&mut self) {
-        let [mut now, mut next] = std::mem::take(&mut self.state.work.visits);
-        for _ in 0..MAX_HOPS {
-            if !(1..=MAX_VISITS).contains(&now.len()) {
-                break;
+    pub fn expect_arrival(&mut self, template: TemplateId, row: &[Value]) {
+        let State { tokens, work, .. } = &mut self.state;
+        for probe in self.network.entries.get(template as usize).map_or(&[][..], |it| &it.probes) {
+            let key = probe.columns.iter().filter_map(|&column| row.get(column as usize));
+            let hash = hash_all(0, key) as u32;
+            for &(memory, access) in &probe.memories {
+                if tokens.prefetch_bucket(memory, hash) {
+                    work.visits[1].buckets.push((memory, hash, access));
+                }
             }
-            self.touch(&now);
-            self.plan_hop(&now, &mut next);
-            now.clear();
-            std::mem::swap(&mut now, &mut next);
         }
-        now.clear();
-        self.state.work.visits = [now, next];
     }
 
-    /// Reads every place, with no branch on what is there, so that the reads overlap.
-    fn touch(&self, visits: &Visits) {
-        let (facts, tokens, mut sum) = (&self.state.facts, &self.state.tokens, 0);
-        visits.buckets.iter().for_each(|&(memory, hash, _)| sum ^= tokens.touch(memory, hash));
-        visits.tokens.iter().for_each(|&(token, _)| sum ^= tokens[token].hash);
-        visits.facts.iter().for_each(|&fact| sum ^= facts[fact].row ^ facts[fact].serial as u32);
-        let cell =
-            |at: u32| facts.values.get(at as usize).map_or(0, |value| u32::from(value.is_void()));
-        visits.rows.iter().for_each(|&row| sum ^= cell(row) ^ cell(row + 3));
-        std::hint::black_box(sum);
+    /// Prepares for a fact that is about to leave.
+    #[inline(always)]
+    pub(super) fn expect_expiry(&mut self, fact: Option<FactId>) {
+        if let Some(fact) = fact.filter(|_| self.outgrows_cache()) {
+            // A step that has input takes a hop too.
+            if !self.state.work.visits[1].facts.is_empty() {
+                self.hop();
+            }
+            self.state.facts.prefetch(fact);
+            self.state.work.visits[1].facts.push(fact);
+        }
     }
 
-    fn plan_hop(&self, now: &Visits, next: &mut Visits) {
-        let (facts, tokens) = (&self.state.facts, &self.state.tokens);
-        for &(memory, hash, access) in &now.buckets {
-            let reason = if access == Access::Insert {
-                Reason::Neighbour
-            } else {
-                Reason::Candidate(access)
+    #[inline(never)]
+    pub fn hop(&mut self) {
+        let State { facts, tokens, work, .. } = &mut self.state;
+        let ([now, next], most) = (&mut work.visits, LOOK_AHEAD as u8 - 4);
+        for (memory, hash, access) in now.buckets.drain(..) {
+            match (access, tokens.first(memory, hash)) {
+                (Access::Insert, first) => tokens.prefetch(first),
+                (Access::Search, first) => next.token(tokens, first, Reason::Candidate, most),
+                (Access::Change, first) => next.token(tokens, first, Reason::Target, most),
+            }
+        }
+        for id in now.facts.drain(..).filter(|&id| facts[id].serial != 0) {
+            facts.prefetch_index(id);
+            facts.prefetch_row(facts[id].row);
+            next.token(tokens, facts[id].tokens, Reason::OfFact, most);
+        }
+        for Visit { token, reason, hops } in now.tokens.drain(..) {
+            let token = &tokens[token];
+            if let Reason::Candidate | Reason::Target | Reason::Ancestor = reason {
+                facts.prefetch_row(token.row);
+                next.token(tokens, token.parent, Reason::Ancestor, hops);
+                if reason != Reason::Ancestor {
+                    next.token(tokens, token.same_hash.next, reason, hops);
+                }
+                if reason == Reason::Target && token.fact != NONE {
+                    facts.prefetch(token.fact);
+                    next.facts.push(token.fact);
+                }
+                continue;
+            }
+            let (own, other) = match reason {
+                Reason::OfFact => (token.same_fact, token.siblings),
+                _ => (token.siblings, token.same_fact),
             };
-            next.token(tokens.first(memory, hash), reason);
-        }
-        for &id in now.facts.iter().filter(|&&id| facts[id].serial != 0) {
-            std::hint::black_box(facts.touch_index(id));
-            next.rows.push(facts[id].row);
-            next.token(facts[id].tokens, Reason::OfFact);
-        }
-        for &(id, reason) in &now.tokens {
-            let token = &tokens[id];
-            match reason {
-                Reason::Neighbour => {}
-                Reason::Candidate(_) | Reason::Ancestor => {
-                    next.rows.extend((token.row != NONE).then_some(token.row));
-                    next.token(token.parent, Reason::Ancestor);
-                    if reason != Reason::Ancestor {
-                        next.token(token.same_hash.next, reason);
-                    }
-                    if reason == Reason::Candidate(Access::Change) && token.fact != NONE {
-                        next.facts.push(token.fact);
-                    }
+            next.token(tokens, own.next, reason, hops);
+            next.token(tokens, token.children, Reason::OfParent, hops);
+            tokens.prefetch(other.previous);
+            tokens.prefetch(other.next);
+            tokens.prefetch(token.same_hash.previous);
+            tokens.prefetch(token.same_hash.next);
+            if token.link == NONE {
+                if token.same_hash.previous == NONE {
+                    tokens.prefetch_bucket(token.memory, token.hash);
                 }
-                Reason::OfFact | Reason::OfParent => {
-                    let (own, other) = match reason {
-                        Reason::OfFact => (token.same_fact, token.siblings),
-                        _ => (token.siblings, token.same_fact),
-                    };
-                    next.token(own.next, reason);
-                    next.token(token.children, Reason::OfParent);
-                    next.token(other.previous, Reason::Neighbour);
-                    next.token(other.next, Reason::Neighbour);
-                    next.token(token.same_hash.previous, Reason::Neighbour);
-                    next.token(token.same_hash.next, Reason::Neighbour);
-                    if token.same_hash.previous == NONE && token.hash != 0 && token.link == NONE {
-                        next.buckets.push((token.memory, token.hash, Access::Insert));
-                    }
-                    match self.network.memories[token.memory as usize].role {
-                        Role::Witness => next.token(token.link, Reason::Ancestor),
-                        Role::Negation(_) => next.token(token.link, Reason::OfParent),
-                        _ => {}
-                    }
-                }
+                continue;
+            }
+            match self.network.memories[token.memory as usize].role {
+                _ if token.link >= SCAFFOLD => {}
+                Role::Witness => next.token(tokens, token.link, Reason::Ancestor, hops),
+                Role::Negation(_) => next.token(tokens, token.link, Reason::OfParent, hops),
+                _ => {}
             }
         }
+        std::mem::swap(now, next);
     }
 }

@@ -43,9 +43,9 @@ impl Directive {
                 false,
             ),
             'c' => {
-                let c = match value {
-                    Value::Int(code) => u32::try_from(*code).ok().and_then(char::from_u32),
-                    _ => lexeme(value)?.chars().next(),
+                let c = match value.as_int() {
+                    Some(code) => u32::try_from(code).ok().and_then(char::from_u32),
+                    None => lexeme(value)?.chars().next(),
                 };
                 (None, c.into_iter().collect(), false)
             }

@@ -144,7 +144,7 @@ with_float_functions! {
     function("abs", 1, 1, |args| Ok(number(&args[0])?.abs().into())),
     function("integer", 1, 1, |args| to_integer(&args[0], f64::trunc)),
     function("round", 1, 1, |args| to_integer(&args[0], f64::round)),
-    function("pi", 0, 0, |_| Ok(Value::Float(PI))),
+    function("pi", 0, 0, |_| Ok(Value::float(PI))),
     function("**", 2, 2, |args| apply_pair(args, |x, y| if x == 0.0 && y <= 0.0 { f64::NAN } else { x.powf(y) })),
     function("atan2", 2, 2, |args| apply_pair(args, |y, x| if x == 0.0 && y == 0.0 { f64::NAN } else { y.atan2(x) })),
 }
@@ -174,7 +174,7 @@ fn defined(result: f64, args: &[Value]) -> Outcome {
             Value::multi(args).to_string().trim_matches(['(', ')'])
         ));
     }
-    Ok(Value::Float(result))
+    Ok(Value::float(result))
 }
 
 fn apply_float(args: &[Value], compute: fn(f64) -> f64) -> Outcome {
@@ -187,9 +187,9 @@ fn apply_pair(args: &[Value], compute: fn(f64, f64) -> f64) -> Outcome {
 
 fn to_integer(value: &Value, round: fn(f64) -> f64) -> Outcome {
     match number(value)? {
-        Number::Int(n) => Ok(Value::Int(n)),
+        Number::Int(n) => Ok(Value::int(n)),
         Number::Float(x) if (i64::MIN as f64..i64::MAX as f64).contains(&x) => {
-            Ok(Value::Int(round(x) as i64))
+            Ok(Value::int(round(x) as i64))
         }
         Number::Float(_) => Err(format!("{value} does not fit in an integer")),
     }

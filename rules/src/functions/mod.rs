@@ -154,10 +154,7 @@ fn number(value: &Value) -> Outcome<Number> {
 }
 
 pub(crate) fn integer(value: &Value) -> Outcome<i64> {
-    match value {
-        Value::Int(n) => Ok(*n),
-        _ => Err(expected("an integer", value)),
-    }
+    value.as_int().ok_or_else(|| expected("an integer", value))
 }
 
 pub(crate) fn lexeme(value: &Value) -> Outcome<&str> {

@@ -7,7 +7,7 @@ use crate::value::{MAX_FIELDS, Value};
 
 pub(super) const ALL: &[Builtin] = &[
     function("create$", 0, MANY, collect),
-    function("length$", 1, 1, |args| Ok(Value::Int(fields(&args[0])?.len() as i64))),
+    function("length$", 1, 1, |args| Ok(Value::int(fields(&args[0])?.len() as i64))),
     function("nth$", 2, 2, nth),
     function("member$", 2, 2, member),
     function("first$", 1, 1, |args| part(&args[0], 1, 1)),
@@ -60,8 +60,8 @@ fn find(within: &[Value], run: &[Value]) -> Option<usize> {
 fn member(args: &[Value]) -> Outcome {
     let run = args[0].fields();
     Ok(match find(fields(&args[1])?, run).map(|at| at as i64) {
-        Some(at) if run.len() == 1 => Value::Int(at + 1),
-        Some(at) => Value::multi([Value::Int(at + 1), Value::Int(at + run.len() as i64)]),
+        Some(at) if run.len() == 1 => Value::int(at + 1),
+        Some(at) => Value::multi([Value::int(at + 1), Value::int(at + run.len() as i64)]),
         None => Value::FALSE,
     })
 }

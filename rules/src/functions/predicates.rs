@@ -102,7 +102,7 @@ pub(super) const ALL: &[Builtin] = &[
     function("evenp", 1, 1, |args| Ok((integer(&args[0])? % 2 == 0).into())),
     function("oddp", 1, 1, |args| Ok((integer(&args[0])? % 2 != 0).into())),
     function("type", 1, 1, |args| Ok(Value::symbol(args[0].type_name()))),
-    function("void", 0, 0, |_| Ok(Value::Void)),
+    function("void", 0, 0, |_| Ok(Value::VOID)),
     function("pointerp", 1, 1, |_| Ok(Value::FALSE)),
     function("external-addressp", 1, 1, |_| Ok(Value::FALSE)),
     is!("numberp", View::Int(_) | View::Float(_)),

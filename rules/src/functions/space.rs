@@ -9,7 +9,7 @@ pub(super) const ALL: &[Builtin] = &[
     function("geo-distance", 4, 4, |args| distance(Metric::Sphere, args)),
     function("bearing", 4, 4, |args| {
         let [from, to] = ends(Metric::Sphere, args)?;
-        Ok(Value::Float(space::bearing(from, to)))
+        Ok(Value::float(space::bearing(from, to)))
     }),
     function("in-sector", 3, 3, |args| {
         let direction = space::compass(angle(&args[0])?);
@@ -41,7 +41,7 @@ fn polygon(value: &Value) -> Outcome<&Polygon> {
 }
 
 fn distance(metric: Metric, args: &[Value]) -> Outcome {
-    ends(metric, args).map(|[from, to]| Value::Float(metric.distance(from, to)))
+    ends(metric, args).map(|[from, to]| Value::float(metric.distance(from, to)))
 }
 
 fn ends(metric: Metric, args: &[Value]) -> Outcome<[Position; 2]> {

@@ -7,8 +7,8 @@ use crate::value::{MAX_TEXT_BYTES, Value, View};
 pub(super) const ALL: &[Builtin] = &[
     function("str-cat", 1, MANY, |args| concatenate(args).map(|text| Value::string(&text))),
     function("sym-cat", 1, MANY, |args| concatenate(args).map(|text| Value::symbol(&text))),
-    function("str-length", 1, 1, |args| Ok(Value::Int(lexeme(&args[0])?.chars().count() as i64))),
-    function("str-byte-length", 1, 1, |args| Ok(Value::Int(lexeme(&args[0])?.len() as i64))),
+    function("str-length", 1, 1, |args| Ok(Value::int(lexeme(&args[0])?.chars().count() as i64))),
+    function("str-byte-length", 1, 1, |args| Ok(Value::int(lexeme(&args[0])?.len() as i64))),
     function("upcase", 1, 1, |args| Ok(like(&args[0], &lexeme(&args[0])?.to_ascii_uppercase()))),
     function("lowcase", 1, 1, |args| Ok(like(&args[0], &lexeme(&args[0])?.to_ascii_lowercase()))),
     function("str-compare", 2, 3, compare),
@@ -53,7 +53,7 @@ fn concatenate(args: &[Value]) -> Outcome<String> {
 fn compare(args: &[Value]) -> Outcome {
     let limit = args.get(2).map(integer).transpose()?.map_or(usize::MAX, |n| n as usize);
     let (a, b) = (lexeme(&args[0])?.bytes(), lexeme(&args[1])?.bytes());
-    Ok(Value::Int(a.take(limit).cmp(b.take(limit)) as i64))
+    Ok(Value::int(a.take(limit).cmp(b.take(limit)) as i64))
 }
 
 fn sub_string(args: &[Value]) -> Outcome {
@@ -65,7 +65,7 @@ fn sub_string(args: &[Value]) -> Outcome {
 
 fn index(args: &[Value]) -> Outcome {
     let (part, text) = (lexeme(&args[0])?, lexeme(&args[1])?);
-    Ok(text.find(part).map_or(Value::FALSE, |at| Value::Int(text[..at].chars().count() as i64 + 1)))
+    Ok(text.find(part).map_or(Value::FALSE, |at| Value::int(text[..at].chars().count() as i64 + 1)))
 }
 
 fn replace(args: &[Value]) -> Outcome {

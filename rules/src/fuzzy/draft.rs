@@ -131,7 +131,7 @@ impl Draft {
 
     /// The label of a rule without a name: its place among all rules, from 1.
     pub fn next_label(&self) -> Value {
-        Value::Int(1 + self.blocks.iter().map(|block| block.rules.len() as i64).sum::<i64>())
+        Value::int(1 + self.blocks.iter().map(|block| block.rules.len() as i64).sum::<i64>())
     }
 
     /// `words` are the hedges and the term.

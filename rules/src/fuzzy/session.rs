@@ -186,7 +186,7 @@ impl Session {
         self.memory
             .outputs
             .iter()
-            .map(|&value| if value.is_finite() { Value::Float(value) } else { Value::NIL })
+            .map(|&value| if value.is_finite() { Value::float(value) } else { Value::NIL })
     }
 
     pub fn explain(&self, model: &Model) -> Value {

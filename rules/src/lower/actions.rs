@@ -1,7 +1,7 @@
 //! Calls of functions, and the actions that make facts.
 
 use super::Lowering;
-use super::expr::{Scope, builtin};
+use super::expr::Scope;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::functions::{self, Arity};
 use crate::program::{Expr, Op, SlotDefault, Special, TemplateId, TemplateKind};
@@ -111,7 +111,7 @@ impl Lowering {
                         .map(|why| Diagnostic::new(span, why)),
                 );
             }
-            return builtin("create$", values, span);
+            return Expr::builtin("create$", values, span);
         }
         if values.len() != 1 || matches!(values[0].op, Op::Field { many: true, .. }) {
             let message = format!("slot `{}` holds exactly one value", slot.name);
@@ -222,7 +222,7 @@ impl Lowering {
                     None => continue,
                 },
                 (None, Some((_, forms))) => {
-                    builtin("create$", self.fact_fields(forms, scope), change.span)
+                    Expr::builtin("create$", self.fact_fields(forms, scope), change.span)
                 }
                 (None, None) => {
                     self.error(

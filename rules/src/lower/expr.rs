@@ -2,7 +2,7 @@
 
 use super::Lowering;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::functions;
+
 use crate::program::{Body, Expr, Op, Place, TemplateId, without_module};
 use crate::syntax::{Form, FormKind};
 use crate::value::Value;
@@ -122,11 +122,6 @@ impl Scope {
     }
 }
 
-/// A call of the built-in function `name`, which must exist.
-pub(super) fn builtin(name: &str, args: Vec<Expr>, span: Span) -> Expr {
-    Expr::new(Op::Builtin(functions::builtin(name).expect("a built-in function")), args, span)
-}
-
 fn sequence(mut exprs: Vec<Expr>, span: Span) -> Expr {
     match exprs.len() {
         0 => Expr::constant(Value::FALSE, span),
@@ -242,7 +237,7 @@ impl Lowering {
                 };
                 let values = self.arguments(values, scope);
                 let several = values.len() > 1 || values.iter().any(|value| matches!(value.op, Op::Expand));
-                (op, if several { vec![builtin("create$", values, span)] } else { values })
+                (op, if several { vec![Expr::builtin("create$", values, span)] } else { values })
             }
             ("bind", _) => return Err(usage(" ?x VALUE")),
             ("if", [test, then, rest @ ..]) if then.symbol() == Some("then") => {
@@ -254,7 +249,7 @@ impl Lowering {
             ("while", [test, body @ ..]) => (Op::While, vec![self.expr(test, scope), self.loop_body(&[], body, span, scope).1]),
             ("while", _) => return Err(usage(" TEST do ACTION...")),
             ("loop-for-count", [range, body @ ..]) => {
-                let one = Expr::constant(Value::Int(1), span);
+                let one = Expr::constant(Value::int(1), span);
                 let (name, from, to) = match range.list().and_then(|items| Some((items.first()?.variable()?, &items[1..]))) {
                     Some((name, [to])) => (name, one, self.expr(to, scope)),
                     Some((name, [from, to])) => (name, self.expr(from, scope), self.expr(to, scope)),

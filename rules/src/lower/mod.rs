@@ -346,8 +346,8 @@ impl Lowering {
             let id = globals.iter().position(|global| global.name == *name).unwrap_or_else(|| {
                 globals.push(Global {
                     name: name.clone(),
-                    first: Value::Void,
-                    value: Value::Void,
+                    first: Value::VOID,
+                    value: Value::VOID,
                     bound: false,
                 });
                 globals.len() - 1

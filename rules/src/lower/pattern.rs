@@ -1,7 +1,7 @@
 //! One pattern: its constraints are sorted into constants, tests of the fact alone, and joins.
 
 use super::Lowering;
-use super::expr::{Binding, Scope, builtin};
+use super::expr::{Binding, Scope};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::program::{
     Body, Constant, Expr, Item, Latest, Op, Pattern, Place, Sequence, Special, TemplateKind, Types,
@@ -172,7 +172,7 @@ impl Lowering {
                 // A variable that is already bound asks for that very fact.
                 Some(earlier) => add_test(
                     &mut pattern,
-                    builtin("eq", vec![earlier.expr(span), own.expr(span)], span),
+                    Expr::builtin("eq", vec![earlier.expr(span), own.expr(span)], span),
                     0,
                 ),
                 None => scope.variables.push((name.to_owned(), own)),
@@ -355,9 +355,9 @@ impl Lowering {
         let (value, span) = (self.condition_expr(term.form, scope), term.form.span);
         match (term.kind, term.negated) {
             (TermKind::Predicate, false) => value,
-            (TermKind::Predicate, true) => builtin("not", vec![value], span),
+            (TermKind::Predicate, true) => Expr::builtin("not", vec![value], span),
             (_, negated) => {
-                builtin(if negated { "neq" } else { "eq" }, vec![this.clone(), value], span)
+                Expr::builtin(if negated { "neq" } else { "eq" }, vec![this.clone(), value], span)
             }
         }
     }

@@ -2,13 +2,13 @@
 
 use super::Lowering;
 use super::conditions::{Branches, Element, Nesting};
-use super::expr::{Binding, Scope, builtin};
+use super::expr::{Binding, Scope};
 use super::pattern::{add_test, bound_names};
 use super::windows::{duration, take_by, usage};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::program::{
-    Aggregator, Body, Branch, Condition, Op, Pattern, Place, Query, QueryKind, Source, Template,
-    TemplateId, TemplateKind, Window,
+    Aggregator, Body, Branch, Condition, Expr, Op, Pattern, Place, Query, QueryKind, Source,
+    Template, TemplateId, TemplateKind, Window,
 };
 use crate::syntax::Form;
 
@@ -159,7 +159,7 @@ impl Lowering {
                     pattern.joins.push((column, place))
                 }
                 Some(other) => {
-                    let equal = builtin("eq", vec![other.expr(span), own.expr(span)], span);
+                    let equal = Expr::builtin("eq", vec![other.expr(span), own.expr(span)], span);
                     add_test(&mut pattern, equal, 0);
                 }
             }

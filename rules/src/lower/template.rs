@@ -36,9 +36,9 @@ fn derived_default(slot: &Slot) -> Value {
     let by_type = [
         (Types::SYMBOL, Value::NIL),
         (Types::STRING, Value::string("")),
-        (Types::INTEGER, Value::Int(bound as i64)),
-        (Types::FLOAT, Value::Float(bound)),
-        (Types::FACT, Value::Fact(0)),
+        (Types::INTEGER, Value::int(bound as i64)),
+        (Types::FLOAT, Value::float(bound)),
+        (Types::FACT, Value::address(0)),
     ];
     let field = by_type.into_iter().filter(|(types, _)| slot.types.has(*types)).find_map(
         |(types, plain)| {

@@ -33,8 +33,8 @@ pub(crate) fn length(form: &Form) -> Result<i64, Diagnostic> {
 }
 
 pub(super) fn count(form: &Form) -> Result<usize, Diagnostic> {
-    match form.literal() {
-        Some(&Value::Int(count @ 1..)) => Ok(usize::try_from(count).unwrap_or(usize::MAX)),
+    match form.literal().and_then(Value::as_int) {
+        Some(count @ 1..) => Ok(usize::try_from(count).unwrap_or(usize::MAX)),
         _ => {
             Err(Diagnostic::new(form.span, "expected a count")
                 .help("write a whole number, 1 or more"))

@@ -1,5 +1,6 @@
 //! Where the facts of one template enter a network.
 
+use super::MemoryId;
 use super::probes::Probe;
 use super::sieve::Sieve;
 
@@ -11,6 +12,8 @@ pub(crate) struct Entry {
     pub alphas: Vec<u32>,
     /// Whether new facts are looked up among those in memory.
     pub looked_up: bool,
+    /// A memory that has every fact under some of its columns, in which an equal one can be sought.
+    pub finder: Option<(MemoryId, Vec<u32>)>,
     /// Whether a fact is needed after its step has ended.
     pub remembered: bool,
     /// Whether a fact stays even if no alpha node passes it.

@@ -8,6 +8,7 @@
 //! different events.
 
 mod build;
+mod checks;
 mod entry;
 mod names;
 mod operators;
@@ -24,6 +25,7 @@ use crate::program::{Constant, RuleId, Sequence, Shape, TemplateId, Window};
 use crate::space::Metric;
 use crate::value::Value;
 pub(crate) use build::{Part, build};
+pub(crate) use checks::{Check, Checks, Guard};
 pub(crate) use entry::Entry;
 pub use names::NodeInfo;
 pub(crate) use operators::{
@@ -59,6 +61,9 @@ pub(crate) struct Network {
     pub memories: Vec<Memory>,
     pub joins: Vec<Join>,
     pub locators: Vec<Locator>,
+    pub recipes: Vec<Recipe>,
+    /// How many ceilings the memories have.
+    pub ceilings: usize,
     /// In source order.
     pub terminals: Vec<Terminal>,
     pub nodes: Vec<NodeInfo>,
@@ -70,6 +75,8 @@ pub(crate) struct Network {
     /// The length of the longest chain.
     pub levels: usize,
     pub shards: u32,
+    /// Whether a fact that leaves can only end matches, which no rule and no actor then learns of.
+    pub expires_silently: bool,
     /// Whether facts are kept even if nothing matches them, because rules pass addresses around.
     pub keeps_all: bool,
 }
@@ -84,7 +91,9 @@ pub(crate) struct Alpha {
     pub sequences: Vec<Sequence>,
     /// Constants in the columns that come from `sequences`.
     pub late_constants: Vec<Constant>,
-    pub checks: Vec<Check>,
+    pub checks: Checks,
+    /// Whether every fact of its template passes.
+    pub takes_all: bool,
     pub emits: bool,
     pub window: Option<Window>,
     /// Whether it can let go of a fact that stays in memory.
@@ -92,28 +101,16 @@ pub(crate) struct Alpha {
     /// The rules that have it as a pattern, and the era in which they were added.
     pub rules: Vec<RuleId>,
     pub born: Era,
-    /// The indexed memories of its facts, which joins read from either side.
+    /// The indexed memories of its facts, which joins read from either side. The first is not virtual.
     pub memories: Vec<MemoryId>,
+    /// The virtual memories that its facts are joined with.
+    pub recipes: Vec<u32>,
     pub outlet: OutletId,
-}
-
-/// A compiled test.
-pub(crate) struct Check {
-    pub routine: Routine<bool>,
-    /// The node that it belongs to.
-    pub node: u32,
-    /// The last level that it can see.
-    pub level: u32,
-    /// Seeds `random`, if the test calls it. In a lasting program, it also names each test of a rule
-    /// whose tests depend on when they run.
-    pub salt: Option<u64>,
-    /// Whether every shard runs it on the same facts, so that only the first reports its errors.
-    pub replicated: bool,
 }
 
 pub(crate) enum Target {
     /// Tests in a row, and where what passes them all goes.
-    Filter(Vec<Check>, OutletId),
+    Filter(Checks, OutletId),
     Store(MemoryId),
 }
 
@@ -131,6 +128,49 @@ pub(crate) struct Memory {
     pub rule: RuleId,
     /// The alpha node through which the facts of its tokens came.
     pub alpha: u32,
+    /// The columns that have a *ceiling*, a number that none of its facts exceeds there; and that ceiling.
+    pub ceilings: Vec<(u32, u32)>,
+    /// Present if it is *virtual*: it keeps no tokens until it has shown that it should.
+    pub recipe: Option<u32>,
+    /// The left memory of the inner join that feeds it.
+    pub before: Option<MemoryId>,
+    /// Whether its matches may come without a token for the level before.
+    pub has_scaffolds: bool,
+}
+
+impl Memory {
+    fn new(level: u32, key: Option<Vec<Cell>>, role: Role, rule: RuleId, alpha: u32) -> Self {
+        let (locator, readers, ceilings, recipe, before, has_scaffolds) = Default::default();
+        Self {
+            level,
+            key,
+            locator,
+            role,
+            readers,
+            rule,
+            alpha,
+            ceilings,
+            recipe,
+            before,
+            has_scaffolds,
+        }
+    }
+}
+
+/// How to make the matches of a virtual memory from the tokens of a real one.
+pub(crate) struct Recipe {
+    pub memory: MemoryId,
+    pub root: MemoryId,
+    pub steps: Vec<Ingredient>,
+    /// Whether the root has the same key, so that a new fact can have just its partners made.
+    pub keyed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Ingredient {
+    Join(u32),
+    /// The filter at this place among the targets of an outlet.
+    Tests(OutletId, u32),
 }
 
 /// Computes where a token is, and how far it reaches.
@@ -189,11 +229,15 @@ pub(crate) struct Join {
     pub left: MemoryId,
     pub right: MemoryId,
     pub witnesses: MemoryId,
+    /// For a `not`, whether nothing could tell if it passed a match in the middle of a `modify`.
+    pub is_patient: bool,
     /// Fields that must be equal.
     pub equal: Vec<(Cell, Cell)>,
     /// If its memories have locators, by how much more than their reaches a pair may be apart.
     pub margin: Option<f64>,
-    pub checks: Vec<Check>,
+    pub checks: Checks,
+    /// A field on the left that a column on the right must exceed, and the ceiling of that column.
+    pub below: Option<(Cell, u32)>,
     pub outlet: OutletId,
 }
 

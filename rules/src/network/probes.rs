@@ -1,7 +1,7 @@
 //! Predicts, from the values of a fact alone, which buckets of which memories it will reach.
 
-use super::{MemoryId, Network};
-use crate::program::{Pattern, Program, Rule};
+use super::{MemoryId, Network, Part, Recipe};
+use crate::program::{Condition, Pattern, Program, Rule};
 
 /// The most predictions for one template; each costs time for every fact.
 const MAX_PROBES: usize = 8;
@@ -17,21 +17,39 @@ pub(crate) enum Access {
 }
 
 /// The buckets whose hash is that of some columns.
+#[derive(Clone)]
 pub(crate) struct Probe {
     pub columns: Vec<u32>,
     pub memories: Vec<(MemoryId, Access)>,
 }
 
-/// Adds the predictions for one rule; `joins` has the join of each of its patterns that has one.
-pub(super) fn predict(program: &Program, rule: &Rule, joins: &[(u32, u32)], network: &mut Network) {
-    let patterns = rule.patterns();
-    // A pattern with tests of its own may pass too few facts to be worth it.
-    let streams = |p: &&&Pattern| {
-        program.template(p.template).timing.is_some()
-            && p.constants.is_empty()
-            && p.tests.is_empty()
+/// A pattern with tests of its own may pass too few facts to be worth a prediction.
+fn takes_most(pattern: &Pattern) -> bool {
+    pattern.constants.is_empty() && pattern.tests.is_empty()
+}
+
+/// Adds that the hash of `columns` leads to `memory`.
+fn add(probes: &mut Vec<Probe>, columns: &[u32], (memory, access): (MemoryId, Access)) {
+    if probes.len() < MAX_PROBES
+        && !columns.is_empty()
+        && probes.iter().all(|it| it.columns != columns)
+    {
+        probes.push(Probe { columns: columns.to_vec(), memories: Vec::new() });
+    }
+    let Some(Probe { memories, .. }) = probes.iter_mut().find(|it| it.columns == columns) else {
+        return;
     };
-    for arriving in patterns.iter().filter(streams) {
+    match memories.iter().position(|(known, _)| *known == memory) {
+        Some(at) => memories[at].1 = access.max(memories[at].1),
+        None => memories.extend((memories.len() < MAX_PROBES).then_some((memory, access))),
+    }
+}
+
+/// Adds the predictions for one rule; `joins` has the join of each of its patterns that has one.
+pub(super) fn predict(rule: &Rule, joins: &[(u32, u32)], network: &mut Network) {
+    let patterns = rule.patterns();
+
+    for arriving in patterns.iter().filter(|pattern| takes_most(pattern)) {
         let column_of =
             |place| (0..arriving.direct).find(|&column| arriving.variable(column) == place);
         for &(pattern, join) in joins.iter().filter(|(pattern, _)| *pattern >= arriving.id) {
@@ -53,24 +71,40 @@ pub(super) fn predict(program: &Program, rule: &Rule, joins: &[(u32, u32)], netw
                 [(join.left, Access::Insert), (join.right, search(removes(pattern)))]
             };
             let probes = &mut network.entries[arriving.template as usize].probes;
-            if probes.len() < MAX_PROBES
-                && !columns.is_empty()
-                && probes.iter().all(|probe| probe.columns != columns)
-            {
-                probes.push(Probe { columns: columns.clone(), memories: Vec::new() });
-            }
-            let Some(Probe { memories, .. }) =
-                probes.iter_mut().find(|probe| probe.columns == columns)
-            else {
-                continue;
-            };
+            reached.into_iter().for_each(|reached| add(probes, &columns, reached));
+        }
+    }
+}
+
+/// Turns the predictions for virtual memories into those for their roots. Then gives each fact those
+/// of the facts that a rule with no other condition makes of it.
+pub(super) fn finish(program: &Program, parts: &[Part], network: &mut Network) {
+    let Network { entries, memories, recipes, .. } = network;
+    for entry in entries.iter_mut() {
+        for Probe { columns, memories: reached } in std::mem::take(&mut entry.probes) {
             for (memory, access) in reached {
-                match memories.iter().position(|(known, _)| *known == memory) {
-                    Some(at) => memories[at].1 = access.max(memories[at].1),
-                    None => {
-                        memories.extend((memories.len() < MAX_PROBES).then_some((memory, access)))
-                    }
+                match memories[memory as usize].recipe.map(|recipe| &recipes[recipe as usize]) {
+                    Some(Recipe { keyed: false, .. }) => {}
+                    recipe => add(
+                        &mut entry.probes,
+                        &columns,
+                        (recipe.map_or(memory, |it| it.root), access),
+                    ),
                 }
+            }
+        }
+    }
+    for rule in parts.iter().map(|part| &program.rules[part.rule]) {
+        let [Condition::Pattern(only)] = rule.conditions.as_slice() else { continue };
+        for write in rule.effects.writes.iter().filter(|_| takes_most(only)) {
+            for Probe { columns, memories } in entries[write.template as usize].probes.clone() {
+                let source = |&column: &u32| Some((*write.columns.get(column as usize)?)?.column);
+                let columns =
+                    columns.iter().map(source).collect::<Option<Vec<_>>>().unwrap_or_default();
+                let probes = &mut entries[only.template as usize].probes;
+                memories
+                    .into_iter()
+                    .for_each(|(memory, _)| add(probes, &columns, (memory, Access::Insert)));
             }
         }
     }

@@ -168,6 +168,12 @@ impl Sieve {
         sieve
     }
 
+    /// The nodes that every fact tries, if there are no others.
+    #[inline]
+    pub fn unsieved(&self) -> Option<&[u32]> {
+        (self.shelves.is_empty() && !self.repeats).then_some(&self.others)
+    }
+
     /// Fills `found` with every node that `row` may pass, and some that have an error to report.
     #[inline]
     pub fn candidates(&self, row: &[Value], found: &mut Vec<u32>) {

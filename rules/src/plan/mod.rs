@@ -82,8 +82,8 @@ pub struct Spec {
     pub idle: Option<i64>,
     /// How many nanoseconds an event may be dated after its arrival.
     pub max_ahead: Option<i64>,
-    /// Leaves out the indexes of patterns and of space, and evaluates fuzzy models whole. That changes
-    /// no firing, so it tests them.
+    /// Leaves out the indexes of patterns and of space, the kernels and the virtual memories, and
+    /// evaluates fuzzy models whole. That changes no firing, so it tests them.
     pub unindexed: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use super::TemplateId;
 use crate::diagnostic::Span;
-use crate::functions::Builtin;
+use crate::functions::{self, Builtin};
 use crate::value::Value;
 
 /// A column of one of a rule's patterns. A variable is the place where it is first bound.
@@ -111,6 +111,11 @@ impl Expr {
 
     pub fn constant(value: Value, span: Span) -> Self {
         Self::leaf(Op::Const(value), span)
+    }
+
+    /// A call of the built-in function `name`, which must exist.
+    pub fn builtin(name: &str, args: Vec<Expr>, span: Span) -> Self {
+        Self::new(Op::Builtin(functions::builtin(name).expect("a built-in function")), args, span)
     }
 
     pub fn as_constant(&self) -> Option<&Value> {

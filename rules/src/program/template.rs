@@ -121,7 +121,7 @@ impl Slot {
     pub fn input_default(&self) -> Option<Value> {
         match &self.default {
             SlotDefault::Value(value) => Some(value.clone()),
-            SlotDefault::Dynamic(_) => Some(Value::Void),
+            SlotDefault::Dynamic(_) => Some(Value::VOID),
             SlotDefault::Required => None,
         }
     }
@@ -130,6 +130,12 @@ impl Slot {
     pub fn is_constrained(&self) -> bool {
         self.restricted != Types::default()
             || self.range.iter().chain(&self.cardinality).any(Option::is_some)
+    }
+
+    /// Whether `value` is plainly in the shape that the slot holds.
+    #[inline(always)]
+    pub(crate) fn takes(&self, value: &Value) -> bool {
+        !self.many && value.is_inline() && !value.is_void()
     }
 
     /// `value` in the shape that the slot holds: one field, or a multifield.
@@ -248,8 +254,15 @@ impl Template {
     }
 
     /// When the event `row` happened, in nanoseconds; or the slot at fault, and why.
-    #[inline]
+    #[inline(always)]
     pub fn time_of(&self, timing: &Timing, row: &[Value]) -> Result<i64, (usize, String)> {
+        match row[timing.slot].as_number().and_then(|n| time::to_nanos(n, timing.unit)) {
+            Some(time) if timing.since.is_none() => Ok(time),
+            _ => self.end_of_interval(timing, row),
+        }
+    }
+
+    fn end_of_interval(&self, timing: &Timing, row: &[Value]) -> Result<i64, (usize, String)> {
         let read = |slot: usize| {
             let nanos = row[slot].as_number().and_then(|n| time::to_nanos(n, timing.unit));
             nanos.ok_or_else(|| (slot, self.bad_time(timing, slot, &row[slot])))
@@ -271,9 +284,9 @@ impl Template {
         let step = if fractions { 1000 } else { timing.unit };
         let steps = now.div_euclid(step).max(clock.saturating_add(step - 1).div_euclid(step));
         if fractions {
-            Value::Float(time::from_nanos(steps * step, timing.unit))
+            Value::float(time::from_nanos(steps * step, timing.unit))
         } else {
-            Value::Int(steps)
+            Value::int(steps)
         }
     }
 

@@ -3,37 +3,38 @@
 //! A list of values is one packed byte string, a tag and a few bytes for each, which is many times
 //! faster to read and write than one CBOR item for each.
 
-use super::{Value, View};
+use super::{Content, Value, View};
 use crate::pack::{Malformed, Pack, Reader, put_signed, put_text, put_unsigned, serialized_packed};
 
 impl Pack for Value {
     #[inline]
     fn pack(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::Int(n) => {
+        if let Content::Inline(inline) = &self.0
+            && let Some((is_string, text)) = inline.as_bytes()
+        {
+            return pack_text(out, 3 + u8::from(is_string), text);
+        }
+        match self.view() {
+            View::Int(n) => {
                 out.push(1);
-                put_signed(out, *n);
+                put_signed(out, n);
             }
-            Self::Float(x) => {
+            View::Float(x) => {
                 out.push(2);
                 out.extend(x.to_le_bytes());
             }
-            Self::ShortSymbol(short) => pack_text(out, 3, short.bytes()),
-            Self::ShortString(short) => pack_text(out, 4, short.bytes()),
-            _ => match self.view() {
-                View::Symbol(text) => pack_text(out, 3, text.as_bytes()),
-                View::String(text) => pack_text(out, 4, text.as_bytes()),
-                View::Fact(address) => {
-                    out.push(5);
-                    put_unsigned(out, address);
-                }
-                View::Multi(fields) => {
-                    out.push(6);
-                    put_unsigned(out, fields.len() as u64);
-                    fields.iter().for_each(|field| field.pack(out));
-                }
-                _ => out.push(0),
-            },
+            View::Symbol(text) => pack_text(out, 3, text.as_bytes()),
+            View::String(text) => pack_text(out, 4, text.as_bytes()),
+            View::Fact(address) => {
+                out.push(5);
+                put_unsigned(out, address);
+            }
+            View::Multi(fields) => {
+                out.push(6);
+                put_unsigned(out, fields.len() as u64);
+                fields.iter().for_each(|field| field.pack(out));
+            }
+            View::Void => out.push(0),
         }
     }
 
@@ -58,12 +59,12 @@ fn pack_text(out: &mut Vec<u8>, tag: u8, text: &[u8]) {
 #[inline]
 fn unpack_field(tag: u8, from: &mut Reader<'_>) -> Result<Value, Malformed> {
     Ok(match tag {
-        0 => Value::Void,
-        1 => Value::Int(from.signed()?),
-        2 => Value::Float(f64::from_le_bytes(from.array()?)),
+        0 => Value::VOID,
+        1 => Value::int(from.signed()?),
+        2 => Value::float(f64::from_le_bytes(from.array()?)),
         3 => Value::symbol(from.text()?),
         4 => Value::string(from.text()?),
-        5 => Value::Fact(from.unsigned()?),
+        5 => Value::address(from.unsigned()?),
         _ => return Err(Malformed("a value of an unknown type")),
     })
 }

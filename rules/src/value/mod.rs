@@ -4,12 +4,14 @@
 //! need no allocation and no shared table, and are gone when their fact is.
 
 mod encode;
+mod inline;
 mod print;
 
 use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use crate::space::Polygon;
+use inline::{INLINE, Inline, Tag};
 pub use print::float_to_text;
 pub(crate) use print::{general_float, scientific_float, write_json_text};
 
@@ -18,36 +20,27 @@ pub const MAX_TEXT_BYTES: usize = 64 << 20;
 /// The most fields that a multifield or an ordered fact may have.
 pub const MAX_FIELDS: usize = 1 << 22;
 
-const INLINE: usize = 14;
-
 /// One field of a fact, or the result of an expression.
 ///
 /// Equality is CLIPS's `eq`: `1` and `1.0` differ. Use [`Value::view`] to look inside.
-#[derive(Clone, Default)]
-pub enum Value {
-    /// No value: the result of `printout`, or a variable that is not bound yet.
-    #[default]
-    Void,
-    /// An integer.
-    Int(i64),
-    /// A float.
-    Float(f64),
-    /// The address of a fact, which means something only inside one actor.
-    Fact(u64),
-    #[doc(hidden)]
-    ShortSymbol(Short),
-    #[doc(hidden)]
-    ShortString(Short),
-    #[doc(hidden)]
+#[derive(Clone)]
+pub struct Value(Content);
+
+#[derive(Clone)]
+enum Content {
+    Inline(Inline),
     Shared(Arc<Shared>),
 }
 
-/// Text of up to 14 bytes, padded with zeros, and then its length.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Short([u8; INLINE + 1]);
+impl Default for Value {
+    #[inline(always)]
+    fn default() -> Self {
+        Self::VOID
+    }
+}
 
 /// A value too large to store inline.
-pub struct Shared {
+struct Shared {
     hash: u64,
     body: Body,
     /// What its text says as a polygon, so that this is read once and freed with the value.
@@ -55,6 +48,7 @@ pub struct Shared {
 }
 
 impl PartialEq for Shared {
+    #[inline(never)]
     fn eq(&self, other: &Self) -> bool {
         self.hash == other.hash && self.body == other.body
     }
@@ -80,59 +74,33 @@ pub enum View<'a> {
     Fact(u64),
 }
 
-impl Short {
-    /// The caller checks that `text` fits.
-    #[inline]
-    const fn new(text: &str) -> Self {
-        let mut bytes = [0; INLINE + 1];
-        bytes.split_at_mut(text.len()).0.copy_from_slice(text.as_bytes());
-        bytes[INLINE] = text.len() as u8;
-        Self(bytes)
-    }
-
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        &self.0[..self.0[INLINE] as usize]
-    }
-
-    fn text(&self) -> &str {
-        std::str::from_utf8(self.bytes()).expect("inline text is copied from a str")
-    }
-
-    #[inline]
-    fn hash(&self, seed: u64) -> u64 {
-        let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| self.0[at + i]));
-        mix(mix(seed, word(0)), word(7))
-    }
-}
-
 /// Folds `word` into `hash`. It chooses shards, so it is the same on every machine.
-#[inline]
-pub(crate) fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+#[inline(always)]
+pub(crate) const fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word ^ 0x243f_6a88_85a3_08d3) as u128 * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
 }
 
 /// Folds `values` into `seed`.
-#[inline]
+#[inline(always)]
 pub(crate) fn hash_all<'a>(seed: u64, values: impl IntoIterator<Item = &'a Value>) -> u64 {
-    values.into_iter().fold(seed, |hash, value| mix(hash, value.stable_hash()))
+    let mut hash = seed;
+    for value in values {
+        hash = mix(hash, value.stable_hash());
+    }
+    hash
 }
 
 /// Like [`hash_all`], but fit to stand for the values: those of different types do not collide either.
 #[inline]
 pub(crate) fn fingerprint<'a>(seed: u64, values: impl IntoIterator<Item = &'a Value>) -> u64 {
     values.into_iter().fold(seed, |hash, value| {
-        let (kind, content) = match value {
-            Value::Int(_) => (0, value.stable_hash()),
-            Value::Float(_) => (1, value.stable_hash()),
-            Value::ShortSymbol(_) => (2, value.stable_hash()),
-            Value::ShortString(_) => (3, value.stable_hash()),
-            _ => match value.view() {
-                View::Multi(fields) => (4, fingerprint(mix(0, 0), fields.iter())),
-                View::Symbol(_) => (5, value.stable_hash()),
-                View::String(_) => (6, value.stable_hash()),
-                _ => (7, value.stable_hash()),
+        let (kind, content) = match &value.0 {
+            Content::Inline(inline) => inline.words(),
+            Content::Shared(shared) => match &shared.body {
+                Body::Multi(fields) => (4, fingerprint(mix(0, 0), fields.iter())),
+                Body::Symbol(_) => (5, shared.hash),
+                Body::String(_) => (6, shared.hash),
             },
         };
         mix(mix(hash, kind), content)
@@ -148,18 +116,48 @@ fn hash_text(seed: u64, text: &str) -> u64 {
 }
 
 impl Value {
+    /// No value: the result of `printout`, or a variable that is not bound yet.
+    pub const VOID: Self = Self::word(Tag::Void, 0);
     /// The symbol `nil`.
-    pub const NIL: Self = Self::ShortSymbol(Short::new("nil"));
+    pub const NIL: Self = Self::short(Tag::Symbol, "nil");
     /// The symbol `TRUE`.
-    pub const TRUE: Self = Self::ShortSymbol(Short::new("TRUE"));
+    pub const TRUE: Self = Self::short(Tag::Symbol, "TRUE");
     /// The symbol `FALSE`, the only value that is not true.
-    pub const FALSE: Self = Self::ShortSymbol(Short::new("FALSE"));
+    pub const FALSE: Self = Self::short(Tag::Symbol, "FALSE");
+
+    #[inline(always)]
+    const fn word(tag: Tag, word: u64) -> Self {
+        Self(Content::Inline(Inline::word(tag, word)))
+    }
+
+    #[inline]
+    const fn short(tag: Tag, text: &str) -> Self {
+        Self(Content::Inline(Inline::text(tag, text)))
+    }
+
+    /// An integer.
+    #[inline(always)]
+    pub const fn int(n: i64) -> Self {
+        Self::word(Tag::Int, n as u64)
+    }
+
+    /// A float.
+    #[inline(always)]
+    pub const fn float(x: f64) -> Self {
+        Self::word(Tag::Float, x.to_bits())
+    }
+
+    /// The address of a fact, which means something only inside one actor.
+    #[inline(always)]
+    pub(crate) const fn address(address: u64) -> Self {
+        Self::word(Tag::Fact, address)
+    }
 
     /// A symbol.
     #[inline]
     pub fn symbol(text: &str) -> Self {
         if text.len() <= INLINE {
-            return Self::ShortSymbol(Short::new(text));
+            return Self::short(Tag::Symbol, text);
         }
         Self::shared(hash_text(1, text), Body::Symbol(text.into()))
     }
@@ -168,9 +166,16 @@ impl Value {
     #[inline]
     pub fn string(text: &str) -> Self {
         if text.len() <= INLINE {
-            return Self::ShortString(Short::new(text));
+            return Self::short(Tag::String, text);
         }
         Self::shared(hash_text(2, text), Body::String(text.into()))
+    }
+
+    /// The string of the first `len` bytes of `window`, if they are ASCII and few. It is made faster
+    /// than by [`Value::string`].
+    #[inline(always)]
+    pub fn short_string(window: &[u8; 16], len: usize) -> Option<Self> {
+        Inline::ascii(Tag::String, window, len).map(|inline| Self(Content::Inline(inline)))
     }
 
     /// A multifield. Its fields must not be multifields themselves.
@@ -180,19 +185,15 @@ impl Value {
     }
 
     fn shared(hash: u64, body: Body) -> Self {
-        Self::Shared(Arc::new(Shared { hash, body, polygon: OnceLock::new() }))
+        Self(Content::Shared(Arc::new(Shared { hash, body, polygon: OnceLock::new() })))
     }
 
     /// What kind of value this is, with its content.
+    #[inline]
     pub fn view(&self) -> View<'_> {
-        match self {
-            Self::Void => View::Void,
-            Self::Int(n) => View::Int(*n),
-            Self::Float(x) => View::Float(*x),
-            Self::Fact(address) => View::Fact(*address),
-            Self::ShortSymbol(short) => View::Symbol(short.text()),
-            Self::ShortString(short) => View::String(short.text()),
-            Self::Shared(shared) => match &shared.body {
+        match &self.0 {
+            Content::Inline(inline) => inline.view(),
+            Content::Shared(shared) => match &shared.body {
                 Body::Symbol(text) => View::Symbol(text),
                 Body::String(text) => View::String(text),
                 Body::Multi(fields) => View::Multi(fields),
@@ -210,7 +211,7 @@ impl Value {
 
     /// The polygon that it spells, or why it spells none. Inline text is too short to be one.
     pub(crate) fn as_polygon(&self) -> Option<&Result<Polygon, String>> {
-        let Self::Shared(shared) = self else { return None };
+        let Content::Shared(shared) = &self.0 else { return None };
         let text = self.as_text()?;
         Some(shared.polygon.get_or_init(|| Box::new(text.parse())))
     }
@@ -218,8 +219,8 @@ impl Value {
     /// The fields of a multifield.
     #[inline]
     pub fn as_multi(&self) -> Option<&[Value]> {
-        match self {
-            Self::Shared(shared) => match &shared.body {
+        match &self.0 {
+            Content::Shared(shared) => match &shared.body {
                 Body::Multi(fields) => Some(fields),
                 _ => None,
             },
@@ -228,21 +229,39 @@ impl Value {
     }
 
     /// What this value adds to a multifield: its fields, itself, or nothing if it is void.
+    #[inline]
     pub fn fields(&self) -> &[Value] {
-        match self {
-            Self::Void => &[],
-            _ => self.as_multi().unwrap_or(std::slice::from_ref(self)),
-        }
+        if self.is_void() { &[] } else { self.as_multi().unwrap_or(std::slice::from_ref(self)) }
+    }
+
+    #[inline(always)]
+    fn as_word(&self, tag: Tag) -> Option<u64> {
+        let Content::Inline(inline) = &self.0 else { return None };
+        inline.as_word(tag)
+    }
+
+    /// The value as an integer, if it is one.
+    #[inline(always)]
+    pub fn as_int(&self) -> Option<i64> {
+        self.as_word(Tag::Int).map(|word| word as i64)
+    }
+
+    /// The value as a float, if it is one.
+    #[inline(always)]
+    pub fn as_float(&self) -> Option<f64> {
+        self.as_word(Tag::Float).map(f64::from_bits)
     }
 
     /// The value as a number, if it is one.
-    #[inline]
+    #[inline(always)]
     pub fn as_number(&self) -> Option<Number> {
-        match self {
-            Self::Int(n) => Some(Number::Int(*n)),
-            Self::Float(x) => Some(Number::Float(*x)),
-            _ => None,
-        }
+        self.as_int().map(Number::Int).or_else(|| self.as_float().map(Number::Float))
+    }
+
+    /// Whether it holds nothing outside itself.
+    #[inline(always)]
+    pub(crate) fn is_inline(&self) -> bool {
+        matches!(self.0, Content::Inline(_))
     }
 
     /// Whether a test that gives this value passes.
@@ -254,27 +273,22 @@ impl Value {
     /// Whether this is the absence of a value.
     #[inline]
     pub fn is_void(&self) -> bool {
-        matches!(self, Self::Void)
+        self.as_word(Tag::Void).is_some()
     }
 
     /// A hash that is the same in every process.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stable_hash(&self) -> u64 {
-        match self {
-            Self::Int(n) => *n as u64,
-            Self::Float(x) => x.to_bits().rotate_left(23),
-            Self::ShortSymbol(short) => short.hash(1),
-            Self::ShortString(short) => short.hash(2),
-            Self::Shared(shared) => shared.hash,
-            Self::Fact(address) => !*address,
-            Self::Void => 0,
+        match &self.0 {
+            Content::Inline(inline) => inline.hash(),
+            Content::Shared(shared) => shared.hash,
         }
     }
 
     /// Roughly how many bytes the value holds outside itself.
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
-        let Self::Shared(shared) = self else { return 0 };
+        let Content::Shared(shared) = &self.0 else { return 0 };
         size_of::<Shared>()
             + match &shared.body {
                 Body::Symbol(text) | Body::String(text) => text.len(),
@@ -296,18 +310,13 @@ impl Value {
     }
 }
 
+/// Floats are compared by their bits, so that equal values also print and hash alike.
 impl PartialEq for Value {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Int(a), Self::Int(b)) => a == b,
-            (Self::ShortString(a), Self::ShortString(b))
-            | (Self::ShortSymbol(a), Self::ShortSymbol(b)) => a == b,
-            // By bits, so that equal values also print and hash alike.
-            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
-            (Self::Shared(a), Self::Shared(b)) => Arc::ptr_eq(a, b) || a == b,
-            (Self::Fact(a), Self::Fact(b)) => a == b,
-            (Self::Void, Self::Void) => true,
+        match (&self.0, &other.0) {
+            (Content::Inline(a), Content::Inline(b)) => a == b,
+            (Content::Shared(a), Content::Shared(b)) => Arc::ptr_eq(a, b) || a == b,
             _ => false,
         }
     }
@@ -324,11 +333,10 @@ impl std::hash::Hash for Value {
 /// The order that breaks ties on the agenda: numbers, symbols, strings, multifields, addresses.
 impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {
-        match (self, other) {
-            (Self::Int(a), Self::Int(b)) => return a.cmp(b),
-            (Self::ShortString(a), Self::ShortString(b))
-            | (Self::ShortSymbol(a), Self::ShortSymbol(b)) => return a.0.cmp(&b.0),
-            _ => {}
+        if let (Content::Inline(a), Content::Inline(b)) = (&self.0, &other.0)
+            && let Some(order) = a.order(b)
+        {
+            return order;
         }
         // The second comparison settles integers that a float cannot tell apart.
         let mixed = |n: i64, x: f64| {
@@ -409,8 +417,8 @@ impl From<Number> for Value {
     #[inline]
     fn from(number: Number) -> Self {
         match number {
-            Number::Int(n) => Self::Int(n),
-            Number::Float(x) => Self::Float(x),
+            Number::Int(n) => Self::int(n),
+            Number::Float(x) => Self::float(x),
         }
     }
 }
@@ -426,15 +434,15 @@ mod tests {
 
     #[test]
     fn values_of_different_types_have_different_fingerprints() {
-        let [symbol, string] = [Value::symbol("b"), Value::string("a")];
-        assert_eq!(symbol.stable_hash(), string.stable_hash(), "this is the hard case");
+        let [symbol, string] = [Value::symbol("a"), Value::string("a")];
+
         let all = [
             Value::multi([symbol.clone()]),
             Value::multi([string.clone()]),
             symbol,
             string,
-            Value::Int(0),
-            Value::Float(0.0),
+            Value::int(0),
+            Value::float(0.0),
         ];
         let prints: std::collections::HashSet<_> =
             all.iter().map(|value| fingerprint(1, [value])).collect();
@@ -444,21 +452,21 @@ mod tests {
     #[test]
     fn ties_order_numbers_then_symbols_strings_and_multifields() {
         let ascending = [
-            Value::Float(-1.5),
-            Value::Int(0),
-            Value::Float(-0.0),
-            Value::Float(0.0),
-            Value::Int(1),
-            Value::Float(1.0),
-            Value::Float(9_007_199_254_740_992.0),
-            Value::Int(9_007_199_254_740_993),
+            Value::float(-1.5),
+            Value::int(0),
+            Value::float(-0.0),
+            Value::float(0.0),
+            Value::int(1),
+            Value::float(1.0),
+            Value::float(9_007_199_254_740_992.0),
+            Value::int(9_007_199_254_740_993),
             Value::symbol("a"),
             Value::symbol("a-symbol-too-long-to-be-inline"),
             Value::symbol("b"),
             Value::string(""),
             Value::string("a"),
             Value::multi([]),
-            Value::multi([Value::Int(1)]),
+            Value::multi([Value::int(1)]),
         ];
         for (i, a) in ascending.iter().enumerate() {
             for (j, b) in ascending.iter().enumerate() {

@@ -130,7 +130,7 @@ impl Engine<'_> {
             _ => return,
         };
         if due >= self.time() {
-            let (start, values) = (Moment::point(due, self.stamp()), vec![Value::Void; node.width]);
+            let (start, values) = (Moment::point(due, self.stamp()), vec![Value::VOID; node.width]);
             let occurrence = Occurrence {
                 start,
                 end: start,

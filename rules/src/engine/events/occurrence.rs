@@ -91,7 +91,7 @@ impl Occurrence {
             Operator::Pair(Relation::Meets | Relation::Equals | Relation::Finishes) => self.end,
             _ => return None,
         };
-        Some(Value::Int(moment.time))
+        Some(Value::int(moment.time))
     }
 
     #[inline]
@@ -152,7 +152,7 @@ impl Occurrence {
 
     /// Moves its values to other columns, of which there are `width`.
     pub fn rearrange(&mut self, width: usize, moves: impl IntoIterator<Item = (u32, u32)>) {
-        let mut values = vec![Value::Void; width];
+        let mut values = vec![Value::VOID; width];
         for (from, to) in moves {
             values[to as usize] = std::mem::take(&mut self.values[from as usize]);
         }

@@ -218,7 +218,7 @@ impl Engine<'_> {
             Side::Conditions,
         );
         self.set_level(level + 1, fact, self.state.facts[fact].row);
-        let holds = checks.all(|check| self.all_pass(std::slice::from_ref(check)));
+        let holds = checks.all(|check| self.passes(check));
         self.state.facts.release(fact);
         holds
     }

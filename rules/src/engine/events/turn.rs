@@ -213,7 +213,7 @@ impl<'a> Engine<'a> {
     pub(super) fn detect(&mut self, pass: &Pass, occurrence: &Occurrence) -> bool {
         let &Pass { duty: id, detector, instance, .. } = pass;
         let interval = [occurrence.start, occurrence.end].map(|it| from_nanos(it.time, SECOND));
-        let row = occurrence.values.iter().map(or_nil).chain(interval.map(Value::Float));
+        let row = occurrence.values.iter().map(or_nil).chain(interval.map(Value::float));
         let is_next = self.turns(id).current.is_none() && self.turns(id).waiting.is_empty();
         if detector.followed || is_next {
             let (fact, holds) = self.match_detection(id, detector, instance, row.clone());

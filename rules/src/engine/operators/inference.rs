@@ -67,11 +67,11 @@ impl Inferences {
 
 /// `time` in a slot with this unit and these types. `model` is how the input wrote its time.
 fn time_value(time: i64, (unit, types): (i64, Types), model: Option<&Value>) -> Value {
-    let is_whole = time % unit == 0 && !matches!(model, Some(Value::Float(_)));
+    let is_whole = time % unit == 0 && model.and_then(Value::as_float).is_none();
     if !types.has(Types::FLOAT) || is_whole && types.has(Types::INTEGER) {
-        Value::Int(time.div_euclid(unit))
+        Value::int(time.div_euclid(unit))
     } else {
-        Value::Float(time::from_nanos(time, unit))
+        Value::float(time::from_nanos(time, unit))
     }
 }
 

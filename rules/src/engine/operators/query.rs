@@ -68,7 +68,7 @@ impl Group {
     /// Takes `member` into its totals if `sign` is 1, and out of them if that is -1.
     #[inline]
     pub(super) fn count(&mut self, query: &Query, member: &Member, sign: i64) {
-        let (mut rest, time) = (&member.arguments[..], [Value::Int(member.time)]);
+        let (mut rest, time) = (&member.arguments[..], [Value::int(member.time)]);
         for (total, &function) in self.totals.iter_mut().zip(query.kind.functions()) {
             let own = rest.split_off(..function.arity()).unwrap_or_default();
             match function.is_bound() {
@@ -286,11 +286,16 @@ impl Engine<'_> {
         let groups = &self.state.operators.groups;
         let results = groups[group].totals.iter().zip(query.kind.functions());
         let results = results.map(|(total, &function)| match (total.result(function), bounds) {
-            (_, Some((start, end))) if function.is_bound() => Value::Float(from_nanos(
+            (_, Some((start, end))) if function.is_bound() => Value::float(from_nanos(
                 if function == Aggregator::End { end } else { start },
                 SECOND,
             )),
-            (Value::Int(time), _) if function.is_bound() => Value::Float(from_nanos(time, SECOND)),
+            (time, _)
+                if function.is_bound()
+                    && let Some(time) = time.as_int() =>
+            {
+                Value::float(from_nanos(time, SECOND))
+            }
             (result, _) => result,
         });
         groups.key(group).iter().cloned().chain(results).collect()

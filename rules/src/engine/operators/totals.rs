@@ -118,9 +118,9 @@ impl Total {
     fn try_result(&self, function: Aggregator) -> Option<Value> {
         let count = self.count;
         match &self.detail {
-            Detail::None => Some(Value::Int(count)),
+            Detail::None => Some(Value::int(count)),
             Detail::Sorted(counts) if function == Aggregator::Distinct => {
-                Some(Value::Int(counts.len() as i64))
+                Some(Value::int(counts.len() as i64))
             }
             Detail::Sum { integers, floats, exact } => {
                 let whole = i64::try_from(*integers).ok().filter(|_| *floats == 0);
@@ -135,9 +135,9 @@ impl Total {
                 };
                 match function {
                     Aggregator::Sum => {
-                        Some(whole.map_or_else(|| Value::Float(float()), Value::Int))
+                        Some(whole.map_or_else(|| Value::float(float()), Value::int))
                     }
-                    _ => (count > 0).then(|| Value::Float(float() / count as f64)),
+                    _ => (count > 0).then(|| Value::float(float() / count as f64)),
                 }
             }
             Detail::Moments(sums) => {
@@ -148,7 +148,7 @@ impl Total {
                     _ => (count > 1)
                         .then(|| (spread.abs() / (count as f64 * (count - 1) as f64)).sqrt()),
                 };
-                result.map(|x| Value::Float(if x.is_nan() { f64::NAN } else { x }))
+                result.map(|x| Value::float(if x.is_nan() { f64::NAN } else { x }))
             }
             Detail::Queue(_, leaders) => leaders.front().map(|(_, value)| value.clone()),
             Detail::Sorted(counts) if function.seeks_greatest() => {

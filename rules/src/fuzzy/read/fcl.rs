@@ -224,7 +224,7 @@ impl<'a> Reader<'a> {
             match (key.text.to_uppercase().as_str(), words) {
                 ("RULE", [name, colon, words @ ..]) if colon.is(":") => {
                     let label =
-                        name.text.parse().map_or_else(|_| Value::symbol(name.text), Value::Int);
+                        name.text.parse().map_or_else(|_| Value::symbol(name.text), Value::int);
                     errors.extend(sentence::add(&mut self.draft, key, label, words).err());
                 }
                 ("RULE", _) => errors.push(parts::usage(key, "a number, `:` and the rule")),

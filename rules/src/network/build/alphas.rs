@@ -2,9 +2,30 @@
 
 use super::{Builder, Tail};
 use crate::code::Position;
-use crate::network::{Alpha, Check, OutletId, ROOT};
+use crate::network::{Alpha, Check, Memory, Network, OutletId, ROOT};
 use crate::plan::ShardBy;
-use crate::program::{Constant, Pattern, Zone};
+use crate::program::{Constant, Pattern, Program, TemplateKind, Zone};
+
+/// Gives each template without a key the memory with the longest key that has all its facts.
+pub(super) fn choose_finders(
+    program: &Program,
+    Network { entries, alphas, memories, .. }: &mut Network,
+) {
+    for (entry, _) in entries.iter_mut().zip(&program.templates).filter(|(_, it)| it.key.is_empty())
+    {
+        let whole = entry.alphas.iter().map(|&id| &alphas[id as usize]).filter(|it| it.takes_all);
+        let keyed = whole.flat_map(|alpha| &alpha.memories).filter_map(|&id| {
+            let Memory { key: Some(key), recipe: None, locator: None, .. } = &memories[id as usize]
+            else {
+                return None;
+            };
+            Some((id, Vec::from_iter(key.iter().map(|cell| cell.column))))
+        });
+        entry.finder = keyed
+            .filter(|(_, columns)| !columns.is_empty())
+            .max_by_key(|(_, columns)| columns.len());
+    }
+}
 
 impl Builder<'_> {
     /// The node whose facts `pattern` sees, with all that makes them. The pattern follows `left`.
@@ -88,20 +109,30 @@ impl Builder<'_> {
         }
         let Pattern { direct, exact, window, .. } = *pattern;
         let (sequences, memories) = (pattern.sequences.clone(), Vec::new());
+        let takes_all = listed
+            && self.program.template(pattern.template).kind == TemplateKind::Slots
+            && pattern.is_plain()
+            && pattern.region.is_empty()
+            && pattern.constants.is_empty()
+            && sequences.is_empty()
+            && checks.is_empty()
+            && owner.is_none();
         self.network.alphas.push(Alpha {
+            takes_all,
             direct,
             exact,
             constants,
             owner,
             sequences,
             late_constants,
-            checks,
+            checks: checks.into(),
             emits,
             window,
             brief: !pattern.is_plain(),
             rules: Vec::new(),
             born: self.born,
             memories,
+            recipes: Vec::new(),
             outlet,
         });
         (id, outlet)

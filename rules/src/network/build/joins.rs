@@ -1,10 +1,33 @@
 //! Builds the nodes that follow the first of a chain: tests, joins and groups.
 
 use super::{Builder, Tail};
+use crate::code::{Outcomes, Stored};
 use crate::engine::Side;
+use crate::functions::Comparison;
 use crate::network::names::Identity;
-use crate::network::{Group, Join, JoinKind, OutletId, ROOT, Role, Target};
+use crate::network::{Group, Guard, Join, JoinKind, Network, OutletId, ROOT, Role, Target};
 use crate::program::{Condition, Pattern, Place};
+
+/// Finds the joins that ask for a greater value on the right, as for a later time. In a stream, the
+/// newest event on the left can then skip them.
+pub(super) fn find_ceilings(Network { joins, memories, ceilings, .. }: &mut Network) {
+    let greater = Outcomes::of(Comparison::Greater, true);
+    for join in joins.iter_mut().filter(|join| join.kind == JoinKind::Inner) {
+        // A comparison before it might have a fault to report.
+        let first = join.checks.guards.iter().find(|guard| !matches!(guard, Guard::Same(..)));
+        let (high, low) = match first {
+            Some(&Guard::Order(a, Stored::Field(b), when)) if when == greater => (a, b),
+            Some(&Guard::Order(a, Stored::Field(b), when)) if when == greater.mirrored() => (b, a),
+            _ => continue,
+        };
+        let right = Side::Conditions.register(join.level);
+        if high.register == right && low.register < right {
+            memories[join.right as usize].ceilings.push((high.column, *ceilings as u32));
+            join.below = Some((low, *ceilings as u32));
+            *ceilings += 1;
+        }
+    }
+}
 
 impl Builder<'_> {
     /// The identity of the node for `condition` after the node `before`.
@@ -39,7 +62,7 @@ impl Builder<'_> {
                 let program = self.program;
                 let node = self.node(identity, &[tail.identity], || program.quote(test.expr.span));
                 let outlet = self.share((tail.outlet, ROOT, identity), |builder, outlet| {
-                    let filter = Target::Filter(builder.checks([test], node, &next), outlet);
+                    let filter = Target::Filter(builder.checks([test], node, &next).into(), outlet);
                     builder.network.outlets[tail.outlet as usize].push(filter);
                 });
                 Tail { outlet, ..next }
@@ -124,7 +147,7 @@ impl Builder<'_> {
             }
             let right = builder.indexed(&right, right_key, right_place);
             builder.network.memories[right as usize].readers.push(id);
-            let checks = builder.checks(&pattern.join_tests, node, &next);
+            let checks = builder.checks(&pattern.join_tests, node, &next).into();
             builder.join_of.insert(outlet, id);
             builder.network.joins.push(Join {
                 kind,
@@ -132,9 +155,11 @@ impl Builder<'_> {
                 left,
                 right,
                 witnesses,
+                is_patient: kind == JoinKind::Not && builder.group_depth == 0,
                 equal,
                 margin,
                 checks,
+                below: None,
                 outlet,
             });
         });
@@ -148,8 +173,10 @@ impl Builder<'_> {
             let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
             let used_before = builder.used.len();
             let start = Tail { outlet: inner, identity: tail.identity, ..next };
+            builder.group_depth += 1;
             let last =
                 conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
+            builder.group_depth -= 1;
             let end = builder.store(&last, None, Role::Result(tail.level)) + 1;
             builder.network.memories[owners as usize].role =
                 Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });

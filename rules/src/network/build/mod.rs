@@ -6,15 +6,16 @@ mod joins;
 mod locators;
 mod order;
 mod queries;
+mod recipes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::names::{Content, Identity};
 use super::sieve::{Claim, Sieve};
 use super::{
-    Ages, Check, Entry, Era, Memory, MemoryId, Network, NodeId, NodeInfo, OutletId, ROOT, Role,
-    Surroundings, Target, Terminal,
+    Ages, Check, Entry, Era, JoinKind, Memory, MemoryId, Network, NodeId, NodeInfo, OutletId, ROOT,
+    Role, Surroundings, Target, Terminal,
 };
 use crate::code::{Cell, Compiler, Position};
 use crate::engine::Side;
@@ -74,6 +75,10 @@ struct Builder<'a> {
     joined: Vec<(u32, u32)>,
     /// The join that each outlet belongs to.
     join_of: HashMap<OutletId, u32>,
+    /// The joins of the rules that have operators or unsteady tests.
+    rigid: HashSet<u32>,
+    /// How many groups are around the current condition.
+    group_depth: u32,
     /// The alpha nodes of the current rule, and those inside the group that each outlet belongs to.
     used: Vec<u32>,
     used_inside: HashMap<OutletId, Vec<u32>>,
@@ -114,6 +119,8 @@ pub(crate) fn build(
         shard_by: Vec::new(),
         joined: Vec::new(),
         join_of: HashMap::new(),
+        rigid: HashSet::new(),
+        group_depth: 0,
         used: Vec::new(),
         used_inside: HashMap::new(),
     };
@@ -132,12 +139,26 @@ pub(crate) fn build(
         entry.sieve = Sieve::new(claims);
     }
     fuse_filters(&mut network);
+    for (join, id) in network.joins.iter_mut().zip(0..) {
+        join.is_patient &= !builder.rigid.contains(&id);
+    }
+    if !program.unindexed {
+        recipes::choose(program, &builder.rigid, &mut network);
+        joins::find_ceilings(&mut network);
+    }
+    // Rules of a later era have not seen the older facts.
+    if !program.unindexed && ages.now == 0 {
+        alphas::choose_finders(program, &mut network);
+    }
+    super::probes::finish(program, parts, &mut network);
+    let is_silent = |memory: &Memory| matches!(memory.role, Role::Joins(_) | Role::Activation(_));
+    network.expires_silently = !network.operators.any && network.memories.iter().all(is_silent);
     order::assign_classes(program, &mut network);
     order::rank_duties(&mut network);
     network
 }
 
-/// Runs a chain of tests with no branch as one loop.
+/// Runs a chain of tests with no branch as one loop, with those of the join before it.
 fn fuse_filters(network: &mut Network) {
     for outlet in 0..network.outlets.len() {
         let mut targets = std::mem::take(&mut network.outlets[outlet]);
@@ -146,12 +167,20 @@ fn fuse_filters(network: &mut Network) {
                 && let [Target::Filter(more, after)] =
                     network.outlets[*next as usize].as_mut_slice()
             {
-                checks.append(more);
+                checks.append(std::mem::take(more).list);
                 let emptied = std::mem::replace(next, *after);
                 network.outlets[emptied as usize].clear();
             }
         }
         network.outlets[outlet] = targets;
+    }
+    for join in network.joins.iter_mut().filter(|join| join.kind == JoinKind::Inner) {
+        if let [Target::Filter(checks, next)] = network.outlets[join.outlet as usize].as_mut_slice()
+        {
+            join.checks.append(std::mem::take(checks).list);
+            let emptied = std::mem::replace(&mut join.outlet, *next);
+            network.outlets[emptied as usize].clear();
+        }
     }
 }
 
@@ -208,15 +237,7 @@ impl<'a> Builder<'a> {
     fn memory(&mut self, tail: &Tail, key: Option<Vec<Cell>>, role: Role) -> MemoryId {
         let level = tail.level;
         self.network.levels = self.network.levels.max(level as usize + 2);
-        self.network.memories.push(Memory {
-            level,
-            key,
-            locator: None,
-            role,
-            readers: Vec::new(),
-            rule: self.rule,
-            alpha: tail.source,
-        });
+        self.network.memories.push(Memory::new(level, key, role, self.rule, tail.source));
         self.network.memories.len() as MemoryId - 1
     }
 
@@ -254,8 +275,10 @@ impl<'a> Builder<'a> {
     ) -> Vec<Check> {
         let effects = &self.program.rules[self.rule].effects;
         let salted = effects.unsteady_tests && (effects.draws || self.program.lasting);
+        let compiler = self.compiler(Side::Conditions);
         let check = |(test, i): (&Body, u64)| Check {
-            routine: self.compiler(Side::Conditions).routine(test, Compiler::test),
+            routine: compiler.routine(test, Compiler::test),
+            source: (!salted && !self.program.unindexed).then(|| compiler.resolved(test)),
             node,
             level: at.level,
             salt: salted.then(|| at.identity.salt() ^ i),
@@ -312,12 +335,10 @@ impl<'a> Builder<'a> {
                 );
             }
         }
-        super::probes::predict(
-            self.program,
-            rule,
-            &std::mem::take(&mut self.joined),
-            &mut self.network,
-        );
+        if rule.has_operators() || rule.effects.unsteady_tests {
+            self.rigid.extend(self.joined.iter().map(|(_, join)| join));
+        }
+        super::probes::predict(rule, &std::mem::take(&mut self.joined), &mut self.network);
         if let Some(template) = part.output {
             self.store(&tail, None, Role::Forward(template, widths));
             return;

@@ -1,6 +1,6 @@
 //! What must be so for a test to pass, whichever way it is written.
 
-use crate::functions::{self, Builtin, Comparison};
+use crate::functions::{Builtin, Comparison};
 use crate::program::{Body, Expr, Op, Program, Special};
 use crate::space::Metric;
 use crate::value::Value;
@@ -158,8 +158,8 @@ fn at_most(value: &Expr, limit: Expr) -> Need {
         Some(("round" | "integer", [inner])) => (inner, "+", 2.0),
         _ => return Need::AtMost(value.clone(), limit),
     };
-    let (op, span) = (Op::Builtin(functions::builtin(undo).expect("it is arithmetic")), limit.span);
-    let limit = Expr::new(op, vec![limit, Expr::constant(Value::Float(amount), span)], span);
+    let span = limit.span;
+    let limit = Expr::builtin(undo, vec![limit, Expr::constant(Value::float(amount), span)], span);
     at_most(inner, fold(&limit).map_or(limit, |value| Expr::constant(value, span)))
 }
 

@@ -1,0 +1,186 @@
+//! Virtual memories: their matches pass without leaving a token, and are made again when needed.
+//!
+//! A token further down still needs a chain. It gets *scaffolds*: tokens in no index, each with that
+//! one child, which they leave with.
+//!
+//! A memory starts to keep tokens, for good, once making its matches would cost more.
+
+use serde::{Deserialize, Serialize};
+
+use super::tokens::TokenId;
+use super::{Engine, NONE, Side};
+use crate::network::{Ingredient, Join, Memory, MemoryId, Recipe, Role, Target};
+
+/// The `link` of a scaffold.
+pub(super) const SCAFFOLD: TokenId = NONE - 2;
+/// By how much the tokens of a root that give no match may outnumber the matches.
+const MAX_WASTE: i32 = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    /// With what it has wasted, if it is keyed. Otherwise no match has passed yet.
+    Virtual(i32),
+    /// It must be filled before the next fact is joined with it.
+    Due,
+    Stored,
+}
+
+/// What is done with each match that a recipe makes.
+#[derive(Clone, Copy)]
+enum Use<'a> {
+    Join(&'a Join, TokenId),
+    Store(MemoryId),
+}
+
+/// One token of a root, on its way through a recipe.
+#[derive(Clone, Copy)]
+struct Making<'a> {
+    root: TokenId,
+    /// Later tokens do not count.
+    older: u64,
+    purpose: Use<'a>,
+}
+
+impl<'a> Engine<'a> {
+    /// The recipe of `memory`, if that keeps no tokens.
+    #[inline(always)]
+    pub(super) fn recipe_of(&self, memory: &Memory) -> Option<u32> {
+        memory.recipe.filter(|&recipe| self.state.standings[recipe as usize] != Standing::Stored)
+    }
+
+    /// Lets the match in the registers, which extends `parent`, pass a virtual memory.
+    #[inline(always)]
+    pub(super) fn pass_virtual(&mut self, memory: &'a Memory, recipe: u32, parent: TokenId) {
+        if !self.network.recipes[recipe as usize].keyed {
+            self.state.standings[recipe as usize] = Standing::Due;
+        }
+        if let Role::Joins(joins) = &memory.role {
+            for join in joins.iter().map(|&join| &self.network.joins[join as usize]) {
+                self.join_hash(
+                    join,
+                    parent,
+                    #[inline(always)]
+                    |engine| engine.key_hash(memory),
+                );
+            }
+        }
+    }
+
+    /// Pairs the fact of `right` with the matches of a virtual memory whose tokens would have a serial
+    /// of at most `older`.
+    pub(super) fn join_virtual(&mut self, join: &'a Join, id: u32, right: TokenId, older: u64) {
+        let Recipe { root, steps, keyed: true, .. } = &self.network.recipes[id as usize] else {
+            return;
+        };
+        let (mut next, mut waste) =
+            (self.state.tokens.first(*root, self.state.tokens[right].hash), 0);
+        while next != NONE {
+            let (root, token) = (next, &self.state.tokens[next]);
+            next = token.same_hash.next;
+            if token.serial <= older {
+                self.set_level(0, token.fact, token.row);
+                let made =
+                    self.make(steps, &Making { root, older, purpose: Use::Join(join, right) });
+                waste += if made { -1 } else { 1 };
+            }
+        }
+        let standing = &mut self.state.standings[id as usize];
+        if let Standing::Virtual(before) = *standing {
+            let waste = before.saturating_add(waste).max(-MAX_WASTE);
+            *standing = if waste > MAX_WASTE { Standing::Due } else { Standing::Virtual(waste) };
+        }
+    }
+
+    /// Takes the match in the registers through `steps`. True if it came to their end.
+    #[inline(always)]
+    fn make(&mut self, steps: &[Ingredient], making: &Making<'a>) -> bool {
+        let Some((&Ingredient::Join(join), later)) = steps.split_first() else {
+            return self.make_rest(steps, making);
+        };
+        let join = &self.network.joins[join as usize];
+        let hash = self.key_hash(&self.network.memories[join.left as usize]);
+        let (mut next, mut made) = (self.state.tokens.first(join.right, hash), false);
+        while next != NONE {
+            let (right, token) = (next, &self.state.tokens[next]);
+            next = token.same_hash.next;
+            if token.serial <= making.older && self.joins_right(join, right) {
+                made |= self.make_rest(later, making);
+            }
+        }
+        made
+    }
+
+    fn make_rest(&mut self, steps: &[Ingredient], making: &Making<'a>) -> bool {
+        match (steps.split_first(), making.purpose) {
+            (None, Use::Join(join, right)) => {
+                if self.joins_right(join, right) {
+                    self.send(join.outlet, making.root);
+                }
+                true
+            }
+            (None, Use::Store(id)) => {
+                self.add_token(id, &self.network.memories[id as usize], making.root);
+                true
+            }
+            (Some((&Ingredient::Tests(outlet, at), later)), _) => {
+                let target = &self.network.outlets[outlet as usize][at as usize];
+                matches!(target, Target::Filter(checks, _) if self.all_pass(checks))
+                    && self.make_rest(later, making)
+            }
+            (Some(_), _) => self.make(steps, making),
+        }
+    }
+
+    /// Fills the memories that are due, among those which the entering fact is joined with.
+    #[inline(always)]
+    pub(super) fn fill_due(&mut self) {
+        for i in 0..self.state.work.passed.len() {
+            for &recipe in &self.network.alphas[self.state.work.passed[i].0 as usize].recipes {
+                if self.state.standings[recipe as usize] == Standing::Due {
+                    self.fill(recipe);
+                }
+            }
+        }
+    }
+
+    /// Gives a virtual memory the tokens that it would have had. Their tests have been run, reported
+    /// and paid for before.
+    #[cold]
+    fn fill(&mut self, id: u32) {
+        let Recipe { memory, root, steps, .. } = &self.network.recipes[id as usize];
+        let tokens = &self.state.tokens;
+        let is_root = |&id: &TokenId| tokens[id].memory == *root && tokens[id].link != SCAFFOLD;
+        let roots: Vec<_> = tokens.live().filter(is_root).collect();
+        let level = self.network.memories[*root as usize].level;
+        self.state.standings[id as usize] = Standing::Stored;
+        for root in roots {
+            self.load(root, level, Side::Conditions);
+            // A token of the first level has no parent.
+            let root = if steps.is_empty() { NONE } else { root };
+            let making = Making { root, older: u64::MAX, purpose: Use::Store(*memory) };
+            self.off_the_record(|engine| _ = engine.make_rest(steps, &making));
+        }
+    }
+
+    /// The token of the level of `id` for the match in the registers, which extends `parent`.
+    pub(super) fn scaffold(&mut self, id: Option<MemoryId>, parent: TokenId) -> TokenId {
+        let (memories, tokens) = (&self.network.memories, &self.state.tokens);
+        let level = |id: MemoryId| memories[id as usize].level;
+        let Some(id) = id.filter(|&id| level(id) != level(tokens[parent].memory)) else {
+            return parent;
+        };
+        let parent = self.scaffold(memories[id as usize].before, parent);
+        let token = self.new_token(id, level(id), parent);
+        self.state.tokens[token].link = SCAFFOLD;
+        token
+    }
+
+    /// Removes the scaffolds from `id` up, whose child has left.
+    #[inline]
+    pub(super) fn remove_scaffolds(&mut self, mut id: TokenId) {
+        while self.state.tokens[id].link == SCAFFOLD {
+            self.state.tokens.remove(&mut self.state.facts, id);
+            id = self.state.tokens[id].parent;
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Guards, kernels and virtual memories change no output and no error: random programs give the same
+//! with them and without. `RETE_SEEDS=FROM..TO` chooses the seeds.
+
+#[path = "shortcuts/expressions.rs"]
+mod expressions;
+#[path = "shortcuts/tables.rs"]
+mod tables;
+
+use std::collections::BTreeMap;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rete_rules::{LineKind, Spec};
+use rete_tests::inline::{error_count, run, texts};
+
+fn pick<'a, T: ?Sized>(random: &mut StdRng, all: &[&'a T]) -> &'a T {
+    all[random.random_range(0..all.len())]
+}
+
+/// Runs `spec` both ways, and gives how many lines it prints and how many errors it has.
+fn compare(spec: &Spec, facts: &[String], seed: u64) -> (usize, usize) {
+    let both = [false, true].map(|unindexed| run(&Spec { unindexed, ..spec.clone() }, facts, seed));
+    let [fast, plain] = both.each_ref().map(|outcome| {
+        let (mut printed, mut errors) = (Vec::new(), BTreeMap::new());
+        for (line, text) in &outcome.lines {
+            match line.kind {
+                LineKind::Error => *errors.entry(line.stamp).or_insert(0) += line.count,
+                _ => printed.push((line.stamp, text)),
+            }
+        }
+        (printed, errors, &outcome.ending)
+    });
+    let first = fast.0.iter().zip(&plain.0).find(|(a, b)| a != b);
+    assert!(fast == plain, "seed {seed}: {first:?} differ:\n{}", spec.sources[0].text);
+    (texts(&both[0], LineKind::Printed).len(), error_count(&both[0]))
+}
