@@ -23,8 +23,9 @@ from peers import DELIVERIES, Bench, Mesh, wait_for
 from report import head, row
 
 QUANTILES = ("p50", "p90", "p99", "max")
-# `--rate` moves its schedule when the client is further behind than this, in milliseconds.
-MAX_LAG = 250
+# The seconds without input after which the clock of a deployed program runs on.
+IDLE_AFTER = 5
+
 
 
 @dataclass
@@ -114,21 +115,16 @@ def latency(bench: Costs) -> None:
     head("Milliseconds from when an event is due to when its output is printed, on traffic and "
          f"three peers, at half of the highest rate. Medians of {bench.repeats} runs.",
          "peers", "highest facts/s", "paced facts/s", *QUANTILES, "worst p99", "output")
-    worst = 0.0
     for is_durable in (False, True):
         free = [bench.run("abc", [*args, "--stats"], is_durable)[0] for _ in range(bench.repeats)]
         highest = max(stat(run, "# facts/s") for run in free)
         paced = [bench.run("abc", [*args, "--stats", "--rate", f"{highest / 2:.0f}"], is_durable)[0]
                  for _ in range(bench.repeats)]
         millis = {name: [stat(run, f"{name} # ms") for run in paced] for name in QUANTILES}
-        worst = max(worst, *millis["max"])
         row(storage(is_durable), f"{highest:,.0f}",
             f"{median(stat(run, '# facts/s') for run in paced):,.0f}",
             *(f"{median(its):.1f}" for its in millis.values()), f"{max(millis['p99']):.1f}",
             bench.verdict(expected, *(run.lines for run in free + paced)))
-    if worst >= MAX_LAG:
-        print(f"\nAn event took {worst:.0f} ms. The client forgives itself a lag beyond {MAX_LAG} "
-              "ms, so the true latencies may be higher.")
 
 
 def idle(bench: Costs) -> None:
@@ -145,10 +141,11 @@ def idle(bench: Costs) -> None:
          "program", "the leader", "the busier other")
     with bench.mesh("abc", durable=True) as mesh:
         shares("none")
-        mesh.ask("a", "deploy", rules, "--name", "traffic", "--idle", "1s")
+        mesh.ask("a", "deploy", rules, "--name", "traffic")
         shares("deployed")
         mesh.ask("a", "feed", "traffic", *inputs)
         wait_for("the output", lambda: mesh.status()["programs"][0]["output"] >= lines)
+        time.sleep(IDLE_AFTER)
         shares("fed, and its clock runs on")
 
 

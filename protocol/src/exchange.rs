@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::channel::{ChannelError, Packet, Payload, Receiver, Sender};
+use crate::channel::{ChannelError, Content, FIRST_PROBE, Packet, Payload, Receiver, Sender};
 use crate::chaos::{Chaos, Faults};
 use crate::{Bug, ChannelId, Counters, MemberId, ProgramId};
 
@@ -19,6 +19,10 @@ pub const PARCEL_BYTES: usize = 512 << 10;
 /// The most bytes kept for programs and moves that this peer has not heard of yet. What does not
 /// fit is not confirmed either, so it comes again.
 pub const MAX_EARLY_BYTES: usize = 32 << 20;
+
+/// The confirmation of a smaller segment that came in order waits for other packets to its peer, or
+/// for the next [`Exchange::handle_timeout`]. A write costs far more than the bytes in it.
+const PROMPT_BYTES: usize = 16 << 10;
 
 /// The packets that go to one peer in one write.
 pub type Parcel = Vec<(ChannelId, Packet)>;
@@ -76,6 +80,9 @@ struct Agenda {
     events: VecDeque<Event>,
     turns: BTreeMap<MemberId, VecDeque<ChannelId>>,
     queued: BTreeSet<(MemberId, ChannelId)>,
+    /// The confirmations that wait.
+    owed: BTreeMap<MemberId, BTreeSet<ChannelId>>,
+    owed_since: Duration,
 }
 
 impl Agenda {
@@ -89,6 +96,21 @@ impl Agenda {
         }
     }
 
+    fn owe(&mut self, now: Duration, peer: MemberId, channel: ChannelId) {
+        if self.owed.is_empty() {
+            self.owed_since = now;
+        }
+        self.owed.entry(peer).or_default().insert(channel);
+    }
+
+    fn schedule_owed(&mut self, peer: MemberId) {
+        self.owed
+            .remove(&peer)
+            .into_iter()
+            .flatten()
+            .for_each(|channel| self.schedule(peer, channel));
+    }
+
     fn next(&mut self, peer: MemberId) -> Option<ChannelId> {
         let Some(channel) = self.turns.get_mut(&peer)?.pop_front() else {
             self.turns.remove(&peer);
@@ -100,6 +122,7 @@ impl Agenda {
 
     fn retain(&mut self, keep: impl Fn(&ChannelId) -> bool) {
         self.queued.retain(|(_, channel)| keep(channel));
+        self.owed.values_mut().for_each(|channels| channels.retain(&keep));
         self.turns.retain(|_, turns| {
             turns.retain(&keep);
             !turns.is_empty()
@@ -215,6 +238,9 @@ impl Exchange {
     fn fill_parcel(&mut self, now: Duration, peer: MemberId) -> Option<Parcel> {
         let mut parcel = Parcel::new();
         let mut weight = 0;
+        if self.agenda.turns.get(&peer).is_some_and(|turns| !turns.is_empty()) {
+            self.agenda.schedule_owed(peer);
+        }
         while weight < PARCEL_BYTES
             && let Some(channel) = self.agenda.next(peer)
         {
@@ -235,11 +261,16 @@ impl Exchange {
     pub fn poll_timeout(&self) -> Option<Duration> {
         let senders = self.programs.values().flat_map(|channels| channels.senders.values());
         let held = self.chaos.iter().flat_map(Chaos::deadlines).map(|(_, due)| due);
-        senders.filter_map(Sender::poll_timeout).chain(held).min()
+        let owed =
+            (!self.agenda.owed.is_empty()).then_some(self.agenda.owed_since + FIRST_PROBE / 2);
+        senders.filter_map(Sender::poll_timeout).chain(held).chain(owed).min()
     }
 
-    /// Prepares a probe on each channel whose confirmation is overdue.
+    /// Prepares the confirmations that wait, and a probe on each channel whose confirmation is overdue.
     pub fn handle_timeout(&mut self, now: Duration) {
+        while let Some((&peer, _)) = self.agenda.owed.first_key_value() {
+            self.agenda.schedule_owed(peer);
+        }
         let due = self.chaos.iter().flat_map(Chaos::deadlines).filter(|(_, due)| *due <= now);
         self.agenda.events.extend(due.map(|(peer, _)| Event::Transmit(peer)));
         for channels in self.programs.values_mut() {
@@ -307,12 +338,18 @@ impl Exchange {
                 let receiver = channels.receivers.entry(channel).or_default();
                 let mistake = self.bug.and_then(|bug| receiver.mistake(bug, &mut segment));
                 self.agenda.events.extend(mistake.map(|payload| Event::Deliver(channel, payload)));
+                let can_wait = receiver.is_next(&segment)
+                    && segment.content == Content::Data
+                    && segment.bytes.len() < PROMPT_BYTES;
                 receiver.handle_segment(segment, &mut self.counters);
                 while let Some(payload) = receiver.poll_payload().transpose() {
                     match payload {
                         Ok(whole) => self.agenda.events.push_back(Event::Deliver(channel, whole)),
                         Err(error) => return self.break_program(channel.program, error),
                     }
+                }
+                if can_wait {
+                    return self.agenda.owe(now, peer, channel);
                 }
             }
         }

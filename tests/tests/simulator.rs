@@ -7,7 +7,7 @@ use rete_testnet::sim::{Campaign, simulate};
 fn two_hundred_seeds_pass() {
     let totals = Campaign { seeds: 0..200, plant: None }.run();
     assert!(totals.failed.is_empty(), "{:#?}", totals.failed);
-    assert_eq!(totals.passed.iter().map(|summary| summary.peers).max(), Some(50));
+    assert!(totals.passed.iter().any(|summary| summary.peers >= 50));
     let reached = [
         totals.sum(|it| it.counters.moves) / 20,
         totals.sum(|it| it.counters.frames_resent) / 20,

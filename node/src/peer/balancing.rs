@@ -11,28 +11,35 @@ use rete_protocol::state::MeshState;
 use tokio::time::{sleep, timeout};
 
 use super::requests::{Request, Response};
-use super::{Peer, TICK, leader};
+use super::{Peer, leader};
 
 /// The time between two readings of a busy mesh, and what each of its actors adds to that.
 const READ_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
 /// A mesh is read less often for each time that it has this many peers.
 const PEERS_PER_READING: u32 = 8;
+/// The longest time between two readings of a mesh that has nothing to do.
+const LONGEST_REST: Duration = Duration::from_secs(2);
 /// A peer that is slower to answer gets no actors in that round.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Balances whenever this peer leads.
 pub async fn run(peer: Arc<Peer>) {
     let policy = peer.setup.balance;
-    let mut balancer = None;
+    let (mut balancer, mut changes) = (None, peer.ledger.fed.subscribe());
     loop {
         let state = peer.state();
         let wanted = policy != Policy::Off || state.members.iter().any(|member| member.leaving);
         if !wanted || state.programs.is_empty() || !leader::leads(&peer) {
             balancer = None;
-            _ = timeout(TICK, peer.until(|newer| newer.version > state.version)).await;
+            tokio::select! {
+                biased;
+                () = peer.until(|newer| newer.version > state.version) => {}
+                () = peer.tick() => {}
+            }
             continue;
         }
         let balancer = balancer.get_or_insert_with(|| Balancer::new(policy, peer.id.0));
+        changes.mark_unchanged();
         let loads = read_loads(&peer, &state).await;
         let state = peer.state();
         let decisions = balancer.handle_loads(peer.now(), &state, loads);
@@ -40,8 +47,12 @@ pub async fn run(peer: Arc<Peer>) {
 
         let actors: usize = state.programs.values().map(|program| program.actors.len()).sum();
         let peers = 1 + state.members.len() as u32 / PEERS_PER_READING;
-        let pause = READ_EVERY.0 * peers * if balancer.is_busy() { 1 } else { 3 };
-        sleep(pause + READ_EVERY.1 * actors as u32).await;
+        let pause = READ_EVERY.0 * peers + READ_EVERY.1 * actors as u32;
+        sleep(pause * if balancer.is_busy() { 1 } else { 3 }).await;
+        if !balancer.is_busy() {
+            // Only input or a change of the mesh brings work, and either changes the ledger.
+            _ = timeout(LONGEST_REST, changes.changed()).await;
+        }
     }
 }
 

@@ -47,7 +47,7 @@ pub async fn version(peer: &Peer) -> Result<u64> {
 /// Whenever this peer leads, records who has gone or come back.
 pub async fn run(peer: Arc<Peer>) {
     loop {
-        sleep(TICK).await;
+        peer.tick().await;
         if !leads(&peer) || peer.check_majority().is_err() {
             continue;
         }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::net::Gossip;
 use super::requests::Request;
-use super::{CALL_TIMEOUT, Peer, TICK, leader, lock};
+use super::{CALL_TIMEOUT, Peer, leader, lock};
 
 /// What this peer has heard of the others.
 pub struct Membership {
@@ -139,7 +139,7 @@ pub async fn watch_members(peer: Arc<Peer>) {
         }
         log_changes(&before, &state);
         before = state;
-        sleep(TICK).await;
+        peer.tick().await;
     }
 }
 

@@ -13,7 +13,7 @@
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
 //! | [`api`], `door` | what clients see |
 //!
-//! Tasks on two tokio threads do all the talking. Rules are compiled and matched on other threads,
+//! Tasks on one or two tokio threads do all the talking. Rules are compiled and matched on other threads,
 //! so no program can delay a heartbeat. All that a peer needs from its machine is in its [`Setup`],
 //! which lets the simulator run this same code.
 
@@ -86,7 +86,7 @@ pub struct Setup {
     pub balance: Policy,
     /// The faults that it causes in what it sends.
     pub faults: Faults,
-    /// The least time between two checkpoints of a program.
+    /// The least matching time that makes a checkpoint due. They are at least a quarter of it apart.
     pub checkpoint_every: Duration,
     /// Whether long work, such as compiling, has threads of its own. A simulation has none.
     pub threaded: bool,
@@ -119,6 +119,17 @@ impl Peer {
     /// The time for the protocol's state machines.
     fn now(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    /// Waits for the next [`TICK`]. All periodic duties share these, so an idle peer seldom wakes.
+    async fn tick(&self) {
+        let passed = Duration::from_nanos((self.now().as_nanos() % TICK.as_nanos()) as u64);
+        tokio::time::sleep(TICK - passed).await;
+    }
+
+    /// Like [`Self::tick`], unless `period` is shorter.
+    async fn tick_within(&self, period: Duration) {
+        if period < TICK { tokio::time::sleep(period).await } else { self.tick().await }
     }
 
     /// The mesh as far as this peer has applied the log.

@@ -23,12 +23,19 @@ use super::{Folder, Options, Running, Setup, raft};
 use crate::runtime::{Pool, STACK_BYTES, wall_clock};
 
 const SNAPSHOT_EVERY: usize = 4 << 20;
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(4);
+/// One thread can do the talking for this many that match. A second costs wake-ups.
+const MATCHERS_PER_TALKER: u32 = 2;
+
+fn threads(options: &Options) -> u32 {
+    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    options.threads.unwrap_or_else(cores)
+}
 
 /// Runs a peer until it has left its mesh.
 pub fn run(options: Options) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(if threads(&options) <= MATCHERS_PER_TALKER { 1 } else { 2 })
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()?;
@@ -62,7 +69,6 @@ async fn live(mut options: Options) -> Result<()> {
     let listener = http::bind(options.http).await?;
     let (network, gossip) =
         Libp2p::start(identity.keypair()?, &addresses, access.key.clone()).await?;
-    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
         id: network.id,
@@ -70,7 +76,7 @@ async fn live(mut options: Options) -> Result<()> {
         name: options.name.clone().unwrap_or_else(default_name),
         address: network.address.to_string(),
         http: format!("http://{}", addresses.for_clients(listener.local_addr()?)),
-        threads: options.threads.unwrap_or_else(cores),
+        threads: threads(&options),
     };
     if let Some(folder) = &folder {
         identity.name = Some(profile.name.clone());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use rete_rules::{Actor, ActorId, Ending, Feed, Message, Plan, Report, WINDOW};
 
-use super::Backend;
+use super::{Backend, FEED_RECORDS};
 use crate::Failure;
 use crate::runtime::{Host, Job, Mail, Pool};
 
@@ -66,6 +66,10 @@ impl Backend for Local {
             self.pool.help(timeout);
         }
         Ok(self.reports.try_recv().ok())
+    }
+
+    fn feed_records(&self) -> usize {
+        FEED_RECORDS.min(1024 * self.threads)
     }
 
     /// One thread does best to match each feed while that is still in its cache.

@@ -17,8 +17,10 @@ use pace::Pace;
 use printer::Printer;
 use stats::Stats;
 
-/// The most records in one feed.
 const FEED_RECORDS: usize = 4096;
+/// While this many feeds are under way, `--rate` gathers a full one. A feed costs a mesh much the same
+/// however small it is, so more would only queue up.
+const SMALL_FEEDS: u64 = 2;
 /// How long one wait for the backend lasts, and how often an idle run asks whether it has failed.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// How soon a pipe is looked at again while feeds are under way.
@@ -35,6 +37,11 @@ pub trait Backend {
     /// For a deployed program, the number of this sender. Records that cannot be read go to it too.
     fn sender(&self) -> Option<u64> {
         None
+    }
+
+    /// The most records in one feed.
+    fn feed_records(&self) -> usize {
+        FEED_RECORDS
     }
 
     /// How many feeds are worth having under way; at most [`WINDOW`].
@@ -134,8 +141,14 @@ impl Client<'_> {
     /// Sends one feed, if there is something to send. Gives how long to wait for reports then.
     fn feed(&mut self) -> Result<Duration, Failure> {
         let (started, loading) = (Instant::now(), self.merger.is_loading());
-        let most =
-            if loading { FEED_RECORDS } else { self.pace.allowance(started).min(FEED_RECORDS) };
+        let most = if loading {
+            FEED_RECORDS
+        } else {
+            self.pace.allowance(started).min(self.backend.feed_records())
+        };
+        if most < self.backend.feed_records() && self.sent - self.passed >= SMALL_FEEDS {
+            return Ok(GLANCE);
+        }
         let mut feed = Feed { records: Vec::with_capacity(most), ..Feed::default() };
         feed.sender = self.sender.clone();
         let pending = self.fill(&mut feed, most)?;
@@ -157,7 +170,7 @@ impl Client<'_> {
             return Ok(Duration::ZERO);
         }
         let due = if loading { None } else { self.pace.spend(feed.records.len()) };
-        self.stats.sent(feed.records.len(), due.unwrap_or(started));
+        self.stats.sent(feed.records.len(), due.unwrap_or(started..started));
         (self.sent, self.stage) = (self.sent + 1, feed.stage);
         feed.arrived = crate::runtime::wall_clock();
         self.backend.send(feed)?;

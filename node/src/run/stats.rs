@@ -1,6 +1,7 @@
 //! `--stats`: counts, throughput, and the latency from input to output.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Instant;
 
 use hdrhistogram::Histogram;
@@ -8,11 +9,14 @@ use hdrhistogram::Histogram;
 use super::printer::Counts;
 use crate::failure::tell;
 
+/// A feed is counted in this many parts, each dated by its first fact.
+const PARTS: u64 = 16;
+
 pub(super) struct Stats {
     started: Instant,
     facts: u64,
-    /// The feeds that are under way: their size, and when their first record was read or due.
-    feeds: VecDeque<(u64, Instant)>,
+    /// The feeds that are under way: their size, and when their records were read or due.
+    feeds: VecDeque<(u64, Range<Instant>)>,
     passed: u64,
     /// In microseconds, one sample for each fact.
     latency: Histogram<u64>,
@@ -24,7 +28,7 @@ impl Stats {
         Self { started: Instant::now(), facts: 0, feeds: VecDeque::new(), passed: 0, latency }
     }
 
-    pub fn sent(&mut self, facts: usize, at: Instant) {
+    pub fn sent(&mut self, facts: usize, at: Range<Instant>) {
         self.facts += facts as u64;
         self.feeds.push_back((facts as u64, at));
     }
@@ -35,8 +39,13 @@ impl Stats {
             && let Some((facts, at)) = self.feeds.pop_front()
         {
             self.passed += 1;
-            if facts > 0 {
-                _ = self.latency.record_n(at.elapsed().as_micros() as u64, facts);
+            let (longest, parts) = (at.start.elapsed(), facts.min(PARTS));
+            for part in 0..parts {
+                let [first, end] = [part, part + 1].map(|part| facts * part / parts);
+                let later = (at.end - at.start).mul_f64(first as f64 / facts as f64);
+                _ = self
+                    .latency
+                    .record_n(longest.saturating_sub(later).as_micros() as u64, end - first);
             }
         }
     }

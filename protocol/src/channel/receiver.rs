@@ -63,6 +63,11 @@ impl Receiver {
         }
     }
 
+    /// Whether `segment` is the one that is due, with none waiting for it.
+    pub fn is_next(&self, segment: &Segment) -> bool {
+        segment.sequence == self.next && self.ahead.is_empty()
+    }
+
     /// Takes a probe. Answer with [`Self::confirmation`].
     pub fn handle_probe(&mut self, turn: u64) {
         self.turn = self.turn.max(turn);

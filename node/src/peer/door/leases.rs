@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use rete_protocol::ProgramId;
 use rete_protocol::state::{Command, Program};
-use tokio::time::sleep;
 
 use crate::peer::{Peer, TICK, lock};
 
@@ -35,7 +34,7 @@ impl Leases {
 
 pub(in crate::peer) async fn remove_abandoned(peer: Arc<Peer>) {
     loop {
-        sleep(TICK).await;
+        peer.tick().await;
         let (state, is_well) = (peer.state(), peer.problem().is_none());
         // A run that has failed may have its output on a peer that has left.
         let keeper = |program: &Program| {

@@ -13,12 +13,12 @@ use rete_protocol::state::{Checkpoint, Command, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
 use rete_rules::{ActorId, Barrier, Message};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::host::Hosted;
 use super::shelf::Piece;
 use crate::peer::requests::{Request, Response};
-use crate::peer::{Peer, TICK, lock};
+use crate::peer::{Peer, lock};
 use crate::runtime::Mail;
 
 /// The bytes of a checkpoint that are worth a second of matching. It takes a few times less to save
@@ -65,7 +65,7 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let every = peer.setup.checkpoint_every;
     let (mut last, mut begun, mut credited) = (0, Instant::now(), Duration::ZERO);
     loop {
-        sleep(TICK.min(every)).await;
+        peer.tick_within(every).await;
         let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
         let safe = number_of(&program);
         lock(&hosted.parts.written).retain(|barrier, _| barrier.number > safe);
@@ -87,7 +87,7 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         } else if is_last {
             Duration::ZERO
         } else {
-            every
+            every / 4
         };
         if (is_due || is_last) && begun.elapsed() >= wait && position.number > safe {
             (last, begun, credited) = (position.number, Instant::now(), meter.credited);

@@ -186,7 +186,7 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
 async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let most = peer.setup.program_memory;
     while hosted.meters().map(|(_, meter)| meter.gauge.bytes).sum::<u64>() <= most {
-        sleep(TICK).await;
+        peer.tick().await;
     }
     hosted.job.stop();
     let reason = format!(

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use rete_protocol::state::{Checkpoint, Command, MeshState};
 use rete_protocol::{Digest, Epoch, MemberId};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::checkpoint::{MAX_PENDING, number_of};
 use super::shelf::{self, Piece};
-use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
+use crate::peer::{CALL_TIMEOUT, Peer, lock};
 
 /// How many parts a voter fetches at once.
 const PARTS_AT_ONCE: usize = 4;
@@ -130,7 +130,7 @@ async fn copy(
 pub async fn repair(peer: Arc<Peer>) {
     peer.until(|state| peer.is_member(state)).await;
     loop {
-        sleep(TICK).await;
+        peer.tick().await;
         let state = peer.state();
         if !peer.voters().contains(&peer.id) || !state.takes_work(peer.id) {
             continue;
@@ -154,7 +154,7 @@ pub async fn tidy(peer: Arc<Peer>) {
     let (kept, mut is_due) = (&peer.hosting.kept, true);
     let grace = if peer.setup.profile.life > 0 { peer.now() + GRACE } else { Duration::ZERO };
     loop {
-        sleep(TICK).await;
+        peer.tick().await;
         let _alone = kept.files.lock().await;
         let state = peer.state();
         is_due |= kept.prune(&state);

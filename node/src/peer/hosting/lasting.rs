@@ -15,15 +15,19 @@ use crate::peer::{Peer, TICK};
 /// A member that has been silent for this long may be holding up a feeder.
 const SUSPECT_AFTER: Duration = Duration::from_secs(2);
 
+/// An idle clock moves in steps of a fifth of `--idle`, and at most this.
+const LONGEST_IDLE_STEP: Duration = Duration::from_secs(1);
+
 /// While the gate is here and no input comes, puts the passing of time in the log.
 pub async fn count_idleness(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let Some(idle) = hosted.plan(&peer).await?.spec().idle else { return Ok(()) };
     let (idle, id) = (Duration::from_nanos(idle as u64), hosted.epoch.program);
+    let step = (idle / 5).min(LONGEST_IDLE_STEP).saturating_sub(TICK / 2);
     // How the mesh last looked, since when, and how much of that time the log has.
     let (mut seen, mut since, mut counted) = (None, Instant::now(), Duration::ZERO);
     loop {
         let before = Instant::now();
-        sleep(TICK.min(idle).max(TICK / 5)).await;
+        peer.tick_within(idle.max(TICK / 5)).await;
         let (state, end) =
             peer.ledger.read(|it| (it.mesh.clone(), it.input(id).map_or(0, |input| input.end())));
         let gauge = hosted.job.meter(ActorId::GATE).map(|meter| meter.gauge);
@@ -39,7 +43,7 @@ pub async fn count_idleness(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> 
             peer.leader().filter(|_| is_well && gauge.is_some()).map(|leader| (leader, alive, end));
         if now.is_none() || now != seen || (!waits && counted.is_zero()) {
             (since, counted) = (Instant::now(), Duration::ZERO);
-        } else if waits && since.elapsed() >= idle {
+        } else if waits && since.elapsed() >= idle.max(counted + step) {
             let passed = since.elapsed();
             let idle = Some(Idle { nanos: (passed - counted).as_nanos() as i64, feed: end });
             let feeds = vec![

@@ -51,6 +51,7 @@ async fn read_parcels(peer: &Arc<Peer>, from: MemberId, mut reader: Reader) -> R
     loop {
         let parcel: Parcel = reader.read().await?;
         peer.with_router(|router, now| router.exchange.handle_parcel(now, from, parcel));
+        peer.hosting.unconfirmed.notify_one();
         // libp2p streams never yield by themselves while they have data.
         tokio::task::consume_budget().await;
     }
