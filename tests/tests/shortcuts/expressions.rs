@@ -125,6 +125,14 @@ impl Writer {
             self.functions += 1;
         }
         self.variables = vec!["?a", "?b", "?x", "?y"];
+        // A short expression shows its exact value, and has fewer ways to fail.
+        for short in 0..6 {
+            let body = self.number(1 + short % 2);
+            text += &format!(
+                "(deffunction g{short} (?a ?b ?x ?y) {body})
+                (defrule s{short} (E (a ?a) (b ?b) (x ?x) (y ?y)) => (println (g{short} ?a ?b ?x ?y)))\n"
+            );
+        }
         for rule in 0..5 {
             let patterns = if rule % 2 == 0 {
                 "(E (a ?a) (b ?b) (x ?x) (y ?y))".to_owned()
@@ -154,7 +162,7 @@ impl Writer {
 #[test]
 fn kernels_compute_what_closures_compute() {
     let (mut lines, mut errors) = (0, 0);
-    for seed in rete_tests::seeds(0..600) {
+    for seed in rete_tests::seeds(0..1500) {
         let mut writer =
             Writer { random: StdRng::seed_from_u64(seed), variables: Vec::new(), functions: 0 };
         let (rules, facts) = (writer.program(), Vec::from_iter((0..30).map(|at| writer.event(at))));
