@@ -31,10 +31,12 @@ impl<F: Fn()> Outlet<F> {
 }
 
 impl<F: Fn() + Send + Sync + 'static> Host for Outlet<F> {
-    fn send(&self, job: &Job, _: &Plan, from: ActorId, to: ActorId, message: Message) {
-        match message {
-            Message::Report(report) => self.report(report),
-            _ => job.deliver(from, to, Mail::Plain(message)),
+    fn send(&self, job: &Job, _: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>) {
+        for (to, message) in sent {
+            match message {
+                Message::Report(report) => self.report(report),
+                _ => job.deliver(from, to, Mail::Plain(message)),
+            }
         }
     }
 

@@ -18,8 +18,8 @@ use super::{Shared, lock};
 
 /// What the actors of a job need from the outside. Worker threads call it.
 pub trait Host: Send + Sync + 'static {
-    /// Carries a message, even one for an actor of the same job.
-    fn send(&self, job: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message);
+    /// Carries the messages of one turn, even those for actors of the same job.
+    fn send(&self, job: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>);
 
     /// The encoded feed with this number and when it arrived, if the gate is to fetch its input and it has come.
     fn feed(&self, _number: u64) -> Option<(i64, Bytes)> {
@@ -257,8 +257,8 @@ impl Job {
     }
 
     fn send(&self, from: ActorId, plan: &Plan, sent: &mut Vec<(ActorId, Message)>) {
-        for (to, message) in sent.drain(..).filter(|_| !self.is_stopped()) {
-            self.0.host.send(self, plan, from, to, message);
+        if !sent.is_empty() && !self.is_stopped() {
+            self.0.host.send(self, plan, from, std::mem::take(sent));
         }
     }
 

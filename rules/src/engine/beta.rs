@@ -41,7 +41,7 @@ impl<'a> Engine<'a> {
     pub(super) fn match_fact(&mut self, fact: FactId) {
         let network = self.network;
         if !network.recipes.is_empty() {
-            self.fill_due();
+            self.prepare_virtual();
         }
         let older = self.state.tokens.last_serial;
         self.state.work.entered.clear();

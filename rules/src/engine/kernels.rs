@@ -51,7 +51,7 @@ impl Engine<'_> {
 
     #[inline(never)]
     fn run_closures(&mut self, checks: &Checks, first: usize) -> bool {
-        if checks.kernel.get().is_none() {
+        if checks.kernel.is_due() {
             let State { facts, globals, work, .. } = &self.state;
             let tests = checks.list[checks.guarded..].iter().map(|it| it.source.as_ref());
             let sample = Inputs { values: &facts.values, rows: &work.rows, globals };
@@ -65,7 +65,10 @@ impl Engine<'_> {
     pub fn call_function(&mut self, id: u32, first: usize, span: Span) -> Flow<Value> {
         let (library, rows) = (self.library, &[first as u32]);
         match library.kernels[id as usize].get() {
-            Some(Some(kernel)) if self.grant_turns() => {
+            // Reading an argument that has no value is an error.
+            Some(Some(kernel))
+                if !self.stack_from(first).iter().any(Value::is_void) && self.grant_turns() =>
+            {
                 let State { globals, work, .. } = &mut self.state;
                 let exit = work.machine.run(kernel, Inputs { values: &work.stack, rows, globals });
                 if exit == Exit::Returned {
@@ -74,12 +77,12 @@ impl Engine<'_> {
                     return self.spend_turn().map(|()| self.state.work.machine.result());
                 }
             }
-            Some(_) => {}
-            None => {
+            None if library.kernels[id as usize].is_due() => {
                 let State { globals, work, .. } = &self.state;
                 let sample = Inputs { values: &work.stack, rows, globals };
                 library.kernels[id as usize].make(self.program, Job::Function(id), sample);
             }
+            _ => {}
         }
         self.call(&library.functions[id as usize], first, span)
     }

@@ -13,13 +13,13 @@ use crate::network::{Ingredient, Join, Memory, MemoryId, Recipe, Role, Target};
 
 /// The `link` of a scaffold.
 pub(super) const SCAFFOLD: TokenId = NONE - 2;
-/// By how much the tokens of a root that give no match may outnumber the matches.
-const MAX_WASTE: i32 = 4096;
+/// By how much the dead ends of a recipe may outnumber its matches.
+const MAX_WASTE: i64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Standing {
     /// With what it has wasted, if it is keyed. Otherwise no match has passed yet.
-    Virtual(i32),
+    Virtual(i64),
     /// It must be filled before the next fact is joined with it.
     Due,
     Stored,
@@ -51,6 +51,10 @@ impl<'a> Engine<'a> {
     /// Lets the match in the registers, which extends `parent`, pass a virtual memory.
     #[inline(always)]
     pub(super) fn pass_virtual(&mut self, memory: &'a Memory, recipe: u32, parent: TokenId) {
+        if self.spend_pass().is_err() {
+            self.state.work.culprit.get_or_insert(memory.rule);
+            return;
+        }
         if !self.network.recipes[recipe as usize].keyed {
             self.state.standings[recipe as usize] = Standing::Due;
         }
@@ -79,61 +83,62 @@ impl<'a> Engine<'a> {
             next = token.same_hash.next;
             if token.serial <= older {
                 self.set_level(0, token.fact, token.row);
-                let made =
-                    self.make(steps, &Making { root, older, purpose: Use::Join(join, right) });
-                waste += if made { -1 } else { 1 };
+                waste += self.make(steps, &Making { root, older, purpose: Use::Join(join, right) });
             }
         }
         let standing = &mut self.state.standings[id as usize];
         if let Standing::Virtual(before) = *standing {
-            let waste = before.saturating_add(waste).max(-MAX_WASTE);
+            let waste = (before + waste).max(-MAX_WASTE);
             *standing = if waste > MAX_WASTE { Standing::Due } else { Standing::Virtual(waste) };
         }
     }
 
-    /// Takes the match in the registers through `steps`. True if it came to their end.
+    /// Takes the match in the registers through `steps`. Gives its dead ends less its matches.
     #[inline(always)]
-    fn make(&mut self, steps: &[Ingredient], making: &Making<'a>) -> bool {
+    fn make(&mut self, steps: &[Ingredient], making: &Making<'a>) -> i64 {
         let Some((&Ingredient::Join(join), later)) = steps.split_first() else {
             return self.make_rest(steps, making);
         };
         let join = &self.network.joins[join as usize];
         let hash = self.key_hash(&self.network.memories[join.left as usize]);
-        let (mut next, mut made) = (self.state.tokens.first(join.right, hash), false);
+        let mut next = self.state.tokens.first(join.right, hash);
+        let mut waste = i64::from(next == NONE);
         while next != NONE {
             let (right, token) = (next, &self.state.tokens[next]);
             next = token.same_hash.next;
-            if token.serial <= making.older && self.joins_right(join, right) {
-                made |= self.make_rest(later, making);
-            }
+            let joins = token.serial <= making.older && self.joins_right(join, right);
+            waste += if joins { self.make_rest(later, making) } else { 1 };
         }
-        made
+        waste
     }
 
-    fn make_rest(&mut self, steps: &[Ingredient], making: &Making<'a>) -> bool {
+    fn make_rest(&mut self, steps: &[Ingredient], making: &Making<'a>) -> i64 {
         match (steps.split_first(), making.purpose) {
             (None, Use::Join(join, right)) => {
                 if self.joins_right(join, right) {
                     self.send(join.outlet, making.root);
                 }
-                true
+                -1
             }
             (None, Use::Store(id)) => {
-                self.add_token(id, &self.network.memories[id as usize], making.root);
-                true
+                if !self.state.tokens.is_full() || self.check_memory().is_ok() {
+                    self.add_token(id, &self.network.memories[id as usize], making.root);
+                }
+                -1
             }
             (Some((&Ingredient::Tests(outlet, at), later)), _) => {
                 let target = &self.network.outlets[outlet as usize][at as usize];
-                matches!(target, Target::Filter(checks, _) if self.all_pass(checks))
-                    && self.make_rest(later, making)
+                let passes = matches!(target, Target::Filter(checks, _) if self.all_pass(checks));
+                if passes { self.make_rest(later, making) } else { 1 }
             }
             (Some(_), _) => self.make(steps, making),
         }
     }
 
-    /// Fills the memories that are due, among those which the entering fact is joined with.
+    /// Prepares for the entering fact: fills the memories that it is joined with, if they are due.
     #[inline(always)]
-    pub(super) fn fill_due(&mut self) {
+    pub(super) fn prepare_virtual(&mut self) {
+        self.state.work.spending.passes = 0;
         for i in 0..self.state.work.passed.len() {
             for &recipe in &self.network.alphas[self.state.work.passed[i].0 as usize].recipes {
                 if self.state.standings[recipe as usize] == Standing::Due {
@@ -150,7 +155,8 @@ impl<'a> Engine<'a> {
         let Recipe { memory, root, steps, .. } = &self.network.recipes[id as usize];
         let tokens = &self.state.tokens;
         let is_root = |&id: &TokenId| tokens[id].memory == *root && tokens[id].link != SCAFFOLD;
-        let roots: Vec<_> = tokens.live().filter(is_root).collect();
+        let mut roots: Vec<_> = tokens.live().filter(is_root).collect();
+        roots.sort_unstable_by_key(|&id| tokens[id].serial);
         let level = self.network.memories[*root as usize].level;
         self.state.standings[id as usize] = Standing::Stored;
         for root in roots {

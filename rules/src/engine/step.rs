@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::agenda::Activation;
+use super::tokens::Token;
 use super::{Engine, Flow, NONE, Side, Stop};
 use crate::actor::LineKind;
 use crate::network::{ROOT, Surroundings};
@@ -18,6 +19,8 @@ const FIRINGS_PER_FACT: u64 = 100;
 const TURNS_PER_FACT: u64 = 10_000;
 /// How many turns a loop makes before it looks whether its program has been abandoned.
 const TURNS_UNCHECKED: u64 = 1 << 16;
+/// How many matches of one fact pass virtual memories before they count against the budget.
+const PASSES_UNCHECKED: usize = 1 << 10;
 /// Rows and tokens are numbered with 32 bits, which this many bytes of either cannot exhaust.
 const MAX_ACTOR_BYTES: usize = 48 << 30;
 /// About how many turns take as long as a firing.
@@ -46,6 +49,8 @@ impl Default for Budget {
 pub(super) struct Spending {
     pub facts: u64,
     pub firings: u64,
+    /// The matches of the entering fact that have passed virtual memories.
+    pub passes: usize,
     turns: u64,
     /// The size at which the step has passed its budget, from its first look at that on.
     most_bytes: Option<usize>,
@@ -59,6 +64,7 @@ impl Default for Spending {
         Self {
             facts: 0,
             firings: 0,
+            passes: 0,
             turns: 0,
             most_bytes: Some(usize::MAX),
             last_fired: [NONE; REMEMBERED],
@@ -223,12 +229,24 @@ impl Engine<'_> {
         }
     }
 
+    /// Counts a match that passes a virtual memory as a token, so that a cross product is stopped.
+    #[inline(always)]
+    pub(super) fn spend_pass(&mut self) -> Flow<()> {
+        self.state.work.spending.passes += 1;
+        let passes = self.state.work.spending.passes;
+        if passes < PASSES_UNCHECKED {
+            Ok(())
+        } else {
+            self.check_growth(passes * size_of::<Token>())
+        }
+    }
+
     /// Repeats `work` of earlier steps, without counting it or reporting its faults.
     pub(super) fn off_the_record(&mut self, work: impl FnOnce(&mut Self)) {
         let (bytes, spending) = (self.bytes(), &mut self.state.work.spending);
         let before = (spending.turns, spending.most_bytes, self.budget.turns);
         (spending.most_bytes, self.budget.turns, self.state.work.repeats_tests) =
-            (Some(usize::MAX), u64::MAX, true);
+            (Some(MAX_ACTOR_BYTES), u64::MAX, true);
         work(self);
         let most_bytes =
             before.1.map(|most| most.saturating_add(self.bytes() - bytes).min(MAX_ACTOR_BYTES));
@@ -280,12 +298,17 @@ impl Engine<'_> {
 
     #[inline]
     pub fn check_memory(&mut self) -> Flow<()> {
+        self.check_growth(0)
+    }
+
+    /// Like [`Self::check_memory`], as if it held `more` bytes.
+    fn check_growth(&mut self, more: usize) -> Flow<()> {
         if self.state.overrun || self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(self.overrun("time".to_owned()));
         }
         let (bytes, budget) = (self.bytes(), self.budget.memory as usize);
         let limit = || bytes.saturating_add(budget).min(MAX_ACTOR_BYTES);
-        if bytes > *self.state.work.spending.most_bytes.get_or_insert_with(limit) {
+        if bytes + more > *self.state.work.spending.most_bytes.get_or_insert_with(limit) {
             return Err(
                 self.overrun(format!("{} MiB of memory (--max-memory)", self.budget.memory >> 20))
             );

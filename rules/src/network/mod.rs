@@ -229,7 +229,7 @@ pub(crate) struct Join {
     pub left: MemoryId,
     pub right: MemoryId,
     pub witnesses: MemoryId,
-    /// For a `not`, whether nothing could tell if it passed a match in the middle of a `modify`.
+    /// For a `not`, whether a match that it passed only in the middle of a `modify` would fire nothing.
     pub is_patient: bool,
     /// Fields that must be equal.
     pub equal: Vec<(Cell, Cell)>,

@@ -181,8 +181,17 @@ fn a_kernel_stops_at_the_same_turn() {
     // The step has 30,000 turns and 10,000 for its fact, and each of its two calls is one more.
     let spec = Spec { budget: Budget { turns: 30_000, ..Budget::default() }, ..spec(rules) };
     for (n, ends) in [(19_999, true), (20_000, false)] {
-        let facts = [1, 1, n].map(|n| format!("(E (at 1) (n {n}))"));
+        let facts = [1, 1, 1, 1, 1, n].map(|n| format!("(E (at 1) (n {n}))"));
         compare(&spec, &facts, 0);
         assert_eq!(run(&spec, &facts, 0).ending == Ending::Done, ends, "{n} turns");
     }
+}
+
+#[test]
+fn an_argument_without_a_value_stays_an_error() {
+    let rules = "(deffunction nothing () (printout nil))
+        (deffunction f (?x) (if (eq ?x 1) then 1 else 2))
+        (defrule r (E ?n) => (println (f (if (< ?n 8) then ?n else (nothing)))))";
+    let facts = Vec::from_iter((0..10).map(|n| format!("(E {n})")));
+    assert_eq!(compare(&spec(rules), &facts, 0), (8, 2));
 }

@@ -2,7 +2,8 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_tests::inline::spec;
+use rete_rules::{Budget, Ending, Spec};
+use rete_tests::inline::{run, spec};
 
 use super::{compare, pick};
 
@@ -90,4 +91,14 @@ fn a_memory_that_is_filled_late_misses_no_match() {
         Vec::from_iter(["(T (a 0) (b 0))".to_owned()].into_iter().chain((0..1000).map(event)));
     let (lines, _) = compare(&spec(&format!("{TEMPLATES}{rule}")), &facts, 0);
     assert!(lines > 1000, "{lines} lines");
+}
+
+#[test]
+fn a_cross_product_of_tables_passes_the_budget() {
+    let rule = "(defrule cross (E) (T) (T) (T) (U) =>)";
+    let table = (0..2000).map(|a| format!("(T (a {a}))"));
+    let facts = Vec::from_iter(table.chain(["(E (at 1))".to_owned()]));
+    let budget = Budget { memory: 16 << 20, ..Budget::default() };
+    let ending = run(&Spec { budget, ..spec(&format!("{TEMPLATES}{rule}")) }, &facts, 0).ending;
+    assert!(matches!(&ending, Ending::Overrun(why) if why.contains("`cross`")), "{ending:?}");
 }

@@ -231,24 +231,28 @@ impl Outlet {
 }
 
 impl Host for Outlet {
-    fn send(&self, _: &Job, plan: &Plan, from: ActorId, to: ActorId, message: Message) {
+    /// They reach the router together, so that those for one peer share a write.
+    fn send(&self, _: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>) {
         let Some((peer, hosted)) = self.both() else { return };
-        if let Message::Report(report) = message {
-            return hosted.journal.add(
-                report,
-                &peer.hosting.shelf,
-                hosted.started_as.order.lasting,
-            );
+        let (order, mut letters) = (&hosted.started_as.order, Vec::new());
+        for (to, message) in sent {
+            if let Message::Report(report) = message {
+                hosted.journal.add(report, &peer.hosting.shelf, order.lasting);
+                continue;
+            }
+            let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);
+            let mail = if is_remote {
+                let may_lose = order.delivery == Delivery::BestEffort;
+                let substitute = may_lose.then(|| message.without_events(plan)).flatten();
+                Mail::Packed(message.encode().into(), substitute.map(|it| it.encode().into()))
+            } else {
+                Mail::Plain(message)
+            };
+            letters.push((to, mail));
         }
-        let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);
-        let mail = if is_remote {
-            let may_lose = hosted.started_as.order.delivery == Delivery::BestEffort;
-            let substitute = may_lose.then(|| message.without_events(plan)).flatten();
-            Mail::Packed(message.encode().into(), substitute.map(|it| it.encode().into()))
-        } else {
-            Mail::Plain(message)
-        };
-        peer.with_router(|router, _| router.send(hosted.epoch, from.0, to.0, mail));
+        peer.with_router(|router, _| {
+            letters.into_iter().for_each(|(to, mail)| router.send(hosted.epoch, from.0, to.0, mail))
+        });
     }
 
     fn feed(&self, number: u64) -> Option<(i64, Bytes)> {

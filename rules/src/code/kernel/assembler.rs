@@ -10,6 +10,8 @@ use crate::value::{Number, Value};
 const INPUT_REGISTERS: usize = 64;
 /// The most instructions, and the most labels.
 const MAX_LENGTH: usize = 30_000;
+/// The same for one test or function, which keeps the making of a kernel short.
+const MAX_PART: usize = 1500;
 
 /// A value that is at hand without another instruction.
 #[derive(Clone)]
@@ -83,6 +85,8 @@ pub(super) struct Assembler<'a> {
     code: Vec<Instruction>,
     constants: Vec<Value>,
     starts: Vec<usize>,
+    /// The instructions and labels that the current test or function may still add.
+    room: usize,
     landings: Vec<Landing>,
     /// The fields in the input registers.
     inputs: Vec<Field>,
@@ -106,6 +110,7 @@ impl<'a> Assembler<'a> {
             code: Vec::new(),
             constants: Vec::new(),
             starts: Vec::new(),
+            room: MAX_PART,
             landings: vec![Landing::default()],
             inputs: Vec::new(),
             known: Knowledge::default(),
@@ -138,6 +143,7 @@ impl<'a> Assembler<'a> {
 
     fn test(&mut self, test: &Body, failed: Label) -> Option<()> {
         let start = self.code.len();
+        self.room = MAX_PART;
         (self.top, self.give_up) = (INPUT_REGISTERS, self.label()?);
         self.open_frame(None, test, Vec::new())?;
         self.branch(&test.expr, false, failed)?;
@@ -192,6 +198,7 @@ impl<'a> Assembler<'a> {
             }
             self.code.push(instruction);
         }
+        self.room = self.room.checked_sub(1)?;
         (self.code.len() < MAX_LENGTH).then_some(())
     }
 
@@ -202,6 +209,7 @@ impl<'a> Assembler<'a> {
     }
 
     pub fn label(&mut self) -> Option<Label> {
+        self.room = self.room.checked_sub(1)?;
         self.landings.push(Landing::default());
         (self.landings.len() < MAX_LENGTH).then(|| Label(self.landings.len() as Address - 1))
     }

@@ -1,6 +1,6 @@
 //! Runs pure numeric tests and deffunctions as bytecode on untagged registers.
 //!
-//! A kernel is made on first use, for the types that its inputs have then, with its deffunctions
+//! A kernel is made after a few runs, for the types that its inputs have then, with its deffunctions
 //! inlined. At any surprise (another type, an error, a spent budget) it *gives up*, and the closures
 //! run the same test or call again. So it changes no result, and has no error to report.
 
@@ -10,7 +10,7 @@ mod machine;
 mod terms;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Cell, Outcomes};
 use crate::functions::{Arithmetic, Builtin};
@@ -21,8 +21,8 @@ pub(crate) use machine::{Exit, Inputs, Machine};
 
 /// How deeply calls are inlined.
 pub(crate) const MAX_INLINED: u32 = 8;
-/// How often making a kernel is put off because an input is no number, as `nil` may be at first.
-const MAX_POSTPONEMENTS: u8 = 64;
+/// The runs without a kernel at which one is made. It is tried again while a number is `nil`.
+const ATTEMPTS: [u32; 5] = [4, 16, 64, 256, 4096];
 
 type Register = u8;
 /// The number of an instruction. While a kernel is made, that of a label.
@@ -138,13 +138,19 @@ pub(crate) enum Job<'a> {
 #[derive(Default)]
 pub(crate) struct LazyKernel {
     made: OnceLock<Option<Kernel>>,
-    postponed: AtomicU8,
+    runs: AtomicU32,
 }
 
 impl LazyKernel {
     #[inline(always)]
     pub fn get(&self) -> Option<&Option<Kernel>> {
         self.made.get()
+    }
+
+    /// Counts a run without it, and tells whether to make it now.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.get().is_none() && ATTEMPTS.contains(&(self.runs.fetch_add(1, Ordering::Relaxed) + 1))
     }
 
     /// Makes it for the types of `sample`.
@@ -157,7 +163,7 @@ impl LazyKernel {
             Job::Function(function) => assembler.function(function),
         };
         if !assembler.lacks_sample
-            || self.postponed.fetch_add(1, Ordering::Relaxed) >= MAX_POSTPONEMENTS
+            || self.runs.load(Ordering::Relaxed) >= ATTEMPTS[ATTEMPTS.len() - 1]
         {
             _ = self.made.set(kernel);
         }
