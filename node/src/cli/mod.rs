@@ -19,6 +19,9 @@ use crate::failure::tell;
 use crate::run::{self, Local};
 use options::{Cli, Command, RulesArgs, RunArgs};
 
+/// How long a run keeps freed memory: long enough to reuse a batch, but not a table that it outgrew.
+const KEEP_FREED_MILLIS: std::ffi::c_long = 20;
+
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
@@ -78,6 +81,7 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
         return run::drive(merger, &mut MeshRun::start(args.mesh.connect()?, &request)?, settings);
     }
     args.mesh.check_local()?;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);
     let mut backend = Local::start(&plan, threads as usize);
     let result = run::drive(merger, &mut backend, settings);
     // The process is about to end, and freeing millions of facts one by one would only delay it.
