@@ -33,6 +33,11 @@ fn a_peer_joins_although_its_sponsor_leaves_before_it_answers() {
 }
 
 #[test]
+fn peers_that_are_found_dead_during_the_roll_call_get_no_vote() {
+    simulate(1754, None).unwrap();
+}
+
+#[test]
 fn each_planted_bug_is_found() {
     for bug in [Bug::NoBuffering, Bug::NoDuplicateCheck, Bug::FrontierOvertakes] {
         assert!((1..50).any(|seed| simulate(seed, Some(bug)).is_err()), "{bug:?} goes unnoticed");

@@ -119,8 +119,9 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         return Ok(());
     }
     if wanted != present {
-        // One that has only just died would leave the new voters without a majority for good.
-        for &id in wanted.iter().filter(|&&id| id != peer.id && peer.is_alive(id)) {
+        // One that has only just died would leave the new voters without a majority for good. All
+        // that were chosen as alive must answer, even if they are found dead meanwhile.
+        for &id in wanted.iter().filter(|&&id| id != peer.id && staying.contains(&(id, true))) {
             let address = &state.member(id).context("it is a member")?.profile.address;
             peer.control.call(address, Request::Ping, ROLL_CALL_TIMEOUT).await?;
         }
