@@ -14,15 +14,8 @@ pub(super) struct InputArgs {
     /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input
     #[arg(long, value_name = "[TEMPLATE=]FILE", help_heading = "Input")]
     input: Vec<InputArg>,
-    /// Read a slot from a column with another name
-    #[arg(long, value_name = "SLOT=COLUMN", value_parser = parse_mapping, help_heading = "Input")]
-    map: Vec<(String, String)>,
-    /// The strftime format of times that are not ISO 8601, such as '%d/%m/%Y %H:%M'
-    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
-    pub time_format: Option<String>,
-    /// Sort each input by event time first
-    #[arg(long, help_heading = "Input")]
-    sort: bool,
+    #[command(flatten)]
+    pub options: input::Options,
     /// Write late events and bad records here, with the reason, and go on
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub rejects: Option<PathBuf>,
@@ -32,12 +25,6 @@ pub(super) struct InputArgs {
     /// Print counts, throughput and latency percentiles on standard error
     #[arg(long)]
     stats: bool,
-}
-
-fn parse_mapping(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(slot, column)| (slot.to_owned(), column.to_owned()))
-        .ok_or("expected SLOT=COLUMN")
 }
 
 fn parse_rate(text: &str) -> Result<f64, &'static str> {
@@ -72,7 +59,9 @@ impl InputArgs {
         }
         let templates = program.template_names().filter_map(|name| program.template_id(name));
         let slots: Vec<_> = templates.flat_map(|id| program.template(id).slot_names()).collect();
-        if let Some((slot, _)) = self.map.iter().find(|(slot, _)| !slots.contains(&slot.as_str())) {
+        if let Some((slot, _)) =
+            self.options.map.iter().find(|(slot, _)| !slots.contains(&slot.as_str()))
+        {
             let near =
                 rete_rules::nearest(slot, slots).map(|near| format!("; did you mean `{near}`?"));
             return Err(Failure::Usage(format!(
@@ -80,11 +69,7 @@ impl InputArgs {
                 near.unwrap_or_default()
             )));
         }
-        Ok(input::Options {
-            map: self.map.clone(),
-            time_format: self.time_format.clone(),
-            sort: self.sort,
-        })
+        Ok(self.options.clone())
     }
 
     fn settings(&self, rules: &[PathBuf]) -> Result<run::Settings, Failure> {

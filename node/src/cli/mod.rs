@@ -1,6 +1,7 @@
 //! The command line of `rete`.
 
 mod deployed;
+mod files;
 mod graph;
 mod input;
 mod mesh;

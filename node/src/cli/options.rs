@@ -1,15 +1,14 @@
 //! The arguments of each command, and what they mean to the engine.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rete_rules::time::{SECOND, parse_duration, to_nanos};
-use rete_rules::{
-    Budget, MAX_SHARDS, MAX_SOURCE_BYTES, Plan, PlanMode, Source, Spec, Target, Until,
-};
+use rete_rules::{Budget, MAX_SHARDS, Plan, PlanMode, Spec, Target, Until};
 
 use super::deployed::{DeployArgs, ProgramArgs};
+use super::files::{read_model, read_source};
 use super::input::InputArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use crate::client::Watch;
@@ -159,32 +158,6 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    // One byte more than the limit is enough for the compiler to refuse it.
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
-}
-
-/// Models from other tools often have comments in an older encoding, which do no harm.
-fn read_model(path: &str) -> Result<String, String> {
-    read_bytes(Path::new(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-fn read_source(path: &Path) -> Result<Source, Failure> {
-    let (name, bytes) = (path.display().to_string(), read_bytes(path).map_err(Failure::Input)?);
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = 1 + memchr::memchr_iter(b'\n', before).count();
-        Failure::Input(format!(
-            "{name}, line {line}: this is not UTF-8 text; save the file as UTF-8"
-        ))
-    })?;
-    Ok(Source { name, text })
-}
-
 impl RulesArgs {
     pub fn files(&self) -> &[PathBuf] {
         &self.files
@@ -261,7 +234,9 @@ impl RunArgs {
                 to_nanos(seconds, SECOND)
                     .ok_or("a number counts seconds, and must be within 292 years of 1970")?,
             ),
-            None => Until::Time(input::parse_moment(text, self.input.time_format.as_deref())?),
+            None => {
+                Until::Time(input::parse_moment(text, self.input.options.time_format.as_deref())?)
+            }
         })
     }
 }

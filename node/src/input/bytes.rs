@@ -70,6 +70,12 @@ impl Bytes {
         Ok(Self { origin, buffer: Vec::new(), start: 0, began: false, complete: false })
     }
 
+    /// Bytes that are all there already.
+    pub fn of(bytes: &[u8]) -> Self {
+        let origin = Origin::File(Box::new(io::Cursor::new(bytes.to_vec())));
+        Self { origin, buffer: Vec::new(), start: 0, began: false, complete: false }
+    }
+
     /// Something on which to wait for more bytes, if it is a pipe.
     pub fn waiter(&self) -> Option<Waiter> {
         match &self.origin {

@@ -10,6 +10,8 @@ mod facts;
 mod json;
 mod layout;
 mod merge;
+mod message;
+mod options;
 mod plain;
 mod sort;
 mod time;
@@ -23,6 +25,8 @@ use rete_rules::{Plan, Program, Record, TemplateId, Value};
 use crate::Failure;
 use bytes::Bytes;
 pub use merge::{Filled, Merger};
+pub use message::Messages;
+pub use options::Options;
 pub use time::parse_moment;
 
 /// The most bytes that one record may have.
@@ -60,17 +64,6 @@ impl InputArg {
             self.path.display().to_string()
         }
     }
-}
-
-/// How all inputs are read.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Slots, and the columns that they are read from.
-    pub map: Vec<(String, String)>,
-    /// The `strftime` format of times that are not ISO 8601.
-    pub time_format: Option<String>,
-    /// Whether each input is sorted by time first.
-    pub sort: bool,
 }
 
 /// A record that cannot be used.
@@ -249,6 +242,18 @@ impl Reader {
         plan: &Arc<Plan>,
         options: &Options,
     ) -> Result<Self, Failure> {
+        let bytes = Bytes::open(&input.path)
+            .map_err(|error| Failure::Input(format!("cannot read {}: {error}", input.name())))?;
+        Self::over(bytes, input, source, plan, options)
+    }
+
+    fn over(
+        bytes: Bytes,
+        input: &InputArg,
+        source: u32,
+        plan: &Arc<Plan>,
+        options: &Options,
+    ) -> Result<Self, Failure> {
         let template =
             input.template.as_ref().map(|name| layout::find_template(plan.program(), name));
         let template = template
@@ -256,9 +261,7 @@ impl Reader {
             .map_err(|why| Failure::Input(format!("--input {}: {why}", input.name())))?;
         let name = input.path.to_string_lossy().to_lowercase();
         Ok(Self {
-            bytes: Bytes::open(&input.path).map_err(|error| {
-                Failure::Input(format!("cannot read {}: {error}", input.name()))
-            })?,
+            bytes,
             format: None,
             extension: name
                 .trim_end_matches(".gz")
@@ -275,6 +278,11 @@ impl Reader {
             source,
             line: 1,
         })
+    }
+
+    /// Goes on with `bytes`, as if they were another file.
+    fn restart(&mut self, bytes: Bytes) {
+        (self.bytes, self.format, self.line) = (bytes, None, 1);
     }
 
     /// The format that the extension names, or else that the first character shows.
