@@ -29,7 +29,7 @@ impl Failure {
     }
 
     /// The failure to write to standard output.
-    pub(crate) fn of_stdout(error: std::io::Error) -> Self {
+    fn of_stdout(error: std::io::Error) -> Self {
         match error.kind() {
             std::io::ErrorKind::BrokenPipe => Self::ClosedPipe,
             _ => Self::Input(format!("cannot write to standard output: {error}")),
@@ -47,4 +47,11 @@ impl From<rete_rules::CompileError> for Failure {
 pub(crate) fn tell(message: impl std::fmt::Display) {
     use std::io::Write;
     _ = writeln!(std::io::stderr(), "{message}");
+}
+
+/// Writes to standard output, at once.
+pub(crate) fn print(text: &str) -> Result<(), Failure> {
+    use std::io::Write;
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(Failure::of_stdout)
 }

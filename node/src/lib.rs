@@ -2,12 +2,15 @@
 
 pub mod cli;
 pub mod client;
+pub mod connect;
 mod failure;
 pub mod input;
+pub mod output;
 pub mod peer;
 pub mod run;
 pub mod runtime;
 pub mod secrets;
+mod signals;
 
 pub use failure::Failure;
 

@@ -17,6 +17,8 @@ pub const MAX_BATCH: usize = 256 << 20;
 pub const MAX_INPUT: usize = 512 << 20;
 /// The most feeders of one program whose numbers are remembered. The longest silent goes first.
 pub const MAX_FEEDERS: usize = 4096;
+/// The most [`Batch::marks`] of one program that are remembered.
+pub const MAX_MARKS: usize = 4096;
 
 /// The state machine of the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct Input {
     feeds: VecDeque<(i64, Bytes)>,
     bytes: usize,
     feeders: BTreeMap<u64, Feeder>,
+    #[serde(default)]
+    marks: Marks,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +48,31 @@ struct Feeder {
     seen: u64,
 }
 
+/// The hashes of the latest messages from brokers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks(VecDeque<u64>);
+
+impl Marks {
+    /// Remembers one more, and forgets the oldest beyond [`MAX_MARKS`].
+    pub fn add(&mut self, mark: u64) {
+        if self.0.len() == MAX_MARKS {
+            self.0.pop_front();
+        }
+        self.0.push_back(mark);
+    }
+
+    /// Whether it is among them.
+    pub fn has(&self, mark: u64) -> bool {
+        self.0.contains(&mark)
+    }
+}
+
 impl Input {
+    /// The marks of the latest messages in it, also those that a checkpoint covers.
+    pub fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
     /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
     pub fn get(&self, number: u64) -> Option<&(i64, Bytes)> {
         self.feeds.get(number.checked_sub(self.first)? as usize)
@@ -88,6 +116,7 @@ impl Input {
             None if self.bytes >= MAX_INPUT => return Err(Refusal::Backlog),
             None => fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone())),
         }
+        batch.marks.iter().for_each(|&mark| self.marks.add(mark));
         let latest = Feeder { next: next + fresh.len() as u64, seen: self.end() };
         self.feeders.extend(batch.feeder.map(|feeder| (feeder, latest)));
         if self.feeders.len() > MAX_FEEDERS

@@ -102,6 +102,7 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
             feeder: Some(feeder),
             first,
             feeds,
+            marks: Vec::new(),
         })
     };
     for command in

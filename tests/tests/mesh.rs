@@ -10,8 +10,12 @@ mod mesh {
     mod leaving;
     mod membership;
     mod moves;
+    mod mqtt;
     mod open_run;
+    mod openapi;
+    mod outside;
     mod runs;
+    mod sinks;
     mod storage;
     mod support;
     mod testnet;

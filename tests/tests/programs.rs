@@ -1,5 +1,8 @@
 //! Whole programs through the `rete` command: the cases, the classic programs and the examples.
 
+#[path = "programs/commands.rs"]
+mod commands;
+
 use std::path::PathBuf;
 use std::process::Command;
 

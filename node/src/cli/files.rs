@@ -6,7 +6,7 @@ use rete_rules::{MAX_SOURCE_BYTES, Source};
 
 use crate::Failure;
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     use std::io::Read;
     let mut bytes = Vec::new();
     // One byte more than the limit is enough for the compiler to refuse it.

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use clap::Args;
 use rete_rules::{Plan, Program};
 
+use crate::connect::Route;
 use crate::input::{self, InputArg, Merger};
 use crate::{Failure, run};
 
 #[derive(Args)]
 pub(super) struct InputArgs {
-    /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input
-    #[arg(long, value_name = "[TEMPLATE=]FILE", help_heading = "Input")]
-    input: Vec<InputArg>,
+    /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input;
+    /// mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT]/TOPIC subscribes
+    #[arg(long, value_name = "[TEMPLATE=]FILE|URL", value_parser = parse_origin, help_heading = "Input")]
+    input: Vec<Origin>,
     #[command(flatten)]
     pub options: input::Options,
     /// Write late events and bad records here, with the reason, and go on
@@ -25,6 +27,20 @@ pub(super) struct InputArgs {
     /// Print counts, throughput and latency percentiles on standard error
     #[arg(long)]
     stats: bool,
+}
+
+#[derive(Clone)]
+enum Origin {
+    File(InputArg),
+    Broker(Box<Route>),
+}
+
+fn parse_origin(text: &str) -> Result<Origin, String> {
+    let Ok(file) = text.parse::<InputArg>();
+    if !text.contains("://") || file.path.exists() {
+        return Ok(Origin::File(file));
+    }
+    text.parse().map(Box::new).map(Origin::Broker)
 }
 
 fn parse_rate(text: &str) -> Result<f64, &'static str> {
@@ -39,20 +55,42 @@ impl InputArgs {
         self.input.is_empty()
     }
 
-    /// Opens the inputs. `rules` are the other files that the command reads.
+    fn files(&self) -> impl Iterator<Item = &InputArg> {
+        self.input
+            .iter()
+            .filter_map(|it| if let Origin::File(file) = it { Some(file) } else { None })
+    }
+
+    pub fn subscriptions(&self) -> Vec<Route> {
+        let route = |it: &Origin| {
+            if let Origin::Broker(route) = it { Some((**route).clone()) } else { None }
+        };
+        self.input.iter().filter_map(route).collect()
+    }
+
+    /// Opens the files. `rules` are the others that the command reads, and `emitted` those that
+    /// `--emit` writes.
     pub fn open(
         &self,
         plan: &Arc<Plan>,
         rules: &[PathBuf],
+        emitted: &[&Path],
     ) -> Result<(Merger, run::Settings), Failure> {
-        Ok((
-            Merger::open(&self.input, plan, &self.options(plan.program())?)?,
-            self.settings(rules)?,
-        ))
+        let files: Vec<_> = self.files().cloned().collect();
+        let merger = Merger::open(&files, plan, &self.options(plan.program())?)?;
+        self.check_written(rules, emitted)?;
+        let settings = run::Settings {
+            input_names: files.iter().map(InputArg::name).collect(),
+            rejects: self.rejects.clone(),
+            rate: self.rate,
+            stats: self.stats,
+            ..run::Settings::default()
+        };
+        Ok((merger, settings))
     }
 
     fn options(&self, program: &Program) -> Result<input::Options, Failure> {
-        if self.input.iter().filter(|input| input.path.as_os_str() == "-").count() > 1 {
+        if self.files().filter(|input| input.path.as_os_str() == "-").count() > 1 {
             return Err(Failure::Usage(
                 "standard input can be only one --input; give each record an `@type`".to_owned(),
             ));
@@ -72,35 +110,35 @@ impl InputArgs {
         Ok(self.options.clone())
     }
 
-    fn settings(&self, rules: &[PathBuf]) -> Result<run::Settings, Failure> {
-        if self.rejects.as_deref() == Some(Path::new("-")) {
+    /// Fails if the run would write over one of its own files.
+    fn check_written(&self, rules: &[PathBuf], emitted: &[&Path]) -> Result<(), Failure> {
+        let rejects = self.rejects.as_deref();
+        if rejects == Some(Path::new("-")) {
             return Err(Failure::Usage(
                 "--rejects needs a file; /dev/stderr shows them".to_owned(),
             ));
         }
-        let rejects = self
-            .rejects
-            .as_ref()
-            .and_then(|path| path.canonicalize().ok())
-            .filter(|path| path.is_file());
+        if rejects.is_some_and(|path| emitted.contains(&path)) {
+            return Err(Failure::Usage("--rejects and --emit need a file each".to_owned()));
+        }
         let resolve = |path: &Path| {
             if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }.canonicalize().ok()
         };
-        let mut read = self.input.iter().map(|input| &input.path).chain(rules);
-        if let Some(path) =
-            rejects.filter(|rejects| read.any(|path| resolve(path).as_ref() == Some(rejects)))
-        {
-            return Err(Failure::Usage(format!(
-                "--rejects would overwrite {}, which this run reads; name another file",
-                path.display()
-            )));
+        let read: Vec<_> = self
+            .files()
+            .map(|input| &input.path)
+            .chain(rules)
+            .filter_map(|path| resolve(path))
+            .collect();
+        let written = rejects.map(|path| ("--rejects", path)).into_iter();
+        for (flag, path) in written.chain(emitted.iter().map(|&path| ("--emit", path))) {
+            if let Some(path) = resolve(path).filter(|path| path.is_file() && read.contains(path)) {
+                return Err(Failure::Usage(format!(
+                    "{flag} would overwrite {}, which this run reads; name another file",
+                    path.display()
+                )));
+            }
         }
-        Ok(run::Settings {
-            input_names: self.input.iter().map(InputArg::name).collect(),
-            rejects: self.rejects.clone(),
-            rate: self.rate,
-            stats: self.stats,
-            idle: None,
-        })
+        Ok(())
     }
 }

@@ -1,24 +1,29 @@
 //! The command line of `rete`.
 
 mod deployed;
+mod example;
 mod files;
 mod graph;
+mod help;
 mod input;
 mod mesh;
 mod options;
+mod output;
+mod spec;
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rete_rules::{Plan, Target};
 
 use crate::Failure;
 use crate::client::MeshRun;
-use crate::failure::tell;
-use crate::run::{self, Local};
+use crate::connect::Route;
+use crate::failure::{print, tell};
+use crate::run::{self, Live, Local};
 use options::{Cli, Command, RulesArgs, RunArgs};
+pub(crate) use spec::{Conduct, Layout};
 
 /// How long a run keeps freed memory: long enough to reuse a batch, but not a table that it outgrew.
 const KEEP_FREED_MILLIS: std::ffi::c_long = 20;
@@ -56,13 +61,18 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Undeploy(program) => program.connect()?.undeploy(),
         Command::Feed { program, input } => deployed::feed(&program, &input),
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
+        Command::Example { name, folder } => example::write(name.as_deref(), folder),
+        Command::Completions { shell } => completions(shell),
         Command::Check(rules) => check(&rules),
         Command::Graph { rules, format } => print(&graph::render(&*rules.plan()?, format)),
     }
 }
 
-fn print(text: &str) -> Result<(), Failure> {
-    std::io::stdout().write_all(text.as_bytes()).map_err(Failure::of_stdout)
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "rete", &mut script);
+    clap_complete::generate(shell, &mut crate::peer::Options::command(), "rete-peer", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }
 
 fn check(rules: &RulesArgs) -> Result<(), Failure> {
@@ -75,11 +85,22 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
     let plan = Plan::new(&args.spec()?, Target { parallelism: threads })?;
-    let (merger, mut settings) = args.input.open(&plan, args.rules.files())?;
+    let (connectors, emissions) =
+        (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
+    let emitted: Vec<_> =
+        emissions.iter().filter_map(|emission| emission.path.as_deref()).collect();
+    let (merger, mut settings) = args.input.open(&plan, args.rules.files(), &emitted)?;
+    (settings.emissions, settings.sinks) = (emissions, args.output.start_sinks(&connectors)?);
+    let is_live = !connectors.inputs.is_empty();
+    if is_live {
+        settings.live = Some(Live::start(&connectors, settings.input_names.len() as u32, &plan)?);
+        settings.input_names.extend(connectors.inputs.iter().map(Route::place));
+    }
     settings.idle = plan.spec().idle.map(|nanos| Duration::from_nanos(nanos as u64));
     if args.mesh.is_given() {
         let request = args.mesh.request(&plan)?;
-        return run::drive(merger, &mut MeshRun::start(args.mesh.connect()?, &request)?, settings);
+        let mut backend = MeshRun::start(args.mesh.connect()?, &request, is_live)?;
+        return run::drive(merger, &mut backend, settings);
     }
     args.mesh.check_local()?;
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);

@@ -4,19 +4,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use rete_rules::time::{SECOND, parse_duration, to_nanos};
-use rete_rules::{Budget, MAX_SHARDS, Plan, PlanMode, Spec, Target, Until};
+use rete_rules::time::{SECOND, to_nanos};
+use rete_rules::{Plan, Spec, Target, Until};
 
 use super::deployed::{DeployArgs, ProgramArgs};
 use super::files::{read_model, read_source};
 use super::input::InputArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
+use super::output::OutputArgs;
+use super::{Conduct, Layout, help};
 use crate::client::Watch;
+use crate::connect::Settings;
 use crate::{Failure, input};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
 #[derive(Parser)]
-#[command(name = "rete", version)]
+#[command(name = "rete", version, after_help = help::RETE)]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -25,13 +28,13 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Run rules over input, and print what they print
-    #[command(
-        after_help = "Example:\n  rete run rules.clp --input Camera=cameras.csv --input Sighting=sightings.csv"
-    )]
+    #[command(after_help = help::RUN)]
     Run(Box<RunArgs>),
     /// Report every error in the rules, and warn of what may not scale
+    #[command(after_help = help::CHECK)]
     Check(RulesArgs),
     /// Show the Rete nodes by name, grouped into actors
+    #[command(after_help = help::GRAPH)]
     Graph {
         #[command(flatten)]
         rules: RulesArgs,
@@ -40,10 +43,13 @@ pub(super) enum Command {
         format: GraphFormat,
     },
     /// Start a long-lived program on a mesh, or change its rules
+    #[command(after_help = help::DEPLOY)]
     Deploy(Box<DeployArgs>),
     /// Stop a deployed program, and drop its facts and its output
+    #[command(after_help = help::UNDEPLOY)]
     Undeploy(ProgramArgs),
     /// Send facts to a deployed program; exit status 0 means that all are stored
+    #[command(after_help = help::FEED)]
     Feed {
         #[command(flatten)]
         program: ProgramArgs,
@@ -51,6 +57,7 @@ pub(super) enum Command {
         input: InputArgs,
     },
     /// Follow the output of a deployed program
+    #[command(after_help = help::WATCH)]
     Watch {
         #[command(flatten)]
         program: ProgramArgs,
@@ -58,10 +65,13 @@ pub(super) enum Command {
         watch: Watch,
     },
     /// Show the peers of a mesh, and where its actors are
+    #[command(after_help = help::STATUS)]
     Status(StatusArgs),
     /// Print the command with which another machine joins a mesh; it holds the mesh key
+    #[command(after_help = help::INVITE)]
     Invite(PeerArgs),
     /// Move a running actor to another peer, and return when it runs there
+    #[command(after_help = help::MOVE)]
     Move {
         /// The actor, as `rete status` names it
         actor: String,
@@ -72,12 +82,27 @@ pub(super) enum Command {
         peers: PeerArgs,
     },
     /// Have a peer hand over its actors and its vote, and return when it has gone
+    #[command(after_help = help::LEAVE)]
     Leave {
         /// Its name
         #[arg(value_name = "PEER")]
         name: String,
         #[command(flatten)]
         peers: PeerArgs,
+    },
+    /// Write an example's rules and data into a folder, or list the examples
+    #[command(after_help = help::EXAMPLE)]
+    Example {
+        /// Which one
+        name: Option<String>,
+        /// A new or empty folder [default: the example's name]
+        folder: Option<PathBuf>,
+    },
+    /// Print the script with which a shell completes `rete` and `rete-peer`
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
 }
 
@@ -88,34 +113,16 @@ pub(super) enum GraphFormat {
     Dot,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Mode {
-    /// Shard by key, and fuse what needs no message
-    #[default]
-    Auto,
-    /// One actor for each group of rules that must share an agenda
-    Rule,
-    /// One actor for each condition, where a rule allows it
-    Node,
-}
-
 #[derive(Args)]
 pub(super) struct RulesArgs {
     /// Files of rules, which form one program
     #[arg(required = true, value_name = "RULES.clp")]
     files: Vec<PathBuf>,
-    /// Print each new fact of this template as a line of JSON
-    #[arg(long, value_name = "TEMPLATE")]
-    emit: Vec<String>,
+    #[command(flatten)]
+    pub layout: Layout,
     /// Threads that parse and match [default: all cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
-    /// How Rete nodes are grouped into actors
-    #[arg(long, value_enum, default_value_t)]
-    plan: Mode,
-    /// Actors for each group that has a key [default: as many as threads with --plan auto, else 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
-    shards: Option<u32>,
 }
 
 #[derive(Args)]
@@ -126,36 +133,13 @@ pub(super) struct RunArgs {
     pub mesh: MeshArgs,
     #[command(flatten)]
     pub input: InputArgs,
-    /// Wait this long, in event time, for events out of order [default: 0; for deploy, 2s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Time")]
-    lateness: Option<i64>,
-    /// After this long without input, let the clock run on at wall speed [default: never; for deploy, 5s]
-    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
-    idle: Option<Limit>,
-    /// Reject events dated further than this after wall time [default: never; for deploy, 1h]
-    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
-    max_ahead: Option<Limit>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+    #[command(flatten)]
+    conduct: Conduct,
     /// After the last input, move the clock to this time, or on until all input has expired
     #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Time")]
     until: Option<String>,
-    /// Firings, besides 100 for each fact that enters
-    #[arg(long, value_name = "N", default_value_t = Budget::default().firings, help_heading = "Budget of one step")]
-    max_firings: u64,
-    /// Loop turns and function calls, besides 10,000 for each fact that enters
-    #[arg(long, value_name = "N", default_value_t = Budget::default().turns, help_heading = "Budget of one step")]
-    max_turns: u64,
-    /// Growth of memory
-    #[arg(long, value_name = "MIB", default_value_t = Budget::default().memory >> 20, help_heading = "Budget of one step")]
-    max_memory: u64,
-}
-
-/// Nanoseconds, or none for `never`.
-#[derive(Clone, Copy)]
-struct Limit(Option<i64>);
-
-fn parse_limit(text: &str) -> Result<Limit, String> {
-    let nanos = (text != "never").then(|| parse_duration(text)).transpose();
-    nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
 }
 
 impl RulesArgs {
@@ -172,15 +156,7 @@ impl RulesArgs {
     fn spec(&self) -> Result<Spec, Failure> {
         let mut spec = Spec {
             sources: self.files.iter().map(|path| read_source(path)).collect::<Result<_, _>>()?,
-            emit: self.emit.clone(),
-            has_input: true,
-            mode: match self.plan {
-                Mode::Auto => PlanMode::Auto,
-                Mode::Rule => PlanMode::Rule,
-                Mode::Node => PlanMode::Node,
-            },
-            shards: self.shards,
-            ..Spec::default()
+            ..self.layout.spec()
         };
         spec.read_models(read_model)?;
         Ok(spec)
@@ -194,36 +170,31 @@ impl RulesArgs {
 
 impl RunArgs {
     pub fn spec(&self) -> Result<Spec, Failure> {
-        Ok(Spec {
+        let mut spec = Spec {
             has_input: !self.input.is_empty(),
-            lateness: self.lateness.unwrap_or(0),
-            idle: self.idle.and_then(|limit| limit.0),
-            max_ahead: self.max_ahead.and_then(|limit| limit.0),
             until: self.until().map_err(|why| Failure::Usage(format!("--until: {why}")))?,
             keep_going: self.input.rejects.is_some(),
-            budget: Budget {
-                firings: self.max_firings,
-                turns: self.max_turns,
-                memory: self.max_memory.saturating_mul(1 << 20),
-            },
-            ..self.rules.spec()?
-        })
+            ..self.conduct.for_run(self.rules.spec()?)
+        };
+        self.output.add_sinks_to(&mut spec.emit)?;
+        Ok(spec)
     }
 
-    /// The same for a program that is deployed, whose defaults suit live input.
+    /// The same for a program that is deployed.
     pub fn lasting_spec(&self) -> Result<Spec, Failure> {
         if self.until.is_some() {
             return Err(Failure::Usage("--until is for `rete run`; the input of a deployed program never ends, so use --idle".into()));
         }
-        Ok(Spec {
-            lasting: true,
-            has_input: true,
-            keep_going: true,
-            lateness: self.lateness.unwrap_or(2 * SECOND),
-            idle: self.idle.map_or(Some(5 * SECOND), |limit| limit.0),
-            max_ahead: self.max_ahead.map_or(Some(3600 * SECOND), |limit| limit.0),
-            ..self.spec()?
-        })
+        self.rules.layout.check_for_deploy().map_err(Failure::Usage)?;
+        self.output.check_for_deploy()?;
+        Ok(self.conduct.for_deploy(self.spec()?))
+    }
+
+    /// Its subscriptions and sinks, checked against `plan`.
+    pub fn connectors(&self, plan: &Arc<Plan>) -> Result<Settings, Failure> {
+        let settings = self.output.connectors(self.input.subscriptions(), &self.input.options)?;
+        settings.check(plan).map_err(Failure::Usage)?;
+        Ok(settings)
     }
 
     fn until(&self) -> Result<Until, String> {

@@ -8,12 +8,16 @@ use ureq::http::Method;
 use super::streams::{Link, from_json};
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{Deployed, POLL, RunRequest, Trouble};
+use crate::connect::Settings;
+use crate::peer::api::{
+    Cursor, Deployed, POLL, ProgramStatus, Reading, Reports, RunRequest, Status, Trouble, Wanted,
+};
 
 /// The program that has a certain name, if any has.
 #[derive(Clone)]
 pub struct Program {
     pub(super) link: Link,
+    name: String,
 }
 
 /// A program's rules at one moment.
@@ -32,7 +36,7 @@ impl Program {
             _ => format!("%{byte:02X}"),
         });
         let path = format!("/programs/{}", escaped.collect::<String>());
-        Self { link: Link { client: Arc::new(client), path } }
+        Self { link: Link { client: Arc::new(client), path }, name: name.into() }
     }
 
     /// Starts it, or changes its rules. Gives what the mesh says of that.
@@ -45,6 +49,32 @@ impl Program {
     pub fn undeploy(&self) -> Result<(), Failure> {
         self.describe()?;
         Ok(self.call(&Method::DELETE).map(drop)?)
+    }
+
+    /// Which program it is, and where its output ends just now.
+    pub fn output_end(&self) -> Result<Reports, Trouble> {
+        Ok(self.link.read(Reading::new(Cursor::default(), Wanted::Nothing).at_once())?.0)
+    }
+
+    /// How it fares, if it is there.
+    pub fn status(&self) -> Result<Option<ProgramStatus>, Trouble> {
+        let call =
+            |_| Call { method: Method::GET, path: "/status".into(), body: &[], timeout: GRACE };
+        let status: Status = from_json(&self.link.client.insist(call)?)?;
+        Ok(status.programs.into_iter().find(|it| it.deployed && it.name == self.name))
+    }
+
+    /// Replaces its subscriptions and sinks. A new sink starts after the item with the id `after`.
+    pub fn connect(&self, settings: &Settings, after: u64) -> Result<(), Failure> {
+        let json = serde_json::to_vec(settings).map_err(|it| Failure::Input(it.to_string()))?;
+        let path = format!("{}/connectors?after={after}", self.link.path);
+        let call = |_| Call {
+            method: Method::PUT,
+            path: path.clone(),
+            body: &json,
+            timeout: 2 * POLL + GRACE,
+        };
+        Ok(self.link.client.insist(call).map(drop)?)
     }
 
     /// Its present rules.

@@ -40,9 +40,7 @@ pub struct Feeder {
 impl Feeder {
     /// A sender whose feeds will be encoded for `rules`.
     pub fn start(program: Program, rules: Rules) -> Result<Self, Failure> {
-        let mut reading = Reading::new(Cursor::default(), Wanted::Nothing);
-        reading.at_once = true;
-        let (answer, _) = program.link.read(reading)?;
+        let answer = program.output_end()?;
         let (id, (feeds, queue), (tell, news)) = (rand::random(), unbounded(), unbounded());
         let (poster, told, start) = (program.clone(), tell.clone(), answer.excerpt.end);
         // Compiling changed rules takes a worker's stack.

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rete_rules::{Feed, Report, Tally};
-use tokio::signal::unix::{SignalKind, signal};
 use ureq::http::Method;
 
 use super::streams::{Link, next_batch};
@@ -28,11 +27,18 @@ pub struct MeshRun {
 }
 
 impl MeshRun {
-    /// Deploys a program, and returns once it takes feeds.
-    pub fn start(client: Client, request: &RunRequest) -> Result<Self, Failure> {
+    /// Deploys a program, and returns once it takes feeds. If the input `is_live`, the first signal is
+    /// left to end that.
+    pub fn start(client: Client, request: &RunRequest, is_live: bool) -> Result<Self, Failure> {
         let ticket = rand::random();
         let link = Link { client: Arc::new(client), path: format!("/runs/{ticket}") };
-        end_on_signal(link.clone());
+        let doomed = link.clone();
+        _ = crate::signals::on_stop(move |count, status| {
+            if count > u32::from(is_live) {
+                end(&doomed);
+                std::process::exit(status)
+            }
+        });
         link.client.put_rules(&link.path, request)?;
 
         let ((feeds, queue), (tell, reports)) = (unbounded(), unbounded());
@@ -98,22 +104,4 @@ fn end(link: &Link) {
         timeout: 2 * POLL + GRACE,
     };
     _ = (0..END_ATTEMPTS).any(|_| link.client.try_once(&call).1.is_ok());
-}
-
-/// From now on, SIGINT and SIGTERM remove the program before they end the process.
-fn end_on_signal(link: Link) {
-    let wait = move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let number = runtime.block_on(async {
-            let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()];
-            let (mut first, mut second) = (signal(interrupt)?, signal(terminate)?);
-            std::io::Result::Ok(tokio::select! {
-                _ = first.recv() => interrupt.as_raw_value(),
-                _ = second.recv() => terminate.as_raw_value(),
-            })
-        })?;
-        end(&link);
-        std::process::exit(128 + number)
-    };
-    std::thread::spawn::<_, std::io::Result<()>>(wait);
 }

@@ -1,6 +1,6 @@
 //! `rete status` for people.
 
-use crate::peer::api::{PeerStatus, Status};
+use crate::peer::api::{ConnectorStatus, PeerStatus, Status};
 
 /// The peers, the actors and the counters as aligned text.
 pub fn status_table(status: &Status) -> String {
@@ -40,6 +40,21 @@ pub fn status_table(status: &Status) -> String {
     sections.extend(
         (programs.len() > 0).then(|| columns(["PROGRAM", "OUTPUT", "REJECTS", "STATE"], programs)),
     );
+    let connectors: Vec<_> = status
+        .programs
+        .iter()
+        .flat_map(|program| {
+            let inputs =
+                program.inputs.iter().map(|input| connector(&program.name, "input", input));
+            inputs.chain(program.sinks.iter().map(|sink| connector(&program.name, "sink", sink)))
+        })
+        .collect();
+    if !connectors.is_empty() {
+        sections.push(columns(
+            ["PROGRAM", "KIND", "CONNECTOR", "PEER", "STATE"],
+            connectors.into_iter(),
+        ));
+    }
     sections.push(if status.actors.is_empty() {
         "No program is running.\n".into()
     } else {
@@ -61,6 +76,23 @@ totals.moves, totals.recoveries,
         totals.frames_duplicate,
     ));
     sections.join("\n")
+}
+
+fn connector(program: &str, kind: &str, status: &ConnectorStatus) -> [String; 5] {
+    let mut state = format!("{:?}", status.state).to_lowercase();
+    for (count, what) in [(status.behind, "behind"), (status.missed, "missed")] {
+        state.extend(
+            count.filter(|&count| count > 0).map(|count| format!(", {count} item(s) {what}")),
+        );
+    }
+    state.extend(status.error.iter().map(|error| format!(": {error}")));
+    [
+        program.into(),
+        kind.into(),
+        status.name.clone(),
+        status.peer.clone().unwrap_or("-".into()),
+        state,
+    ]
 }
 
 fn role(status: &Status, peer: &PeerStatus) -> &'static str {

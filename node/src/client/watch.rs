@@ -1,14 +1,11 @@
 //! `rete watch`: follows the output of a deployed program, and shows each item once.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
-
 use rete_rules::{Ending, LineKind, Report, Tally};
 
 use super::deployed::Program;
 use crate::Failure;
-use crate::failure::tell;
-use crate::input::BadRecord;
+use crate::failure::{print, tell};
+use crate::output::{self, FactsOf, Table};
 use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
 
 /// What to show.
@@ -21,6 +18,9 @@ pub struct Watch {
     /// Print each item as a line of JSON, with its "@id"
     #[arg(long)]
     json: bool,
+    /// Print only the emitted facts of this template, as CSV
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["json", "rejects"])]
+    csv: Option<String>,
     /// Show the rejected records, as lines of JSON, in place of the output. They have ids of their own
     #[arg(long)]
     rejects: bool,
@@ -32,7 +32,7 @@ pub struct Watch {
 impl Watch {
     /// Prints until the program ends or is undeployed.
     pub fn follow(&self, program: &Program) -> Result<(), Failure> {
-        let stored = program.describe()?.feeds;
+        let (stored, table) = (program.describe()?.feeds, self.begin_table(program)?);
         let wanted = if self.rejects { Wanted::Rejects } else { Wanted::All };
         let id_of = |cursor: &Cursor| if self.rejects { cursor.rejects } else { cursor.items };
         let (mut shown, mut seen, mut identity) = (self.from, Tally::default(), None);
@@ -63,7 +63,7 @@ impl Watch {
             }
             for mut report in reports {
                 report.keep_unseen(&mut seen);
-                self.show(&report, last)?;
+                self.show(&report, last, table.as_ref())?;
                 match report.ending {
                     Some(Ending::Overrun(why)) => return Err(Failure::Input(why)),
                     Some(_) => return Ok(()),
@@ -83,53 +83,53 @@ impl Watch {
     fn first_cursor(&self) -> Cursor {
         match self.from {
             Some(rejects) if self.rejects => Cursor { rejects, ..Cursor::default() },
-            Some(items) => Cursor { items, lines: u64::MAX, rejects: u64::MAX, passed: u64::MAX },
+            Some(items) => Cursor::after_item(items),
             None => Cursor::default(),
         }
     }
 
     /// Prints what comes after the id `last`, and moves that on.
-    fn show(&self, report: &Report, last: &mut u64) -> Result<(), Failure> {
-        let (Report { lines, tally, .. }, mut text) = (report, String::new());
-        let ids = |end: u64, count: usize| (end + 1).saturating_sub(count as u64)..;
-        let with_id = |text: &mut String, id: u64, object: &str| {
-            _ = writeln!(text, "{{\"@id\":{id},{}", object.trim_end().trim_start_matches('{'))
-        };
+    fn show(
+        &self,
+        report: &Report,
+        last: &mut u64,
+        table: Option<&(FactsOf, Table)>,
+    ) -> Result<(), Failure> {
+        let mut text = String::new();
         if self.rejects {
-            for (id, reject) in ids(tally.rejects, lines.rejects.len())
-                .zip(&lines.rejects)
-                .filter(|(id, _)| id > last)
-            {
-                with_id(
-                    &mut text,
-                    id,
-                    &serde_json::json!(BadRecord::rejected(reject, &[])).to_string(),
-                );
-            }
-            *last = tally.rejects.max(*last);
-        } else {
-            for (id, (kind, item)) in ids(tally.items, lines.items().count())
-                .zip(lines.items())
-                .filter(|(id, _)| id > last)
-            {
-                match kind {
-                    _ if !self.json => text += item,
-                    LineKind::Emitted => with_id(&mut text, id, item),
-                    _ => with_id(
-                        &mut text,
-                        id,
-                        &serde_json::json!({ "text": item.strip_suffix('\n').unwrap_or(item) })
-                            .to_string(),
-                    ),
-                }
-            }
-            *last = tally.items.max(*last);
-            let others = lines
-                .iter()
-                .filter(|(line, _)| matches!(line.kind, LineKind::Warned | LineKind::Error));
-            others.filter(|(_, text)| !text.is_empty()).for_each(|(_, text)| tell(text.trim_end()));
+            text.extend(
+                output::rejects(report).filter(|(id, _)| id > last).map(|(_, json)| json + "\n"),
+            );
+            *last = report.tally.rejects.max(*last);
+            return print(&text);
         }
-        let mut out = std::io::stdout().lock();
-        out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(Failure::of_stdout)
+        for item in output::items(report).filter(|item| item.id > *last) {
+            match table {
+                Some((facts, table)) => text.extend(facts.has(&item).then(|| table.row(&item))),
+                None if self.json => text += &(item.to_json() + "\n"),
+                None => text += item.text,
+            }
+        }
+        *last = report.tally.items.max(*last);
+        let others = report
+            .lines
+            .iter()
+            .filter(|(line, _)| matches!(line.kind, LineKind::Warned | LineKind::Error));
+        others.filter(|(_, text)| !text.is_empty()).for_each(|(_, text)| tell(text.trim_end()));
+        print(&text)
+    }
+
+    /// Prints the heading for `--csv`.
+    fn begin_table(&self, program: &Program) -> Result<Option<(FactsOf, Table)>, Failure> {
+        let Some(name) = &self.csv else { return Ok(None) };
+        let plan = program.rules()?.plan;
+        let table = Table::new(plan.program(), name).filter(|_| plan.spec().emit.contains(name));
+        let table = table.ok_or_else(|| {
+            Failure::Input(format!(
+                "--csv: the program does not emit `{name}`; deploy it with --emit {name}"
+            ))
+        })?;
+        print(&table.heading())?;
+        Ok(Some((FactsOf::new(name), table)))
     }
 }

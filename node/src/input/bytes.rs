@@ -12,7 +12,7 @@ const CHUNK: usize = 64 << 10;
 const CHUNKS_AHEAD: usize = 16;
 
 enum Origin {
-    File(Box<dyn Read>),
+    File(Box<dyn Read + Send>),
     /// A thread waits on the pipe, so that nothing else has to.
     Pipe(Receiver<io::Result<Vec<u8>>>),
 }
@@ -25,7 +25,7 @@ pub(super) struct Bytes {
     complete: bool,
 }
 
-fn unpacked(raw: impl Read + 'static) -> io::Result<Box<dyn Read>> {
+fn unpacked(raw: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     let mut raw = BufReader::new(raw);
     Ok(match raw.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
@@ -36,7 +36,7 @@ fn unpacked(raw: impl Read + 'static) -> io::Result<Box<dyn Read>> {
     })
 }
 
-fn pipe<R: Read + 'static>(
+fn pipe<R: Read + Send + 'static>(
     open: impl FnOnce() -> io::Result<R> + Send + 'static,
 ) -> io::Result<Origin> {
     let (sender, receiver) = crossbeam_channel::bounded(CHUNKS_AHEAD);

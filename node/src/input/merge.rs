@@ -133,6 +133,16 @@ impl Merger {
         Ok(Filled::Full)
     }
 
+    /// Whether every input has been read to its end.
+    pub fn has_ended(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
+    /// Whether it has inputs, and all are files, which come to an end.
+    pub fn has_only_files(&self) -> bool {
+        !self.has_ended() && self.inputs.iter().all(|input| input.pipe.is_none())
+    }
+
     /// Whether the feed that is being filled belongs to the first step.
     pub fn is_loading(&self) -> bool {
         self.loading.is_some()

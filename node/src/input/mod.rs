@@ -28,6 +28,10 @@ pub use merge::{Filled, Merger};
 pub use message::Messages;
 pub use options::Options;
 pub use time::parse_moment;
+/// PENDING
+pub fn decode_text(b: &[u8]) -> Result<String, String> {
+    String::from_utf8(b.to_vec()).map_err(|e| e.to_string())
+}
 
 /// The most bytes that one record may have.
 const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -67,7 +71,7 @@ impl InputArg {
 }
 
 /// A record that cannot be used.
-#[derive(Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct BadRecord {
     /// Its input.
     pub file: String,
@@ -83,6 +87,13 @@ pub struct BadRecord {
 }
 
 impl BadRecord {
+    /// Itself, for a deployed program to keep, from the sender with this number.
+    pub fn sent_by(self, sender: u64) -> rete_rules::Reject {
+        let Self { file, line, column, reason, record: fact } = self;
+        let sent_by = Some((sender, file));
+        rete_rules::Reject { sent_by, line, column, reason, fact, ..Default::default() }
+    }
+
     /// A record that a program has refused. `names` are those of the run's inputs.
     pub fn rejected(reject: &rete_rules::Reject, names: &[String]) -> Self {
         let remedy = if reject.late {
@@ -173,7 +184,7 @@ enum Extent {
 }
 
 /// One way to write records.
-trait Format {
+trait Format: Send {
     /// A short cut for a faultless record on one line: reads it into `row`, and gives its length.
     fn plain_line(
         &mut self,

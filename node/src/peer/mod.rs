@@ -11,6 +11,7 @@
 //! | `requests` | what peers ask of each other |
 //! | `hosting` | running the actors that are here, moving them and checkpointing them |
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
+//! | `connectors` | the leader's subscriptions and sinks for deployed programs |
 //! | [`api`], `door` | what clients see |
 //!
 //! Tasks on one or two tokio threads do all the talking. Rules are compiled and matched on other threads,
@@ -22,6 +23,7 @@ mod addresses;
 mod agreement;
 pub mod api;
 mod balancing;
+mod connectors;
 mod door;
 mod hosting;
 mod joining;
@@ -266,6 +268,7 @@ impl Running {
         duties.spawn(raft::maintain(peer.raft.clone(), peer.ledger.clone(), peer.fatal.clone()));
         duties.spawn(leader::run(peer.clone()));
         duties.spawn(balancing::run(peer.clone()));
+        duties.spawn(connectors::run(peer.clone()));
         duties.spawn(door::remove_abandoned(peer.clone()));
         Ok(Self { peer, duties })
     }

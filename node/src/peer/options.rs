@@ -16,6 +16,10 @@ const LONGEST_NAME: usize = 64;
 /// standard error; RETE_LOG=debug shows more.
 #[derive(Debug, clap::Parser)]
 #[command(name = "rete-peer", version)]
+#[command(after_help = "Examples:
+  rete-peer --data-dir rete-data
+  rete-peer --data-dir rete-data --listen /ip4/0.0.0.0/tcp/4001
+  rete-peer --data-dir rete-data --bootstrap /ip4/192.168.1.20/tcp/4001 --mesh-key-file mesh-key")]
 pub struct Options {
     /// Join the mesh of the peer at this address; may be repeated. Without it, found a new mesh
     #[arg(long, value_name = "MULTIADDR", value_parser = peer_address)]

@@ -1,20 +1,26 @@
 //! The client's side of a run, the same in one process and on a mesh: read, feed, and print.
 
+mod live;
 mod local;
+mod outlets;
 mod pace;
 mod printer;
+mod sinks;
 mod stats;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rete_rules::{Ending, Feed, Idle, Reject, Report, Sender, Stage, WINDOW};
+use rete_rules::{Ending, Feed, Idle, Report, Sender, Stage, WINDOW};
 
 use crate::Failure;
-use crate::input::{BadRecord, Filled, Merger};
+use crate::input::{Filled, Merger};
+pub use live::Live;
 pub use local::Local;
+pub use outlets::Emission;
 use pace::Pace;
 use printer::Printer;
+pub use sinks::Sinks;
 use stats::Stats;
 
 const FEED_RECORDS: usize = 4096;
@@ -51,7 +57,7 @@ pub trait Backend {
 }
 
 /// What the client does besides feeding and printing.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Settings {
     /// The names of the inputs.
     pub input_names: Vec<String>,
@@ -63,10 +69,24 @@ pub struct Settings {
     pub stats: bool,
     /// After how long without input the clock is to run on.
     pub idle: Option<Duration>,
+    /// The subscriptions, whose names follow those of the files.
+    pub live: Option<Live>,
+    /// Where emitted facts are written.
+    pub emissions: Vec<Emission>,
+    /// Where they are sent.
+    pub sinks: Option<Sinks>,
+}
+
+/// A thread for talking to brokers and webhooks.
+fn runtime() -> Result<tokio::runtime::Runtime, Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    runtime.map_err(|error| Failure::Mesh(format!("cannot start a thread: {error}")))
 }
 
 struct Client<'a> {
     merger: Merger,
+    live: Option<Live>,
     backend: &'a mut dyn Backend,
     printer: Printer,
     stats: Stats,
@@ -85,21 +105,27 @@ struct Client<'a> {
 }
 
 /// Feeds all input to `backend`, and prints what it reports until the run is over.
-pub fn drive(merger: Merger, backend: &mut dyn Backend, settings: Settings) -> Result<(), Failure> {
+pub fn drive(
+    merger: Merger,
+    backend: &mut dyn Backend,
+    mut settings: Settings,
+) -> Result<(), Failure> {
     let sender = backend.sender().map(|id| Sender {
         id,
         files: settings.input_names.clone(),
         bad: Vec::new(),
     });
+    let shows_stats = settings.stats;
     let mut client = Client {
         merger,
+        live: settings.live.take(),
         backend,
-        printer: Printer::new(settings.input_names, settings.rejects, sender.is_some())?,
-        sender: sender.map(Box::new),
         idle: settings.idle,
         quiet: None,
         stats: Stats::new(),
         pace: Pace::new(settings.rate),
+        printer: Printer::new(settings, sender.is_some())?,
+        sender: sender.map(Box::new),
         sent: 0,
         passed: 0,
         stage: Stage::Load,
@@ -107,7 +133,7 @@ pub fn drive(merger: Merger, backend: &mut dyn Backend, settings: Settings) -> R
     };
     let ending = client.run();
     let late = client.printer.finish(ending.is_ok());
-    if settings.stats && ending.is_ok() {
+    if shows_stats && ending.is_ok() {
         client.stats.print(&client.printer.counts);
     }
     match ending? {
@@ -129,7 +155,11 @@ impl Client<'_> {
                 PATIENCE
             };
             let Some(report) = self.backend.receive(wait)? else { continue };
-            self.printer.print(&report.lines)?;
+            self.printer.print(&report)?;
+            // A run that stops by itself has not used the rest of its last feeds.
+            if report.ending.is_none() || self.stage == Stage::End {
+                self.live.iter_mut().for_each(|live| live.passed(report.passed));
+            }
             self.passed = self.passed.max(report.passed);
             self.stats.passed(report.passed);
             if let Some(ending) = report.ending {
@@ -162,11 +192,21 @@ impl Client<'_> {
                 return Ok(self.pace.until_next(started).min(PATIENCE));
             }
             self.pace.restart();
+            // Messages without records need no feed.
+            self.live
+                .iter_mut()
+                .filter(|_| self.sent == self.passed)
+                .for_each(|live| live.passed(u64::MAX));
             if self.sent > self.passed {
                 return Ok(GLANCE);
             }
             self.printer.flush_rejects()?;
-            self.merger.wait(PATIENCE);
+            match &mut self.live {
+                Some(live) => {
+                    live.wait(if self.merger.has_ended() { PATIENCE } else { 10 * GLANCE })
+                }
+                None => self.merger.wait(PATIENCE),
+            }
             return Ok(Duration::ZERO);
         }
         let due = if loading { None } else { self.pace.spend(feed.records.len()) };
@@ -188,45 +228,53 @@ impl Client<'_> {
         })
     }
 
-    /// Fills `feed`. True if it stopped because a pipe has nothing for now.
+    /// Fills `feed`. True if it stopped because a pipe or a broker has nothing for now.
     fn fill(&mut self, feed: &mut Feed, most: usize) -> Result<bool, Failure> {
+        self.try_fill(feed, most).or_else(|failure| {
+            // A first step that lacks some of its facts must not run.
+            if self.merger.is_loading() {
+                return Err(failure);
+            }
+            (feed.stage, self.stopped_by) = (Stage::Abort, Some(failure));
+            Ok(false)
+        })
+    }
+
+    fn try_fill(&mut self, feed: &mut Feed, most: usize) -> Result<bool, Failure> {
+        if !self.merger.is_loading() && self.live.as_ref().is_some_and(Live::is_stopped) {
+            feed.stage = Stage::End;
+            return Ok(false);
+        }
         loop {
-            let outcome = match self.merger.fill(feed, most) {
-                Ok(Filled::Full) => return Ok(false),
-                Ok(Filled::Pending) => return Ok(true),
-                Ok(Filled::End) => {
+            match (self.merger.fill(feed, most)?, &mut feed.sender) {
+                (Filled::Full, _) => return Ok(false),
+                (Filled::End, _) if self.live.is_none() => {
                     feed.stage = Stage::End;
                     return Ok(false);
                 }
-                Ok(Filled::Bad(record)) => match &mut feed.sender {
-                    None => self.printer.reject(&record),
-                    Some(sender) => {
-                        let BadRecord { file, line, column, reason, record: fact } = *record;
-                        let sent_by = Some((sender.id, file));
-                        sender.bad.push(Reject {
-                            sent_by,
-                            line,
-                            column,
-                            reason,
-                            fact,
-                            ..Reject::default()
-                        });
-                        if sender.bad.len() == FEED_RECORDS {
-                            return Ok(false);
-                        }
-                        Ok(())
+                (Filled::Pending | Filled::End, _) => return self.add_messages(feed, most),
+                (Filled::Bad(record), None) => self.printer.reject(&record)?,
+                (Filled::Bad(record), Some(sender)) => {
+                    sender.bad.push(record.sent_by(sender.id));
+                    if sender.bad.len() == FEED_RECORDS {
+                        return Ok(false);
                     }
-                },
-                Err(failure) => Err(failure),
-            };
-            if let Err(failure) = outcome {
-                // A first step that lacks some of its facts must not run.
-                if self.merger.is_loading() {
-                    return Err(failure);
                 }
-                (feed.stage, self.stopped_by) = (Stage::Abort, Some(failure));
-                return Ok(false);
             }
         }
+    }
+
+    /// Adds what the brokers have brought. True if that is nothing.
+    fn add_messages(&mut self, feed: &mut Feed, most: usize) -> Result<bool, Failure> {
+        let Some(live) = &mut self.live else { return Ok(true) };
+        let Some(bad) = live.fill(feed, most, self.sent + 1) else { return Ok(true) };
+        for (before, record) in bad {
+            self.printer.reject(&record).inspect_err(|_| {
+                live.disown_latest();
+                feed.records.truncate(before);
+                feed.values.truncate(feed.records.iter().map(|record| record.len as usize).sum());
+            })?;
+        }
+        Ok(false)
     }
 }

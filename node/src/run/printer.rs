@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
-use rete_rules::{LineKind, Lines, Reject};
+use rete_rules::{LineKind, Reject, Report};
 
+use super::Settings;
+use super::outlets::Outlets;
 use crate::Failure;
-use crate::failure::tell;
+use crate::failure::{print, tell};
 use crate::input::BadRecord;
 
 /// How many rejects a sender to a deployed program is shown without `--rejects`.
@@ -30,6 +32,7 @@ pub(super) struct Printer {
     /// The record at which the gate stopped, if rejects have nowhere to go.
     stopped_at: Option<Failure>,
     buffer: String,
+    outlets: Option<Outlets>,
     /// Whether the program is deployed, and so stops for no record.
     goes_on: bool,
     /// How many windows the input has left open.
@@ -41,16 +44,17 @@ fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failur
 }
 
 impl Printer {
-    pub fn new(
-        input_names: Vec<String>,
-        rejects: Option<PathBuf>,
-        goes_on: bool,
-    ) -> Result<Self, Failure> {
+    pub fn new(settings: Settings, goes_on: bool) -> Result<Self, Failure> {
         let create = |path: PathBuf| match File::create(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot_write(&path, error)),
         };
-        let rejects = rejects.map(create).transpose()?;
+        let Settings { input_names, rejects, emissions, sinks, .. } = settings;
+        let (rejects, mut buffer) = (rejects.map(create).transpose()?, String::new());
+        let is_plain =
+            sinks.is_none() && emissions.iter().all(|it| it.table.is_none() && it.path.is_none());
+        let outlets =
+            (!is_plain).then(|| Outlets::open(emissions, sinks, &mut buffer)).transpose()?;
         Ok(Self {
             counts: Counts::default(),
             input_names,
@@ -58,17 +62,24 @@ impl Printer {
             stopped_at: None,
             goes_on,
             open: 0,
-            buffer: String::new(),
+            buffer,
+            outlets,
         })
     }
 
-    pub fn print(&mut self, lines: &Lines) -> Result<(), Failure> {
+    pub fn print(&mut self, report: &Report) -> Result<(), Failure> {
+        let lines = &report.lines;
+        if let Some(outlets) = &mut self.outlets {
+            crate::output::items(report)
+                .try_for_each(|item| outlets.send(&item, &mut self.buffer))?;
+            outlets.flush()?;
+        }
         self.counts.firings += lines.firings;
         self.counts.lost += lines.lost;
         self.open = self.open.max(lines.open);
         for (line, text) in lines.iter() {
             if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
-                self.buffer += text;
+                self.buffer += if self.outlets.is_none() { text } else { "" };
                 continue;
             }
             self.counts.errors += if line.kind == LineKind::Error { line.count } else { 0 };
@@ -88,10 +99,7 @@ impl Printer {
 
     fn flush_output(&mut self) -> Result<(), Failure> {
         self.counts.lines += memchr::memchr_iter(b'\n', self.buffer.as_bytes()).count() as u64;
-        let mut out = std::io::stdout().lock();
-        out.write_all(self.buffer.as_bytes())
-            .and_then(|()| out.flush())
-            .map_err(Failure::of_stdout)?;
+        print(&self.buffer)?;
         self.buffer.clear();
         Ok(())
     }
@@ -139,6 +147,7 @@ impl Printer {
     /// Sums up what went wrong, if `summarise`. Fails if the gate stopped at a record.
     pub fn finish(&mut self, summarise: bool) -> Result<(), Failure> {
         self.flush_rejects()?;
+        self.outlets.iter().filter(|_| summarise).try_for_each(Outlets::finish)?;
         let Counts { errors, bad, late, lost, .. } = self.counts;
         if summarise && lost > 0 {
             tell(format_args!(

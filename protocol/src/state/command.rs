@@ -1,12 +1,14 @@
 //! The entries of the log, and why one may change nothing.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Checkpoint, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order, Placed, Profile, Stop,
+    Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order,
+    Placed, Profile, Stop,
 };
 use crate::ledger::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
@@ -26,6 +28,9 @@ pub struct Batch {
     pub arrived: i64,
     /// The encoded feeds.
     pub feeds: Vec<Bytes>,
+    /// Hashes of the broker's messages in them, by which a redelivery is known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<u64>,
 }
 
 /// An entry of the log.
@@ -73,6 +78,10 @@ pub enum Command {
     Checkpoint(Epoch, Checkpoint),
     /// One more member has all of the checkpoint with this number.
     Hold(ProgramId, u64, MemberId),
+    /// Set a program's subscriptions and sinks.
+    Connect(ProgramId, Connectors),
+    /// This is how those of this revision fare.
+    Account(ProgramId, u64, BTreeMap<u64, Connector>),
 }
 
 impl Command {
@@ -84,6 +93,7 @@ impl Command {
             }
             Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
             Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
+            Self::Connect(_, connectors) => connectors.settings.len(),
             _ => 0,
         }
     }
@@ -108,6 +118,8 @@ impl fmt::Display for Command {
             Self::Abort(moving) => write!(f, "abort move {}", moving.number),
             Self::Checkpoint(epoch, _) => write!(f, "checkpoint program {}", epoch.program.0),
             Self::Hold(_, number, id) => write!(f, "{id} holds checkpoint {number}"),
+            Self::Connect(id, _) => write!(f, "connect program {}", id.0),
+            Self::Account(id, ..) => write!(f, "account for the connectors of program {}", id.0),
         }
     }
 }

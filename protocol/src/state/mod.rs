@@ -4,6 +4,7 @@
 //! its proposer tries again when an answer is lost, so each is harmless to repeat.
 
 mod command;
+mod connectors;
 mod members;
 mod program;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
+pub use connectors::{Connector, Connectors, Fault, Progress};
 pub use members::{Member, Profile};
 pub use program::{Change, Checkpoint, Delivery, Move, Order, Placed, Program, Stop};
 
@@ -87,6 +89,10 @@ impl MeshState {
                 program.checkpoint = last.or(program.checkpoint.take());
             }
             Command::Feed(_) => {}
+            Command::Connect(id, next) => return self.program_mut(id)?.connectors.replace(next),
+            Command::Account(id, revision, states) => {
+                return self.program_mut(id)?.connectors.account(revision, states);
+            }
             Command::Move { program, actor, since, target } => {
                 return self.begin_move(program, actor, since, target);
             }
@@ -144,6 +150,7 @@ impl MeshState {
             change: None,
             changed: None,
             failure: None,
+            connectors: Connectors::default(),
         };
         program.restart(self.version);
         self.programs.insert(self.next_program, Arc::new(program));

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::Connectors;
 use crate::{Digest, Epoch, MemberId, ProgramId};
 
 /// What a channel between two peers does about a frame that was lost.
@@ -130,6 +131,9 @@ pub struct Program {
     pub changed: Option<(u64, Result<String, String>)>,
     /// Why it cannot go on. Its checkpoint then serves only for its output.
     pub failure: Option<Stop>,
+    /// Its subscriptions and sinks.
+    #[serde(default)]
+    pub connectors: Connectors,
 }
 
 impl Program {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rete_testnet::Peer;
 
 use super::open_run::OpenRun;
+use super::sinks::ALERTS;
 use super::support::{eventually, exit_code, holders, mesh};
 
 fn connect(peer: &Peer) -> TcpStream {
@@ -26,7 +27,7 @@ fn code(peer: &Peer, request: &str, headers: &[&str]) -> u16 {
 }
 
 /// The status code and the body of the response to a request with this body.
-fn call(peer: &Peer, request: &str, body: &str) -> (u16, String) {
+pub fn call(peer: &Peer, request: &str, body: &str) -> (u16, String) {
     let mut stream = connect(peer);
     let headers = format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
@@ -101,4 +102,51 @@ fn moves_and_leaves_take_json_and_say_when_they_are_done() {
     assert_eq!(holders(&see_through("POST /leaves", r#"{"peer": "b"}"#), "main/"), ["a"]);
     assert_eq!(exit_code(&mut net.peers_mut()[1]), Some(0));
     run.finish().assert_same_as_local();
+}
+
+#[test]
+fn facts_with_a_key_are_stored_once_and_their_output_is_paged() {
+    let net = mesh(1);
+    let peer = &net.peers()[0];
+    let json = |request: &str, body: &str| {
+        let (code, answer) = call(peer, request, body);
+        (code, answer.parse::<serde_json::Value>().unwrap())
+    };
+    assert_eq!(json("PUT /programs/p?lateness=0&idle=never&emit=Alert", ALERTS).0, 200);
+    // The end of the request line gives room for one more header.
+    let keyed = "POST /programs/p/facts?template=Reading&map=n%3Dcount HTTP/1.1\r\nIdempotency-Key: 1\r\nX-Version:";
+    for _ in 0..2 {
+        let (code, answer) = json(keyed, "at,count\n1,1\n2,two\n3,3\n");
+        assert_eq!(
+            (code, &answer["stored"], &answer["rejects"][0]["line"]),
+            (422, &2.into(), &3.into())
+        );
+    }
+    json("POST /programs/p/facts", r#"{"@type": "Reading", "at": 4, "n": 4}"#);
+    let page = eventually(|| {
+        let (_, page) = json("GET /programs/p/output?from=4", "");
+        if page["next"] == 6 { Ok(page) } else { Err(page.to_string()) }
+    });
+    assert!(page["items"].as_array().unwrap().iter().any(|item| item["text"] == "saw 4"), "{page}");
+    assert_eq!(json("GET /programs/p/output?last=2", "").1, page);
+    assert_eq!(json("GET /programs/p/rejects", "").1["next"], 1);
+
+    let refusals = [
+        ("PUT /programs/q?latenes=0", ALERTS, "'latenes"),
+        ("PUT /programs/q", "(defrule", "q.clp"),
+        ("POST /programs/p/facts?template=Raeding", "{}", "`Reading`"),
+        ("GET /programs/p/output?from=x", "", "from"),
+        (
+            "PUT /programs/p/connectors",
+            r#"{"sinks": ["Reading=mqtt://127.0.0.1/a"]}"#,
+            "does not emit",
+        ),
+    ];
+    for (request, body, words) in refusals {
+        let (code, answer) = json(request, body);
+        assert!(
+            code == 400 && answer["error"].as_str().unwrap().contains(words),
+            "{request}: {answer}"
+        );
+    }
 }

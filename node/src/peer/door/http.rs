@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::body::{Bytes, to_bytes};
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -23,9 +24,12 @@ use tokio::time::timeout;
 
 use super::guard::guard;
 use super::invite::invite;
-use super::{Door, Target, server};
+use super::plain::{Asked, Page, Stored};
+use super::{Door, Target, queries, server};
 use crate::peer::access::Access;
-use crate::peer::api::{Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble};
+use crate::peer::api::{
+    Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
+};
 
 const USUAL_PORT: u16 = 7700;
 /// Room for the escapes of JSON, and for a placement.
@@ -33,6 +37,10 @@ const MAX_RUN_REQUEST: usize = 2 * MAX_SPEC;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The limit of a request that only names things.
 const MAX_NAMES: usize = 1 << 20;
+/// The limit of a request with facts as text, and of one with connectors.
+const MAX_TEXT: usize = 16 << 20;
+
+const OPENAPI: &str = include_str!("openapi.json");
 
 /// An error status, with its reason.
 pub(super) struct Refused(pub StatusCode, pub String);
@@ -56,6 +64,15 @@ impl From<Trouble> for Refused {
     }
 }
 
+impl From<QueryRejection> for Refused {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(StatusCode::BAD_REQUEST, rejection.body_text())
+    }
+}
+
+/// The query of a request, or why it is wrong.
+type Asking<T> = Result<Query<T>, QueryRejection>;
+
 /// Listens at `address`, or else on the usual port or, if that is taken, any free one.
 pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
     if address.is_none()
@@ -74,16 +91,23 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
     let routes = Router::new()
         .route("/status", get(async |State(door): State<Door>| Json(door.status())))
         .route("/invite", get(invite))
+        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI)))
         .route("/runs/{ticket}", put(start_run).delete(remove))
         .route("/runs/{ticket}/feeds", post(feed))
         .route("/runs/{ticket}/reports", get(reports))
-        .route("/programs/{name}", get(describe).delete(remove))
+        .route("/programs/{name}", get(describe).put(deploy_text).delete(remove))
+        .route("/programs/{name}/connectors", put(connect))
+        .route("/programs/{name}/facts", post(add_facts))
+        .route("/programs/{name}/output", get(output))
+        .route("/programs/{name}/rejects", get(rejects))
         .route("/programs/{name}/{ticket}", put(deploy))
         .route("/programs/{name}/feeds", post(feed))
         .route("/programs/{name}/reports", get(reports))
         .route("/moves", post(move_actor))
         .route("/leaves", post(leave))
-        .fallback(async || Refused(StatusCode::NOT_FOUND, "no such route; try /status".into()))
+        .fallback(async || {
+            Refused(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them".into())
+        })
         .layer(middleware::from_fn_with_state(door.clone(), guard))
         .with_state(door);
     server::serve(listener, routes, access).await;
@@ -146,6 +170,68 @@ async fn deploy(
     Ok(Json(
         door.deploy(&name, ticket, read_json(request, MAX_RUN_REQUEST, "a program").await?).await?,
     ))
+}
+
+async fn deploy_text(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<queries::Pairs>,
+    request: Request,
+) -> Result<Json<String>, Refused> {
+    let rules = read_body(request, MAX_SPEC).await?;
+    let request = queries::deployment(&name, query?.0, &rules).map_err(Trouble::Input)?;
+    Ok(Json(door.deploy(&name, rand::random(), request).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct After {
+    #[serde(default)]
+    after: u64,
+}
+
+async fn connect(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<After>,
+    request: Request,
+) -> Result<StatusCode, Refused> {
+    door.connect(&name, read_json(request, MAX_TEXT, "connectors").await?, query?.after).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn add_facts(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<queries::Pairs>,
+    request: Request,
+) -> Result<(StatusCode, Json<Stored>), Refused> {
+    let key = request.headers().get("idempotency-key").cloned();
+    let body = read_body(request, MAX_TEXT).await?;
+    let (template, options) = queries::reading(query?.0).map_err(Trouble::Input)?;
+    let stored = door
+        .add_facts(&name, template, options, key.as_ref().map(|it| it.as_bytes()), body)
+        .await?;
+    Ok((
+        if stored.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY },
+        Json(stored),
+    ))
+}
+
+async fn output(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<Asked>,
+) -> Result<Json<Page>, Refused> {
+    Ok(Json(door.page(&name, query?.0, Wanted::All).await?))
+}
+
+async fn rejects(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<Asked>,
+) -> Result<Json<Page>, Refused> {
+    Ok(Json(door.page(&name, query?.0, Wanted::Rejects).await?))
 }
 
 async fn describe(

@@ -1,12 +1,15 @@
 //! What clients can ask of any peer. A door keeps nothing for them, so they may change doors at any
 //! time and repeat any request.
 
+mod connecting;
 mod deploying;
 mod guard;
 pub mod http;
 mod invite;
 mod leases;
 mod placement;
+mod plain;
+mod queries;
 mod server;
 mod status;
 mod steering;

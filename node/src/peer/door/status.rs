@@ -44,7 +44,10 @@ pub(super) fn status(peer: &Peer) -> Status {
     let programs = state.programs.iter().map(|(&id, program)| {
         let own = here.iter().find(|it| it.0 == id).map(|it| (it.1, it.2));
         let (output, rejects) = own.unwrap_or_else(|| peer.membership.output(id));
+        let [inputs, sinks] = super::connecting::statuses(&state, peer.leader(), program, output);
         ProgramStatus {
+            inputs,
+            sinks,
             name: program.order.name.clone(),
             deployed: program.order.lasting,
             stopped: program.failure.as_ref().map(|stop| stop.reason.clone()),

@@ -33,19 +33,30 @@ impl Door {
                     hosting::check_feeds(peer, &found, feeds.clone()).await.map_err(busy)?;
                 checked.map_err(|cause| Trouble::Input(format!("a feed is invalid: {cause}")))?;
             }
-            let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
-            let arrived = (peer.setup.wall_clock)();
-            let batch = Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds };
-            peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
-                Refusal::Backlog | Refusal::Changing => Trouble::Busy(it.to_string()),
-                Refusal::Changed => Trouble::Outdated(it.to_string()),
-                Refusal::Stopped(stop) => stopped(&found, &stop),
-                _ => Trouble::Failed(it.to_string()),
-            })?;
-            let end = peer.until_fed(program, |input| input.end_for(feeder, next)).await;
-            end.ok_or_else(|| Trouble::Failed(Refusal::NoProgram.to_string()))
+            self.store(&found, Feeds { ticket, feeder, first, feeds }, Vec::new()).await
         };
         within(peer, limit, work).await
+    }
+
+    /// The same for feeds that are known to be sound.
+    pub(in crate::peer) async fn store(
+        &self,
+        found: &Program,
+        feeds: Feeds,
+        marks: Vec<u64>,
+    ) -> Result<u64, Trouble> {
+        let (peer, Feeds { ticket, feeder, first, feeds }) = (&self.0, feeds);
+        let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
+        let arrived = (peer.setup.wall_clock)();
+        let batch = Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds, marks };
+        peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
+            Refusal::Backlog | Refusal::Changing => Trouble::Busy(it.to_string()),
+            Refusal::Changed => Trouble::Outdated(it.to_string()),
+            Refusal::Stopped(stop) => stopped(found, &stop),
+            _ => Trouble::Failed(it.to_string()),
+        })?;
+        let end = peer.until_fed(program, |input| input.end_for(feeder, next)).await;
+        end.ok_or_else(|| Trouble::Failed(Refusal::NoProgram.to_string()))
     }
 
     /// The reports after the reader's cursor, or none if none comes soon.

@@ -38,7 +38,11 @@ pub async fn count_idleness(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> 
             state.members.iter().filter(|it| it.alive).map(|it| it.profile.id).collect();
         let is_well = before.elapsed() < SUSPECT_AFTER
             && alive.iter().all(|&id| peer.membership.silence(id) < SUSPECT_AFTER)
-            && state.running(hosted.epoch).is_some_and(|program| program.change.is_none());
+            && state.running(hosted.epoch).is_some_and(|program| {
+                // What a broker holds for a subscription that is down would all be late.
+                program.change.is_none()
+                    && peer.leader().is_some_and(|it| program.connectors.are_heard_by(it))
+            });
         let mut now =
             peer.leader().filter(|_| is_well && gauge.is_some()).map(|leader| (leader, alive, end));
         if now.is_none() || now != seen || (!waits && counted.is_zero()) {
@@ -52,7 +56,15 @@ pub async fn count_idleness(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> 
                     .into(),
             ];
             let ticket = hosted.started_as.order.ticket;
-            let batch = Batch { program: id, ticket, feeder: None, first: end, arrived: 0, feeds };
+            let batch = Batch {
+                program: id,
+                ticket,
+                feeder: None,
+                first: end,
+                arrived: 0,
+                feeds,
+                marks: Vec::new(),
+            };
             let logged = async {
                 peer.propose(Command::Feed(batch)).await.ok()?.ok()?;
                 peer.until_fed(id, |input| (input.end() > end).then_some(())).await

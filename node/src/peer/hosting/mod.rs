@@ -19,7 +19,7 @@ use rete_protocol::balance::{ActorLoad, Load};
 use rete_protocol::router::{Event, Router};
 use rete_protocol::state::{MeshState, Program};
 use rete_protocol::{Counters, Epoch, ProgramId};
-use rete_rules::{ActorId, Message};
+use rete_rules::{ActorId, Message, Plan};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -224,18 +224,23 @@ pub async fn saved_reports(
     contents.excerpt(reading, segment.first()).map(Some)
 }
 
+/// The plan of a program that is running.
+pub async fn plan(peer: &Arc<Peer>, program: &Program) -> Result<Arc<Plan>> {
+    peer.follow_log();
+    let hosted = peer
+        .hosting
+        .get(program.epoch.program)
+        .filter(|it| it.started_as.order.ticket == program.order.ticket);
+    hosted.context("this peer is not ready for the program")?.plan(peer).await
+}
+
 /// The inner error says why these are not feeds that a sender may give this program.
 pub async fn check_feeds(
     peer: &Arc<Peer>,
     program: &Program,
     feeds: Vec<Bytes>,
 ) -> Result<Result<(), String>> {
-    peer.follow_log();
-    let hosted = peer
-        .hosting
-        .get(program.epoch.program)
-        .filter(|it| it.started_as.order.ticket == program.order.ticket);
-    let plan = hosted.context("this peer is not ready for the program")?.plan(peer).await?;
+    let plan = plan(peer, program).await?;
     let check = move |feed: &Bytes| match Message::decode(feed, &plan) {
         Ok(Message::Feed(feed)) if feed.idle.is_none() => Ok(()),
         Ok(_) => Err("it is another kind of message".into()),

@@ -1,16 +1,21 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+mod status;
+
 use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::http::Uri;
 use bytes::Bytes;
+use rete_protocol::ProgramId;
 use rete_protocol::state::Delivery;
-use rete_protocol::{Counters, ProgramId};
 use rete_rules::{Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
+pub use status::{
+    ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, Status,
+};
 
 /// How long a request waits for news before it is answered without.
 pub const POLL: Duration = Duration::from_secs(1);
@@ -117,6 +122,11 @@ impl Cursor {
         Self { lines, items, rejects, passed: report.passed }
     }
 
+    /// The place of a reader who wants only the items after this one.
+    pub fn after_item(items: u64) -> Self {
+        Self { items, lines: u64::MAX, rejects: u64::MAX, passed: u64::MAX }
+    }
+
     /// Whether a reader who is here has all up to `other`.
     pub fn has_passed(&self, other: &Self) -> bool {
         self.and(*other) == *self
@@ -167,6 +177,11 @@ impl Reading {
     /// A first try.
     pub fn new(Cursor { lines, items, rejects, passed }: Cursor, wanted: Wanted) -> Self {
         Self { lines, items, rejects, passed, wanted, tries: 0, at_once: false }
+    }
+
+    /// The same, to be answered even if there is no news.
+    pub fn at_once(self) -> Self {
+        Self { at_once: true, ..self }
     }
 
     /// Where the reader is.
@@ -262,97 +277,4 @@ pub enum Trouble {
 pub struct Problem {
     /// What went wrong.
     pub error: String,
-}
-
-/// The JSON response to `GET /status`: the mesh as one peer sees it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
-    /// The id of the mesh.
-    pub mesh: String,
-    /// The peer that answered.
-    pub peer: String,
-    /// The leader, if there is one.
-    pub leader: Option<String>,
-    /// Whether enough voters answer.
-    pub majority: bool,
-    /// Why the mesh cannot start a program now, if it cannot.
-    pub problem: Option<String>,
-    /// The members, by name.
-    pub peers: Vec<PeerStatus>,
-    /// The programs.
-    pub programs: Vec<ProgramStatus>,
-    /// The actors of all programs.
-    pub actors: Vec<ActorStatus>,
-    /// Totals for the mesh.
-    pub counters: Counters,
-    /// The latest moves to the peer that answered, oldest first.
-    pub arrivals: Vec<MoveTiming>,
-}
-
-/// What one move cost.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MoveTiming {
-    /// `PROGRAM/ACTOR`.
-    pub actor: String,
-    /// The peer that it came from.
-    pub from: String,
-    /// Its facts.
-    pub facts: u64,
-    /// The size of its state.
-    pub bytes: u64,
-    /// From when it stopped there until it could run here, less the way of one message.
-    pub pause_ms: f64,
-    /// The part of the pause in which its state was saved.
-    pub encode_ms: f64,
-    /// The part in which that was fetched.
-    pub send_ms: f64,
-    /// The part in which it was restored.
-    pub decode_ms: f64,
-}
-
-/// One member in a [`Status`].
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PeerStatus {
-    /// Its name.
-    pub name: String,
-    /// Whether it answers.
-    pub alive: bool,
-    /// Whether it is handing over its work.
-    pub leaving: bool,
-    /// Whether it votes.
-    pub voter: bool,
-    /// Its worker threads.
-    pub threads: u32,
-    /// Where peers reach it.
-    pub p2p: String,
-    /// Where clients reach it.
-    pub http: String,
-}
-
-/// One program in a [`Status`].
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ProgramStatus {
-    /// Its name.
-    pub name: String,
-    /// Whether it is deployed, and not a run.
-    pub deployed: bool,
-    /// Why it has stopped, if it has.
-    pub stopped: Option<String>,
-    /// Its items of output so far.
-    pub output: u64,
-    /// The records that it has rejected so far.
-    pub rejects: u64,
-    /// The bytes of its checkpoint.
-    pub checkpoint_bytes: u64,
-}
-
-/// One actor in a [`Status`].
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ActorStatus {
-    /// `PROGRAM/ACTOR`.
-    pub name: String,
-    /// The peer that holds it.
-    pub peer: String,
-    /// The peer that it is moving to.
-    pub moving_to: Option<String>,
 }

@@ -1,0 +1,63 @@
+//! The examples at the end of each `--help`.
+
+pub const RETE: &str = "Examples:
+  rete example traffic
+  rete run rules.clp --input Sighting=sightings.csv
+  rete help run";
+pub const RUN: &str = "Examples:
+  rete run rules.clp --input Camera=cameras.csv --input Sighting=sightings.csv
+  rete run rules.clp --input events.jsonl.gz --sort --emit Jam=jams.csv
+  rete run rules.clp --input 'Reading=mqtt://broker/plant/#' --sink Alert=https://host/hook
+  rete run rules.clp --input Sighting=- --peer http://127.0.0.1:7700";
+pub const CHECK: &str = "Example:
+  rete check templates.clp rules.clp";
+pub const GRAPH: &str = "Examples:
+  rete graph rules.clp --plan rule
+  rete graph rules.clp --format dot | dot -Tsvg > rules.svg";
+pub const DEPLOY: &str = "Examples:
+  rete deploy rules.clp --name roads --input Camera=cameras.csv
+  rete deploy rules.clp --name plant --input 'Reading=mqtts://me@broker/plant/#' --sink Alert=https://host/hook";
+pub const UNDEPLOY: &str = "Example:
+  rete undeploy roads";
+pub const FEED: &str = "Example:
+  rete feed roads --input Sighting=sightings.csv --rejects rejects.jsonl";
+pub const WATCH: &str = "Examples:
+  rete watch roads --json --from 120
+  rete watch roads --csv Jam --no-follow
+  rete watch roads --rejects";
+pub const STATUS: &str = "Example:
+  rete status --json --peer http://127.0.0.1:7700";
+pub const INVITE: &str = "Example:
+  rete invite --peer http://127.0.0.1:7700";
+pub const MOVE: &str = "Example:
+  rete move 'roads/speeding#3' laptop";
+pub const LEAVE: &str = "Example:
+  rete leave laptop";
+pub const EXAMPLE: &str = "Examples:
+  rete example
+  rete example traffic my-roads";
+pub const COMPLETIONS: &str = "Examples:
+  rete completions bash > ~/.local/share/bash-completion/completions/rete
+  rete completions fish > ~/.config/fish/conf.d/rete.fish";
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use crate::cli::options::Cli;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let rete = Cli::command();
+        for command in rete.get_subcommands() {
+            let examples = command.get_after_help().expect("examples").to_string();
+            for example in examples.lines().skip(1) {
+                let words =
+                    example.split_whitespace().take_while(|word| !["|", ">"].contains(word));
+                let words: Vec<_> = words.map(|word| word.trim_matches('\'')).collect();
+                assert_eq!(words[1], command.get_name());
+                assert_eq!(Cli::try_parse_from(words).err().map(|it| it.to_string()), None);
+            }
+        }
+    }
+}

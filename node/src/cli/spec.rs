@@ -1,0 +1,131 @@
+//! The arguments that go into a program's spec. A peer reads them from a query too.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+use rete_rules::time::{SECOND, parse_duration};
+use rete_rules::{Budget, MAX_SHARDS, PlanMode, Spec};
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Mode {
+    /// Shard by key, and fuse what needs no message
+    #[default]
+    Auto,
+    /// One actor for each group of rules that must share an agenda
+    Rule,
+    /// One actor for each condition, where a rule allows it
+    Node,
+}
+
+// What shapes a program's actors.
+#[derive(Args)]
+pub(crate) struct Layout {
+    /// Print each new fact of this template as a line of JSON, or write it to a file (.csv: as CSV)
+    #[arg(long, value_name = "TEMPLATE[=FILE]", value_parser = parse_emit, help_heading = "Output")]
+    pub(super) emit: Vec<(String, Option<PathBuf>)>,
+    /// How Rete nodes are grouped into actors
+    #[arg(long, value_enum, default_value_t)]
+    plan: Mode,
+    /// Actors for each group that has a key [default: as many as threads with --plan auto, else 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
+    shards: Option<u32>,
+}
+
+// How a program treats time, and what a step may use.
+#[derive(Args)]
+pub(crate) struct Conduct {
+    /// Wait this long, in event time, for events out of order [default: 0; for deploy, 2s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Time")]
+    lateness: Option<i64>,
+    /// After this long without input, let the clock run on at wall speed [default: never; for deploy, 5s]
+    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
+    idle: Option<Limit>,
+    /// Reject events dated further than this after wall time [default: never; for deploy, 1h]
+    #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
+    max_ahead: Option<Limit>,
+    /// Firings, besides 100 for each fact that enters
+    #[arg(long, value_name = "N", default_value_t = Budget::default().firings, help_heading = "Budget of one step")]
+    max_firings: u64,
+    /// Loop turns and function calls, besides 10,000 for each fact that enters
+    #[arg(long, value_name = "N", default_value_t = Budget::default().turns, help_heading = "Budget of one step")]
+    max_turns: u64,
+    /// Growth of memory
+    #[arg(long, value_name = "MIB", default_value_t = Budget::default().memory >> 20, help_heading = "Budget of one step")]
+    max_memory: u64,
+}
+
+/// Nanoseconds, or none for `never`.
+#[derive(Clone, Copy)]
+struct Limit(Option<i64>);
+
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    let nanos = (text != "never").then(|| parse_duration(text)).transpose();
+    nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
+}
+
+fn parse_emit(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {
+    match text.split_once('=') {
+        None => Ok((text.into(), None)),
+        Some((_, url)) if url.contains("://") => Err("facts go to a URL with --sink"),
+        Some((_, "")) => Err("expected a file after `=`"),
+        Some((template, path)) => Ok((template.into(), (path != "-").then(|| path.into()))),
+    }
+}
+
+impl Layout {
+    /// A spec that lacks its rules.
+    pub fn spec(&self) -> Spec {
+        let mut emit = Vec::new();
+        self.emit.iter().for_each(|(template, _)| add_once(&mut emit, template));
+        let mode = match self.plan {
+            Mode::Auto => PlanMode::Auto,
+            Mode::Rule => PlanMode::Rule,
+            Mode::Node => PlanMode::Node,
+        };
+        Spec { emit, has_input: true, mode, shards: self.shards, ..Spec::default() }
+    }
+
+    /// Fails if it asks for what only a run can do.
+    pub fn check_for_deploy(&self) -> Result<(), String> {
+        self.emit.iter().filter(|(_, path)| path.is_some()).try_for_each(|(template, _)| {
+            Err(format!("a deployed program writes no file; use --emit {template}, and then `rete watch`, which has --json and --csv"))
+        })
+    }
+}
+
+/// Adds a template to those that are emitted.
+pub(super) fn add_once(emit: &mut Vec<String>, template: &str) {
+    if emit.iter().all(|known| known != template) {
+        emit.push(template.into());
+    }
+}
+
+impl Conduct {
+    /// `spec` with these options.
+    pub fn for_run(&self, spec: Spec) -> Spec {
+        Spec {
+            lateness: self.lateness.unwrap_or(0),
+            idle: self.idle.and_then(|limit| limit.0),
+            max_ahead: self.max_ahead.and_then(|limit| limit.0),
+            budget: Budget {
+                firings: self.max_firings,
+                turns: self.max_turns,
+                memory: self.max_memory.saturating_mul(1 << 20),
+            },
+            ..spec
+        }
+    }
+
+    /// The same with the defaults that suit live input.
+    pub fn for_deploy(&self, spec: Spec) -> Spec {
+        Spec {
+            lasting: true,
+            has_input: true,
+            keep_going: true,
+            lateness: self.lateness.unwrap_or(2 * SECOND),
+            idle: self.idle.map_or(Some(5 * SECOND), |limit| limit.0),
+            max_ahead: self.max_ahead.map_or(Some(3600 * SECOND), |limit| limit.0),
+            ..self.for_run(spec)
+        }
+    }
+}

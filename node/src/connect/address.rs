@@ -1,0 +1,255 @@
+//! `[TEMPLATE=]URL`: where facts come from, or go to.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// The password of a broker whose URL has a user and none.
+pub const PASSWORD_VARIABLE: &str = "RETE_MQTT_PASSWORD";
+
+const CLIENT_ID: &str = "?client-id=";
+/// MQTT's limit on a topic, a name or a password.
+const MAX_URL_BYTES: usize = u16::MAX as usize;
+
+/// A template, and a topic or a webhook. It shows itself without credentials.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Route {
+    /// Without one, each record names its own.
+    pub template: Option<String>,
+    /// The URL as it was given.
+    text: String,
+    pub(super) address: Address,
+}
+
+#[derive(Clone)]
+pub(super) enum Address {
+    Topic(Broker, String),
+    Webhook(Url),
+}
+
+/// All that subscriptions must have in common to share a connection.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Broker {
+    pub secure: bool,
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub password: Option<String>,
+    pub client_id: Option<String>,
+}
+
+fn decode(text: &str) -> Result<String, String> {
+    let text = percent_decode_str(text).decode_utf8();
+    let text = text.ok().filter(|text| !text.contains(char::is_control));
+    text.map(Into::into)
+        .ok_or("the URL holds a control character, or a `%` that is no UTF-8".into())
+}
+
+fn parse_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).map_err(|error| {
+        format!("the URL is malformed: {error}; in a password, write / ? # as %2F %3F %23")
+    })?;
+    url.host().is_some().then_some(url).ok_or("the URL has no host".into())
+}
+
+/// `#` is a wildcard here, so only what comes before the topic is read as a URL.
+fn parse_topic(scheme: &str, rest: &str) -> Result<Address, String> {
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let url = parse_url(&format!("{scheme}://{authority}"))?;
+    let (topic, client_id) = match path.rsplit_once(CLIENT_ID) {
+        Some((_, "")) => return Err("the client id is empty".into()),
+        Some((topic, id)) => (topic, Some(decode(id)?)),
+        None => (path, None),
+    };
+    if topic.is_empty() {
+        return Err(format!("the URL needs a topic, as in {scheme}://HOST/plant/+/readings"));
+    }
+    if topic.contains('?') {
+        return Err(format!("the only option is {CLIENT_ID}ID; in a topic, write `?` as %3F"));
+    }
+    let topic = decode(topic)?;
+    if !rumqttc::valid_filter(&topic) {
+        return Err("a wildcard must be a whole level of the topic, and `#` the last".into());
+    }
+    let secure = scheme == "mqtts";
+    let broker = Broker {
+        secure,
+        host: url.host_str().unwrap_or_default().into(),
+        port: url.port().unwrap_or(if secure { 8883 } else { 1883 }),
+        user: decode(url.username())?,
+        password: url.password().map(decode).transpose()?,
+        client_id,
+    };
+    Ok(Address::Topic(broker, topic))
+}
+
+impl FromStr for Route {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (template, text) = match text.split_once('=').filter(|(name, _)| !name.contains("://"))
+        {
+            Some((name, url)) => (Some(name.to_owned()), url),
+            None => (None, text),
+        };
+        if text.len() > MAX_URL_BYTES {
+            return Err(format!("the URL is longer than {MAX_URL_BYTES} bytes"));
+        }
+        let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let address = match scheme.to_ascii_lowercase().as_str() {
+            scheme @ ("mqtt" | "mqtts") => parse_topic(scheme, rest)?,
+            "http" | "https" => Address::Webhook(parse_url(text)?),
+            _ => {
+                return Err("the URL must begin with mqtt://, mqtts://, http:// or https://".into());
+            }
+        };
+        Ok(Self { template, text: text.into(), address })
+    }
+}
+
+impl TryFrom<String> for Route {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Route> for String {
+    fn from(route: Route) -> Self {
+        route.template.map(|name| name + "=").unwrap_or_default() + &route.text
+    }
+}
+
+impl fmt::Display for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", if self.secure { "mqtts" } else { "mqtt" }, self.host, self.port)
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.template.iter().try_for_each(|name| write!(f, "{name}="))?;
+        f.write_str(&self.place())
+    }
+}
+
+impl Route {
+    /// Its URL without credentials, and without the query, which may hold some.
+    pub fn place(&self) -> String {
+        match &self.address {
+            Address::Topic(broker, topic) => format!("{broker}/{topic}"),
+            Address::Webhook(url) => {
+                format!("{}{}", url.origin().ascii_serialization(), url.path())
+            }
+        }
+    }
+
+    /// Tells it from others, and stays the same when its password changes.
+    pub fn key(&self) -> u64 {
+        let query = match &self.address {
+            Address::Topic(..) => None,
+            Address::Webhook(url) => url.query(),
+        };
+        super::hash([self.to_string().as_bytes(), query.unwrap_or_default().as_bytes()])
+    }
+
+    /// Gives this password to a broker's user who has none.
+    pub fn or_password(mut self, password: Option<&str>) -> Self {
+        if let (Address::Topic(broker, _), Some(password)) = (&mut self.address, password)
+            && !broker.user.is_empty()
+            && broker.password.is_none()
+        {
+            let start = self.text.find("://").unwrap_or_default() + "://".len();
+            let authority = self.text[start..].split('/').next().unwrap_or_default();
+            let user = authority.rsplit_once('@').unwrap_or_default().0.trim_end_matches(':');
+            let end = start + authority.rfind('@').unwrap_or_default();
+            let encoded = format!(":{}", utf8_percent_encode(password, NON_ALPHANUMERIC));
+            self.text.replace_range(start + user.len()..end, &encoded);
+            broker.password = Some(password.into());
+        }
+        self
+    }
+
+    pub(super) fn as_topic(&self) -> Result<(&Broker, &str), String> {
+        match &self.address {
+            Address::Topic(broker, topic) => Ok((broker, topic)),
+            Address::Webhook(_) => Err(format!(
+                "--input {self}: only mqtt:// and mqtts:// can be read; pipe this into `--input -`"
+            )),
+        }
+    }
+
+    /// Gives its template, if facts can be sent there.
+    pub fn check_as_sink(&self) -> Result<&str, &'static str> {
+        match &self.address {
+            Address::Topic(_, topic) if rumqttc::has_wildcards(topic) => {
+                Err("a topic to publish on cannot have a wildcard")
+            }
+            _ => self.template.as_deref().ok_or("name the template, as in Alert=URL"),
+        }
+    }
+}
+
+/// Whether a subscription to `filter` covers `topic`.
+pub(super) fn covers(filter: &str, topic: &str) -> bool {
+    let shared = filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
+    let filter = shared.map_or(filter, |(_, filter)| filter);
+    if topic.starts_with('$') && !filter.starts_with('$') {
+        return false;
+    }
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        if wanted == "#" {
+            return true;
+        }
+        if levels.next().is_none_or(|level| wanted != "+" && wanted != level) {
+            return false;
+        }
+    }
+    levels.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_cover_what_the_standard_says() {
+        let cases = [
+            ("a/#", "a", true),
+            ("a/#", "a/b/c", true),
+            ("a/+", "a/b", true),
+            ("a/+", "a/b/c", false),
+            ("a/+", "a", false),
+            ("+/+", "/x", true),
+            ("#", "$SYS/up", false),
+            ("$SYS/#", "$SYS/up", true),
+            ("$share/group/a/+", "a/b", true),
+            ("+/öl", "über/öl", true),
+        ];
+        for (filter, topic, expected) in cases {
+            assert_eq!(covers(filter, topic), expected, "{filter} {topic}");
+        }
+    }
+
+    #[test]
+    fn a_route_shows_no_secret_and_keeps_all_when_stored() {
+        let route: Route = "T=mqtts://me@broker/a/%2B/#?client-id=x".parse().unwrap();
+        let stored = String::from(route.clone().or_password(Some("p/w@#")));
+        let read: Route = stored.parse().unwrap();
+        let (broker, topic) = read.as_topic().unwrap();
+        assert_eq!((broker.password.as_deref(), topic), (Some("p/w@#"), "a/+/#"));
+        assert_eq!((broker.user.as_str(), broker.client_id.as_deref()), ("me", Some("x")));
+        assert_eq!(
+            (read.to_string(), read.key()),
+            ("T=mqtts://broker:8883/a/+/#".into(), route.key())
+        );
+        let hook: Route = "T=https://me:pw@host/alerts?token=1".parse().unwrap();
+        assert_eq!(hook.to_string(), "T=https://host/alerts");
+    }
+}

@@ -1,0 +1,103 @@
+//! Ties to other systems: MQTT subscriptions that bring input, and sinks that take output.
+//!
+//! `rete run` and a mesh's leader use the same parts. They differ in what "stored" means.
+
+mod address;
+mod broker;
+mod intake;
+mod listen;
+mod sink;
+mod tls;
+
+use std::time::Duration;
+
+use rete_protocol::state::Fault;
+use rete_rules::Plan;
+use serde::{Deserialize, Serialize};
+
+use crate::input;
+pub use address::{PASSWORD_VARIABLE, Route};
+pub use intake::{Intake, Parcel};
+pub use listen::{Delivery, QUEUED, Session};
+pub use sink::{Courier, Letter};
+pub use tls::Tls;
+
+/// The most subscriptions, and the most sinks, of one program.
+pub const MAX_ROUTES: usize = 256;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Where a program's input comes from and its output goes. This is the JSON body of
+/// `PUT /programs/NAME/connectors`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The subscriptions.
+    pub inputs: Vec<Route>,
+    /// The sinks.
+    pub sinks: Vec<Route>,
+    /// How messages are read.
+    pub reading: input::Options,
+    /// The certificates for `mqtts` and `https`.
+    pub tls: Tls,
+    /// Whether the subscriptions are to wait, because files come first.
+    pub paused: bool,
+}
+
+impl Settings {
+    /// Says what is wrong with these for a program, as far as that shows without a connection.
+    pub fn check(&self, plan: &std::sync::Arc<Plan>) -> Result<(), String> {
+        for (flag, routes) in [("--input", &self.inputs), ("--sink", &self.sinks)] {
+            if routes.len() > MAX_ROUTES {
+                return Err(format!("a program may have at most {MAX_ROUTES} URLs in {flag}"));
+            }
+            let is_repeat =
+                |at: &usize| routes[..*at].iter().any(|it| it.key() == routes[*at].key());
+            if let Some(at) = (0..routes.len()).find(is_repeat) {
+                return Err(format!("{flag} {} is given twice", routes[at]));
+            }
+        }
+        for sink in &self.sinks {
+            let template = sink.check_as_sink().map_err(|why| format!("--sink {sink}: {why}"))?;
+            if !plan.spec().emit.iter().any(|emitted| emitted == template) {
+                return Err(format!(
+                    "--sink {sink}: the program does not emit `{template}`; deploy it with that in `emit`"
+                ));
+            }
+        }
+        Intake::new(self, 0, plan)?;
+        self.tls.check()
+    }
+}
+
+/// The pauses between tries: each twice as long as the last, and uneven, so that clients spread out.
+struct Backoff(Duration);
+
+impl Backoff {
+    const NEW: Self = Self(FIRST_PAUSE);
+
+    async fn pause(&mut self) {
+        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
+        self.0 = LONGEST_PAUSE.min(2 * self.0);
+    }
+}
+
+fn unreachable(reason: impl ToString) -> Fault {
+    Fault { reason: reason.to_string(), refused: false }
+}
+
+fn refused(reason: impl ToString) -> Fault {
+    Fault { reason: reason.to_string(), refused: true }
+}
+
+/// 64 bits that stand for these parts.
+pub fn hash<const N: usize>(parts: [&[u8]; N]) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    let mut bytes = [0; 8];
+    hasher.finalize_xof().fill(&mut bytes);
+    u64::from_le_bytes(bytes)
+}

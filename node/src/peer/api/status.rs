@@ -1,0 +1,138 @@
+//! What a peer tells of its mesh.
+
+use rete_protocol::Counters;
+use serde::{Deserialize, Serialize};
+
+/// The JSON response to `GET /status`: the mesh as one peer sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// The id of the mesh.
+    pub mesh: String,
+    /// The peer that answered.
+    pub peer: String,
+    /// The leader, if there is one.
+    pub leader: Option<String>,
+    /// Whether enough voters answer.
+    pub majority: bool,
+    /// Why the mesh cannot start a program now, if it cannot.
+    pub problem: Option<String>,
+    /// The members, by name.
+    pub peers: Vec<PeerStatus>,
+    /// The programs.
+    pub programs: Vec<ProgramStatus>,
+    /// The actors of all programs.
+    pub actors: Vec<ActorStatus>,
+    /// Totals for the mesh.
+    pub counters: Counters,
+    /// The latest moves to the peer that answered, oldest first.
+    pub arrivals: Vec<MoveTiming>,
+}
+
+/// What one move cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveTiming {
+    /// `PROGRAM/ACTOR`.
+    pub actor: String,
+    /// The peer that it came from.
+    pub from: String,
+    /// Its facts.
+    pub facts: u64,
+    /// The size of its state.
+    pub bytes: u64,
+    /// From when it stopped there until it could run here, less the way of one message.
+    pub pause_ms: f64,
+    /// The part of the pause in which its state was saved.
+    pub encode_ms: f64,
+    /// The part in which that was fetched.
+    pub send_ms: f64,
+    /// The part in which it was restored.
+    pub decode_ms: f64,
+}
+
+/// One member in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PeerStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it answers.
+    pub alive: bool,
+    /// Whether it is handing over its work.
+    pub leaving: bool,
+    /// Whether it votes.
+    pub voter: bool,
+    /// Its worker threads.
+    pub threads: u32,
+    /// Where peers reach it.
+    pub p2p: String,
+    /// Where clients reach it.
+    pub http: String,
+}
+
+/// One program in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProgramStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it is deployed, and not a run.
+    pub deployed: bool,
+    /// Why it has stopped, if it has.
+    pub stopped: Option<String>,
+    /// Its items of output so far.
+    pub output: u64,
+    /// The records that it has rejected so far.
+    pub rejects: u64,
+    /// The bytes of its checkpoint.
+    pub checkpoint_bytes: u64,
+    /// Its subscriptions.
+    #[serde(default)]
+    pub inputs: Vec<ConnectorStatus>,
+    /// Its sinks.
+    #[serde(default)]
+    pub sinks: Vec<ConnectorStatus>,
+}
+
+/// One subscription or sink in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConnectorStatus {
+    /// `[TEMPLATE=]URL`, without credentials.
+    pub name: String,
+    /// The peer that holds it.
+    pub peer: Option<String>,
+    /// How it fares.
+    pub state: Health,
+    /// Why it does not work.
+    pub error: Option<String>,
+    /// For a sink, the items of output that it has not got to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<u64>,
+    /// For a sink, the items that were dropped before it got to them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed: Option<u64>,
+}
+
+/// How a subscription or a sink fares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// It waits for `rete deploy` to feed its files, or its program has stopped.
+    Paused,
+    /// The leader has not tried it yet.
+    Starting,
+    /// Its latest try worked.
+    Ok,
+    /// The other system is down, and is being tried again.
+    Failing,
+    /// The other system says no, and is being tried again.
+    Refused,
+}
+
+/// One actor in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ActorStatus {
+    /// `PROGRAM/ACTOR`.
+    pub name: String,
+    /// The peer that holds it.
+    pub peer: String,
+    /// The peer that it is moving to.
+    pub moving_to: Option<String>,
+}

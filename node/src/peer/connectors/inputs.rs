@@ -1,0 +1,94 @@
+//! A program's subscriptions: each message is acknowledged once the log has it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::join_all;
+use rete_protocol::state::Progress;
+use rete_rules::{Feed, Message, Sender, Stage};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::{Holding, sessions};
+use crate::connect::{Delivery, Intake, Parcel, QUEUED, Route};
+use crate::peer::api::Feeds;
+use crate::peer::{Door, TICK, hosting};
+
+/// Listens and stores for as long as it is polled, if the program takes input.
+pub(super) async fn serve(holding: &Holding) {
+    let Holding { peer, program, settings, .. } = holding;
+    if settings.paused || program.failure.is_some() {
+        return;
+    }
+    let (sender, deliveries) = mpsc::channel(QUEUED);
+    let report = |input: usize, fault: Option<_>| {
+        let progress = fault.is_none().then_some(Progress::Subscription { accepted: true });
+        holding.note(&settings.inputs[input], false, fault, progress);
+    };
+    let sessions = sessions(&peer.state(), program).into_iter();
+    let listening = join_all(sessions.map(|session| session.listen(sender.clone(), report)));
+    let storer = Storer { holding, feeder: rand::random(), next: 0, intake: None };
+    tokio::join!(listening, storer.run(deliveries));
+}
+
+struct Storer<'a> {
+    holding: &'a Holding,
+    feeder: u64,
+    /// The number of its next feed. Trying one again keeps its number, so it counts once.
+    next: u64,
+    /// With the ticket of the rules that it reads for.
+    intake: Option<(u64, Intake)>,
+}
+
+impl Storer<'_> {
+    async fn run(mut self, mut deliveries: mpsc::Receiver<Delivery>) {
+        let Holding { peer, program, .. } = self.holding;
+        let seen =
+            peer.ledger.read(|it| it.input(program.epoch.program).map(|it| it.marks().clone()));
+        let mut seen = seen.unwrap_or_default();
+        while let Some(first) = deliveries.recv().await {
+            let mut parcel = Parcel::default();
+            parcel.add(first, &mut seen);
+            while parcel.has_room()
+                && let Ok(next) = deliveries.try_recv()
+            {
+                parcel.add(next, &mut seen);
+            }
+            let parcel = Arc::new(parcel);
+            while let Err(error) = self.store(&parcel).await {
+                tracing::debug!("cannot store messages yet: {error:#}");
+                sleep(TICK).await;
+            }
+            parcel.acknowledge();
+            self.next += 1;
+        }
+    }
+
+    async fn store(&mut self, parcel: &Arc<Parcel>) -> Result<()> {
+        let Holding { peer, program, settings, .. } = self.holding;
+        let program = peer.state().programs.get(&program.epoch.program).cloned();
+        let program = program.context("the program has gone")?;
+        let ticket = program.order.ticket;
+        let mut intake = match self.intake.take() {
+            Some((read_for, intake)) if read_for == ticket => intake,
+            _ => {
+                let plan = hosting::plan(peer, &program).await?;
+                Intake::new(settings, 0, &plan).map_err(|why| anyhow!(why))?
+            }
+        };
+        let (feeder, files) = (self.feeder, settings.inputs.iter().map(Route::place).collect());
+        let shared = parcel.clone();
+        let read = move || {
+            let mut feed = Feed { stage: Stage::Stream, ..Feed::default() };
+            let bad = intake.read(&shared, &mut feed).into_iter();
+            let bad = bad.map(|(_, record)| record.sent_by(feeder)).collect();
+            feed.sender = Some(Box::new(Sender { id: feeder, files, bad }));
+            (intake, Message::Feed(feed).encode())
+        };
+        let (intake, feed) = peer.offload(read).await?;
+        self.intake = Some((ticket, intake));
+        let feeds = Feeds { ticket, feeder, first: self.next, feeds: vec![feed.into()] };
+        Door(peer.clone()).store(&program, feeds, parcel.marks.clone()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! The subscriptions of a run. Their messages follow the files, and are acknowledged once their
+//! output has been printed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rete_protocol::ledger::Marks;
+use rete_protocol::state::Fault;
+use rete_rules::{Feed, Plan};
+use tokio::runtime::Runtime;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::Failure;
+use crate::connect::{Delivery, Intake, Parcel, QUEUED, Session, Settings};
+use crate::failure::tell;
+use crate::input::BadRecord;
+
+/// How long the brokers have to accept the subscriptions.
+const START_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the last acknowledgements have to get out.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// Subscriptions that are listening.
+pub struct Live {
+    runtime: Runtime,
+    sessions: Vec<Session>,
+    listening: JoinSet<std::convert::Infallible>,
+    deliveries: mpsc::Receiver<Delivery>,
+    intake: Intake,
+    seen: Marks,
+    /// What has come and has not been fed.
+    open: Parcel,
+    /// What has been, each with the number of feeds that must have passed.
+    fed: VecDeque<(u64, Parcel)>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Live {
+    /// Returns once every subscription is accepted. `first` inputs come before them. From then on,
+    /// SIGINT or SIGTERM ends the input; a second one ends the process.
+    pub fn start(settings: &Settings, first: u32, plan: &Arc<Plan>) -> Result<Self, Failure> {
+        let intake = Intake::new(settings, first, plan).map_err(Failure::Input)?;
+        let (runtime, (sender, deliveries)) = (super::runtime()?, mpsc::channel(QUEUED));
+        // For each input, how its latest try went.
+        let (health, mut heard) =
+            watch::channel(vec![None::<Option<Fault>>; settings.inputs.len()]);
+        let (sessions, mut listening) =
+            (Session::all(settings, rand::random(), |_| false), JoinSet::new());
+        for session in &sessions {
+            let (health, routes) = (health.clone(), settings.inputs.clone());
+            let report = move |input: usize, fault: Option<Fault>| {
+                health.send_modify(|all| match (all[input].replace(fault.clone()), &fault) {
+                    (Some(None), Some(fault)) => {
+                        tell(format_args!("warning: {}: {fault}; trying again", routes[input]))
+                    }
+                    (Some(Some(_)), None) => {
+                        tell(format_args!("{}: connected again", routes[input]))
+                    }
+                    _ => {}
+                });
+            };
+            listening.spawn_on(session.clone().listen(sender.clone(), report), runtime.handle());
+        }
+        let (seen, open, fed, stopped) = Default::default();
+        let live =
+            Self { runtime, sessions, listening, deliveries, intake, seen, open, fed, stopped };
+        live.runtime.block_on(async {
+            _ = timeout(START_TIMEOUT, heard.wait_for(|all| all.iter().all(Option::is_some))).await;
+        });
+        for (route, tried) in settings.inputs.iter().zip(heard.borrow().clone()) {
+            let fault = tried
+                .map_or(Some("the broker does not answer".into()), |it| it.map(|it| it.reason));
+            fault
+                .into_iter()
+                .try_for_each(|why| Err(Failure::Input(format!("--input {route}: {why}"))))?;
+        }
+        let stopped = live.stopped.clone();
+        let handled = crate::signals::on_stop(move |count, status| match count {
+            1 => stopped.store(true, Ordering::Relaxed),
+            _ => std::process::exit(status),
+        });
+        handled.map_err(|error| Failure::Mesh(format!("cannot wait for signals: {error}")))?;
+        Ok(live)
+    }
+
+    /// Whether the user has ended the input.
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Waits until there is a message, or for `patience`.
+    pub(super) fn wait(&mut self, patience: Duration) {
+        let next = self.runtime.block_on(async { timeout(patience, self.deliveries.recv()).await });
+        next.into_iter().flatten().for_each(|delivery| self.open.add(delivery, &mut self.seen));
+    }
+
+    /// Adds the messages that have come to `feed`, until it has about `most` records. They are
+    /// acknowledged once `number` feeds have passed. None if none has come; see [`Intake::read`].
+    pub(super) fn fill(
+        &mut self,
+        feed: &mut Feed,
+        most: usize,
+        number: u64,
+    ) -> Option<Vec<(usize, BadRecord)>> {
+        for _ in feed.records.len()..most {
+            let Some(next) =
+                self.open.has_room().then(|| self.deliveries.try_recv().ok()).flatten()
+            else {
+                break;
+            };
+            self.open.add(next, &mut self.seen);
+        }
+        let parcel = Some(std::mem::take(&mut self.open)).filter(|it| !it.is_empty())?;
+        let bad = self.intake.read(&parcel, feed);
+        self.fed.push_back((number, parcel));
+        Some(bad)
+    }
+
+    /// Acknowledges the messages of the first `passed` feeds.
+    pub(super) fn passed(&mut self, passed: u64) {
+        while let Some((_, parcel)) = self.fed.pop_front_if(|(number, _)| *number <= passed) {
+            parcel.acknowledge();
+        }
+    }
+
+    /// Leaves the messages of the latest feed with the broker, as not all of them were used.
+    pub(super) fn disown_latest(&mut self) {
+        self.fed.pop_back();
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let ends = std::mem::take(&mut self.sessions).into_iter().map(Session::end);
+        self.runtime.block_on(async {
+            // A session whose queue is full would send nothing.
+            _ = timeout(LINGER, async { while self.deliveries.recv().await.is_some() {} }).await;
+            self.listening.shutdown().await;
+            futures::future::join_all(ends).await;
+        });
+    }
+}

@@ -1,0 +1,112 @@
+//! A deployed program's ties to other systems: its subscriptions and its sinks.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Refusal};
+use crate::MemberId;
+
+/// All the connectors of one program.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connectors {
+    /// How often they have been set.
+    pub revision: u64,
+    /// Their addresses and credentials, which mean nothing to this crate.
+    pub settings: Bytes,
+    /// How each one fares, by a hash of its template and address.
+    pub states: BTreeMap<u64, Connector>,
+}
+
+/// One subscription or sink.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connector {
+    /// The peer that has last tried it in this revision.
+    pub holder: Option<MemberId>,
+    /// Why that failed.
+    pub fault: Option<Fault>,
+    /// What it has achieved.
+    pub progress: Progress,
+}
+
+/// What a connector has achieved, which outlives its holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Progress {
+    /// It brings input.
+    Subscription {
+        /// Whether the broker has ever accepted it.
+        accepted: bool,
+    },
+    /// It takes output.
+    Sink {
+        /// The id of the last item that it is done with.
+        position: u64,
+        /// How many items were dropped before it got to them.
+        missed: u64,
+    },
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self::Subscription { accepted: false }
+    }
+}
+
+/// Why another system cannot be used just now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{reason}")]
+pub struct Fault {
+    /// The cause, and the remedy.
+    pub reason: String,
+    /// Whether it answered and said no, so that waiting will hardly help.
+    pub refused: bool,
+}
+
+impl Progress {
+    /// The further of the two.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Subscription { accepted: true }, _) => self,
+            (Self::Sink { position, .. }, Self::Sink { position: new, .. }) if new < position => {
+                self
+            }
+            _ => other,
+        }
+    }
+}
+
+impl Connectors {
+    /// Whether every subscription is working on this peer, so that silence means that nothing happens.
+    pub fn are_heard_by(&self, peer: MemberId) -> bool {
+        self.states.values().all(|state| {
+            matches!(state.progress, Progress::Sink { .. })
+                || state.holder == Some(peer) && state.fault.is_none()
+        })
+    }
+
+    /// Takes the next revision. A connector that stays keeps its progress.
+    pub(super) fn replace(&mut self, mut next: Self) -> Outcome {
+        if next.revision != self.revision + 1 {
+            return Err(Refusal::Overtaken);
+        }
+        for (key, state) in &mut next.states {
+            state.progress = self.states.get(key).map_or(state.progress, |old| old.progress);
+        }
+        *self = next;
+        Ok(())
+    }
+
+    /// Takes a holder's account of this revision. A late one sets no progress back.
+    pub(super) fn account(&mut self, revision: u64, states: BTreeMap<u64, Connector>) -> Outcome {
+        if revision != self.revision {
+            return Err(Refusal::Overtaken);
+        }
+        for (key, new) in states {
+            if let Some(state) = self.states.get_mut(&key) {
+                *state = Connector { progress: state.progress.and(new.progress), ..new };
+            }
+        }
+        Ok(())
+    }
+}
