@@ -1,5 +1,8 @@
 //! A compact byte form for long lists, carried as one byte string inside a CBOR envelope.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 /// Bytes that are not what this version writes.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -29,6 +32,19 @@ pub(crate) fn put_signed(out: &mut Vec<u8>, n: i64) {
 pub(crate) fn put_text(out: &mut Vec<u8>, text: &[u8]) {
     put_unsigned(out, text.len() as u64);
     out.extend_from_slice(text);
+}
+
+/// Appends `item` as one line, for a channel that carries text.
+pub(crate) fn to_line(item: &impl Pack, out: &mut String) {
+    let mut bytes = Vec::new();
+    item.pack(&mut bytes);
+    STANDARD.encode_string(bytes, out);
+    out.push('\n');
+}
+
+/// The item in a line from [`to_line`], without its end.
+pub(crate) fn from_line<T: Pack>(line: &str) -> Result<T, Malformed> {
+    T::unpack(&mut Reader(&STANDARD.decode(line).map_err(|_| Malformed("this is not Base64"))?))
 }
 
 /// The bytes that are still to be read.

@@ -54,7 +54,7 @@ pub(super) fn deploy(DeployArgs { name, run }: &DeployArgs) -> Result<(), Failur
 
 fn same_sources(rules: &Rules, plan: &Arc<Plan>) -> bool {
     let [deployed, own] = [&rules.plan, plan].map(|plan| plan.spec().files().map(|it| &it.text));
-    deployed.eq(own)
+    deployed.eq(own) && rules.plan.spec().modules.hashes().eq(plan.spec().modules.hashes())
 }
 
 pub(super) fn feed(args: &ProgramArgs, input: &InputArgs) -> Result<(), Failure> {

@@ -20,6 +20,10 @@ pub(super) fn read_model(path: &str) -> Result<String, String> {
     read_bytes(Path::new(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+pub(super) fn read_module(path: &str) -> Result<Vec<u8>, String> {
+    read_bytes(Path::new(path))
+}
+
 pub(super) fn read_source(path: &Path) -> Result<Source, Failure> {
     let (name, bytes) = (path.display().to_string(), read_bytes(path).map_err(Failure::Input)?);
     let text = String::from_utf8(bytes).map_err(|error| {

@@ -8,7 +8,7 @@ use rete_rules::time::{SECOND, parse_duration, to_nanos};
 use rete_rules::{Budget, MAX_SHARDS, Plan, PlanMode, Spec, Target, Until};
 
 use super::deployed::{DeployArgs, ProgramArgs};
-use super::files::{read_model, read_source};
+use super::files::{read_model, read_module, read_source};
 use super::input::InputArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use crate::client::Watch;
@@ -183,6 +183,7 @@ impl RulesArgs {
             ..Spec::default()
         };
         spec.read_models(read_model)?;
+        spec.read_modules(read_module)?;
         Ok(spec)
     }
 

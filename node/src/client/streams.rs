@@ -51,7 +51,7 @@ impl Client {
     /// Sends rules to `path`, and gives the answer.
     pub(super) fn put_rules(&self, path: &str, request: &RunRequest) -> Result<Vec<u8>, Failure> {
         // The peer would refuse it in mid-upload, which looks like a broken connection from here.
-        if request.spec.files().map(|source| source.text.len()).sum::<usize>() > MAX_SPEC {
+        if request.spec.bytes() > MAX_SPEC {
             return Err(Failure::Input(Refusal::SpecTooLarge.to_string()));
         }
         if let Some(problem) = self.status.problem.as_ref().filter(|_| !self.status.majority) {

@@ -144,7 +144,7 @@ pub enum Refusal {
     )]
     TooManyPrograms,
     /// The spec is over [`MAX_SPEC`].
-    #[error("the rules are over {} MiB; pass large sets of facts with --input", MAX_SPEC >> 20)]
+    #[error("the rules, with their models and modules, are over {} MiB; pass large sets of facts with --input", MAX_SPEC >> 20)]
     SpecTooLarge,
     /// This peer takes no actors.
     #[error("peer `{0}` is lost or leaving; choose one that `rete status` shows as alive")]

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::credit::Credit;
+use super::defaults::fill_defaults;
 use super::outbox::Outbox;
 use super::{ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
-use crate::engine::Evaluator;
 use crate::plan::{Plan, Until};
-use crate::program::{Effects, SlotDefault, TemplateId};
+use crate::program::TemplateId;
 use crate::time::{NO_TIME, SECOND, Stamp, StreamPlace, from_nanos};
 use crate::value::{Value, float_to_text};
 
@@ -51,6 +51,9 @@ pub(super) struct Gate {
     /// For `--until end`, the time of the last event of each template.
     #[serde(default)]
     latest: Vec<i64>,
+    /// Where the clock goes before the next feed, in a run that is never saved.
+    #[serde(skip)]
+    pub goal: Option<i64>,
 }
 
 impl Default for Gate {
@@ -69,6 +72,7 @@ impl Default for Gate {
             opening: None,
             dated: false,
             latest: Vec::new(),
+            goal: None,
         }
     }
 }
@@ -138,6 +142,9 @@ impl Gate {
             (self.greatest, self.idled) = (self.greatest.saturating_add(idle.nanos.max(0)), true);
             self.follow_greatest(plan, &mut outbox);
         }
+        if let Some(time) = self.goal.take() {
+            self.advance_to(time, &mut outbox);
+        }
         let (now, mut rest) = (feed.arrived, &mut feed.values[self.taken.1..]);
         outbox.reserve(records.len(), records.iter().map(|record| record.len as usize).sum());
         self.taken.0 += records.len();
@@ -192,6 +199,19 @@ impl Gate {
         self.follow_greatest(plan, outbox);
     }
 
+    /// Sets the clock, whatever the lateness. Rules that count from the start do so from here.
+    #[cold]
+    fn advance_to(&mut self, time: i64, outbox: &mut Outbox) {
+        self.idled |= time > self.greatest;
+        self.greatest = self.greatest.max(time);
+        self.release(time, outbox);
+        self.frontier.stamp.time = self.frontier.stamp.time.max(time);
+        if !std::mem::replace(&mut self.dated, true) {
+            outbox.start_clock(self.frontier.stamp);
+            self.frontier.stamp.sequence += 1;
+        }
+    }
+
     fn close(&mut self, plan: &Plan, complete: bool, outbox: &mut Outbox) {
         self.frontier.stamp.sequence = self.frontier.stamp.sequence.max(1);
         self.release(i64::MAX, outbox);
@@ -240,7 +260,7 @@ impl Gate {
             }),
         };
         if time < clock {
-            return Err((self.lateness_needed(time), true));
+            return Err((self.lateness_needed(plan, time), true));
         }
         if let Some(limit) = plan.spec.max_ahead
             && timing.is_some_and(|timing| !timing.arrival)
@@ -320,52 +340,15 @@ impl Gate {
     }
 
     #[cold]
-    fn lateness_needed(&self, time: i64) -> String {
+    fn lateness_needed(&self, plan: &Plan, time: i64) -> String {
         let behind = seconds(self.greatest.saturating_sub(time));
-        let ahead = if self.idled {
-            "the time to which --idle has run on"
-        } else {
-            "that of an earlier event"
+        let ahead = match (self.idled, plan.spec.idle) {
+            (true, Some(_)) => "the time to which --idle has run on",
+            (true, None) => "the time to which the clock was advanced",
+            (false, _) => "that of an earlier event",
         };
         format!("the event is late: its time, {}, is {behind}s before {ahead}", seconds(time))
     }
-}
-
-/// Gives the void slots of `row` their dynamic defaults, at `time` unless it has its own. `number`
-/// tells records apart.
-#[cold]
-pub(crate) fn fill_defaults(
-    plan: &Plan,
-    id: TemplateId,
-    row: &mut [Value],
-    time: i64,
-    number: u64,
-) -> Result<(), String> {
-    let (program, mut evaluator) = (&plan.program, Evaluator::new(&plan.program, plan.spec.budget));
-    let template = program.template(id);
-    let own_time = template.timing.and_then(|timing| template.time_of(&timing, row).ok());
-    let stamp = Stamp::input(own_time.unwrap_or(time), 0);
-    for (index, cell) in row.iter_mut().enumerate().filter(|(_, cell)| cell.is_void()) {
-        let slot = program.template(id).slots.get(index).ok_or("a field has no value")?;
-        match &slot.default {
-            SlotDefault::Dynamic(body)
-                if !Effects::of(program, &body.expr).uses_bound_global(program) => {}
-            _ => {
-                return Err(format!(
-                    "slot `{}` must be given: its default uses a global that changes, which input cannot; `(gensym)` makes identifiers anywhere",
-                    slot.name
-                ));
-            }
-        }
-        let (routine, seed) =
-            (&plan.library.defaults[&(id, index as u32)], number << 16 | index as u64);
-        let value = evaluator.run(program, &plan.library, routine, stamp, seed);
-        *cell = slot
-            .fit(value.map_err(|(_, why)| {
-                format!("the default of slot `{}` failed: {why}", slot.name)
-            })?)?;
-    }
-    Ok(())
 }
 
 fn seconds(nanos: i64) -> String {

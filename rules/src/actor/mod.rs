@@ -5,12 +5,14 @@
 
 mod barrier;
 mod credit;
+mod defaults;
 mod gate;
 mod handover;
 mod matcher;
 mod message;
 mod outbox;
 mod output;
+mod settle;
 mod wire;
 
 use std::sync::Arc;
@@ -20,13 +22,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 pub use barrier::Barrier;
-pub(crate) use gate::{Held, fill_defaults};
+pub(crate) use defaults::fill_defaults;
+pub(crate) use gate::Held;
 pub(crate) use handover::Handover;
 pub(crate) use message::ChangeKind;
 pub use message::{
     Changes, Ending, Feed, Frontier, Idle, Line, LineKind, Lines, Message, Record, Reject, Report,
     Sender, Stage, Tally,
 };
+pub use settle::{Settled, settle};
 pub use wire::WireError;
 
 /// How many slices of input the gate sends beyond what the output has passed, which bounds every
@@ -130,6 +134,13 @@ impl Actor {
     pub fn wanted_feed(&self) -> Option<u64> {
         let Role::Gate(gate) = &self.role else { return None };
         gate.wanted_feed()
+    }
+
+    /// Makes a gate move the clock to `time` before the records of its next feed.
+    pub(crate) fn advance_to(&mut self, time: i64) {
+        if let Role::Gate(gate) = &mut self.role {
+            gate.goal = Some(time);
+        }
     }
 
     /// Does a bounded amount of work, and adds the messages to send to `out`. True if more work is

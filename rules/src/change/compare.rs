@@ -26,6 +26,7 @@ pub(super) struct Comparison<'a> {
 enum Dependency {
     Template(TemplateId),
     Function(u32),
+    Foreign(u32),
     Global(u32),
 }
 
@@ -90,12 +91,16 @@ fn note_uses(program: &Program, expr: &Expr, uses: &mut Vec<Dependency>) {
     match &expr.op {
         Op::Global(global) | Op::SetGlobal(global) => uses.push(Dependency::Global(*global)),
         Op::Call(function) => uses.push(Dependency::Function(*function)),
+        Op::Foreign(function) => uses.push(Dependency::Foreign(*function)),
         Op::Assert(template) => uses.push(Dependency::Template(*template)),
         Op::Special(Special::Sort | Special::Funcall) => {
             let name = expr.args[0].as_constant().and_then(Value::as_text);
             let functions = program.functions.iter().zip(0..);
             let named = functions.filter(|(f, _)| name.is_none_or(|name| name == f.name));
             uses.extend(named.map(|(_, id)| Dependency::Function(id)));
+            let foreign = program.foreign.iter().zip(0..);
+            let named = foreign.filter(|(f, _)| name.is_none_or(|name| name == f.name));
+            uses.extend(named.map(|(_, id)| Dependency::Foreign(id)));
         }
         _ => {}
     }
@@ -128,7 +133,7 @@ fn depends_only_on(program: &Program, rule: &Rule, alike: impl Fn(Dependency) ->
                     }
                 }
             }
-            Dependency::Global(_) => {}
+            Dependency::Foreign(_) | Dependency::Global(_) => {}
         }
     }
     true
@@ -170,6 +175,9 @@ impl<'a> Comparison<'a> {
                 a.iter().map(Slot::input_default).eq(b.iter().map(Slot::input_default))
             }),
             Dependency::Function(id) => same_words("deffunction", &old.functions[id as usize].name),
+            Dependency::Foreign(id) => {
+                new.foreign.iter().any(|other| old.foreign[id as usize].is_same(other))
+            }
             // A global that rules bind is state, and no part of what a rule says.
             Dependency::Global(id) => {
                 globals[id as usize].is_some()

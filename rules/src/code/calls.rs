@@ -1,4 +1,4 @@
-//! Calls of built-in functions and deffunctions. Arguments are passed on the engine's stack.
+//! Calls of functions of every kind. Arguments are passed on the engine's stack.
 
 use super::{Code, Compiler, Stored, has_expansion};
 use crate::diagnostic::Span;
@@ -42,6 +42,7 @@ impl Arguments {
 enum Callee {
     Builtin(&'static Builtin),
     Function(u32),
+    Foreign(u32),
 }
 
 impl Callee {
@@ -56,6 +57,9 @@ impl Callee {
             Some(_) => Err(format!(
                 "`{name}` does more than compute a value, so write its name in the call"
             )),
+            None if let Some(id) = program.foreign.iter().position(|it| it.name == name) => {
+                Ok(Self::Foreign(id as u32))
+            }
             None => functions::builtin(name)
                 .map(Self::Builtin)
                 .ok_or_else(|| format!("`{name}` is not a function that can be called by name")),
@@ -92,6 +96,7 @@ impl Callee {
                 }
                 engine.call_function(id, first, span)
             }
+            Self::Foreign(id) => engine.call_foreign(id, first, span),
         }
     }
 }
@@ -122,6 +127,10 @@ impl Compiler<'_> {
 
     pub(super) fn call(&self, function: u32, call: &Expr) -> Code<Value> {
         self.direct(Callee::Function(function), call)
+    }
+
+    pub(super) fn foreign(&self, function: u32, call: &Expr) -> Code<Value> {
+        self.direct(Callee::Foreign(function), call)
     }
 
     fn callee(&self, name: &Expr) -> Code<Callee> {

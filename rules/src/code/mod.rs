@@ -166,6 +166,7 @@ impl<'a> Compiler<'a> {
             &Op::Default(template, slot) => self.default(template, slot, span),
             Op::Builtin(builtin) => self.builtin(builtin, expr),
             Op::Call(function) => self.call(*function, expr),
+            Op::Foreign(function) => self.foreign(*function, expr),
             Op::Special(special) => self.special(*special, expr),
             Op::Expand => self.value(&expr.args[0]),
             &Op::Infer(fuzzy) => {

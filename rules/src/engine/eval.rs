@@ -4,6 +4,7 @@ use super::facts::FactId;
 use super::{Engine, NONE};
 use crate::code::{Cell, Routine};
 use crate::diagnostic::Span;
+use crate::functions::Arity;
 use crate::network::Check;
 use crate::time::Stamp;
 use crate::value::{Value, hash_all, mix};
@@ -134,6 +135,22 @@ impl Engine<'_> {
             Err(Stop::Return) => Ok(std::mem::take(&mut self.state.work.returned)),
             result => result,
         }
+    }
+
+    /// Calls a user's own function on the values from `first` up, and pops them.
+    #[inline(never)]
+    pub fn call_foreign(&mut self, id: u32, first: usize, span: Span) -> Flow<Value> {
+        // The tests of a join go on after the budget has run out, and must then cost nothing.
+        self.spend_turns(1)?;
+        let (function, mut turns) = (&self.program.foreign[id as usize], 0);
+        let arity = Arity::of(function.parameters, false);
+        arity
+            .check(&function.name, self.stack_len() - first)
+            .map_err(|why| self.fail(span, why))?;
+        let outcome = function.call(self.stack_from(first), &mut turns);
+        self.truncate_stack(first);
+        self.spend_turns(turns)?;
+        outcome.map_err(|why| self.fail_in(&function.name, span, why))
     }
 
     pub fn give_back(&mut self, value: Value) -> Stop {

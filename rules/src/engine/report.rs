@@ -38,8 +38,13 @@ impl Engine<'_> {
     }
 
     pub(super) fn emit(&mut self, fact: FactId) {
-        self.template_of(fact)
-            .write_json(self.state.facts.row(fact), &mut self.state.work.printers.emitted);
+        let (template, id) = (self.template_of(fact), self.state.facts[fact].template);
+        let (row, out) = (self.state.facts.row(fact), &mut self.state.work.printers.emitted);
+        if self.program.emits_values {
+            crate::pack::to_line(&(id, row.to_vec()), out);
+        } else {
+            template.write_json(row, out);
+        }
     }
 
     #[inline]

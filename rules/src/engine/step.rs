@@ -28,12 +28,12 @@ const TURNS_PER_FIRING: u64 = 32;
 /// How many of the last firings are remembered, to name the rules of a runaway.
 const REMEMBERED: usize = 64;
 
-/// What one step may use in one actor before it stops the program.
+/// What one step may use, in one actor, before it stops the program.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Budget {
     /// Firings of rules.
     pub firings: u64,
-    /// Turns of loops, and calls of deffunctions.
+    /// Turns of loops, calls of functions, and the work of WebAssembly modules.
     pub turns: u64,
     /// Bytes by which facts, matches and output may grow.
     pub memory: u64,

@@ -149,7 +149,7 @@ pub(crate) fn expected(what: &str, found: &Value) -> String {
     format!("expected {what}, not {}", excerpt(found))
 }
 
-fn number(value: &Value) -> Outcome<Number> {
+pub(crate) fn number(value: &Value) -> Outcome<Number> {
     value.as_number().ok_or_else(|| expected("a number", value))
 }
 

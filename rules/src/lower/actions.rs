@@ -25,6 +25,9 @@ impl Lowering {
             let function = &self.program.functions[id as usize];
             return Ok((Op::Call(id), Arity::of(function.parameters, function.rest)));
         }
+        if let Some(&(id, arity)) = self.foreign_ids.get(name) {
+            return Ok((Op::Foreign(id), arity));
+        }
         let builtin = functions::builtin(name).map(|builtin| (Op::Builtin(builtin), builtin.arity));
         let special =
             functions::special(name).map(|(special, arity)| (Op::Special(special), arity));
@@ -35,7 +38,8 @@ impl Lowering {
                     return error.help(format!("to make a fact, write `(assert ({name} ...))`"));
                 }
                 let built_in: Vec<&str> = functions::names().collect();
-                let known = self.function_ids.keys().map(String::as_str);
+                let known =
+                    self.function_ids.keys().chain(self.foreign_ids.keys()).map(String::as_str);
                 error.help("define it with `deffunction`").suggest(name, known.chain(built_in))
             })
         })
@@ -136,7 +140,8 @@ impl Lowering {
 
     fn is_near_function(&self, call: &Form) -> bool {
         call.call().is_some_and(|(name, _)| {
-            crate::nearest(name, self.function_ids.keys().map(String::as_str)).is_some()
+            let known = self.function_ids.keys().chain(self.foreign_ids.keys());
+            crate::nearest(name, known.map(String::as_str)).is_some()
         })
     }
 
@@ -156,6 +161,7 @@ impl Lowering {
                 arg.call().is_some_and(|(head, _)| {
                     !functions::is_reserved(head)
                         && !self.function_ids.contains_key(head)
+                        && !self.foreign_ids.contains_key(head)
                         && functions::refusal(head, span).is_none()
                 })
             };

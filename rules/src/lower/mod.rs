@@ -5,6 +5,9 @@ mod conditions;
 mod declare;
 mod events;
 mod expr;
+mod files;
+mod foreign;
+mod function;
 mod fuzzy;
 mod operators;
 mod pattern;
@@ -15,19 +18,20 @@ mod windows;
 use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{CompileError, Diagnostic, Span, render_all};
-use crate::functions;
+use crate::foreign::{Foreign, Modules};
+use crate::functions::{self, Arity};
 use crate::plan::Spec;
 use crate::program::{
-    Body, Condition, Expr, Function, Global, Op, Pattern, Program, Rule, analyse_effects,
-    assign_layers, find_bounds, without_module,
+    Body, Condition, Global, Op, Pattern, Program, Rule, analyse_effects, assign_layers,
+    find_bounds, without_module,
 };
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
 use expr::Scope;
-pub(crate) use fuzzy::model_paths;
+pub(crate) use files::file_paths;
 pub(crate) use windows::{duration, length, usage};
 
-/// The most source text that a program may have.
+/// The most bytes of rules, models and modules that a program may have.
 pub const MAX_SOURCE_BYTES: usize = 64 << 20;
 
 /// An expression that is evaluated once, when the program is loaded, and where its value goes.
@@ -49,6 +53,7 @@ pub(crate) enum Target {
 struct Lowering {
     program: Program,
     function_ids: HashMap<String, u32>,
+    foreign_ids: HashMap<String, (u32, Arity)>,
     setup: Vec<Setup>,
     errors: Vec<Diagnostic>,
 }
@@ -62,24 +67,28 @@ struct Construct<'a> {
 }
 
 /// Checks the sources of `spec` as one program, with a reader for each template that it emits.
-pub(crate) fn compile(spec: &Spec) -> Result<Program, CompileError> {
+pub(crate) fn compile(spec: &Spec, registered: &[Foreign]) -> Result<Program, CompileError> {
     let Spec { sources, emit, budget, .. } = spec;
-    if spec.files().map(|source| source.text.len()).sum::<usize>() > MAX_SOURCE_BYTES {
+    if spec.bytes() > MAX_SOURCE_BYTES {
         let limit = MAX_SOURCE_BYTES >> 20;
         return Err(CompileError(vec![format!(
-            "error: the rules are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
+            "error: the rules, with their models and modules, are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
         )]));
     }
     let mut lowering = Lowering::default();
     lowering.program.sources = spec.files().cloned().collect();
     (lowering.program.rule_files, lowering.program.unindexed) = (sources.len(), spec.unindexed);
+    registered
+        .iter()
+        .try_for_each(|it| lowering.register(it))
+        .map_err(|it| CompileError(vec![it]))?;
     let mut forms = Vec::new();
     for (source, file) in sources.iter().zip(0..) {
         let (read, errors) = syntax::read(&source.text, file);
         forms.extend(read);
         lowering.errors.extend(errors);
     }
-    lowering.constructs(&forms);
+    lowering.constructs(&forms, &spec.modules);
     // A fault in the rules may be what has left a template undefined.
     let is_sound = lowering.errors.is_empty();
     let unknown: Vec<_> =
@@ -158,8 +167,9 @@ impl Lowering {
     }
 
     /// Declares every name before any body is read, so that the order of constructs is free.
-    fn constructs(&mut self, forms: &[Form]) {
+    fn constructs(&mut self, forms: &[Form], modules: &Modules) {
         forms.iter().for_each(|form| self.check_top_level(form));
+        self.named(forms, "defwasm").into_iter().for_each(|wasm| self.wasm(wasm, modules));
         let templates = self.named(forms, "deftemplate");
         let functions = self.named(forms, "deffunction");
         let defaults: Vec<_> = templates.into_iter().flat_map(|t| self.template(t)).collect();
@@ -190,7 +200,8 @@ impl Lowering {
         for fact in self.named(forms, "deffacts").into_iter().flat_map(|facts| facts.body) {
             let mut scope = Scope::default();
             let expr = self.assertion(fact, &mut scope);
-            let computed = expr.any(&|op| matches!(op, Op::Global(_) | Op::Call(_)));
+            let computed =
+                expr.any(&|op| matches!(op, Op::Global(_) | Op::Call(_) | Op::Foreign(_)));
             self.program.fact_spans.push((!computed).then_some(fact.span));
             self.setup.push(Setup { body: scope.body(expr), target: Target::Fact });
         }
@@ -198,7 +209,7 @@ impl Lowering {
 
     fn check_top_level(&mut self, form: &Form) {
         let span = form.head_span();
-        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffuzzy, deffunction and defglobal";
+        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffuzzy, deffunction, defwasm and defglobal";
         match form.call() {
             Some(("defmodule", body)) if body.first().and_then(Form::symbol) != Some("MAIN") => {
                 self.error(
@@ -268,56 +279,6 @@ impl Lowering {
             all.push(Some(Construct { name, span, body: &body[1 + usize::from(commented)..] }));
         }
         all.into_iter().flatten().collect()
-    }
-
-    fn declare_function(&mut self, function: &Construct) -> bool {
-        let Construct { name, span, body } = *function;
-        let Some(parameters) = body.first().and_then(Form::list) else {
-            self.error(
-                span,
-                format!("`{name}` has no parameter list"),
-                format!("write `(deffunction {name} (?a ?b) ...)`"),
-            );
-            return false;
-        };
-        let is_rest = |form: &Form| matches!(form.kind, FormKind::Variable { many: true, .. });
-        for (i, parameter) in parameters.iter().enumerate() {
-            let repeated =
-                parameters[..i].iter().any(|other| other.variable() == parameter.variable());
-            if parameter.variable().is_none()
-                || repeated
-                || is_rest(parameter) && i + 1 < parameters.len()
-            {
-                self.error(
-                    parameter.span,
-                    "this is not a valid parameter",
-                    "parameters are different variables, and only the last may start with `$?`",
-                );
-            }
-        }
-        if functions::is_reserved(name) {
-            self.error(span, format!("`{name}` is a built-in function"), "choose another name");
-            return false;
-        }
-        let rest = parameters.last().is_some_and(is_rest);
-        self.function_ids.insert(name.to_owned(), self.program.functions.len() as u32);
-        self.program.functions.push(Function {
-            name: name.to_owned(),
-            parameters: parameters.len() - usize::from(rest),
-            rest,
-            body: Body { expr: Expr::constant(Value::FALSE, span), locals: 0 },
-            pure: false,
-        });
-        true
-    }
-
-    fn define_function(&mut self, id: usize, Construct { span, body, .. }: Construct) {
-        let mut scope = Scope::default();
-        for parameter in body[0].list().unwrap_or_default() {
-            scope.declare(parameter.variable().unwrap_or_default());
-        }
-        let expr = self.block(&body[1..], span, &mut scope);
-        self.program.functions[id].body = scope.body(expr);
     }
 
     fn declare_globals<'a>(&mut self, mut body: &'a [Form]) -> Vec<(u32, &'a Form)> {

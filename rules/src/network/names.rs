@@ -70,6 +70,7 @@ impl Content<'_> {
             }
             Op::Builtin(builtin) => write!(out, "({}", builtin.name),
             Op::Call(function) => write!(out, "(:{}", program.functions[*function as usize].name),
+            Op::Foreign(id) => write!(out, "(:{}", program.foreign[*id as usize].name),
             Op::Global(global) => write!(out, "(*{}", program.globals[*global as usize].name),
             op => write!(out, "({op:?}"),
         };

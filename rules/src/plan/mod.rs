@@ -5,6 +5,7 @@
 //! one actor for each of its shards.
 
 mod describe;
+mod files;
 mod keys;
 mod operators;
 mod routes;
@@ -19,6 +20,7 @@ use crate::actor::ActorId;
 use crate::code::Library;
 use crate::diagnostic::{CompileError, Diagnostic, Source, render_all};
 use crate::engine::Budget;
+use crate::foreign::Modules;
 use crate::network::{self, Ages, Network, Part, Role};
 use crate::program::{self, Dependencies, Program, RuleId, TemplateId, TemplateKind};
 pub use describe::{ActorInfo, UnitInfo};
@@ -60,6 +62,9 @@ pub struct Spec {
     pub sources: Vec<Source>,
     /// The files that their `deffuzzy` constructs name; see [`Spec::read_models`].
     pub models: Vec<Source>,
+    /// The files that their `defwasm` constructs name; see [`Spec::read_modules`].
+    #[serde(skip_serializing_if = "Modules::is_empty")]
+    pub modules: Modules,
     /// The templates whose new facts are printed as JSON.
     pub emit: Vec<String>,
     /// Whether it is fed at all. Without input it runs in one actor.
@@ -85,37 +90,6 @@ pub struct Spec {
     /// Leaves out the indexes of patterns and of space, the kernels and the virtual memories, and
     /// evaluates fuzzy models whole. That changes no firing, so it tests them.
     pub unindexed: bool,
-}
-
-impl Spec {
-    /// Its files of rules, and then its models.
-    pub fn files(&self) -> impl Iterator<Item = &Source> {
-        self.sources.iter().chain(&self.models)
-    }
-
-    /// Fills `models`. `read` gives the text at a path, or says why it cannot.
-    pub fn read_models(
-        &mut self,
-        mut read: impl FnMut(&str) -> Result<String, String>,
-    ) -> Result<(), CompileError> {
-        let mut errors = Vec::new();
-        for (name, span) in crate::lower::model_paths(&self.sources) {
-            if self.models.iter().all(|known| known.name != name) {
-                match read(&name) {
-                    Ok(text) => self.models.push(Source { name, text }),
-                    Err(why) => errors.push(
-                        Diagnostic::new(span, why)
-                            .help("a model's path starts from the folder of this file"),
-                    ),
-                }
-            }
-        }
-        if errors.is_empty() {
-            Ok(())
-        } else {
-            Err(CompileError(render_all(errors, &self.sources, true)))
-        }
-    }
 }
 
 /// What a program is planned for.
@@ -164,7 +138,11 @@ pub struct Plan {
 impl Plan {
     /// Checks, compiles and divides a program.
     pub fn new(spec: &Spec, target: Target) -> Result<Arc<Self>, CompileError> {
-        let mut program = crate::lower::compile(spec)?;
+        Ok(Self::of(crate::lower::compile(spec, &[])?, spec, target))
+    }
+
+    /// Divides the program of `spec`.
+    pub(crate) fn of(mut program: Program, spec: &Spec, target: Target) -> Arc<Self> {
         let parallelism = target.parallelism.clamp(1, MAX_SHARDS);
         let by_default = if spec.mode == PlanMode::Auto { parallelism } else { 1 };
         let shards = spec.shards.unwrap_or(by_default).clamp(1, MAX_SHARDS);
@@ -192,7 +170,7 @@ impl Plan {
         let channels = units.iter().fold(2, |sum: u32, unit| {
             sum.saturating_add(unit.shards.saturating_mul(2 + fed(unit)))
         });
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             spec: spec.clone(),
             program,
             library,
@@ -203,7 +181,7 @@ impl Plan {
             repeats,
             actors,
             unsharded,
-        }))
+        })
     }
 
     /// The checked program.

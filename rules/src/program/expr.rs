@@ -43,6 +43,8 @@ pub(crate) enum Op {
     Special(Special),
     /// A deffunction.
     Call(u32),
+    /// A function of a module, or of the program that embeds the engine.
+    Foreign(u32),
     /// A multifield whose fields are arguments of the enclosing call.
     Expand,
     /// The value; none unbinds.

@@ -18,6 +18,7 @@ mod template;
 use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{self, Diagnostic, Span};
+use crate::foreign::Foreign;
 use crate::value::Value;
 pub(crate) use bounds::{Measure, Proximity, Shape, Zone, find_bounds};
 pub(crate) use effects::{Effects, Write, analyse_effects};
@@ -45,6 +46,7 @@ pub struct Program {
     pub(crate) rules: Vec<Rule>,
     pub(crate) fuzzy: Vec<Fuzzy>,
     pub(crate) functions: Vec<Function>,
+    pub(crate) foreign: Vec<Foreign>,
     pub(crate) globals: Vec<Global>,
     /// The content of all `deffacts`.
     pub(crate) facts: Vec<(TemplateId, Vec<Value>)>,
@@ -54,6 +56,8 @@ pub struct Program {
     pub(crate) lasting: bool,
     /// Whether each fact is to be tried with every alpha node.
     pub(crate) unindexed: bool,
+    /// Whether emitted facts are packed for a [`crate::Run`], since JSON loses their types.
+    pub(crate) emits_values: bool,
     /// Text that the program writes as a string and never as a symbol.
     pub(crate) strings: HashSet<String>,
     /// Whether some test calls a function by a computed name, so that only pure ones can be.

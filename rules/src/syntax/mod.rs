@@ -90,8 +90,16 @@ impl Form {
 }
 
 /// The constructs, which only stand at the top level.
-pub(crate) const CONSTRUCTS: [&str; 7] =
-    ["deftemplate", "defrule", "deffuzzy", "deffacts", "deffunction", "defglobal", "defmodule"];
+pub(crate) const CONSTRUCTS: [&str; 8] = [
+    "deftemplate",
+    "defrule",
+    "deffuzzy",
+    "deffacts",
+    "deffunction",
+    "defwasm",
+    "defglobal",
+    "defmodule",
+];
 
 /// The top-level forms of `text`, and what is wrong with it. `text` must be under 4 GiB.
 pub fn read(text: &str, file: u32) -> (Vec<Form>, Vec<Diagnostic>) {

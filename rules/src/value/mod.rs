@@ -3,6 +3,7 @@
 //! A value is 16 bytes. Short text is stored inline, so the symbols and identifiers of a stream
 //! need no allocation and no shared table, and are gone when their fact is.
 
+mod convert;
 mod encode;
 mod inline;
 mod print;
@@ -173,6 +174,7 @@ impl Value {
 
     /// The string of the first `len` bytes of `window`, if they are ASCII and few. It is made faster
     /// than by [`Value::string`].
+    #[doc(hidden)]
     #[inline(always)]
     pub fn short_string(window: &[u8; 16], len: usize) -> Option<Self> {
         Inline::ascii(Tag::String, window, len).map(|inline| Self(Content::Inline(inline)))

@@ -1,11 +1,10 @@
 //! Runs a lasting program in one thread, and changes its rules as a mesh does.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rete_rules::{
-    Actor, ActorId, Barrier, Budget, Ending, Feed, Line, LineKind, Message, Plan, PlanMode, Record,
-    Reject, Source, Spec, Stage, Tally, Target, carry_over,
+    Actor, Barrier, Budget, Ending, Feed, Line, LineKind, Message, Plan, PlanMode, Record, Reject,
+    Settled, Source, Spec, Stage, Tally, Target, carry_over, settle,
 };
 use rete_tests::harness::read_fact;
 
@@ -63,28 +62,19 @@ impl Host {
 
     /// Gives the gate `message`, and runs until nothing is left to do. Gives the parts that were saved.
     fn settle(&mut self, message: Message) -> Vec<Vec<u8>> {
-        let (mut parts, mut passed) = (vec![Vec::new(); self.actors.len()], self.feeds);
-        let mut queue = VecDeque::from([(ActorId::CLIENT, ActorId::GATE, message)]);
-        while let Some((from, to, message)) = queue.pop_front() {
-            if let Message::Report(report) = message {
-                self.lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
-                self.rejects.extend(report.lines.rejects);
-                assert_eq!(report.tally.lines, self.lines.len() as u64, "the tally goes on");
-                assert!(report.passed + 1 >= self.feeds, "the count of feeds never goes back");
-                (self.tally, self.ending, passed) = (report.tally, report.ending, report.passed);
-                continue;
-            }
-            let Some(actor) = self.actors.get_mut(to.0 as usize) else { continue };
-            let mut out = Vec::new();
-            actor.receive(from, message).expect("the plan has this channel");
-            while actor.run(&mut out) {}
-            if let Some((_, part)) = actor.checkpoint(&mut out).expect("a checkpoint") {
-                parts[to.0 as usize] = part;
-            }
-            queue.extend(out.into_iter().map(|(next, message)| (to, next, message)));
+        let Settled { reports, mut parts } =
+            settle(&mut self.actors, message).expect("the plan has these channels");
+        let mut passed = self.feeds;
+        for report in reports {
+            self.lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
+            self.rejects.extend(report.lines.rejects);
+            assert_eq!(report.tally.lines, self.lines.len() as u64, "the tally goes on");
+            assert!(report.passed + 1 >= self.feeds, "the count of feeds never goes back");
+            (self.tally, self.ending, passed) = (report.tally, report.ending, report.passed);
         }
         assert!(self.ending.is_some() || passed == self.feeds, "every feed has passed");
-        parts
+        parts.sort_by_key(|(actor, _)| *actor);
+        parts.into_iter().map(|(_, part)| part).collect()
     }
 
     pub fn send(&mut self, feed: Feed) {

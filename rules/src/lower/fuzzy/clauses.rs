@@ -1,13 +1,12 @@
 //! The clauses of a `deffuzzy`: its streams, its policies and its model.
 
-use std::path::Path;
-
-use crate::diagnostic::{Diagnostic, Source, Span};
+use crate::diagnostic::Diagnostic;
 use crate::fuzzy::read::{self, Inline};
 use crate::fuzzy::{Broadcast, Model, Policies, Queue};
+use crate::lower::files::{args, file_path, named};
 use crate::lower::{Construct, length, usage};
 use crate::program::Program;
-use crate::syntax::{self, Form};
+use crate::syntax::Form;
 use crate::value::Value;
 
 const SINGLE: [&str; 10] = [
@@ -33,32 +32,6 @@ pub(super) struct Clauses<'a> {
     pub policies: Policies,
     pub model: Model,
     pub file: Option<u32>,
-}
-
-fn named<'a>(body: &'a [Form], keyword: &str) -> impl Iterator<Item = &'a Form> {
-    body.iter().filter(move |form| form.call().is_some_and(|(head, _)| head == keyword))
-}
-
-fn args(clause: &Form) -> &[Form] {
-    clause.call().unwrap_or_default().1
-}
-
-/// The path of the file that a `model` clause in `source` names.
-fn model_path(clause: &Form, source: &Source) -> Option<(String, Span)> {
-    let [path] = args(clause) else { return None };
-    let folder = Path::new(&source.name).parent().unwrap_or(Path::new(""));
-    Some((folder.join(path.literal()?.as_text()?).to_string_lossy().into_owned(), path.span))
-}
-
-/// The paths of the models that `sources` name, each with its place.
-pub(crate) fn model_paths(sources: &[Source]) -> Vec<(String, Span)> {
-    let mut all = Vec::new();
-    for (source, file) in sources.iter().zip(0..).filter(|(it, _)| it.text.contains("deffuzzy")) {
-        for construct in named(&syntax::read(&source.text, file).0, "deffuzzy") {
-            all.extend(named(args(construct), "model").filter_map(|it| model_path(it, source)));
-        }
-    }
-    all
 }
 
 fn check_keywords(body: &[Form]) -> Result<(), Diagnostic> {
@@ -128,7 +101,7 @@ fn model(
     let refresh = named(body, "refresh").next().map(only_length).transpose().map_err(one)?;
     let (mut inline, mut file) = (Inline { sources, draft: Default::default(), refresh }, None);
     if let Some(clause) = named(body, "model").next() {
-        let (path, span) = model_path(clause, &sources[span.file as usize])
+        let (path, span) = file_path(clause, &sources[span.file as usize])
             .ok_or_else(|| one(usage(clause, "\"FILE\"")))?;
         let missing = || {
             Diagnostic::new(span, "this model was not given with the rules")

@@ -12,7 +12,6 @@ use crate::program::{
 use crate::syntax::Form;
 use crate::time::SECOND;
 use crate::value::Value;
-pub(crate) use clauses::model_paths;
 use clauses::{Clauses, template_in};
 
 /// Where a slot of the output gets its value.

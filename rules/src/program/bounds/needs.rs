@@ -35,7 +35,12 @@ impl Need {
         let is_comparison =
             test.expr.as_call().is_some_and(|(name, _)| Comparison::named(name).is_some());
         let hides = |op: &Op| {
-            matches!(op, Op::Call(_) | Op::Builtin(Builtin { name: "round" | "integer", .. }))
+            matches!(
+                op,
+                Op::Call(_)
+                    | Op::Foreign(_)
+                    | Op::Builtin(Builtin { name: "round" | "integer", .. })
+            )
         };
         let mut found = Vec::new();
         if is_comparison && !test.expr.any(&hides) {
