@@ -5,6 +5,7 @@ mod mesh {
     mod deployed;
     mod failures;
     mod flights;
+    mod functions;
     mod http;
     mod keys;
     mod leaving;

@@ -1,5 +1,10 @@
 //! Whole programs through the `rete` command: the cases, the classic programs and the examples.
 
+mod programs {
+    mod functions;
+    mod library;
+}
+
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,7 +16,7 @@ const PLANS: [&str; 5] =
     ["--threads 1", "--threads 2", "--plan node", "--shards 3", "--plan node --shards 2"];
 
 /// Each example's folder, and its arguments.
-const EXAMPLES: [(&str, &str); 8] = [
+const EXAMPLES: [(&str, &str); 9] = [
     (
         "examples/traffic",
         "rules.clp --input Camera=cameras.csv --input Stolen=stolen.csv --input Sighting=sightings.csv",
@@ -23,6 +28,7 @@ const EXAMPLES: [(&str, &str); 8] = [
     ("examples/harbour", "rules.clp --input Report=reports.csv"),
     ("examples/comfort", "rules.clp --input Reading=readings.csv"),
     ("examples/accidents", "rules.clp --input Position=positions.csv"),
+    ("examples/gesture", "rules.clp --input Move=moves.csv --until end"),
     ("examples/fraud", "rules.clp --input Payment=payments.csv"),
     (
         "examples/sensors",

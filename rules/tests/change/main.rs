@@ -2,5 +2,6 @@
 
 mod facts;
 mod host;
+mod modules;
 mod random;
 mod rules;
