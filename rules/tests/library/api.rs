@@ -92,6 +92,18 @@ fn the_clock_expires_events_rings_timers_and_never_goes_back() {
 }
 
 #[test]
+fn an_arrival_is_stamped_with_the_clock_and_an_absence_waits_for_its_instant_to_pass() {
+    let rules = "(deftemplate Beat (declare (time at arrival)) (slot at (type FLOAT)))
+        (defrule last (on (absent (Beat) (Beat (at ?at)) 5)) => (println ?at))";
+    let mut run = compile(source(rules)).start();
+    run.advance_to(10.5).and_then(|()| run.assert(&Fact::new("Beat"))).unwrap();
+    for (time, expected) in [(15.5, &[][..]), (15.6, &["10.5"])] {
+        run.advance_to(time).unwrap();
+        assert_eq!(lines(&run.poll()), expected, "at {time}");
+    }
+}
+
+#[test]
 fn events_are_put_in_order_and_polling_changes_no_output() {
     let rules = compile(source(PING).lateness(Duration::from_secs(5)));
     let [eager, lazy] = [true, false].map(|polls| {
