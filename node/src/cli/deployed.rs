@@ -112,7 +112,7 @@ fn await_subscriptions(program: &Program) -> Result<(), Failure> {
 
 fn same_sources(rules: &Rules, plan: &Arc<Plan>) -> bool {
     let [deployed, own] = [&rules.plan, plan].map(|plan| plan.spec().files().map(|it| &it.text));
-    deployed.eq(own)
+    deployed.eq(own) && rules.plan.spec().modules.hashes().eq(plan.spec().modules.hashes())
 }
 
 pub(super) fn feed(args: &ProgramArgs, input: &InputArgs) -> Result<(), Failure> {

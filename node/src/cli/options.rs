@@ -8,7 +8,7 @@ use rete_rules::time::{SECOND, to_nanos};
 use rete_rules::{Plan, Spec, Target, Until};
 
 use super::deployed::{DeployArgs, ProgramArgs};
-use super::files::{read_model, read_source};
+use super::files::{read_model, read_module, read_source};
 use super::input::InputArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
@@ -159,6 +159,7 @@ impl RulesArgs {
             ..self.layout.spec()
         };
         spec.read_models(read_model)?;
+        spec.read_modules(read_module)?;
         Ok(spec)
     }
 
