@@ -93,6 +93,7 @@ pub use {
     },
     change::{Carried, carry_over},
     diagnostic::{Diagnostic, Source, Span, excerpt, nearest},
+    engine::Usage,
     foreign::Modules,
     lower::MAX_SOURCE_BYTES,
     network::NodeInfo,

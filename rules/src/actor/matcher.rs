@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::outbox::Outbox;
 use super::{ActorId, Changes, Frontier, Gauge, Message};
-use crate::engine::{Engine, LOOK_AHEAD, State};
+use crate::engine::{Engine, LOOK_AHEAD, State, Usage};
 use crate::network::Network;
 use crate::plan::Plan;
 use crate::time::Stamp;
@@ -135,6 +135,14 @@ impl Matcher {
         });
         let (facts, bytes) = (self.state.fact_count() as u64, self.state.bytes() as u64);
         Gauge { facts, bytes, ready: ready.sum(), ..Gauge::default() }
+    }
+
+    pub fn usage(&self, plan: &Plan, id: ActorId) -> Vec<Usage> {
+        let (unit, _) = plan.unit_of(id);
+        let unbuilt = self.state.ages().filter(|_| self.network.is_none());
+        let aged = unbuilt.map(|ages| plan.network(unit, ages));
+        let network = self.network.as_ref().or(aged.as_ref()).unwrap_or(&plan.units[unit].network);
+        self.state.usage(&plan.program, network)
     }
 
     pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {

@@ -115,6 +115,11 @@ impl Facts {
         self.slab.len() - self.free.len()
     }
 
+    /// How many ids it has given out, in use or not.
+    pub fn slots(&self) -> usize {
+        self.slab.len()
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.slab) + size_of_val(&*self.values) + self.heap_bytes
     }

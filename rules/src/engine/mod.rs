@@ -26,6 +26,7 @@ mod step;
 mod table;
 mod timers;
 mod tokens;
+mod usage;
 mod warm;
 
 use std::cmp::Reverse;
@@ -48,6 +49,7 @@ pub(crate) use memo::Memos;
 pub(crate) use setup::{Evaluator, run_setup};
 pub use step::Budget;
 use tokens::TokenId;
+pub use usage::Usage;
 pub(crate) use warm::LOOK_AHEAD;
 
 /// Stands for no fact, token or row.

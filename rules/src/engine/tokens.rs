@@ -71,6 +71,11 @@ impl Tokens {
         }
     }
 
+    /// How many ids it has given out, in use or not.
+    pub fn slots(&self) -> usize {
+        self.slab.len()
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.slab)
     }
