@@ -54,6 +54,7 @@
 // | `engine` | the state of one network with its operators and event graphs, and its steps |
 // | `actor` | the gate, the matchers and the output, with their messages |
 // | `change` | the state of a lasting program, carried over to changed rules |
+// | `inspect` | queries and explanations, by replay; the profile of a run |
 // | `embed` | the library's API: a host for the actors, on one thread |
 
 #![warn(missing_docs)]
@@ -67,6 +68,7 @@ mod engine;
 mod foreign;
 mod functions;
 mod fuzzy;
+mod inspect;
 mod lower;
 mod network;
 mod pack;
@@ -95,6 +97,10 @@ pub use {
     diagnostic::{Diagnostic, Source, Span, excerpt, nearest},
     engine::Usage,
     foreign::Modules,
+    inspect::{
+        Answer, Base, Cost, Diagnosis, Explanation, History, Moment, Profile, Reason, Row, Step,
+        Support, Unanswered,
+    },
     lower::MAX_SOURCE_BYTES,
     network::NodeInfo,
     plan::{ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until},

@@ -71,6 +71,13 @@ pub(crate) fn duration_text(nanos: i64) -> String {
     )
 }
 
+/// A time as a number of seconds, unless it is [`NO_TIME`].
+pub fn seconds_text(nanos: i64) -> Option<String> {
+    let text =
+        || crate::value::float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned();
+    (nanos != NO_TIME).then(text)
+}
+
 /// How far one input has come, which places its records that bring no time of their own.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StreamPlace {

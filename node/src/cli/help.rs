@@ -8,6 +8,7 @@ pub const RUN: &str = "Examples:
   rete run rules.clp --input Camera=cameras.csv --input Sighting=sightings.csv
   rete run rules.clp --input events.jsonl.gz --sort --emit Jam=jams.csv
   rete run rules.clp --input 'Reading=mqtt://broker/plant/#' --sink Alert=https://host/hook
+  rete run rules.clp --input Sighting=sightings.csv --trace=queue,jam-starts --profile
   rete run rules.clp --input Sighting=- --peer http://127.0.0.1:7700";
 pub const CHECK: &str = "Example:
   rete check templates.clp rules.clp";
@@ -25,6 +26,13 @@ pub const WATCH: &str = "Examples:
   rete watch roads --json --from 120
   rete watch roads --csv Jam --no-follow
   rete watch roads --rejects";
+pub const QUERY: &str = "Examples:
+  rete query roads '(Jam (from ?from) (to ?to))'
+  rete query roads '(Stolen (plate ?p)) (not (Sighting (plate ?p)))' --limit 10 --json";
+pub const WHY: &str = "Example:
+  rete why roads 120";
+pub const WHY_NOT: &str = "Example:
+  rete why-not roads jam-grows";
 pub const STATUS: &str = "Example:
   rete status --json --peer http://127.0.0.1:7700";
 pub const INVITE: &str = "Example:

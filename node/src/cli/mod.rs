@@ -6,6 +6,7 @@ mod files;
 mod graph;
 mod help;
 mod input;
+mod inspect;
 mod mesh;
 mod options;
 mod output;
@@ -21,6 +22,7 @@ use crate::Failure;
 use crate::client::MeshRun;
 use crate::connect::Route;
 use crate::failure::{print, tell};
+use crate::peer::api::Question;
 use crate::run::{self, Live, Local};
 use options::{Cli, Command, RulesArgs, RunArgs};
 pub(crate) use spec::{Conduct, Layout};
@@ -61,6 +63,11 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Undeploy(program) => program.connect()?.undeploy(),
         Command::Feed { program, input } => deployed::feed(&program, &input),
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
+        Command::Query { ask, patterns, limit } => {
+            ask.ask(&Question::Query(patterns.join(" "), limit as usize))
+        }
+        Command::Why { ask, id } => ask.ask(&Question::Why(id)),
+        Command::WhyNot { ask, rule } => ask.ask(&Question::WhyNot(rule)),
         Command::Example { name, folder } => example::write(name.as_deref(), folder),
         Command::Completions { shell } => completions(shell),
         Command::Check(rules) => check(&rules),
@@ -85,6 +92,7 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
     let plan = Plan::new(&args.spec()?, Target { parallelism: threads })?;
+    let scrutiny = args.scrutiny(&plan)?;
     let (connectors, emissions) =
         (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
     let emitted: Vec<_> =
@@ -104,8 +112,9 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
     }
     args.mesh.check_local()?;
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);
-    let mut backend = Local::start(&plan, threads as usize);
+    let mut backend = Local::start(&plan, threads as usize, |actor| scrutiny.attach(actor));
     let result = run::drive(merger, &mut backend, settings);
+    scrutiny.report();
     // The process is about to end, and freeing millions of facts one by one would only delay it.
     std::mem::forget(backend);
     result

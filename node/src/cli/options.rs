@@ -10,11 +10,14 @@ use rete_rules::{Plan, Spec, Target, Until};
 use super::deployed::{DeployArgs, ProgramArgs};
 use super::files::{read_model, read_module, read_source};
 use super::input::InputArgs;
+use super::inspect::AskArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
 use super::{Conduct, Layout, help};
 use crate::client::Watch;
 use crate::connect::Settings;
+use crate::peer::api::{MAX_ROWS, USUAL_ROWS};
+use crate::run::{Scrutiny, ScrutinyArgs};
 use crate::{Failure, input};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
@@ -63,6 +66,34 @@ pub(super) enum Command {
         program: ProgramArgs,
         #[command(flatten)]
         watch: Watch,
+    },
+    /// List what matches some conditions in the memory of a deployed program
+    #[command(after_help = help::QUERY)]
+    Query {
+        #[command(flatten)]
+        ask: AskArgs,
+        /// Conditions, as on the left side of a rule
+        #[arg(required = true)]
+        patterns: Vec<String>,
+        /// The most matches to list; all are counted
+        #[arg(long, value_name = "N", default_value_t = USUAL_ROWS as u64, value_parser = value_parser!(u64).range(..=MAX_ROWS as u64))]
+        limit: u64,
+    },
+    /// Show the rules and facts behind an item of output, down to the input
+    #[command(after_help = help::WHY)]
+    Why {
+        #[command(flatten)]
+        ask: AskArgs,
+        /// The item's "@id", as `rete watch --json` shows it
+        id: u64,
+    },
+    /// Count the matches of a rule condition by condition, to see where none is left
+    #[command(after_help = help::WHY_NOT)]
+    WhyNot {
+        #[command(flatten)]
+        ask: AskArgs,
+        /// The rule's name
+        rule: String,
     },
     /// Show the peers of a mesh, and where its actors are
     #[command(after_help = help::STATUS)]
@@ -137,6 +168,9 @@ pub(super) struct RunArgs {
     pub output: OutputArgs,
     #[command(flatten)]
     conduct: Conduct,
+    #[command(flatten)]
+    scrutiny: ScrutinyArgs,
+
     /// After the last input, move the clock to this time, or on until all input has expired
     #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Time")]
     until: Option<String>,
@@ -188,7 +222,23 @@ impl RunArgs {
         }
         self.rules.layout.check_for_deploy().map_err(Failure::Usage)?;
         self.output.check_for_deploy()?;
+        self.check_unwatched()?;
         Ok(self.conduct.for_deploy(self.spec()?))
+    }
+
+    /// What `--trace` and `--profile` ask for.
+    pub fn scrutiny(&self, plan: &Plan) -> Result<Scrutiny, Failure> {
+        if self.mesh.is_given() {
+            self.check_unwatched()?;
+        }
+        self.scrutiny.start(plan).map_err(Failure::Usage)
+    }
+
+    fn check_unwatched(&self) -> Result<(), Failure> {
+        if self.scrutiny.is_given() {
+            return Err(Failure::Usage("--trace and --profile are for a run in this process; on a mesh, use `rete why` and the page that each peer serves".into()));
+        }
+        Ok(())
     }
 
     /// Its subscriptions and sinks, checked against `plan`.

@@ -1,7 +1,10 @@
 //! A deployed program, seen from a client: deploying it, looking it up and removing it.
 
+use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rete_rules::{Plan, Target};
 use ureq::http::Method;
 
@@ -10,8 +13,12 @@ use super::{Call, Client, GRACE};
 use crate::Failure;
 use crate::connect::Settings;
 use crate::peer::api::{
-    Cursor, Deployed, POLL, ProgramStatus, Reading, Reports, RunRequest, Status, Trouble, Wanted,
+    Cursor, Deployed, POLL, ProgramStatus, Question, Reading, Reports, RunRequest, Status, Trouble,
+    Wanted,
 };
+
+/// Longer than a peer works on a question.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The program that has a certain name, if any has.
 #[derive(Clone)]
@@ -28,14 +35,15 @@ pub struct Rules {
     pub plan: Arc<Plan>,
 }
 
+/// `name` as one part of a path.
+fn escaped(name: &str) -> impl Display {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
+}
+
 impl Program {
     /// The program of this name on the client's mesh.
     pub fn new(client: Client, name: &str) -> Self {
-        let escaped = name.bytes().map(|byte| match byte {
-            b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        });
-        let path = format!("/programs/{}", escaped.collect::<String>());
+        let path = format!("/programs/{}", escaped(name));
         Self { link: Link { client: Arc::new(client), path }, name: name.into() }
     }
 
@@ -75,6 +83,23 @@ impl Program {
             timeout: 2 * POLL + GRACE,
         };
         Ok(self.link.client.insist(call).map(drop)?)
+    }
+
+    /// The answer to a question about it, as JSON.
+    pub fn ask(&self, question: &Question) -> Result<Vec<u8>, Trouble> {
+        let (method, route, body) = match question {
+            Question::Query(text, limit) => {
+                (Method::POST, format!("query?limit={limit}"), text.as_str())
+            }
+            Question::Why(id) => (Method::GET, format!("why/{id}"), ""),
+            Question::WhyNot(rule) => (Method::GET, format!("why-not/{}", escaped(rule)), ""),
+        };
+        self.link.client.insist(|_| Call {
+            method: method.clone(),
+            path: format!("{}/{route}", self.link.path),
+            body: body.as_bytes(),
+            timeout: ANSWER_TIMEOUT,
+        })
     }
 
     /// Its present rules.

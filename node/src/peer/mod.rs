@@ -78,6 +78,8 @@ pub struct Setup {
     pub wall_clock: fn() -> i64,
     /// The bytes that the actors of one program may hold here.
     pub program_memory: u64,
+    /// The bytes of past input and checkpoints that it keeps of each deployed program, while it votes.
+    pub history: u64,
     /// By how many bytes the log grows at least before a snapshot replaces it.
     pub snapshot_every: usize,
     /// The worker threads, which all programs share.

@@ -75,6 +75,10 @@ pub struct Options {
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u64).range(1..))]
     pub program_memory: Option<u64>,
 
+    /// How much past input, with checkpoints, is kept in memory for each deployed program, for `rete why` and `rete query`
+    #[arg(long, value_name = "MIB", default_value_t = 128, value_parser = clap::value_parser!(u64).range(..=1 << 30))]
+    pub history: u64,
+
     /// Keep the log and checkpoints in this folder, and rejoin from it at the next start. Without it,
     /// they are in memory
     #[arg(long, value_name = "DIR")]

@@ -94,6 +94,7 @@ async fn live(mut options: Options) -> Result<()> {
         pool: Arc::new(Pool::new(profile.threads as usize)),
         speed: measure_speed(),
         wall_clock,
+        history: options.history << 20,
         program_memory: options
             .program_memory
             .map_or(machine_memory() / 4, |it| it.saturating_mul(1 << 20)),

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
-use rete_protocol::{Digest, Epoch, MemberId};
+use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use rete_rules::Barrier;
 use serde::{Deserialize, Serialize};
 
-use super::api::{Excerpt, Reading};
-use super::hosting::{self, checkpoint, kept, moving};
+use super::api::{Excerpt, Question, Reading};
+use super::hosting::{self, checkpoint, inquiry, kept, moving};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
 
@@ -44,12 +44,20 @@ pub enum Request {
     Keep(Epoch, Checkpoint, Vec<MemberId>),
     /// To the output's peer: send what follows this reader's cursor.
     Reports(Epoch, Reading),
+    /// To a voter: answer this from the history of the program.
+    Inquire(ProgramId, Question),
 }
 
 impl Request {
     /// Whether it could hold up an election if it shared a stream with one.
     pub fn is_bulky(&self) -> bool {
-        matches!(self, Self::Chunk(..) | Self::Reports(..) | Self::Propose(Command::Feed(_)))
+        matches!(
+            self,
+            Self::Chunk(..)
+                | Self::Reports(..)
+                | Self::Inquire(..)
+                | Self::Propose(Command::Feed(_))
+        )
     }
 
     /// How long its response may take.
@@ -79,6 +87,8 @@ pub enum Response {
     Parts(Vec<(u32, Vec<Digest>, u64)>),
     /// For [`Request::Reports`].
     Reports(Excerpt),
+    /// For [`Request::Inquire`].
+    Reply(inquiry::Reply),
     /// For a request that has no result.
     Noted,
     /// The request could not be served now.
@@ -126,6 +136,9 @@ pub fn dispatch(
             Request::Keep(epoch, checkpoint, sources) => {
                 kept::keep(peer, epoch, checkpoint, &sources).await?;
                 Response::Noted
+            }
+            Request::Inquire(program, question) => {
+                Response::Reply(inquiry::answer(peer, program, question).await?)
             }
             Request::Reports(epoch, reading) => {
                 peer.leases.renew(epoch.program);

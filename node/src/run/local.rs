@@ -47,11 +47,13 @@ impl<F: Fn() + Send + Sync + 'static> Host for Outlet<F> {
 
 impl Local {
     /// The calling thread is one of the `threads`: it runs actors whenever it waits for a report.
-    pub fn start(plan: &Arc<Plan>, threads: usize) -> Self {
+    pub fn start(plan: &Arc<Plan>, threads: usize, prepare: impl Fn(Actor) -> Actor) -> Self {
         let pool = Pool::new(threads - 1);
         let (sender, reports) = crossbeam_channel::unbounded();
         let job = pool.job(plan.actors().len(), Outlet { reports: sender, signal: pool.signal() });
-        plan.actors().iter().for_each(|actor| job.install(actor.id, Actor::new(plan, actor.id)));
+        plan.actors()
+            .iter()
+            .for_each(|actor| job.install(actor.id, prepare(Actor::new(plan, actor.id))));
         Self { job, pool, reports, threads }
     }
 }

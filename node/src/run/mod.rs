@@ -5,6 +5,7 @@ mod local;
 mod outlets;
 mod pace;
 mod printer;
+mod scrutiny;
 mod sinks;
 mod stats;
 
@@ -20,6 +21,7 @@ pub use local::Local;
 pub use outlets::Emission;
 use pace::Pace;
 use printer::Printer;
+pub use scrutiny::{Scrutiny, ScrutinyArgs};
 pub use sinks::Sinks;
 use stats::Stats;
 

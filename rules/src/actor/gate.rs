@@ -11,8 +11,8 @@ use super::outbox::Outbox;
 use super::{ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
 use crate::plan::{Plan, Until};
 use crate::program::TemplateId;
-use crate::time::{NO_TIME, SECOND, Stamp, StreamPlace, from_nanos};
-use crate::value::{Value, float_to_text};
+use crate::time::{NO_TIME, SECOND, Stamp, StreamPlace, seconds_text};
+use crate::value::Value;
 
 /// The most records that may wait for the lateness to pass.
 const MAX_HELD: usize = 50_000_000;
@@ -352,7 +352,7 @@ impl Gate {
 }
 
 fn seconds(nanos: i64) -> String {
-    float_to_text(from_nanos(nanos, SECOND)).trim_end_matches(".0").to_owned()
+    seconds_text(nanos).unwrap_or_default()
 }
 
 #[cold]

@@ -75,7 +75,7 @@ pub(super) struct Matcher {
     sent: Frontier,
     /// Events that were lost on their way here, and not reported yet.
     lost: u64,
-    state: State,
+    pub state: State,
     /// Its own network, which takes the place of the plan's once the rules have been changed.
     #[serde(skip)]
     network: Option<Network>,
@@ -186,6 +186,7 @@ impl Matcher {
         engine.abandoned = abandoned;
         let reached = self.run_steps(&mut engine, goal.stamp);
         let open = if goal.closed && reached == goal.stamp { engine.open_windows() } else { 0 };
+        engine.report_costs(goal.closed);
         self.state = engine.into_state();
         self.network = aged;
 

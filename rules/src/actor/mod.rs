@@ -10,6 +10,7 @@ mod gate;
 mod handover;
 mod matcher;
 mod message;
+mod observe;
 mod outbox;
 mod output;
 mod settle;
@@ -20,7 +21,6 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Usage;
 use crate::plan::Plan;
 pub use barrier::Barrier;
 pub(crate) use defaults::fill_defaults;
@@ -205,20 +205,6 @@ impl Actor {
             }
             Role::Matcher(matcher) => matcher.gauge(),
             Role::Output(_) => Gauge::default(),
-        }
-    }
-
-    /// Whose memory it holds. This walks through that memory.
-    pub fn usage(&self) -> Vec<Usage> {
-        match &self.role {
-            Role::Matcher(matcher) => matcher.usage(&self.plan, self.id),
-            Role::Gate(gate) if gate.held() > 0 => {
-                vec![Usage {
-                    rule: "input that waits for the lateness".into(),
-                    bytes: self.gauge().bytes,
-                }]
-            }
-            _ => Vec::new(),
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Output {
     /// By actor id; its own place is unused.
     senders: Vec<Sender>,
     released: Frontier,
-    tally: Tally,
+    pub tally: Tally,
     /// The matching that has been done since the gate last got credit.
     busy: Duration,
     /// How many errors of each place in the source have been shown.

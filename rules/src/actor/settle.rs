@@ -13,21 +13,24 @@ pub struct Settled {
     pub parts: Vec<(ActorId, Vec<u8>)>,
 }
 
-/// Gives the gate `message`, and runs `actors`, which are in the order of their ids, to a standstill.
-pub fn settle(actors: &mut [Actor], message: Message) -> Result<Settled, WireError> {
+/// Gives the gate `message`, if there is one, and runs `actors`, which are in the order of their ids, to a standstill.
+pub fn settle(
+    actors: &mut [Actor],
+    message: impl Into<Option<Message>>,
+) -> Result<Settled, WireError> {
     let (mut settled, mut out) = (Settled::default(), Vec::new());
-    let mut queue = VecDeque::from([(ActorId::CLIENT, ActorId::GATE, message)]);
+    let mut queue = VecDeque::from([(ActorId::CLIENT, ActorId::GATE, message.into())]);
     while let Some((from, to, message)) = queue.pop_front() {
         let Some(actor) = actors.get_mut(to.0 as usize) else {
-            if let Message::Report(report) = message {
+            if let Some(Message::Report(report)) = message {
                 settled.reports.push(report);
             }
             continue;
         };
-        actor.receive(from, message)?;
+        message.into_iter().try_for_each(|message| actor.receive(from, message))?;
         while actor.run(&mut out) {}
         settled.parts.extend(actor.checkpoint(&mut out)?.map(|(_, part)| (to, part)));
-        queue.extend(out.drain(..).map(|(next, message)| (to, next, message)));
+        queue.extend(out.drain(..).map(|(next, message)| (to, next, Some(message))));
     }
     Ok(settled)
 }

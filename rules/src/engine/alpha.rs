@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::facts::FactId;
+use super::meter::Account;
 use crate::network::{Alpha, Entry};
 use crate::program::{Constant, Item, Sequence};
 use crate::value::Value;
@@ -81,6 +82,14 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn try_row(&mut self, id: u32, alpha: &Alpha, row: u32) -> bool {
+        self.charge(|_| {
+            alpha
+                .rules
+                .first()
+                .filter(|_| !alpha.checks.list.is_empty())
+                .copied()
+                .map(Account::Rule)
+        });
         self.state.work.rows[0] = row;
         let passes = self.all_pass(&alpha.checks);
         if passes {

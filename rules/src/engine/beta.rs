@@ -5,6 +5,7 @@
 
 use super::agenda::Activation;
 use super::facts::FactId;
+use super::meter::Account;
 use super::negation::SEEKING;
 use super::recipes::SCAFFOLD;
 use super::tokens::TokenId;
@@ -100,6 +101,12 @@ impl<'a> Engine<'a> {
         for target in &self.network.outlets[outlet as usize] {
             match target {
                 Target::Filter(checks, next) => {
+                    let nodes = &self.network.nodes;
+                    self.charge(|_| {
+                        Some(Account::Rule(
+                            *nodes[checks.list.first()?.node as usize].rules.first()?,
+                        ))
+                    });
                     if self.all_pass(checks) {
                         self.send(*next, parent);
                     }
@@ -145,6 +152,7 @@ impl<'a> Engine<'a> {
         if memory.has_scaffolds {
             parent = self.scaffold(memory.before, parent);
         }
+        self.charge_rule(|| memory.rule);
         let token = self.new_token(id, memory.level, parent);
         if memory.key.is_some() {
             self.state.tokens[token].hash = self.key_hash(memory);
@@ -241,6 +249,7 @@ impl<'a> Engine<'a> {
         self.remove_children(id);
         let &super::tokens::Token { memory, link, serial, parent, .. } = &self.state.tokens[id];
         let memory = &self.network.memories[memory as usize];
+        self.charge_rule(|| memory.rule);
         match &memory.role {
             Role::Joins(_) => self.unindex(memory, id),
             Role::Group(_) => {}
@@ -280,5 +289,8 @@ impl<'a> Engine<'a> {
         });
         let row = std::iter::once(Value::int(tokens[token].serial as i64)).chain(fields.cloned());
         work.changes.push(stamp, ChangeKind::Occur, template, row);
+        if self.is_witnessed() {
+            self.witness_forward(template, token);
+        }
     }
 }

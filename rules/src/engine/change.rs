@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use super::events::digest;
 use super::expiry::Due;
 use super::facts::{FactId, ORPHAN, identity_hash};
+use super::meter::Account;
 use super::tokens::TokenId;
 use super::{Engine, Flow, NONE, State};
 use crate::actor::ChangeKind;
@@ -29,6 +30,7 @@ impl<'a> Engine<'a> {
         values: impl Iterator<Item = Value>,
         is_input: bool,
     ) {
+        self.charge(|_| Some(Account::Facts(template)).filter(|_| kind != ChangeKind::Start));
         self.state.work.duties.is_input = is_input;
         self.state.work.spending.facts += 1;
         self.state.work.stack.extend(values);
@@ -73,6 +75,7 @@ impl<'a> Engine<'a> {
         let occurs =
             terminal.is_some_and(|it| it.repeats_events) && kind.timing.is_some() && !kind.unique;
         let address = self.enter(template, first, !occurs, None);
+        self.charge_firing();
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
@@ -92,6 +95,7 @@ impl<'a> Engine<'a> {
             self.fill_gaps();
             self.retract_unsupported();
         }
+        self.charge_firing();
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
@@ -162,6 +166,9 @@ impl<'a> Engine<'a> {
             None => state.facts.new_address(),
         };
         let fact = state.facts.add(id, &mut state.work.stack, first, address);
+        if self.is_witnessed() {
+            self.witness_entry(fact);
+        }
         self.test_alphas(entry, fact);
         // A fact on which a test failed stays, so that a duplicate does not fail again.
         let kept = entry.keeps_unmatched || replaces.is_some() || self.state.work.test_failed;
@@ -277,6 +284,7 @@ impl<'a> Engine<'a> {
     pub fn retract(&mut self, fact: FactId) {
         self.forsake(fact);
         self.discard(fact);
+        self.charge_firing();
     }
 
     /// Removes a fact that has had its time. The event graphs keep their own copy, and know that time.
@@ -310,6 +318,10 @@ impl<'a> Engine<'a> {
     }
 
     fn leave(&mut self, fact: FactId) {
+        if self.is_witnessed() {
+            self.witness_departure(fact);
+        }
+        self.charge(|it| Some(Account::Facts(it.state.facts[fact].template)));
         let facts = &mut self.state.facts;
         facts.unindex(fact);
         facts[fact].serial = 0;

@@ -60,6 +60,7 @@ impl<'a> Engine<'a> {
                 self.join_hash(join, left, |engine| engine.state.tokens[left].hash);
                 continue;
             };
+            self.charge_rule(|| join.rule);
             self.any_nearby(join.right, left, margin, &mut |engine, right| {
                 if engine.joins_right(join, right) {
                     engine.send(join.outlet, left);
@@ -95,6 +96,7 @@ impl<'a> Engine<'a> {
     }
 
     fn join_from(&mut self, join: &Join, left: TokenId, mut next: TokenId) {
+        self.charge_rule(|| join.rule);
         while next != NONE {
             let right = next;
             next = self.state.tokens[right].same_hash.next;
@@ -106,6 +108,7 @@ impl<'a> Engine<'a> {
 
     /// Pairs the fact of `right` with the left tokens whose serial is at most `older`.
     pub(super) fn join_right(&mut self, join: &'a Join, right: TokenId, older: u64) {
+        self.charge_rule(|| join.rule);
         if let Some(recipe) = self.recipe_of(&self.network.memories[join.left as usize]) {
             return self.join_virtual(join, recipe, right, older);
         }

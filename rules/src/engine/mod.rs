@@ -15,6 +15,7 @@ mod index;
 mod joins;
 mod kernels;
 mod memo;
+mod meter;
 mod nearby;
 mod negation;
 mod operators;
@@ -28,6 +29,7 @@ mod timers;
 mod tokens;
 mod usage;
 mod warm;
+mod witness;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -39,7 +41,7 @@ use crate::actor::{Changes, Lines};
 use crate::code::Library;
 use crate::diagnostic::Span;
 use crate::network::{MemoryId, Network};
-use crate::program::{Program, RuleId};
+use crate::program::{Program, RuleId, TemplateId};
 use crate::time::Stamp;
 use crate::value::Value;
 pub(crate) use eval::{Flow, Side, Stop};
@@ -51,6 +53,7 @@ pub use step::Budget;
 use tokens::TokenId;
 pub use usage::Usage;
 pub(crate) use warm::LOOK_AHEAD;
+pub(crate) use witness::Purpose;
 
 /// Stands for no fact, token or row.
 const NONE: u32 = u32::MAX;
@@ -142,6 +145,9 @@ struct Work {
     fuzzy: crate::fuzzy::Scratch,
     /// Present while memory is rebuilt after a change of rules.
     replay: Option<Box<replay::Replay>>,
+    /// Present while somebody looks inside.
+    witness: Option<Box<witness::Witness>>,
+    meter: Option<Box<meter::Meter>>,
     /// What the actor has to send.
     changes: Changes,
     lines: Lines,
@@ -175,6 +181,15 @@ impl State {
     /// How many facts are in memory.
     pub fn fact_count(&self) -> usize {
         self.facts.count()
+    }
+
+    /// The facts that rules and input can name, oldest first.
+    pub fn named_facts<'s>(
+        &'s self,
+        program: &Program,
+    ) -> impl Iterator<Item = (TemplateId, &'s [Value])> + use<'s> {
+        let named = self.facts.by_arrival(|template| program.template(template).is_named());
+        named.into_iter().map(|id| (self.facts[id].template, self.facts.row(id)))
     }
 
     /// Roughly the bytes of its facts and matches.

@@ -40,6 +40,7 @@ impl<'a> Engine<'a> {
 
     /// The newest fact is tried first: in a stream, it is the one that stays longest.
     pub(super) fn seek_witness(&mut self, join: &Join, left: TokenId) -> bool {
+        self.charge_rule(|| join.rule);
         let found = self.any_partner(
             join,
             join.right,

@@ -6,7 +6,8 @@ use crate::actor::{ERRORS_SHOWN, Line, LineKind};
 use crate::diagnostic::{Diagnostic, Span, excerpt};
 use crate::functions::Channel;
 use crate::network::Check;
-use crate::program::{RuleId, TemplateKind};
+use crate::program::{RuleId, TemplateId, TemplateKind};
+use crate::value::Value;
 
 /// The text of the current firing, which leaves in one piece when it ends.
 #[derive(Default)]
@@ -39,6 +40,11 @@ impl Engine<'_> {
 
     pub(super) fn emit(&mut self, fact: FactId) {
         let (template, id) = (self.template_of(fact), self.state.facts[fact].template);
+        if self.is_witnessed() {
+            let mut text = String::new();
+            template.write_json(self.row(fact), &mut text);
+            self.witness_item(text, Some(fact));
+        }
         let (row, out) = (self.state.facts.row(fact), &mut self.state.work.printers.emitted);
         if self.program.emits_values {
             crate::pack::to_line(&(id, row.to_vec()), out);
@@ -51,6 +57,9 @@ impl Engine<'_> {
     pub(super) fn flush_printers(&mut self) {
         if self.state.work.printers.bytes() == 0 {
             return;
+        }
+        if self.is_witnessed() && !self.state.work.printers.output.is_empty() {
+            self.witness_item(self.state.work.printers.output.clone(), None);
         }
         let stamp = self.stamp();
         let super::Work { printers, lines, .. } = &mut self.state.work;
@@ -146,22 +155,26 @@ impl Engine<'_> {
     }
 
     fn show(&self, fact: FactId) -> String {
-        let (template, row) = (self.template_of(fact), self.row(fact));
-        if template.kind != TemplateKind::Partial {
-            return excerpt(template.show(row));
+        if self.template_of(fact).kind != TemplateKind::Partial {
+            return excerpt(self.template_of(fact).show(self.row(fact)));
         }
-        let (rule, mut fields) = (
-            self.program.rules.iter().find(|rule| rule.span == template.span),
-            template.fields(row),
-        );
-        let facts = rule.into_iter().flat_map(|rule| rule.matched()).map_while(|pattern| {
-            Some(excerpt(
-                self.program
-                    .template(pattern.template)
-                    .show(fields.split_off(..pattern.direct as usize)?),
-            ))
-        });
+        let facts =
+            self.constituents(fact).map(|(id, row)| excerpt(self.program.template(id).show(row)));
         facts.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The facts that a partial match from another actor was made of.
+    pub(super) fn constituents(
+        &self,
+        partial: FactId,
+    ) -> impl Iterator<Item = (TemplateId, &[Value])> {
+        let template = self.template_of(partial);
+        let rule = self.program.rules.iter().find(|rule| rule.span == template.span);
+        let mut fields = template.fields(self.row(partial));
+        let patterns = rule.into_iter().flat_map(|rule| rule.matched());
+        patterns.map_while(move |pattern| {
+            Some((pattern.template, fields.split_off(..pattern.direct as usize)?))
+        })
     }
 
     pub(super) fn name_rules(&self, rules: &[RuleId]) -> String {

@@ -188,6 +188,12 @@ impl Engine<'_> {
         work.lines.firings += 1;
         (work.firing, work.support) = (Some(id), support);
         work.printers.rank = work.printers.rank.max(self.program.rules[terminal.rule].rank);
+        if self.state.work.meter.is_some() {
+            self.meter_firing(terminal.rule);
+        }
+        if self.is_witnessed() {
+            self.witness_firing(terminal);
+        }
         if let Some(salt) = terminal.salt {
             // A match that fires again in one step, or an equal one, must not draw the same lots.
             let seed = self.seed(salt, terminal.level, Side::Actions);

@@ -6,7 +6,7 @@ use super::State;
 use super::facts::Fact;
 use super::tokens::Token;
 use crate::network::{LimitId, Network};
-use crate::program::{Program, RuleId, TemplateId};
+use crate::program::{Program, Rule, RuleId, TemplateId};
 
 /// How many facts, and how many tokens, are looked at. Each stands for its share of the rest.
 const SAMPLES: usize = 1 << 16;
@@ -35,7 +35,7 @@ fn sample(len: usize) -> impl Iterator<Item = (u32, f64)> {
 impl State {
     /// By name, and without those that hold nothing.
     pub fn usage(&self, program: &Program, network: &Network) -> Vec<Usage> {
-        let (mut rules, mut templates) = (self.of_rules(program, network), BTreeMap::new());
+        let (rules, mut templates) = (self.of_rules(program, network), BTreeMap::new());
         for (id, weight) in sample(self.facts.slots()).filter(|it| self.facts[it.0].serial != 0) {
             let row = self.facts.row(id);
             let text: usize =
@@ -45,12 +45,7 @@ impl State {
         }
         let mut all = BTreeMap::<String, f64>::new();
         for (template, bytes) in templates {
-            match owner(program, template) {
-                Some(rule) => rules[rule] += bytes,
-                None => {
-                    _ = all.insert(format!("facts of {}", program.template(template).name), bytes)
-                }
-            }
+            *all.entry(holder(program, template)).or_default() += bytes;
         }
         for (rule, bytes) in program.rules.iter().zip(rules).filter(|it| it.1 > 0.0) {
             *all.entry(rule.name.clone()).or_default() += bytes;
@@ -94,10 +89,12 @@ impl State {
     }
 }
 
-/// The rule that a hidden fact or a partial match belongs to.
-fn owner(program: &Program, id: TemplateId) -> Option<RuleId> {
-    let template = Some(program.template(id)).filter(|it| !it.is_named())?;
-    program.rules.iter().position(|rule| {
+/// The name under which the facts of a template count: hidden facts and partial matches are their rule's.
+pub(super) fn holder(program: &Program, id: TemplateId) -> String {
+    let template = program.template(id);
+    let owns = |rule: &&Rule| {
         rule.span == template.span || rule.patterns().iter().any(|pattern| pattern.template == id)
-    })
+    };
+    let owner = if template.is_named() { None } else { program.rules.iter().find(owns) };
+    owner.map_or_else(|| format!("facts of {}", template.name), |rule| rule.name.clone())
 }

@@ -74,7 +74,7 @@ fn negate(branches: Branches) -> Vec<Element> {
 }
 
 /// The conditions in `forms`, each with the `?f <-` before it.
-fn split(mut forms: &[Form]) -> Vec<(&Form, Option<&Form>)> {
+pub(super) fn split(mut forms: &[Form]) -> Vec<(&Form, Option<&Form>)> {
     let mut all = Vec::new();
     loop {
         forms = match forms {

@@ -9,6 +9,7 @@ mod files;
 mod foreign;
 mod function;
 mod fuzzy;
+mod inquiry;
 mod operators;
 mod pattern;
 mod query;
@@ -22,13 +23,14 @@ use crate::foreign::{Foreign, Modules};
 use crate::functions::{self, Arity};
 use crate::plan::Spec;
 use crate::program::{
-    Body, Condition, Global, Op, Pattern, Program, Rule, analyse_effects, assign_layers,
-    find_bounds, without_module,
+    Body, Condition, Global, Op, Pattern, Program, Rule, TemplateId, analyse_effects,
+    assign_layers, find_bounds, without_module,
 };
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
 use expr::Scope;
 pub(crate) use files::file_paths;
+pub(crate) use inquiry::{Asked, Inquiry, Question};
 pub(crate) use windows::{duration, length, usage};
 
 /// The most bytes of rules, models and modules that a program may have.
@@ -68,6 +70,15 @@ struct Construct<'a> {
 
 /// Checks the sources of `spec` as one program, with a reader for each template that it emits.
 pub(crate) fn compile(spec: &Spec, registered: &[Foreign]) -> Result<Program, CompileError> {
+    compile_with(spec, registered, None)
+}
+
+/// Like [`compile`], with hidden rules that find the matches which `inquiry` asks for.
+pub(crate) fn compile_with(
+    spec: &Spec,
+    registered: &[Foreign],
+    mut inquiry: Option<&mut Inquiry>,
+) -> Result<Program, CompileError> {
     let Spec { sources, emit, budget, .. } = spec;
     if spec.bytes() > MAX_SOURCE_BYTES {
         let limit = MAX_SOURCE_BYTES >> 20;
@@ -94,6 +105,10 @@ pub(crate) fn compile(spec: &Spec, registered: &[Foreign]) -> Result<Program, Co
     let unknown: Vec<_> =
         emit.iter().filter_map(|name| lowering.emit(name).err()).filter(|_| is_sound).collect();
 
+    if let Some(inquiry) = &mut inquiry {
+        lowering.inquire(&forms, inquiry).map_err(|why| CompileError(vec![why]))?;
+    }
+
     let Lowering { mut program, setup, mut errors, .. } = lowering;
     errors.extend(analyse_effects(&mut program));
     if errors.is_empty() {
@@ -107,16 +122,17 @@ pub(crate) fn compile(spec: &Spec, registered: &[Foreign]) -> Result<Program, Co
         find_bounds(&mut program);
     }
     if spec.lasting {
-        add_keepers(&mut program);
+        let events = inquiry.map(|it| it.kept.as_slice()).unwrap_or_default();
+        add_keepers(&mut program, events);
     }
     assign_layers(&mut program);
     note_strings(&mut program, &forms);
     Ok(program)
 }
 
-/// Gives every plain template a keeper. As a reader, it joins the rules that remove its facts, and
+/// Gives every plain template, and these `events`, a keeper. As a reader, it joins the rules that remove its facts, and
 /// gets all that others assert.
-fn add_keepers(program: &mut Program) {
+fn add_keepers(program: &mut Program, events: &[TemplateId]) {
     // A keeper can be sharded on any column that a rule can, in an ordered fact too.
     let mut widths: Vec<_> = program.templates.iter().map(|t| t.slots.len() as u32).collect();
     for rule in &program.rules {
@@ -127,7 +143,9 @@ fn add_keepers(program: &mut Program) {
         }
     }
     let named = program.templates.iter().zip(0..).filter(|(template, _)| template.is_named());
-    for (template, id) in named.filter(|(template, _)| template.timing.is_none()) {
+    for (template, id) in
+        named.filter(|(template, id)| template.timing.is_none() || events.contains(id))
+    {
         let (name, span) = (format!("keep-{}", template.name), template.span);
         let pattern =
             Pattern { span, template: id, direct: widths[id as usize], ..Pattern::default() };

@@ -224,6 +224,8 @@ pub(crate) enum JoinKind {
 
 pub(crate) struct Join {
     pub kind: JoinKind,
+    /// The first rule that needs it.
+    pub rule: RuleId,
     /// The level of the right fact.
     pub level: u32,
     pub left: MemoryId,

@@ -266,6 +266,15 @@ impl Unit {
     }
 }
 
+/// A network for some rules alone, which sends nothing to any other.
+pub(crate) fn lone_network(program: &Program, rules: Vec<RuleId>) -> Network {
+    let (parts, repeats) =
+        (Vec::from_iter(Group { rules, keys: None }.parts(program)), program.repeats());
+    let mut network = network::build(program, &parts, &Ages::default(), 1, &|_| false, &repeats);
+    describe_entries(program, &repeats, &mut network);
+    network
+}
+
 /// Names and numbers the units, finds whom each feeds, and builds its network.
 fn connect(program: &Program, routes: &Routes, repeats: &[bool], units: &mut [Unit]) {
     let mut names: HashSet<_> = ["gate", "output"].map(String::from).into();

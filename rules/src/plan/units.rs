@@ -15,7 +15,7 @@ impl Group {
             .map(|(i, &rule)| (rule, self.keys.as_ref().map(|keys| keys[i])))
     }
 
-    fn parts<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = Part> + 'a {
+    pub(super) fn parts<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = Part> + 'a {
         self.members().map(|(id, key)| {
             let rule = &program.rules[id];
             let shard_by = rule

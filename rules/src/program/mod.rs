@@ -15,7 +15,7 @@ mod query;
 mod rule;
 mod template;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::diagnostic::{self, Diagnostic, Span};
 use crate::foreign::Foreign;
@@ -105,10 +105,15 @@ impl Program {
         named.map(|template| template.name.as_str())
     }
 
-    /// How many `defrule` and `deffuzzy` constructs there are.
-    pub fn rule_count(&self) -> usize {
+    /// The names of its `defrule` and `deffuzzy` constructs.
+    pub fn rule_names(&self) -> BTreeSet<&str> {
         let written = self.rules.iter().filter(|rule| rule.actions.is_some());
-        written.map(|rule| &rule.name).collect::<HashSet<_>>().len()
+        written.map(|rule| rule.name.as_str()).collect()
+    }
+
+    /// How many of those there are.
+    pub fn rule_count(&self) -> usize {
+        self.rule_names().len()
     }
 
     /// Whether the program writes `text` as a string and never as a symbol. Input uses this to
@@ -168,6 +173,12 @@ impl Program {
             all.filter(|&id| self.template(id).timing.is_some()).collect()
         };
         &written(true) & &written(false)
+    }
+
+    /// The file and line of `span`.
+    pub(crate) fn place(&self, span: Span) -> String {
+        let source = &self.sources[span.file as usize];
+        format!("{}:{}", source.name, 1 + source.text[..span.start as usize].matches('\n').count())
     }
 
     /// The source text at `span`, on one line.

@@ -1,8 +1,8 @@
 //! Rules, with their conditions in a normal form without `or`.
 
 use super::{
-    Body, Effects, Inference, Latest, Limit, On, Op, Place, Proximity, Query, TemplateId, Window,
-    Zone,
+    Body, Effects, Inference, Latest, Limit, On, Op, Place, Proximity, Query, QueryKind,
+    TemplateId, Window, Zone,
 };
 use crate::diagnostic::Span;
 use crate::functions::Comparison;
@@ -26,6 +26,8 @@ pub(crate) struct Rule {
     /// Whether it is a *keeper*: it matches nothing, and makes its actor hold every fact of a plain
     /// template, for rules that a lasting program may get later.
     pub keeps: bool,
+    /// If somebody has only asked for its matches, the number of that question.
+    pub inquiry: Option<usize>,
     pub effects: Effects,
     /// Identifies the set of rules that reach each other.
     pub layer: u32,
@@ -197,6 +199,7 @@ impl Rule {
             logical: 0,
             actions: None,
             keeps: false,
+            inquiry: None,
             effects: Effects::default(),
             layer: 0,
             layer_number: 0,
@@ -241,6 +244,13 @@ impl Rule {
     /// Whether it keeps any state other than partial matches of the facts in memory.
     pub fn has_operators(&self) -> bool {
         self.shares_state() || !self.patterns().iter().all(|pattern| pattern.is_plain())
+    }
+
+    /// Whether its matches depend on how facts came and went, and not only on those in memory.
+    pub fn follows_time(&self) -> bool {
+        let waits =
+            |it: &Query| matches!(it.kind, QueryKind::For(_)) || it.kind.closing().is_some();
+        self.patterns().iter().any(|it| it.on().is_some() || it.query().is_some_and(waits))
     }
 
     /// Every expression of the left side.

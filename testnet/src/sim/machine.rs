@@ -99,6 +99,7 @@ impl Machine {
             folder: body.disk.clone().map(|disk| disk as Arc<dyn Folder>),
             wall_clock: || 0,
             program_memory: u64::MAX,
+            history: 1 << 16,
             snapshot_every: flags.snapshot_every,
             pool: pool.clone(),
             speed: speed.into(),

@@ -278,3 +278,19 @@ pub struct Problem {
     /// What went wrong.
     pub error: String,
 }
+
+/// The most matches that a query lists, and how many it lists unless told.
+pub const MAX_ROWS: usize = 100_000;
+/// See [`MAX_ROWS`].
+pub const USUAL_ROWS: usize = 100;
+
+/// What can be asked about a deployed program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// What matches these conditions? The answer lists at most so many matches.
+    Query(String, usize),
+    /// What lies behind the item of output with this id?
+    Why(u64),
+    /// At which condition does this rule run out of matches?
+    WhyNot(String),
+}

@@ -25,7 +25,7 @@ use tokio::time::timeout;
 use super::guard::guard;
 use super::invite::invite;
 use super::plain::{Asked, Page, Stored};
-use super::{Door, Target, queries, server};
+use super::{Door, Target, inspecting, queries, server};
 use crate::peer::access::Access;
 use crate::peer::api::{
     Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
@@ -100,6 +100,9 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
         .route("/programs/{name}/facts", post(add_facts))
         .route("/programs/{name}/output", get(output))
         .route("/programs/{name}/rejects", get(rejects))
+        .route("/programs/{name}/query", post(inspecting::query))
+        .route("/programs/{name}/why/{id}", get(inspecting::why))
+        .route("/programs/{name}/why-not/{rule}", get(inspecting::why_not))
         .route("/programs/{name}/{ticket}", put(deploy))
         .route("/programs/{name}/feeds", post(feed))
         .route("/programs/{name}/reports", get(reports))
@@ -113,7 +116,7 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
     server::serve(listener, routes, access).await;
 }
 
-async fn read_body(request: Request, limit: usize) -> Result<Bytes, Refused> {
+pub(super) async fn read_body(request: Request, limit: usize) -> Result<Bytes, Refused> {
     let too_large = || {
         let reason = format!("the request is over the limit of {} MiB", limit >> 20);
         Refused(StatusCode::PAYLOAD_TOO_LARGE, reason)

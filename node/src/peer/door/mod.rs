@@ -5,6 +5,7 @@ mod connecting;
 mod deploying;
 mod guard;
 pub mod http;
+mod inspecting;
 mod invite;
 mod leases;
 mod placement;

@@ -1,7 +1,9 @@
 //! This peer's part of each program: it follows the log, and does what the [`Router`] says.
 
 pub mod checkpoint;
+mod history;
 mod host;
+pub mod inquiry;
 mod journal;
 pub mod kept;
 mod lasting;
@@ -33,6 +35,9 @@ pub struct Hosting {
     inner: Mutex<Inner>,
     shelf: shelf::Shelf,
     kept: kept::Kept,
+    histories: history::Histories,
+    /// Held while a question is answered, which takes a thread and a copy of its program.
+    inquiring: Arc<tokio::sync::Mutex<()>>,
     /// The latest moves to this peer.
     arrivals: Mutex<VecDeque<MoveTiming>>,
     /// Starts the channels' timer.
@@ -55,7 +60,8 @@ impl Hosting {
         let (programs, plans, links) = Default::default();
         let (shelf, kept, arrivals, unconfirmed) = Default::default();
         let inner = Mutex::new(Inner { router, programs, plans, links });
-        Self { inner, shelf, kept, arrivals, unconfirmed }
+        let (histories, inquiring) = Default::default();
+        Self { inner, shelf, kept, histories, inquiring, arrivals, unconfirmed }
     }
 
     /// This peer's totals.
@@ -159,6 +165,7 @@ pub fn start(peer: &Arc<Peer>, duties: &mut JoinSet<()>) -> Result<()> {
     duties.spawn(follow_input(peer.clone()));
     duties.spawn(kept::repair(peer.clone()));
     duties.spawn(kept::tidy(peer.clone()));
+    duties.spawn(history::keep(peer.clone()));
     Ok(())
 }
 
@@ -174,6 +181,7 @@ async fn follow_input(peer: Arc<Peer>) {
     let mut fed = peer.ledger.fed.subscribe();
     while fed.changed().await.is_ok() {
         peer.hosting.all().iter().for_each(|hosted| hosted.job.wake(ActorId::GATE));
+        history::follow(&peer);
     }
 }
 

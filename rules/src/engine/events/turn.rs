@@ -163,6 +163,9 @@ impl<'a> Engine<'a> {
             next = same.and_then(|token| self.take_token(token)).map(|(_, leaf)| leaf);
         }
         let Some(arrival) = self.arrival(fact, leaves) else { return };
+        if self.is_witnessed() {
+            self.witness_event(arrival.event, fact);
+        }
         let (instances, trigger) =
             (self.concerned(id, detector, &arrival), Trigger::Event(arrival));
         for instance in instances {
@@ -214,6 +217,13 @@ impl<'a> Engine<'a> {
         let &Pass { duty: id, detector, instance, .. } = pass;
         let interval = [occurrence.start, occurrence.end].map(|it| from_nanos(it.time, SECOND));
         let row = occurrence.values.iter().map(or_nil).chain(interval.map(Value::float));
+        if self.is_witnessed() {
+            self.witness_detection(
+                detector.template,
+                &Vec::from_iter(row.clone()),
+                &occurrence.events,
+            );
+        }
         let is_next = self.turns(id).current.is_none() && self.turns(id).waiting.is_empty();
         if detector.followed || is_next {
             let (fact, holds) = self.match_detection(id, detector, instance, row.clone());

@@ -201,7 +201,13 @@ impl Engine<'_> {
             entering
                 .into_iter()
                 .for_each(|member| group.count(query, &operators.members[member], 1));
-            rows.push(self.row_of(query, id, Some((start, end))));
+            let row = self.row_of(query, id, Some((start, end)));
+            if self.is_witnessed() {
+                let closing = self.state.operators.groups[id].closing.as_ref()?;
+                let count = closing.members.range(..(end, 0)).count();
+                self.witness_result(query.results, &row, id, end, count);
+            }
+            rows.push(row);
             done.into_iter().for_each(|member| self.dismiss(query, member));
             if let Window::Session(_) = window {
                 let closing = self.state.operators.groups[id].closing.as_mut()?;

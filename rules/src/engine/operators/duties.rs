@@ -156,7 +156,9 @@ impl<'a> Engine<'a> {
     }
 
     pub(in crate::engine) fn perform(&mut self, id: DutyId) {
-        let (duty, duties) = (self.duty(id), &mut self.state.work.duties);
+        let duty = self.duty(id);
+        self.charge_rule(|| duty.rule);
+        let duties = &mut self.state.work.duties;
         duties.set(duty.rank, false);
         let mut inbox = duties.inboxes[id as usize].take().unwrap_or_default();
         inbox.arrived.retain(|&token| self.is_live(token));
@@ -187,7 +189,11 @@ impl<'a> Engine<'a> {
     ) -> FactId {
         let (first, state) = (self.stack_len(), &mut self.state);
         state.work.stack.extend(row);
-        state.facts.add(template, &mut state.work.stack, first, 0)
+        let fact = state.facts.add(template, &mut state.work.stack, first, 0);
+        if self.is_witnessed() {
+            self.witness_hidden(fact);
+        }
+        fact
     }
 
     /// Lets the patterns on a hidden template see a new fact.

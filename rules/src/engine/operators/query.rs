@@ -178,6 +178,10 @@ impl Engine<'_> {
         }
         changes.sort_unstable_by(|a, b| a.1.cmp(&b.1));
         for (group, row) in changes.drain(..) {
+            if self.is_witnessed() {
+                let count = self.state.operators.groups[group].members as usize;
+                self.witness_result(query.results, &row, group, i64::MAX, count);
+            }
             self.state.operators.groups[group].result = self.show_hidden(query.results, row);
         }
         outdated.sort_unstable_by_key(|&fact| self.state.facts[fact].serial);
@@ -261,10 +265,16 @@ impl Engine<'_> {
         if closing.is_none_or(|(closing, window)| closing.add(window, member, id)) {
             group.count(query, member, 1);
         }
+        if self.is_witnessed() {
+            self.witness_member(id);
+        }
     }
 
     pub(super) fn dismiss(&mut self, query: &Query, id: u32) {
         let member = self.state.operators.members.remove(id);
+        if self.is_witnessed() {
+            self.witness_dismissal(member.group, member.number);
+        }
         let group = &mut self.state.operators.groups[member.group];
         group.members -= 1;
         if member.token != NONE {

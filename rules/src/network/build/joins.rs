@@ -151,6 +151,7 @@ impl Builder<'_> {
             builder.join_of.insert(outlet, id);
             builder.network.joins.push(Join {
                 kind,
+                rule: builder.rule,
                 level: next.level,
                 left,
                 right,
