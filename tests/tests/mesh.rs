@@ -7,6 +7,7 @@ mod mesh {
     mod flights;
     mod functions;
     mod http;
+    mod inspect;
     mod keys;
     mod leaving;
     mod membership;

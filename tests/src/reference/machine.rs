@@ -32,6 +32,11 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// The facts in memory, with every slot spelt out.
+    pub fn facts(&self) -> Vec<String> {
+        self.memory.facts.iter().map(|fact| fact.content.to_string()).collect()
+    }
+
     pub fn into_steps(self) -> Vec<Step> {
         self.steps
     }

@@ -157,16 +157,32 @@ pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
     Run { steps: machine.into_steps(), late: schedule.late, ending: ending.unwrap_or(Ending::Done) }
 }
 
-fn play(
-    machine: &mut Machine,
-    schedule: &input::Schedule,
-    until: Option<i64>,
-) -> Result<(), Ending> {
+/// The memory of a program that has had these records and waits for more; none if it has stopped.
+///
+/// # Panics
+/// As [`run`] does.
+pub fn memory(rules: &str, input: &[Record]) -> Option<Vec<String>> {
+    let (program, options) = (Program::parse(rules), Options::default());
+    let mut machine = Machine::new(&program, &options);
+    take_input(&mut machine, &input::schedule(&program, input, 0)).ok()?;
+    Some(machine.facts())
+}
+
+fn take_input(machine: &mut Machine, schedule: &input::Schedule) -> Result<(), Ending> {
     machine.first_step(&schedule.load)?;
     for (index, entry) in schedule.entries.iter().enumerate() {
         machine.timed_steps(entry.time, Phase::Expiry)?;
         machine.input_step(index + 1, entry)?;
     }
+    Ok(())
+}
+
+fn play(
+    machine: &mut Machine,
+    schedule: &input::Schedule,
+    until: Option<i64>,
+) -> Result<(), Ending> {
+    take_input(machine, schedule)?;
     let last = schedule.entries.last().and_then(|entry| entry.time);
     machine.timed_steps(until.max(last), Phase::Absence)
 }

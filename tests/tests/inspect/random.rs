@@ -1,0 +1,114 @@
+//! Questions about random programs, under random plans, against the reference interpreter.
+//!
+//! `RETE_SEEDS=FROM..TO` chooses the seeds.
+
+use std::collections::HashSet;
+
+use rete_rules::{PlanMode, Support, TemplateKind, syntax};
+use rete_tests::generate::Case;
+use rete_tests::reference;
+use rete_tests::trial::Trial;
+
+use super::recording::{Recording, lasting, walk};
+
+/// Each case that does not stop, with its recording and the reference's memory at its end.
+fn cases() -> impl Iterator<Item = (u64, Case, Recording, Vec<String>)> {
+    rete_tests::seeds(0..250).filter_map(|seed| {
+        let case = Trial::new(seed)?.case;
+        let memory = reference::memory(&case.rules, &case.input)?;
+        let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][seed as usize % 3];
+        let plan = lasting(&case.rules, &case.options.emit, mode, 1 + seed as u32 % 4);
+        let recording = Recording::new(plan, &case.input, seed);
+        Some((seed, case, recording, memory))
+    })
+}
+
+#[test]
+fn a_query_sees_the_memory_of_the_reference() {
+    let (mut seen, mut from_checkpoints) = (0, 0);
+    for (seed, case, recording, memory) in cases() {
+        let (program, middle) = (recording.plan.program(), recording.feeds.len() / 2);
+        let memory = memory.iter().filter(|fact| program.template_id(name_of(fact)).is_some());
+        let memory = Vec::from_iter(memory.map(|fact| recording.spelt(fact)));
+        for name in program.template_names() {
+            let template = program.template(program.template_id(name).unwrap());
+            let pattern = format!(
+                "({name}{})",
+                if template.kind == TemplateKind::Ordered { " $?" } else { "" }
+            );
+            let mut expected =
+                Vec::from_iter(memory.iter().filter(|fact| name_of(fact) == name).cloned());
+            expected.sort();
+            // Only plain facts are sure to be in a checkpoint.
+            for base in
+                [0, middle].into_iter().filter(|&base| base == 0 || template.timing.is_none())
+            {
+                let answer = recording.ask([base], |it| it.query(&pattern, 10_000));
+                let answer =
+                    answer.unwrap_or_else(|why| panic!("seed {seed}, base {base}: {why}\n{case}"));
+                let mut found = Vec::from_iter(answer.rows.into_iter().flat_map(|row| row.facts));
+                found.sort();
+                assert_eq!(found, expected, "seed {seed}, base {base}\n{case}");
+                assert_eq!((answer.total as usize, answer.moment.notes.len()), (found.len(), 0));
+                *(if base == 0 { &mut seen } else { &mut from_checkpoints }) += found.len();
+            }
+        }
+    }
+    assert!(seen > 500 && from_checkpoints > 100, "{seen} and {from_checkpoints} facts");
+}
+
+fn name_of(fact: &str) -> &str {
+    fact[1..].split([' ', ')']).next().unwrap()
+}
+
+#[test]
+fn every_output_leads_down_to_the_input_from_any_checkpoint() {
+    let (mut derived, mut gathered) = (0, 0);
+    for (seed, case, recording, _) in cases() {
+        let forms = syntax::read(&case.rules, 0).0;
+        let facts = forms.iter().filter(|form| form.call().is_some_and(|it| it.0 != "defrule"));
+        let facts: String =
+            facts.map(|it| &case.rules[it.span.start as usize..it.span.end as usize]).collect();
+        let given = reference::memory(&facts, &[]).unwrap().into_iter();
+        let given = given.chain(case.input.iter().map(|record| record.fact.clone()));
+        let given: HashSet<_> = given.map(|fact| recording.spelt(&fact)).collect();
+        for (id, item) in (1..).zip(&recording.items).step_by(1 + recording.items.len() / 8) {
+            let why = recording.ask(0..=recording.feeds.len(), |it| it.why(id));
+            let why = why.unwrap_or_else(|why| panic!("seed {seed}, output {id}: {why}\n{case}"));
+            let context = || format!("seed {seed}, {why:#?}\n{case}");
+            let is_printed = why.reason.from == Support::Rule && why.reason.fact == item.trim_end();
+            assert!(
+                is_printed
+                    || item.starts_with(&format!("{{\"@type\":\"{}\"", name_of(&why.reason.fact))),
+                "{}",
+                context()
+            );
+            for reason in walk(&why.reason) {
+                assert_ne!(reason.from, Support::Forgotten, "{}", context());
+                assert!(
+                    reason.from != Support::Input || given.contains(&reason.fact),
+                    "{}",
+                    context()
+                );
+                gathered += usize::from(reason.from == Support::Condition);
+            }
+            derived += why.reason.because.iter().filter(|it| it.from == Support::Rule).count();
+        }
+    }
+    assert!(derived > 50 && gathered > 20, "{derived} derived facts, {gathered} gatherings");
+}
+
+#[test]
+fn every_rule_can_be_counted_condition_by_condition() {
+    let mut counted = 0;
+    for (seed, case, recording, _) in cases() {
+        for rule in recording.plan.program().rule_names() {
+            let answer = recording.ask([0], |it| it.why_not(rule));
+            let steps = answer
+                .unwrap_or_else(|why| panic!("seed {seed}, {rule}: {why}\n{case}"))
+                .conditions;
+            counted += steps.iter().filter(|step| step.matches.unwrap() > 0).count();
+        }
+    }
+    assert!(counted > 200, "{counted}");
+}
