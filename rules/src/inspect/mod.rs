@@ -6,6 +6,7 @@
 mod cause;
 mod profile;
 mod query;
+mod recall;
 mod replay;
 mod why;
 mod why_not;

@@ -1,29 +1,25 @@
 //! Matches conditions against the memory of a program, as it is after the last feed of its history.
-//!
-//! Live actors drop the events that no rule needs, and each is at a stamp of its own. So the program
-//! runs again in one actor that keeps the events in question, and the conditions see its memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use super::cause::{Cause, Shape};
-use super::replay::{History, Replay, Unanswered};
-use crate::actor::{ActorId, ChangeKind, Ending, LineKind, Lines};
+use super::recall::Memory;
+use super::replay::{History, Unanswered};
+use crate::actor::{ChangeKind, LineKind, Lines};
 use crate::code::Library;
 use crate::engine::{Budget, Engine, Purpose, State};
-use crate::lower::{Asked, Inquiry, Question, compile_with};
-use crate::plan::{Plan, PlanMode, Spec, Target, lone_network};
+use crate::lower::{Asked, Inquiry, Question, SIGNAL, compile_with};
+use crate::plan::lone_network;
 use crate::program::{Program, TemplateId};
 use crate::time::Stamp;
 use crate::value::Value;
 
 /// What matching one set of conditions may use.
 const BUDGET: Budget = Budget { firings: 5_000_000, turns: 200_000_000, memory: 512 << 20 };
-/// Conditions that follow time see about this many bytes of the latest input, if there are so many.
-const FOLLOWED_BYTES: usize = 16 << 20;
 
 /// Where a program stood when it was looked at.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,13 +69,20 @@ pub(crate) struct Matches {
 }
 
 impl Matches {
+    /// It keeps the first `limit`.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
     /// Takes the row that `firing` has asserted.
     pub fn add(&mut self, program: &Program, firing: &Cause, row: &[Value]) {
         let Shape::Firing(rule) = firing.shape else { return };
         *self.counts.entry(program.rules[rule].inquiry.unwrap_or_default()).or_default() += 1;
         if self.limit > 0 {
-            let named =
-                firing.premises.iter().filter(|it| program.template(it.template).is_named());
+            let named = firing.premises.iter().filter(|it| {
+                let template = program.template(it.template);
+                template.is_named() && template.name != SIGNAL
+            });
             self.first
                 .push((row.to_vec(), named.map(|it| (it.template, it.row.clone())).collect()));
         }
@@ -92,18 +95,6 @@ impl Matches {
         self.first.sort();
         self.first.truncate(self.limit);
     }
-}
-
-/// A program's memory at the end of a replay.
-struct Memory {
-    stamp: Stamp,
-    waiting: u64,
-    globals: Vec<Value>,
-    facts: Vec<(TemplateId, Vec<Value>)>,
-    /// The clock from which it has every event; none if that is the program's start.
-    since: Option<i64>,
-    /// What the conditions that follow time have matched on the way.
-    matches: Matches,
 }
 
 /// An inquiry that has been carried out.
@@ -119,7 +110,7 @@ pub(super) struct Survey {
     first: Vec<Match>,
 }
 
-fn collector(matches: Matches) -> (Purpose, impl FnOnce() -> Matches) {
+pub(super) fn collector(matches: Matches) -> (Purpose, impl FnOnce() -> Matches) {
     let shared = Arc::new(Mutex::new(matches));
     let purpose = Purpose::Collect(shared.clone());
     (purpose, move || std::mem::take(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner)))
@@ -183,99 +174,7 @@ impl History<'_> {
         Ok(Survey { program, asked, moment, counts, facts, first: memory.matches.first })
     }
 
-    /// The memory now, from a base that is early enough for these `events`, and what it may lack.
-    fn recall(
-        &self,
-        question: Question,
-        events: &[TemplateId],
-        follows_time: bool,
-        limit: usize,
-    ) -> Result<(Memory, Vec<String>), Unanswered> {
-        // Without input, a plan has a single matcher.
-        let spec = Spec { has_input: false, mode: PlanMode::Auto, ..self.plan.spec().clone() };
-        let program = compile_with(&spec, &[], Some(&mut Inquiry::new(question, true)))?;
-        let plan = Plan::of(program, &spec, Target { parallelism: 1 });
-        let mut base = self.bases.len() - 1;
-        let mut memory = self.replay(&plan, base, limit)?;
-
-        let now = memory.stamp.time;
-        let lacking = |since: Option<i64>| -> BTreeSet<_> {
-            let templates = events.iter().map(|&id| plan.program.template(id));
-            let outlived = |expires: Option<i64>| {
-                since.is_none_or(|since| expires.is_some_and(|it| since.saturating_add(it) <= now))
-            };
-            templates
-                .filter(|it| it.timing.is_some_and(|it| !outlived(it.expires)))
-                .map(|it| it.name.as_str())
-                .collect()
-        };
-        let is_short = |base| {
-            follows_time
-                && self.since(base).iter().map(|it| it.1.len()).sum::<usize>() < FOLLOWED_BYTES
-        };
-        while base > 0 && (is_short(base) || !lacking(self.clock_at(base)?).is_empty()) {
-            base -= 1;
-        }
-        if base + 1 < self.bases.len() {
-            match self.replay(&plan, base, limit) {
-                Err(Unanswered::TooSlow) => {}
-                longer => memory = longer?,
-            }
-        }
-        let since = memory.since.and_then(|time| self.time_text(time));
-        let mut notes = Vec::new();
-        if follows_time {
-            let start = since.as_deref().unwrap_or("the start");
-            notes.push(format!("with `on`, `for` or a window that closes, this counts what has matched at any time since {start}"));
-        }
-        if let (Some(since), names @ [_, ..]) =
-            (since, Vec::from_iter(lacking(memory.since)).as_slice())
-        {
-            notes.push(format!(
-                "events of {} from before {since} are seen only if a rule still holds them, as the replay went back no further (see `rete-peer --history`)",
-                names.join(", ")
-            ));
-        }
-        Ok((memory, notes))
-    }
-
-    fn clock_at(&self, base: usize) -> Result<Option<i64>, Unanswered> {
-        let time = self.actor(base, ActorId::GATE)?.stamp().time;
-        Ok((!self.bases[base].parts.is_empty()).then_some(time))
-    }
-
-    fn replay(&self, plan: &Arc<Plan>, base: usize, limit: usize) -> Result<Memory, Unanswered> {
-        let mut replay = Replay::new(self, base)?;
-        replay.switch_to(plan)?;
-        let gate = ActorId::GATE.0 as usize;
-        let since = self.clock_at(base)?.map(|_| replay.actors[gate].stamp().time);
-        let (purpose, found) = collector(Matches { limit, ..Matches::default() });
-        if plan.program.rules.iter().any(|rule| rule.inquiry.is_some()) {
-            replay.actors.iter_mut().for_each(|actor| actor.witness(purpose.clone()));
-        }
-        while replay.advance()?.is_some() {}
-        match replay.ending {
-            Some(Ending::Overrun(why) | Ending::Broken(why)) => return Err(Unanswered::Wrong(why)),
-            Some(_) => {
-                return Err(Unanswered::Wrong(
-                    "the program has stopped, as a rule called `halt`".into(),
-                ));
-            }
-            None => {}
-        }
-        let state = replay.actors.iter().find_map(|actor| actor.state());
-        let facts = state.into_iter().flat_map(|state| state.named_facts(&plan.program));
-        Ok(Memory {
-            stamp: replay.actors[gate].stamp(),
-            waiting: replay.actors[gate].gauge().facts,
-            globals: state.map(|state| state.globals().to_vec()).unwrap_or_default(),
-            facts: facts.map(|(template, row)| (template, row.to_vec())).collect(),
-            since,
-            matches: found(),
-        })
-    }
-
-    /// Shows all of `memory` to the hidden rules of one question, in a single step.
+    /// Shows all of `memory` to the hidden rules of one question in one step, and lets them fire in the next.
     fn match_once(
         &self,
         program: &Program,
@@ -298,6 +197,19 @@ impl History<'_> {
             }
         }
         engine.finish();
+        // Events that are too old for a window leave it in extra rounds.
+        let next = Stamp { sequence: memory.stamp.sequence + 1, ..memory.stamp };
+        while !engine.has_stopped_before(next) {
+            let stamp = engine.next_round(next, false);
+            engine.begin(stamp);
+            if let Some(signal) = program.template_id(SIGNAL).filter(|_| stamp == next) {
+                engine.apply(ChangeKind::Occur, signal, std::iter::empty(), true);
+            }
+            engine.finish();
+            if stamp == next {
+                break;
+            }
+        }
         memory.matches = found();
         engine.into_state().take_output().1
     }

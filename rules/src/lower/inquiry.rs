@@ -5,10 +5,14 @@ use super::expr::{Binding, Scope};
 use super::{Construct, Lowering};
 use crate::diagnostic::{Diagnostic, Source, Span, nearest};
 use crate::program::{Expr, Op, Rule, Slot, Template, TemplateId, TemplateKind};
-use crate::syntax::{self, Form};
+use crate::syntax::{self, Form, FormKind};
+use crate::value::Value;
 
 /// The most conditions of a rule that are counted one by one.
 const MAX_STEPS: usize = 100;
+
+/// The ordered fact that tells hidden rules that memory is complete. No program can write its name.
+pub(crate) const SIGNAL: &str = "memory is complete";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Question<'a> {
@@ -58,6 +62,7 @@ fn flatten(forms: &[Form], all: &mut Vec<Vec<Form>>) {
 
 impl Lowering {
     pub(super) fn inquire(&mut self, forms: &[Form], inquiry: &mut Inquiry) -> Result<(), String> {
+        self.template_for(SIGNAL, Span::default());
         let known = self.program.templates.len();
         match inquiry.question {
             Question::Conditions(text) => {
@@ -96,7 +101,10 @@ impl Lowering {
                 template.span,
                 format!("the program has no template `{}`", template.name),
             );
-            let names = old.iter().filter(|it| it.is_named()).map(|it| it.name.as_str());
+            let names = old
+                .iter()
+                .filter(|it| it.is_named() && it.name != SIGNAL)
+                .map(|it| it.name.as_str());
             self.errors.push(
                 error.help("its rules neither define nor use one").suggest(&template.name, names),
             );
@@ -122,7 +130,10 @@ impl Lowering {
         let Some(span) = forms.last().map(|form| form.span) else { return };
         let mut branches = Vec::new();
         let mut variables = Vec::<(String, bool)>::new();
-        for (elements, branch) in self.conjunction(forms).iter().zip(0..) {
+        let signal =
+            FormKind::List(vec![Form { kind: FormKind::Literal(Value::symbol(SIGNAL)), span }]);
+        let forms = [forms, &[Form { kind: signal, span }]].concat();
+        for (elements, branch) in self.conjunction(&forms).iter().zip(0..) {
             let mut scope = Scope::default();
             let (conditions, _) = self.elements(elements, Nesting::Rule, &mut scope);
             for (name, binding) in scope.variables.iter().filter(|(_, it)| it.place().is_some()) {
@@ -142,6 +153,8 @@ impl Lowering {
         let row = self.add_template(row);
         let follows_time = branches.iter().any(|(rule, _)| rule.follows_time());
         for (mut rule, mut scope) in branches {
+            // What follows time counts each match as it comes, and does not wait for the signal.
+            rule.conditions.pop_if(|_| follows_time);
             let value = |(name, _): &(String, _)| {
                 scope
                     .find(name)

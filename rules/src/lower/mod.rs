@@ -30,7 +30,7 @@ use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
 use expr::Scope;
 pub(crate) use files::file_paths;
-pub(crate) use inquiry::{Asked, Inquiry, Question};
+pub(crate) use inquiry::{Asked, Inquiry, Question, SIGNAL};
 pub(crate) use windows::{duration, length, usage};
 
 /// The most bytes of rules, models and modules that a program may have.

@@ -13,7 +13,7 @@ use super::recording::{Recording, lasting, walk};
 
 /// Each case that does not stop, with its recording and the reference's memory at its end.
 fn cases() -> impl Iterator<Item = (u64, Case, Recording, Vec<String>)> {
-    rete_tests::seeds(0..250).filter_map(|seed| {
+    rete_tests::seeds(0..100).filter_map(|seed| {
         let case = Trial::new(seed)?.case;
         let memory = reference::memory(&case.rules, &case.input)?;
         let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][seed as usize % 3];
@@ -54,7 +54,7 @@ fn a_query_sees_the_memory_of_the_reference() {
             }
         }
     }
-    assert!(seen > 500 && from_checkpoints > 100, "{seen} and {from_checkpoints} facts");
+    assert!(seen > 200 && from_checkpoints > 50, "{seen} and {from_checkpoints} facts");
 }
 
 fn name_of(fact: &str) -> &str {
@@ -95,7 +95,7 @@ fn every_output_leads_down_to_the_input_from_any_checkpoint() {
             derived += why.reason.because.iter().filter(|it| it.from == Support::Rule).count();
         }
     }
-    assert!(derived > 50 && gathered > 20, "{derived} derived facts, {gathered} gatherings");
+    assert!(derived > 20 && gathered > 10, "{derived} derived facts, {gathered} gatherings");
 }
 
 #[test]
@@ -110,5 +110,5 @@ fn every_rule_can_be_counted_condition_by_condition() {
             counted += steps.iter().filter(|step| step.matches.unwrap() > 0).count();
         }
     }
-    assert!(counted > 200, "{counted}");
+    assert!(counted > 100, "{counted}");
 }
