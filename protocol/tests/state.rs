@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rete_protocol::ledger::Ledger;
 use rete_protocol::state::{
-    Batch, Checkpoint, Command, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS, Profile, Refusal,
+    Batch, Checkpoint, Command, Connector, Connectors, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS,
+    Profile, Progress, Refusal,
 };
 use rete_protocol::{Counters, MemberId, ProgramId};
 use support::{MAIN, begin_move, deploy, join, lose, mesh, move_to, places, profile};
@@ -138,4 +139,21 @@ fn members_and_programs_are_bounded() {
         state.apply(lose(id)).unwrap();
     }
     assert_eq!(state.members.len(), 1 + MAX_LOST);
+}
+
+#[test]
+fn a_sink_never_goes_back_through_late_accounts_or_new_settings() {
+    let sink = |position| {
+        let progress = Progress::Sink { position, missed: 0 };
+        [(7, Connector { progress, ..Connector::default() })].into()
+    };
+    let connect = |revision| {
+        Command::Connect(MAIN, Connectors { revision, states: sink(0), ..Connectors::default() })
+    };
+    let account = |revision, position| Command::Account(MAIN, revision, sink(position));
+    let mut state =
+        mesh(1, [deploy(0, &[1]), connect(1), account(1, 9), account(1, 4), connect(2)]);
+    assert_eq!(state.apply(account(1, 20)), Err(Refusal::Overtaken));
+    assert_eq!(state.apply(connect(2)), Err(Refusal::Overtaken));
+    assert_eq!(state.programs[&MAIN].connectors.states, sink(9));
 }

@@ -7,7 +7,7 @@ use crate::actor::{Actor, ActorId, Ending, Feed, Message, Report, Stage, WireErr
 use crate::change::carry_over;
 use crate::diagnostic::CompileError;
 use crate::plan::Plan;
-use crate::time::NO_TIME;
+use crate::time::{NO_TIME, Stamp};
 
 /// A state from which a program can be run again.
 #[derive(Clone, Default)]
@@ -137,12 +137,20 @@ impl<'a> Replay<'a> {
 
     /// Goes on under `plan`, from the first moment at which rules can be changed.
     pub fn switch_to(&mut self, plan: &Arc<Plan>) -> Result<(), Unanswered> {
+        let is_loading = |it: &Self| {
+            it.actors[0].gauge().position.number > 0 && it.actors[0].stamp() == Stamp::FIRST
+        };
+        while is_loading(self) && self.advance()?.is_some() {}
+        // Input may wait in the checkpoint, and so may the step of a change of rules.
+        let mut tries = 0..2;
         let parts = loop {
             let saved: Vec<_> = self.actors.iter().map(Actor::save).collect();
             let parts: Vec<_> = saved.iter().map(Vec::as_slice).collect();
             match carry_over(self.history.plan, &parts, plan) {
                 Ok(carried) => break carried.parts,
-                Err(why) if self.advance()?.is_none() => return Err(Unanswered::Wrong(why)),
+                Err(why) if tries.next().is_none() || self.advance()?.is_none() => {
+                    return Err(Unanswered::Wrong(why));
+                }
                 Err(_) => {}
             }
         };
