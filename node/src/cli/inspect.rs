@@ -96,14 +96,17 @@ fn branch(reason: &Reason, margin: &str, text: &mut String) {
         branch(behind, &format!("{margin}{}", fork(index)[1]), text);
     }
     for (index, condition) in (reason.because.len()..).zip(&reason.conditions) {
-        _ = writeln!(text, "{margin}{}{condition}", fork(index)[0]);
+        _ = writeln!(text, "{margin}{}{condition}  <- held", fork(index)[0]);
     }
 }
 
-fn diagnosis(rule: &str, Diagnosis { moment: when, conditions, fails_at }: &Diagnosis) -> String {
+fn diagnosis(
+    rule: &str,
+    Diagnosis { moment: when, conditions, fails_at, fired, since }: &Diagnosis,
+) -> String {
     let mut text = "     matches  condition\n".to_owned();
     for (number, step) in (1..).zip(conditions) {
-        let count = step.matches.map_or("too many".into(), |count| count.to_string());
+        let count = step.matches.map_or("unknown".into(), |count| count.to_string());
         let facts =
             Vec::from_iter(step.facts.iter().map(|(name, count)| format!("{count} {name}")));
         let facts = if facts.is_empty() {
@@ -119,9 +122,13 @@ fn diagnosis(rule: &str, Diagnosis { moment: when, conditions, fails_at }: &Diag
     {
         Some((number, step)) => format!("has no match from condition {number} ({}) on", step.place),
         None if conditions.last().is_some_and(|step| step.matches.is_none()) => {
-            "has too many partial matches to tell".into()
+            "has an unknown number of matches".into()
         }
-        None => "has matches, and a rule fires once for each".into(),
+        None => "has matches".into(),
     };
-    text + &format!("{rule} {verdict}, {}\n", moment(when))
+    let since = since.as_deref().unwrap_or("its start");
+    text + &format!(
+        "{rule} has fired {fired} time(s) since {since}. It {verdict}, {}\n",
+        moment(when)
+    )
 }

@@ -93,6 +93,7 @@ pub(super) enum Command {
         #[command(flatten)]
         ask: AskArgs,
         /// The rule's name
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         rule: String,
     },
     /// Show the peers of a mesh, and where its actors are

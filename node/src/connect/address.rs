@@ -139,6 +139,17 @@ impl fmt::Display for Route {
 }
 
 impl Route {
+    /// Whether both name the same client of the same broker.
+    pub(super) fn shares_client_id(&self, other: &Self) -> bool {
+        let client = |route: &Self| match &route.address {
+            Address::Topic(Broker { host, port, client_id: Some(id), .. }, _) => {
+                Some((host.clone(), *port, id.clone()))
+            }
+            _ => None,
+        };
+        client(self).is_some_and(|own| client(other) == Some(own))
+    }
+
     /// Its URL without credentials, and without the query, which may hold some.
     pub fn place(&self) -> String {
         match &self.address {

@@ -58,7 +58,14 @@ impl Settings {
                 return Err(format!("{flag} {} is given twice", routes[at]));
             }
         }
-        for sink in &self.sinks {
+        for (at, sink) in self.sinks.iter().enumerate() {
+            if let Some(other) =
+                self.inputs.iter().chain(&self.sinks[..at]).find(|it| it.shares_client_id(sink))
+            {
+                return Err(format!(
+                    "--sink {sink} has the client id of {other}, so the broker would end one for the other; give the sink its own, or none"
+                ));
+            }
             let template = sink.check_as_sink().map_err(|why| format!("--sink {sink}: {why}"))?;
             if !plan.spec().emit.iter().any(|emitted| emitted == template) {
                 return Err(format!(

@@ -17,11 +17,15 @@ const MAX_LINES: usize = 100;
 #[derive(Args)]
 pub struct ScrutinyArgs {
     /// Show each firing, or those of these rules, with the facts that it matches and changes
-    #[arg(long, value_name = "RULE", num_args = 0.., require_equals = true, value_delimiter = ',', help_heading = "Output")]
+    #[arg(long, value_name = "RULE", num_args = 0.., require_equals = true, value_delimiter = ',', value_parser = parse_rule, help_heading = "Output")]
     trace: Option<Vec<String>>,
     /// At the end, show the time, firings and memory of each rule
     #[arg(long, help_heading = "Output")]
     profile: bool,
+}
+
+fn parse_rule(name: &str) -> Result<String, std::convert::Infallible> {
+    Ok(name.strip_prefix("MAIN::").unwrap_or(name).into())
 }
 
 /// What watches the actors of a run.

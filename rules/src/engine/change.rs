@@ -311,6 +311,9 @@ impl<'a> Engine<'a> {
     fn retract_each_unsupported(&mut self) {
         while let Some(Reverse((serial, fact))) = self.state.work.unsupported.pop() {
             if self.state.facts[fact].serial == serial {
+                if self.is_witnessed() {
+                    self.witness_lapse(fact);
+                }
                 self.forsake(fact);
                 self.leave(fact);
             }

@@ -169,6 +169,9 @@ impl Engine<'_> {
         let tokens = &self.state.tokens;
         let support = terminal.support.map(|level| tokens.ancestor(token, terminal.level - level));
         let support = support.map(|token| (token, tokens[token].serial));
+        if self.is_witnessed() {
+            self.witness_match(token);
+        }
         self.remove_token(token);
         let Surroundings { limits, catch_up, .. } = &terminal.surroundings;
         if self.state.halted.contains(&terminal.layer) || !limits.is_empty() && !self.admit(limits)

@@ -83,9 +83,8 @@ impl Premise {
         let some = if shown < count { format!(", the last {shown} shown") } else { String::new() };
         let mut text = format!("{condition} over {count} {things}{some}");
         if template.name == "aggregate" {
-            let values =
-                Value::multi(self.row.iter().flat_map(Value::fields).cloned().collect::<Vec<_>>());
-            text += &format!(", giving {}", excerpt(values));
+            let values = Vec::from_iter(self.row.iter().map(excerpt));
+            text += &format!(", giving {}", values.join(", "));
         }
         text
     }

@@ -14,7 +14,7 @@ use crate::code::Library;
 use crate::engine::{Budget, Engine, Purpose, State};
 use crate::lower::{Asked, Inquiry, Question, SIGNAL, compile_with};
 use crate::plan::lone_network;
-use crate::program::{Program, TemplateId};
+use crate::program::{Program, TemplateId, without_module};
 use crate::time::Stamp;
 use crate::value::Value;
 
@@ -66,12 +66,25 @@ pub(crate) struct Matches {
     /// By the number of the question.
     counts: BTreeMap<usize, u64>,
     first: Vec<Match>,
+    /// The rule that is asked about, and how often it has fired.
+    rule: Option<String>,
+    fired: u64,
 }
 
 impl Matches {
     /// It keeps the first `limit`.
-    pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+    pub fn new(question: Question, limit: usize) -> Self {
+        let rule = if let Question::Rule(name) = question {
+            Some(without_module(name).into())
+        } else {
+            None
+        };
+        Self { limit, rule, ..Self::default() }
+    }
+
+    /// Notes a firing of one of the program's own rules.
+    pub fn note_firing(&mut self, rule: &str) {
+        self.fired += u64::from(self.rule.as_deref() == Some(rule));
     }
 
     /// Takes the row that `firing` has asserted.
@@ -103,8 +116,10 @@ pub(super) struct Survey {
     pub program: Program,
     pub asked: Vec<Asked>,
     pub moment: Moment,
-    /// For each question, how many matches it has; none if there were too many to count.
-    pub counts: Vec<Option<u64>>,
+    /// For each question, how many matches it has, or why that is not known.
+    pub counts: Vec<Result<u64, String>>,
+    /// How often the rule in question has fired, and from when on that was counted.
+    pub fired: (u64, Option<String>),
     /// How many facts of each template are in memory.
     pub facts: BTreeMap<TemplateId, u64>,
     first: Vec<Match>,
@@ -121,15 +136,10 @@ impl History<'_> {
     pub fn query(&self, conditions: &str, limit: usize) -> Result<Answer, Unanswered> {
         let Survey { program, asked, moment, counts, first, .. } =
             self.survey(Question::Conditions(conditions), limit)?;
-        let total = counts[0].ok_or_else(|| {
-            Unanswered::Wrong(format!(
-                "the query has more matches, or partial matches, than fit in {} MiB; narrow it, and join its patterns by a shared variable",
-                BUDGET.memory >> 20
-            ))
-        })?;
+        let total = counts[0].clone().map_err(Unanswered::Wrong)?;
         let rows = first.into_iter().map(|(values, facts)| Row {
             facts: facts.iter().map(|(id, row)| program.template(*id).show(row)).collect(),
-            values: values.iter().map(source_text).collect(),
+            values: values.iter().map(Value::to_exact).collect(),
         });
         let columns = asked.into_iter().flat_map(|asked| asked.variables).collect();
         Ok(Answer { moment, columns, rows: rows.collect(), total })
@@ -149,21 +159,27 @@ impl History<'_> {
 
         let (library, mut counts, mut error) = (Library::new(&program), Vec::new(), None);
         for (number, asked) in asked.iter().enumerate() {
-            let mut is_counted = true;
+            let mut unknown = None;
             if !asked.follows_time {
                 let lines = self.match_once(&program, &library, number, &mut memory);
                 if self.abandoned.load(Ordering::Relaxed) {
                     return Err(Unanswered::TooSlow);
                 }
-                is_counted = lines.iter().all(|(line, _)| line.kind != LineKind::Overrun);
-                let errors = lines
-                    .iter()
-                    .filter(|(line, text)| line.kind == LineKind::Error && !text.is_empty());
-                error = error.or(errors.map(|(_, text)| text.trim_end().to_owned()).next());
+                let first =
+                    |kind| lines.iter().find(|(line, text)| line.kind == kind && !text.is_empty());
+                unknown = first(LineKind::Overrun).map(|(_, text)| excess(text));
+                error =
+                    error.or(first(LineKind::Error).map(|(_, text)| text.trim_end().to_owned()));
+            } else if asked.wait > 0
+                && memory.since.is_some_and(|it| it.saturating_add(asked.wait) > memory.stamp.time)
+            {
+                unknown = Some("the history is shorter than the time for which this `for` must hold; ask again later".into());
             }
-            counts
-                .push(is_counted.then(|| memory.matches.counts.get(&number).copied().unwrap_or(0)));
+            counts.push(
+                unknown.map_or(Ok(memory.matches.counts.get(&number).copied().unwrap_or(0)), Err),
+            );
         }
+        let fired = (memory.matches.fired, memory.since.and_then(|time| self.time_text(time)));
         notes.extend(error);
         memory.matches.trim();
         let mut facts = BTreeMap::new();
@@ -171,7 +187,7 @@ impl History<'_> {
         let (time, steps) =
             (self.time_text(memory.stamp.time), memory.stamp.sequence.saturating_sub(1));
         let moment = Moment { time, steps, waiting: memory.waiting, notes };
-        Ok(Survey { program, asked, moment, counts, facts, first: memory.matches.first })
+        Ok(Survey { program, asked, moment, counts, fired, facts, first: memory.matches.first })
     }
 
     /// Shows all of `memory` to the hidden rules of one question in one step, and lets them fire in the next.
@@ -215,11 +231,16 @@ impl History<'_> {
     }
 }
 
-fn source_text(value: &Value) -> String {
-    let fields = value.fields().iter().map(|field| {
-        let mut text = String::new();
-        field.write_source(&mut text);
-        text
-    });
-    Vec::from_iter(fields).join(" ")
+/// What to tell of a query that has passed its budget, as the engine `reported` it.
+fn excess(reported: &str) -> String {
+    if reported.contains("--max-turns") {
+        return format!(
+            "the tests take over {} loop turns and calls; does each of them end?",
+            BUDGET.turns
+        );
+    }
+    format!(
+        "there are more matches, or partial matches, than fit in {} MiB; narrow it, and join its patterns by a shared variable",
+        BUDGET.memory >> 20
+    )
 }

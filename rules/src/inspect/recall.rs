@@ -25,7 +25,7 @@ pub(super) struct Memory {
     pub globals: Vec<Value>,
     pub facts: Vec<(TemplateId, Vec<Value>)>,
     /// The clock from which it has every event; none if that is the program's start.
-    since: Option<i64>,
+    pub since: Option<i64>,
     /// What the conditions that follow time have matched on the way.
     pub matches: Matches,
 }
@@ -44,7 +44,7 @@ impl History<'_> {
         let program = compile_with(&spec, &[], Some(&mut Inquiry::new(question, true)))?;
         let plan = Plan::of(program, &spec, Target { parallelism: 1 });
         let mut base = self.bases.len() - 1;
-        let mut memory = self.replay(&plan, base, limit)?;
+        let mut memory = self.replay(&plan, base, Matches::new(question, limit))?;
 
         let now = memory.stamp.time;
         let lacking = |since: Option<i64>| -> BTreeSet<_> {
@@ -65,7 +65,7 @@ impl History<'_> {
             base -= 1;
         }
         if base + 1 < self.bases.len() {
-            match self.replay(&plan, base, limit) {
+            match self.replay(&plan, base, Matches::new(question, limit)) {
                 Err(Unanswered::TooSlow) => {}
                 longer => memory = longer?,
             }
@@ -74,13 +74,13 @@ impl History<'_> {
         let mut notes = Vec::new();
         if follows_time {
             let start = since.as_deref().unwrap_or("the start");
-            notes.push(format!("with `on`, `for` or a window that closes, this counts what has matched at any time since {start}"));
+            notes.push(format!("with `on`, `for` or a window that closes, this counts every match of what has happened since {start}"));
         }
         if let (Some(since), names @ [_, ..]) =
             (since, Vec::from_iter(lacking(memory.since)).as_slice())
         {
             notes.push(format!(
-                "events of {} from before {since} are seen only if a rule still holds them, as the replay went back no further (see `rete-peer --history`)",
+                "events of {} from {since} or before are seen only if a rule still holds them, as the replay went back no further (see `rete-peer --history`)",
                 names.join(", ")
             ));
         }
@@ -92,15 +92,18 @@ impl History<'_> {
         Ok((!self.bases[base].parts.is_empty()).then_some(time))
     }
 
-    fn replay(&self, plan: &Arc<Plan>, base: usize, limit: usize) -> Result<Memory, Unanswered> {
+    fn replay(
+        &self,
+        plan: &Arc<Plan>,
+        base: usize,
+        matches: Matches,
+    ) -> Result<Memory, Unanswered> {
         let mut replay = Replay::new(self, base)?;
         replay.switch_to(plan)?;
         let gate = ActorId::GATE.0 as usize;
         let since = self.clock_at(base)?.map(|_| replay.actors[gate].stamp().time);
-        let (purpose, found) = collector(Matches::new(limit));
-        if plan.program.rules.iter().any(|rule| rule.inquiry.is_some()) {
-            replay.actors.iter_mut().for_each(|actor| actor.witness(purpose.clone()));
-        }
+        let (purpose, found) = collector(matches);
+        replay.actors.iter_mut().for_each(|actor| actor.witness(purpose.clone()));
         while replay.advance()?.is_some() {}
         match replay.ending {
             Some(Ending::Overrun(why) | Ending::Broken(why)) => return Err(Unanswered::Wrong(why)),

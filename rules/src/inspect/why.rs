@@ -1,6 +1,6 @@
 //! Why an item of output came: the firing behind it, and behind each of its facts in turn.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::cause::{Cause, Findings, MAX_DEPTH, Origin, Premise, Shape};
 use super::replay::{History, Replay, Unanswered};
 use crate::actor::{ActorId, LineKind, Report};
-use crate::diagnostic::excerpt;
+use crate::diagnostic::{Span, excerpt};
 use crate::engine::Purpose;
-use crate::program::{Condition, Rule};
+use crate::program::Rule;
+use crate::syntax::{self, Form};
 use crate::time::Stamp;
 
 /// The most facts in an explanation, unless one firing alone has more. Depth is given up for it.
@@ -64,7 +65,7 @@ pub struct Reason {
     /// The facts that it matched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub because: Vec<Reason>,
-    /// Its negations, which held too.
+    /// Its `not`, `exists` and `forall`, which held too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<String>,
 }
@@ -72,6 +73,8 @@ pub struct Reason {
 /// Turns causes into reasons, down to some depth.
 struct Telling<'a> {
     history: &'a History<'a>,
+    /// The files of rules that have been read, by number.
+    forms: &'a mut HashMap<u32, Vec<Form>>,
     told: HashSet<*const Cause>,
     facts: usize,
     has_gaps: bool,
@@ -112,19 +115,27 @@ impl Telling<'_> {
         Reason { because: cause.premises.iter().map(tell).collect(), ..reason }
     }
 
-    fn negations(&self, rule: &Rule) -> Vec<String> {
-        let program = self.history.plan.program();
-        let negations = rule.conditions.iter().filter_map(|condition| {
-            let Condition::Group { wanted, inner } = condition else { return None };
-            let first = inner.iter().find_map(Condition::as_pattern)?;
-            let more = if inner.len() > 1 { " that meets the conditions with it" } else { "" };
-            Some(format!(
-                "{} {}{more}",
-                if *wanted { "some" } else { "no" },
-                excerpt(program.quote(first.span))
-            ))
-        });
-        negations.collect()
+    /// The `not`, `exists` and `forall` of a rule, as they are written.
+    fn negations(&mut self, rule: &Rule) -> Vec<String> {
+        let (program, file) = (self.history.plan.program(), rule.span.file);
+        let groups = rule.conditions.iter().filter(|condition| condition.is_group());
+        let mut spans = Vec::from_iter(groups.filter_map(|group| {
+            let mut first = None;
+            group.walk(&mut |inner| first = first.or(inner.as_pattern()));
+            let read = || syntax::read(&program.sources[file as usize].text, file).0;
+            negation_around(self.forms.entry(file).or_insert_with(read), first?.span)
+        }));
+        spans.dedup();
+        spans.into_iter().map(|span| excerpt(program.quote(span))).collect()
+    }
+}
+
+/// The outermost negation in `forms` that holds `span`.
+fn negation_around(forms: &[Form], span: Span) -> Option<Span> {
+    let form = forms.iter().find(|form| form.span.holds(span))?;
+    match form.call()? {
+        ("not" | "exists" | "forall", _) => Some(form.span),
+        (_, inner) => negation_around(inner, span),
     }
 }
 
@@ -216,10 +227,11 @@ impl History<'_> {
     }
 
     fn tell(&self, id: u64, fact: &str, origin: &Origin) -> (Explanation, bool) {
-        let mut depth = MAX_DEPTH;
+        let (mut depth, mut forms) = (MAX_DEPTH, HashMap::new());
         loop {
             let mut telling = Telling {
                 history: self,
+                forms: &mut forms,
                 told: HashSet::new(),
                 facts: 0,
                 has_gaps: false,

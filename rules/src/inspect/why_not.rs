@@ -18,7 +18,7 @@ pub struct Step {
     pub place: String,
     /// How many facts of each of its templates are in memory.
     pub facts: BTreeMap<String, u64>,
-    /// The matches of the conditions up to and including it; none if they are too many to count.
+    /// The matches of the conditions up to and including it; none if that is not known, as a note says.
     pub matches: Option<u64>,
     /// Whether those are the matches over some time, and not those that hold now.
     pub over_time: bool,
@@ -34,12 +34,16 @@ pub struct Diagnosis {
     pub conditions: Vec<Step>,
     /// The number, from 1, of the first condition from which on no match is left.
     pub fails_at: Option<usize>,
+    /// How often the rule has fired in the replay behind this answer.
+    pub fired: u64,
+    /// The clock when that began; none at the program's start.
+    pub since: Option<String>,
 }
 
 impl History<'_> {
     /// Counts the matches of `rule`, condition by condition.
     pub fn why_not(&self, rule: &str) -> Result<Diagnosis, Unanswered> {
-        let Survey { program, asked, mut moment, counts, facts, .. } =
+        let Survey { program, asked, mut moment, counts, fired: (fired, since), facts, .. } =
             self.survey(Question::Rule(rule), 0)?;
         let branches = || program.rules.iter().filter(|it| it.name == without_module(rule));
         let step = |(Asked { last, follows_time, .. }, matches): (&Asked, _)| {
@@ -55,7 +59,9 @@ impl History<'_> {
                 over_time: *follows_time,
             }
         };
-        let conditions: Vec<_> = asked.iter().zip(counts).map(step).collect();
+        moment.notes.extend(counts.iter().find_map(|count| count.clone().err()));
+        let conditions: Vec<_> =
+            asked.iter().zip(counts.into_iter().map(Result::ok)).map(step).collect();
         // What holds no more may have held when a later condition, which follows time, matched.
         let empty = conditions.iter().rev().take_while(|step| step.matches == Some(0)).count();
         let fails_at = (empty > 0).then(|| conditions.len() - empty + 1);
@@ -64,6 +70,9 @@ impl History<'_> {
                 "its `once-per` or `throttle` may keep it from firing for these matches".into(),
             );
         }
-        Ok(Diagnosis { moment, conditions, fails_at })
+        if branches().any(|it| it.effects.unsteady_tests) {
+            moment.notes.push("its tests read the clock, a global that changes, or `random`. These counts run them now, but the rule ran them only once, when its facts came".into());
+        }
+        Ok(Diagnosis { moment, conditions, fails_at, fired, since })
     }
 }

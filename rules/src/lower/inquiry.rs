@@ -4,7 +4,9 @@ use super::conditions::{Nesting, split};
 use super::expr::{Binding, Scope};
 use super::{Construct, Lowering};
 use crate::diagnostic::{Diagnostic, Source, Span, nearest};
-use crate::program::{Expr, Op, Rule, Slot, Template, TemplateId, TemplateKind};
+use crate::program::{
+    Expr, Op, Program, QueryKind, Rule, Slot, Template, TemplateId, TemplateKind, without_module,
+};
 use crate::syntax::{self, Form, FormKind};
 use crate::value::Value;
 
@@ -29,6 +31,8 @@ pub(crate) struct Asked {
     pub variables: Vec<String>,
     /// See [`Rule::follows_time`].
     pub follows_time: bool,
+    /// The longest time for which one of them must have held.
+    pub wait: i64,
 }
 
 pub(crate) struct Inquiry<'a> {
@@ -113,7 +117,7 @@ impl Lowering {
     }
 
     fn rule_named<'a>(&mut self, forms: &'a [Form], name: &str) -> Result<Construct<'a>, String> {
-        let (name, rules) = (crate::program::without_module(name), self.named(forms, "defrule"));
+        let (name, rules) = (without_module(name), self.named(forms, "defrule"));
         if self.named(forms, "deffuzzy").iter().any(|fuzzy| fuzzy.name == name) {
             return Err(format!(
                 "error: `{name}` is a deffuzzy, which has no conditions; look at its input with `rete query`"
@@ -152,6 +156,11 @@ impl Lowering {
         row.slots = variables.iter().map(|(name, many)| Slot::new(name, *many)).collect();
         let row = self.add_template(row);
         let follows_time = branches.iter().any(|(rule, _)| rule.follows_time());
+        let queries =
+            branches.iter().flat_map(|(rule, _)| rule.patterns()).filter_map(|it| it.query());
+        let waits =
+            queries.map(|query| if let QueryKind::For(wait) = query.kind { wait } else { 0 });
+        let wait = waits.max().unwrap_or(0);
         for (mut rule, mut scope) in branches {
             // What follows time counts each match as it comes, and does not wait for the signal.
             rule.conditions.pop_if(|_| follows_time);
@@ -171,6 +180,18 @@ impl Lowering {
             }
         }
         let variables = variables.into_iter().map(|(name, _)| format!("?{name}")).collect();
-        inquiry.asked.push(Asked { last: span, variables, follows_time });
+        inquiry.asked.push(Asked { last: span, variables, follows_time, wait });
     }
+}
+
+/// Puts the hidden rules just before `name` in the firing order, so that they see what it sees.
+pub(super) fn precede(program: &mut Program, name: &str) {
+    let (name, rules) = (without_module(name), &mut program.rules);
+    let Some(place) = rules.iter().position(|rule| rule.name == name) else { return };
+    let &Rule { salience, layer_number, layer_salience, .. } = &rules[place];
+    let hidden = rules.extract_if(.., |rule| rule.inquiry.is_some());
+    let hidden =
+        Vec::from_iter(hidden.map(|rule| Rule { salience, layer_number, layer_salience, ..rule }));
+    program.fuzzy.iter_mut().filter(|it| it.rule >= place).for_each(|it| it.rule += hidden.len());
+    rules.splice(place..place, hidden);
 }

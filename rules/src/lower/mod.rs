@@ -122,10 +122,13 @@ pub(crate) fn compile_with(
         find_bounds(&mut program);
     }
     if spec.lasting {
-        let events = inquiry.map(|it| it.kept.as_slice()).unwrap_or_default();
+        let events = inquiry.as_ref().map(|it| it.kept.as_slice()).unwrap_or_default();
         add_keepers(&mut program, events);
     }
     assign_layers(&mut program);
+    if let Some(Inquiry { question: Question::Rule(name), .. }) = inquiry {
+        inquiry::precede(&mut program, name);
+    }
     note_strings(&mut program, &forms);
     Ok(program)
 }
@@ -342,7 +345,9 @@ impl Lowering {
         let Some(id) = program.template_id(name) else {
             let near = crate::nearest(name, program.template_names());
             let help = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
-            return Err(format!("error: --emit {name}: the rules have no such template{help}"));
+            return Err(format!(
+                "error: there is no template `{name}` to emit or to send to a sink{help}"
+            ));
         };
         let template = program.template(id);
         let (name, span) = (format!("emit-{}", template.name), template.span);

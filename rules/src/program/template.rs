@@ -305,12 +305,12 @@ impl Template {
         message
     }
 
-    /// The fact as it is written in a program.
+    /// The fact as it is written in a program, with floats that read back the same.
     pub fn show(&self, row: &[Value]) -> String {
         let write = |value: &Value, text: &mut String| {
-            for field in value.fields() {
+            if !value.fields().is_empty() {
                 text.push(' ');
-                field.write_source(text);
+                text.push_str(&value.to_exact());
             }
         };
         let mut text = format!("({}", self.name);

@@ -109,6 +109,17 @@ impl Value {
         }
     }
 
+    /// Its fields as source text. A float gets more than the usual 15 digits if it needs them.
+    pub(crate) fn to_exact(&self) -> String {
+        let fields = self.fields().iter().map(|field| {
+            let mut text = String::new();
+            field.write_source(&mut text);
+            let is_rounded = |float: &f64| float.is_finite() && text.parse() != Ok(*float);
+            field.as_float().filter(is_rounded).map_or(text, |float| format!("{float:?}"))
+        });
+        Vec::from_iter(fields).join(" ")
+    }
+
     /// Appends the value as it is written in a program; a multifield has no brackets.
     pub(crate) fn write_source(&self, out: &mut String) {
         match self.view() {

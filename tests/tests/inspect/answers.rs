@@ -90,6 +90,7 @@ fn a_faulty_query_gets_its_place_and_a_remedy() {
         wrong(it.query("(Card) => (halt)", 1), "expected a condition");
         wrong(it.query("(test (assert (Spree (card 9))))", 1), "assert");
         wrong(it.query(&"(Payment) ".repeat(12), 1), "narrow it");
+        wrong(it.query("(test (progn (while TRUE) 1))", 1), "loop turns");
         let failed = it.query("(Card (owner ?o&:(> ?o 1)))", 1).unwrap();
         assert!(failed.total == 0 && failed.moment.notes[0].contains("number"), "{failed:?}");
     });
@@ -129,8 +130,8 @@ fn why_shows_what_operators_have_gathered() {
         [&warned.rule, &warned.place, &warned.time].map(|it| it.as_deref().unwrap()),
         ["warn", "rules.clp:15", "22"]
     );
-    assert_eq!(warned.conditions, ["no (Blocked (id ?c))"]);
-    assert!(warned.because[0].because[0].fact.ends_with("over 3 match(es), giving (1 3)"));
+    assert_eq!(warned.conditions, ["(not (Blocked (id ?c)))"]);
+    assert!(warned.because[0].because[0].fact.ends_with("over 3 match(es), giving 1, 3"));
 }
 
 #[test]
@@ -187,4 +188,33 @@ fn why_not_finds_the_first_condition_without_a_match() {
         );
         wrong(it.why_not("sham"), "did you mean `shame`?");
     });
+}
+
+#[test]
+fn why_not_sees_what_the_rule_sees_at_its_turn() {
+    let rules = "(deftemplate E (declare (time at)) (slot at) (slot k))
+        (defrule early (declare (salience 5)) (on (E (k ?k))) (ok ?k) =>)
+        (defrule allow (E (k ?k)) => (assert (ok ?k)))
+        (defrule once (on (E (k ?k))) (not (seen ?k)) => (assert (seen ?k)))
+        (defrule held (for 5s (ok 1)) =>)
+        (defrule stale (E (at ?at)) (test (> (now) ?at)) =>)";
+    let recording = recording(rules, "(E (at 1) (k 1)) (E (at 7) (k 2)) (E (at 8) (k 3))");
+    let ask = |base, rule| recording.ask([base], |it| it.why_not(rule)).unwrap();
+    let verdicts =
+        ["early", "once", "held"].map(|rule| ask(0, rule)).map(|it| (it.fired, it.fails_at));
+    assert_eq!(verdicts, [(0, Some(2)), (3, None), (1, None)]);
+    let recent = ask(recording.feeds.len() - 2, "held");
+    assert_eq!((recent.conditions[0].matches, recent.fails_at), (None, None));
+    let stale = ask(0, "stale");
+    assert!(stale.fired == 0 && stale.moment.notes[0].contains("only once"), "{stale:?}");
+}
+
+#[test]
+fn why_shows_what_exists_with_exact_floats() {
+    let rules =
+        "(defrule some (a ?x) (exists (b ?x ?)) (forall (c ?y) (b ? ?y)) => (println some))";
+    let why = recording(rules, "(a 1) (b 1 1798277075.965634)").ask([0], |it| it.why(1)).unwrap();
+    let facts = Vec::from_iter(why.reason.because.iter().map(|it| it.fact.as_str()));
+    assert_eq!(facts, ["(a 1)", "(b 1 1798277075.965634)"]);
+    assert_eq!(why.reason.conditions, ["(exists (b ?x ?))", "(forall (c ?y) (b ? ?y))"]);
 }

@@ -66,10 +66,10 @@ fn every_output_leads_down_to_the_input_from_any_checkpoint() {
     let (mut derived, mut gathered) = (0, 0);
     for (seed, case, recording, _) in cases() {
         let forms = syntax::read(&case.rules, 0).0;
-        let facts = forms.iter().filter(|form| form.call().is_some_and(|it| it.0 != "defrule"));
-        let facts: String =
-            facts.map(|it| &case.rules[it.span.start as usize..it.span.end as usize]).collect();
-        let given = reference::memory(&facts, &[]).unwrap().into_iter();
+        let deffacts = forms.iter().filter_map(|form| form.call().filter(|it| it.0 == "deffacts"));
+        let given = deffacts.flat_map(|(_, body)| &body[1..]);
+        let given =
+            given.map(|it| case.rules[it.span.start as usize..it.span.end as usize].to_owned());
         let given = given.chain(case.input.iter().map(|record| record.fact.clone()));
         let given: HashSet<_> = given.map(|fact| recording.spelt(&fact)).collect();
         for (id, item) in (1..).zip(&recording.items).step_by(1 + recording.items.len() / 8) {
@@ -99,16 +99,23 @@ fn every_output_leads_down_to_the_input_from_any_checkpoint() {
 }
 
 #[test]
-fn every_rule_can_be_counted_condition_by_condition() {
-    let mut counted = 0;
+fn why_not_blames_no_condition_of_a_rule_that_has_fired_over_time() {
+    let (mut counted, mut followed) = (0, 0);
     for (seed, case, recording, _) in cases() {
         for rule in recording.plan.program().rule_names() {
             let answer = recording.ask([0], |it| it.why_not(rule));
-            let steps = answer
-                .unwrap_or_else(|why| panic!("seed {seed}, {rule}: {why}\n{case}"))
-                .conditions;
-            counted += steps.iter().filter(|step| step.matches.unwrap() > 0).count();
+            let answer = answer.unwrap_or_else(|why| panic!("seed {seed}, {rule}: {why}\n{case}"));
+            let context = || format!("seed {seed}, {rule}: {answer:#?}\n{case}");
+            // A random rule prints its name first, unless an action fails.
+            let printed =
+                recording.items.iter().filter(|it| it.split_whitespace().next() == Some(rule));
+            assert!(answer.fired >= printed.count() as u64, "{}", context());
+            if answer.fired > 0 && answer.conditions.last().is_some_and(|step| step.over_time) {
+                assert_eq!(answer.fails_at, None, "{}", context());
+                followed += 1;
+            }
+            counted += answer.fired;
         }
     }
-    assert!(counted > 100, "{counted}");
+    assert!(counted > 500 && followed > 20, "{counted} firings, {followed} rules");
 }

@@ -56,3 +56,13 @@ fn a_profile_counts_the_firings_of_the_trace_and_changes_no_output() {
         assert!(table["speeding"][2] > table["jam-starts"][2] && table["total"][0] > 0.0);
     }
 }
+
+#[test]
+fn a_trace_shows_a_fact_that_loses_its_support() {
+    let project = Project::new(
+        "(deftemplate Beat (declare (time at) (expires 1s)) (slot at))
+         (defrule lives (logical (Beat)) => (assert (alive)))",
+    );
+    let done = project.with("in.csv", "at\n1\n").run("--trace --input Beat=in.csv --until 5");
+    assert!(done.stderr.ends_with("  ==> (alive)\nlose support at 2\n  <== (alive)\n"), "{done:?}");
+}

@@ -133,6 +133,26 @@ fn a_traffic_jam_leads_down_to_sightings_that_make_it_again() {
 }
 
 #[test]
+fn every_output_of_fuzzy_rules_and_timers_leads_to_a_reading() {
+    let net = mesh(1);
+    for (name, more) in [("comfort", ""), ("sensors", "--input Sensor=../sensors/sensors.csv ")] {
+        let deploy = format!(
+            "deploy ../{name}/rules.clp --name {name} --idle never {more}--input Reading=../{name}/readings.csv"
+        );
+        run(&net, 0, &Vec::from_iter(deploy.split(' '))).assert(0, &[]);
+        let watched = run(&net, 0, &["watch", name, "--no-follow"]);
+        assert!(watched.lines().len() >= 5);
+        for (id, _) in (1..9).zip(watched.lines()).filter(|it| !it.1.starts_with("never heard")) {
+            let why = run(&net, 0, &["why", name, &id.to_string()]);
+            assert!(
+                why.lines().iter().any(|it| it.contains("─ (Reading") && it.ends_with("<- input")),
+                "{why:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn questions_outlast_changes_of_rules_and_fail_clearly() {
     let net = mesh(2);
     deploy(&net);

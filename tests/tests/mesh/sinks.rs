@@ -78,6 +78,7 @@ fn a_run_fails_when_facts_stay_undelivered_or_a_sink_is_wrong() {
     with(&format!("--sink Alret={}", receiver.url)).assert_fails(1, "`Alert`");
     with("--sink Alert=alerts.csv").assert_fails(2, "must begin with");
     with("--sink Alert=mqtt://127.0.0.1/a/#").assert_fails(2, "wildcard");
+    with("--input Reading=mqtt://127.0.0.1:9/i?client-id=me --sink Alert=mqtt://127.0.0.1:9/o?client-id=me").assert_fails(2, "has the client id of");
     with("--input Reading=mqtt://127.0.0.1").assert_fails(2, "needs a topic");
     with("--input Reading=mqtt://127.0.0.1/a/#/b").assert_fails(2, "wildcard");
     with(&format!("--input Reading={}", receiver.url)).assert_fails(2, "only mqtt://");
@@ -129,4 +130,22 @@ fn a_mended_url_gets_what_the_old_one_did_not_and_an_added_sink_only_what_is_new
     assert_eq!(right.accepted_up_to(7), Vec::from_iter(1..=7));
     let table = ask(&net, 0, "watch p --csv Alert --no-follow --from 10").wait();
     assert_eq!(table.stdout, "at,n\n6.0,6\n7.0,7\n");
+}
+
+#[test]
+fn a_stopped_program_is_not_replaced_while_its_sink_is_behind() {
+    let (net, receiver) = (mesh(1), Receiver::start(503));
+    let rules = format!("{ALERTS}(defrule stop (Alert (n 3)) => (halt))");
+    let args = format!("deploy own.clp --name p {CLOCK} --sink Alert={}", receiver.url);
+    let deploy = || ask_with(&net, 0, &args, &[("own.clp", &rules)]).wait();
+    deploy().assert_succeeds();
+    ask_with(&net, 0, "feed p --input Reading=in.jsonl", &[("in.jsonl", &readings(1..=3))]).wait();
+    status_when(&net.peers()[0], |status| !status["programs"][0]["stopped"].is_null());
+    sink_when(&net, 0, |sink| sink["state"] == "failing");
+    deploy().assert_fails(1, "item(s) behind");
+
+    receiver.answer_with(200);
+    assert_eq!(receiver.accepted_up_to(3), [1, 2, 3]);
+    sink_when(&net, 0, |sink| sink["state"] == "ok");
+    deploy().assert_succeeds();
 }

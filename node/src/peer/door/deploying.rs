@@ -7,15 +7,15 @@ use bytes::Bytes;
 use futures::future::join_all;
 use rete_protocol::frame::to_cbor;
 use rete_protocol::state::{
-    Change, Command, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Refusal,
+    Change, Command, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Progress, Refusal,
 };
 use rete_rules::{Feed, Message, Plan, Spec, Stage, Target};
 use tokio::time::sleep;
 
 use super::{Door, busy, placement};
-use crate::peer::api::{RunRequest, Trouble};
+use crate::peer::api::{Cursor, Reading, RunRequest, Trouble, Wanted};
 use crate::peer::requests::Request;
-use crate::peer::{Peer, TICK, options};
+use crate::peer::{Peer, TICK, hosting, options};
 
 /// The name of the program of a `rete run`.
 const RUN_NAME: &str = "main";
@@ -73,6 +73,11 @@ async fn deploy(
             .filter(|it| lasting && it.order.lasting && it.failure.is_none());
         if let Some(verdict) = verdict(&state, earlier, &order) {
             return verdict;
+        }
+        if let Some(stopped) =
+            state.program_named(name).filter(|it| lasting && it.failure.is_some())
+        {
+            check_delivered(peer, stopped).await?;
         }
         if earlier.is_some_and(|program| program.change.is_some()) {
             peer.until(|newer| newer.version > state.version).await;
@@ -160,4 +165,28 @@ async fn roll_call(peer: &Arc<Peer>) -> Result<Vec<Profile>, Trouble> {
         return Err(Trouble::Busy("every peer is lost or leaving".into()));
     }
     Ok(present)
+}
+
+/// Fails while the sinks of a program that has stopped still have facts to deliver, which a new
+/// program of its name would drop.
+async fn check_delivered(peer: &Arc<Peer>, program: &Program) -> Result<(), Trouble> {
+    for state in program.connectors.states.values() {
+        let Progress::Sink { position, .. } = state.progress else { continue };
+        let reading = Reading::new(Cursor::after_item(position), Wanted::Nothing);
+        let saved = hosting::saved_reports(peer, program, &reading).await.map_err(busy)?;
+        let behind = saved.map_or(0, |excerpt| excerpt.end.items.saturating_sub(position));
+        let name = &program.order.name;
+        let message =
+            format!("program `{name}` has stopped, and a sink is still {behind} item(s) behind");
+        match &state.fault {
+            _ if behind == 0 => {}
+            None => return Err(Trouble::Busy(message)),
+            Some(fault) => {
+                return Err(Trouble::Input(format!(
+                    "{message} ({fault}); mend its receiver, or drop them with `rete undeploy {name}`"
+                )));
+            }
+        }
+    }
+    Ok(())
 }

@@ -83,6 +83,7 @@ impl Engine<'_> {
         let (work, inferences) = (&mut self.state.work, &mut self.state.operators.inferences);
         let (key, given) = work.stack[first..].split_at(fuzzy.width);
         let (when, values) = given.split_first().unzip();
+        let is_woken = values.is_none();
         let mut named = values.unwrap_or_default().iter().zip(model.inputs());
         if let Some((value, (name, _))) =
             named.find(|(it, _)| it.as_number().is_none() && **it != Value::NIL)
@@ -125,6 +126,9 @@ impl Engine<'_> {
         }
         inferences.arm(lane, fuzzy, item);
         let nodes = std::mem::take(&mut work.fuzzy.work);
+        if self.is_witnessed() {
+            self.witness_session(item, fuzzy.from, is_woken);
+        }
         self.spend_turns(nodes).map(|()| tells)
     }
 

@@ -2,23 +2,23 @@
 //!
 //! The engine calls these hooks only while it has a witness.
 
+mod operators;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::facts::FactId;
-use super::tokens::TokenId;
-use super::{Engine, NONE, Side, State};
 use crate::actor::LineKind;
+use crate::engine::facts::FactId;
+use crate::engine::negation::SEEKING;
+use crate::engine::tokens::TokenId;
+use crate::engine::{Engine, NONE, Side, State};
 use crate::functions::Channel;
 use crate::inspect::{Cause, Findings, Matches, Origin, Premise, Shape};
-use crate::network::Terminal;
+use crate::network::{Role, Terminal};
 use crate::program::{Program, TemplateId, TemplateKind};
 use crate::time::{Stamp, seconds_text};
 use crate::value::{Value, fingerprint};
-
-/// How many of the latest matches of an aggregate, or events of a detection, are shown.
-const SHOWN: usize = 5;
 
 /// Why there is a witness.
 #[derive(Clone)]
@@ -46,6 +46,10 @@ pub(super) struct Witness {
     /// The events that event graphs have taken, and at how many those that left are swept out.
     events: HashMap<(u64, u64), Premise>,
     sweep_at: usize,
+    /// For each fuzzy session, the last firing that gave it input.
+    sessions: HashMap<u32, Arc<Cause>>,
+    /// The facts that satisfy the `exists` of the match that is about to fire.
+    existing: Vec<FactId>,
 }
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -58,7 +62,7 @@ impl State {
         let writes = program.rules.iter().flat_map(|rule| &rule.effects.writes);
         writes.for_each(|write| is_derived[write.template as usize] = true);
         let (origins, firing, results, members, events, sweep_at) = Default::default();
-        let unseen = self.facts.last_serial;
+        let (unseen, (sessions, existing)) = (self.facts.last_serial, Default::default());
         self.work.witness = Some(Box::new(Witness {
             purpose,
             unseen,
@@ -69,6 +73,8 @@ impl State {
             members,
             events,
             sweep_at,
+            sessions,
+            existing,
         }));
     }
 }
@@ -161,18 +167,22 @@ impl Engine<'_> {
             let is_wanted = match &witness.purpose {
                 Purpose::Trace(rules) => rules.is_empty() || rules.contains(&rule.name),
                 Purpose::Explain(_) => true,
-                Purpose::Collect(_) => rule.inquiry.is_some(),
+                Purpose::Collect(matches) => {
+                    lock(matches).note_firing(&rule.name);
+                    rule.inquiry.is_some()
+                }
             };
             witness.firing = None;
             if !is_wanted {
                 return;
             }
-            let premises =
-                witness.premises(engine, engine.facts_up_to(terminal.level, Side::Actions));
+            let existing = std::mem::take(&mut witness.existing);
+            let premises = witness.premises(
+                engine,
+                engine.facts_up_to(terminal.level, Side::Actions).chain(existing),
+            );
             if let Purpose::Trace(_) = witness.purpose {
-                let at = seconds_text(engine.time())
-                    .map(|time| format!(" at {time}"))
-                    .unwrap_or_default();
+                let at = engine.at();
                 let mut text = format!("fire {}{at}\n", rule.name);
                 engine.trace_premises(&premises, "  for", &mut text);
                 engine.add_line(LineKind::Warned, &text);
@@ -253,9 +263,50 @@ impl Engine<'_> {
         });
     }
 
+    /// The facts of the match of `token`, and then those that satisfy its `exists`.
     fn facts_of(&self, token: TokenId) -> impl Iterator<Item = FactId> + use<> {
         let facts = self.state.tokens.lineage(token).map(|link| link.fact);
-        Vec::from_iter(facts.filter(|&fact| fact != NONE)).into_iter().rev()
+        Vec::from_iter(facts.filter(|&fact| fact != NONE))
+            .into_iter()
+            .rev()
+            .chain(self.existing(token))
+    }
+
+    /// One fact for each `exists` on a single pattern in the match of `token`.
+    fn existing(&self, token: TokenId) -> Vec<FactId> {
+        let tokens = &self.state.tokens;
+        let found = tokens.lineage(token).filter(|it| {
+            matches!(self.network.memories[it.memory as usize].role, Role::Negation(_))
+                && it.link < SEEKING
+        });
+        Vec::from_iter(found.map(|it| tokens[it.link].fact)).into_iter().rev().collect()
+    }
+
+    /// The match of `token` may be about to fire, and is still whole.
+    #[cold]
+    pub(super) fn witness_match(&mut self, token: TokenId) {
+        self.with_witness(|witness, engine| {
+            if witness.follows_operators() {
+                witness.existing = engine.existing(token);
+            }
+        });
+    }
+
+    /// `fact` is about to leave, as it has lost its logical support.
+    #[cold]
+    pub(super) fn witness_lapse(&mut self, fact: FactId) {
+        let traces_all =
+            |it: &Witness| matches!(&it.purpose, Purpose::Trace(rules) if rules.is_empty());
+        if self.state.work.firing.is_none()
+            && self.state.work.witness.as_deref().is_some_and(traces_all)
+        {
+            let text = self.template_of(fact).show(self.row(fact));
+            self.add_line(LineKind::Warned, &format!("lose support{}\n  <== {text}\n", self.at()));
+        }
+    }
+
+    fn at(&self) -> String {
+        seconds_text(self.time()).map(|time| format!(" at {time}")).unwrap_or_default()
     }
 
     /// An item of output: the emitted `fact`, or else what the current firing has printed.
@@ -269,93 +320,6 @@ impl Engine<'_> {
                 None => witness.firing.clone().map_or(Origin::Unknown, Origin::Made),
             };
             lock(&findings).items.push((engine.stamp(), text, fact, origin));
-        });
-    }
-
-    #[cold]
-    pub(super) fn witness_member(&mut self, id: u32) {
-        self.with_witness(|witness, engine| {
-            let member = &engine.state.operators.members[id];
-            if witness.follows_operators() {
-                let premises = witness.premises(engine, engine.facts_of(member.token));
-                witness.members.insert((member.group, member.number), (member.time, premises));
-            }
-        });
-    }
-
-    #[cold]
-    pub(super) fn witness_dismissal(&mut self, group: u32, number: u64) {
-        self.with_witness(|witness, _| _ = witness.members.remove(&(group, number)));
-    }
-
-    /// `group` has the result `row`, from its members before the time `end`, of which there are `count`.
-    #[cold]
-    pub(super) fn witness_result(
-        &mut self,
-        template: TemplateId,
-        row: &[Value],
-        group: u32,
-        end: i64,
-        count: usize,
-    ) {
-        self.with_witness(|witness, engine| {
-            let members = witness.members.range((group, 0)..=(group, u64::MAX)).map(|(_, it)| it);
-            let latest = Vec::from_iter(members.rev().filter(|(time, _)| *time < end).take(SHOWN));
-            let premises = latest.iter().rev().flat_map(|(_, facts)| facts).cloned().collect();
-            let shown = latest.len();
-            let shape = Shape::Gathering { count, shown, is_complete: shown == count.min(SHOWN) };
-            witness
-                .expect_result(digest(template, row), Cause::new(shape, engine.stamp(), premises));
-        });
-    }
-
-    /// An event graph takes `fact`, and knows it as `event`.
-    #[cold]
-    pub(super) fn witness_event(&mut self, event: (u64, u64), fact: FactId) {
-        self.with_witness(|witness, engine| {
-            if !witness.follows_operators() {
-                return;
-            }
-            if witness.events.len() >= witness.sweep_at {
-                let entries = engine.state.operators.graphs.queues.entries.iter();
-                let held: HashSet<_> =
-                    entries.flat_map(|(_, entry)| &entry.occurrence.events).collect();
-                witness.events.retain(|event, _| held.contains(event));
-                witness.sweep_at = 1024 + 2 * held.len();
-            }
-            let premise = witness.premise(&engine.state, fact);
-            witness.events.insert(event, premise);
-        });
-    }
-
-    /// These events make the detection `row`.
-    #[cold]
-    pub(super) fn witness_detection(
-        &mut self,
-        template: TemplateId,
-        row: &[Value],
-        events: &[(u64, u64)],
-    ) {
-        self.with_witness(|witness, engine| {
-            let mut events = events.to_vec();
-            events.sort_by_key(|&(_, number)| number);
-            let latest = &events[events.len().saturating_sub(2 * SHOWN)..];
-            let premises =
-                Vec::from_iter(latest.iter().filter_map(|it| witness.events.get(it)).cloned());
-            let (count, shown) = (events.len(), premises.len());
-            let shape = Shape::Gathering { count, shown, is_complete: shown == latest.len() };
-            witness
-                .expect_result(digest(template, row), Cause::new(shape, engine.stamp(), premises));
-        });
-    }
-
-    #[cold]
-    pub(super) fn witness_hidden(&mut self, fact: FactId) {
-        self.with_witness(|witness, engine| {
-            let digest = digest(engine.state.facts[fact].template, engine.row(fact));
-            if let Some(cause) = witness.results.1.get(&digest).cloned() {
-                witness.note(&engine.state, fact, cause);
-            }
         });
     }
 }
