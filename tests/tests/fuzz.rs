@@ -156,7 +156,7 @@ fn input_files() {
         let path = folder.path().join(name);
         std::fs::write(&path, mutate(sound.as_bytes(), rng)).unwrap();
         let input = format!("{template}{}", path.display()).parse().unwrap();
-        let options = Options { map: Vec::new(), time_format: None, sort: rng.random() };
+        let options = Options { sort: rng.random(), ..Options::default() };
         let Ok(mut merger) = Merger::open(&[input], &plan, &options) else { return false };
         let (mut feed, mut is_clean) = (Feed::default(), true);
         let has_ended = (0..100_000).any(|_| match merger.fill(&mut feed, usize::MAX) {

@@ -5,11 +5,12 @@ use std::path::Path;
 use rete_rules::{MAX_SOURCE_BYTES, Source};
 
 use crate::Failure;
+use crate::input::decode_text;
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     use std::io::Read;
     let mut bytes = Vec::new();
-    // One byte more than the limit is enough for the compiler to refuse it.
+    // One byte more than the limit is enough to refuse it.
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
@@ -17,17 +18,13 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
 
 /// Models from other tools often have comments in an older encoding, which do no harm.
 pub(super) fn read_model(path: &str) -> Result<String, String> {
-    read_bytes(Path::new(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    read_bytes(Path::new(path)).map(|bytes| {
+        decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned())
+    })
 }
 
 pub(super) fn read_source(path: &Path) -> Result<Source, Failure> {
     let (name, bytes) = (path.display().to_string(), read_bytes(path).map_err(Failure::Input)?);
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = 1 + memchr::memchr_iter(b'\n', before).count();
-        Failure::Input(format!(
-            "{name}, line {line}: this is not UTF-8 text; save the file as UTF-8"
-        ))
-    })?;
+    let text = decode_text(&bytes).map_err(|why| Failure::Input(format!("{name}: {why}")))?;
     Ok(Source { name, text })
 }

@@ -1,20 +1,46 @@
-//! The bytes of a file or a pipe, unpacked if they are gzip, without a byte-order mark.
+//! The bytes of a file, a pipe or a message: unpacked if they are gzip, without a byte-order mark,
+//! and turned into UTF-8 if they are known to be in another encoding.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use encoding_rs::{Decoder, Encoding, UTF_8};
+use flate2::bufread::MultiGzDecoder;
+
+use super::MAX_RECORD_BYTES;
+use super::encoding::{SNIFFED, sniff, transcode};
 
 const CHUNK: usize = 64 << 10;
 /// How many chunks are read ahead from a pipe.
 const CHUNKS_AHEAD: usize = 16;
 
+/// How far a regular file has been read, in its own bytes, before they are unpacked.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// Its size when it was opened.
+    pub total: u64,
+    /// How many bytes have been read.
+    pub read: Arc<AtomicU64>,
+}
+
+struct Counted(File, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&len| _ = self.1.fetch_add(len as u64, Ordering::Relaxed))
+    }
+}
+
 enum Origin {
-    File(Box<dyn Read>),
+    File(Box<dyn Read + Send>, Progress),
     /// A thread waits on the pipe, so that nothing else has to.
     Pipe(Receiver<io::Result<Vec<u8>>>),
+    Message(bytes::Bytes),
 }
 
 pub(super) struct Bytes {
@@ -23,20 +49,22 @@ pub(super) struct Bytes {
     start: usize,
     began: bool,
     complete: bool,
+    /// The encoding that the first bytes showed, or else that of `--encoding`.
+    encoding: Option<&'static Encoding>,
+    decoder: Option<Decoder>,
 }
 
-fn unpacked(raw: impl Read + 'static) -> io::Result<Box<dyn Read>> {
+/// A pipe may give one byte at first, and no text starts with this one.
+fn is_gzip(start: &[u8]) -> bool {
+    matches!(start, [0x1f] | [0x1f, 0x8b, ..])
+}
+
+fn unpacked(raw: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     let mut raw = BufReader::new(raw);
-    Ok(match raw.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            return Err(io::Error::other("it is UTF-16; save it as UTF-8"));
-        }
-        _ => Box::new(raw),
-    })
+    Ok(if is_gzip(raw.fill_buf()?) { Box::new(MultiGzDecoder::new(raw)) } else { Box::new(raw) })
 }
 
-fn pipe<R: Read + 'static>(
+fn pipe<R: Read + Send + 'static>(
     open: impl FnOnce() -> io::Result<R> + Send + 'static,
 ) -> io::Result<Origin> {
     let (sender, receiver) = crossbeam_channel::bounded(CHUNKS_AHEAD);
@@ -62,26 +90,57 @@ impl Bytes {
         let origin = if path.as_os_str() == "-" {
             pipe(|| Ok(io::stdin()))?
         } else if path.metadata()?.is_file() || path.is_dir() {
-            Origin::File(unpacked(File::open(path)?)?)
+            let file = File::open(path)?;
+            let progress = Progress { total: file.metadata()?.len(), read: Arc::default() };
+            Origin::File(unpacked(Counted(file, Arc::clone(&progress.read)))?, progress)
         } else {
             let path = path.to_owned();
             pipe(move || File::open(path))?
         };
-        Ok(Self { origin, buffer: Vec::new(), start: 0, began: false, complete: false })
+        Ok(Self::of(origin, Vec::new()))
     }
 
-    /// Bytes that are all there already.
-    pub fn of(bytes: &[u8]) -> Self {
-        let origin = Origin::File(Box::new(io::Cursor::new(bytes.to_vec())));
-        Self { origin, buffer: Vec::new(), start: 0, began: false, complete: false }
+    /// No bytes, until a message is loaded.
+    pub fn empty() -> Self {
+        Self::of(Origin::Message(bytes::Bytes::new()), Vec::new())
+    }
+
+    /// Starts again with `payload`, in the same buffer unless that has grown large.
+    pub fn load(&mut self, payload: bytes::Bytes) {
+        self.buffer.clear();
+        self.buffer.shrink_to(CHUNK);
+        *self = Self::of(Origin::Message(payload), std::mem::take(&mut self.buffer));
+    }
+
+    fn of(origin: Origin, buffer: Vec<u8>) -> Self {
+        Self {
+            origin,
+            buffer,
+            start: 0,
+            began: false,
+            complete: false,
+            encoding: None,
+            decoder: None,
+        }
     }
 
     /// Something on which to wait for more bytes, if it is a pipe.
     pub fn waiter(&self) -> Option<Waiter> {
         match &self.origin {
             Origin::Pipe(chunks) => Some(Waiter(chunks.clone())),
-            Origin::File(_) => None,
+            _ => None,
         }
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        match &self.origin {
+            Origin::File(_, progress) => Some(progress.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn encoding(&self) -> Option<&'static Encoding> {
+        self.encoding
     }
 
     #[inline]
@@ -99,13 +158,41 @@ impl Bytes {
         self.complete
     }
 
-    /// Reads more, or finds the end. False if a pipe has nothing for now.
-    pub fn fill(&mut self) -> io::Result<bool> {
-        self.buffer.drain(..std::mem::take(&mut self.start));
+    /// Reads more, or finds the end. False if a pipe has nothing for now. `given` is the label of
+    /// the encoding to take if the first bytes show none.
+    pub fn fill(&mut self, given: Option<&str>) -> io::Result<bool> {
+        if self.began {
+            self.buffer.drain(..self.start);
+        }
+        self.start = 0;
+        let before = self.buffer.len();
+        self.read_raw()?;
+        let mut fresh = before;
+        if !self.began {
+            // Bytes of an unknown encoding stay out of sight. A line of ASCII need not wait.
+            let is_line = matches!(self.buffer[..], [1..=127, 1..=127, b'\n'] | [1..=127, b'\n']);
+            if self.buffer.len() < SNIFFED && !self.complete && !is_line {
+                self.start = self.buffer.len();
+                return Ok(false);
+            }
+            let (shown, mark) = sniff(&self.buffer).map_err(io::Error::other)?;
+            self.encoding = shown.or_else(|| Encoding::for_label(given?.as_bytes()));
+            self.decoder = (self.encoding.filter(|&encoding| encoding != UTF_8))
+                .map(Encoding::new_decoder_without_bom_handling);
+            (self.began, self.start, fresh) = (true, mark, mark);
+        }
+        if let Some(decoder) = &mut self.decoder {
+            let raw = self.buffer.split_off(fresh);
+            transcode(decoder, &raw, self.complete, &mut self.buffer);
+        }
+        Ok(self.complete || self.buffer.len() > fresh)
+    }
+
+    fn read_raw(&mut self) -> io::Result<()> {
         // Doubling keeps the search for the end of a long record linear.
         let (before, wanted) = (self.buffer.len(), CHUNK.max(self.buffer.len()));
         match &mut self.origin {
-            Origin::File(file) => {
+            Origin::File(file, _) => {
                 self.complete = file.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted
             }
             Origin::Pipe(chunks) => {
@@ -117,12 +204,22 @@ impl Bytes {
                     }
                 }
             }
+            Origin::Message(payload) if is_gzip(payload) => {
+                let mut text = MultiGzDecoder::new(&payload[..]).take(MAX_RECORD_BYTES as u64 + 1);
+                if text.read_to_end(&mut self.buffer)? > MAX_RECORD_BYTES {
+                    let limit = MAX_RECORD_BYTES >> 20;
+                    return Err(io::Error::other(format!(
+                        "it unpacks to more than {limit} MiB; send it in several messages"
+                    )));
+                }
+                self.complete = true;
+            }
+            Origin::Message(payload) => {
+                self.buffer.extend_from_slice(payload);
+                self.complete = true;
+            }
         }
-        if !self.began && !self.buffer.is_empty() {
-            self.began = true;
-            self.start = if self.buffer.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        }
-        Ok(self.complete || self.buffer.len() > before)
+        Ok(())
     }
 }
 

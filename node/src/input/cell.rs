@@ -5,7 +5,12 @@ use rete_rules::time::from_nanos;
 use rete_rules::{Number, Slot, Template, Types, Value, View, excerpt};
 
 use super::plain::Shape;
-use super::{Context, parse_moment};
+use super::spelling::{self, trim};
+use super::{Context, time};
+
+/// Up to this line, times are checked for the days of a spreadsheet. Among many more, a count of
+/// seconds would look like one by chance.
+const SERIAL_LINES: u64 = 50;
 
 /// How to read the cells of one slot.
 #[derive(Clone)]
@@ -17,16 +22,30 @@ pub(super) struct CellReader {
     time_unit: Option<i64>,
     /// The slot, if it limits its values by more than their type.
     limits: Option<Slot>,
+    /// The slot's name, and the texts that the rules write for it.
+    name: String,
+    keywords: Vec<String>,
+    /// Whether numbers in it may be dates, as with a format such as `%Y%m%d`.
+    has_format: bool,
     /// The last date-time that was read, which the next record often repeats.
     last_moment: (String, Value),
 }
 
 impl CellReader {
-    pub fn new(template: &Template, index: usize) -> Self {
+    pub fn new(template: &Template, index: usize, context: &Context) -> Self {
         let slot = &template.slots[index];
         let timing =
             template.timing.filter(|timing| timing.slot == index || timing.since == Some(index));
+        let holds_text = slot.types.has(Types::LEXEME) && timing.is_none();
+        let format = context.options.time_format.as_deref();
         Self {
+            name: slot.name.clone(),
+            keywords: if holds_text {
+                spelling::keywords(context.plan.spec(), &slot.name)
+            } else {
+                Vec::new()
+            },
+            has_format: timing.is_some() && format.is_some_and(|format| format != time::NUMBER),
             types: slot.types,
             many: slot.many,
             prefers_strings: slot.joins_strings,
@@ -44,14 +63,17 @@ impl CellReader {
             prefers_strings: false,
             time_unit: None,
             limits: None,
+            name: String::new(),
+            keywords: Vec::new(),
+            has_format: false,
             last_moment: Default::default(),
         }
     }
 
     /// What its cells usually are, if a cell like that needs no further look.
-    pub fn shape(&self, context: &Context) -> Shape {
+    pub fn shape(&self) -> Shape {
         match self.types {
-            _ if self.many || self.limits.is_some() || !self.may_be_number(context) => Shape::Other,
+            _ if self.many || self.limits.is_some() || self.has_format => Shape::Other,
             Types::STRING if self.time_unit.is_none() => Shape::String,
             Types::FLOAT => Shape::Float,
             types if types.has(Types::INTEGER) => Shape::Integer,
@@ -59,14 +81,25 @@ impl CellReader {
         }
     }
 
+    /// Whether a byte at either end of a string calls for a further look.
+    pub fn doubtful_edges(&self) -> [bool; 256] {
+        spelling::doubtful_edges(&self.keywords)
+    }
+
     /// Reads a cell of CSV, in which nothing but the slot tells a number from text.
     #[inline]
     pub fn read_text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
-        match self.shape(context) {
-            Shape::String if !text.is_empty() => Ok(Value::string(text)),
-            shape => match shape.number(text.as_bytes()) {
+        let (text, mark) = (trim(text), context.notation.plain_mark());
+        match self.shape() {
+            Shape::String if !text.is_empty() => {
+                self.check_spelling(text, context);
+                Ok(Value::string(text))
+            }
+            shape => match shape.number(text.as_bytes(), mark) {
                 Some((number, len)) if len == text.len() => Ok(number),
                 _ if let Shape::Float = shape
+                    && mark == b'.'
+                    && !self.may_be_serial(context)
                     && let Ok(x) = fast_float2::parse::<f64, _>(text)
                     && x.is_finite() =>
                 {
@@ -77,10 +110,50 @@ impl CellReader {
         }
     }
 
-    /// With a format such as `%Y%m%d`, digits in a time slot may be a date.
+    /// Reads a cell that was in quotes, in which a string keeps the spaces around it.
     #[inline]
-    fn may_be_number(&self, context: &Context) -> bool {
-        self.time_unit.is_none() || context.options.time_format.is_none()
+    pub fn read_quoted(&mut self, text: &str, context: &Context) -> Result<Value, String> {
+        if trim(text).len() == text.len() || self.types != Types::STRING || self.many {
+            return self.read_text(text, context);
+        }
+        self.text(text, context).and_then(|value| self.checked(value))
+    }
+
+    fn holds_text(&self) -> bool {
+        self.types.has(Types::LEXEME) && self.time_unit.is_none()
+    }
+
+    #[inline]
+    fn check_spelling(&self, text: &str, context: &Context) {
+        if let Some(keyword) = spelling::missed_keyword(text, &self.keywords) {
+            context.warn_here(
+                &format!("spelling of {}", self.name),
+                format_args!(
+                    "`{text}` in slot `{}` does not match the `{keyword}` of the rules, as letter case and stops count; change one of them",
+                    self.name
+                ),
+            );
+        }
+    }
+
+    #[inline]
+    fn may_be_serial(&self, context: &Context) -> bool {
+        self.time_unit.is_some()
+            && context.line <= SERIAL_LINES
+            && context.options.time_format.is_none()
+    }
+
+    fn check_serial(&self, number: Number, context: &Context) -> Result<(), String> {
+        match number {
+            Number::Float(x) if self.may_be_serial(context) && time::looks_serial(x) => {
+                Err(format!(
+                    "`{x}` looks like a date in the days of a spreadsheet; add --time-format {} if it is, or --time-format {} if not",
+                    time::SERIAL,
+                    time::NUMBER
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn read_any_text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
@@ -98,8 +171,11 @@ impl CellReader {
                 context,
             );
         }
-        let number = parse_number(text.trim())
-            .filter(|_| self.types.has(Types::NUMBER) && self.may_be_number(context));
+        let number = if self.holds_text() && self.types.has(Types::NUMBER) {
+            context.notation.number_or_text(text, self.types.has(Types::FLOAT))?
+        } else {
+            None
+        };
         let value = match number.and_then(|number| self.number(number)) {
             _ if text.is_empty() => Value::NIL,
             Some(number) => number,
@@ -112,6 +188,10 @@ impl CellReader {
     pub fn read_json(&mut self, fields: &[Value], context: &Context) -> Result<Value, String> {
         self.read_fields(fields, |reader, field| match field.view() {
             View::String(text) => reader.text(text, context),
+            // Only `true` and `false` come as these symbols.
+            View::Symbol(text) if spelling::is_truth(text) && reader.types.has(Types::SYMBOL) => {
+                reader.text(text, context)
+            }
             _ => reader.field(field, context),
         })
     }
@@ -161,14 +241,24 @@ impl CellReader {
             (View::Float(x), _) if x.abs() >= 1e15 && !self.types.has(Types::NUMBER) => {
                 Err("a number this long loses digits in a text slot; put it in quotes".to_owned())
             }
-            (_, number) => match number
-                .filter(|_| self.may_be_number(context))
-                .and_then(|number| self.number(number))
-            {
-                Some(number) => Ok(number),
-                None => self.text(&field.to_string(), context),
-            },
+            (_, number) => {
+                let number = number.filter(|_| !self.has_format);
+                number.map_or(Ok(()), |number| self.check_serial(number, context))?;
+                match (number, number.and_then(|number| self.number(number))) {
+                    (_, Some(value)) => Ok(value),
+                    (Some(_), None) if !self.holds_text() => Err(self.misfit(&field.to_string())),
+                    _ => self.text(&field.to_string(), context),
+                }
+            }
         }
+    }
+
+    fn misfit(&self, text: &str) -> String {
+        let (text, types) = (excerpt(text), self.types);
+        if types.has(Types::FLOAT) {
+            return format!("`{text}` is too large for a float; correct it");
+        }
+        format!("`{text}` does not fit a slot of type {types}; declare it as FLOAT or NUMBER")
     }
 
     /// `number` in a type of the slot, if that does not change its value.
@@ -187,37 +277,67 @@ impl CellReader {
         }
     }
 
-    fn text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
-        if self.types.has(Types::LEXEME) && self.time_unit.is_none() {
-            let allowed =
-                |value: &Value| self.limits.as_ref().is_some_and(|slot| slot.check(value).is_ok());
-            let (string, symbol) = (Value::string(text), Value::symbol(text));
-            let is_string = match (self.types.has(Types::STRING), self.types.has(Types::SYMBOL)) {
-                (true, true) if allowed(&string) != allowed(&symbol) => allowed(&string),
-                (true, true) => {
-                    self.prefers_strings
-                        || !is_symbol(text)
-                        || context.program().writes_as_string(text)
-                }
-                (string, _) => string,
-            };
-            return Ok(if is_string { string } else { symbol });
+    fn lexeme(&self, text: &str, context: &Context) -> Value {
+        let allows = |value| self.limits.as_ref().is_some_and(|slot| slot.check(&value).is_ok());
+        let is_string = match (self.types.has(Types::STRING), self.types.has(Types::SYMBOL)) {
+            (true, true)
+                if self.limits.is_some()
+                    && allows(Value::string(text)) != allows(Value::symbol(text)) =>
+            {
+                allows(Value::string(text))
+            }
+            (true, true) => {
+                self.prefers_strings || !is_symbol(text) || context.program().writes_as_string(text)
+            }
+            (string, _) => string,
+        };
+        let bare = trim(text);
+        if is_string {
+            if bare.len() < text.len() && !bare.is_empty() {
+                let (name, text) = (&self.name, excerpt(text));
+                context.warn_here(
+                    &format!("spaces in {name}"),
+                    format_args!("{text:?} keeps the spaces inside its quotes; remove them if they are not meant"),
+                );
+            }
+            self.check_spelling(text, context);
+            return Value::string(text);
         }
-        let text = text.trim();
+        // A spreadsheet changes the case of true and false, and JSON has but one.
+        let truths = if spelling::is_truth(bare) { context.truths() } else { &[] };
+        let word = spelling::missed_keyword(bare, truths).unwrap_or(bare);
+        self.check_spelling(word, context);
+        Value::symbol(word)
+    }
+
+    fn text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
+        if self.holds_text() {
+            return Ok(self.lexeme(text, context));
+        }
+        let text = trim(text);
         if ["", "NA", "N/A", "NULL", "NaN", "nil"]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(text))
         {
             return Ok(Value::NIL);
         }
-        match (parse_number(text), self.time_unit) {
-            (_, Some(unit)) if !self.may_be_number(context) => self.moment(text, unit, context),
-            (Some(number), _) => self.number(number).ok_or_else(|| {
-                format!(
-                    "`{text}` does not fit a slot of type {}; declare it as FLOAT or NUMBER",
-                    self.types
-                )
-            }),
+        // No number has a colon, or a hyphen after four digits, as most dates do.
+        let is_date =
+            matches!(text.as_bytes(), [.., b':', _, _] | [_, _, _, b'0'..=b'9', b'-', _, ..]);
+        let number = if self.has_format || is_date {
+            None
+        } else {
+            context.notation.number(text, self.types.has(Types::FLOAT))?
+        };
+        match (number, self.time_unit) {
+            (Some(number), _) => {
+                self.check_serial(number, context)?;
+                self.number(number).ok_or_else(|| {
+                    let is_grouped = matches!(text.as_bytes(), [.., b'.', _, _, _]);
+                    let hint = ", or add --decimal comma if the point is between thousands";
+                    self.misfit(text) + if is_grouped { hint } else { "" }
+                })
+            }
             (None, Some(unit)) => self.moment(text, unit, context),
             (None, None) => Err(format!(
                 "`{}` is not of the slot's type, {}; correct it, leave it empty, or change the type",
@@ -229,7 +349,7 @@ impl CellReader {
 
     fn moment(&mut self, text: &str, unit: i64, context: &Context) -> Result<Value, String> {
         if self.last_moment.0 != text {
-            let nanos = parse_moment(text, context.options.time_format.as_deref())?;
+            let nanos = context.notation.moment(text, context.options.time_format.as_deref())?;
             let number = if nanos % unit == 0 {
                 Number::Int(nanos / unit)
             } else {

@@ -1,12 +1,19 @@
 //! CSV and TSV with a header line.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use rete_rules::{TemplateId, TemplateKind, Value};
 
-use super::layout::{self, Layout, OP, TYPE};
+use super::cells::Cells;
+use super::format::{Extent, FENCE, Format, line_extent};
+use super::layout::{self, Layout, OP, TYPE, loosely_equal};
 use super::plain::PlainLines;
-use super::{Context, Extent, Fault, Format, Parsed};
+use super::spelling::{PADDING, trim};
+use super::{Context, Fault, Parsed, header};
+
+/// The first cell of a row that sums up those above it.
+const TOTALS: [&str; 3] = ["Total", "Totals", "Grand total"];
 
 /// Where each slot of one template comes from.
 struct Mapping {
@@ -17,20 +24,23 @@ struct Mapping {
 
 #[derive(Default)]
 pub(super) struct Csv {
-    /// Chosen by the header.
+    /// The delimiters that it may have, with the likeliest first.
+    candidates: [u8; 4],
+    /// The one of a `sep=` line.
+    declared: Option<u8>,
+    /// Known once the header has been found.
     delimiter: Option<u8>,
-    /// Whether the record that was found last has quoted cells, or a quote that is out of place.
-    quoted: bool,
-    stray_quote: bool,
     header: Vec<String>,
+    /// How many cells a record may have: each row, or the header, may end with spare delimiters.
+    /// The first record shows how many.
+    widths: Option<std::ops::RangeInclusive<usize>>,
     type_column: Option<usize>,
     op_column: Option<usize>,
     /// The one for `TEMPLATE=`, or else one for each `@type`.
     given: Option<Mapping>,
     named: HashMap<TemplateId, Mapping>,
-    /// Where each cell of the current record starts and ends.
-    cells: Vec<(usize, usize)>,
-    unquoted: Option<Unquoted>,
+    /// Those of the record that was found last.
+    cells: Cells,
     plain: Option<PlainLines>,
 }
 
@@ -50,14 +60,22 @@ impl Mapping {
         if !found.is_empty() && found.iter().all(Option::is_none) {
             let slots = template.slot_names().collect::<Vec<_>>().join(", ");
             return Err(Fault::new(format!(
-                "no column is a slot of `{}` ({slots}); the first line must be a header, and --map SLOT=COLUMN renames a column",
+                "no column is a slot of `{}` ({slots}); the file needs a header; --map SLOT=COLUMN renames a column, and --delimiter and --header-line help to find it",
                 template.name
             )));
         }
         let mut sources = Vec::new();
         for (slot, column) in found.into_iter().enumerate() {
+            let is_twin = |name: &String, other: &String| {
+                name == other
+                    || !layout.is_exact(slot, name, template)
+                        && loosely_equal(other, name)
+                        && template.slot(other).is_none()
+            };
             sources.push(match column {
-                Some(column) if header[column + 1..].contains(&header[column]) => {
+                Some(column)
+                    if header[column + 1..].iter().any(|it| is_twin(&header[column], it)) =>
+                {
                     return Err(Fault::at(
                         &header[column],
                         "two columns have this name; rename one".to_owned(),
@@ -74,95 +92,35 @@ impl Mapping {
     }
 }
 
-/// A record with quotes, taken apart.
-struct Unquoted {
-    reader: csv_core::Reader,
-    text: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-/// Whether every cell of `record` that opens with a quote ends with one. The parser would go on to
-/// the next quote, and take the lines between for one cell.
-fn quotes_enclose_cells(record: &[u8], delimiter: u8) -> bool {
-    let (mut open, mut at_start, mut bytes) = (false, true, record.iter().copied().peekable());
-    while let Some(byte) = bytes.next() {
-        if byte == b'"' && (at_start || open && bytes.next_if_eq(&b'"').is_none()) {
-            open = !open;
-            if !open && bytes.peek().is_some_and(|next| ![delimiter, b'\r', b'\n'].contains(next)) {
-                return false;
-            }
-        }
-        at_start = !open && byte == delimiter;
-    }
-    !open
-}
-
 impl Csv {
-    pub fn with_tabs() -> Self {
-        Self { delimiter: Some(b'\t'), ..Self::default() }
+    pub fn new(candidates: [u8; 4]) -> Self {
+        Self { candidates, ..Self::default() }
     }
 
-    /// Finds the cells of one line where they lie. `None` at a quote, unless quotes are `literal`.
-    #[inline]
-    fn split_line(
-        &mut self,
-        bytes: &[u8],
-        last: bool,
-        delimiter: u8,
-        literal: bool,
-    ) -> Option<Extent> {
-        self.cells.clear();
-        let mut start = 0;
-        for (at, &byte) in bytes.iter().enumerate() {
-            match byte {
-                _ if byte == delimiter => {
-                    self.cells.push((std::mem::replace(&mut start, at + 1), at))
-                }
-                b'\n' | b'\r' => {
-                    self.cells.push((start, at));
-                    return Some(Extent::Record(
-                        at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")),
-                    ));
-                }
-                b'"' if !literal => return None,
-                _ => {}
-            }
+    /// Skips what stands above the header. `None` once the header is next.
+    #[cold]
+    fn seek_header(&mut self, bytes: &[u8], last: bool, context: &Context) -> Option<Extent> {
+        let Extent::Record(line) = line_extent(bytes, last) else {
+            return Some(Extent::Incomplete);
+        };
+        let (declared, wanted) = (header::declared_delimiter(bytes), context.options.header_line);
+        if declared.is_some()
+            || wanted.is_some_and(|wanted| context.line < wanted)
+            || bytes[..line].trim_ascii().is_empty()
+        {
+            self.declared = declared.or(self.declared);
+            return Some(Extent::Skip(line));
         }
-        self.cells.push((start, bytes.len()));
-        Some(if last { Extent::Record(bytes.len()) } else { Extent::Incomplete })
-    }
-
-    /// Finds the end and the cells of a record that has a quote.
-    fn unquote(&mut self, bytes: &[u8], last: bool, delimiter: u8) -> Extent {
-        use csv_core::ReadRecordResult::{InputEmpty, OutputEndsFull, OutputFull};
-        let Unquoted { reader, text, ends } = self.unquoted.get_or_insert_with(|| {
-            let reader = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
-            Unquoted { reader, text: vec![0; 256], ends: vec![0; 16] }
-        });
-        reader.reset();
-        let (mut read, mut written, mut cells) = (0, 0, 0);
-        loop {
-            // A line break after the last byte ends the record, unless a quote is still open.
-            let input = if read < bytes.len() { &bytes[read..] } else { b"\n" };
-            let (result, took, wrote, found) =
-                reader.read_record(input, &mut text[written..], &mut ends[cells..]);
-            (read, written, cells) = (read + took, written + wrote, cells + found);
-            match result {
-                OutputFull => text.resize(2 * text.len(), 0),
-                OutputEndsFull => ends.resize(2 * ends.len(), 0),
-                InputEmpty if !last => return Extent::Incomplete,
-                InputEmpty if read <= bytes.len() => {}
-                _ => {
-                    self.cells.clear();
-                    self.cells.extend(
-                        ends[..cells]
-                            .iter()
-                            .scan(0, |start, &end| Some((std::mem::replace(start, end), end))),
-                    );
-                    return Extent::Record(read.min(bytes.len()));
-                }
-            }
-        }
+        let known = context.options.delimiter.or(self.declared);
+        let delimiters = known.as_ref().map_or(&self.candidates[..], std::slice::from_ref);
+        let Some((start, delimiter)) =
+            header::find(bytes, last, delimiters, wanted.is_some(), context)
+        else {
+            return Some(Extent::Incomplete);
+        };
+        self.delimiter = Some(delimiter);
+        context.notation.set_delimiter(delimiter);
+        (start > 0).then_some(Extent::Skip(start))
     }
 
     fn read_header(&mut self, header: Vec<String>, context: &Context) -> Result<(), Box<Fault>> {
@@ -171,23 +129,85 @@ impl Csv {
         if context.template.is_some() || self.type_column.is_none() {
             self.given = Some(Mapping::new(layout::template_of(None, context)?, &header, context)?);
         }
-        if let (Some(given), Some(delimiter), None) =
-            (&self.given, self.delimiter, self.type_column.or(self.op_column))
-        {
-            let shape = (header.len(), delimiter);
-            self.plain = PlainLines::new(&given.sources, &given.layout.readers, shape, context);
-        }
         self.header = header;
         Ok(())
     }
-}
 
-/// The commonest of comma, tab and semicolon in a header.
-fn choose_delimiter(bytes: &[u8]) -> u8 {
-    let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let unquoted = || line.split(|&byte| byte == b'"').step_by(2).flatten();
-    let count = |delimiter: &u8| unquoted().filter(|byte| *byte == delimiter).count();
-    (*b";\t,").into_iter().max_by_key(count).unwrap_or(b',')
+    /// Takes the width of the first record for that of the others.
+    #[cold]
+    fn begin_records(&mut self, line: &str) {
+        let (found, expected) = (self.cells.len(), self.header.len());
+        let named = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+        let width = Some(found)
+            .filter(|&found| found >= named && self.cells.is_blank_from(line, expected))
+            .unwrap_or(expected);
+        self.widths = Some(named..=width.max(expected));
+        if let (Some(given), Some(delimiter), None) =
+            (&self.given, self.delimiter, self.type_column.or(self.op_column))
+        {
+            // The starts of the lines that `parse` does more with than to read their cells.
+            let words = TOTALS.into_iter().chain([FENCE, &self.header[0]]).map(String::from);
+            let special = words.chain(PADDING.map(String::from)).collect();
+            let shape = (expected, width, delimiter);
+            self.plain = PlainLines::new(&given.sources, &given.layout.readers, shape, special);
+        }
+    }
+
+    fn read_record(
+        &mut self,
+        line: &str,
+        context: &Context,
+        row: &mut Vec<Value>,
+    ) -> Result<Option<Parsed>, Box<Fault>> {
+        let Self { header, cells, .. } = self;
+        let (found, expected) = (cells.len(), header.len());
+        let fits = self.widths.as_ref().is_some_and(|widths| widths.contains(&found));
+        if !fits || !cells.is_blank_from(line, expected) {
+            return Err(Fault::new(format!(
+                "it has {found} cells and the header has {expected}; {}",
+                match expected {
+                    _ if found < expected => "leave a cell empty, but keep its separator",
+                    1 =>
+                        "put quotes around a cell that holds the separator, or name another with --delimiter",
+                    _ => "put quotes around a cell that holds the separator",
+                }
+            )));
+        }
+
+        let word = |column: usize| cells.get(line, column).0;
+        let retract =
+            self.op_column.map_or(Ok(false), |column| layout::is_retraction(&word(column)))?;
+        let named = self.type_column.map(word);
+        let id = layout::template_of(named.as_deref(), context)?;
+        let Mapping { layout, sources } = match &mut self.given {
+            Some(mapping) => mapping,
+            None => match self.named.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(Mapping::new(id, header, context)?),
+            },
+        };
+        let name = |column: usize| format!("{} (`{}`)", column + 1, header[column]);
+        // Of a row that is searched, every cell may hold the answer.
+        let mut fault = None;
+        for (source, reader) in sources.iter().zip(&mut layout.readers) {
+            let value = match source {
+                Ok(column) => match cells.get(line, *column) {
+                    (text, true) => reader.read_quoted(&text, context),
+                    (text, false) => reader.read_text(&text, context),
+                }
+                .map_err(|why| Fault::at(name(*column), why)),
+                Err(default) => Ok(default.clone()),
+            };
+            match value {
+                Err(why) if context.notation.searching => fault = Some(why),
+                value => row.push(value?),
+            }
+        }
+        fault.map_or(Ok(()), Err)?;
+        layout.finish(row, retract, context, |slot| {
+            sources[slot].as_ref().map_or("(missing)".to_owned(), |&column| name(column))
+        })
+    }
 }
 
 impl Format for Csv {
@@ -202,96 +222,74 @@ impl Format for Csv {
         Some((len, layout.finish(row, false, context, |_| String::new()).ok()??))
     }
 
-    #[inline]
-    fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
-        let delimiter = self.delimiter.unwrap_or_else(|| choose_delimiter(bytes));
-        (self.quoted, self.stray_quote) = (false, false);
-        if let Some(extent) = self.split_line(bytes, last, delimiter, false) {
+    fn extent(&mut self, bytes: &[u8], last: bool, context: &Context) -> Extent {
+        if self.delimiter.is_none()
+            && let Some(extent) = self.seek_header(bytes, last, context)
+        {
             return extent;
         }
-        if self.delimiter.is_none() && !last && memchr::memchr2(b'\n', b'\r', bytes).is_none() {
-            return Extent::Incomplete;
-        }
-        let extent = self.unquote(bytes, last, delimiter);
-        self.quoted = !matches!(extent, Extent::Record(len) if !quotes_enclose_cells(&bytes[..len], delimiter));
-        if self.quoted {
-            return extent;
-        }
-        // Many programs write TSV without any quoting.
-        self.stray_quote = delimiter != b'\t';
-        self.split_line(bytes, last, delimiter, true).unwrap_or(Extent::Incomplete)
+        let len = self.cells.split(bytes, last, self.delimiter.unwrap_or(b','));
+        len.map_or(Extent::Incomplete, Extent::Record)
     }
 
-    #[inline]
+    fn restart(&mut self) {
+        *self = Self::new(self.candidates);
+    }
+
     fn parse(
         &mut self,
         line: &str,
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
-        if self.stray_quote {
+        // Many programs write TSV without any quoting.
+        if self.cells.stray_quote && self.delimiter != Some(b'\t') {
             return Err(Fault::new(
                 "a quote is never closed at the end of its cell; close it there, and double any quote inside the cell",
             ));
         }
-        let text = match (self.unquoted.as_ref().filter(|_| self.quoted), self.cells.last()) {
-            // Only quotes and separators were taken out of valid text.
-            (Some(unquoted), Some(&(_, end))) => {
-                std::str::from_utf8(&unquoted.text[..end]).unwrap_or_default()
-            }
-            _ => line,
-        };
-        let is_blank =
-            |&(from, to): &(usize, usize)| text.as_bytes()[from..to].trim_ascii_start().is_empty();
-        if self.cells.iter().all(is_blank) && (self.cells.len() > 1 || !self.quoted) {
+        let ((first, quoted), is_alone) = (self.cells.get(line, 0), self.cells.len() == 1);
+        let first = trim(&first);
+        // A pair of quotes is how a table of one column writes an empty cell.
+        if !(is_alone && quoted)
+            && (self.cells.is_blank_from(line, 0) || is_alone && first == FENCE)
+        {
             return Ok(None);
         }
         if self.header.is_empty() {
-            self.delimiter.get_or_insert_with(|| choose_delimiter(line.as_bytes()));
-            let header =
-                self.cells.iter().map(|&(from, to)| text[from..to].trim().to_owned()).collect();
-            return self.read_header(header, context).map(|()| None);
+            return self
+                .read_header(header::names(&self.cells, line, context), context)
+                .map(|()| None);
         }
-        let Self { header, cells, .. } = self;
-        if cells.len() != header.len() {
-            let (found, expected) = (cells.len(), header.len());
-            return Err(Fault::new(format!(
-                "it has {found} cells and the header has {expected}; put quotes around a cell that holds the separator"
-            )));
+        let is_first = self.widths.is_none();
+        if is_first {
+            self.begin_records(line);
         }
-
-        let cell = |column: usize| &text[cells[column].0..cells[column].1];
-        let retract =
-            self.op_column.map_or(Ok(false), |column| layout::is_retraction(cell(column)))?;
-        let Mapping { layout, sources } = match &mut self.given {
-            Some(mapping) => {
-                self.type_column
-                    .map(|column| layout::template_of(Some(cell(column)), context))
-                    .transpose()?;
-                mapping
-            }
-            None => {
-                let id = layout::template_of(self.type_column.map(cell), context)?;
-                match self.named.entry(id) {
-                    std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-                    std::collections::hash_map::Entry::Vacant(new) => {
-                        new.insert(Mapping::new(id, header, context)?)
-                    }
+        let is_total = TOTALS.contains(&first);
+        let is_header =
+            first == self.header[0] && !first.is_empty() && self.cells.words(line) == self.header;
+        match self.read_record(line, context, row) {
+            // Files that are joined end to end repeat their header.
+            Err(_) if is_header => Ok(None),
+            Err(mut fault) => {
+                if is_total {
+                    fault.reason += "; if this is a row of totals, delete it";
+                } else if is_first && !line.contains(|c: char| c.is_ascii_digit()) {
+                    fault.reason += "; if this is a row of units, delete it";
                 }
+                Err(fault)
             }
-        };
-        let name = |column: usize| format!("{} (`{}`)", column + 1, header[column]);
-        for (source, reader) in sources.iter().zip(&mut layout.readers) {
-            row.push(match source {
-                Ok(column) => reader
-                    .read_text(cell(*column), context)
-                    .map_err(|why| Fault::at(name(*column), why))?,
-                Err(default) => default.clone(),
-            });
+            parsed => {
+                if is_total || is_header {
+                    let kind = if is_total { "a row of totals" } else { "the header" };
+                    context.warn_here(
+                        kind,
+                        format_args!("this is read as a record; if it is {kind}, delete it"),
+                    );
+                }
+                parsed
+            }
         }
-        layout.finish(row, retract, context, |slot| {
-            sources[slot].as_ref().map_or("(missing)".to_owned(), |&column| name(column))
-        })
     }
 
     fn can_go_on(&self) -> bool {

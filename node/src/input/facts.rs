@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use rete_rules::syntax::{self, Form};
 use rete_rules::{MAX_FIELDS, TemplateKind, Value, nearest};
 
+use super::encoding::unix_lines;
+use super::format::{Extent, Format, bracket_extent, line_extent};
 use super::layout::{self, Layouts};
-use super::{Context, Extent, Fault, Format, Parsed, bracket_extent, line_extent};
+use super::{Context, Fault, Parsed};
 
 /// How many names of unused ordered facts are warned of.
 const MAX_UNUSED: usize = 100;
@@ -28,7 +30,7 @@ fn constants(forms: &[Form]) -> Result<Vec<Value>, String> {
 }
 
 impl Format for Facts {
-    fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
+    fn extent(&mut self, bytes: &[u8], last: bool, _: &Context) -> Extent {
         match bytes.iter().take_while(|byte| byte.is_ascii_whitespace()).count() {
             0 if bytes[0] == b'(' => bracket_extent(bytes, last, *b"()", Some(b';')),
             0 => line_extent(bytes, last),
@@ -42,7 +44,7 @@ impl Format for Facts {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
-        let (forms, errors) = syntax::read(text, 0);
+        let (forms, errors) = syntax::read(&unix_lines(text.into()), 0);
         if let Some(error) = errors.into_iter().next() {
             return Err(Fault::new(
                 [Some(error.message), error.help]

@@ -4,8 +4,10 @@ use rete_rules::{TemplateKind, Value};
 use serde_json::Value as Tree;
 
 use super::cell::CellReader;
+use super::format::{Extent, Format, bracket_extent, is_remark, line_extent};
 use super::layout::{self, Layouts, OP, TYPE};
-use super::{Context, Extent, Fault, Format, Parsed, bracket_extent, line_extent};
+use super::spelling::trim;
+use super::{Context, Fault, Parsed};
 
 /// The key that holds the fields of an ordered fact.
 const FIELDS: &str = "values";
@@ -57,26 +59,71 @@ fn read(
     }
 }
 
+/// The extent of an object that should end with its line. It goes on only if the next line goes on
+/// like an indented object, so that a broken one does not take the next with it.
+fn object_by_line(bytes: &[u8], last: bool) -> Extent {
+    let Extent::Record(len) = line_extent(bytes, last) else { return Extent::Incomplete };
+    let (line, after) = bytes.split_at(len);
+    if line.trim_ascii_end().ends_with(b"}") {
+        return Extent::Record(len);
+    }
+    match (bracket_extent(line, false, *b"{}", None), after.trim_ascii_start()) {
+        (Extent::Record(end), _) if line[end..].trim_ascii() == b"," => Extent::Record(end),
+        (Extent::Incomplete, []) if !last => Extent::Incomplete,
+        (Extent::Incomplete, [b'"' | b'}', ..]) => {
+            // The next object starts a line, whether this one is closed or not.
+            let next =
+                memchr::memchr_iter(b'{', after).find(|&at| b"\r\n".contains(&bytes[len + at - 1]));
+            let end = next.map_or(bytes.len(), |at| len + at);
+            bracket_extent(&bytes[..end], last || next.is_some(), *b"{}", None)
+        }
+        _ => Extent::Record(len),
+    }
+}
+
+/// Python and others write `NaN` for a missing number, which JSON does not have. Gives `text` with
+/// `null` for each, if it has any.
+fn without_nan(text: &str) -> Option<String> {
+    let (mut quoted, mut escaped, mut mended, mut copied) = (false, false, String::new(), 0);
+    for (at, byte) in text.bytes().enumerate() {
+        if !quoted && text.as_bytes()[at..].starts_with(b"NaN") {
+            mended.extend([text.get(copied..at)?, "null"]);
+            copied = at + "NaN".len();
+        }
+        quoted ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+    }
+    (copied > 0).then(|| mended + &text[copied..])
+}
+
 impl Format for Json {
-    fn extent(&mut self, bytes: &[u8], last: bool) -> Extent {
-        let between =
-            |byte: &&u8| byte.is_ascii_whitespace() || !self.by_line && b"[],".contains(byte);
+    fn extent(&mut self, bytes: &[u8], last: bool, _: &Context) -> Extent {
+        let between = |byte: &&u8| {
+            byte.is_ascii_whitespace() || **byte == b',' || !self.by_line && b"[]".contains(byte)
+        };
         match bytes.iter().take_while(between).count() {
-            0 if !self.by_line && bytes[0] == b'{' => bracket_extent(bytes, last, *b"{}", None),
+            0 if bytes[0] == b'{' && self.by_line => object_by_line(bytes, last),
+            0 if bytes[0] == b'{' => bracket_extent(bytes, last, *b"{}", None),
+            // Files that are joined end to end keep their byte-order marks.
+            0 if bytes.starts_with("\u{feff}".as_bytes()) => Extent::Skip(3),
             0 if !self.by_line
-                && let Some(end) = memchr::memchr3(b',', b']', b'\n', bytes) =>
+                && !is_remark(bytes)
+                && let Some(end) = bytes.iter().position(|byte| b",]\n\r".contains(byte)) =>
             {
                 Extent::Record(end)
             }
             0 => line_extent(bytes, last),
-            gap => {
-                self.depth += bytes[..gap]
-                    .iter()
-                    .map(|&byte| i64::from(byte == b'[') - i64::from(byte == b']'))
-                    .sum::<i64>();
-                Extent::Skip(gap)
-            }
+            gap => Extent::Skip(gap),
         }
+    }
+
+    fn skipped(&mut self, bytes: &[u8]) {
+        let change = |&byte| i64::from(byte == b'[') - i64::from(byte == b']');
+        self.depth += bytes.iter().map(change).sum::<i64>();
+    }
+
+    fn restart(&mut self) {
+        self.depth = 0;
     }
 
     fn unfinished(&self) -> Option<&'static str> {
@@ -89,8 +136,13 @@ impl Format for Json {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
+        let text = trim(text.trim_ascii_end());
+        if !text.starts_with('{') && (text.is_empty() || is_remark(text.as_bytes())) {
+            return Ok(None);
+        }
+        let mend = |error| serde_json::from_str(&without_nan(text).ok_or(error)?);
         let object: serde_json::Map<String, Tree> =
-            serde_json::from_str(text.trim_end()).map_err(|error| {
+            serde_json::from_str(text).or_else(mend).map_err(|error| {
                 let why = error.to_string();
                 Fault::at(
                     error.column(),

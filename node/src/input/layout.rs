@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rete_rules::{Program, Template, TemplateId, Value, nearest};
 
 use super::cell::CellReader;
+use super::spelling::trim;
 use super::{Context, Fault, Parsed};
 
 /// The column or key that names a record's template.
@@ -29,21 +30,24 @@ pub(super) fn template_of(
     named: Option<&str>,
     context: &Context,
 ) -> Result<TemplateId, Box<Fault>> {
-    match (context.template, named) {
-        (Some(given), Some(name))
-            if context.program().template_id(name).is_some_and(|id| id != given) =>
-        {
-            Err(Fault::at(
-                TYPE,
-                format!(
-                    "this `{name}` is not of the template before the `=` of its --input; leave `TEMPLATE=` out"
-                ),
-            ))
-        }
+    let program = context.program();
+    let id = |name: &str| {
+        program.template_id(name).or_else(|| {
+            let mut alike = program.template_names().filter(|it| it.eq_ignore_ascii_case(name));
+            program.template_id(alike.next().filter(|_| alike.next().is_none())?)
+        })
+    };
+    match (context.template, named.map(trim)) {
+        (Some(given), Some(name)) if id(name).is_some_and(|id| id != given) => Err(Fault::at(
+            TYPE,
+            format!(
+                "this `{name}` is not of the template before the `=` of its --input; leave `TEMPLATE=` out"
+            ),
+        )),
         (Some(given), _) => Ok(given),
-        (None, Some(name)) => {
-            find_template(context.program(), name).map_err(|why| Fault::at(TYPE, why))
-        }
+        (None, Some(name)) => id(name)
+            .map_or_else(|| find_template(program, name), Ok)
+            .map_err(|why| Fault::at(TYPE, why)),
         (None, None) => Err(Fault::new(format!(
             "no template is named; write --input TEMPLATE=FILE, or give each record an `{TYPE}`"
         ))),
@@ -52,9 +56,10 @@ pub(super) fn template_of(
 
 /// Whether the operation `op` is a retraction.
 pub(super) fn is_retraction(op: &str) -> Result<bool, Box<Fault>> {
-    match op {
-        "retract" => Ok(true),
-        "assert" | "" => Ok(false),
+    match trim(op) {
+        "" => Ok(false),
+        op if op.eq_ignore_ascii_case("assert") => Ok(false),
+        op if op.eq_ignore_ascii_case("retract") => Ok(true),
         _ => Err(Fault::at(
             OP,
             format!("`{}` is no operation; write `assert` or `retract`", rete_rules::excerpt(op)),
@@ -62,10 +67,12 @@ pub(super) fn is_retraction(op: &str) -> Result<bool, Box<Fault>> {
     }
 }
 
-fn loosely_equal(a: &str, b: &str) -> bool {
-    let letters =
-        |name| str::chars(name).filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase);
-    letters(a).eq(letters(b))
+/// Whether `column` is `name` without regard to case and spaces, which may stand for `_` or `-`.
+pub(super) fn loosely_equal(column: &str, name: &str) -> bool {
+    let has_words = trim(column).contains(char::is_whitespace);
+    let is_gap = |c: &char| c.is_whitespace() || has_words && matches!(c, '_' | '-');
+    let letters = |name| str::chars(name).filter(|c| !is_gap(c)).flat_map(char::to_lowercase);
+    letters(column).eq(letters(name))
 }
 
 /// How the records of one template are read.
@@ -101,7 +108,7 @@ impl Layout {
         Self {
             id,
             readers: (0..template.slots.len())
-                .map(|slot| CellReader::new(template, slot))
+                .map(|slot| CellReader::new(template, slot, context))
                 .collect(),
             names: template.slot_names().map(|slot| mapped(slot).to_owned()).collect(),
             warned: vec![false; template.slots.len()],
@@ -126,6 +133,11 @@ impl Layout {
         })
     }
 
+    /// Whether `column` is spelled just as the column of `slot` should be.
+    pub fn is_exact(&self, slot: usize, column: &str, template: &Template) -> bool {
+        column == self.names[slot] || column == template.slots[slot].name
+    }
+
     /// Warns if `--map` names a column for `slot` that is not there, but one much like it is. It may
     /// well be meant for another input, so that is no error.
     pub fn check_mapping<'a>(
@@ -144,6 +156,15 @@ impl Layout {
         }
     }
 
+    /// Whether a record may leave `slot` out.
+    pub fn can_lack(slot: usize, template: &Template) -> bool {
+        let default = template.slots[slot].input_default();
+        match template.timing.filter(|timing| timing.slot == slot) {
+            Some(timing) => timing.arrival || default.is_some_and(|default| default.is_void()),
+            None => default.is_some(),
+        }
+    }
+
     /// The value of a slot that has no column. `always_warn`: also if no column has a similar name.
     pub fn missing<'a>(
         &mut self,
@@ -158,7 +179,7 @@ impl Layout {
         if timing.is_some_and(|timing| timing.arrival) {
             return Ok(Value::int(0));
         }
-        let default = slot.input_default().filter(|default| timing.is_none() || default.is_void());
+        let default = slot.input_default().filter(|_| Self::can_lack(index, template));
         if let Some(default) = default.clone().filter(|_| self.warned[index]) {
             return Ok(default);
         }

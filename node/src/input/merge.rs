@@ -8,7 +8,7 @@ use rete_rules::time::NO_TIME;
 use rete_rules::{Feed, Plan, Stage, Value};
 
 use super::bytes::Waiter;
-use super::{BadRecord, Head, InputArg, Options, Polled, Reader, Records, sort};
+use super::{BadRecord, Head, InputArg, Options, Polled, Progress, Reader, Records, sort};
 use crate::Failure;
 
 /// A feed is full once it has read about this many values, however few records that is.
@@ -44,13 +44,16 @@ pub struct Merger {
     loading: Option<usize>,
     /// The input that was pending last.
     stalled: usize,
+    progress: Vec<Progress>,
 }
 
 impl Merger {
     /// Opens the inputs.
     pub fn open(inputs: &[InputArg], plan: &Arc<Plan>, options: &Options) -> Result<Self, Failure> {
+        let mut progress = Vec::new();
         let open = |(input, source)| {
             let reader = Reader::open(input, source, plan, options)?;
+            progress.extend(reader.progress());
             let pipe = reader.bytes.waiter();
             let records: Box<dyn Records> = if options.sort {
                 Box::new(sort::Sorter::new(reader, sort::RUN_VALUES))
@@ -60,7 +63,12 @@ impl Merger {
             Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME })
         };
         let inputs = inputs.iter().zip(0..).map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { inputs, loading: Some(0), stalled: 0 })
+        Ok(Self { inputs, loading: Some(0), stalled: 0, progress })
+    }
+
+    /// How far each input that is a regular file has been read.
+    pub fn progress(&self) -> &[Progress] {
+        &self.progress
     }
 
     /// Waits until the pipe that was pending has more, or for `timeout`.

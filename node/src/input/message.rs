@@ -15,6 +15,7 @@ pub struct Messages {
     number: u64,
     /// The text of the present one, until it has been read to its end.
     payload: Option<bytes::Bytes>,
+    row: Vec<Value>,
 }
 
 impl Messages {
@@ -25,21 +26,21 @@ impl Messages {
         plan: &Arc<Plan>,
         options: &Options,
     ) -> Result<Self, Failure> {
-        let mut reader = Reader::over(Bytes::of(&[]), input, source, plan, options)?;
-        reader.extension.clear();
-        Ok(Self { reader, number: 0, payload: None })
+        // A topic is no file name, so it says nothing of the format.
+        let reader = Reader::over(Bytes::empty(), None, input, source, plan, options)?;
+        Ok(Self { reader, number: 0, payload: None, row: Vec::new() })
     }
 
     /// Makes `payload` the message to be read.
     pub fn load(&mut self, payload: bytes::Bytes) {
-        self.reader.restart(Bytes::of(&payload));
+        self.reader.restart(payload.clone());
         (self.number, self.payload) = (self.number + 1, Some(payload));
     }
 
     /// Adds the records of `payload` to `feed`, and gives those that cannot be used.
     pub fn read(&mut self, payload: bytes::Bytes, feed: &mut Feed) -> Vec<BadRecord> {
         self.load(payload);
-        let (mut row, mut bad) = (Vec::new(), Vec::new());
+        let (mut row, mut bad) = (std::mem::take(&mut self.row), Vec::new());
         loop {
             match self.next(&mut row) {
                 Polled::Ready(head) => {
@@ -47,9 +48,11 @@ impl Messages {
                     feed.values.append(&mut row);
                 }
                 Polled::Bad(record) => bad.push(*record),
-                Polled::Pending | Polled::End => return bad,
+                Polled::Pending | Polled::End => break,
             }
         }
+        self.row = row;
+        bad
     }
 
     /// The next record of the message. A fault that would end a file ends only the message.

@@ -5,28 +5,40 @@
 
 mod bytes;
 mod cell;
+mod cells;
+mod context;
 mod csv;
+mod date;
+mod encoding;
 mod facts;
+mod format;
+mod header;
 mod json;
 mod layout;
 mod merge;
 mod message;
+mod notation;
+mod number;
 mod options;
 mod plain;
+mod reader;
 mod sort;
+mod spelling;
 mod time;
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use rete_rules::{Plan, Program, Record, TemplateId, Value};
+use rete_rules::{Record, TemplateId, Value};
 
 use crate::Failure;
-use bytes::Bytes;
+pub use bytes::Progress;
+use context::Context;
+pub use encoding::decode_text;
 pub use merge::{Filled, Merger};
 pub use message::Messages;
-pub use options::Options;
+pub use options::{DateOrder, Decimal, Options};
+use reader::Reader;
 pub use time::parse_moment;
 
 /// The most bytes that one record may have.
@@ -161,263 +173,4 @@ enum Polled {
 trait Records {
     /// Reads the next record into `row`, which it clears first.
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure>;
-}
-
-/// How much of some bytes the next record takes.
-enum Extent {
-    /// This many bytes before it hold no record.
-    Skip(usize),
-    Record(usize),
-    /// Its end has not been read yet.
-    Incomplete,
-}
-
-/// One way to write records.
-trait Format {
-    /// A short cut for a faultless record on one line: reads it into `row`, and gives its length.
-    fn plain_line(
-        &mut self,
-        _bytes: &[u8],
-        _context: &Context,
-        _row: &mut Vec<Value>,
-    ) -> Option<(usize, Parsed)> {
-        None
-    }
-
-    /// Finds the record at the start of `bytes`, which are not empty. `last`: no more will come.
-    fn extent(&mut self, bytes: &[u8], last: bool) -> Extent;
-
-    /// Reads a record into `row`. `None` if the text holds no fact.
-    fn parse(
-        &mut self,
-        text: &str,
-        context: &Context,
-        row: &mut Vec<Value>,
-    ) -> Result<Option<Parsed>, Box<Fault>>;
-
-    /// What is missing if the input ends here.
-    fn unfinished(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Whether the records after a fault could still be read.
-    fn can_go_on(&self) -> bool {
-        true
-    }
-}
-
-/// What the records of one input are read against.
-struct Context {
-    plan: Arc<Plan>,
-    options: Options,
-    name: String,
-    template: Option<TemplateId>,
-}
-
-impl Context {
-    fn program(&self) -> &Program {
-        self.plan.program()
-    }
-
-    fn warn(&self, message: impl fmt::Display) {
-        crate::failure::tell(format_args!("warning: {}: {message}", self.name));
-    }
-}
-
-/// The records of one file or pipe.
-struct Reader {
-    bytes: Bytes,
-    /// Unknown until the first bytes have come.
-    format: Option<Box<dyn Format>>,
-    extension: String,
-    context: Context,
-    source: u32,
-    line: u64,
-}
-
-impl Reader {
-    fn open(
-        input: &InputArg,
-        source: u32,
-        plan: &Arc<Plan>,
-        options: &Options,
-    ) -> Result<Self, Failure> {
-        let bytes = Bytes::open(&input.path)
-            .map_err(|error| Failure::Input(format!("cannot read {}: {error}", input.name())))?;
-        Self::over(bytes, input, source, plan, options)
-    }
-
-    fn over(
-        bytes: Bytes,
-        input: &InputArg,
-        source: u32,
-        plan: &Arc<Plan>,
-        options: &Options,
-    ) -> Result<Self, Failure> {
-        let template =
-            input.template.as_ref().map(|name| layout::find_template(plan.program(), name));
-        let template = template
-            .transpose()
-            .map_err(|why| Failure::Input(format!("--input {}: {why}", input.name())))?;
-        let name = input.path.to_string_lossy().to_lowercase();
-        Ok(Self {
-            bytes,
-            format: None,
-            extension: name
-                .trim_end_matches(".gz")
-                .rsplit('.')
-                .next()
-                .unwrap_or_default()
-                .to_owned(),
-            context: Context {
-                plan: Arc::clone(plan),
-                options: options.clone(),
-                name: input.name(),
-                template,
-            },
-            source,
-            line: 1,
-        })
-    }
-
-    /// Goes on with `bytes`, as if they were another file.
-    fn restart(&mut self, bytes: Bytes) {
-        (self.bytes, self.format, self.line) = (bytes, None, 1);
-    }
-
-    /// The format that the extension names, or else that the first character shows.
-    fn detect(&self) -> Option<Box<dyn Format>> {
-        let first = *self.bytes.rest().trim_ascii_start().first()?;
-        Some(match (self.extension.as_str(), first) {
-            ("csv", _) => Box::new(csv::Csv::default()),
-            ("tsv", _) => Box::new(csv::Csv::with_tabs()),
-            ("fct", _) | (_, b'(' | b';') => Box::new(facts::Facts::default()),
-            ("json", _) | (_, b'[') => Box::new(json::Json::new(false)),
-            ("jsonl" | "ndjson", _) | (_, b'{') => Box::new(json::Json::new(true)),
-            _ => Box::new(csv::Csv::default()),
-        })
-    }
-
-    fn failure(&self, why: impl fmt::Display) -> Failure {
-        Failure::Input(format!("{}, line {}: {why}", self.context.name, self.line))
-    }
-}
-
-impl Records for Reader {
-    fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
-        let format = self.format.as_mut();
-        let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
-        let Some((len, parsed)) = plain else { return self.poll_any(row) };
-        self.bytes.consume(len);
-        self.line += 1;
-        Ok(self.ready(parsed, row, self.line - 1))
-    }
-}
-
-impl Reader {
-    #[inline]
-    fn ready(
-        &self,
-        Parsed { template, retract, time }: Parsed,
-        row: &[Value],
-        line: u64,
-    ) -> Polled {
-        let record = Record { template, len: row.len() as u32, retract, source: self.source, line };
-        let is_event = self.context.program().template(template).timing.is_some();
-        Polled::Ready(Head { record, time, is_event })
-    }
-
-    #[inline(never)]
-    fn poll_any(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
-        loop {
-            if self.format.is_none() {
-                self.format = self.detect();
-            }
-            let (rest, last, line) = (self.bytes.rest(), self.bytes.is_complete(), self.line);
-            let extent = self
-                .format
-                .as_mut()
-                .filter(|_| !rest.is_empty())
-                .map(|format| (format.extent(rest, last), format));
-            let (len, result) = match extent {
-                Some((Extent::Skip(len), _)) => (len, Ok(None)),
-                Some((Extent::Record(len), format)) => {
-                    row.clear();
-                    let text = std::str::from_utf8(&rest[..len])
-                        .map_err(|_| Fault::new("this is not UTF-8 text; save the file as UTF-8"));
-                    (len, text.and_then(|text| format.parse(text, &self.context, row)))
-                }
-                _ if last => {
-                    let missing = self.format.as_ref().and_then(|format| format.unfinished());
-                    return missing.map_or(Ok(Polled::End), |why| Err(self.failure(why)));
-                }
-                _ if rest.len() > MAX_RECORD_BYTES => {
-                    let limit = MAX_RECORD_BYTES >> 20;
-                    return Err(self.failure(format_args!(
-                        "this record is longer than {limit} MiB; is a quote or a bracket left open?"
-                    )));
-                }
-                _ => match self.bytes.fill() {
-                    Ok(true) => continue,
-                    Ok(false) => return Ok(Polled::Pending),
-                    Err(error) => return Err(self.failure(format_args!("cannot read on: {error}"))),
-                },
-            };
-            let breaks = rest[..len].iter().filter(|&&byte| byte == b'\n').count();
-            self.line += (breaks
-                + usize::from(
-                    rest[len - 1] == b'\r' && rest.get(len).map_or(last, |&next| next != b'\n'),
-                )) as u64;
-            let polled = match result {
-                Ok(parsed) => parsed.map(|parsed| self.ready(parsed, row, line)),
-                Err(fault) => {
-                    let (Fault { column, mut reason }, file) = (*fault, self.context.name.clone());
-                    let record = String::from_utf8_lossy(&rest[..len]).trim_end().to_owned();
-                    if record.contains('\n') {
-                        reason += &format!(" (the record takes {} lines)", record.lines().count());
-                    }
-                    let bad = BadRecord { file, line, column, reason, record };
-                    if self.format.as_ref().is_some_and(|format| !format.can_go_on()) {
-                        return Err(Failure::Input(bad.to_string()));
-                    }
-                    Some(Polled::Bad(Box::new(bad)))
-                }
-            };
-            self.bytes.consume(len);
-            if let Some(polled) = polled {
-                return Ok(polled);
-            }
-        }
-    }
-}
-
-/// The extent of a record that ends with its line.
-fn line_extent(bytes: &[u8], last: bool) -> Extent {
-    match memchr::memchr(b'\n', bytes) {
-        Some(at) => Extent::Record(at + 1),
-        None if last => Extent::Record(bytes.len()),
-        None => Extent::Incomplete,
-    }
-}
-
-/// The extent of a record from the `open` at the start of `bytes` to the `close` that matches it.
-/// Brackets do not count inside strings, nor after `comment` on a line.
-fn bracket_extent(bytes: &[u8], last: bool, [open, close]: [u8; 2], comment: Option<u8>) -> Extent {
-    let (mut depth, mut quoted, mut at) = (0, false, 0);
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            b'"' => quoted = !quoted,
-            b'\\' if quoted => at += 1,
-            _ if quoted => {}
-            _ if byte == open => depth += 1,
-            _ if byte == close && depth == 1 => return Extent::Record(at + 1),
-            _ if byte == close => depth -= 1,
-            _ if Some(byte) == comment => {
-                at += memchr::memchr(b'\n', &bytes[at..]).unwrap_or(bytes.len())
-            }
-            _ => {}
-        }
-        at += 1;
-    }
-    if last { Extent::Record(bytes.len()) } else { Extent::Incomplete }
 }

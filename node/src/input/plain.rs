@@ -15,14 +15,26 @@ pub(super) enum Shape {
     Other,
 }
 
+/// What becomes of the cells of one column.
+#[derive(Clone)]
+enum Column {
+    Ignored,
+    /// It is past the end of the header, so it must be empty.
+    Spare,
+    /// The slot, and the bytes with which a string needs a further look if it starts or ends.
+    Slot(usize, Shape, [bool; 256]),
+}
+
 pub(super) struct PlainLines {
-    /// For each column, the slot that it fills.
-    columns: Vec<Option<(usize, Shape)>>,
+    columns: Vec<Column>,
     /// A row with the defaults of the slots that have no column.
     defaults: Vec<Value>,
     delimiter: u8,
     /// Whether a byte ends a cell, or is a quote.
     stops: [bool; 256],
+    /// The starts of the lines that are left to the general reader, and the first bytes of those.
+    special: Vec<String>,
+    may_be_special: [bool; 256],
 }
 
 /// Reads on from `at` while `bytes` has digits, which go at the end of `number`. Gives where they end.
@@ -36,9 +48,9 @@ fn digits(bytes: &[u8], mut at: usize, number: &mut i64) -> usize {
 
 impl Shape {
     /// The number of this shape at the start of `bytes`, if it is short and has no exponent; and its
-    /// length.
+    /// length. `mark` is the decimal mark.
     #[inline(always)]
-    pub fn number(self, bytes: &[u8]) -> Option<(Value, usize)> {
+    pub fn number(self, bytes: &[u8], mark: u8) -> Option<(Value, usize)> {
         const POWERS: [f64; 16] =
             [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
         let (sign, mut size) = (usize::from(*bytes.first()? == b'-'), 0);
@@ -49,7 +61,7 @@ impl Shape {
                 Some((Value::int(if sign == 1 { -size } else { size }), point))
             }
             Self::Float => {
-                let has_point = bytes.get(point) == Some(&b'.');
+                let has_point = bytes.get(point) == Some(&mark);
                 let end = if has_point { digits(bytes, point + 1, &mut size) } else { point };
                 // Both numbers are exact as floats, so their quotient is rounded correctly.
                 let power = POWERS.get((end - point).saturating_sub(1)).filter(|_| end <= 15)?;
@@ -62,25 +74,51 @@ impl Shape {
 }
 
 impl PlainLines {
-    /// `sources` has the column or the default of each slot. None if a column fills two.
+    /// `sources` has the column or the default of each slot. None if a column fills two. The header
+    /// has `named` cells, and a line has `width`.
     pub fn new(
         sources: &[Result<usize, Value>],
         readers: &[CellReader],
-        (width, delimiter): (usize, u8),
-        context: &Context,
+        (named, width, delimiter): (usize, usize, u8),
+        mut special: Vec<String>,
     ) -> Option<Self> {
-        let mut columns = vec![None; width];
-        for (slot, source) in sources.iter().enumerate() {
-            if let Ok(column) = source
-                && columns[*column].replace((slot, readers[slot].shape(context))).is_some()
+        let mut columns = vec![Column::Ignored; named];
+        columns.resize(width, Column::Spare);
+        for (slot, (source, reader)) in sources.iter().zip(readers).enumerate() {
+            let column = Column::Slot(slot, reader.shape(), reader.doubtful_edges());
+            if let Ok(at) = source
+                && let Column::Slot(..) = std::mem::replace(columns.get_mut(*at)?, column)
             {
                 return None;
             }
         }
+        special.retain(|start| !start.is_empty());
+        let may_be_special = std::array::from_fn(|byte| {
+            let byte = byte as u8;
+            byte <= b' ' || byte == delimiter || special.iter().any(|it| it.as_bytes()[0] == byte)
+        });
         let defaults = sources.iter().map(|source| source.clone().err().unwrap_or_default());
         let stops =
             std::array::from_fn(|byte| [delimiter, b'\n', b'\r', b'"'].contains(&(byte as u8)));
-        Some(Self { columns, defaults: defaults.collect(), delimiter, stops })
+        Some(Self {
+            columns,
+            defaults: defaults.collect(),
+            delimiter,
+            stops,
+            special,
+            may_be_special,
+        })
+    }
+
+    #[inline(never)]
+    fn is_special(&self, line: &[u8]) -> bool {
+        // A line that starts with a blank cell may have no other kind.
+        line[0] <= b' '
+            || line[0] == self.delimiter
+            || self
+                .special
+                .iter()
+                .any(|start| start.as_bytes()[0] == line[0] && line.starts_with(start.as_bytes()))
     }
 
     #[inline(always)]
@@ -90,12 +128,22 @@ impl PlainLines {
 
     /// The value of the cell at the start of `bytes` if it has the expected shape, and its length.
     #[inline(always)]
-    fn shaped(&self, shape: Shape, bytes: &[u8]) -> Option<(Value, usize)> {
+    fn shaped(
+        &self,
+        shape: Shape,
+        edges: &[bool; 256],
+        bytes: &[u8],
+        context: &Context,
+    ) -> Option<(Value, usize)> {
         if let Shape::String = shape {
             let len = self.cell_len(bytes).filter(|&len| len > 0)?;
-            return Some((Value::short_string(bytes.first_chunk()?, len)?, len));
+            let window = bytes.first_chunk()?;
+            if edges[usize::from(window[0])] || edges[usize::from(bytes[len - 1])] {
+                return None;
+            }
+            return Some((Value::short_string(window, len)?, len));
         }
-        let (value, len) = shape.number(bytes)?;
+        let (value, len) = shape.number(bytes, context.notation.plain_mark())?;
         self.stops[usize::from(*bytes.get(len)?)].then_some((value, len))
     }
 
@@ -108,8 +156,7 @@ impl PlainLines {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Option<usize> {
-        // A line that starts with a blank cell may have no other kind.
-        if bytes.first().is_none_or(|&byte| byte <= b' ' || byte == self.delimiter) {
+        if self.may_be_special[usize::from(*bytes.first()?)] && self.is_special(bytes) {
             return None;
         }
         row.clear();
@@ -120,14 +167,20 @@ impl PlainLines {
                 return None;
             }
             let len = match *column {
-                Some((slot, shape)) if let Some((value, len)) = self.shaped(shape, rest) => {
+                Column::Slot(slot, shape, ref edges)
+                    if let Some((value, len)) = self.shaped(shape, edges, rest, context) =>
+                {
                     row[slot] = value;
                     len
                 }
                 _ => {
                     let text = std::str::from_utf8(&rest[..self.cell_len(rest)?]).ok()?;
-                    if let Some((slot, _)) = *column {
-                        row[slot] = readers[slot].read_text(text, context).ok()?;
+                    match *column {
+                        Column::Slot(slot, ..) => {
+                            row[slot] = readers[slot].read_text(text, context).ok()?
+                        }
+                        Column::Spare if !text.is_empty() => return None,
+                        _ => {}
                     }
                     text.len()
                 }
@@ -137,6 +190,7 @@ impl PlainLines {
         match (end, rest) {
             (b'\n', _) => Some(bytes.len() - rest.len()),
             (b'\r', [b'\n', after @ ..]) => Some(bytes.len() - after.len()),
+            (b'\r', [_, ..]) => Some(bytes.len() - rest.len()),
             _ => None,
         }
     }
@@ -164,7 +218,7 @@ mod tests {
                 (Shape::Float, &whole, whole.parse().ok().map(Value::float)),
                 (Shape::Float, &decimal, decimal.parse().ok().map(Value::float)),
             ] {
-                if let Some((value, len)) = shape.number(text.as_bytes()) {
+                if let Some((value, len)) = shape.number(text.as_bytes(), b'.') {
                     assert_eq!((Some(value), len), (expected, text.len()), "{text}");
                     taken += 1;
                 }

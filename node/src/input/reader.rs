@@ -1,0 +1,293 @@
+//! Reads the records of one file, pipe or message in turn, and gives each fault its place.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use rete_rules::{Plan, Record, Value};
+
+use super::bytes::{Bytes, Progress};
+use super::encoding::{line_ends, western};
+use super::format::{Extent, Format, Kind};
+use super::notation::{Notation, Question};
+use super::{
+    BadRecord, Context, Fault, Head, InputArg, MAX_RECORD_BYTES, Options, Parsed, Polled, Records,
+    layout,
+};
+use crate::Failure;
+
+/// How many bytes after an ambiguous cell are searched for one that settles it.
+const MAX_SEARCH_BYTES: usize = 16 << 20;
+
+/// A place in the unread bytes.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    offset: usize,
+    /// How many lines end before it.
+    lines: u64,
+}
+
+pub(super) struct Reader {
+    pub bytes: Bytes,
+    pub context: Context,
+    /// Unknown until the first bytes have come.
+    format: Option<Box<dyn Format>>,
+    /// The kind that the extension names, and the one that was found last.
+    named: Option<Kind>,
+    kind: Option<Kind>,
+    /// The format of the message before, which the next one will mostly have too.
+    spare: Option<Box<dyn Format>>,
+    source: u32,
+    /// The line that began after a CR, if it is still to be seen whether an LF belongs to that.
+    after_cr: Option<u64>,
+    /// How far a search has come that waits for a pipe.
+    search: Place,
+    /// The questions that have had their search.
+    searched: Vec<Question>,
+}
+
+impl Reader {
+    pub fn open(
+        input: &InputArg,
+        source: u32,
+        plan: &Arc<Plan>,
+        options: &Options,
+    ) -> Result<Self, Failure> {
+        let bytes = Bytes::open(&input.path)
+            .map_err(|error| Failure::Input(format!("cannot read {}: {error}", input.name())))?;
+        let named = Kind::of_name(&input.path.to_string_lossy());
+        Self::over(bytes, named, input, source, plan, options)
+    }
+
+    pub fn over(
+        bytes: Bytes,
+        named: Option<Kind>,
+        input: &InputArg,
+        source: u32,
+        plan: &Arc<Plan>,
+        options: &Options,
+    ) -> Result<Self, Failure> {
+        let template =
+            input.template.as_ref().map(|name| layout::find_template(plan.program(), name));
+        let template = template
+            .transpose()
+            .map_err(|why| Failure::Input(format!("--input {}: {why}", input.name())))?;
+        Ok(Self {
+            bytes,
+            context: Context::new(plan, options, input.name(), template),
+            format: None,
+            named,
+            kind: None,
+            spare: None,
+            source,
+            after_cr: None,
+            search: Place::default(),
+            searched: Vec::new(),
+        })
+    }
+
+    /// How far it has been read, if it is a regular file.
+    pub fn progress(&self) -> Option<Progress> {
+        self.bytes.progress()
+    }
+
+    /// Goes on with `payload`, as if it were another file.
+    pub fn restart(&mut self, payload: bytes::Bytes) {
+        self.bytes.load(payload);
+        self.spare = self.format.take().or(self.spare.take());
+        (self.context.line, self.after_cr) = (1, None);
+        self.context.notation = Notation::new(&self.context.options);
+        self.searched.clear();
+    }
+
+    fn detect(&mut self) -> Option<Box<dyn Format>> {
+        let kind = Kind::detect(self.named, self.bytes.rest(), self.bytes.is_complete())?;
+        let is_same = self.kind.replace(kind) == Some(kind);
+        let mut format = self.spare.take().filter(|_| is_same).unwrap_or_else(|| kind.format());
+        format.restart();
+        Some(format)
+    }
+
+    fn failure(&self, why: impl fmt::Display) -> Failure {
+        Failure::Input(format!("{}, line {}: {why}", self.context.name, self.context.line))
+    }
+
+    #[inline]
+    fn ready(
+        &self,
+        Parsed { template, retract, time }: Parsed,
+        row: &[Value],
+        line: u64,
+    ) -> Polled {
+        let record = Record { template, len: row.len() as u32, retract, source: self.source, line };
+        let is_event = self.context.program().template(template).timing.is_some();
+        Polled::Ready(Head { record, time, is_event })
+    }
+
+    /// Reads more. False if a pipe has nothing for now.
+    fn fill(&mut self) -> Result<bool, Failure> {
+        let filled = self.bytes.fill(self.context.options.encoding.as_deref());
+        filled.map_err(|error| self.failure(format_args!("cannot read on: {error}")))
+    }
+
+    /// Reads what starts at `offset` into `row`, and gives its length. `None` if it is not all there.
+    #[inline]
+    fn read_at(&mut self, offset: usize, row: &mut Vec<Value>) -> Option<(usize, Outcome)> {
+        let (rest, last) = (&self.bytes.rest()[offset..], self.bytes.is_complete());
+        let (format, context) = (self.format.as_mut().filter(|_| !rest.is_empty())?, &self.context);
+        let len = match format.extent(rest, last, context) {
+            Extent::Incomplete => return None,
+            Extent::Record(len) => len,
+            Extent::Skip(len) => {
+                if !context.notation.searching {
+                    format.skipped(&rest[..len]);
+                }
+                return Some((len, Ok(None)));
+            }
+        };
+        row.clear();
+        context.notation.asked.set(None);
+        let outcome = match std::str::from_utf8(&rest[..len]) {
+            Ok(text) => format.parse(text, context, row),
+            Err(_) => decode(&rest[..len], self.bytes.encoding(), context).and_then(|text| {
+                // Its cells have moved.
+                format.extent(text.as_bytes(), true, context);
+                format.parse(&text, context, row)
+            }),
+        };
+        Some((len, outcome))
+    }
+
+    /// Reads on without taking anything, until a record answers `question` or none can. False if a
+    /// pipe has nothing for now.
+    #[cold]
+    fn look_for_answer(&mut self, question: Question) -> Result<bool, Failure> {
+        let (line, mut row) = (self.context.line, Vec::new());
+        self.context.notation.searching = true;
+        let mut has_more = Ok(true);
+        while matches!(has_more, Ok(true))
+            && !self.context.notation.is_settled(question)
+            && self.search.offset < MAX_SEARCH_BYTES
+        {
+            let Place { offset, lines } = self.search;
+            self.context.line = line + lines;
+            match self.read_at(offset, &mut row) {
+                Some((len, _)) => {
+                    let lines = lines + line_ends(&self.bytes.rest()[offset..][..len]);
+                    self.search = Place { offset: offset + len, lines };
+                }
+                None if self.bytes.is_complete() || self.bytes.rest().len() > MAX_SEARCH_BYTES => {
+                    break;
+                }
+                None => has_more = self.fill(),
+            }
+        }
+        (self.context.line, self.context.notation.searching) = (line, false);
+        if !matches!(has_more, Ok(false)) {
+            self.search = Place::default();
+            self.searched.push(question);
+        }
+        has_more
+    }
+
+    /// Passes `len` bytes, and counts their lines.
+    fn pass(&mut self, len: usize) {
+        let passed = &self.bytes.rest()[..len];
+        let is_counted = passed[0] == b'\n' && self.after_cr == Some(self.context.line);
+        self.context.line += line_ends(passed) - u64::from(is_counted);
+        self.after_cr = passed.ends_with(b"\r").then_some(self.context.line);
+        self.bytes.consume(len);
+    }
+
+    fn bad_record(&self, Fault { column, mut reason }: Fault, len: usize) -> BadRecord {
+        let raw = &self.bytes.rest()[..len];
+        let text = std::str::from_utf8(raw).ok().map(Cow::from).or_else(|| western(raw));
+        let record = text.unwrap_or_else(|| String::from_utf8_lossy(raw)).trim_end().to_owned();
+        if let breaks @ 1.. = line_ends(record.as_bytes()) {
+            reason += &format!(" (the record takes {} lines)", breaks + 1);
+        }
+        let (file, line) = (self.context.name.clone(), self.context.line);
+        BadRecord { file, line, column, reason, record }
+    }
+
+    #[inline(never)]
+    fn poll_any(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
+        loop {
+            if self.format.is_none() {
+                self.format = self.detect();
+            }
+            let Some((len, outcome)) = self.read_at(0, row) else {
+                if self.bytes.is_complete() {
+                    let missing = self.format.as_ref().and_then(|format| format.unfinished());
+                    return missing.map_or(Ok(Polled::End), |why| Err(self.failure(why)));
+                } else if self.bytes.rest().len() > MAX_RECORD_BYTES {
+                    let limit = MAX_RECORD_BYTES >> 20;
+                    return Err(self.failure(format_args!(
+                        "this record is longer than {limit} MiB; is a quote or a bracket left open?"
+                    )));
+                } else if self.fill()? {
+                    continue;
+                }
+                return Ok(Polled::Pending);
+            };
+            let asked = self.context.notation.asked.get();
+            let polled = match (outcome, asked.filter(|it| !self.searched.contains(it))) {
+                (Ok(parsed), _) => parsed.map(|it| self.ready(it, row, self.context.line)),
+                (Err(fault), Some(question)) => {
+                    if self.look_for_answer(question)? {
+                        continue;
+                    }
+                    let message =
+                        format_args!("{}; waiting for a line that shows which", fault.reason);
+                    self.context.warn_here("waiting", message);
+                    return Ok(Polled::Pending);
+                }
+                (Err(fault), None) => {
+                    let bad = self.bad_record(*fault, len);
+                    if self.format.as_ref().is_some_and(|format| !format.can_go_on()) {
+                        return Err(Failure::Input(bad.to_string()));
+                    }
+                    Some(Polled::Bad(Box::new(bad)))
+                }
+            };
+            self.pass(len);
+            self.search = Place::default();
+            if let Some(polled) = polled {
+                return Ok(polled);
+            }
+        }
+    }
+}
+
+/// What some bytes turn out to hold.
+type Outcome = Result<Option<Parsed>, Box<Fault>>;
+
+/// The text of a record that is not UTF-8. `known` is the encoding that the input should have.
+#[cold]
+fn decode<'a>(
+    record: &'a [u8],
+    known: Option<&'static Encoding>,
+    context: &Context,
+) -> Result<Cow<'a, str>, Box<Fault>> {
+    let Some(text) = western(record).filter(|_| known.is_none()) else {
+        return Err(Fault::new(format!(
+            "this is not {} text; save the file as UTF-8, or name its encoding with --encoding",
+            known.map_or("UTF-8 or Windows-1252", Encoding::name)
+        )));
+    };
+    let message = "this is not UTF-8, so it is read as Windows-1252; --encoding names another";
+    context.warn_here("encoding", message);
+    Ok(text)
+}
+
+impl Records for Reader {
+    fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
+        let format = self.format.as_mut();
+        let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
+        let Some((len, parsed)) = plain else { return self.poll_any(row) };
+        self.bytes.consume(len);
+        self.context.line += 1;
+        Ok(self.ready(parsed, row, self.context.line - 1))
+    }
+}
