@@ -5,13 +5,18 @@ mod mesh {
     mod deployed;
     mod failures;
     mod flights;
+    mod functions;
     mod http;
     mod keys;
     mod leaving;
     mod membership;
     mod moves;
+    mod mqtt;
     mod open_run;
+    mod openapi;
+    mod outside;
     mod runs;
+    mod sinks;
     mod storage;
     mod support;
     mod testnet;

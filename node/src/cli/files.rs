@@ -7,7 +7,7 @@ use rete_rules::{MAX_SOURCE_BYTES, Source};
 use crate::Failure;
 use crate::input::decode_text;
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     use std::io::Read;
     let mut bytes = Vec::new();
     // One byte more than the limit is enough to refuse it.
@@ -21,6 +21,10 @@ pub(super) fn read_model(path: &str) -> Result<String, String> {
     read_bytes(Path::new(path)).map(|bytes| {
         decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned())
     })
+}
+
+pub(super) fn read_module(path: &str) -> Result<Vec<u8>, String> {
+    read_bytes(Path::new(path))
 }
 
 pub(super) fn read_source(path: &Path) -> Result<Source, Failure> {

@@ -79,7 +79,7 @@ impl InputArg {
 }
 
 /// A record that cannot be used.
-#[derive(Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct BadRecord {
     /// Its input.
     pub file: String,
@@ -95,6 +95,13 @@ pub struct BadRecord {
 }
 
 impl BadRecord {
+    /// Itself, for a deployed program to keep, from the sender with this number.
+    pub fn sent_by(self, sender: u64) -> rete_rules::Reject {
+        let Self { file, line, column, reason, record: fact } = self;
+        let sent_by = Some((sender, file));
+        rete_rules::Reject { sent_by, line, column, reason, fact, ..Default::default() }
+    }
+
     /// A record that a program has refused. `names` are those of the run's inputs.
     pub fn rejected(reject: &rete_rules::Reject, names: &[String]) -> Self {
         let remedy = if reject.late {
