@@ -1,5 +1,9 @@
 //! Why a command fails, which decides its exit status.
 
+use std::io::{Write, stderr, stdout};
+
+use crate::progress::aside;
+
 /// A message for the user, and who is at fault.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -45,13 +49,19 @@ impl From<rete_rules::CompileError> for Failure {
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub(crate) fn tell(message: impl std::fmt::Display) {
-    use std::io::Write;
-    _ = writeln!(std::io::stderr(), "{message}");
+    tell_text(&format!("{message}\n"));
+}
+
+/// The same for text that brings its own line ends.
+pub(crate) fn tell_text(text: &str) {
+    _ = aside(&stderr(), text, || stderr().write_all(text.as_bytes()));
 }
 
 /// Writes to standard output, at once.
 pub(crate) fn print(text: &str) -> Result<(), Failure> {
-    use std::io::Write;
-    let mut out = std::io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(Failure::of_stdout)
+    let write = || {
+        let mut out = stdout().lock();
+        out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    };
+    aside(&stdout(), text, write).map_err(Failure::of_stdout)
 }

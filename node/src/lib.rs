@@ -7,6 +7,7 @@ mod failure;
 pub mod input;
 pub mod output;
 pub mod peer;
+mod progress;
 pub mod run;
 pub mod runtime;
 pub mod secrets;

@@ -1,5 +1,18 @@
 //! How `rete run` reads its input, and what it does with input that is wrong.
 
+#[path = "input/dates.rs"]
+mod dates;
+#[path = "input/encodings.rs"]
+mod encodings;
+#[path = "input/json.rs"]
+mod json;
+#[path = "input/numbers.rs"]
+mod numbers;
+#[path = "input/progress.rs"]
+mod progress;
+#[path = "input/tables.rs"]
+mod tables;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
@@ -14,6 +27,17 @@ const RULES: &str = r#"
 
 fn sales(name: &str, content: impl AsRef<[u8]>) -> Project {
     Project::new(RULES).with(name, content)
+}
+
+/// What [`RULES`] print for the two sales that most files here hold.
+const TWO_SALES: [&str; 2] = [r#"(60 "Köln" 250 1.5)"#, r#"(61 "Café €" 1200 0.25)"#];
+
+/// Asserts that a file gives [`TWO_SALES`], and no warning.
+#[track_caller]
+fn assert_two_sales(kind: &str, name: &str, content: impl AsRef<[u8]>, options: &str) {
+    let done = sales(name, content).run(&format!("--input Sale={name} {options}"));
+    assert_eq!((done.status, done.stderr.as_str()), (Some(0), ""), "{kind}");
+    assert_eq!(done.lines(), TWO_SALES, "{kind}");
 }
 
 #[test]
@@ -62,7 +86,7 @@ fn a_bad_record_stops_the_run_with_its_place_cause_and_remedy() {
         ("2,a,-1,1", &["0 or more"]),
         ("2,a,1", &["3 cells"]),
         (",a,1,1", &["needs a time"]),
-        ("03/04/2024,a,1,1", &["--time-format"]),
+        ("03/04/2024,a,1,1", &["--date-order", "--time-format"]),
         ("1700000000000,a,1,1", &["(time at ms)"]),
         ("2,\"a,1,1", &["never closed"]),
         ("2,\"a,1,1\n2,\"b\",1,1", &["never closed"]),
@@ -100,6 +124,18 @@ fn rejects_keeps_bad_and_late_records_and_the_run_goes_on() {
     assert!(rejects.iter().all(|reject| reject["file"] == "s.jsonl"
         && reject["reason"].is_string()
         && reject["record"].is_string()));
+}
+
+#[test]
+fn rejects_on_standard_error_and_warnings_do_not_write_over_each_other() {
+    let project = sales("s.csv", "at\n1\nsoon\n");
+    let mut command = project.command("run rules.clp --input Sale=s.csv --rejects /dev/stderr");
+    let log = std::fs::File::create(command.get_current_dir().unwrap().join("log")).unwrap();
+    assert!(command.stderr(log).output().unwrap().status.success());
+    let log = project.read("log");
+    assert!(
+        ["`shop` is missing", r#""record":"soon"}"#, "1 bad"].iter().all(|it| log.contains(it))
+    );
 }
 
 #[test]

@@ -16,11 +16,8 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     read.map(|_| bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
-/// Models from other tools often have comments in an older encoding, which do no harm.
 pub(super) fn read_model(path: &str) -> Result<String, String> {
-    read_bytes(Path::new(path)).map(|bytes| {
-        decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned())
-    })
+    decode_text(&read_bytes(Path::new(path))?).map_err(|why| format!("cannot read {path}: {why}"))
 }
 
 pub(super) fn read_module(path: &str) -> Result<Vec<u8>, String> {

@@ -7,18 +7,18 @@ use rete_rules::{Feed, Plan};
 
 use super::listen::MAX_PAYLOAD;
 use super::{Delivery, QUEUED, Settings};
-use crate::input::{BadRecord, InputArg, Messages};
+use crate::input::{BadRecord, InputArg, MAX_WEIGHT, Messages, Numbering};
 
 /// A parcel takes no more messages once it has this many bytes.
 const PARCEL_BYTES: usize = 1 << 20;
+/// A feed takes no more messages once it weighs this much. With one more, it still fits in a batch.
+const FEED_WEIGHT: usize = MAX_WEIGHT / 4;
 
 /// Messages that are stored together.
 #[derive(Default)]
 pub struct Parcel {
     deliveries: Vec<Delivery>,
     bytes: usize,
-    /// Those of the messages that are new.
-    pub marks: Vec<u64>,
 }
 
 impl Parcel {
@@ -36,15 +36,28 @@ impl Parcel {
     /// only be acknowledged.
     pub fn add(&mut self, mut delivery: Delivery, seen: &mut Marks) {
         match delivery.mark {
-            Some(mark) if delivery.publish.dup && seen.has(mark) => delivery.inputs.clear(),
-            Some(mark) => {
-                seen.add(mark);
-                self.marks.push(mark);
+            Some(mark) if delivery.publish.dup && seen.has(mark) => {
+                delivery.inputs.clear();
+                delivery.mark = None;
             }
+            Some(mark) => seen.add(mark),
             None => {}
         }
         self.bytes += delivery.publish.payload.len();
         self.deliveries.push(delivery);
+    }
+
+    /// Its messages. Only those that are new have a mark.
+    pub fn deliveries(&self) -> &[Delivery] {
+        &self.deliveries
+    }
+
+    /// Takes out all but the first `kept` messages.
+    pub fn split_off(&mut self, kept: usize) -> Self {
+        let deliveries = self.deliveries.split_off(kept);
+        let bytes = deliveries.iter().map(|it| it.publish.payload.len()).sum();
+        self.bytes -= bytes;
+        Self { deliveries, bytes }
     }
 
     /// Lets the brokers forget its messages.
@@ -62,36 +75,46 @@ impl Intake {
         let readers = settings.inputs.iter().zip(first..).map(|(route, source)| {
             route.as_topic()?;
             let input = InputArg { template: route.template.clone(), path: route.place().into() };
-            let reader = Messages::new(&input, source, plan, &settings.reading);
+            let reader =
+                Messages::new(&input, source, plan, &settings.reading, Numbering::Messages);
             Ok((input.name(), reader.map_err(|failure| failure.to_string())?))
         });
         readers.collect::<Result<_, String>>().map(Self)
     }
 
-    /// Adds the records of a parcel to `feed`. Gives those that cannot be used, each with the number
-    /// of records that `feed` had when its message began.
-    pub fn read(&mut self, parcel: &Parcel, feed: &mut Feed) -> Vec<(usize, BadRecord)> {
-        let mut bad = Vec::new();
-        for Delivery { publish, inputs, .. } in &parcel.deliveries {
+    /// Adds the records of as many messages to `feed` as it has room for, and at least of one. Gives
+    /// how many, and the records that cannot be used, each with the number of records that `feed` had
+    /// when its message began.
+    pub fn read(
+        &mut self,
+        deliveries: &[Delivery],
+        feed: &mut Feed,
+    ) -> (usize, Vec<(usize, BadRecord)>) {
+        let (mut bad, mut feed_weight) = (Vec::new(), 0);
+        for (taken, Delivery { publish, inputs, .. }) in deliveries.iter().enumerate() {
+            if feed_weight >= FEED_WEIGHT {
+                return (taken, bad);
+            }
+            let (note, mut weight) = (format!(" (on topic {})", publish.topic), 0);
             for &input in inputs {
                 let ((name, reader), before) = (&mut self.0[input], feed.records.len());
-                let faults = if publish.payload.len() > MAX_PAYLOAD {
-                    vec![BadRecord {
-                        file: name.clone(),
-                        line: 0,
-                        column: None,
-                        reason: format!("the message is over {} MiB; split it", MAX_PAYLOAD >> 20),
-                        record: rete_rules::excerpt(String::from_utf8_lossy(&publish.payload)),
-                    }]
+                let read = if publish.payload.len() > MAX_PAYLOAD {
+                    reader.skip();
+                    Err(format!("the message is over {} MiB; split it", MAX_PAYLOAD >> 20))
                 } else {
-                    reader.read(publish.payload.clone(), feed)
+                    let read = reader.read(&publish.payload, &note, feed, &mut weight);
+                    read.map_err(|why| format!("the message is too large: {why}"))
                 };
-                bad.extend(faults.into_iter().map(|mut record| {
-                    record.reason += &format!(" (on topic {})", publish.topic);
-                    (before, record)
-                }));
+                let faults = read.unwrap_or_else(|why| {
+                    feed_weight += note.len();
+                    let record = rete_rules::excerpt(String::from_utf8_lossy(&publish.payload));
+                    let (file, line, reason) = (name.clone(), reader.count(), why + &note);
+                    vec![BadRecord { file, line, column: None, reason, record }]
+                });
+                bad.extend(faults.into_iter().map(|record| (before, record)));
             }
+            feed_weight += weight;
         }
-        bad
+        (deliveries.len(), bad)
     }
 }

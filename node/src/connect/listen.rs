@@ -43,13 +43,13 @@ pub struct Delivery {
     /// The inputs whose filters cover its topic.
     pub(super) inputs: Vec<usize>,
     /// Stands for its session, its packet id and its content. QoS 0 is never repeated, and has none.
-    pub(super) mark: Option<u64>,
+    pub mark: Option<u64>,
     client: AsyncClient,
 }
 
 impl Delivery {
     /// Lets the broker forget it. If its connection has gone, it will come again.
-    pub(super) fn acknowledge(&self) {
+    pub fn acknowledge(&self) {
         _ = self.client.try_ack(&self.publish);
     }
 }

@@ -66,6 +66,7 @@ impl Settings {
                 ));
             }
         }
+        self.reading.check()?;
         Intake::new(self, 0, plan)?;
         self.tls.check()
     }

@@ -22,10 +22,22 @@ const CHUNKS_AHEAD: usize = 16;
 /// How far a regular file has been read, in its own bytes, before they are unpacked.
 #[derive(Clone, Debug)]
 pub struct Progress {
-    /// Its size when it was opened.
-    pub total: u64,
-    /// How many bytes have been read.
-    pub read: Arc<AtomicU64>,
+    total: u64,
+    /// How many have come from the file, and about how many of those have left the buffer.
+    fetched: Arc<AtomicU64>,
+    done: Arc<AtomicU64>,
+}
+
+impl Progress {
+    /// The size of the file when it was opened.
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// About how much of that has become records.
+    pub fn done(&self) -> u64 {
+        self.done.load(Ordering::Relaxed)
+    }
 }
 
 struct Counted(File, Arc<AtomicU64>);
@@ -91,8 +103,9 @@ impl Bytes {
             pipe(|| Ok(io::stdin()))?
         } else if path.metadata()?.is_file() || path.is_dir() {
             let file = File::open(path)?;
-            let progress = Progress { total: file.metadata()?.len(), read: Arc::default() };
-            Origin::File(unpacked(Counted(file, Arc::clone(&progress.read)))?, progress)
+            let (total, (fetched, done)) = (file.metadata()?.len(), Default::default());
+            let progress = Progress { total, fetched, done };
+            Origin::File(unpacked(Counted(file, Arc::clone(&progress.fetched)))?, progress)
         } else {
             let path = path.to_owned();
             pipe(move || File::open(path))?
@@ -139,6 +152,13 @@ impl Bytes {
         }
     }
 
+    pub fn note_progress(&self) {
+        if let Origin::File(_, Progress { fetched, done, .. }) = &self.origin {
+            let used = fetched.load(Ordering::Relaxed).saturating_sub(self.rest().len() as u64);
+            done.fetch_max(used, Ordering::Relaxed);
+        }
+    }
+
     pub fn encoding(&self) -> Option<&'static Encoding> {
         self.encoding
     }
@@ -161,6 +181,7 @@ impl Bytes {
     /// Reads more, or finds the end. False if a pipe has nothing for now. `given` is the label of
     /// the encoding to take if the first bytes show none.
     pub fn fill(&mut self, given: Option<&str>) -> io::Result<bool> {
+        self.note_progress();
         if self.began {
             self.buffer.drain(..self.start);
         }

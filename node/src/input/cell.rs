@@ -171,6 +171,16 @@ impl CellReader {
                 context,
             );
         }
+        if !text.is_empty() && self.last_moment.0 == text {
+            return self.checked(self.last_moment.1.clone());
+        }
+        if self.types.has(Types::NUMBER)
+            && !self.has_format
+            && !self.may_be_serial(context)
+            && let Some(value) = context.notation.plain_number(text).and_then(|it| self.number(it))
+        {
+            return self.checked(value);
+        }
         let number = if self.holds_text() && self.types.has(Types::NUMBER) {
             context.notation.number_or_text(text, self.types.has(Types::FLOAT))?
         } else {

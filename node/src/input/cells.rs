@@ -1,4 +1,8 @@
 //! Splits a record of CSV into its cells.
+//!
+//! The `csv` crates never refuse: after a stray quote they take all lines up to the next quote for one
+//! cell, and those records are lost. Nor do they tell which cells were in quotes, on which the
+//! trimming of spaces depends.
 
 use std::borrow::Cow;
 

@@ -111,7 +111,7 @@ impl Csv {
             self.declared = declared.or(self.declared);
             return Some(Extent::Skip(line));
         }
-        let known = context.options.delimiter.or(self.declared);
+        let known = context.options.delimiter.map(|ascii| ascii as u8).or(self.declared);
         let delimiters = known.as_ref().map_or(&self.candidates[..], std::slice::from_ref);
         let Some((start, delimiter)) =
             header::find(bytes, last, delimiters, wanted.is_some(), context)

@@ -1,4 +1,7 @@
 //! Turns bytes into text, for input, rules and models alike.
+//!
+//! It drives `encoding_rs` itself, because `encoding_rs_io` blocks on a pipe and replaces malformed
+//! bytes without a word.
 
 use std::borrow::Cow;
 

@@ -71,6 +71,12 @@ impl Merger {
         &self.progress
     }
 
+    /// Brings [`Self::progress`] up to date. False once no regular file is left.
+    pub fn note_progress(&self) -> bool {
+        self.inputs.iter().for_each(|input| input.records.note_progress());
+        self.inputs.iter().any(|input| input.pipe.is_none())
+    }
+
     /// Waits until the pipe that was pending has more, or for `timeout`.
     pub fn wait(&self, timeout: Duration) {
         self.inputs

@@ -1,21 +1,55 @@
-//! Records that come in the messages of a broker. Each message is read like a small file.
+//! Records that come in the messages of a broker, or in a request. Each is read like a small file.
 
 use std::sync::Arc;
 
-use rete_rules::{Feed, Plan, Value};
+use rete_protocol::ledger::MAX_BATCH;
+use rete_rules::{Feed, Plan, Value, View};
 
 use super::bytes::Bytes;
 use super::{BadRecord, InputArg, Options, Polled, Reader, Records};
 use crate::Failure;
 
+/// The most bytes that the facts and rejects of one message may take in a feed. Its length does not
+/// bound that: gzip, defaults and the reasons of rejects all add to it.
+pub const MAX_WEIGHT: usize = MAX_BATCH / 2;
+/// More than a record, a value and a reject take in a feed, besides their texts.
+const RECORD_WEIGHT: usize = 24;
+const VALUE_WEIGHT: usize = 12;
+const REJECT_WEIGHT: usize = 160;
+
+/// What a record gives as its line.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Numbering {
+    /// The number of its message, counted from 1.
+    Messages,
+    /// Its line within its message.
+    Lines,
+}
+
+/// The facts and rejects of a message would take more than [`MAX_WEIGHT`].
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its facts and rejects would take more than {} MiB, so none of it is used; split it",
+    MAX_WEIGHT >> 20
+)]
+pub struct TooHeavy;
+
 /// Reads the messages of one subscription.
 pub struct Messages {
     reader: Reader,
-    /// How many have been loaded. A record gives this in place of a line.
-    number: u64,
-    /// The text of the present one, until it has been read to its end.
-    payload: Option<bytes::Bytes>,
+    numbering: Numbering,
+    /// How many have been read.
+    count: u64,
     row: Vec<Value>,
+}
+
+fn weight_of(value: &Value) -> usize {
+    VALUE_WEIGHT
+        + match value.view() {
+            View::Symbol(text) | View::String(text) => text.len(),
+            View::Multi(fields) => fields.iter().map(weight_of).sum(),
+            _ => 0,
+        }
 }
 
 impl Messages {
@@ -25,60 +59,70 @@ impl Messages {
         source: u32,
         plan: &Arc<Plan>,
         options: &Options,
+        numbering: Numbering,
     ) -> Result<Self, Failure> {
         // A topic is no file name, so it says nothing of the format.
         let reader = Reader::over(Bytes::empty(), None, input, source, plan, options)?;
-        Ok(Self { reader, number: 0, payload: None, row: Vec::new() })
+        Ok(Self { reader, numbering, count: 0, row: Vec::new() })
     }
 
-    /// Makes `payload` the message to be read.
-    pub fn load(&mut self, payload: bytes::Bytes) {
+    /// Adds the records of `payload` to `feed`, and gives those that cannot be used, with `note` after
+    /// each reason. A fault that would end a file ends only the message. `weight` grows by what both
+    /// take; if that would pass [`MAX_WEIGHT`], it stays as it was, and so does `feed`.
+    pub fn read(
+        &mut self,
+        payload: &bytes::Bytes,
+        note: &str,
+        feed: &mut Feed,
+        weight: &mut usize,
+    ) -> Result<Vec<BadRecord>, TooHeavy> {
         self.reader.restart(payload.clone());
-        (self.number, self.payload) = (self.number + 1, Some(payload));
-    }
-
-    /// Adds the records of `payload` to `feed`, and gives those that cannot be used.
-    pub fn read(&mut self, payload: bytes::Bytes, feed: &mut Feed) -> Vec<BadRecord> {
-        self.load(payload);
-        let (mut row, mut bad) = (std::mem::take(&mut self.row), Vec::new());
-        loop {
-            match self.next(&mut row) {
-                Polled::Ready(head) => {
+        self.count += 1;
+        let number = (self.numbering == Numbering::Messages).then_some(self.count);
+        let (records, values) = (feed.records.len(), feed.values.len());
+        let (mut total, mut rejects, mut has_more) = (*weight, Vec::new(), true);
+        while has_more {
+            let polled = self.reader.poll(&mut self.row).unwrap_or_else(|failure| {
+                has_more = false;
+                let (file, line) = (self.reader.context.name.clone(), self.reader.context.line);
+                let (reason, record) = (failure.to_string(), String::from_utf8_lossy(payload));
+                let record = record.into_owned();
+                Polled::Bad(Box::new(BadRecord { file, line, column: None, reason, record }))
+            });
+            match polled {
+                Polled::Ready(mut head) => {
+                    head.record.line = number.unwrap_or(head.record.line);
+                    total += RECORD_WEIGHT + self.row.iter().map(weight_of).sum::<usize>();
                     feed.records.push(head.record);
-                    feed.values.append(&mut row);
+                    feed.values.append(&mut self.row);
                 }
-                Polled::Bad(record) => bad.push(*record),
+                Polled::Bad(mut bad) => {
+                    bad.line = number.unwrap_or(bad.line);
+                    bad.reason += note;
+                    let texts =
+                        [&bad.file, &bad.reason, &bad.record].into_iter().chain(&bad.column);
+                    total += REJECT_WEIGHT + texts.map(String::len).sum::<usize>();
+                    rejects.push(*bad);
+                }
                 Polled::Pending | Polled::End => break,
             }
+            if total > MAX_WEIGHT {
+                feed.records.truncate(records);
+                feed.values.truncate(values);
+                return Err(TooHeavy);
+            }
         }
-        self.row = row;
-        bad
+        *weight = total;
+        Ok(rejects)
     }
 
-    /// The next record of the message. A fault that would end a file ends only the message.
-    pub(super) fn next(&mut self, row: &mut Vec<Value>) -> Polled {
-        let Some(payload) = self.payload.take() else { return Polled::End };
-        let line = self.number;
-        let polled = match self.reader.poll(row) {
-            Ok(Polled::Ready(mut head)) => {
-                head.record.line = line;
-                Polled::Ready(head)
-            }
-            Ok(Polled::Bad(bad)) => Polled::Bad(Box::new(BadRecord { line, ..*bad })),
-            Ok(Polled::Pending | Polled::End) => return Polled::End,
-            Err(failure) => {
-                let (file, reason) = (self.reader.context.name.clone(), failure.to_string());
-                let record = String::from_utf8_lossy(&payload).into_owned();
-                return Polled::Bad(Box::new(BadRecord {
-                    file,
-                    line,
-                    column: None,
-                    reason,
-                    record,
-                }));
-            }
-        };
-        self.payload = Some(payload);
-        polled
+    /// Counts a message that is not read.
+    pub fn skip(&mut self) {
+        self.count += 1;
+    }
+
+    /// The number of the latest message.
+    pub fn count(&self) -> u64 {
+        self.count
     }
 }

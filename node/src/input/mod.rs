@@ -36,7 +36,7 @@ pub use bytes::Progress;
 use context::Context;
 pub use encoding::decode_text;
 pub use merge::{Filled, Merger};
-pub use message::Messages;
+pub use message::{MAX_WEIGHT, Messages, Numbering, TooHeavy};
 pub use options::{DateOrder, Decimal, Options};
 use reader::Reader;
 pub use time::parse_moment;
@@ -180,4 +180,7 @@ enum Polled {
 trait Records {
     /// Reads the next record into `row`, which it clears first.
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure>;
+
+    /// Brings its [`Progress`] up to date, which is otherwise done once for each chunk of bytes.
+    fn note_progress(&self) {}
 }

@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 
+use rete_rules::syntax::parse_number;
 use rete_rules::{Number, excerpt};
 
 use super::number::{self, Written};
@@ -59,6 +60,13 @@ impl Notation {
     #[inline(always)]
     pub fn plain_mark(&self) -> u8 {
         self.plain_mark.get()
+    }
+
+    /// `text` as a number, if it is written as in the rules and can mean nothing else here.
+    #[inline]
+    pub fn plain_number(&self, text: &str) -> Option<Number> {
+        let has_points = self.given_decimal.or(self.decimal.get()) == Some(Decimal::Point);
+        parse_number(text).filter(|number| has_points || matches!(number, Number::Int(_)))
     }
 
     fn refresh(&self) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// How all inputs are read. A deployed program stores them for its subscriptions.
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// Read a slot from a column with another name
     #[arg(long, value_name = "SLOT=COLUMN", value_parser = parse_mapping, help_heading = "Input")]
@@ -24,7 +24,7 @@ pub struct Options {
     pub decimal: Option<Decimal>,
     /// What separates the cells of CSV, if not a comma, semicolon, tab or bar
     #[arg(long, value_name = "CHARACTER", value_parser = parse_delimiter, help_heading = "Input")]
-    pub delimiter: Option<u8>,
+    pub delimiter: Option<char>,
     /// The line of CSV on which the header is, if it is not found
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Input")]
     pub header_line: Option<u64>,
@@ -34,6 +34,20 @@ pub struct Options {
     /// Sort each input by event time first
     #[arg(long, help_heading = "Input")]
     pub sort: bool,
+}
+
+impl Options {
+    /// Applies the checks of the command line to options that came as JSON.
+    pub fn check(&self) -> Result<(), String> {
+        let fault = |name| move |why| format!("the option `{name}` is wrong: {why}");
+        let delimiter = self.delimiter.map(|it| parse_delimiter(&it.to_string()));
+        delimiter.transpose().map_err(fault("delimiter"))?;
+        self.encoding.as_deref().map(parse_encoding).transpose().map_err(fault("encoding"))?;
+        match self.header_line {
+            Some(0) => Err(fault("header_line")("lines are counted from 1")),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What stands before the fraction of a number.
@@ -101,10 +115,10 @@ pub(super) fn can_delimit(byte: u8) -> bool {
     byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"\"\r\n.-".contains(&byte)
 }
 
-fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+fn parse_delimiter(text: &str) -> Result<char, &'static str> {
     match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if can_delimit(byte) => Ok(byte),
+        b"tab" | b"\\t" => Ok('\t'),
+        &[byte] if can_delimit(byte) => Ok(byte.into()),
         _ => Err("expected `tab`, or one ASCII sign other than a quote, a point or a minus"),
     }
 }

@@ -290,4 +290,8 @@ impl Records for Reader {
         self.context.line += 1;
         Ok(self.ready(parsed, row, self.context.line - 1))
     }
+
+    fn note_progress(&self) {
+        self.bytes.note_progress();
+    }
 }

@@ -114,8 +114,9 @@ impl Live {
             };
             self.open.add(next, &mut self.seen);
         }
-        let parcel = Some(std::mem::take(&mut self.open)).filter(|it| !it.is_empty())?;
-        let bad = self.intake.read(&parcel, feed);
+        let mut parcel = Some(std::mem::take(&mut self.open)).filter(|it| !it.is_empty())?;
+        let (taken, bad) = self.intake.read(parcel.deliveries(), feed);
+        self.open = parcel.split_off(taken);
         self.fed.push_back((number, parcel));
         Some(bad)
     }

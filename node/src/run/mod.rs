@@ -15,6 +15,7 @@ use rete_rules::{Ending, Feed, Idle, Report, Sender, Stage, WINDOW};
 
 use crate::Failure;
 use crate::input::{Filled, Merger};
+use crate::progress::Bar;
 pub use live::Live;
 pub use local::Local;
 pub use outlets::Emission;
@@ -89,6 +90,7 @@ struct Client<'a> {
     live: Option<Live>,
     backend: &'a mut dyn Backend,
     printer: Printer,
+    bar: Option<Bar>,
     stats: Stats,
     pace: Pace,
     /// How many feeds have been sent, and how many have had their output printed.
@@ -122,6 +124,7 @@ pub fn drive(
         backend,
         idle: settings.idle,
         quiet: None,
+        bar: None,
         stats: Stats::new(),
         pace: Pace::new(settings.rate),
         printer: Printer::new(settings, sender.is_some())?,
@@ -131,7 +134,11 @@ pub fn drive(
         stage: Stage::Load,
         stopped_by: None,
     };
+    if !client.printer.has_terminal_file() {
+        client.bar = Bar::start(client.merger.progress());
+    }
     let ending = client.run();
+    client.bar = None;
     let late = client.printer.finish(ending.is_ok());
     if shows_stats && ending.is_ok() {
         client.stats.print(&client.printer.counts);
@@ -182,6 +189,7 @@ impl Client<'_> {
         let mut feed = Feed { records: Vec::with_capacity(most), ..Feed::default() };
         feed.sender = self.sender.clone();
         let pending = self.fill(&mut feed, most)?;
+        self.bar.take_if(|_| !self.merger.note_progress());
         let is_empty = feed.records.is_empty() && feed.sender.iter().all(|it| it.bad.is_empty());
         self.quiet = self.quiet.filter(|_| is_empty);
         if is_empty && pending && self.sent == self.passed {

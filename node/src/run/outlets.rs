@@ -1,7 +1,8 @@
 //! Where a run's items go, if not all go to standard output as they are.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::Sinks;
@@ -27,6 +28,16 @@ pub struct Outlets {
     emissions: Vec<(Emission, Option<usize>)>,
     files: Vec<(PathBuf, BufWriter<File>)>,
     sinks: Option<Sinks>,
+}
+
+/// Creates a file for output. A standard stream is shared, not opened again: if it goes to a file,
+/// each opening would write over the other.
+pub(super) fn create(path: &Path) -> std::io::Result<File> {
+    match path.to_str() {
+        Some("/dev/stdout") => std::io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        Some("/dev/stderr") => std::io::stderr().as_fd().try_clone_to_owned().map(File::from),
+        _ => File::create(path),
+    }
 }
 
 fn cannot_write(path: &Path, error: std::io::Error) -> Failure {
@@ -56,7 +67,7 @@ impl Outlets {
         if let Some(at) = self.files.iter().position(|(known, _)| known == path) {
             return Ok(at);
         }
-        let file = File::create(path).map_err(|error| cannot_write(path, error))?;
+        let file = create(path).map_err(|error| cannot_write(path, error))?;
         self.files.push((path.into(), BufWriter::new(file)));
         Ok(self.files.len() - 1)
     }
@@ -71,6 +82,10 @@ impl Outlets {
             write(&mut self.files, *file, stdout, row.as_deref().unwrap_or(item.text))?;
         }
         self.sinks.iter().try_for_each(|sinks| sinks.send(item))
+    }
+
+    pub(super) fn has_terminal_file(&self) -> bool {
+        self.files.iter().any(|(_, file)| file.get_ref().is_terminal())
     }
 
     pub(super) fn flush(&mut self) -> Result<(), Failure> {

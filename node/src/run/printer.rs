@@ -1,15 +1,15 @@
 //! Sends each piece of a report where it belongs: standard output, standard error, or the rejects.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use rete_rules::{LineKind, Reject, Report};
 
 use super::Settings;
-use super::outlets::Outlets;
+use super::outlets::{self, Outlets};
 use crate::Failure;
-use crate::failure::{print, tell};
+use crate::failure::{print, tell, tell_text};
 use crate::input::BadRecord;
 
 /// How many rejects a sender to a deployed program is shown without `--rejects`.
@@ -45,7 +45,7 @@ fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failur
 
 impl Printer {
     pub fn new(settings: Settings, goes_on: bool) -> Result<Self, Failure> {
-        let create = |path: PathBuf| match File::create(&path) {
+        let create = |path: PathBuf| match outlets::create(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot_write(&path, error)),
         };
@@ -67,6 +67,12 @@ impl Printer {
         })
     }
 
+    /// Whether one of its files is a terminal, on which a progress bar would be in the way.
+    pub fn has_terminal_file(&self) -> bool {
+        self.rejects.iter().any(|(_, file)| file.get_ref().is_terminal())
+            || self.outlets.iter().any(Outlets::has_terminal_file)
+    }
+
     pub fn print(&mut self, report: &Report) -> Result<(), Failure> {
         let lines = &report.lines;
         if let Some(outlets) = &mut self.outlets {
@@ -85,11 +91,8 @@ impl Printer {
             self.counts.errors += if line.kind == LineKind::Error { line.count } else { 0 };
             if !text.is_empty() {
                 self.flush_output()?;
-                _ = write!(
-                    std::io::stderr(),
-                    "{text}{}",
-                    if line.kind == LineKind::Error { "\n\n" } else { "" }
-                );
+                let gap = if line.kind == LineKind::Error { "\n\n" } else { "" };
+                tell_text(&format!("{text}{gap}"));
             }
         }
         self.flush_output()?;

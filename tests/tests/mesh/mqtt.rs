@@ -80,8 +80,8 @@ fn what_is_not_stored_is_not_acknowledged() {
 fn the_idle_clock_waits_while_a_subscription_is_down() {
     let (net, mut broker, receiver) = (mesh(1), Mosquitto::open(), Receiver::start(200));
     // A second program without a subscription shows how far the clock would have run.
-    let timer =
-        format!("{ALERTS}(defrule later (on (plus (Reading) 8s)) => (printout t later crlf))");
+    let timer = ALERTS.replace("expires 1s", "expires 1m")
+        + "(defrule later (on (plus (Reading) 8s)) => (printout t later crlf))";
     let files = [("own.clp", &*timer), ("in.jsonl", &*fresh(1..=1))];
     let args = format!("--input Reading={} --sink Alert={}", broker.url("#"), receiver.url);
     deploy(&net, 0, &format!("{args} --idle 3s --lateness 1s")).assert_succeeds();
@@ -103,12 +103,13 @@ fn the_idle_clock_waits_while_a_subscription_is_down() {
 fn a_run_reads_its_files_and_then_the_broker_until_it_is_interrupted() {
     let (net, mut broker) = (mesh(1), Mosquitto::open());
     for place in [String::new(), format!("--peer {}", net.urls())] {
-        let subscribed = broker.count("Sending SUBACK");
+        let (subscribed, rejects) = (broker.count("Sending SUBACK"), broker.file("rejects.jsonl"));
         let reader = broker.client("mosquitto_sub", &["-t", "alerts", "-C", "6"]);
         let args = format!(
-            "--input Reading={} --input Reading=in.jsonl --sink Alert={} --rejects /dev/stderr {place}",
+            "--input Reading={} --input Reading=in.jsonl --sink Alert={} --rejects {} {place}",
             broker.url("in/#"),
-            broker.url("alerts")
+            broker.url("alerts"),
+            rejects.display()
         );
         broker.logs("Sending SUBACK", subscribed + 1);
         let run = run(&net, &args, &[("in.jsonl", &readings(1..=2))]);
@@ -125,7 +126,8 @@ fn a_run_reads_its_files_and_then_the_broker_until_it_is_interrupted() {
         prints(&run, "saw 7");
         run.signal(Signal::SIGINT);
         let ended = run.wait();
-        ended.assert_fails(0, "on topic in/öl");
+        ended.assert_fails(0, "1 bad record");
+        assert!(std::fs::read_to_string(rejects).unwrap().contains("on topic in/öl"));
         assert_eq!(ended.stdout, (1..=7).map(|n| format!("saw {n}\n")).collect::<String>());
     }
 }

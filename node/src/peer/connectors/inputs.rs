@@ -1,5 +1,6 @@
 //! A program's subscriptions: each message is acknowledged once the log has it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -54,17 +55,22 @@ impl Storer<'_> {
             {
                 parcel.add(next, &mut seen);
             }
-            let parcel = Arc::new(parcel);
-            while let Err(error) = self.store(&parcel).await {
-                tracing::debug!("cannot store messages yet: {error:#}");
-                sleep(TICK).await;
+            let (parcel, mut start) = (Arc::new(parcel), 0);
+            while start < parcel.deliveries().len() {
+                let mut part = start..parcel.deliveries().len();
+                while let Err(error) = self.store(&parcel, &mut part).await {
+                    tracing::debug!("cannot store messages yet: {error:#}");
+                    sleep(TICK).await;
+                }
+                (start, self.next) = (part.end, self.next + 1);
+                parcel.deliveries()[part].iter().for_each(Delivery::acknowledge);
             }
-            parcel.acknowledge();
-            self.next += 1;
         }
     }
 
-    async fn store(&mut self, parcel: &Arc<Parcel>) -> Result<()> {
+    /// Cuts `part` down to the messages that fit in one feed, and stores them. A try that fails may
+    /// have stored them all the same, so the next must not have more.
+    async fn store(&mut self, parcel: &Arc<Parcel>, part: &mut Range<usize>) -> Result<()> {
         let Holding { peer, program, settings, .. } = self.holding;
         let program = peer.state().programs.get(&program.epoch.program).cloned();
         let program = program.context("the program has gone")?;
@@ -77,18 +83,20 @@ impl Storer<'_> {
             }
         };
         let (feeder, files) = (self.feeder, settings.inputs.iter().map(Route::place).collect());
-        let shared = parcel.clone();
+        let (shared, offered) = (parcel.clone(), part.clone());
         let read = move || {
             let mut feed = Feed { stage: Stage::Stream, ..Feed::default() };
-            let bad = intake.read(&shared, &mut feed).into_iter();
-            let bad = bad.map(|(_, record)| record.sent_by(feeder)).collect();
+            let (taken, bad) = intake.read(&shared.deliveries()[offered], &mut feed);
+            let bad = bad.into_iter().map(|(_, record)| record.sent_by(feeder)).collect();
             feed.sender = Some(Box::new(Sender { id: feeder, files, bad }));
-            (intake, Message::Feed(feed).encode())
+            (intake, taken, Message::Feed(feed).encode())
         };
-        let (intake, feed) = peer.offload(read).await?;
+        let (intake, taken, feed) = peer.offload(read).await?;
+        part.end = part.start + taken;
+        let marks = parcel.deliveries()[part.clone()].iter().filter_map(|it| it.mark).collect();
         self.intake = Some((ticket, intake));
         let feeds = Feeds { ticket, feeder, first: self.next, feeds: vec![feed.into()] };
-        Door(peer.clone()).store(&program, feeds, parcel.marks.clone()).await?;
+        Door(peer.clone()).store(&program, feeds, marks).await?;
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Input and output as text, for clients that are not `rete`.
 
 use bytes::Bytes;
+use rete_protocol::frame::to_cbor;
 use rete_rules::{Feed, Message, Report, Sender, Stage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -8,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Door, Target, busy, stopped, within};
 use crate::connect::hash;
-use crate::input::{BadRecord, InputArg, Messages, Options};
+use crate::input::{BadRecord, InputArg, Messages, Numbering, Options, TooHeavy};
 use crate::output;
 use crate::peer::api::{Cursor, Feeds, POLL, Reading, Trouble, Wanted, allowance};
 use crate::peer::{TICK, hosting};
@@ -57,8 +58,14 @@ impl Door {
         body: Bytes,
     ) -> Result<Stored, Trouble> {
         let peer = &self.0;
+        // Other options make other facts of the same body, which must not pass for a repeat.
         let feeder = key.map_or_else(rand::random, |key| {
-            hash([key, template.as_deref().unwrap_or_default().as_bytes(), &body])
+            hash([
+                key,
+                template.as_deref().unwrap_or_default().as_bytes(),
+                &to_cbor(&options),
+                &body,
+            ])
         });
         let input = InputArg { template, path: BODY.into() };
         let work = async {
@@ -67,11 +74,12 @@ impl Door {
                 let program = self.find(Target::Deployed(name)).await?;
                 program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
                 let plan = hosting::plan(peer, &program).await.map_err(busy)?;
-                let reader = Messages::new(&input, 0, &plan, &options);
+                let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
                 let (reader, body) =
                     (reader.map_err(|it| Trouble::Input(it.to_string()))?, body.clone());
+                let read = peer.offload(move || read(reader, &body, feeder)).await.map_err(busy)?;
                 let (feed, answer) =
-                    peer.offload(move || read(reader, body, feeder)).await.map_err(busy)?;
+                    read.map_err(|why| Trouble::Input(format!("the body is too large: {why}")))?;
                 let feeds =
                     Feeds { ticket: program.order.ticket, feeder, first: 0, feeds: vec![feed] };
                 match self.store(&program, feeds, Vec::new()).await {
@@ -120,12 +128,12 @@ impl Door {
     }
 }
 
-fn read(mut reader: Messages, body: Bytes, feeder: u64) -> (Bytes, Stored) {
+fn read(mut reader: Messages, body: &Bytes, feeder: u64) -> Result<(Bytes, Stored), TooHeavy> {
     let mut feed = Feed { stage: Stage::Stream, ..Feed::default() };
-    let bad = reader.read(body, &mut feed);
+    let bad = reader.read(body, "", &mut feed, &mut 0)?;
     let rejects = bad.iter().take(SHOWN).cloned().collect();
     let answer = Stored { stored: feed.records.len(), rejected: bad.len(), rejects };
     let bad = bad.into_iter().map(|record| record.sent_by(feeder)).collect();
     feed.sender = Some(Box::new(Sender { id: feeder, files: vec![BODY.into()], bad }));
-    (Message::Feed(feed).encode().into(), answer)
+    Ok((Message::Feed(feed).encode().into(), answer))
 }

@@ -1,0 +1,88 @@
+//! CSV as spreadsheets save it and as people type it.
+
+use super::{TWO_SALES, assert_two_sales, sales};
+
+const CLEAN: &str = "at,shop,cents,kg\n60,Köln,250,1.5\n61,Café €,1200,0.25\n";
+
+#[test]
+fn each_dialect_gives_the_facts_of_the_clean_file() {
+    let semicolons = CLEAN.replace(',', ";").replace('.', ",");
+    let quoted = |line: &str| format!("\"{}\"\n", line.replace(',', "\",\""));
+    for (kind, content) in [
+        ("clean", CLEAN.to_owned()),
+        ("CRLF", CLEAN.replace('\n', "\r\n")),
+        ("CR", CLEAN.replace('\n', "\r")),
+        ("CR twice", CLEAN.replace('\n', "\r\r\n")),
+        ("no last line end", CLEAN.trim_end().to_owned()),
+        ("end mark of DOS", format!("{CLEAN}\x1a")),
+        ("tabs", CLEAN.replace(',', "\t")),
+        ("bars", CLEAN.replace(',', "|")),
+        ("semicolons", CLEAN.replace(',', ";")),
+        ("decimal commas", semicolons.clone()),
+        ("sep line", format!("sep=;\n{semicolons}")),
+        ("all quoted", CLEAN.lines().map(quoted).collect()),
+        ("stray spaces", CLEAN.replace(',', " , ").replace('\n', " \n")),
+        ("spaces before quotes", CLEAN.replace(",Köln", ", \"Köln\" ")),
+        ("no-break spaces", CLEAN.replace("Köln", "\u{a0}Köln\u{a0}")),
+        ("blank rows", format!("\n{}", CLEAN.replace('\n', "\n\n,,,\n  \n"))),
+        ("spare columns", CLEAN.replace('\n', ",,\n")),
+        ("spare cells in records", CLEAN.replace("5\n", "5,\n")),
+        ("an index column", ",at,shop,cents,kg\n0,60,Köln,250,1.5\n1,61,Café €,1200,0.25".into()),
+        ("letter case", CLEAN.replace("at,shop,cents", "AT,Shop, Cents ")),
+        ("title rows", format!("Sales, March\nMade by \"Till\" 2.1\n\n{CLEAN}")),
+        ("padded title rows", format!("Sales;;;\nshop;all;;\n;;;\n{semicolons}")),
+        ("comments above", format!("# sales; all shops\n# {CLEAN}")),
+        ("joined files", CLEAN.replace("\n61", "\n\u{feff}at,shop,cents,kg\n61")),
+        ("whole floats", CLEAN.replace("250", "250.0").replace("60", "60.00")),
+        ("a code fence", format!("```csv\n{CLEAN}```\n")),
+    ] {
+        for name in ["s.csv", "s.txt"] {
+            assert_two_sales(kind, name, &content, "");
+        }
+    }
+}
+
+#[test]
+fn a_line_break_in_quotes_is_the_same_with_any_line_ends() {
+    for end in ["\n", "\r\n", "\r"] {
+        let content = "at,shop,cents,kg\n1,\"a\nb\",1,1\nx,c,1,1\n".replace('\n', end);
+        let done = sales("s.csv", content).run("--input Sale=s.csv");
+        assert_eq!(done.assert(1, &["line 4"]).stdout, "(1 \"a\nb\" 1 1.0)\n");
+    }
+}
+
+#[test]
+fn options_name_what_cannot_be_found() {
+    let colons = CLEAN.replace(',', ":");
+    sales("s.csv", &colons).run("--input Sale=s.csv").assert(1, &["line 1", "--delimiter"]);
+    assert_two_sales("colons", "s.csv", colons, "--delimiter :");
+    let far = "a note\n".repeat(150) + CLEAN;
+    sales("s.csv", &far).run("--input Sale=s.csv").assert(1, &["--header-line"]);
+    assert_two_sales("a far header", "s.csv", far, "--header-line 151");
+}
+
+#[test]
+fn rows_that_are_no_records_are_named() {
+    for (content, words) in [
+        (format!("{CLEAN}Total,,1450,1.75\n"), ["line 4", "row of totals"]),
+        (CLEAN.replace("kg\n", "kg\ns,,ct,kg\n"), ["line 2", "row of units"]),
+        (CLEAN.replace("at,shop,cents,kg\n", ""), ["line 1", "needs a header"]),
+        (CLEAN.replace("at,shop,cents", "at,Shop,SHOP"), ["line 1", "two columns"]),
+        (CLEAN.replace("0.25", "0,25"), ["line 3", "5 cells"]),
+    ] {
+        sales("s.csv", content).run("--input Sale=s.csv").assert(1, &words);
+    }
+}
+
+#[test]
+fn text_that_only_nearly_matches_the_rules_is_warned_of() {
+    let rules = format!("{} (defrule near (Sale (shop \"köln\")) => (println near))", super::RULES);
+    let done = sales("s.csv", CLEAN).with("rules.clp", rules).run("--input Sale=s.csv");
+    assert_eq!(done.assert(0, &["line 2", "`Köln`", "`köln`"]).lines(), TWO_SALES);
+}
+
+#[test]
+fn a_string_keeps_the_spaces_inside_its_quotes() {
+    let done = sales("s.csv", "at,shop,cents,kg\n1,\" a \",1,1\n").run("--input Sale=s.csv");
+    assert_eq!(done.assert(0, &["line 2", "keeps the spaces"]).lines(), ["(1 \" a \" 1 1.0)"]);
+}
