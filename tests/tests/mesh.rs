@@ -15,6 +15,7 @@ mod mesh {
     mod open_run;
     mod openapi;
     mod outside;
+    mod reading;
     mod runs;
     mod sinks;
     mod storage;

@@ -181,8 +181,8 @@ impl Bytes {
     /// Reads more, or finds the end. False if a pipe has nothing for now. `given` is the label of
     /// the encoding to take if the first bytes show none.
     pub fn fill(&mut self, given: Option<&str>) -> io::Result<bool> {
-        self.note_progress();
         if self.began {
+            self.note_progress();
             self.buffer.drain(..self.start);
         }
         self.start = 0;

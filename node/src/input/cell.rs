@@ -125,7 +125,9 @@ impl CellReader {
 
     #[inline]
     fn check_spelling(&self, text: &str, context: &Context) {
-        if let Some(keyword) = spelling::missed_keyword(text, &self.keywords) {
+        if let Some(keyword) = spelling::missed_keyword(text, &self.keywords)
+            && self.limits.is_none()
+        {
             context.warn_here(
                 &format!("spelling of {}", self.name),
                 format_args!(
@@ -238,7 +240,11 @@ impl CellReader {
     }
 
     fn checked(&self, value: Value) -> Result<Value, String> {
-        self.limits.as_ref().map_or(Ok(()), |slot| slot.check(&value)).map(|()| value)
+        let Some(slot) = &self.limits else { return Ok(value) };
+        match slot.check(&value) {
+            Ok(()) => Ok(value),
+            Err(why) => spelling::allowed_case(&value, slot, &self.keywords).ok_or(why),
+        }
     }
 
     fn field(&mut self, field: &Value, context: &Context) -> Result<Value, String> {

@@ -136,6 +136,11 @@ impl Notation {
             _ if is_usual => self.learn(mark),
             Some(decimal) if decimal != mark => return Ok(Number::Int(whole)),
             Some(_) => {}
+            // The delimiter and the slot both speak against a decimal comma.
+            None if self.delimiter.get() == b',' && !floats && fraction.fract() != 0.0 => {
+                self.learn(Decimal::Point);
+                return Ok(Number::Int(whole));
+            }
             None if self.searching => {}
             None => {
                 self.asked.set(Some(Question::Decimal));

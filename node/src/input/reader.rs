@@ -219,6 +219,9 @@ impl Reader {
             }
             let Some((len, outcome)) = self.read_at(0, row) else {
                 if self.bytes.is_complete() {
+                    if self.context.line == 1 && self.progress().is_some_and(|it| it.total() == 0) {
+                        self.context.warn("the file is empty");
+                    }
                     let missing = self.format.as_ref().and_then(|format| format.unfinished());
                     return missing.map_or(Ok(Polled::End), |why| Err(self.failure(why)));
                 } else if self.bytes.rest().len() > MAX_RECORD_BYTES {

@@ -1,7 +1,7 @@
 //! The small ways in which typed text differs from what the rules write: padding and letter case.
 
-use rete_rules::Spec;
 use rete_rules::syntax::{self, Form};
+use rete_rules::{Slot, Spec, Value};
 
 use super::format::{Extent, bracket_extent};
 
@@ -58,6 +58,20 @@ pub(super) fn missed_keyword<'a>(text: &str, keywords: &'a [String]) -> Option<&
     }
     let text = text.strip_suffix('.').unwrap_or(text);
     keywords.iter().map(String::as_str).find(|keyword| keyword.eq_ignore_ascii_case(text))
+}
+
+/// The value that `slot` allows and that differs from `value` only by letter case, if there is just one.
+#[cold]
+pub(super) fn allowed_case(value: &Value, slot: &Slot, keywords: &[String]) -> Option<Value> {
+    let text = value.as_text()?;
+    let (first, rest) = text.split_at(text.chars().next()?.len_utf8());
+    let title = first.to_uppercase() + &rest.to_lowercase();
+    let written = keywords.iter().filter(|keyword| keyword.eq_ignore_ascii_case(text)).cloned();
+    let spellings = [text.to_lowercase(), text.to_uppercase(), title].into_iter().chain(written);
+    let mut allowed = spellings
+        .flat_map(|text| [Value::symbol(&text), Value::string(&text)])
+        .filter(|it| *it != Value::NIL && slot.check(it).is_ok());
+    allowed.next().filter(|first| allowed.all(|other| other == *first))
 }
 
 /// Whether a byte at either end of a cell shows that it may be padded, or miss one of `keywords`.

@@ -82,6 +82,23 @@ fn text_that_only_nearly_matches_the_rules_is_warned_of() {
 }
 
 #[test]
+fn an_allowed_value_may_come_in_another_letter_case() {
+    let rules = "(deftemplate T (slot a (allowed-values paid Open McKay x X)))
+        (defrule r (T (a ?a)) => (println ?a)) (defrule name (T (a McKay)) =>)";
+    let run = |content| sales("t.csv", content).with("rules.clp", rules).run("--input T=t.csv");
+    let done = run("a\nPAID\nopen\nMCKAY\nx\nX\n");
+    assert_eq!((done.sorted_lines(), &*done.stderr), (vec!["McKay", "Open", "X", "paid", "x"], ""));
+    run("a\npaid.\n").assert(1, &["line 2", "one of (paid Open"]);
+}
+
+#[test]
+fn an_empty_file_is_warned_of() {
+    for name in ["s.csv", "s.jsonl", "s"] {
+        sales(name, "").run(&format!("--input Sale={name}")).assert(0, &["the file is empty"]);
+    }
+}
+
+#[test]
 fn a_string_keeps_the_spaces_inside_its_quotes() {
     let done = sales("s.csv", "at,shop,cents,kg\n1,\" a \",1,1\n").run("--input Sale=s.csv");
     assert_eq!(done.assert(0, &["line 2", "keeps the spaces"]).lines(), ["(1 \" a \" 1 1.0)"]);

@@ -47,7 +47,10 @@ fn feed_and_the_route_for_facts_take_the_options() {
         call(&net.peers()[0], &request, "Sales\nat:kg\n01/03/1970:2,500\n")
     };
     let (code, answer) = post("");
-    assert!(code == 422 && answer.contains("\"line\":3") && answer.contains("ambiguous"), "{answer}");
+    assert!(
+        code == 422 && answer.contains("\"line\":3") && answer.contains("ambiguous"),
+        "{answer}"
+    );
     assert_eq!(post("&decimal=comma&date-order=mdy&header-line=2&encoding=utf-8").0, 200);
     assert_eq!(output(&net, 2), "86400 1500.0\n172800 2.5\n");
 }
@@ -68,7 +71,8 @@ fn a_body_whose_facts_are_too_large_is_refused_whole() {
 fn a_deployed_subscription_keeps_the_options() {
     let (net, broker) = (mesh(1), Mosquitto::open());
     let options = "--decimal comma --date-order dmy --delimiter :";
-    let args = format!("deploy own.clp --name p {TIMING} {options} --input Sale={}", broker.url("a"));
+    let args =
+        format!("deploy own.clp --name p {TIMING} {options} --input Sale={}", broker.url("a"));
     ask_with(&net, 0, &args, &[("own.clp", SALES)]).wait().assert_succeeds();
     let message = ["-t", "a", "-m", "at:kg\n02/01/1970:1.500\n"];
     broker.client("mosquitto_pub", &message).wait().assert_succeeds();

@@ -83,7 +83,7 @@ fn bash_completes_both_commands() {
         [("rete run --laten", "--lateness"), ("rete-peer --boot", "--bootstrap")]
     {
         let ask = format!(
-            "source script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
              spec=$(complete -p $COMP_WORDS); spec=${{spec#*-F }}
              ${{spec%% *}} $COMP_WORDS ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
         );
