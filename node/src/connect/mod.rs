@@ -66,7 +66,6 @@ impl Settings {
                 ));
             }
         }
-        self.reading.check()?;
         Intake::new(self, 0, plan)?;
         self.tls.check()
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rete_testnet::Peer;
 
 use super::open_run::OpenRun;
+use super::outside::Receiver;
 use super::sinks::ALERTS;
 use super::support::{eventually, exit_code, holders, mesh};
 
@@ -133,6 +134,8 @@ fn facts_with_a_key_are_stored_once_and_their_output_is_paged() {
     assert_eq!(json("GET /programs/p/output?last=2", "").1, page);
     assert_eq!(json("GET /programs/p/rejects", "").1["next"], 1);
 
+    let receiver = Receiver::start(200);
+    let sinks = format!(r#"{{"sinks": ["Reading={}"]}}"#, receiver.url);
     let refusals = [
         ("POST /programs/p/facts?decimal=dot", "{}", "decimal"),
         ("PUT /programs/p/connectors", r#"{"reading": {"delimiter": "é"}}"#, "`delimiter`"),
@@ -142,11 +145,7 @@ fn facts_with_a_key_are_stored_once_and_their_output_is_paged() {
         ("PUT /programs/q", "(defrule", "q.clp"),
         ("POST /programs/p/facts?template=Raeding", "{}", "`Reading`"),
         ("GET /programs/p/output?from=x", "", "from"),
-        (
-            "PUT /programs/p/connectors",
-            r#"{"sinks": ["Reading=mqtt://127.0.0.1/a"]}"#,
-            "does not emit",
-        ),
+        ("PUT /programs/p/connectors", &sinks, "does not emit"),
     ];
     for (request, body, words) in refusals {
         let (code, answer) = json(request, body);

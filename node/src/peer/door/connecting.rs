@@ -13,6 +13,7 @@ use crate::peer::{connectors, hosting};
 impl Door {
     /// Replaces a program's connectors. A new sink starts after the item with the id `after`.
     pub async fn connect(&self, name: &str, settings: Settings, after: u64) -> Result<(), Trouble> {
+        settings.reading.check().map_err(Trouble::Input)?;
         let (peer, encoded) = (&self.0, Bytes::from(to_cbor(&settings)));
         let work = async {
             loop {
