@@ -27,8 +27,9 @@ enum Column {
 
 pub(super) struct PlainLines {
     columns: Vec<Column>,
-    /// A row with the defaults of the slots that have no column.
-    defaults: Vec<Value>,
+    slots: usize,
+    /// The slots that have no column, with their defaults.
+    defaults: Vec<(usize, Value)>,
     delimiter: u8,
     /// Whether a byte ends a cell, or is a quote.
     stops: [bool; 256],
@@ -97,11 +98,12 @@ impl PlainLines {
             let byte = byte as u8;
             byte <= b' ' || byte == delimiter || special.iter().any(|it| it.as_bytes()[0] == byte)
         });
-        let defaults = sources.iter().map(|source| source.clone().err().unwrap_or_default());
+        let defaults = (0..).zip(sources).filter_map(|(slot, it)| Some((slot, it.clone().err()?)));
         let stops =
             std::array::from_fn(|byte| [delimiter, b'\n', b'\r', b'"'].contains(&(byte as u8)));
         Some(Self {
             columns,
+            slots: sources.len(),
             defaults: defaults.collect(),
             delimiter,
             stops,
@@ -160,7 +162,9 @@ impl PlainLines {
             return None;
         }
         row.clear();
-        row.extend_from_slice(&self.defaults);
+        // Writing a constant is cheaper than cloning a value, which may be shared.
+        row.resize_with(self.slots, || Value::VOID);
+        self.defaults.iter().for_each(|(slot, default)| row[*slot] = default.clone());
         let (mut rest, mut end) = (bytes, self.delimiter);
         for column in &self.columns {
             if end != self.delimiter {

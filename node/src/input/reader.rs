@@ -95,7 +95,10 @@ impl Reader {
     /// Goes on with `payload`, as if it were another file.
     pub fn restart(&mut self, payload: bytes::Bytes) {
         self.bytes.load(payload);
-        self.spare = self.format.take().or(self.spare.take());
+        // A format remembers its last date, whose order may be that of one message alone.
+        let has_own_order = self.context.options.date_order.is_none()
+            && self.context.notation.is_settled(Question::DateOrder);
+        self.spare = self.format.take().or(self.spare.take()).filter(|_| !has_own_order);
         (self.context.line, self.after_cr) = (1, None);
         self.context.notation = Notation::new(&self.context.options);
         self.searched.clear();
