@@ -28,6 +28,8 @@ pub(super) struct Csv {
     candidates: [u8; 4],
     /// The one of a `sep=` line.
     declared: Option<u8>,
+    /// Whether lines have been skipped on the word of `--header-line`.
+    has_skipped: bool,
     /// Known once the header has been found.
     delimiter: Option<u8>,
     header: Vec<String>,
@@ -109,6 +111,7 @@ impl Csv {
             || bytes[..line].trim_ascii().is_empty()
         {
             self.declared = declared.or(self.declared);
+            self.has_skipped |= wanted.is_some();
             return Some(Extent::Skip(line));
         }
         let known = context.options.delimiter.map(|ascii| ascii as u8).or(self.declared);
@@ -290,6 +293,11 @@ impl Format for Csv {
                 parsed
             }
         }
+    }
+
+    fn unfinished(&self) -> Option<&'static str> {
+        (self.has_skipped && self.header.is_empty())
+            .then_some("it ends before the header; correct --header-line")
     }
 
     fn can_go_on(&self) -> bool {

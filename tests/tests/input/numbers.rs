@@ -50,6 +50,15 @@ fn an_ambiguous_number_names_the_option_that_settles_it() {
 }
 
 #[test]
+fn a_point_in_an_integer_slot_is_ambiguous_unless_commas_separate_the_cells() {
+    for delimiter in [';', '\t'] {
+        column("INTEGER", delimiter, &["1.250"], "").assert(1, &["ambiguous"]);
+        assert_eq!(column("INTEGER", delimiter, &["1.250"], "--decimal comma").lines(), ["1250"]);
+    }
+    column("INTEGER", ',', &["1.250"], "").assert(1, &["does not fit", "--decimal comma"]);
+}
+
+#[test]
 fn mixed_marks_and_units_are_refused() {
     column("FLOAT", ';', &["1,5", "2.5"], "").assert(1, &["line 3", "--decimal"]);
     for cell in ["5%", "$5", "5 kg", "1,2,3", "#DIV/0!", "1e999"] {

@@ -58,6 +58,7 @@ fn options_name_what_cannot_be_found() {
     assert_two_sales("colons", "s.csv", colons, "--delimiter :");
     let far = "a note\n".repeat(150) + CLEAN;
     sales("s.csv", &far).run("--input Sale=s.csv").assert(1, &["--header-line"]);
+    sales("s.csv", CLEAN).run("--input Sale=s.csv --header-line 9").assert(1, &["ends before"]);
     assert_two_sales("a far header", "s.csv", far, "--header-line 151");
 }
 
