@@ -1,8 +1,10 @@
 //! The options and the limits of reading, on each way into a deployed program.
 
+use rete_testnet::{Signal, Testnet};
+
 use super::http::call;
 use super::outside::Mosquitto;
-use super::support::{ask, ask_with, eventually, mesh};
+use super::support::{Process, ask, ask_with, eventually, mesh};
 
 const SALES: &str = "(deftemplate Sale (declare (time at) (expires 1s))
       (slot at (type INTEGER)) (slot kg (type FLOAT)))
@@ -24,7 +26,7 @@ fn records(times: std::ops::Range<u32>) -> String {
 }
 
 /// The output of `p`, once it has this many lines.
-fn output(net: &rete_testnet::Testnet, lines: usize) -> String {
+fn output(net: &Testnet, lines: usize) -> String {
     eventually(|| {
         let output = ask(net, 0, "watch p --no-follow").wait().stdout;
         if output.lines().count() >= lines { Ok(output) } else { Err(output) }
@@ -91,4 +93,23 @@ fn heavy_messages_are_stored_apart_and_one_that_is_too_large_is_a_reject() {
     let rejects = ask(&net, 0, "watch p --rejects --no-follow").wait().stdout;
     assert!(rejects.lines().count() == 1 && rejects.contains("128 MiB"), "{rejects}");
     broker.logs("Received PUBACK from rete", 5);
+}
+
+#[test]
+#[ignore = "needs mosquitto and mosquitto-clients"]
+fn a_run_takes_heavy_messages_in_turn() {
+    let (net, broker) = (mesh(0), Mosquitto::open());
+    let input = format!("Big={}", broker.url("a"));
+    let args = ["run", "own.clp", "--input", &input, "--rejects", "/dev/stderr"];
+    let run = Process::start(net.rete().args(args), &[("own.clp", &heavy_rules())]);
+    broker.logs("Sending SUBACK", 1);
+    // While it is stopped, they gather.
+    run.signal(Signal::SIGSTOP);
+    broker.publish("a", &[0..33, 1000..1300, 33..65, 65..66].map(records).concat());
+    run.signal(Signal::SIGCONT);
+    broker.logs("Received PUBACK from rete", 4);
+    run.signal(Signal::SIGINT);
+    let ended = run.wait();
+    ended.assert_fails(0, "128 MiB");
+    assert_eq!(ended.stdout, (0..66).map(|at| format!("{at}\n")).collect::<String>());
 }
