@@ -17,6 +17,7 @@ pub(super) enum Shape {
 
 /// What becomes of the cells of one column.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each string cell one more load")]
 enum Column {
     Ignored,
     /// It is past the end of the header, so it must be empty.
