@@ -16,6 +16,7 @@ mod mesh {
     mod open_run;
     mod openapi;
     mod outside;
+    mod reading;
     mod runs;
     mod sinks;
     mod storage;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rete_testnet::Peer;
 
 use super::open_run::OpenRun;
+use super::outside::Receiver;
 use super::sinks::ALERTS;
 use super::support::{eventually, exit_code, holders, mesh};
 
@@ -31,8 +32,10 @@ pub fn call(peer: &Peer, request: &str, body: &str) -> (u16, String) {
     let mut stream = connect(peer);
     let headers = format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
+    let mut response = Vec::new();
+    stream.read_to_end(&mut response).unwrap();
+    // Some routes answer with frames.
+    let response = String::from_utf8_lossy(&response);
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
 }
 
@@ -131,16 +134,18 @@ fn facts_with_a_key_are_stored_once_and_their_output_is_paged() {
     assert_eq!(json("GET /programs/p/output?last=2", "").1, page);
     assert_eq!(json("GET /programs/p/rejects", "").1["next"], 1);
 
+    let receiver = Receiver::start(200);
+    let sinks = format!(r#"{{"sinks": ["Reading={}"]}}"#, receiver.url);
     let refusals = [
+        ("POST /programs/p/facts?decimal=dot", "{}", "decimal"),
+        ("PUT /programs/p/connectors", r#"{"reading": {"delimiter": "é"}}"#, "`delimiter`"),
+        ("PUT /programs/p/connectors", r#"{"reading": {"encoding": "utf9"}}"#, "`encoding`"),
+        ("PUT /programs/p/connectors", r#"{"reading": {"decimals": "comma"}}"#, "`decimals`"),
         ("PUT /programs/q?latenes=0", ALERTS, "'latenes"),
         ("PUT /programs/q", "(defrule", "q.clp"),
         ("POST /programs/p/facts?template=Raeding", "{}", "`Reading`"),
         ("GET /programs/p/output?from=x", "", "from"),
-        (
-            "PUT /programs/p/connectors",
-            r#"{"sinks": ["Reading=mqtt://127.0.0.1/a"]}"#,
-            "does not emit",
-        ),
+        ("PUT /programs/p/connectors", &sinks, "does not emit"),
     ];
     for (request, body, words) in refusals {
         let (code, answer) = json(request, body);

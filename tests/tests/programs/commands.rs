@@ -68,7 +68,7 @@ fn every_example_is_written_out_and_runs_with_the_command_that_is_shown() {
         let written = Done::of(&mut rete(&folder, &format!("example {name}")));
         let command = written.lines()[1].trim().strip_prefix("rete ").unwrap();
         let done = Done::of(&mut rete(folder.path().join(&name), command));
-        super::assert_expected(&format!("examples/{name}"), &done);
+        crate::assert_expected(&format!("examples/{name}"), &done);
     }
     Done::of(&mut rete(&folder, "example traffic")).assert(1, &["not empty"]);
     Done::of(&mut rete(&folder, "example trafic")).assert(2, &["traffic, flights"]);
@@ -83,7 +83,7 @@ fn bash_completes_both_commands() {
         [("rete run --laten", "--lateness"), ("rete-peer --boot", "--bootstrap")]
     {
         let ask = format!(
-            "source script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
              spec=$(complete -p $COMP_WORDS); spec=${{spec#*-F }}
              ${{spec%% *}} $COMP_WORDS ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
         );
