@@ -11,7 +11,7 @@ use rete_protocol::state::MeshState;
 use tokio::time::{sleep, timeout};
 
 use super::requests::{Request, Response};
-use super::{Peer, leader};
+use super::{Peer, leader, monitor};
 
 /// The time between two readings of a busy mesh, and what each of its actors adds to that.
 const READ_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
@@ -67,14 +67,6 @@ async fn read_loads(peer: &Arc<Peer>, state: &MeshState) -> BTreeMap<MemberId, L
 
 async fn propose(peer: &Peer, state: &MeshState, decision: &Decision) {
     if let Ok(Ok(())) = leader::decide(peer, decision.command()).await {
-        let program = &state.programs[&decision.actor.0];
-        let placed = &program.actors[decision.actor.1 as usize];
-        let (source, target) = (state.name_of(placed.peer), state.name_of(decision.target));
-        tracing::info!(
-            "moving `{}/{}` from `{source}` to `{target}`, because {}",
-            program.order.name,
-            placed.name,
-            decision.reason
-        );
+        monitor::note_decision(peer, state, decision);
     }
 }

@@ -40,7 +40,12 @@ pub async fn found(peer: &Peer) -> Result<()> {
         ensure!(Instant::now() < deadline, error.context("cannot found a mesh"));
         sleep(RETRY_AFTER / 10).await;
     }
-    tracing::info!("founded a new mesh at {}; `rete invite` tells how to join it", me.address);
+    tracing::info!(
+        event = "mesh_founded",
+        peer = me.name,
+        address = me.address,
+        "founded a new mesh; `rete invite` tells how to join it"
+    );
     Ok(())
 }
 
@@ -55,7 +60,7 @@ pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
     if timeout(COPY_TIMEOUT, peer.until(has_spare_checkpoints)).await.is_err() {
         tracing::warn!("a checkpoint is not on two peers yet, so a loss could stall its program");
     }
-    tracing::info!("joined the mesh as `{}`", peer.setup.profile.name);
+    tracing::info!(event = "mesh_joined", peer = peer.setup.profile.name, "joined the mesh");
     Ok(())
 }
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::liveness::{HEARTBEAT_EVERY, Heartbeat, Liveness};
-use rete_protocol::state::{MeshState, Profile};
+use rete_protocol::state::Profile;
 use rete_protocol::{Counters, MemberId, ProgramId};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::net::Gossip;
 use super::requests::Request;
-use super::{CALL_TIMEOUT, Peer, leader, lock};
+use super::{CALL_TIMEOUT, Peer, leader, lock, monitor};
 
 /// What this peer has heard of the others.
 pub struct Membership {
@@ -122,7 +122,6 @@ pub async fn read_heartbeats(peer: Arc<Peer>, mut gossip: mpsc::Receiver<Gossip>
 
 /// Keeps dialling the members, and lets their silences grow.
 pub async fn watch_members(peer: Arc<Peer>) {
-    let mut before = Arc::new(MeshState::default());
     loop {
         let state = peer.state();
         let others = state.members.iter().map(|member| &member.profile);
@@ -137,8 +136,7 @@ pub async fn watch_members(peer: Arc<Peer>) {
         for profile in others {
             contact(&peer, profile.id, &profile.address, false);
         }
-        log_changes(&before, &state);
-        before = state;
+        monitor::note_leader(&peer);
         peer.tick().await;
     }
 }
@@ -158,19 +156,4 @@ fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
         }
         lock(&peer.membership.view).busy.remove(&id);
     });
-}
-
-fn log_changes(before: &MeshState, after: &MeshState) {
-    for member in &before.members {
-        if member.alive && after.member(member.profile.id).is_none() {
-            tracing::info!("peer `{}` has left", member.profile.name);
-        }
-    }
-    for member in &after.members {
-        match (before.is_alive(member.profile.id), member.alive) {
-            (false, true) => tracing::info!("peer `{}` is up", member.profile.name),
-            (true, false) => tracing::warn!("peer `{}` stopped answering", member.profile.name),
-            _ => {}
-        }
-    }
 }

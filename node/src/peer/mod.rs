@@ -12,6 +12,7 @@
 //! | `hosting` | running the actors that are here, moving them and checkpointing them |
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
 //! | `connectors` | the leader's subscriptions and sinks for deployed programs |
+//! | `monitor` | what operators see: events, the overview and metrics |
 //! | [`api`], `door` | what clients see |
 //!
 //! Tasks on one or two tokio threads do all the talking. Rules are compiled and matched on other threads,
@@ -30,6 +31,7 @@ mod joining;
 mod leader;
 mod leaving;
 mod membership;
+mod monitor;
 mod net;
 mod options;
 mod process;
@@ -56,7 +58,7 @@ use crate::runtime::Pool;
 pub use door::{Door, Target};
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
-pub use options::{Options, name as parse_name};
+pub use options::{LogFormat, Options, name as parse_name};
 pub use process::run;
 use requests::{Request, Response};
 pub use storage::Folder;
@@ -105,11 +107,13 @@ struct Peer {
     tasks: Handle,
     control: Control,
     bulk: Control,
+    surveys: Control,
     raft: raft::Raft,
     ledger: raft::Applied,
     membership: membership::Membership,
     hosting: hosting::Hosting,
     leases: door::Leases,
+    monitor: monitor::Monitor,
     /// Held by the leader while it changes members or voters, which raft does one at a time.
     changing_members: tokio::sync::Mutex<()>,
     dismissed: Notify,
@@ -187,7 +191,11 @@ impl Peer {
         }
         let state = self.state();
         let member = state.member(id).context("it is not a member")?;
-        let control = if request.is_bulky() { &self.bulk } else { &self.control };
+        let control = match request {
+            Request::Survey(_) => &self.surveys,
+            _ if request.is_bulky() => &self.bulk,
+            _ => &self.control,
+        };
         let limit = request.patience();
         let lost = async {
             while !self.membership.is_gone(id) {
@@ -242,9 +250,11 @@ impl Running {
             started: Instant::now(),
             tasks: Handle::current(),
             bulk: Control::new(network.clone(), control::BULK),
+            surveys: Control::new(network.clone(), control::SURVEY),
             membership: membership::Membership::new(),
             hosting: hosting::Hosting::new(&setup),
             leases: door::Leases::default(),
+            monitor: monitor::Monitor::default(),
             changing_members: tokio::sync::Mutex::default(),
             dismissed: Notify::new(),
             storage,
@@ -254,7 +264,7 @@ impl Running {
             raft,
             ledger,
         });
-        for kind in [control::CONTROL, control::BULK] {
+        for kind in [control::CONTROL, control::BULK, control::SURVEY] {
             let peer = peer.clone();
             control::serve(&network, kind, move |from, request| {
                 requests::answer(peer.clone(), from, request)

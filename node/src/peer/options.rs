@@ -79,6 +79,20 @@ pub struct Options {
     /// they are in memory
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+
+    /// How the log on standard error is written
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: LogFormat,
+}
+
+/// How a peer writes its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    /// Lines for people
+    #[default]
+    Text,
+    /// One JSON object on each line
+    Json,
 }
 
 /// The socket in `/ip4|ip6/HOST/tcp/PORT[/p2p/ID]`; nothing for any other form.

@@ -32,7 +32,7 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
     tokio::spawn(async move {
         tokio::select! {
             () = owned.until(|state| owned.is_member(state)) => {
-                tracing::info!("rejoined the mesh as `{}`", owned.setup.profile.name);
+                tracing::info!(event = "mesh_rejoined", peer = owned.setup.profile.name, "rejoined the mesh");
                 owned.membership.beat_now();
             }
             refusal = keep_asking(&owned, &bootstrap) => {

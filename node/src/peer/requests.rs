@@ -1,4 +1,4 @@
-//! What peers ask of each other on the control and bulk streams, and who answers.
+//! What peers ask of each other on the control, bulk and survey streams, and who answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +8,13 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
-use rete_protocol::{Digest, Epoch, MemberId};
+use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use rete_rules::Barrier;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Excerpt, Reading};
 use super::hosting::{self, checkpoint, kept, moving};
+use super::monitor::{self, Survey};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
 
@@ -34,6 +35,8 @@ pub enum Request {
     Dismiss,
     /// From the leader: how busy are you?
     Load,
+    /// From a peer whose dashboard is open: how do you fare, and your part of this program?
+    Survey(Option<ProgramId>),
     /// From the source of a move to its target: fetch this state and restore it.
     Offer(moving::Offer),
     /// Send the bytes of this piece, from this offset.
@@ -73,6 +76,8 @@ pub enum Response {
     Version(u64),
     /// For [`Request::Load`].
     Load(Load),
+    /// For [`Request::Survey`].
+    Survey(Box<Survey>),
     /// The length of the piece, and some of its bytes.
     Chunk(u64, Bytes),
     /// For each actor, its pieces and their bytes.
@@ -118,6 +123,7 @@ pub fn dispatch(
                 Response::Noted
             }
             Request::Load => Response::Load(hosting::load(peer)),
+            Request::Survey(of) => Response::Survey(Box::new(monitor::survey(peer, of).await)),
             Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
             Request::Chunk(digest, offset) => hosting::shelf::chunk(peer, digest, offset).await?,
             Request::Parts(epoch, barrier) => {

@@ -85,6 +85,8 @@ impl Withdrawn {
     }
 }
 
+type Probe = Box<dyn FnOnce(&Actor) + Send>;
+
 #[derive(Default)]
 struct Cell {
     /// None during a turn, and while the actor is frozen or elsewhere.
@@ -98,6 +100,10 @@ struct Cell {
     meter: Meter,
     /// The part of `meter.busy` that the output has been told of.
     reported: Duration,
+    /// For the gate, the records that it has taken here.
+    records: u64,
+    /// What is to measure it after its next turn.
+    probe: Option<Probe>,
 }
 
 struct Running {
@@ -160,6 +166,17 @@ impl Job {
         (cell.running || cell.actor.is_some()).then(|| cell.meter.clone())
     }
 
+    /// The records that the gate has taken in this process, even if it has left since.
+    pub fn records(&self) -> u64 {
+        self.cell(ActorId::GATE).records
+    }
+
+    /// Has a worker call `probe` after a turn of the actor. It replaces one that still waits.
+    pub fn probe(&self, id: ActorId, probe: impl FnOnce(&Actor) + Send + 'static) {
+        self.cell(id).probe = Some(Box::new(probe));
+        self.wake(id);
+    }
+
     /// Ends all turns, even in the middle of a step.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::Relaxed);
@@ -191,10 +208,15 @@ impl Job {
         cell.queued = false;
         let Some(mut actor) = cell.actor.take_if(|_| !self.is_stopped()) else { return };
         (cell.due, cell.running) = (false, true);
-        let mail = std::mem::take(&mut cell.mail);
+        let (mail, probe) = (std::mem::take(&mut cell.mail), cell.probe.take());
         drop(cell);
 
-        let turn = catch_unwind(AssertUnwindSafe(|| self.turn(id, &mut actor, mail)));
+        let turn = catch_unwind(AssertUnwindSafe(|| {
+            let more = self.turn(id, &mut actor, mail)?;
+            // A job that was stopped may have left the actor in the middle of a step.
+            probe.into_iter().filter(|_| !self.is_stopped()).for_each(|probe| probe(&actor));
+            Ok::<_, WireError>(more)
+        }));
         let more = match turn {
             Ok(Ok(more)) => more,
             Ok(Err(error)) => return self.break_down(error.to_string()),
@@ -205,6 +227,7 @@ impl Job {
             gauge.ready +=
                 if let Mail::Plain(message) = mail { message.changes() as u64 } else { 0 };
         }
+        cell.records += gauge.records.saturating_sub(cell.meter.gauge.records);
         (cell.actor, cell.running, cell.meter.gauge) = (Some(actor), false, gauge);
         cell.due |= more;
         self.settle(id, cell);

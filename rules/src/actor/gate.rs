@@ -36,9 +36,9 @@ pub(super) struct Gate {
     pub frontier: Frontier,
     greatest: i64,
     /// Whether idleness, and not an event, has set that.
-    idled: bool,
+    pub idled: bool,
     /// How many records it has taken.
-    records: u64,
+    pub records: u64,
     /// Records that wait for the clock, by time, input and arrival.
     pub held: BTreeMap<(i64, u32, u64), Held>,
     places: BTreeMap<u32, StreamPlace>,

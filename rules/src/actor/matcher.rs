@@ -134,7 +134,7 @@ impl Matcher {
             input.batches.iter().map(before).sum::<usize>().saturating_sub(input.applied.0) as u64
         });
         let (facts, bytes) = (self.state.fact_count() as u64, self.state.bytes() as u64);
-        Gauge { facts, bytes, ready: ready.sum(), ..Gauge::default() }
+        Gauge { facts, bytes, ready: ready.sum(), frontier: self.sent, ..Gauge::default() }
     }
 
     pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {

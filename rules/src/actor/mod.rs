@@ -77,6 +77,12 @@ pub struct Gauge {
     pub is_settled: bool,
     /// For the gate, whether an event has set its clock.
     pub has_clock: bool,
+    /// For the gate, the records that it has taken, rejected ones included.
+    pub records: u64,
+    /// For the gate, whether idleness, and not an event, has last moved its clock.
+    pub has_idled: bool,
+    /// How far it has got.
+    pub frontier: Frontier,
 }
 
 /// One actor, with its state.
@@ -200,10 +206,13 @@ impl Actor {
 
                     is_settled: gate.credit.is_settled(),
                     has_clock: gate.has_clock(),
+                    records: gate.records,
+                    has_idled: gate.idled,
+                    frontier: gate.frontier,
                 }
             }
             Role::Matcher(matcher) => matcher.gauge(),
-            Role::Output(_) => Gauge::default(),
+            Role::Output(output) => Gauge { frontier: output.released, ..Gauge::default() },
         }
     }
 

@@ -18,7 +18,7 @@ struct Sender {
 pub(super) struct Output {
     /// By actor id; its own place is unused.
     senders: Vec<Sender>,
-    released: Frontier,
+    pub released: Frontier,
     tally: Tally,
     /// The matching that has been done since the gate last got credit.
     busy: Duration,

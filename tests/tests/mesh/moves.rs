@@ -78,7 +78,7 @@ fn a_peer_that_joins_gets_work() {
     status_when(&net.peers()[0], |status| holders(status, "main/") == ["a", "b"]);
     eventually(|| {
         let log = net.peers()[0].log();
-        log.contains("from `a` to `b`, because").then_some(()).ok_or(log)
+        log.contains(r#"from="a" to="b" reason="#).then_some(()).ok_or(log)
     });
     run.finish().assert_same_as_local();
 }

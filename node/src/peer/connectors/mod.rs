@@ -115,10 +115,21 @@ impl Holding {
     fn note(&self, route: &Route, is_sink: bool, fault: Option<Fault>, progress: Option<Progress>) {
         self.states.send_if_modified(|states| {
             let state = states.entry(key(route, is_sink)).or_default();
-            let name = &self.program.order.name;
+            let program = &self.program.order.name;
             match (&state.fault, &fault) {
-                (None, Some(fault)) => tracing::warn!("program `{name}`, {route}: {fault}"),
-                (Some(_), None) => tracing::info!("program `{name}`, {route}: it works again"),
+                (None, Some(fault)) => tracing::warn!(
+                    event = "connector_failed",
+                    program,
+                    connector = route.to_string(),
+                    reason = fault.reason,
+                    "a connector does not work"
+                ),
+                (Some(_), None) => tracing::info!(
+                    event = "connector_restored",
+                    program,
+                    connector = route.to_string(),
+                    "a connector works again"
+                ),
                 _ => {}
             }
             let progress = progress.unwrap_or(state.progress);

@@ -10,9 +10,9 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Door;
 use super::http::Refused;
 use super::server::Visit;
+use super::{Door, page};
 use crate::peer::api::{MESH_HEADER, Trouble, is_loopback_host};
 use crate::secrets::{TOKEN_VARIABLE, Token};
 
@@ -30,6 +30,10 @@ pub(super) async fn guard(
         return ([close], Refused(StatusCode::FORBIDDEN, reason.into())).into_response();
     }
     if let Some(reason) = visit.access.token.as_ref().and_then(|it| token_fault(headers, it)) {
+        // A browser cannot send the token before it has the page, which is the same on every peer.
+        if let Some(file) = page::asked_for(&request) {
+            return ([close], file).into_response();
+        }
         let headers = [close, (WWW_AUTHENTICATE, "Bearer")];
         return (headers, Refused(StatusCode::UNAUTHORIZED, reason)).into_response();
     }

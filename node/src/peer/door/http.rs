@@ -25,7 +25,7 @@ use tokio::time::timeout;
 use super::guard::guard;
 use super::invite::invite;
 use super::plain::{Asked, Page, Stored};
-use super::{Door, Target, queries, server};
+use super::{Door, Target, monitoring, page, queries, server};
 use crate::peer::access::Access;
 use crate::peer::api::{
     Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
@@ -90,6 +90,11 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
     let routes = Router::new()
         .route("/status", get(async |State(door): State<Door>| Json(door.status())))
+        .route("/", get(page::index))
+        .route("/page/{file}", get(page::file))
+        .route("/overview", get(monitoring::overview))
+        .route("/metrics", get(monitoring::metrics))
+        .route("/health", get(monitoring::health))
         .route("/invite", get(invite))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI)))
         .route("/runs/{ticket}", put(start_run).delete(remove))

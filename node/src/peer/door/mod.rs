@@ -7,6 +7,8 @@ mod guard;
 pub mod http;
 mod invite;
 mod leases;
+mod monitoring;
+mod page;
 mod placement;
 mod plain;
 mod queries;

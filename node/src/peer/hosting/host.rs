@@ -13,7 +13,9 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::flow::Flow;
 use super::journal::{Contents, Journal};
+use super::share::Remembered;
 use super::shelf::{self, Piece};
 use super::{checkpoint, lasting, moving};
 use crate::peer::{Peer, TICK, lock};
@@ -32,7 +34,9 @@ pub struct Hosted {
     pub journal: Journal,
     pub parts: checkpoint::Parts,
     pub transit: Mutex<moving::Transit>,
-    plan: PlanCell,
+    pub flow: Flow,
+    pub remembered: Arc<Mutex<Remembered>>,
+    pub plan: PlanCell,
     /// None once it has stopped.
     tasks: Mutex<Option<JoinSet<()>>>,
 }
@@ -56,6 +60,8 @@ impl Hosted {
                 journal: Journal::default(),
                 parts: checkpoint::Parts::default(),
                 transit: Mutex::default(),
+                flow: Flow::default(),
+                remembered: Arc::default(),
                 plan,
                 tasks: Mutex::new(Some(JoinSet::new())),
             }
@@ -172,12 +178,12 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         try_join_all(some.iter().copied().map(start)).await?;
     }
     if !actors.is_empty() {
-        let how =
-            if program.checkpoint.is_some() { "resumed from its checkpoint" } else { "started" };
         tracing::info!(
-            "program `{}` {how}, with {} actor(s) here",
-            program.order.name,
-            actors.len()
+            event = "actors_started",
+            program = program.order.name,
+            actors = actors.len(),
+            from_checkpoint = program.checkpoint.is_some(),
+            "actors started here"
         );
     }
     Ok(())
@@ -237,6 +243,7 @@ impl Host for Outlet {
         let (order, mut letters) = (&hosted.started_as.order, Vec::new());
         for (to, message) in sent {
             if let Message::Report(report) = message {
+                hosted.flow.add(&peer, hosted.epoch.program, hosted.journal.end(), &report);
                 hosted.journal.add(report, &peer.hosting.shelf, order.lasting);
                 continue;
             }

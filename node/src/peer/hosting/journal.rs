@@ -113,6 +113,23 @@ impl Journal {
         contents.excerpt(reading, contents.next_segment(reading).and_then(|it| it.piece.as_ref()))
     }
 
+    /// Reports that hold the latest `count` of the things that `total` counts, newest first. At most
+    /// one sealed segment is read for them.
+    pub fn latest(&self, count: u64, total: fn(&Cursor) -> u64) -> Vec<Bytes> {
+        let contents = self.0.borrow().clone();
+        let (mut entries, end) = (contents.open, total(&contents.end));
+        let sealed_end = total(contents.sealed.back().map_or(&contents.start, |it| &it.end));
+        if end.saturating_sub(sealed_end) < count
+            && let Some(segment) = contents.sealed.iter().find(|it| total(&it.end) == sealed_end)
+            && let Some(piece) = &segment.piece
+        {
+            entries.splice(..0, from_cbor::<Vec<Entry>>(&piece.bytes).unwrap_or_default());
+        }
+        entries.dedup_by_key(|entry| total(&entry.end));
+        let recent = entries.into_iter().rev().take_while(|it| total(&it.end) + count > end);
+        recent.map(|entry| entry.report).collect()
+    }
+
     /// Its head, and then its segments.
     pub fn save(&self, shelf: &Shelf) -> Vec<Piece> {
         let contents = self.0.borrow().clone();

@@ -1,12 +1,14 @@
 //! This peer's part of each program: it follows the log, and does what the [`Router`] says.
 
 pub mod checkpoint;
+pub mod flow;
 mod host;
 mod journal;
 pub mod kept;
 mod lasting;
 mod links;
 pub mod moving;
+pub mod share;
 pub mod shelf;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,7 +26,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::api::{Excerpt, MoveTiming, Reading};
-use super::{Peer, Setup, lock};
+use super::{Peer, Setup, lock, monitor};
 use crate::runtime::{Mail, Meter};
 use host::{Hosted, PlanCell};
 
@@ -165,7 +167,7 @@ pub fn start(peer: &Arc<Peer>, duties: &mut JoinSet<()>) -> Result<()> {
 async fn follow_state(peer: Arc<Peer>) {
     let mut watch = peer.ledger.state.subscribe();
     loop {
-        peer.follow_log();
+        monitor::note_state(&peer, peer.follow_log());
         _ = watch.changed().await;
     }
 }

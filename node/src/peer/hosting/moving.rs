@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rete_protocol::Digest;
 use rete_protocol::router::Step;
-use rete_protocol::state::{Command, Move};
+use rete_protocol::state::{Command, Move, Program};
 use rete_rules::ActorId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
@@ -89,7 +89,13 @@ fn millis(duration: Duration) -> f64 {
 fn note_arrival(peer: &Peer, timing: MoveTiming) {
     let MoveTiming { actor, from, facts, bytes, pause_ms, .. } = &timing;
     tracing::info!(
-        "`{actor}` came from `{from}` with {facts} facts in {bytes} bytes; it paused for {pause_ms:.1} ms"
+        event = "actor_arrived",
+        actor,
+        from,
+        facts,
+        bytes,
+        pause_ms = (pause_ms * 10.0).round() / 10.0,
+        "an actor has moved here"
     );
     let mut arrivals = lock(&peer.hosting.arrivals);
     if arrivals.len() == ARRIVALS_SHOWN {
@@ -119,8 +125,13 @@ async fn depart(
         let verdict = match handed.context("it takes too long").flatten() {
             Ok(()) => Command::Commit(moving),
             Err(error) => {
-                let name = &hosted.started_as.actors[moving.actor as usize].name;
-                tracing::warn!("`{name}` stays here, as it cannot be moved: {error:#}");
+                let Program { order, actors, .. } = &*hosted.started_as;
+                tracing::warn!(
+                    event = "move_aborted",
+                    actor = format!("{}/{}", order.name, actors[moving.actor as usize].name),
+                    reason = format!("{error:#}"),
+                    "an actor stays here, as it cannot be moved"
+                );
                 Command::Abort(moving)
             }
         };

@@ -21,6 +21,8 @@ use crate::peer::requests::{Request, Response};
 pub const CONTROL: Kind = Kind { protocol: "/rete/control", limit: 32 << 30 };
 /// Saved state, input and output. The largest message is a report.
 pub const BULK: Kind = Kind { protocol: "/rete/bulk", limit: 2 << 30 };
+/// What the dashboard asks. A peer that does not know these requests refuses only this stream.
+pub const SURVEY: Kind = Kind { protocol: "/rete/survey", limit: 64 << 20 };
 /// Requests that wait to be written to one peer, and requests of one peer being served.
 const MAX_REQUESTS: usize = 128;
 

@@ -1,0 +1,227 @@
+//! All that the dashboard shows: the mesh, and one program in detail.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rete_protocol::state::Program;
+use rete_rules::Plan;
+use rete_rules::time::{MILLISECOND, NO_TIME, SECOND, from_nanos};
+use serde::Serialize;
+
+use super::events::{Event, KEPT};
+use super::hold::{self, Hold};
+use super::readings::{self, Pair};
+use crate::peer::api::Status;
+use crate::peer::hosting::flow::{Latency, Totals};
+use crate::peer::hosting::share::{self, Recent};
+use crate::peer::{Door, Peer, lock};
+
+/// The most rules whose memory is named.
+const RULES_SHOWN: usize = 30;
+
+/// The JSON response to `GET /overview`; `openapi.json` describes its fields.
+#[derive(Serialize)]
+pub struct Overview {
+    at: i64,
+    status: Status,
+    loads: Vec<Load>,
+    events: Vec<Event>,
+    moves: Vec<Event>,
+    decisions: Vec<Event>,
+    program: Option<Detail>,
+}
+
+#[derive(Serialize)]
+struct Load {
+    peer: String,
+    busy: Option<f64>,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Detail {
+    name: String,
+    records: Option<u64>,
+    clock: Option<f64>,
+    hold: Hold,
+    rates: Option<Rates>,
+    units: Vec<Unit>,
+    edges: Vec<Edge>,
+    memory: Vec<Memory>,
+    recent: Option<Recent>,
+}
+
+#[derive(Default, Serialize)]
+struct Rates {
+    records: f64,
+    firings: f64,
+    items: f64,
+    rejects: f64,
+    latency_p50: Option<f64>,
+    latency_p99: Option<f64>,
+}
+
+/// The actors that are shards of one network.
+#[derive(Serialize)]
+struct Unit {
+    name: String,
+    stage: u32,
+    rules: Vec<String>,
+    actors: Vec<Actor>,
+}
+
+#[derive(Serialize)]
+struct Actor {
+    name: String,
+    peer: String,
+    moving_to: Option<String>,
+    busy: Option<f64>,
+    facts: Option<u64>,
+    bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Edge {
+    from: usize,
+    to: usize,
+    rate: f64,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    rule: String,
+    bytes: u64,
+}
+
+/// The mesh, with the program of this name, or else with the first by name.
+pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
+    let state = peer.state();
+    let first = || state.programs.values().min_by_key(|program| &program.order.name);
+    let chosen = name.map_or_else(first, |name| state.program_named(name));
+    let pair = readings::read(peer, chosen.map(|program| program.epoch.program)).await;
+    let reading = &pair.later;
+
+    let load = |(&id, survey): (_, &readings::Survey)| {
+        let profile = &reading.state.member(id)?.profile;
+        let busy = pair.between(id).map(|(earlier, later, seconds)| {
+            let busy = later.busy.saturating_sub(earlier.busy).as_secs_f64();
+            (busy / seconds / f64::from(profile.threads.max(1))).min(1.0)
+        });
+        Some(Load { peer: profile.name.clone(), busy, bytes: survey.bytes })
+    };
+    let mut decisions: Vec<_> = reading.surveys.values().flat_map(|it| &it.decisions).collect();
+    decisions.sort_by_key(|decision| decision.at);
+    let program = reading.program.and_then(|id| reading.state.programs.get(&id));
+    let (status, program) =
+        (Door(peer.clone()).status(), program.map(|it| detail(peer, &pair, it)));
+    let events = lock(&peer.monitor.events);
+    Overview {
+        at: reading.wall / MILLISECOND,
+        status,
+        loads: reading.surveys.iter().filter_map(load).collect(),
+        events: events.changes.iter().rev().cloned().collect(),
+        moves: events.moves.iter().rev().cloned().collect(),
+        decisions: decisions.into_iter().rev().take(KEPT).cloned().collect(),
+        program,
+    }
+}
+
+fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
+    let (reading, plan) = (&pair.later, share::compiled(peer, program.epoch));
+    let mut memory = BTreeMap::<String, u64>::new();
+    let standings = (0..program.actors.len() as u32).filter_map(|actor| reading.actor(actor));
+    for (rule, bytes) in standings.flat_map(|(_, it)| it.usage.iter().flatten()) {
+        *memory.entry(rule.clone()).or_default() += bytes;
+    }
+    let memory = share::largest(memory.into_iter().collect(), RULES_SHOWN);
+    let clock = reading.actor(Program::OUTPUT).map(|(_, output)| output.frontier.stamp.time);
+    let (units, edges) = plan.as_ref().map(|plan| graph(pair, program, plan)).unwrap_or_default();
+    let rates = rates(pair);
+    let is_fed = rates.as_ref().map(|rates| rates.records > 0.0);
+    Detail {
+        name: program.order.name.clone(),
+        records: reading.actor(Program::GATE).map(|(_, gate)| gate.records),
+        clock: clock.filter(|&time| time != NO_TIME).map(|time| from_nanos(time, SECOND)),
+        hold: hold::find(peer, reading, program, plan.as_deref(), is_fed),
+        rates,
+        units,
+        edges,
+        memory: memory.into_iter().map(|(rule, bytes)| Memory { rule, bytes }).collect(),
+        recent: reading.shares().find_map(|(_, share)| share.recent.clone()),
+    }
+}
+
+fn rates(pair: &Pair) -> Option<Rates> {
+    pair.earlier.as_ref()?;
+    let (mut rates, mut latency, nothing) =
+        (Rates::default(), Latency::default(), Totals::default());
+    for (id, share) in pair.later.shares() {
+        let Some((earlier, _, seconds)) = pair.between(id) else { continue };
+        let before = earlier.share.as_ref().filter(|it| it.epoch == share.epoch);
+        let (before, now) = (before.map_or(&nothing, |it| &it.totals), &share.totals);
+        let rate =
+            |count: fn(&Totals) -> u64| count(now).saturating_sub(count(before)) as f64 / seconds;
+        rates.records += rate(|it| it.records);
+        rates.firings += rate(|it| it.firings);
+        rates.items += rate(|it| it.items);
+        rates.rejects += rate(|it| it.rejects);
+        latency.add_between(&before.latency, &now.latency);
+    }
+    Some(Rates { latency_p50: latency.quantile(0.5), latency_p99: latency.quantile(0.99), ..rates })
+}
+
+/// The units, and the edges between them by their indices.
+fn graph(pair: &Pair, program: &Program, plan: &Plan) -> (Vec<Unit>, Vec<Edge>) {
+    let (state, mut units) = (&pair.later.state, Vec::<Unit>::new());
+    let sizes = [("gate", 1), ("output", 1)].into_iter();
+    let sizes = sizes.chain(plan.units().map(|unit| (unit.name, unit.shards as usize)));
+    let mut unit_of = Vec::new();
+    for (name, shards) in sizes {
+        let first = &plan.actors()[unit_of.len()];
+        unit_of.extend(std::iter::repeat_n(units.len(), shards));
+        let (name, rules) = (name.into(), first.rules.clone());
+        units.push(Unit { name, stage: first.stage, rules, actors: Vec::new() });
+    }
+    let (gate, output) = (Program::GATE as usize, Program::OUTPUT as usize);
+    let mut edges = BTreeMap::<(usize, usize), f64>::new();
+    for (actor, placed) in (0..).zip(&program.actors) {
+        let (unit, found) = (unit_of[actor as usize], pair.later.actor(actor));
+        let now = found.map(|(_, standing)| standing);
+        let before = found.and_then(|(id, _)| {
+            let (earlier, _, seconds) = pair.between(id)?;
+            let share = earlier.share.as_ref().filter(|it| it.epoch == program.epoch)?;
+            Some((share.actors.get(&actor)?, seconds))
+        });
+        // Every matcher hears the gate's frontier and reports to the output, which would hide the
+        // ways that facts take.
+        let receivers = placed.receivers.iter().filter_map(|&to| unit_of.get(to as usize));
+        for &to in receivers.filter(|&&to| unit > output && to > output) {
+            edges.entry((unit, to)).or_default();
+        }
+        for (to, sent) in now.iter().flat_map(|standing| &standing.sent) {
+            let rate = before.map_or(0.0, |(before, seconds)| {
+                sent.saturating_sub(before.sent.get(to).copied().unwrap_or(0)) as f64 / seconds
+            });
+            if let Some(&to) = unit_of.get(*to as usize) {
+                *edges.entry((unit, to)).or_default() += rate;
+            }
+        }
+        units[unit].actors.push(Actor {
+            name: placed.name.clone(),
+            peer: state.name_of(placed.peer),
+            moving_to: program.moves.get(&actor).map(|moving| state.name_of(moving.target)),
+            busy: now.zip(before).map(|(now, (before, seconds))| {
+                now.busy.saturating_sub(before.busy).as_secs_f64() / seconds
+            }),
+            facts: now.map(|standing| standing.facts),
+            bytes: now.map(|standing| standing.bytes),
+        });
+    }
+    let (mut feeds, mut is_fed) = (vec![false; units.len()], vec![false; units.len()]);
+    edges.keys().for_each(|&(from, to)| (feeds[from], is_fed[to]) = (true, true));
+    for unit in output + 1..units.len() {
+        edges.extend((!is_fed[unit]).then_some(((gate, unit), 0.0)));
+        edges.extend((!feeds[unit]).then_some(((unit, output), 0.0)));
+    }
+    (units, edges.into_iter().map(|((from, to), rate)| Edge { from, to, rate }).collect())
+}
