@@ -1,6 +1,8 @@
 //! Meshes of real `rete-peer` processes on loopback.
 
 mod mesh {
+    mod browser;
+    mod dashboard;
     mod delivery;
     mod deployed;
     mod failures;
@@ -10,11 +12,13 @@ mod mesh {
     mod keys;
     mod leaving;
     mod membership;
+    mod monitoring;
     mod moves;
     mod mqtt;
     mod open_run;
     mod openapi;
     mod outside;
+    mod overview;
     mod runs;
     mod sinks;
     mod storage;

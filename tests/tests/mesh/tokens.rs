@@ -10,11 +10,11 @@ use tempfile::NamedTempFile;
 
 use super::support::{Process, mesh, sightings};
 
-const TOKEN: &str = "a-token-that-is-long-enough";
+pub const TOKEN: &str = "a-token-that-is-long-enough";
 const MAX_CONNECTIONS: usize = 256;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
-fn guarded_mesh() -> (Testnet, NamedTempFile) {
+pub fn guarded_mesh() -> (Testnet, NamedTempFile) {
     let (mut net, mut file) = (mesh(0), NamedTempFile::new().unwrap());
     writeln!(file, "{TOKEN}").unwrap();
     let path = file.path().to_str().unwrap();
@@ -71,6 +71,30 @@ fn the_token_does_not_excuse_a_foreign_host_or_origin() {
     for (path, headers, expected) in cases {
         assert_eq!(&get(&net, path, headers)[9..12], expected, "{path} {headers:?}");
     }
+}
+
+#[test]
+fn only_the_files_of_the_dashboard_are_served_without_the_token() {
+    let (net, _file) = guarded_mesh();
+    let local = "Host: localhost";
+    let cases: [(&str, &[&str], &str); 9] = [
+        ("/", &[local], "200"),
+        ("/page/main.js", &[local], "200"),
+        ("/", &["Host: other.invalid"], "403"),
+        ("/page/main.js", &[local, "Origin: http://other.invalid"], "403"),
+        ("/page/nothing.js", &[local], "401"),
+        ("/page/../status", &[local], "401"),
+        ("/overview", &[local], "401"),
+        ("/metrics", &[local], "401"),
+        ("/health", &[local], "401"),
+    ];
+    for (path, headers, expected) in cases {
+        assert_eq!(&get(&net, path, headers)[9..12], expected, "{path} {headers:?}");
+    }
+    let page = std::io::read_to_string(send(&net, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"));
+    let page = page.unwrap();
+    assert!(page.contains("connection: close"), "a stranger keeps its connection");
+    assert!(page.contains("content-security-policy: default-src 'none'; script-src 'self';"));
 }
 
 #[test]
