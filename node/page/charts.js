@@ -55,7 +55,7 @@ function showFigures(id, series, rates, format) {
 /** A round number that is at least `value`, and whose half is round too. @param {number} value */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+  return power * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * power >= value) ?? 10);
 }
 
 /** The stretches of a series without a gap, as pairs of time and value. @param {Series} series */
@@ -92,7 +92,7 @@ function draw(chart, series, now, format, least) {
   const lines = series.flatMap((one, index) =>
     stretches(one).flatMap((points) => {
       const path = `M${points.map(([at, value]) => `${x(at)},${y(value)}`).join("L")}h0`;
-      const line = svg("path", { class: `line ${one.style}`, d: path, "data-samples": points.length });
+      const line = svg("path", { class: `line ${one.style}${points.length > 1 ? "" : " dot"}`, d: path, "data-samples": points.length });
       const area = svg("path", { class: `area ${one.style}`, d: `${path}V${bottom}H${x(points[0][0])}Z` });
       return index === 0 ? [area, line] : [line];
     }),

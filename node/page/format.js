@@ -42,5 +42,5 @@ export function timeOfDay(milliseconds) {
 export function eventTime(seconds) {
   if (seconds === null) return UNKNOWN;
   if (Math.abs(seconds) < EARLIEST_DATE) return `${seconds.toLocaleString("en", { maximumFractionDigits: 3 })} s`;
-  return `${new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  return new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ");
 }

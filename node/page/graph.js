@@ -9,8 +9,7 @@ import { colourOf, isDimmed, markOf, swatch } from "./peers.js";
  * @typedef {import("./api.js").Detail} Detail
  */
 
-/** Stages stand side by side if each gets this many pixels and has few units. */
-const COLUMN_WIDTH = 140;
+/** Stages stand side by side if they fit, and none has more units than this. */
 const MOST_IN_COLUMN = 5;
 /** With more edges, only those of the unit under the pointer are drawn. */
 const MOST_EDGES = 48;
@@ -46,7 +45,7 @@ export function showGraph({ at, moves, status }, program) {
     });
     const rate = program.edges.reduce((sum, edge) => sum + (edge.to === unit ? edge.rate : 0), 0);
     const busy = actors.reduce((sum, actor) => sum + (actor.busy ?? 0), 0);
-    boxes[unit].note.textContent = rate ? `${amount(rate)}/s · ${percent(busy)}` : percent(busy);
+    boxes[unit].note.textContent = rate ? `${amount(rate)}/s · ${percent(busy)}` : `${percent(busy)} busy`;
   });
   const actors = program.units.reduce((sum, unit) => sum + unit.actors.length, 0);
   say("actor-count", actors ? `${actors}, coloured by peer` : "");
@@ -101,9 +100,10 @@ function showMoves(moves, program) {
 function arrange({ units }) {
   const graph = byId("graph");
   const stages = [...graph.querySelectorAll(".stage")];
-  const fits = graph.clientWidth >= COLUMN_WIDTH * stages.length;
-  graph.classList.toggle("across", fits && stages.every((stage) => stage.childElementCount <= MOST_IN_COLUMN));
   graph.classList.toggle("dense", units.length > MOST_EDGES / 2);
+  graph.classList.toggle("across", stages.every((stage) => stage.childElementCount <= MOST_IN_COLUMN));
+  edgeLayer.replaceChildren();
+  if (graph.scrollWidth > graph.clientWidth) graph.classList.remove("across");
 }
 
 function showPointed() {
@@ -117,7 +117,7 @@ function showPointed() {
   } else if (unit?.rules.length) {
     say("pointed", `${count(unit.rules.length, "rule")}: ${unit.rules.join(", ")}`);
   } else {
-    say("pointed", "Each box shows its changes a second and its use of a thread. Point at it for more.");
+    say("pointed", "Point at a box for its rules and edges, or at an actor for its load.");
   }
   drawEdges(shown);
 }
@@ -143,7 +143,7 @@ function drawEdges({ edges, units }) {
   const drawn = edges.filter((edge) => places[edge.from] && places[edge.to] && (edges.length <= MOST_EDGES || isPointed(edge)));
   const paths = drawn.map((edge, index) => {
     const [from, to] = [places[edge.from], places[edge.to]];
-    const [first, last] = [[from.end, from.middle], [to.start, to.middle]];
+    const [first, last] = [[from.end, from.middle], [to.start - 6, to.middle]];
     const isBetween = (/** @type {number} */ stage) => units[edge.from].stage < stage && stage < units[edge.to].stage;
     const between = places.filter((_, at) => units[at] && isBetween(units[at].stage));
     let path = curve(first, last);
@@ -161,5 +161,9 @@ function drawEdges({ edges, units }) {
       "stroke-width": 1.25 + 3 * Math.sqrt(edge.rate / fastest),
     });
   });
-  edgeLayer.replaceChildren(...paths);
+  const arrows = [...new Set(drawn.map((edge) => edge.to))].map((unit) => {
+    const { start, middle } = places[unit];
+    return svg("polygon", { points: [point(start, middle), point(start - 7, middle - 4.5), point(start - 7, middle + 4.5)].join(" ") });
+  });
+  edgeLayer.replaceChildren(...paths, ...arrows);
 }

@@ -38,6 +38,9 @@ pub struct Input {
     feeders: BTreeMap<u64, Feeder>,
     #[serde(default)]
     marks: Marks,
+    /// When the last feed before `first` came. A checkpoint may cover it while the gate is still at it.
+    #[serde(default)]
+    last_covered: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +79,12 @@ impl Input {
     /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
     pub fn get(&self, number: u64) -> Option<&(i64, Bytes)> {
         self.feeds.get(number.checked_sub(self.first)? as usize)
+    }
+
+    /// When a feed came, for any that has not passed the output. The mesh's own feeds have no time.
+    pub fn arrival(&self, number: u64) -> Option<i64> {
+        let covered = (self.first.checked_sub(1) == Some(number)).then_some(self.last_covered);
+        covered.or(self.get(number).map(|feed| feed.0)).filter(|&arrived| arrived != 0)
     }
 
     /// The number that the next feed will get.
@@ -129,9 +138,9 @@ impl Input {
 
     fn drop_before(&mut self, number: u64) {
         while self.first < number
-            && let Some((_, feed)) = self.feeds.pop_front()
+            && let Some((arrived, feed)) = self.feeds.pop_front()
         {
-            self.first += 1;
+            (self.first, self.last_covered) = (self.first + 1, arrived);
             self.bytes -= feed.len();
         }
     }

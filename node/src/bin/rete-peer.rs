@@ -9,7 +9,7 @@ use rete_node::peer::{self, LogFormat, Options};
 use tracing_subscriber::EnvFilter;
 
 /// The libraries report every retry towards a lost peer as an error; one line of ours says it.
-const DEFAULT_LOG: &str = "off,rete_node=info";
+const DEFAULT_LOG: &str = "off,rete_node=info,rete_peer=info";
 
 fn main() -> ExitCode {
     let options = Options::parse();

@@ -66,6 +66,8 @@ pub struct Meter {
     pub applied: u64,
     /// The changes that it has sent, by receiver.
     pub sent: BTreeMap<u32, u64>,
+    /// The pieces of output that it has sent.
+    pub lines: u64,
     /// What it holds. The changes in its mailbox count as ready.
     pub gauge: Gauge,
 }
@@ -263,6 +265,7 @@ impl Job {
                 match message {
                     Message::Lines(lines, _) => {
                         let reported = std::mem::replace(&mut cell.reported, cell.meter.busy);
+                        cell.meter.lines += lines.count() as u64;
                         lines.busy = cell.meter.busy - reported;
                     }
                     _ if message.changes() == 0 => {}

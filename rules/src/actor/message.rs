@@ -342,6 +342,11 @@ impl Lines {
         })
     }
 
+    /// How many pieces of output it has.
+    pub fn count(&self) -> usize {
+        self.heads.len()
+    }
+
     /// Each piece of output, with its text.
     pub fn iter(&self) -> impl Iterator<Item = (&Line, &str)> {
         let mut rest = self.text.as_str();

@@ -40,7 +40,7 @@ impl Browser {
         let profile = TempDir::new().unwrap();
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
             --disable-background-networking --disable-component-update --disable-dev-shm-usage \
-            --no-proxy-server --remote-debugging-pipe";
+            --no-proxy-server --hide-scrollbars --remote-debugging-pipe";
         let mut args: Vec<_> = flags.split_whitespace().map(String::from).collect();
         args.push(format!("--user-data-dir={}", profile.path().display()));
         // No name resolves, so the page cannot depend on the internet, nor the browser call home.

@@ -25,7 +25,7 @@ const NO_ERRORS: [&str; 0] = [];
 const NOTES: &str = r#"
 (deftemplate Note (slot n (type INTEGER)) (slot text (type STRING)))
 (deftemplate Alert (slot text))
-(defrule <b>echo</b> (Note (text ?text)) => (assert (Alert (text ?text))) (println ?text))
+(defrule <b>echo (Note (text ?text)) => (assert (Alert (text ?text))) (println ?text))
 "#;
 const MARKUP: &str = "<script>window.ran = 1</script><img src=x onerror='window.ran = 2'>";
 
@@ -115,7 +115,7 @@ fn markup_stays_text_and_a_dead_sink_is_shown() {
     let browser = Browser::open(&net.peers()[0].http, NARROW);
     browser.sees("#output li", &format!(r#"{{"@type":"Alert","text":"{MARKUP}"}}"#));
     browser.sees("#rejects li", MARKUP);
-    browser.sees(".unit", "<b>echo</b>");
+    browser.sees(".unit", "<b>echo");
     browser.sees("#alerts", &format!("The sink Alert={} of notes does not work", receiver.url));
     browser.sees("#connectors li", "failing");
     assert_fits(&browser, NARROW, "narrow");
@@ -220,17 +220,19 @@ fn traffic(rounds: u32) -> String {
 #[ignore = "needs chromium and chromedriver"]
 fn it_charts_the_traffic_example_under_load() {
     let is_for_show = std::env::var_os(SCREENSHOTS).is_some();
-    let (samples, rate) = if is_for_show { (30, 10_000) } else { (4, 1_000) };
+    let (samples, rate) = if is_for_show { (30, 40_000) } else { (4, 1_000) };
+    let input = traffic(rate / 100);
     let mut net = mesh_with(2, &["--balance", "auto"]);
     let browser = Browser::open(&net.peers()[0].http, WIDE);
     let (url, example) = (net.peers()[0].http.clone(), root().join("examples/traffic"));
     let deploy =
         "deploy rules.clp --name traffic --input Camera=cameras.csv --input Stolen=stolen.csv";
     let mut command = net.rete();
-    command.current_dir(example).args(deploy.split(' ')).args(["--idle", "never", "--peer", &url]);
+    command.current_dir(example).args(deploy.split(' ')).args(["--peer", &url]);
+    command.args(["--idle", "never", "--plan", "rule", "--shards", "3"]);
     Done::of(&mut command).assert(0, &[]);
     let feed = format!("feed traffic --input Sighting=in.csv --rate {rate}");
-    let _feeder = ask_with(&net, 0, &feed, &[("in.csv", &traffic(rate / 80))]);
+    let _feeder = ask_with(&net, 0, &feed, &[("in.csv", &input)]);
 
     let charted = |chart: &str, samples: u32| {
         browser.until(&format!(

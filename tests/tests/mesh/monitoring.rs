@@ -42,7 +42,7 @@ fn busy_mesh() -> (Testnet, Receiver) {
     deploy(&net, 0, &format!("--lateness 0 --idle never --sink Alert={}", receiver.url))
         .assert_succeeds();
     post(&net.peers()[0], &readings(1..=100));
-    assert_sums(net.peers(), &[("rete_latency_seconds_count", 1.0)]);
+    assert_sums(net.peers(), &[("rete_firings_total", 100.0), ("rete_waiting_feeds", 0.0)]);
     for actor in ["gate", "output"] {
         ask(&net, 0, &format!("move p/{actor} b")).wait().assert_succeeds();
     }
@@ -79,9 +79,7 @@ fn the_metrics_of_each_peer_count_what_has_happened_there() {
         ("rete_waiting_feeds", 0.0),
     ];
     assert_sums(net.peers(), &expected);
-    // A checkpoint may take a feed out of the log before it is timed.
-    let timed = sum(&metrics(&second[0]), r#"rete_latency_seconds_bucket{program="p",le="60"}"#);
-    assert!((1.0..=2.0).contains(&timed), "{timed}");
+    assert_sums(second, &[(r#"rete_latency_seconds_bucket{program="p",le="60"}"#, 2.0)]);
 
     receiver.answer_with(200);
     assert_sums(first, &[("rete_mesh_connector_failing", 0.0), ("rete_mesh_sink_behind", 0.0)]);

@@ -112,10 +112,8 @@ impl Counted {
             while let Some((feeds, passed)) =
                 self.undated.pop_front_if(|it| it.0.end <= input.end())
             {
-                // The mesh's own feeds, which only move the clock, have no time of arrival.
-                let arrivals = feeds.filter_map(|feed| input.get(feed)).filter(|it| it.0 != 0);
-                for (arrived, _) in arrivals {
-                    let nanos = passed.saturating_sub(*arrived).max(0);
+                for arrived in feeds.filter_map(|feed| input.arrival(feed)) {
+                    let nanos = passed.saturating_sub(arrived).max(0);
                     self.totals.latency.add(nanos as f64 / SECOND as f64);
                 }
             }

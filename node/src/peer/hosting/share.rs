@@ -41,6 +41,7 @@ pub struct Share {
 #[derive(Serialize, Deserialize)]
 pub struct Standing {
     pub busy: Duration,
+    /// By receiver, the changes or the pieces of output.
     pub sent: BTreeMap<u32, u64>,
     pub facts: u64,
     pub bytes: u64,
@@ -106,7 +107,8 @@ pub fn compiled(peer: &Peer, epoch: Epoch) -> Option<Arc<Plan>> {
 /// Measures a program. It waits for no actor, so the memory by rule is from an earlier request.
 pub async fn measure(peer: &Peer, program: ProgramId) -> Option<Share> {
     let hosted = peer.hosting.get(program)?;
-    let stand = |(actor, Meter { busy, sent, gauge, .. })| {
+    let stand = |(actor, Meter { busy, mut sent, lines, gauge, .. })| {
+        sent.extend((lines > 0).then_some((ActorId::OUTPUT.0, lines)));
         let standing = Standing {
             busy,
             sent,

@@ -71,8 +71,8 @@ pub fn find(
     let (spec, span) = (plan.spec(), |nanos: i64| Duration::from_nanos(nanos.unsigned_abs()));
     let held = match gate.facts {
         0 => String::new(),
-        1 => " One record waits at the gate.".into(),
-        records => format!(" {records} records wait at the gate."),
+        1 => " The gate holds 1 record.".into(),
+        records => format!(" The gate holds {records} records."),
     };
     let lateness = span(spec.lateness);
     let (cause, text) = match (is_fed, spec.idle) {
@@ -126,16 +126,9 @@ fn absent_actor(reading: &Reading, program: &Program) -> Option<Hold> {
 fn slowest_actor(peer: &Peer, reading: &Reading, program: &Program, plan: &Plan) -> Option<Hold> {
     let passed = reading.actor(Program::OUTPUT)?.1.frontier.feeds;
     let waiting = reading.feeds.checked_sub(passed).filter(|&feeds| feeds > 0)?;
-    let arrived = peer.ledger.read(|it| Some(it.input(program.epoch.program)?.get(passed)?.0));
-    // A checkpoint takes a feed that the gate has begun out of the log. The mesh's own have no time.
-    let is_recent = |arrived: i64| {
-        if arrived == 0 {
-            waiting == 1
-        } else {
-            reading.wall.saturating_sub(arrived) < BEHIND_AFTER
-        }
-    };
-    if arrived.is_some_and(is_recent) {
+    let arrived = peer.ledger.read(|it| it.input(program.epoch.program)?.arrival(passed));
+    // Feeds that only move the clock have no time, so their number has to tell.
+    if !arrived.map_or(waiting > 2, |at| reading.wall.saturating_sub(at) >= BEHIND_AFTER) {
         return None;
     }
     let actors = plan.actors().iter().filter_map(|info| Some((info, reading.actor(info.id.0)?)));
