@@ -2,7 +2,9 @@
 
 pub mod checkpoint;
 pub mod flow;
+mod history;
 mod host;
+pub mod inquiry;
 mod journal;
 pub mod kept;
 mod lasting;
@@ -35,6 +37,9 @@ pub struct Hosting {
     inner: Mutex<Inner>,
     shelf: shelf::Shelf,
     kept: kept::Kept,
+    histories: history::Histories,
+    /// Held while a question is answered, which takes a thread and a copy of its program.
+    inquiring: Arc<tokio::sync::Mutex<()>>,
     /// The latest moves to this peer.
     arrivals: Mutex<VecDeque<MoveTiming>>,
     /// Starts the channels' timer.
@@ -57,7 +62,8 @@ impl Hosting {
         let (programs, plans, links) = Default::default();
         let (shelf, kept, arrivals, unconfirmed) = Default::default();
         let inner = Mutex::new(Inner { router, programs, plans, links });
-        Self { inner, shelf, kept, arrivals, unconfirmed }
+        let (histories, inquiring) = Default::default();
+        Self { inner, shelf, kept, histories, inquiring, arrivals, unconfirmed }
     }
 
     /// This peer's totals.
@@ -161,6 +167,7 @@ pub fn start(peer: &Arc<Peer>, duties: &mut JoinSet<()>) -> Result<()> {
     duties.spawn(follow_input(peer.clone()));
     duties.spawn(kept::repair(peer.clone()));
     duties.spawn(kept::tidy(peer.clone()));
+    duties.spawn(history::keep(peer.clone()));
     Ok(())
 }
 
@@ -176,6 +183,7 @@ async fn follow_input(peer: Arc<Peer>) {
     let mut fed = peer.ledger.fed.subscribe();
     while fed.changed().await.is_ok() {
         peer.hosting.all().iter().for_each(|hosted| hosted.job.wake(ActorId::GATE));
+        history::follow(&peer);
     }
 }
 
