@@ -117,7 +117,7 @@ function showPointed() {
   } else if (unit?.rules.length) {
     say("pointed", `${count(unit.rules.length, "rule")}: ${unit.rules.join(", ")}`);
   } else {
-    say("pointed", "Point at a box for its rules and edges, or at an actor for its load.");
+    say("pointed", "Point at a box or an actor for more.");
   }
   drawEdges(shown);
 }

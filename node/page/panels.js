@@ -60,7 +60,7 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
 
   const most = Math.max(...memory.map((it) => it.bytes));
   say("memory-total", memory.length ? `about ${bytes(memory.reduce((sum, it) => sum + it.bytes, 0))}` : "");
-  list("memory", memory, "Nothing has been measured.", (it) => [
+  list("memory", memory, "No memory in use so far.", (it) => [
     html("span", "rule", it.rule),
     html("span", "quiet", bytes(it.bytes)),
     bar(it.bytes / most),

@@ -220,7 +220,7 @@ fn traffic(rounds: u32) -> String {
 #[ignore = "needs chromium and chromedriver"]
 fn it_charts_the_traffic_example_under_load() {
     let is_for_show = std::env::var_os(SCREENSHOTS).is_some();
-    let (samples, rate) = if is_for_show { (30, 40_000) } else { (4, 1_000) };
+    let (samples, rate) = if is_for_show { (30, 20_000) } else { (4, 1_000) };
     let input = traffic(rate / 100);
     let mut net = mesh_with(2, &["--balance", "auto"]);
     let browser = Browser::open(&net.peers()[0].http, WIDE);
@@ -229,7 +229,7 @@ fn it_charts_the_traffic_example_under_load() {
         "deploy rules.clp --name traffic --input Camera=cameras.csv --input Stolen=stolen.csv";
     let mut command = net.rete();
     command.current_dir(example).args(deploy.split(' ')).args(["--peer", &url]);
-    command.args(["--idle", "never", "--plan", "rule", "--shards", "3"]);
+    command.args(["--idle", "never", "--shards", "8"]);
     Done::of(&mut command).assert(0, &[]);
     let feed = format!("feed traffic --input Sighting=in.csv --rate {rate}");
     let _feeder = ask_with(&net, 0, &feed, &[("in.csv", &input)]);
@@ -239,7 +239,7 @@ fn it_charts_the_traffic_example_under_load() {
             "document.querySelector('#{chart} .line')?.dataset.samples >= {samples}"
         ));
     };
-    charted("throughput", samples - 3);
+    charted("throughput", samples * 5 / 6);
     net.start_peers(1).unwrap();
     browser.sees("#decisions li", "c has joined and gets its share");
     browser.sees(".actor[data-peer=c]", "c");

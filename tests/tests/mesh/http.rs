@@ -31,8 +31,10 @@ pub fn call(peer: &Peer, request: &str, body: &str) -> (u16, String) {
     let mut stream = connect(peer);
     let headers = format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes()).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
+    let mut response = Vec::new();
+    stream.read_to_end(&mut response).unwrap();
+    // Some routes answer with frames.
+    let response = String::from_utf8_lossy(&response);
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
 }
 

@@ -76,8 +76,8 @@ pub fn find(
     };
     let lateness = span(spec.lateness);
     let (cause, text) = match (is_fed, spec.idle) {
-        (Some(true), _) if !gate.has_clock => {
-            (Cause::Nothing, "Facts come, but no event has set the clock.".into())
+        (Some(true), _) if !gate.has_clock || gate.has_idled => {
+            (Cause::Nothing, "Records come, but no event among them moves the clock.".into())
         }
         (Some(true) | None, _) if gate.has_clock && !gate.has_idled && spec.lateness > 0 => {
             (Cause::Lateness, format!("It trails the newest event by the lateness, {lateness:?}."))
