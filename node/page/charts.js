@@ -92,7 +92,11 @@ function draw(chart, series, now, format, least) {
   const lines = series.flatMap((one, index) =>
     stretches(one).flatMap((points) => {
       const path = `M${points.map(([at, value]) => `${x(at)},${y(value)}`).join("L")}h0`;
-      const line = svg("path", { class: `line ${one.style}${points.length > 1 ? "" : " dot"}`, d: path, "data-samples": points.length });
+      const line = svg("path", {
+        class: `line ${one.style}${points.length > 1 ? "" : " dot"}`,
+        d: path,
+        "data-samples": points.length,
+      });
       const area = svg("path", { class: `area ${one.style}`, d: `${path}V${bottom}H${x(points[0][0])}Z` });
       return index === 0 ? [area, line] : [line];
     }),

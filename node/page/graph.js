@@ -60,7 +60,10 @@ function build({ units }) {
   boxes = units.map(({ name, actors }, unit) => {
     const cells = actors.map(() => html("span", "actor"));
     const [grid, note] = [html("div", "shards", ...cells), html("small", "")];
-    grid.style.setProperty("--across", String(actors.length <= 4 ? actors.length : Math.ceil(Math.sqrt(2 * actors.length))));
+    grid.style.setProperty(
+      "--across",
+      String(actors.length <= 4 ? actors.length : Math.ceil(Math.sqrt(2 * actors.length))),
+    );
     const box = html("div", "unit", html("b", "", name), grid, note);
     box.tabIndex = 0;
     const point = (/** @type {Event} */ event) => {
@@ -101,7 +104,10 @@ function arrange({ units }) {
   const graph = byId("graph");
   const stages = [...graph.querySelectorAll(".stage")];
   graph.classList.toggle("dense", units.length > MOST_EDGES / 2);
-  graph.classList.toggle("across", stages.every((stage) => stage.childElementCount <= MOST_IN_COLUMN));
+  graph.classList.toggle(
+    "across",
+    stages.every((stage) => stage.childElementCount <= MOST_IN_COLUMN),
+  );
   edgeLayer.replaceChildren();
   if (graph.scrollWidth > graph.clientWidth) graph.classList.remove("across");
 }
@@ -140,10 +146,15 @@ function drawEdges({ edges, units }) {
     `C${point((a + c) / 2, b)} ${point((a + c) / 2, d)} ${point(c, d)}`;
   const isPointed = (/** @type {import("./api.js").Edge} */ edge) => [edge.from, edge.to].includes(pointed.unit);
   const fastest = Math.max(1, ...edges.map((edge) => edge.rate));
-  const drawn = edges.filter((edge) => places[edge.from] && places[edge.to] && (edges.length <= MOST_EDGES || isPointed(edge)));
+  const drawn = edges.filter(
+    (edge) => places[edge.from] && places[edge.to] && (edges.length <= MOST_EDGES || isPointed(edge)),
+  );
   const paths = drawn.map((edge, index) => {
     const [from, to] = [places[edge.from], places[edge.to]];
-    const [first, last] = [[from.end, from.middle], [to.start - 6, to.middle]];
+    const [first, last] = [
+      [from.end, from.middle],
+      [to.start - 6, to.middle],
+    ];
     const isBetween = (/** @type {number} */ stage) => units[edge.from].stage < stage && stage < units[edge.to].stage;
     const between = places.filter((_, at) => units[at] && isBetween(units[at].stage));
     let path = curve(first, last);
@@ -163,7 +174,9 @@ function drawEdges({ edges, units }) {
   });
   const arrows = [...new Set(drawn.map((edge) => edge.to))].map((unit) => {
     const { start, middle } = places[unit];
-    return svg("polygon", { points: [point(start, middle), point(start - 7, middle - 4.5), point(start - 7, middle + 4.5)].join(" ") });
+    return svg("polygon", {
+      points: [point(start, middle), point(start - 7, middle - 4.5), point(start - 7, middle + 4.5)].join(" "),
+    });
   });
   edgeLayer.replaceChildren(...paths, ...arrows);
 }

@@ -64,7 +64,10 @@ function refuse(error) {
     token.focus();
   } else {
     showLink("offline", "bad");
-    showOutage(error instanceof api.Refusal ? `This peer says: ${error.message}.` : "This peer does not answer.", latest?.status);
+    showOutage(
+      error instanceof api.Refusal ? `This peer says: ${error.message}.` : "This peer does not answer.",
+      latest?.status,
+    );
   }
 }
 

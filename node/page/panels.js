@@ -72,9 +72,14 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
   // While the output moves, nobody can say what it has, and the last lines stay.
   if (!recent && outputOf === name) return;
   outputOf = name;
-  const elsewhere = totals?.deployed ? "Not available while the output is not running." : "A run's output goes only to its client.";
+  const elsewhere = totals?.deployed
+    ? "Not available while the output is not running."
+    : "A run's output goes only to its client.";
   const empty = recent ? "None so far." : elsewhere;
-  list("output", recent?.output ?? [], empty, ({ id, text }) => [html("span", "when", String(id)), html("samp", "", text)]);
+  list("output", recent?.output ?? [], empty, ({ id, text }) => [
+    html("span", "when", String(id)),
+    html("samp", "", text),
+  ]);
   list("rejects", recent?.rejects ?? [], empty, ({ id, file, line, reason, record }) => [
     html("span", "when", String(id)),
     html("div", "", html("samp", "", record), html("p", "quiet", `${file}, line ${line}: `, ...prose(reason))),
@@ -89,7 +94,10 @@ function describe({ at, event, peer, program, actor, from, to, reason }) {
     actor && from && to
       ? html("p", "move", html("code", "", actor), swatch(from), "→", swatch(to))
       : html("p", tone, subject && html("code", "", subject), ` ${words}`);
-  return [html("time", "when", timeOfDay(at)), html("div", "", headline, reason && html("p", "quiet", ...prose(reason)))];
+  return [
+    html("time", "when", timeOfDay(at)),
+    html("div", "", headline, reason && html("p", "quiet", ...prose(reason))),
+  ];
 }
 
 /** @param {Status} status */
@@ -104,7 +112,7 @@ function connectorsOf({ programs }) {
 export function showMesh({ status, events, moves, decisions }) {
   const { counters } = status;
   const totals = [count(counters.moves, "move"), count(counters.recoveries, "recovery", "recoveries")];
-  say("summary", [`Peer ${status.peer}`, count(status.programs.length, "program"), ...totals].join(" · "));
+  say("summary", [`Served by ${status.peer}`, count(status.programs.length, "program"), ...totals].join(" · "));
   // The balancer's own moves are in its panel, with their reasons.
   const isDecided = (/** @type {MeshEvent} */ move) =>
     decisions.some((it) => it.actor === move.actor && it.from === move.from && it.to === move.to) ||
@@ -113,7 +121,11 @@ export function showMesh({ status, events, moves, decisions }) {
   list("events", all, "Nothing has happened since this peer joined.", describe);
   list("decisions", decisions, "The balancer has moved nothing.", describe);
   list("connectors", connectorsOf(status), "No program has any.", (it) => {
-    const notes = [`${it.kind} of ${it.program}`, it.behind && `${it.behind} behind`, it.missed && `${it.missed} missed`];
+    const notes = [
+      `${it.kind} of ${it.program}`,
+      it.behind && `${it.behind} behind`,
+      it.missed && `${it.missed} missed`,
+    ];
     return [
       html("span", `badge ${CONNECTOR_TONES[it.state] ?? ""}`, it.state),
       html(
@@ -142,9 +154,12 @@ function showAlerts(status) {
 
 /** Says that this peer has gone, and offers the others. @param {string} cause @param {Status | undefined} status */
 export function showOutage(cause, status) {
-  const others = status?.peers.filter((it) => it.alive && it.name !== status.peer && it.http.startsWith("http://")) ?? [];
+  const others =
+    status?.peers.filter((it) => it.alive && it.name !== status.peer && it.http.startsWith("http://")) ?? [];
   const links = others
     .slice(0, MOST_ALERTS)
     .flatMap((peer) => [" ", Object.assign(html("a", "", peer.name), { href: `${peer.http}/${location.hash}` })]);
-  fill("alerts", { cause }, () => [html("p", "alert", ...prose(cause), links.length > 0 && " Try another peer:", ...links)]);
+  fill("alerts", { cause }, () => [
+    html("p", "alert", ...prose(cause), links.length > 0 && " Try another peer:", ...links),
+  ]);
 }

@@ -52,24 +52,36 @@ export function showPeers({ status, loads }, redraw) {
   if (numbers.size > MOST_NUMBERS) numbers.clear();
   if (!status.peers.some((peer) => peer.name === picked)) picked = "";
   // The buttons outlive their contents, so that they keep the focus.
-  fill("peers", status.peers.map((peer) => peer.name), () =>
-    status.peers.map(({ name }) => {
-      const button = html("button", "peer");
-      button.dataset.peer = name;
-      button.addEventListener("click", () => {
-        picked = picked === name ? "" : name;
-        redraw();
-      });
-      return button;
-    }),
+  fill(
+    "peers",
+    status.peers.map((peer) => peer.name),
+    () =>
+      status.peers.map(({ name }) => {
+        const button = html("button", "peer");
+        button.dataset.peer = name;
+        button.addEventListener("click", () => {
+          picked = picked === name ? "" : name;
+          redraw();
+        });
+        return button;
+      }),
   );
   byId("peers").classList.toggle("many", status.peers.length > MOST_IN_FULL);
   for (const button of byId("peers").querySelectorAll("button")) {
     const peer = status.peers.find((it) => it.name === button.dataset.peer);
-    if (peer) showPeer(button, peer, status, loads.find((it) => it.peer === peer.name));
+    if (peer)
+      showPeer(
+        button,
+        peer,
+        status,
+        loads.find((it) => it.peer === peer.name),
+      );
   }
   const alive = status.peers.filter((peer) => peer.alive).length;
-  say("peer-count", `${alive} of ${status.peers.length} alive`);
+  say(
+    "peer-count",
+    `${status.leader ? `${status.leader} leads` : "no leader"} · ${alive} of ${status.peers.length} alive`,
+  );
 }
 
 /**
@@ -78,7 +90,12 @@ export function showPeers({ status, loads }, redraw) {
  */
 function showPeer(button, peer, status, load) {
   const actors = status.actors.filter((actor) => actor.peer === peer.name).length;
-  const facts = [count(actors, "actor"), count(peer.threads, "thread"), load && bytes(load.bytes), peer.voter && "voter"];
+  const facts = [
+    count(actors, "actor"),
+    count(peer.threads, "thread"),
+    load && bytes(load.bytes),
+    peer.voter && "voter",
+  ];
   const details = facts.filter(Boolean).join(" · ");
   const name = html(
     "span",
@@ -94,5 +111,11 @@ function showPeer(button, peer, status, load) {
   button.setAttribute("aria-pressed", String(peer.name === picked));
   button.title = `${peer.name}: ${details}. Click to pick out its actors.`;
   const busy = load?.busy ?? null;
-  button.replaceChildren(swatch(peer.name), name, html("span", "load", percent(busy)), bar(busy ?? 0), html("small", "", details));
+  button.replaceChildren(
+    swatch(peer.name),
+    name,
+    html("span", "load", percent(busy)),
+    bar(busy ?? 0),
+    html("small", "", details),
+  );
 }

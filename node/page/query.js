@@ -34,9 +34,11 @@ async function ask() {
   const asked = program;
   button.disabled = true;
   byId("answer").replaceChildren(html("p", "quiet", "Asking…"));
-  const shown = await api.query(asked, patterns.value).then(present, (/** @type {unknown} */ error) => [
-    html("pre", "error", error instanceof api.Refusal ? error.message : "The peer did not answer."),
-  ]);
+  const shown = await api
+    .query(asked, patterns.value)
+    .then(present, (/** @type {unknown} */ error) => [
+      html("pre", "error", error instanceof api.Refusal ? error.message : "The peer did not answer."),
+    ]);
   if (asked === program) byId("answer").replaceChildren(...shown);
   button.disabled = false;
 }
