@@ -43,7 +43,8 @@ export function showGraph({ at, moves, status }, program) {
       cell.classList.toggle("lost", lost.has(actor.peer));
       cell.classList.toggle("slowest", program.hold.cause === "actor" && program.hold.actor === actor.name);
     });
-    const rate = program.edges.reduce((sum, edge) => sum + (edge.to === unit ? edge.rate : 0), 0);
+    const records = program.units[unit].stage === 0 ? (program.rates?.records ?? 0) : 0;
+    const rate = program.edges.reduce((sum, edge) => sum + (edge.to === unit ? edge.rate : 0), records);
     const busy = actors.reduce((sum, actor) => sum + (actor.busy ?? 0), 0);
     boxes[unit].note.textContent = rate ? `${amount(rate)}/s · ${percent(busy)}` : `${percent(busy)} busy`;
   });
