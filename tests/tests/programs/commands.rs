@@ -68,7 +68,7 @@ fn every_example_is_written_out_and_runs_with_the_command_that_is_shown() {
         let written = Done::of(&mut rete(&folder, &format!("example {name}")));
         let command = written.lines()[1].trim().strip_prefix("rete ").unwrap();
         let done = Done::of(&mut rete(folder.path().join(&name), command));
-        super::assert_expected(&format!("examples/{name}"), &done);
+        crate::assert_expected(&format!("examples/{name}"), &done);
     }
     Done::of(&mut rete(&folder, "example traffic")).assert(1, &["not empty"]);
     Done::of(&mut rete(&folder, "example trafic")).assert(2, &["traffic, flights"]);
