@@ -8,6 +8,8 @@ pub mod http;
 mod inspecting;
 mod invite;
 mod leases;
+mod monitoring;
+mod page;
 mod placement;
 mod plain;
 mod queries;
