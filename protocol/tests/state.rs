@@ -154,6 +154,6 @@ fn a_sink_never_goes_back_through_late_accounts_or_new_settings() {
     let mut state =
         mesh(1, [deploy(0, &[1]), connect(1), account(1, 9), account(1, 4), connect(2)]);
     assert_eq!(state.apply(account(1, 20)), Err(Refusal::Overtaken));
-    assert_eq!(state.apply(connect(2)), Err(Refusal::Overtaken));
+    assert_eq!(state.apply(connect(1)), Err(Refusal::Overtaken));
     assert_eq!(state.programs[&MAIN].connectors.states, sink(9));
 }

@@ -85,8 +85,11 @@ impl Connectors {
         })
     }
 
-    /// Takes the next revision. A connector that stays keeps its progress.
+    /// Takes the next revision, or this one again. A connector that stays keeps its progress.
     pub(super) fn replace(&mut self, mut next: Self) -> Outcome {
+        if (next.revision, &next.settings) == (self.revision, &self.settings) {
+            return Ok(());
+        }
         if next.revision != self.revision + 1 {
             return Err(Refusal::Overtaken);
         }

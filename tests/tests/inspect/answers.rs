@@ -106,7 +106,7 @@ fn a_query_goes_back_for_events_that_no_rule_holds_or_says_that_it_cannot() {
     assert_eq!((whole.total, whole.moment.notes.len()), (3, 0));
     let short = recording.ask([last - 2], |it| it.query("(Tick (at ?at))", 9)).unwrap();
     assert!(
-        short.total < 3 && short.moment.notes[0].contains("events of Tick from before"),
+        short.total < 3 && short.moment.notes[0].contains("events of Tick from 8 or before"),
         "{short:?}"
     );
 }
@@ -211,9 +211,9 @@ fn why_not_sees_what_the_rule_sees_at_its_turn() {
 
 #[test]
 fn why_shows_what_exists_with_exact_floats() {
-    let rules =
-        "(defrule some (a ?x) (exists (b ?x ?)) (forall (c ?y) (b ? ?y)) => (println some))";
-    let why = recording(rules, "(a 1) (b 1 1798277075.965634)").ask([0], |it| it.why(1)).unwrap();
+    let rules = "(defrule some (a ?x) (exists (b ?x ?)) (forall (c ?y) (b ? ?y)) => (println some))
+        (deffacts all (a 1) (b 1 1798277075.965634))";
+    let why = recording(rules, "").ask([0], |it| it.why(1)).unwrap();
     let facts = Vec::from_iter(why.reason.because.iter().map(|it| it.fact.as_str()));
     assert_eq!(facts, ["(a 1)", "(b 1 1798277075.965634)"]);
     assert_eq!(why.reason.conditions, ["(exists (b ?x ?))", "(forall (c ?y) (b ? ?y))"]);

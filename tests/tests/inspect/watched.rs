@@ -61,7 +61,8 @@ fn a_profile_counts_the_firings_of_the_trace_and_changes_no_output() {
 fn a_trace_shows_a_fact_that_loses_its_support() {
     let project = Project::new(
         "(deftemplate Beat (declare (time at) (expires 1s)) (slot at))
-         (defrule lives (logical (Beat)) => (assert (alive)))",
+         (defrule lives (logical (Beat)) => (assert (alive)))
+         (defrule reader (alive) (never) =>)",
     );
     let done = project.with("in.csv", "at\n1\n").run("--trace --input Beat=in.csv --until 5");
     assert!(done.stderr.ends_with("  ==> (alive)\nlose support at 2\n  <== (alive)\n"), "{done:?}");
