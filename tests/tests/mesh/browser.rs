@@ -23,8 +23,7 @@ pub const ENTER: char = '\u{e007}';
 pub struct Browser {
     agent: Agent,
     session: String,
-    // Dropped in this order, after the session has ended.
-    _driver: Process,
+    driver: Process,
     _profile: TempDir,
 }
 
@@ -53,7 +52,7 @@ impl Browser {
         let mut browser = Self {
             agent: config.timeout_global(Some(COMMAND_TIMEOUT)).build().into(),
             session: format!("http://127.0.0.1:{port}/session"),
-            _driver: driver,
+            driver,
             _profile: profile,
         };
         let wanted =
@@ -144,6 +143,9 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        // Ending the session ends Chromium, but not its driver.
         _ = self.agent.delete(&self.session).call();
+        _ = self.driver.child.kill();
+        _ = self.driver.child.wait();
     }
 }
