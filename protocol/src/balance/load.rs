@@ -102,12 +102,15 @@ impl Readings {
         });
         let speeds = loads.values().chain(self.peers.values().map(|peer| &peer.last));
         let fastest = speeds.map(|load| load.speed).fold(0.0, f64::max);
+        // A newcomer has had no turns to measure. Taken for faster than busy peers, it would get too much.
+        let shares = self.peers.values().map(|peer| peer.share);
+        let usual = shares.reduce(f64::max).unwrap_or(1.0);
         for (id, mut load) in loads {
             if load.speed * SAME_SPEED >= fastest {
                 load.speed = fastest;
             }
             let earlier = self.peers.remove(&id).filter(|peer| peer.last.now < load.now);
-            let share = earlier.map_or(1.0, |earlier| self.compare(&earlier, &load));
+            let share = earlier.map_or(usual, |earlier| self.compare(&earlier, &load));
             self.peers.insert(id, PeerReading { last: load, fresh: true, share });
         }
     }
