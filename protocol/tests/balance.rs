@@ -24,6 +24,8 @@ struct World {
     /// The changes in a unit from the gate to each matcher.
     changes: f64,
     speeds: BTreeMap<u64, f64>,
+    /// The part of its processors that each peer gets.
+    share: f64,
     loads: BTreeMap<MemberId, Load>,
     reasons: Vec<String>,
 }
@@ -40,6 +42,7 @@ impl World {
             bytes: 0,
             changes: 0.0,
             speeds: BTreeMap::new(),
+            share: 1.0,
             loads: BTreeMap::new(),
             reasons: Vec::new(),
         }
@@ -67,7 +70,7 @@ impl World {
             load.actors.retain(|key, _| places[key.1 as usize] == id.0);
             for actor in self.state.programs[&MAIN].actors_on(id) {
                 let busy = Duration::from_secs_f64(units * self.costs[actor as usize] / load.speed);
-                (load.busy, load.taken) = (load.busy + busy, load.taken + busy);
+                (load.busy, load.taken) = (load.busy + busy, load.taken + busy.div_f64(self.share));
                 let entry = load.actors.entry((MAIN, actor)).or_default();
                 (entry.busy, entry.bytes) = (entry.busy + busy, self.bytes);
                 entry.applied += (units * self.changes) as u64;
@@ -148,4 +151,13 @@ fn the_threshold_policy_moves_one_overloaded_actor_at_a_time() {
     (0..2).for_each(|_| world.round());
     assert_eq!(world.reasons.len(), 1);
     assert_eq!(world.run(10), [2, 2]);
+}
+
+#[test]
+fn a_newcomer_to_a_crowded_machine_gets_no_more_than_the_others() {
+    let mut world = World::new(Policy::Auto, 2, &[1, 2].repeat(6));
+    (world.demand, world.share) = (0.03, 0.4);
+    assert_eq!(world.run(30), [6, 6]);
+    world.state.apply(join(3, "c")).unwrap();
+    assert_eq!(world.run(2), [4, 4, 4]);
 }
