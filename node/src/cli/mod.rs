@@ -32,11 +32,11 @@ const KEEP_FREED_MILLIS: std::ffi::c_long = 20;
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    // This thread matches too, so it needs the stack of a worker.
+    // This thread matches too, so it needs the stack of a worker. It also parses, as the allocator
+    // keeps pages for each thread.
     let thread = std::thread::Builder::new()
         .stack_size(crate::runtime::STACK_BYTES)
-        .spawn(move || execute(command));
+        .spawn(|| execute(Cli::parse().command));
     let broken = |why: String| Err(Failure::Mesh(why));
     let result = match thread {
         Ok(thread) => {

@@ -155,9 +155,9 @@ pub fn follow(peer: &Peer) {
 
 /// Takes bases from the checkpoints that this peer holds, and keeps each history within its budget.
 pub async fn keep(peer: Arc<Peer>) {
-    let budget = peer.setup.history;
-    loop {
-        peer.tick().await;
+    let (budget, mut watch) = (peer.setup.history, peer.ledger.state.subscribe());
+    while watch.changed().await.is_ok() {
+        follow(&peer);
         for (id, program) in &peer.state().programs {
             let Some(checkpoint) =
                 program.checkpoint.as_ref().filter(|_| program.failure.is_none())
