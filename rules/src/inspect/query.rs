@@ -157,7 +157,8 @@ impl History<'_> {
             .zip(&memory.globals)
             .for_each(|(global, value)| global.value = value.clone());
 
-        let (library, mut counts, mut error) = (Library::new(&program), Vec::new(), None);
+        let (library, mut counts) = (Library::new(&program), Vec::new());
+        let mut error = memory.error.take();
         for (number, asked) in asked.iter().enumerate() {
             let mut unknown = None;
             if !asked.follows_time {

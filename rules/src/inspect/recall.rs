@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::query::{Matches, collector};
 use super::replay::{History, Replay, Unanswered};
-use crate::actor::{ActorId, Ending};
+use crate::actor::{ActorId, Ending, LineKind};
 use crate::lower::{Inquiry, Question, compile_with};
 use crate::plan::{Plan, PlanMode, Spec, Target};
 use crate::program::TemplateId;
@@ -28,6 +28,8 @@ pub(super) struct Memory {
     pub since: Option<i64>,
     /// What the conditions that follow time have matched on the way.
     pub matches: Matches,
+    /// The first error in those conditions.
+    pub error: Option<String>,
 }
 
 impl History<'_> {
@@ -104,7 +106,14 @@ impl History<'_> {
         let since = self.clock_at(base)?.map(|_| replay.actors[gate].stamp().time);
         let (purpose, found) = collector(matches);
         replay.actors.iter_mut().for_each(|actor| actor.witness(purpose.clone()));
-        while replay.advance()?.is_some() {}
+        let hidden = plan.program.rules.iter().filter(|rule| rule.inquiry.is_some());
+        let (hidden, mut error) = (Vec::from_iter(hidden.map(|it| format!("`{}`", it.name))), None);
+        while let Some(reports) = replay.advance()? {
+            let own = reports.iter().flat_map(|it| it.lines.iter()).find(|(line, text)| {
+                line.kind == LineKind::Error && hidden.iter().any(|name| text.contains(name))
+            });
+            error = error.or_else(|| own.map(|(_, text)| text.trim_end().to_owned()));
+        }
         match replay.ending {
             Some(Ending::Overrun(why) | Ending::Broken(why)) => return Err(Unanswered::Wrong(why)),
             Some(_) => {
@@ -123,6 +132,7 @@ impl History<'_> {
             facts: facts.map(|(template, row)| (template, row.to_vec())).collect(),
             since,
             matches: found(),
+            error,
         })
     }
 }

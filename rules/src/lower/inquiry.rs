@@ -133,17 +133,16 @@ impl Lowering {
     fn ask(&mut self, name: &str, forms: &[Form], inquiry: &mut Inquiry) {
         let Some(span) = forms.last().map(|form| form.span) else { return };
         let mut branches = Vec::new();
-        let mut variables = Vec::<(String, bool)>::new();
+        let mut variables = Vec::<String>::new();
         let signal =
             FormKind::List(vec![Form { kind: FormKind::Literal(Value::symbol(SIGNAL)), span }]);
         let forms = [forms, &[Form { kind: signal, span }]].concat();
         for (elements, branch) in self.conjunction(&forms).iter().zip(0..) {
             let mut scope = Scope::default();
             let (conditions, _) = self.elements(elements, Nesting::Rule, &mut scope);
-            for (name, binding) in scope.variables.iter().filter(|(_, it)| it.place().is_some()) {
-                match variables.iter_mut().find(|(known, _)| known == name) {
-                    Some((_, many)) => *many |= binding.many(),
-                    None => variables.push((name.clone(), binding.many())),
+            for (name, _) in scope.variables.iter().filter(|(_, it)| it.place().is_some()) {
+                if !variables.contains(name) {
+                    variables.push(name.clone());
                 }
             }
             let inquiry = Some(inquiry.asked.len());
@@ -153,7 +152,9 @@ impl Lowering {
             ));
         }
         let mut row = Template::new(&format!("match of {name}"), TemplateKind::Slots, span);
-        row.slots = variables.iter().map(|(name, many)| Slot::new(name, *many)).collect();
+        // Whether a variable is a multifield can differ from match to match, as under `cumulative`.
+        let slot = |name: &String| Slot { verbatim: true, ..Slot::new(name, false) };
+        row.slots = variables.iter().map(slot).collect();
         let row = self.add_template(row);
         let follows_time = branches.iter().any(|(rule, _)| rule.follows_time());
         let queries =
@@ -164,7 +165,7 @@ impl Lowering {
         for (mut rule, mut scope) in branches {
             // What follows time counts each match as it comes, and does not wait for the signal.
             rule.conditions.pop_if(|_| follows_time);
-            let value = |(name, _): &(String, _)| {
+            let value = |name: &String| {
                 scope
                     .find(name)
                     .filter(|it| it.place().is_some())
@@ -179,7 +180,7 @@ impl Lowering {
                 self.program.rules.push(rule);
             }
         }
-        let variables = variables.into_iter().map(|(name, _)| format!("?{name}")).collect();
+        let variables = variables.into_iter().map(|name| format!("?{name}")).collect();
         inquiry.asked.push(Asked { last: span, variables, follows_time, wait });
     }
 }

@@ -81,6 +81,8 @@ pub struct Slot {
     pub types: Types,
     /// Whether a rule joins it to a slot that holds only strings.
     pub joins_strings: bool,
+    /// Whether it holds one field or a multifield, whichever it is given.
+    pub(crate) verbatim: bool,
     pub(crate) default: SlotDefault,
     /// A field of one of the `restricted` types must be in `allowed`.
     pub(crate) restricted: Types,
@@ -108,6 +110,7 @@ impl Slot {
             many,
             types: Types::ANY,
             joins_strings: false,
+            verbatim: false,
             default: SlotDefault::Value(if many { Value::multi([]) } else { Value::NIL }),
             restricted: Types::default(),
             allowed: Vec::new(),
@@ -144,6 +147,7 @@ impl Slot {
         match value.fields() {
             _ if self.many => crate::functions::collect(&[value]),
             [_] if value.as_multi().is_none() => Ok(value),
+            _ if self.verbatim => Ok(value),
             [only] => Ok(only.clone()),
             _ => {
                 Err(format!("slot `{}` holds exactly one value, not {}", self.name, excerpt(value)))

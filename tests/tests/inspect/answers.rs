@@ -93,6 +93,28 @@ fn a_faulty_query_gets_its_place_and_a_remedy() {
         wrong(it.query("(test (progn (while TRUE) 1))", 1), "loop turns");
         let failed = it.query("(Card (owner ?o&:(> ?o 1)))", 1).unwrap();
         assert!(failed.total == 0 && failed.moment.notes[0].contains("number"), "{failed:?}");
+        let failed = it.query("(on (Payment (card ?c))) (Card (id ?c) (owner ?o&:(> ?o ?c)))", 1);
+        let notes = failed.unwrap().moment.notes;
+        assert!(notes.iter().any(|note| note.contains("number")), "{notes:?}");
+    });
+}
+
+#[test]
+fn a_variable_may_be_a_multifield_in_only_some_matches() {
+    let both = "(on (and (A (at ?a)) (B (at ?b))) (context cumulative))";
+    let rules = format!(
+        "(deftemplate A (declare (time at)) (slot at)) (deftemplate B (declare (time at)) (slot at))
+        (defrule both {both} =>)
+        (defrule faulty (A (at ?a)) => (div ?a (- ?a ?a)))"
+    );
+    let input = "(A (at 1)) (A (at 2)) (B (at 3)) (B (at 4)) (B (at 5)) (A (at 6))";
+    recording(&rules, input).ask([0], |it| {
+        let mut found = rows(it, both);
+        found.sort();
+        assert_eq!(found, ["1 2 3", "6 4 5"]);
+        let answer = it.why_not("both").unwrap();
+        assert_eq!((answer.fired, answer.conditions[0].matches), (2, Some(2)));
+        assert!(!answer.moment.notes.concat().contains("faulty"), "{answer:?}");
     });
 }
 
