@@ -169,7 +169,7 @@ impl Engine<'_> {
         partial: FactId,
     ) -> impl Iterator<Item = (TemplateId, &[Value])> {
         let template = self.template_of(partial);
-        let rule = self.program.rules.iter().find(|rule| rule.span == template.span);
+        let rule = template.part_of.map(|rule| &self.program.rules[rule]);
         let mut fields = template.fields(self.row(partial));
         let patterns = rule.into_iter().flat_map(|rule| rule.matched());
         patterns.map_while(move |pattern| {

@@ -174,7 +174,7 @@ pub(super) fn split(program: &mut Program, groups: &[Group], shards: u32) -> Vec
                     TemplateKind::Partial,
                     rule.span,
                 );
-                partial.key = vec![0];
+                (partial.key, partial.part_of) = (vec![0], Some(rest.rule));
                 let output = Some(program.templates.len() as u32);
                 let before =
                     Part { conditions: rest.conditions.start..cut, output, ..rest.clone() };

@@ -228,13 +228,15 @@ pub struct Template {
     pub timing: Option<Timing>,
     pub(crate) unique: bool,
     pub(crate) key: Vec<u32>,
+    /// The rule, or branch of an `or`, whose partial matches these are.
+    pub(crate) part_of: Option<super::RuleId>,
     pub(crate) span: Span,
 }
 
 impl Template {
     pub(crate) fn new(name: &str, kind: TemplateKind, span: Span) -> Self {
         let (name, slots, key) = (name.to_owned(), Vec::new(), Vec::new());
-        Self { name, kind, slots, timing: None, unique: false, key, span }
+        Self { name, kind, slots, timing: None, unique: false, key, part_of: None, span }
     }
 
     /// Whether rules and input can name it.

@@ -157,6 +157,20 @@ fn why_shows_what_operators_have_gathered() {
 }
 
 #[test]
+fn why_names_the_facts_of_the_branch_that_matched_before_a_checkpoint() {
+    let rules = "(deftemplate A (slot k)) (deftemplate B (slot n) (slot k))
+        (deftemplate E (declare (time at)) (slot at) (slot k))
+        (defrule either (or (A (k ?k)) (B (k ?k))) (E (k ?k)) => (println ?k))";
+    let recording = recording(
+        rules,
+        "(B (n 7) (k p)) (E (at 1) (k q)) (E (at 2) (k q)) (E (at 3) (k p)) (E (at 4) (k q))",
+    );
+    let why = recording.ask(0..=recording.feeds.len(), |it| it.why(1)).unwrap();
+    let facts = Vec::from_iter(why.reason.because.iter().map(|it| it.fact.as_str()));
+    assert_eq!(facts, ["(B (n 7) (k p))", "(E (at 3) (k p))"]);
+}
+
+#[test]
 fn why_says_where_the_history_ends() {
     let recording = recording(SHOP, DAY);
     let partial = recording.ask([5], |it| it.why(1)).unwrap();
