@@ -253,14 +253,22 @@ impl Job {
                 actor.receive(ActorId::CLIENT, message)?;
             }
             let (ready, more) = (actor.gauge().ready, actor.run(&mut sent));
-            Ok::<_, WireError>((more, credited, ready.saturating_sub(actor.gauge().ready)))
+            let after = actor.gauge();
+            Ok::<_, WireError>((
+                more,
+                credited,
+                ready.saturating_sub(after.ready),
+                after.has_overrun,
+            ))
         });
-        let (more, credited, applied) = result?;
+        let (more, credited, applied, has_overrun) = result?;
         {
             let cell = &mut *self.cell(id);
             cell.meter.busy += busy;
             cell.meter.credited += credited;
             cell.meter.applied += applied;
+            // This must show before what the step has asserted fills other actors.
+            cell.meter.gauge.has_overrun = has_overrun;
             for (to, message) in &mut sent {
                 match message {
                     Message::Lines(lines, _) => {

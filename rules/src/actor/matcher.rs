@@ -134,7 +134,15 @@ impl Matcher {
             input.batches.iter().map(before).sum::<usize>().saturating_sub(input.applied.0) as u64
         });
         let (facts, bytes) = (self.state.fact_count() as u64, self.state.bytes() as u64);
-        Gauge { facts, bytes, ready: ready.sum(), frontier: self.sent, ..Gauge::default() }
+        let has_overrun = self.state.has_overrun();
+        Gauge {
+            facts,
+            bytes,
+            ready: ready.sum(),
+            has_overrun,
+            frontier: self.sent,
+            ..Gauge::default()
+        }
     }
 
     pub fn usage(&self, plan: &Plan, id: ActorId) -> Vec<Usage> {

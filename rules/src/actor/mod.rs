@@ -71,9 +71,10 @@ pub struct Gauge {
     pub bytes: u64,
     /// The changes that it could apply now. Those that wait for another sender do not count.
     pub ready: u64,
+    /// Whether a step has passed its budget, so that the program is about to end.
+    pub has_overrun: bool,
     /// For the gate, where a checkpoint would stand now.
     pub position: Barrier,
-
     /// For the gate, whether all that it has sent has had its effects.
     pub is_settled: bool,
     /// For the gate, whether an event has set its clock.
@@ -203,8 +204,8 @@ impl Actor {
                     facts,
                     bytes: 128 * facts,
                     ready: 0,
+                    has_overrun: false,
                     position: gate.position(),
-
                     is_settled: gate.credit.is_settled(),
                     has_clock: gate.has_clock(),
                     records: gate.records,

@@ -178,6 +178,11 @@ impl State {
         }
     }
 
+    /// Whether a step has passed its budget.
+    pub fn has_overrun(&self) -> bool {
+        self.overrun
+    }
+
     /// How many facts are in memory.
     pub fn fact_count(&self) -> usize {
         self.facts.count()

@@ -191,7 +191,10 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
 
 async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let most = peer.setup.program_memory;
-    while hosted.meters().map(|(_, meter)| meter.gauge.bytes).sum::<u64>() <= most {
+    // A step that has passed its budget ends the program itself, with all its output and the rule's name.
+    while hosted.meters().map(|(_, meter)| meter.gauge.bytes).sum::<u64>() <= most
+        || hosted.meters().any(|(_, meter)| meter.gauge.has_overrun)
+    {
         peer.tick().await;
     }
     hosted.job.stop();
