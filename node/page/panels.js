@@ -18,6 +18,7 @@ const HOLDS = {
   move: ["a move", "accent"],
   recovery: ["a recovery", "warn"],
   actor: ["a slow actor", "warn"],
+  source: ["a slow source", "warn"],
   lateness: ["the lateness", "good"],
   nothing: ["nothing", "good"],
   subscription: ["a subscription", "bad"],
@@ -49,6 +50,15 @@ const MOST_ALERTS = 4;
 /** The program whose output is on the page. */
 let outputOf = "";
 
+/** What has gone wrong in each rule. @param {import("./api.js").Program | undefined} program */
+function faults(program) {
+  const [errors, missed] = [Object.entries(program?.errors ?? {}), Object.entries(program?.missed ?? {})];
+  return [
+    ...errors.map(([rule, n]) => ({ rule, text: count(n, "error") })),
+    ...missed.map(([rule, n]) => ({ rule, text: `may have missed ${count(n, "late event")}` })),
+  ];
+}
+
 /** @param {Detail} program @param {Status} status */
 export function showProgram({ name, clock, hold, memory, recent }, status) {
   const [cause, tone] = HOLDS[hold.cause] ?? [hold.cause, ""];
@@ -69,6 +79,11 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
   const totals = status.programs.find((it) => it.name === name);
   say("output-count", count(totals?.output ?? 0, "item"));
   say("reject-count", count(totals?.rejects ?? 0, "record"));
+  say("late-count", totals?.late ? count(totals.late, "late event") : "");
+  list("faults", faults(totals), "None so far.", ({ rule, text }) => [
+    html("code", "", rule),
+    html("p", "error", text),
+  ]);
   // While the output moves, nobody can say what it has, and the last lines stay.
   if (!recent && outputOf === name) return;
   outputOf = name;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::ProgramId;
+use crate::bookmarks::{Bookmarks, Marking};
 use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
 
 /// The most bytes in one batch of feeds.
@@ -41,6 +42,8 @@ pub struct Input {
     /// When the last feed before `first` came. A checkpoint may cover it while the gate is still at it.
     #[serde(default)]
     last_covered: i64,
+    #[serde(default)]
+    bookmarks: Bookmarks,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +52,8 @@ struct Feeder {
     next: u64,
     /// Where the input ended after its last.
     seen: u64,
+    #[serde(default)]
+    is_taken_over: bool,
 }
 
 /// The hashes of the latest messages from brokers.
@@ -74,6 +79,11 @@ impl Input {
     /// The marks of the latest messages in it, also those that a checkpoint covers.
     pub fn marks(&self) -> &Marks {
         &self.marks
+    }
+
+    /// How far the senders have got that have not finished.
+    pub fn bookmarks(&self) -> &Bookmarks {
+        &self.bookmarks
     }
 
     /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
@@ -123,15 +133,31 @@ impl Input {
             None if program.change.is_some() => return Err(Refusal::Changing),
             None if program.order.ticket != batch.ticket => return Err(Refusal::Changed),
             None if self.bytes >= MAX_INPUT => return Err(Refusal::Backlog),
-            None => fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone())),
+            None => {}
         }
+        batch.feeder.into_iter().try_for_each(|feeder| self.mark(feeder, batch.marking.clone()))?;
+        fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone()));
         batch.marks.iter().for_each(|&mark| self.marks.add(mark));
-        let latest = Feeder { next: next + fresh.len() as u64, seen: self.end() };
+        let latest =
+            Feeder { next: next + fresh.len() as u64, seen: self.end(), is_taken_over: false };
         self.feeders.extend(batch.feeder.map(|feeder| (feeder, latest)));
         if self.feeders.len() > MAX_FEEDERS
             && let Some((&silent, _)) = self.feeders.iter().min_by_key(|(_, feeder)| feeder.seen)
         {
             self.feeders.remove(&silent);
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, feeder: u64, marking: Option<Marking>) -> Outcome {
+        if self.feeders.get(&feeder).is_some_and(|it| it.is_taken_over) {
+            return Err(Refusal::TakenOver);
+        }
+        let Some(marking) = marking else { return Ok(()) };
+        let left = if let Marking::TakeOver { from, .. } = marking { Some(from) } else { None };
+        self.bookmarks.apply(feeder, marking, self.end())?;
+        if let Some(left) = left.and_then(|from| self.feeders.get_mut(&from)) {
+            left.is_taken_over = true;
         }
         Ok(())
     }
@@ -165,6 +191,14 @@ impl Ledger {
             Command::Feed(batch) => {
                 let program = self.mesh.programs.get(&batch.program).ok_or(Refusal::NoProgram)?;
                 return self.inputs.entry(batch.program).or_default().add(program, batch.clone());
+            }
+            Command::Tick(epoch, feed) => {
+                self.mesh
+                    .running(*epoch)
+                    .filter(|it| it.change.is_none())
+                    .ok_or(Refusal::Overtaken)?;
+                self.inputs.entry(epoch.program).or_default().push(0, feed.clone());
+                return Ok(());
             }
             Command::Change(ticket, change) => self.mesh.program_of(*ticket).map(|program| {
                 change.feeds = self.inputs.get(&program.epoch.program).map_or(0, Input::end) + 1;

@@ -19,6 +19,7 @@
 //! | [`voters`] | which members vote |
 
 pub mod balance;
+pub mod bookmarks;
 pub mod channel;
 pub mod chaos;
 mod counters;

@@ -97,6 +97,7 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
     let feed = |feeder, first, feeds: &[&'static str]| {
         let feeds = feeds.iter().map(|&text| text.into()).collect();
         Command::Feed(Batch {
+            marking: None,
             program: MAIN,
             ticket: 0,
             arrived: 0,

@@ -54,6 +54,7 @@
 // | `engine` | the state of one network with its operators and event graphs, and its steps |
 // | `actor` | the gate, the matchers and the output, with their messages |
 // | `change` | the state of a lasting program, carried over to changed rules |
+// | `migrate` | programs that were stored in an earlier format |
 // | `inspect` | queries and explanations, by replay; the profile of a run |
 // | `embed` | the library's API: a host for the actors, on one thread |
 
@@ -70,6 +71,7 @@ mod functions;
 mod fuzzy;
 mod inspect;
 mod lower;
+mod migrate;
 mod network;
 mod pack;
 mod plan;
@@ -89,9 +91,9 @@ pub use value::{Number, Value, View};
 #[doc(hidden)]
 pub use {
     actor::{
-        Actor, ActorId, Barrier, Changes, Ending, Feed, Frontier, Gauge, Idle, Line, LineKind,
-        Lines, Message, Record, Reject, Report, Sender, Settled, Stage, Tally, WINDOW, WireError,
-        settle,
+        Actor, ActorId, Barrier, ByRule, Changes, Clock, Ending, Feed, Frontier, Gauge, Idle, Line,
+        LineKind, Lines, Message, Pending, Receipt, Record, Reject, Report, Sender, Settled,
+        SourceStatus, Stage, Summary, Tally, Tick, WINDOW, WireError, add_by_rule, settle,
     },
     change::{Carried, carry_over},
     diagnostic::{Diagnostic, Source, Span, excerpt, nearest},
@@ -102,6 +104,7 @@ pub use {
         Support, Unanswered,
     },
     lower::MAX_SOURCE_BYTES,
+    migrate::Version,
     network::NodeInfo,
     plan::{ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until},
     program::{Program, Slot, Template, TemplateId, TemplateKind, Timing, Types},

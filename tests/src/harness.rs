@@ -9,21 +9,37 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_rules::syntax::{self, Form};
 use rete_rules::{
-    Actor, ActorId, Ending, Feed, Line, Message, Plan, Program, Stage, TemplateId, TemplateKind,
-    Value, WINDOW,
+    Actor, ActorId, Ending, Feed, Line, Message, Plan, Program, Report, Stage, TemplateId,
+    TemplateKind, Value, WINDOW,
 };
 
 use crate::reference::Record;
 
 /// All that the output actor reported.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Outcome {
     /// Each piece of output, with its text.
     pub lines: Vec<(Line, String)>,
     /// The indexes of the records that the gate rejected.
     pub rejected: Vec<usize>,
+    /// Those of the late events that a rule was named for, each with that rule.
+    pub missed: Vec<(usize, String)>,
     /// Why the run ended.
     pub ending: Ending,
+}
+
+impl Outcome {
+    /// Adds the next report.
+    pub fn add(&mut self, report: &Report) {
+        self.lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
+        for reject in &report.lines.rejects {
+            match &reject.rule {
+                Some(rule) => self.missed.push((reject.line as usize, rule.clone())),
+                None => self.rejected.push(reject.line as usize),
+            }
+        }
+        self.ending = report.ending.clone().unwrap_or_default();
+    }
 }
 
 /// The template and values of a fact in CLIPS text; `None` if the program never mentions it.
@@ -79,11 +95,18 @@ pub fn feeds(program: &Program, input: &[Record], random: &mut StdRng) -> VecDeq
 /// If the actors stall, or refuse their own messages or state.
 pub fn run(plan: &Arc<Plan>, input: &[Record], seed: u64) -> Outcome {
     let mut random = StdRng::seed_from_u64(seed);
-    let mut feeds = feeds(plan.program(), input, &mut random);
+    run_feeds(plan, feeds(plan.program(), input, &mut random), random)
+}
+
+/// Runs `plan` over `feeds`, the last of which ends the input.
+///
+/// # Panics
+/// As [`run`] does.
+pub fn run_feeds(plan: &Arc<Plan>, mut feeds: VecDeque<Feed>, mut random: StdRng) -> Outcome {
     let mut actors: Vec<_> = plan.actors().iter().map(|actor| Actor::new(plan, actor.id)).collect();
     let mut channels = BTreeMap::<(ActorId, ActorId), VecDeque<Message>>::new();
     let (mut busy, mut ready) = (Vec::new(), Vec::new());
-    let (mut lines, mut rejected, mut sent, mut passed) = (Vec::new(), Vec::new(), 0, 0);
+    let (mut outcome, mut sent, mut passed) = (Outcome::default(), 0, 0);
     loop {
         let mut outgoing = Vec::new();
         let may_feed = usize::from(!feeds.is_empty() && sent - passed < WINDOW);
@@ -101,11 +124,10 @@ pub fn run(plan: &Arc<Plan>, input: &[Record], seed: u64) -> Outcome {
                     Message::decode(&message.encode(), plan).expect("a message survives as bytes");
             }
             if let Message::Report(report) = message {
-                lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
-                rejected.extend(report.lines.rejects.iter().map(|reject| reject.line as usize));
+                outcome.add(&report);
                 passed = report.passed;
                 match report.ending {
-                    Some(ending) => return Outcome { lines, rejected, ending },
+                    Some(_) => return outcome,
                     None => continue,
                 }
             }

@@ -6,6 +6,7 @@ pub mod command;
 pub mod generate;
 pub mod harness;
 pub mod inline;
+pub mod live;
 pub mod manual;
 pub mod reference;
 pub mod trial;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rete_rules::time::{NO_TIME, Phase};
-use rete_rules::{Budget, Ending, LineKind, Plan, PlanMode, Source, Spec, Target, Until, Value};
+use rete_rules::{
+    Budget, Ending, Line, LineKind, Plan, PlanMode, Source, Spec, Target, Until, Value,
+};
 
 use crate::generate::{self, Case};
 use crate::harness::{self, Outcome};
@@ -31,15 +33,6 @@ impl Trial {
         (expected.ending != reference::Ending::OverBudget).then_some(Self { case, whole, expected })
     }
 
-    /// Whether all its output comes without being told that the input has ended.
-    pub fn needs_no_end(&self) -> bool {
-        let decides = |step: &reference::Step| matches!(step.id, StepId::Absence { .. });
-        let options = &self.case.options;
-        options.lateness == 0
-            && options.until.is_none()
-            && !self.expected.steps.last().is_some_and(decides)
-    }
-
     /// A plan that divides the program.
     pub fn plan(&self, mode: PlanMode, shards: u32) -> Arc<Plan> {
         plan(&self.case, mode, shards, 3)
@@ -47,23 +40,8 @@ impl Trial {
 
     /// Says how a run differs from the reference. If `exact`, the order within a step counts too.
     pub fn judge(&self, outcome: &Outcome, exact: bool) -> Result<(), String> {
-        if !outcome.lines.is_sorted_by_key(|(line, _)| line.stamp) {
-            return Err("the output is not in step order".into());
-        }
         let run = &self.expected;
-        let (mut expected, mut actual) = (expected_steps(run, &self.whole), actual_steps(outcome));
-        for (printed, emitted) in
-            expected.values_mut().chain(actual.values_mut()).filter(|_| !exact)
-        {
-            printed.sort();
-            emitted.sort_by_key(ToString::to_string);
-        }
-        if let Some(key) =
-            expected.keys().chain(actual.keys()).find(|key| actual.get(key) != expected.get(key))
-        {
-            let (actual, expected) = (actual.get(key), expected.get(key));
-            return Err(format!("step {key:?} gave {actual:?} in place of {expected:?}"));
-        }
+        compare_steps(run, &self.whole, &outcome.lines, exact)?;
         let Outcome { ending, rejected, .. } = outcome;
         let ends_alike = match run.ending {
             reference::Ending::Halted => {
@@ -78,6 +56,30 @@ impl Trial {
             )
         })
     }
+}
+
+/// Says how `lines` differ from what `run` printed and emitted.
+pub(crate) fn compare_steps(
+    run: &reference::Run,
+    plan: &Plan,
+    lines: &[(Line, String)],
+    exact: bool,
+) -> Result<(), String> {
+    if !lines.is_sorted_by_key(|(line, _)| line.stamp) {
+        return Err("the output is not in step order".into());
+    }
+    let (mut expected, mut actual) = (expected_steps(run, plan), actual_steps(lines));
+    for (printed, emitted) in expected.values_mut().chain(actual.values_mut()).filter(|_| !exact) {
+        printed.sort();
+        emitted.sort_by_key(ToString::to_string);
+    }
+    if let Some(key) =
+        expected.keys().chain(actual.keys()).find(|key| actual.get(key) != expected.get(key))
+    {
+        let (actual, expected) = (actual.get(key), expected.get(key));
+        return Err(format!("step {key:?} gave {actual:?} in place of {expected:?}"));
+    }
+    Ok(())
 }
 
 fn plan(case: &Case, mode: PlanMode, shards: u32, parallelism: u32) -> Arc<Plan> {
@@ -136,9 +138,9 @@ fn expected_steps(run: &reference::Run, plan: &Plan) -> Steps {
     steps.filter(|(_, (printed, emitted))| printed.len() + emitted.len() > 0).collect()
 }
 
-fn actual_steps(outcome: &Outcome) -> Steps {
+fn actual_steps(lines: &[(Line, String)]) -> Steps {
     let mut steps = Steps::new();
-    for (line, text) in &outcome.lines {
+    for (line, text) in lines {
         let key = (line.stamp.time, line.stamp.phase, line.stamp.sequence);
         match line.kind {
             LineKind::Printed => steps.entry(key).or_default().0.push(text.clone()),

@@ -26,5 +26,6 @@ mod mesh {
     mod storage;
     mod support;
     mod testnet;
+    mod time;
     mod tokens;
 }

@@ -72,6 +72,11 @@ fn edge_cases() {
 }
 
 #[test]
+fn ending_cases() {
+    run_cases("endings");
+}
+
+#[test]
 fn event_cases() {
     run_cases("events");
 }

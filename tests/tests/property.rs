@@ -4,8 +4,9 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::PlanMode;
+use rete_rules::{Feed, Plan, PlanMode, Spec, Stage, Target};
 use rete_tests::harness;
+use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1000;
@@ -43,4 +44,43 @@ fn every_plan_fires_what_the_reference_fires() {
         count < 100 || sharded > count && layered > count,
         "too few plans divide their program"
     );
+}
+
+/// Gives how many events were late, and how often a rule was named for one.
+fn check_live(seed: u64) -> (u64, u64) {
+    let Some(trial) = Trial::new(seed) else { return (0, 0) };
+    let mut random = StdRng::seed_from_u64(seed);
+    let script = Script::new(&trial, trial.whole.spec(), random.random_bool(0.3), &mut random);
+    let (stored, mut observer) = (script.stored(), Observer::new(&script.spec));
+    stored.iter().for_each(|feed| observer.take(&trial, feed.clone()));
+    assert!(!script.spec.auto_idle || observer.waiting() == 0, "seed {seed}: input waits for ever");
+    let mut counts = (0, 0);
+    for mode in [None, Some(PlanMode::Rule), Some(PlanMode::Node), Some(PlanMode::Auto)] {
+        let plan = mode.map_or(observer.plan().clone(), |mode| {
+            let spec =
+                Spec { mode, shards: Some(random.random_range(1..=4)), ..script.spec.clone() };
+            Plan::new(&spec, Target { parallelism: 3 }).unwrap()
+        });
+        let feeds = stored.iter().cloned().chain([Feed { stage: Stage::Abort, ..Feed::default() }]);
+        let outcome =
+            harness::run_feeds(&plan, feeds.collect(), StdRng::seed_from_u64(random.random()));
+        counts = observer.judge(&trial, &outcome, mode.is_none()).unwrap_or_else(|difference| {
+            panic!(
+                "seed {seed}, {mode:?} with {:?} shards: {difference}\n{}",
+                plan.spec().shards,
+                trial.case
+            )
+        });
+    }
+    counts
+}
+
+#[test]
+fn every_plan_matches_late_and_early_events_as_the_reference_does() {
+    let seeds = rete_tests::seeds(0..500);
+    let count = seeds.end - seeds.start;
+    let (late, missed) =
+        seeds.map(check_live).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    println!("{count} seeds: {late} late events, and {missed} times a rule was named");
+    assert!(count < 100 || late > count && missed > count, "too few events are late");
 }

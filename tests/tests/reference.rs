@@ -55,10 +55,8 @@ fn pass_cases(file: &str, at_least: usize) {
         let run = reference::run(&case.rules, &input, &options(&case.args));
         assert_eq!(case.output_fault(&output(&run)), None, "{}", case.name);
         let stopped = run.ending == Ending::OverBudget || !run.late.is_empty();
-        assert_eq!(i32::from(stopped), case.status, "{}", case.name);
-        let warned = case.status == 0
-            && case.stderr.iter().any(|it| !it.contains("open") && !it.contains("--until"));
-        assert_eq!(run.steps.iter().any(|step| step.failed), warned, "{}", case.name);
+        let failed = run.steps.iter().any(|step| step.failed);
+        assert_eq!(i32::from(stopped || failed), case.status, "{}", case.name);
     }
 }
 

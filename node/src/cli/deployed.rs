@@ -10,8 +10,9 @@ use super::input::InputArgs;
 use super::mesh::PeerArgs;
 use super::options::RunArgs;
 use crate::client::{Feeder, Program, Rules};
-use crate::connect::Settings;
+use crate::connect::{Settings, hash};
 use crate::failure::{print, tell};
+use crate::input::Merger;
 use crate::peer::api::{Health, ProgramStatus};
 use crate::{Failure, peer, run};
 
@@ -66,7 +67,7 @@ pub(super) fn deploy(DeployArgs { name, run }: &DeployArgs) -> Result<(), Failur
     before.iter().try_for_each(|before| print(&dropped(before, &connectors)))?;
 
     // Even without input, this runs the first step.
-    let fed = run::drive(merger, &mut Feeder::start(program.clone(), rules)?, settings);
+    let fed = send(program.clone(), rules, merger, settings);
     if std::mem::take(&mut connectors.paused) {
         program.connect(&connectors, after)?;
     }
@@ -129,5 +130,15 @@ pub(super) fn feed(args: &ProgramArgs, input: &InputArgs) -> Result<(), Failure>
     let program = args.connect()?;
     let rules = program.rules()?;
     let (merger, settings) = input.open(&rules.plan, &[], &[])?;
-    run::drive(merger, &mut Feeder::start(program, rules)?, settings)
+    send(program, rules, merger, settings)
+}
+
+fn send(
+    program: Program,
+    rules: Rules,
+    merger: Merger,
+    settings: run::Settings,
+) -> Result<(), Failure> {
+    let files = merger.has_only_files().then(|| hash([settings.input_names.join("\n").as_bytes()]));
+    run::drive(merger, &mut Feeder::start(program, rules, files)?, settings)
 }

@@ -13,17 +13,16 @@ mod output;
 mod spec;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use rete_rules::{Plan, Target};
+use rete_rules::Target;
 
 use crate::Failure;
 use crate::client::MeshRun;
 use crate::connect::Route;
 use crate::failure::{print, tell};
 use crate::peer::api::Question;
-use crate::run::{self, Live, Local};
+use crate::run::{self, Live, Local, Ticker};
 use options::{Cli, Command, RulesArgs, RunArgs};
 pub(crate) use spec::{Conduct, Layout};
 
@@ -91,7 +90,7 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
-    let plan = Plan::new(&args.spec()?, Target { parallelism: threads })?;
+    let plan = args.plan(Target { parallelism: threads })?;
     let scrutiny = args.scrutiny(&plan)?;
     let (connectors, emissions) =
         (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
@@ -104,7 +103,7 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
         settings.live = Some(Live::start(&connectors, settings.input_names.len() as u32, &plan)?);
         settings.input_names.extend(connectors.inputs.iter().map(Route::place));
     }
-    settings.idle = plan.spec().idle.map(|nanos| Duration::from_nanos(nanos as u64));
+    settings.ticker = Ticker::new(plan.spec());
     if args.mesh.is_given() {
         let request = args.mesh.request(&plan)?;
         let mut backend = MeshRun::start(args.mesh.connect()?, &request, is_live)?;

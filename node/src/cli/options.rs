@@ -172,7 +172,7 @@ pub(super) struct RunArgs {
     #[command(flatten)]
     scrutiny: ScrutinyArgs,
 
-    /// After the last input, move the clock to this time, or on until all input has expired
+    /// After the last input, move the clock to this time, or on until every window and timer has run out
     #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Time")]
     until: Option<String>,
 }
@@ -205,7 +205,17 @@ impl RulesArgs {
 }
 
 impl RunArgs {
-    pub fn spec(&self) -> Result<Spec, Failure> {
+    /// The plan of `rete run`.
+    pub fn plan(&self, target: Target) -> Result<Arc<Plan>, Failure> {
+        let spec = self.spec()?;
+        if self.input.subscriptions().is_empty() {
+            return Ok(Plan::new(&spec, target)?);
+        }
+        let minds_order = Plan::new(&spec, target)?.minds_order();
+        Ok(Plan::new(&self.conduct.for_subscriptions(spec, minds_order), target)?)
+    }
+
+    fn spec(&self) -> Result<Spec, Failure> {
         let mut spec = Spec {
             has_input: !self.input.is_empty(),
             until: self.until().map_err(|why| Failure::Usage(format!("--until: {why}")))?,

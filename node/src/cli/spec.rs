@@ -34,13 +34,13 @@ pub(crate) struct Layout {
 // How a program treats time, and what a step may use.
 #[derive(Args)]
 pub(crate) struct Conduct {
-    /// Wait this long, in event time, for events out of order [default: 0; for deploy, 2s]
+    /// Wait this long, in event time, for events out of order [default: 0; for live input, 2s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Time")]
     lateness: Option<i64>,
-    /// After this long without input, let the clock run on at wall speed [default: never; for deploy, 5s]
+    /// After this long without input, let the clock run on at wall speed [default: never; for live input, after 5s if its times are near their arrival]
     #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
     idle: Option<Limit>,
-    /// Reject events dated further than this after wall time [default: never; for deploy, 1h]
+    /// Reject events dated further than this after wall time. Live input within it waits for its time; with `never` the clock follows it [default: never; for live input, 1h]
     #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
     max_ahead: Option<Limit>,
     /// Firings, besides 100 for each fact that enters
@@ -117,15 +117,27 @@ impl Conduct {
     }
 
     /// The same with the defaults that suit live input.
-    pub fn for_deploy(&self, spec: Spec) -> Spec {
+    fn for_live_input(&self, spec: Spec) -> Spec {
         Spec {
-            lasting: true,
-            has_input: true,
-            keep_going: true,
             lateness: self.lateness.unwrap_or(2 * SECOND),
-            idle: self.idle.map_or(Some(5 * SECOND), |limit| limit.0),
+            auto_idle: self.idle.is_none(),
             max_ahead: self.max_ahead.map_or(Some(3600 * SECOND), |limit| limit.0),
             ..self.for_run(spec)
         }
+    }
+
+    /// The same for a run on a broker. It keeps nothing, so a message waits there only if that is of
+    /// use: if some rule `minds_order`.
+    pub fn for_subscriptions(&self, spec: Spec, minds_order: bool) -> Spec {
+        let spec = Spec { subscribes: true, ..self.for_live_input(spec) };
+        Spec {
+            lateness: if minds_order { spec.lateness } else { self.lateness.unwrap_or(0) },
+            ..spec
+        }
+    }
+
+    /// The same for a program that is deployed.
+    pub fn for_deploy(&self, spec: Spec) -> Spec {
+        Spec { lasting: true, has_input: true, keep_going: true, ..self.for_live_input(spec) }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rete_rules::{Plan, Target};
+use rete_protocol::bookmarks::Marking;
+use rete_rules::{Feed, Plan, Target};
 use ureq::http::Method;
 
 use super::streams::{Link, from_json};
@@ -111,6 +112,15 @@ impl Program {
             ))
         })?;
         Ok(Rules { ticket, plan })
+    }
+
+    /// Changes a bookmark, in one step with storing a feed that has no records.
+    pub(super) fn mark(&self, feed: Feed, marking: Marking) -> Result<(), Trouble> {
+        let post = || {
+            let (ticket, feeds) = (self.describe()?.ticket, [feed.clone()].into_iter());
+            self.link.post(ticket, rand::random(), 0, feeds, Some(marking.clone())).map(drop)
+        };
+        post().or_else(|it| if let Trouble::Outdated(_) = it { post() } else { Err(it) })
     }
 
     pub(super) fn describe(&self) -> Result<Deployed, Trouble> {

@@ -1,15 +1,18 @@
 //! One sender of input to a deployed program.
 //!
 //! One thread posts its feeds. Another follows how far the program has got, which gives the sender
-//! credit and tells it of its own rejects.
+//! credit and tells it of its own rejects and late events. A feed that waits for a slower source earns
+//! no credit, which holds the sender back.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
-use rete_rules::{Ending, Feed, Reject, Report, Stage, Tally};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use rete_protocol::bookmarks::Marking;
+use rete_rules::{Ending, Feed, Lines, Report, Stage, Tally, WINDOW};
 
 use super::deployed::{Program, Rules};
+use super::resume::{Marked, Resume};
 use super::streams::next_batch;
 use crate::Failure;
 use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
@@ -19,99 +22,129 @@ use crate::run::Backend;
 const MAX_CHANGES: u32 = 16;
 
 enum News {
-    /// This many of the sender's feeds are among that many of the program's.
+    /// This many of the posted feeds are among that many of the program's.
     Stored(u64, u64),
-    /// That many of the program's feeds have had their effects, and these records were refused.
-    Passed(u64, Vec<Reject>),
+    /// That many of the program's feeds have had their effects, and this is said of the sender's.
+    Passed(Option<u64>, Box<Lines>),
 }
 
-/// Its reports hold only its own rejects, and count only its own feeds.
+type Tell = Sender<Result<News, Trouble>>;
+
+/// Its reports hold only its own rejects and receipts, and count only its own feeds.
 pub struct Feeder {
     id: u64,
-    feeds: Sender<Feed>,
-    news: Receiver<Result<News, Trouble>>,
-    sent: u64,
+    resume: Resume,
+    queue: Sender<Marked>,
+    news: (Tell, Receiver<Result<News, Trouble>>),
+    /// How many feeds it has posted. Some that it was given were stored already.
+    posted: u64,
+    /// For each feed that it was given and that has not passed, how many it had posted by then.
+    given: VecDeque<u64>,
     is_complete: bool,
     stored: VecDeque<(u64, u64)>,
-    /// How many of the program's feeds have passed, and how many of the sender's.
-    passed: (u64, u64),
+    /// How many of the program's feeds have passed, of those posted, and of those given.
+    passed: (u64, u64, u64),
 }
 
 impl Feeder {
-    /// A sender whose feeds will be encoded for `rules`.
-    pub fn start(program: Program, rules: Rules) -> Result<Self, Failure> {
-        let answer = program.output_end()?;
-        let (id, (feeds, queue), (tell, news)) = (rand::random(), unbounded(), unbounded());
+    /// A sender whose feeds will be encoded for `rules`. `files` is a hash of the names of its inputs,
+    /// if all are regular files.
+    pub fn start(program: Program, rules: Rules, files: Option<u64>) -> Result<Self, Failure> {
+        let (answer, id) = (program.output_end()?, rand::random());
+        let resume = Resume::new(&program, &rules.plan, id, files)?;
+        let ((queue, queued), (tell, news)) = (bounded(2 * WINDOW as usize), unbounded());
         let (poster, told, start) = (program.clone(), tell.clone(), answer.excerpt.end);
         // Compiling changed rules takes a worker's stack.
         let thread = std::thread::Builder::new().stack_size(crate::runtime::STACK_BYTES);
         let posting = thread.spawn(move || {
-            post(&poster, &rules, id, &queue, &told).map_err(|it| _ = told.send(Err(it)))
+            post(&poster, &rules, id, &queued, &told).map_err(|it| _ = told.send(Err(it)))
         });
         posting.map_err(|error| Failure::Mesh(format!("cannot start a thread: {error}")))?;
+        let told = tell.clone();
         std::thread::spawn(move || {
-            follow(&program, id, start, &tell).map_err(|it| _ = tell.send(Err(it)))
+            follow(&program, id, start, &told).map_err(|it| _ = told.send(Err(it)))
         });
+        let (posted, given, is_complete, stored, passed) = Default::default();
         Ok(Self {
             id,
-            feeds,
-            news,
-            sent: 0,
-            is_complete: false,
-            stored: VecDeque::new(),
-            passed: (0, 0),
+            resume,
+            queue,
+            news: (tell, news),
+            posted,
+            given,
+            is_complete,
+            stored,
+            passed,
         })
     }
 }
 
 impl Backend for Feeder {
     fn send(&mut self, feed: Feed) -> Result<(), Failure> {
-        (self.sent, self.is_complete) =
-            (self.sent + 1, matches!(feed.stage, Stage::End | Stage::Abort));
-        _ = self.feeds.send(feed);
+        self.is_complete = matches!(feed.stage, Stage::End | Stage::Abort);
+        let (before, mut lines) = (self.posted, Box::<Lines>::default());
+        lines.rejects = self.resume.take(feed, |marked| {
+            self.posted += 1;
+            _ = self.queue.send(marked);
+        })?;
+        self.given.push_back(self.posted);
+        if self.posted == before || !lines.rejects.is_empty() {
+            _ = self.news.0.send(Ok(News::Passed(None, lines)));
+        }
         Ok(())
     }
 
     fn receive(&mut self, timeout: Duration) -> Result<Option<Report>, Failure> {
-        let Some(news) = self.news.recv_timeout(timeout).ok().transpose()? else { return Ok(None) };
+        let Some(news) = self.news.1.recv_timeout(timeout).ok().transpose()? else {
+            return Ok(None);
+        };
         let mut report = Report::default();
         match news {
             News::Stored(own, all) => self.stored.push_back((own, all)),
-            News::Passed(all, rejects) => (self.passed.0, report.lines.rejects) = (all, rejects),
+            News::Passed(all, lines) => {
+                (self.passed.0, report.lines) = (all.unwrap_or(self.passed.0), *lines)
+            }
         }
         while let Some((own, _)) = self.stored.pop_front_if(|(_, all)| *all <= self.passed.0) {
             self.passed.1 = own;
         }
-        report.passed = self.passed.1;
-        report.ending = (self.is_complete && report.passed == self.sent).then_some(Ending::Done);
+        while self.given.pop_front_if(|posted| *posted <= self.passed.1).is_some() {
+            self.passed.2 += 1;
+        }
+        report.passed = self.passed.2;
+        report.ending = (self.is_complete && self.given.is_empty()).then_some(Ending::Done);
         Ok(Some(report))
     }
 
     fn sender(&self) -> Option<u64> {
         Some(self.id)
     }
-}
 
-type Tell = Sender<Result<News, Trouble>>;
+    fn may_skip(&self) -> u64 {
+        self.resume.undecided()
+    }
+
+    fn finish(&mut self) {
+        self.resume.finish();
+    }
+}
 
 fn post(
     program: &Program,
     read_for: &Rules,
     id: u64,
-    queue: &Receiver<Feed>,
+    queue: &Receiver<Marked>,
     tell: &Tell,
 ) -> Result<(), Trouble> {
     let (mut rules, mut first) = (read_for.clone(), 0);
-    while let Some(feeds) = next_batch(queue) {
+    while let Some(feeds) = next_batch(queue, |(feed, _)| feed) {
+        let marking = feeds.last().and_then(|(_, bookmark)| bookmark.clone()).map(Marking::Keep);
         for changes in 0.. {
-            let fitted = feeds.iter().cloned().map(|feed| {
-                if rules.ticket == read_for.ticket {
-                    feed
-                } else {
-                    feed.translate(&read_for.plan, &rules.plan)
-                }
+            let fitted = feeds.iter().map(|(feed, _)| match rules.ticket == read_for.ticket {
+                true => feed.clone(),
+                false => feed.clone().translate(&read_for.plan, &rules.plan),
             });
-            match program.link.post(rules.ticket, id, first, fitted) {
+            match program.link.post(rules.ticket, id, first, fitted, marking.clone()) {
                 Err(Trouble::Outdated(_)) if changes < MAX_CHANGES => rules = program.rules()?,
                 result => {
                     first += feeds.len() as u64;
@@ -127,15 +160,21 @@ fn post(
 fn follow(program: &Program, id: u64, mut cursor: Cursor, tell: &Tell) -> Result<(), Trouble> {
     let mut seen = Tally { rejects: cursor.rejects, ..Tally::default() };
     loop {
-        let (answer, reports) = program.link.read(Reading::new(cursor, Wanted::Rejects))?;
-        cursor = cursor.and(answer.excerpt.end);
-        let mut rejects = Vec::new();
+        let (answer, reports) = program.link.read(Reading::new(cursor, Wanted::Receipts))?;
+        let mut lines = Box::<Lines>::default();
         for mut report in reports {
             report.keep_unseen(&mut seen);
-            rejects.append(&mut report.lines.rejects);
+            lines.rejects.append(&mut report.lines.rejects);
+            lines.receipts.append(&mut report.lines.receipts);
         }
-        rejects.retain(|reject| reject.sent_by.as_ref().is_some_and(|(sender, _)| *sender == id));
-        if tell.send(Ok(News::Passed(cursor.passed, rejects))).is_err() {
+        lines.rejects.retain(|reject| reject.sent_by.as_ref().is_some_and(|it| it.0 == id));
+        lines.receipts.retain(|receipt| receipt.source == id && receipt.feed >= cursor.passed);
+        // After a recovery, the output may stand before what it has told, and its clock with it.
+        let is_current = answer.excerpt.end.passed >= cursor.passed;
+        cursor = cursor.and(answer.excerpt.end);
+        let held_back = answer.excerpt.clock.held_back_from(id).unwrap_or(u64::MAX);
+        let passed = is_current.then_some(cursor.passed.min(held_back));
+        if tell.send(Ok(News::Passed(passed, lines))).is_err() {
             return Ok(());
         }
     }

@@ -3,6 +3,7 @@
 mod deployed;
 mod feed;
 mod network;
+mod resume;
 mod run;
 mod streams;
 mod table;

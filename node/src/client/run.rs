@@ -73,9 +73,9 @@ impl Drop for MeshRun {
 
 fn post_feeds(link: &Link, ticket: u64, queue: &Receiver<Feed>) -> Result<(), Trouble> {
     let mut first = 0;
-    while let Some(feeds) = next_batch(queue) {
+    while let Some(feeds) = next_batch(queue, |feed| feed) {
         let count = feeds.len() as u64;
-        link.post(ticket, ticket, first, feeds.into_iter())?;
+        link.post(ticket, ticket, first, feeds.into_iter(), None)?;
         first += count;
     }
     Ok(())

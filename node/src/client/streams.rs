@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use rete_protocol::bookmarks::Marking;
 use rete_protocol::frame::{self, Decoder, MAX_FRAME};
 use rete_protocol::ledger::MAX_BATCH;
 use rete_protocol::state::{MAX_SPEC, Refusal};
@@ -37,12 +38,12 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Trouble> {
 }
 
 /// The next feed and those that wait behind it. None when the sender has gone.
-pub fn next_batch(queue: &Receiver<Feed>) -> Option<Vec<Feed>> {
+pub fn next_batch<T>(queue: &Receiver<T>, feed: impl Fn(&T) -> &Feed) -> Option<Vec<T>> {
     let mut feeds = vec![queue.recv().ok()?];
-    while feeds.iter().map(|feed| feed.values.len()).sum::<usize>() < BATCH_VALUES
-        && let Ok(feed) = queue.try_recv()
+    while feeds.iter().map(|it| feed(it).values.len()).sum::<usize>() < BATCH_VALUES
+        && let Ok(next) = queue.try_recv()
     {
-        feeds.push(feed);
+        feeds.push(next);
     }
     Some(feeds)
 }
@@ -75,9 +76,10 @@ impl Link {
         feeder: u64,
         first: u64,
         feeds: impl Iterator<Item = Feed>,
+        marking: Option<Marking>,
     ) -> Result<u64, Trouble> {
         let feeds = feeds.map(|feed| Message::Feed(feed).encode().into()).collect();
-        let body = frame::encode(&Feeds { ticket, feeder, first, feeds });
+        let body = frame::encode(&Feeds { ticket, feeder, first, feeds, marking });
         if body.len() > MAX_BATCH - MAX_FRAME {
             return Err(Trouble::Input(format!(
                 "one batch of input is over {} MiB, which a mesh cannot take; make its records smaller",

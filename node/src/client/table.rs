@@ -1,6 +1,8 @@
 //! `rete status` for people.
 
-use crate::peer::api::{ConnectorStatus, PeerStatus, Status};
+use std::collections::BTreeSet;
+
+use crate::peer::api::{ConnectorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
 
 /// The peers, the actors and the counters as aligned text.
 pub fn status_table(status: &Status) -> String {
@@ -34,27 +36,19 @@ pub fn status_table(status: &Status) -> String {
             program.name.clone(),
             program.output.to_string(),
             program.rejects.to_string(),
+            program.late.to_string(),
+            program.errors.values().sum::<u64>().to_string(),
             stopped.map_or(state.into(), |reason| format!("stopped: {reason}")),
         ]
     });
     sections.extend(
-        (programs.len() > 0).then(|| columns(["PROGRAM", "OUTPUT", "REJECTS", "STATE"], programs)),
+        (programs.len() > 0).then(|| {
+            columns(["PROGRAM", "OUTPUT", "REJECTS", "LATE", "ERRORS", "STATE"], programs)
+        }),
     );
-    let connectors: Vec<_> = status
-        .programs
-        .iter()
-        .flat_map(|program| {
-            let inputs =
-                program.inputs.iter().map(|input| connector(&program.name, "input", input));
-            inputs.chain(program.sinks.iter().map(|sink| connector(&program.name, "sink", sink)))
-        })
-        .collect();
-    if !connectors.is_empty() {
-        sections.push(columns(
-            ["PROGRAM", "KIND", "CONNECTOR", "PEER", "STATE"],
-            connectors.into_iter(),
-        ));
-    }
+    sections.extend(table(["PROGRAM", "RULE", "ERRORS", "MISSED LATE EVENTS"], status, rules));
+    sections.extend(table(["PROGRAM", "SOURCE", "TIME", "STATE"], status, sources));
+    sections.extend(table(["PROGRAM", "KIND", "CONNECTOR", "PEER", "STATE"], status, connectors));
     sections.push(if status.actors.is_empty() {
         "No program is running.\n".into()
     } else {
@@ -76,6 +70,44 @@ totals.moves, totals.recoveries,
         totals.frames_duplicate,
     ));
     sections.join("\n")
+}
+
+/// The rows of all programs under one heading, if there are any.
+fn table<const N: usize>(
+    heading: [&str; N],
+    status: &Status,
+    rows: fn(&ProgramStatus) -> Vec<[String; N]>,
+) -> Option<String> {
+    let rows = Vec::from_iter(status.programs.iter().flat_map(rows));
+    (!rows.is_empty()).then(|| columns(heading, rows.into_iter()))
+}
+
+fn rules(program: &ProgramStatus) -> Vec<[String; 4]> {
+    let names = BTreeSet::from_iter(program.errors.keys().chain(program.missed.keys()));
+    let row = |rule: &String| {
+        let [errors, missed] =
+            [&program.errors, &program.missed].map(|it| it.get(rule).unwrap_or(&0).to_string());
+        [program.name.clone(), rule.clone(), errors, missed]
+    };
+    names.into_iter().map(row).collect()
+}
+
+fn sources(program: &ProgramStatus) -> Vec<[String; 4]> {
+    let row = |source: &SourceStatus| {
+        let state = match (source.holds_clock, source.held_back) {
+            (true, _) => format!("holds the clock; {} record(s) wait", program.waiting),
+            (false, true) => "held back".into(),
+            (false, false) => "open".into(),
+        };
+        let time = source.time.map_or("-".into(), |seconds| seconds.to_string());
+        [program.name.clone(), source.name.clone(), time, state]
+    };
+    program.sources.iter().map(row).collect()
+}
+
+fn connectors(program: &ProgramStatus) -> Vec<[String; 5]> {
+    let inputs = program.inputs.iter().map(|input| connector(&program.name, "input", input));
+    inputs.chain(program.sinks.iter().map(|sink| connector(&program.name, "sink", sink))).collect()
 }
 
 fn connector(program: &str, kind: &str, status: &ConnectorStatus) -> [String; 5] {

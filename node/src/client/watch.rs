@@ -1,10 +1,13 @@
 //! `rete watch`: follows the output of a deployed program, and shows each item once.
 
+use std::collections::HashSet;
+
 use rete_rules::{Ending, LineKind, Report, Tally};
 
 use super::deployed::Program;
 use crate::Failure;
 use crate::failure::{print, tell};
+use crate::input::BadRecord;
 use crate::output::{self, FactsOf, Table};
 use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
 
@@ -36,7 +39,7 @@ impl Watch {
         let wanted = if self.rejects { Wanted::Rejects } else { Wanted::All };
         let id_of = |cursor: &Cursor| if self.rejects { cursor.rejects } else { cursor.items };
         let (mut shown, mut seen, mut identity) = (self.from, Tally::default(), None);
-        let mut cursor = self.first_cursor();
+        let (mut cursor, mut warned) = (self.first_cursor(), HashSet::new());
         loop {
             let mut reading = Reading::new(cursor, wanted);
             reading.at_once = identity.is_none();
@@ -63,7 +66,7 @@ impl Watch {
             }
             for mut report in reports {
                 report.keep_unseen(&mut seen);
-                self.show(&report, last, table.as_ref())?;
+                self.show(&report, last, &mut warned, table.as_ref())?;
                 match report.ending {
                     Some(Ending::Overrun(why)) => return Err(Failure::Input(why)),
                     Some(_) => return Ok(()),
@@ -88,11 +91,13 @@ impl Watch {
         }
     }
 
-    /// Prints what comes after the id `last`, and moves that on.
+    /// Prints what comes after the id `last`, and moves that on. `warned` has the rules of which a
+    /// missed event has been shown.
     fn show(
         &self,
         report: &Report,
         last: &mut u64,
+        warned: &mut HashSet<String>,
         table: Option<&(FactsOf, Table)>,
     ) -> Result<(), Failure> {
         let mut text = String::new();
@@ -116,6 +121,14 @@ impl Watch {
             .iter()
             .filter(|(line, _)| matches!(line.kind, LineKind::Warned | LineKind::Error));
         others.filter(|(_, text)| !text.is_empty()).for_each(|(_, text)| tell(text.trim_end()));
+        for reject in &report.lines.rejects {
+            if reject.rule.as_ref().is_some_and(|rule| warned.insert(rule.clone())) {
+                let record = BadRecord::rejected(reject, &[]);
+                tell(format_args!(
+                    "warning: {record}\n  = note: `rete watch --rejects` shows all such events"
+                ));
+            }
+        }
         print(&text)
     }
 

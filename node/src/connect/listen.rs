@@ -82,6 +82,16 @@ impl Session {
         own == other
     }
 
+    /// A number that stands for it.
+    pub fn key(&self) -> u64 {
+        hash([self.client_id.as_bytes(), self.broker.to_string().as_bytes()])
+    }
+
+    /// Whether the input with this number is one of its subscriptions.
+    pub fn has(&self, input: usize) -> bool {
+        self.subscriptions.iter().any(|it| it.input == input)
+    }
+
     /// Connects again and again, for ever. Tells `report` how each input fares whenever that is
     /// found out.
     pub async fn listen(

@@ -104,10 +104,10 @@ impl BadRecord {
 
     /// A record that a program has refused. `names` are those of the run's inputs.
     pub fn rejected(reject: &rete_rules::Reject, names: &[String]) -> Self {
-        let remedy = if reject.late {
-            "; sort the input with --sort, or wait for such events with --lateness"
-        } else {
-            ""
+        let remedy = match (reject.late, &reject.rule) {
+            (true, Some(_)) => "; a longer --lateness waits for such events",
+            (true, None) => "; sort the input with --sort, or wait for such events with --lateness",
+            (false, _) => "",
         };
         let file =
             reject.sent_by.as_ref().map(|(_, file)| file).or(names.get(reject.source as usize));

@@ -77,7 +77,7 @@ pub struct Setup {
     /// Where it keeps the log and checkpoints. Without a folder they are in memory.
     pub folder: Option<Arc<dyn Folder>>,
     /// Reads the wall time, in nanoseconds.
-    pub wall_clock: fn() -> i64,
+    pub wall_clock: Box<dyn Fn() -> i64 + Send + Sync>,
     /// The bytes that the actors of one program may hold here.
     pub program_memory: u64,
     /// The bytes of past input and checkpoints that it keeps of each deployed program, while it votes.
@@ -115,6 +115,7 @@ struct Peer {
     membership: membership::Membership,
     hosting: hosting::Hosting,
     leases: door::Leases,
+    summaries: door::Summaries,
     monitor: monitor::Monitor,
     /// Held by the leader while it changes members or voters, which raft does one at a time.
     changing_members: tokio::sync::Mutex<()>,
@@ -256,6 +257,7 @@ impl Running {
             membership: membership::Membership::new(),
             hosting: hosting::Hosting::new(&setup),
             leases: door::Leases::default(),
+            summaries: Default::default(),
             monitor: monitor::Monitor::default(),
             changing_members: tokio::sync::Mutex::default(),
             dismissed: Notify::new(),

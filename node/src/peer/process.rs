@@ -93,7 +93,7 @@ async fn live(mut options: Options) -> Result<()> {
         network: Arc::new(network),
         pool: Arc::new(Pool::new(profile.threads as usize)),
         speed: measure_speed(),
-        wall_clock,
+        wall_clock: Box::new(wall_clock),
         history: options.history << 20,
         program_memory: options
             .program_memory

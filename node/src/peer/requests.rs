@@ -10,9 +10,10 @@ use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
 use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use rete_rules::Barrier;
+use rete_rules::Summary;
 use serde::{Deserialize, Serialize};
 
-use super::api::{Excerpt, Question, Reading};
+use super::api::{Cursor, Excerpt, Question, Reading};
 use super::hosting::{self, checkpoint, inquiry, kept, moving};
 use super::monitor::{self, Survey};
 use super::raft::{self, RaftRequest, RaftResponse};
@@ -47,6 +48,8 @@ pub enum Request {
     Keep(Epoch, Checkpoint, Vec<MemberId>),
     /// To the output's peer: send what follows this reader's cursor.
     Reports(Epoch, Reading),
+    /// To the holder of a program's output: where that ends, and how the program fares.
+    Summary(Epoch),
     /// To a voter: answer this from the history of the program.
     Inquire(ProgramId, Question),
 }
@@ -92,6 +95,8 @@ pub enum Response {
     Parts(Vec<(u32, Vec<Digest>, u64)>),
     /// For [`Request::Reports`].
     Reports(Excerpt),
+    /// For [`Request::Summary`].
+    Summary(Cursor, Summary),
     /// For [`Request::Inquire`].
     Reply(inquiry::Reply),
     /// For a request that has no result.
@@ -145,6 +150,10 @@ pub fn dispatch(
             }
             Request::Inquire(program, question) => {
                 Response::Reply(inquiry::answer(peer, program, question).await?)
+            }
+            Request::Summary(epoch) => {
+                let (end, summary) = hosting::summary(peer, epoch)?;
+                Response::Summary(end, summary)
             }
             Request::Reports(epoch, reading) => {
                 peer.leases.renew(epoch.program);

@@ -1,5 +1,5 @@
-//! The subscriptions of a run. Their messages follow the files, and are acknowledged once their
-//! output has been printed.
+//! The subscriptions of a run. Their messages follow the files, and are acknowledged once the
+//! gate has them and all that it has let go is printed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,6 +37,8 @@ pub struct Live {
     /// What has been, each with the number of feeds that must have passed.
     fed: VecDeque<(u64, Parcel)>,
     stopped: Arc<AtomicBool>,
+    /// For each input, how its latest try went.
+    heard: watch::Receiver<Vec<Option<Option<Fault>>>>,
 }
 
 impl Live {
@@ -45,9 +47,7 @@ impl Live {
     pub fn start(settings: &Settings, first: u32, plan: &Arc<Plan>) -> Result<Self, Failure> {
         let intake = Intake::new(settings, first, plan).map_err(Failure::Input)?;
         let (runtime, (sender, deliveries)) = (super::runtime()?, mpsc::channel(QUEUED));
-        // For each input, how its latest try went.
-        let (health, mut heard) =
-            watch::channel(vec![None::<Option<Fault>>; settings.inputs.len()]);
+        let (health, mut heard) = watch::channel(vec![None; settings.inputs.len()]);
         let (sessions, mut listening) =
             (Session::all(settings, rand::random(), |_| false), JoinSet::new());
         for session in &sessions {
@@ -66,8 +66,18 @@ impl Live {
             listening.spawn_on(session.clone().listen(sender.clone(), report), runtime.handle());
         }
         let (seen, open, fed, stopped) = Default::default();
-        let live =
-            Self { runtime, sessions, listening, deliveries, intake, seen, open, fed, stopped };
+        let live = Self {
+            runtime,
+            sessions,
+            listening,
+            deliveries,
+            intake,
+            seen,
+            open,
+            fed,
+            stopped,
+            heard: heard.clone(),
+        };
         live.runtime.block_on(async {
             _ = timeout(START_TIMEOUT, heard.wait_for(|all| all.iter().all(Option::is_some))).await;
         });
@@ -90,6 +100,11 @@ impl Live {
     /// Whether the user has ended the input.
     pub(super) fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Whether every subscription works.
+    pub(super) fn is_heard(&self) -> bool {
+        self.heard.borrow().iter().all(|tried| *tried == Some(None))
     }
 
     /// Waits until there is a message, or for `patience`.

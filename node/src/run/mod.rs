@@ -8,13 +8,15 @@ mod printer;
 mod scrutiny;
 mod sinks;
 mod stats;
+mod ticker;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rete_rules::{Ending, Feed, Idle, Report, Sender, Stage, WINDOW};
+use rete_rules::{Ending, Feed, Report, Sender, Stage, WINDOW};
 
 use crate::Failure;
+use crate::failure::tell;
 use crate::input::{Filled, Merger};
 use crate::progress::Bar;
 pub use live::Live;
@@ -25,6 +27,7 @@ use printer::Printer;
 pub use scrutiny::{Scrutiny, ScrutinyArgs};
 pub use sinks::Sinks;
 use stats::Stats;
+pub use ticker::Ticker;
 
 const FEED_RECORDS: usize = 4096;
 /// While this many feeds are under way, `--rate` gathers a full one. A feed costs a mesh much the same
@@ -48,6 +51,14 @@ pub trait Backend {
         None
     }
 
+    /// How many of the next records an earlier sender may have stored, so that `--rate` is not for them.
+    fn may_skip(&self) -> u64 {
+        0
+    }
+
+    /// Notes that all input has been sent, and that the user has been told what became of it.
+    fn finish(&mut self) {}
+
     /// The most records in one feed.
     fn feed_records(&self) -> usize {
         FEED_RECORDS
@@ -70,8 +81,8 @@ pub struct Settings {
     pub rate: Option<f64>,
     /// Whether to print counts, throughput and latency at the end.
     pub stats: bool,
-    /// After how long without input the clock is to run on.
-    pub idle: Option<Duration>,
+    /// What the gate is to be told of wall time.
+    pub ticker: Ticker,
     /// The subscriptions, whose names follow those of the files.
     pub live: Option<Live>,
     /// Where emitted facts are written.
@@ -103,9 +114,9 @@ struct Client<'a> {
     /// What cut the input short. The output of all before it is printed first.
     stopped_by: Option<Failure>,
     sender: Option<Box<Sender>>,
-    idle: Option<Duration>,
-    /// Since when there has been no input, and how much of that time the gate has been told of.
-    quiet: Option<(Instant, Duration)>,
+    /// The [`Feed::source`] of live input.
+    source: Option<u64>,
+    ticker: Ticker,
 }
 
 /// Feeds all input to `backend`, and prints what it reports until the run is over.
@@ -119,17 +130,18 @@ pub fn drive(
         files: settings.input_names.clone(),
         bad: Vec::new(),
     });
-    let shows_stats = settings.stats;
+    let (shows_stats, source) =
+        (settings.stats, backend.sender().or(settings.live.as_ref().map(|_| 0)));
     let mut client = Client {
         merger,
         live: settings.live.take(),
         backend,
-        idle: settings.idle,
-        quiet: None,
+        source,
+        ticker: std::mem::take(&mut settings.ticker),
         bar: None,
         stats: Stats::new(),
         pace: Pace::new(settings.rate),
-        printer: Printer::new(settings, sender.is_some())?,
+        printer: Printer::new(settings, source.is_some(), sender.is_some())?,
         sender: sender.map(Box::new),
         sent: 0,
         passed: 0,
@@ -145,8 +157,17 @@ pub fn drive(
     if shows_stats && ending.is_ok() {
         client.stats.print(&client.printer.counts);
     }
+    if ending.is_ok() && client.stage == Stage::End {
+        client.backend.finish();
+    }
     match ending? {
-        Ending::Done => late.and(client.stopped_by.map_or(Ok(()), Err)),
+        Ending::Done => match (late, client.stopped_by) {
+            (Err(first), Some(last)) if !client.printer.has_stopped() => {
+                tell(format_args!("error: {first}"));
+                Err(last)
+            }
+            (late, stopped_by) => late.and(stopped_by.map_or(Ok(()), Err)),
+        },
         // What was read ahead of the step that halted would never have been used.
         Ending::Halted => late,
         Ending::Overrun(why) => Err(Failure::Input(why)),
@@ -180,24 +201,31 @@ impl Client<'_> {
     /// Sends one feed, if there is something to send. Gives how long to wait for reports then.
     fn feed(&mut self) -> Result<Duration, Failure> {
         let (started, loading) = (Instant::now(), self.merger.is_loading());
-        let most = if loading {
-            FEED_RECORDS
-        } else {
-            self.pace.allowance(started).min(self.backend.feed_records())
+        let skips = self.backend.may_skip().min(FEED_RECORDS as u64) as usize;
+        let most = match skips {
+            _ if loading => FEED_RECORDS,
+            0 => self.pace.allowance(started).min(self.backend.feed_records()),
+            _ => skips,
         };
         if most < self.backend.feed_records() && self.sent - self.passed >= SMALL_FEEDS {
             return Ok(GLANCE);
         }
         let mut feed = Feed { records: Vec::with_capacity(most), ..Feed::default() };
-        feed.sender = self.sender.clone();
+        (feed.sender, feed.source) = (self.sender.clone(), self.source);
         let pending = self.fill(&mut feed, most)?;
         self.bar.take_if(|_| !self.merger.note_progress());
         let is_empty = feed.records.is_empty() && feed.sender.iter().all(|it| it.bad.is_empty());
-        self.quiet = self.quiet.filter(|_| is_empty);
-        if is_empty && pending && self.sent == self.passed {
-            feed.idle = self.count_idleness();
+        if !is_empty {
+            self.ticker.restart();
         }
-        if is_empty && feed.idle.is_none() && feed.stage == self.stage && !loading {
+        if self.sent == self.passed && !loading {
+            let is_heard = self.live.as_ref().is_some_and(Live::is_heard);
+            self.ticker.tell(&mut feed, self.sent, is_empty && pending, is_heard);
+        }
+        if is_empty && feed.tick.is_some() && feed.stage == Stage::Stream {
+            // It must not pass for input.
+            feed.source = None;
+        } else if is_empty && feed.idle.is_none() && feed.stage == self.stage && !loading {
             if !pending {
                 return Ok(self.pace.until_next(started).min(PATIENCE));
             }
@@ -219,23 +247,12 @@ impl Client<'_> {
             }
             return Ok(Duration::ZERO);
         }
-        let due = if loading { None } else { self.pace.spend(feed.records.len()) };
+        let due = if loading || skips > 0 { None } else { self.pace.spend(feed.records.len()) };
         self.stats.sent(feed.records.len(), due.unwrap_or(started..started));
         (self.sent, self.stage) = (self.sent + 1, feed.stage);
         feed.arrived = crate::runtime::wall_clock();
         self.backend.send(feed)?;
         Ok(Duration::ZERO)
-    }
-
-    /// The time that the clock is to run on, if a pipe has been quiet for long enough.
-    fn count_idleness(&mut self) -> Option<Idle> {
-        let (since, counted) = self.quiet.get_or_insert((Instant::now(), Duration::ZERO));
-        let passed = since.elapsed();
-        let is_due = passed >= self.idle? && passed >= *counted + PATIENCE / 2;
-        is_due.then(|| Idle {
-            nanos: (passed - std::mem::replace(counted, passed)).as_nanos() as i64,
-            feed: self.sent,
-        })
     }
 
     /// Fills `feed`. True if it stopped because a pipe or a broker has nothing for now.

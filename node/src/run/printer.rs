@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
-use rete_rules::{LineKind, Reject, Report};
+use rete_rules::{ByRule, LineKind, Pending, Reject, Report, add_by_rule};
 
 use super::Settings;
 use super::outlets::{self, Outlets};
@@ -12,7 +12,7 @@ use crate::Failure;
 use crate::failure::{print, tell, tell_text};
 use crate::input::BadRecord;
 
-/// How many rejects a sender to a deployed program is shown without `--rejects`.
+/// How many rejects live input is shown without `--rejects`.
 const REJECTS_SHOWN: u64 = 20;
 
 #[derive(Default)]
@@ -33,10 +33,18 @@ pub(super) struct Printer {
     stopped_at: Option<Failure>,
     buffer: String,
     outlets: Option<Outlets>,
-    /// Whether the program is deployed, and so stops for no record.
-    goes_on: bool,
-    /// How many windows the input has left open.
-    open: u64,
+    /// Whether the input is live, so that the gate stops for no record.
+    is_live: bool,
+    /// Whether the program is deployed, and so keeps its rejects.
+    is_deployed: bool,
+    /// How many records have been rejected, or missed by a rule.
+    rejected: u64,
+    /// The events that were early, and those that came too late for each rule.
+    early: u64,
+    missed: ByRule,
+    failed: ByRule,
+    /// What the end of the input has left undone.
+    pending: Pending,
 }
 
 fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failure {
@@ -44,7 +52,7 @@ fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failur
 }
 
 impl Printer {
-    pub fn new(settings: Settings, goes_on: bool) -> Result<Self, Failure> {
+    pub fn new(settings: Settings, is_live: bool, is_deployed: bool) -> Result<Self, Failure> {
         let create = |path: PathBuf| match outlets::create(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot_write(&path, error)),
@@ -60,8 +68,13 @@ impl Printer {
             input_names,
             rejects,
             stopped_at: None,
-            goes_on,
-            open: 0,
+            is_live,
+            is_deployed,
+            rejected: 0,
+            early: 0,
+            missed: ByRule::new(),
+            failed: ByRule::new(),
+            pending: Pending::default(),
             buffer,
             outlets,
         })
@@ -82,7 +95,12 @@ impl Printer {
         }
         self.counts.firings += lines.firings;
         self.counts.lost += lines.lost;
-        self.open = self.open.max(lines.open);
+        self.pending += lines.pending;
+        add_by_rule(&mut self.failed, &lines.errors);
+        for receipt in &lines.receipts {
+            self.counts.late += receipt.late;
+            self.early += receipt.early;
+        }
         for (line, text) in lines.iter() {
             if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
                 self.buffer += if self.outlets.is_none() { text } else { "" };
@@ -115,9 +133,14 @@ impl Printer {
 
     fn reject_at_gate(&mut self, reject: &Reject) -> Result<(), Failure> {
         let record = BadRecord::rejected(reject, &self.input_names);
-        *if reject.late { &mut self.counts.late } else { &mut self.counts.bad } += 1;
-        if self.goes_on && self.rejects.is_none() {
-            if self.counts.late + self.counts.bad <= REJECTS_SHOWN {
+        *match &reject.rule {
+            Some(rule) => self.missed.entry(rule.clone()).or_default(),
+            None if reject.late => &mut self.counts.late,
+            None => &mut self.counts.bad,
+        } += 1;
+        self.rejected += 1;
+        if self.is_live && self.rejects.is_none() {
+            if self.rejected <= REJECTS_SHOWN {
                 tell(format_args!("warning: {record}"));
             }
             return Ok(());
@@ -132,7 +155,9 @@ impl Printer {
     /// Keeps a record that could not be read. Fails if the run must stop at it.
     pub fn reject(&mut self, record: &BadRecord) -> Result<(), Failure> {
         self.counts.bad += 1;
-        self.write_reject(record)
+        self.write_reject(record)?;
+        self.rejected += 1;
+        Ok(())
     }
 
     fn write_reject(&mut self, record: &BadRecord) -> Result<(), Failure> {
@@ -147,38 +172,99 @@ impl Printer {
         written.map_err(|error| cannot_write(path, error))
     }
 
-    /// Sums up what went wrong, if `summarise`. Fails if the gate stopped at a record.
+    /// Sums up what went wrong, if `summarise`. Fails if a record was lost or a rule has failed.
     pub fn finish(&mut self, summarise: bool) -> Result<(), Failure> {
         self.flush_rejects()?;
         self.outlets.iter().filter(|_| summarise).try_for_each(Outlets::finish)?;
-        let Counts { errors, bad, late, lost, .. } = self.counts;
-        if summarise && lost > 0 {
-            tell(format_args!(
-                "warning: {lost} event(s) were lost between peers, so the output may differ from that of one machine; --delivery confirmed loses none"
-            ));
-        }
-        if summarise && self.open > 0 {
-            tell(format_args!(
-                "warning: {} window(s) were still open when the input ended, and have not matched; --until end closes them",
-                self.open
-            ));
-        }
-        if summarise && errors > 0 {
-            tell(format_args!(
-                "warning: {errors} error(s) in rules; the first few of each place are shown above"
-            ));
-        }
-        if let Some((path, _)) = self.rejects.as_ref().filter(|_| summarise && bad + late > 0) {
-            tell(format_args!(
-                "warning: {late} late and {bad} bad record(s) were written to {}",
-                path.display()
-            ));
-        }
-        if self.goes_on && self.rejects.is_none() && bad + late > 0 {
-            return Err(Failure::Input(format!(
-                "{late} late and {bad} bad record(s) were rejected, and all others are stored; `rete watch --rejects` shows them, and with --rejects FILE they are no error"
-            )));
-        }
-        self.stopped_at.take().map_or(Ok(()), Err)
+        let warnings = self.warnings().into_iter().filter(|_| summarise);
+        warnings.for_each(|warning| tell(format_args!("warning: {warning}")));
+        let errors = (self.counts.errors > 0).then(|| {
+            format!(
+                "{} error(s) in rules ({}); the first few of each place are shown above",
+                self.counts.errors,
+                by_rule(&self.failed)
+            )
+        });
+        let stopped = self.stopped_at.as_ref().map(Failure::to_string);
+        let failures =
+            Vec::from_iter(stopped.into_iter().chain(self.unkept_rejects()).chain(errors));
+        if failures.is_empty() { Ok(()) } else { Err(Failure::Input(failures.join("\nerror: "))) }
     }
+
+    /// Whether the gate has stopped at a record, so that what was read beyond it does not matter.
+    pub fn has_stopped(&self) -> bool {
+        self.stopped_at.is_some()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let (Counts { bad, late, lost, .. }, mut all) = (&self.counts, Vec::new());
+        if *lost > 0 {
+            all.push(format!(
+                "{lost} event(s) were lost between peers, so the output may differ from that of one machine; --delivery confirmed loses none"
+            ));
+        }
+        let Pending { windows, timers, negations } = self.pending;
+        let pending = [
+            (windows, "window(s) were still open"),
+            (timers, "timer(s) were still running"),
+            (negations, "match(es) were still waiting at a `not` for an event to expire"),
+        ];
+        let pending =
+            pending.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}"));
+        if !self.pending.is_empty() {
+            let pending = Vec::from_iter(pending).join(" and ");
+            all.push(format!("{pending} when the input ended; --until end runs them out"));
+        }
+        if self.is_live && *late > 0 {
+            all.push(format!("{late} event(s) were late, and were matched as they came"));
+        }
+        if self.early > 0 {
+            all.push(format!(
+                "{} event(s) were dated after their arrival, and had to wait for their time",
+                self.early
+            ));
+        }
+        match self.rejects.as_ref().filter(|_| self.rejected > 0) {
+            Some((path, _)) if self.is_live => all.push(format!(
+                "{}; they were written to {}",
+                self.live_rejects(),
+                path.display()
+            )),
+            Some((path, _)) => all.push(format!(
+                "{late} late and {bad} bad record(s) were written to {}",
+                path.display()
+            )),
+            None => {}
+        }
+        all
+    }
+
+    fn live_rejects(&self) -> String {
+        let bad = (self.counts.bad > 0)
+            .then(|| format!("{} bad record(s) were rejected", self.counts.bad));
+        let missed = (!self.missed.is_empty())
+            .then(|| format!("some events came too late for a rule ({})", by_rule(&self.missed)));
+        Vec::from_iter(bad.into_iter().chain(missed)).join(", and ")
+    }
+
+    /// The error for rejects of live input that no file has taken.
+    fn unkept_rejects(&self) -> Option<String> {
+        (self.is_live && self.rejects.is_none() && self.rejected > 0).then_some(())?;
+        let kept = if self.is_deployed {
+            "all others are stored; `rete watch --rejects` shows them, and "
+        } else {
+            ""
+        };
+        Some(format!("{}; {kept}with --rejects FILE they are no error", self.live_rejects()))
+    }
+}
+
+/// The rules with the highest counts.
+fn by_rule(counts: &ByRule) -> String {
+    const NAMED: usize = 8;
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let named = counts.iter().take(NAMED).map(|(rule, count)| format!("`{rule}`: {count}"));
+    let rest = (counts.len() > NAMED).then(|| format!("{} more", counts.len() - NAMED));
+    Vec::from_iter(named.chain(rest)).join(", ")
 }

@@ -35,6 +35,7 @@ pub trait Host: Send + Sync + 'static {
 
 /// A message in a mailbox. Workers encode and decode, so that the network's threads do not.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "in one process, all mail is plain")]
 pub enum Mail {
     /// As it was sent.
     Plain(Message),

@@ -10,6 +10,7 @@ use super::{
     Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order,
     Placed, Profile, Stop,
 };
+use crate::bookmarks::Marking;
 use crate::ledger::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
@@ -20,7 +21,8 @@ pub struct Batch {
     pub program: ProgramId,
     /// The ticket of the rules that they were encoded for.
     pub ticket: u64,
-    /// A random number from the feeder. None for the mesh's own, which count only if no other came first.
+    /// A random number from the feeder. Stored logs also have batches without one, which count only if
+    /// no other came first.
     pub feeder: Option<u64>,
     /// The number of the first of them among the feeder's, or else among all, from 0.
     pub first: u64,
@@ -31,6 +33,9 @@ pub struct Batch {
     /// Hashes of the broker's messages in them, by which a redelivery is known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<u64>,
+    /// What they do to the bookmarks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marking: Option<Marking>,
 }
 
 /// An entry of the log.
@@ -59,6 +64,8 @@ pub enum Command {
     Fail(Epoch, Stop, Option<Checkpoint>),
     /// Add to a program's input.
     Feed(Batch),
+    /// Add a feed of the mesh's own, which tells that wall time has passed in this epoch.
+    Tick(Epoch, Bytes),
     /// Begin to move an actor.
     Move {
         /// The actor's program.
@@ -113,6 +120,7 @@ impl fmt::Display for Command {
             Self::Replace(epoch, ..) => write!(f, "replace program {}", epoch.program.0),
             Self::Fail(epoch, ..) => write!(f, "fail program {}", epoch.program.0),
             Self::Feed(batch) => write!(f, "feed program {}", batch.program.0),
+            Self::Tick(epoch, _) => write!(f, "tick program {}", epoch.program.0),
             Self::Move { actor, target, .. } => write!(f, "move actor {actor} to {target}"),
             Self::Commit(moving) => write!(f, "commit move {}", moving.number),
             Self::Abort(moving) => write!(f, "abort move {}", moving.number),
@@ -176,6 +184,9 @@ pub enum Refusal {
     /// An earlier feed of this feeder is missing.
     #[error("feed {0} must come first")]
     OutOfOrder(u64),
+    /// Another feeder has gone on from this one's bookmark.
+    #[error("another `rete feed` of the same input has taken over, and sends the rest")]
+    TakenOver,
     /// The input since the last checkpoint is over [`MAX_INPUT`].
     #[error("{} MiB of input wait for the program; feed it more slowly", MAX_INPUT >> 20)]
     Backlog,

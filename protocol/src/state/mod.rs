@@ -88,7 +88,7 @@ impl MeshState {
                 (program.failure, program.change) = (Some(stop), None);
                 program.checkpoint = last.or(program.checkpoint.take());
             }
-            Command::Feed(_) => {}
+            Command::Feed(_) | Command::Tick(..) => {}
             Command::Connect(id, next) => return self.program_mut(id)?.connectors.replace(next),
             Command::Account(id, revision, states) => {
                 return self.program_mut(id)?.connectors.account(revision, states);

@@ -47,6 +47,10 @@ impl Credit {
         self.under_way.is_empty()
     }
 
+    pub fn under_way(&self) -> u64 {
+        self.under_way.len() as u64
+    }
+
     pub fn spend(&mut self, records: usize) {
         self.under_way.push_back(records);
     }

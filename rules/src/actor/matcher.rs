@@ -49,7 +49,9 @@ impl Input {
                     .after(self.expected)
                     .take((self.applied.0 + LOOK_AHEAD).saturating_sub(self.expected.0))
                 {
-                    engine.expect_arrival(change.template, row);
+                    if !change.kind.is_signal() {
+                        engine.expect_arrival(change.template, row);
+                    }
                     self.expected = (self.expected.0 + 1, self.expected.1 + row.len());
                 }
                 engine.hop();
@@ -193,7 +195,7 @@ impl Matcher {
         );
         engine.abandoned = abandoned;
         let reached = self.run_steps(&mut engine, goal.stamp);
-        let open = if goal.closed && reached == goal.stamp { engine.open_windows() } else { 0 };
+        let pending = (goal.closed && reached == goal.stamp).then(|| engine.pending());
         engine.report_costs(goal.closed);
         self.state = engine.into_state();
         self.network = aged;
@@ -207,7 +209,7 @@ impl Matcher {
         changes
             .after((0, 0))
             .for_each(|(change, row)| outbox.add(change.stamp, change.kind, change.template, row));
-        (lines.lost, lines.open) = (std::mem::take(&mut self.lost), open);
+        (lines.lost, lines.pending) = (std::mem::take(&mut self.lost), pending.unwrap_or_default());
         outbox.send(lines, self.sent, out);
         !self.ahead.is_empty()
     }
@@ -228,7 +230,7 @@ impl Matcher {
             if stamp == goal {
                 return goal;
             }
-            if engine.has_stopped_before(stamp) {
+            if engine.has_stopped() {
                 // The output ends with the step that stopped; frontiers must only carry it there.
                 busy.iter_mut().for_each(|input| {
                     (input.batches, input.applied, input.expected) = Default::default()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Barrier;
+use super::{Barrier, ByRule, Clock, Feed, Miss, Pending, Receipt, Summary};
 use crate::pack::{self, packed};
 use crate::plan::Plan;
 use crate::program::TemplateId;
@@ -79,76 +79,6 @@ impl Frontier {
     }
 }
 
-/// Where a feed stands in the input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
-    /// Its facts belong to the first step, and more of those may follow.
-    #[default]
-    Load,
-    /// Each of its records is a step. The first step is complete.
-    Stream,
-    /// Like `Stream`, and the input ends with it.
-    End,
-    /// Like `End`, but the input was cut short, so the clock does not move on.
-    Abort,
-}
-
-/// One input fact, without its values.
-#[derive(Clone, Copy, Debug)]
-pub struct Record {
-    /// Its template.
-    pub template: TemplateId,
-    /// How many values it has.
-    pub len: u32,
-    /// Whether it removes an equal fact.
-    pub retract: bool,
-    /// The index of its input, which breaks ties in time.
-    pub source: u32,
-    /// Its line there.
-    pub line: u64,
-}
-
-packed!(struct Record { template, len, retract, source, line });
-
-/// The sender of a feed to a deployed program.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sender {
-    /// Its number, by which it knows its own rejects.
-    pub id: u64,
-    /// The names of its inputs.
-    pub files: Vec<String>,
-    /// The records that it could not read, to be kept with those that the gate rejects.
-    pub bad: Vec<Reject>,
-}
-
-/// Wall time that has passed without input.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Idle {
-    /// The nanoseconds since the last input, or since the last feed of this kind.
-    pub nanos: i64,
-    /// The number that this feed was to get. If another came first, there was no idleness.
-    pub feed: u64,
-}
-
-/// A batch of input.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Feed {
-    /// Where it stands in the input.
-    pub stage: Stage,
-    /// The wall time at which it entered, in nanoseconds, for templates that are stamped on arrival.
-    pub arrived: i64,
-    /// Who sent it, if a program has several senders.
-    pub sender: Option<Box<Sender>>,
-    /// How far the clock runs on, because there has been no input.
-    pub idle: Option<Idle>,
-    /// Its records.
-    #[serde(with = "pack::list")]
-    pub records: Vec<Record>,
-    /// The values of each record in turn. A void one stands for its slot's dynamic default.
-    #[serde(with = "pack::list")]
-    pub values: Vec<Value>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ChangeKind {
     /// The fact enters unless an equal one is in memory.
@@ -161,6 +91,16 @@ pub(crate) enum ChangeKind {
     Withdraw,
     /// The clock starts. It has no template and no values.
     Start,
+    /// The event of this step is late. It has no template and no values.
+    Late,
+}
+
+impl ChangeKind {
+    /// Whether it tells of its step, and not of a fact.
+    #[inline]
+    pub fn is_signal(self) -> bool {
+        matches!(self, Self::Start | Self::Late)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -178,6 +118,7 @@ packed!(
         Retract = 2,
         Withdraw = 3,
         Start = 4,
+        Late = 5,
     }
 );
 packed!(struct Change { stamp, kind, template, len });
@@ -275,7 +216,7 @@ impl Line {
     }
 }
 
-/// An input record that the gate did not admit.
+/// An input record that the gate did not admit, or a late event that a rule may have missed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reject {
     /// All steps before this stamp come before it.
@@ -290,6 +231,9 @@ pub struct Reject {
     pub column: Option<String>,
     /// Whether it was late, rather than wrong.
     pub late: bool,
+    /// The rule that it was too late for, if it was matched all the same.
+    #[serde(default)]
+    pub rule: Option<String>,
     /// The cause.
     pub reason: String,
     /// The fact, as it is written in a program.
@@ -298,19 +242,35 @@ pub struct Reject {
 
 /// A batch of output.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Lines {
     #[serde(with = "pack::list")]
     pub(crate) heads: Vec<Line>,
     pub(crate) text: String,
-    /// The records that the gate rejected.
+    /// The records that the gate rejected, and the late events that a rule may have missed.
     pub rejects: Vec<Reject>,
     /// How many firings there have been since the batch before.
     pub firings: u64,
     /// How many events have been lost between actors since then.
     pub lost: u64,
-    /// How many windows were open when the input ended.
-    #[serde(default)]
-    pub open: u64,
+    /// How many tests and actions have failed since then.
+    #[serde(skip_serializing_if = "ByRule::is_empty")]
+    pub errors: ByRule,
+    /// What was still to come when the input ended.
+    #[serde(skip_serializing_if = "Pending::is_empty")]
+    pub pending: Pending,
+    /// For the feeds that had late or early events.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub receipts: Vec<Receipt>,
+    /// From the gate: the late events, each with its step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) late: Vec<Reject>,
+    /// From the gate: where its clock stands after a feed of live input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
+    /// From a matcher: the rules that those were too late for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) misses: Vec<Miss>,
     /// How long the sender has matched since then. Its host fills this in.
     pub busy: Duration,
 }
@@ -364,9 +324,10 @@ impl Lines {
 }
 
 /// Why a run is over.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     /// The input ended, or the gate stopped at a rejected record.
+    #[default]
     Done,
     /// A rule called `halt`.
     Halted,
@@ -401,6 +362,9 @@ pub struct Report {
     pub tally: Tally,
     /// How many feeds have had all their effects; see [`super::WINDOW`].
     pub passed: u64,
+    /// How the program fares. A journal keeps only the latest.
+    #[serde(skip)]
+    pub summary: Summary,
     /// Present in the last report.
     pub ending: Option<Ending>,
 }

@@ -6,6 +6,7 @@
 mod barrier;
 mod credit;
 mod defaults;
+mod feed;
 mod gate;
 mod handover;
 mod matcher;
@@ -14,24 +15,29 @@ mod observe;
 mod outbox;
 mod output;
 mod settle;
+mod summary;
+mod watermark;
 mod wire;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 pub use barrier::Barrier;
 pub(crate) use defaults::fill_defaults;
+pub use feed::{Feed, Idle, Record, Sender, Stage, Tick};
 pub(crate) use gate::Held;
 pub(crate) use handover::Handover;
 pub(crate) use message::ChangeKind;
 pub use message::{
-    Changes, Ending, Feed, Frontier, Idle, Line, LineKind, Lines, Message, Record, Reject, Report,
-    Sender, Stage, Tally,
+    Changes, Ending, Frontier, Line, LineKind, Lines, Message, Reject, Report, Tally,
 };
 pub use settle::{Settled, settle};
+pub use summary::{ByRule, Clock, Pending, Receipt, SourceStatus, Summary, add_by_rule};
+pub(crate) use summary::{Cause, Miss};
 pub use wire::WireError;
 
 /// How many slices of input the gate sends beyond what the output has passed, which bounds every
@@ -77,6 +83,10 @@ pub struct Gauge {
     pub position: Barrier,
     /// For the gate, whether all that it has sent has had its effects.
     pub is_settled: bool,
+    /// For the gate, how many of its slices have.
+    pub settled_slices: u64,
+    /// For the gate, how often it must be sent a [`Tick`], if wall time can change anything.
+    pub tick_every: Option<Duration>,
     /// For the gate, whether an event has set its clock.
     pub has_clock: bool,
     /// For the gate, the records that it has taken, rejected ones included.
@@ -209,7 +219,9 @@ impl Actor {
                     is_settled: gate.credit.is_settled(),
                     has_clock: gate.has_clock(),
                     records: gate.records,
-                    has_idled: gate.idled,
+                    has_idled: gate.watermark.idled,
+                    settled_slices: gate.frontier.slices.saturating_sub(gate.credit.under_way()),
+                    tick_every: gate.watermark.tick_every(&self.plan.spec),
                     frontier: gate.frontier,
                 }
             }

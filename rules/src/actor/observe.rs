@@ -15,7 +15,7 @@ impl Actor {
             Role::Matcher(matcher) => matcher.usage(&self.plan, self.id),
             Role::Gate(gate) if gate.held() > 0 => {
                 vec![Usage {
-                    rule: "input that waits for the lateness".into(),
+                    rule: "input that waits for the clock".into(),
                     bytes: self.gauge().bytes,
                 }]
             }

@@ -48,9 +48,18 @@ impl<'a> Outbox<'a> {
     #[cold]
     pub fn start_clock(&mut self, stamp: Stamp) {
         if self.plan.program.counts_from_start() {
-            let all = self.batches.iter_mut().flat_map(|(_, batches)| batches);
-            all.for_each(|batch| batch.push(stamp, ChangeKind::Start, 0, []));
+            self.signal(stamp, ChangeKind::Start);
         }
+    }
+
+    /// Tells every actor that the event of this step is late, as what is derived from it is too.
+    pub fn mark_late(&mut self, stamp: Stamp) {
+        self.signal(stamp, ChangeKind::Late);
+    }
+
+    fn signal(&mut self, stamp: Stamp, kind: ChangeKind) {
+        let all = self.batches.iter_mut().flat_map(|(_, batches)| batches);
+        all.for_each(|batch| batch.push(stamp, kind, 0, []));
     }
 
     /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Report, Tally};
+use super::{
+    ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Miss, Reject, Report,
+    Summary, Tally, add_by_rule,
+};
 use crate::plan::Plan;
-use crate::time::Stamp;
+use crate::time::{Stamp, seconds_text};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Sender {
@@ -20,6 +23,8 @@ pub(super) struct Output {
     senders: Vec<Sender>,
     pub released: Frontier,
     pub tally: Tally,
+    #[serde(default)]
+    summary: Summary,
     /// The matching that has been done since the gate last got credit.
     busy: Duration,
     /// How many errors of each place in the source have been shown.
@@ -30,13 +35,14 @@ pub(super) struct Output {
 impl Output {
     pub fn new(plan: &Plan) -> Self {
         let senders = plan.actors().iter().map(|_| Sender::default()).collect();
-        let (released, tally, busy, shown) = Default::default();
-        Self { senders, released, tally, busy, shown, ended: false }
+        let (released, tally, summary, busy, shown) = Default::default();
+        Self { senders, released, tally, summary, busy, shown, ended: false }
     }
 
     /// The output of `plan` that goes on counting from this one, with every sender at `frontier`.
     pub fn carried_to(&self, plan: &Plan, frontier: Frontier) -> Self {
-        let mut next = Self { released: frontier, tally: self.tally, ..Self::new(plan) };
+        let (tally, summary) = (self.tally, self.summary.clone());
+        let mut next = Self { released: frontier, tally, summary, ..Self::new(plan) };
         next.senders.iter_mut().for_each(|sender| sender.frontier = frontier);
         next
     }
@@ -58,7 +64,12 @@ impl Output {
             sender.lines.rejects.append(&mut lines.rejects);
             sender.lines.firings += lines.firings;
             sender.lines.lost += lines.lost;
-            sender.lines.open += lines.open;
+            sender.lines.pending += lines.pending;
+            sender.lines.receipts.append(&mut lines.receipts);
+            sender.lines.late.append(&mut lines.late);
+            sender.lines.misses.append(&mut lines.misses);
+            add_by_rule(&mut sender.lines.errors, &lines.errors);
+            lines.clock.into_iter().for_each(|clock| self.summary.clock = clock);
             self.busy += lines.busy;
         }
         true
@@ -87,9 +98,17 @@ impl Output {
             report.lines.rejects.extend(lines.rejects.drain(..count));
             report.lines.firings += std::mem::take(&mut lines.firings);
             report.lines.lost += std::mem::take(&mut lines.lost);
-            report.lines.open +=
-                if frontier.closed && last_step.is_none() { lines.open } else { 0 };
+            add_by_rule(&mut report.lines.errors, &std::mem::take(&mut lines.errors));
+            let count = lines.receipts.partition_point(|receipt| receipt.feed < frontier.feeds);
+            report.lines.receipts.extend(lines.receipts.drain(..count));
+            if frontier.closed && last_step.is_none() {
+                report.lines.pending += lines.pending;
+            }
         }
+        self.add_misses(frontier.stamp, last_step, &mut report.lines.rejects);
+        add_by_rule(&mut self.summary.errors, &report.lines.errors);
+        self.summary.late += report.lines.receipts.iter().map(|it| it.late).sum::<u64>();
+        report.summary = self.summary.clone();
         self.tally.lines += report.lines.heads.len() as u64;
         self.tally.items += report.lines.items().count() as u64;
         self.tally.rejects += report.lines.rejects.len() as u64;
@@ -100,6 +119,32 @@ impl Output {
         self.ended = report.ending.is_some();
         out.push((ActorId::CLIENT, Message::Report(report)));
         false
+    }
+
+    /// Adds a reject for each rule that a late event before `frontier` was too late for.
+    fn add_misses(&mut self, frontier: Stamp, last_step: Option<Stamp>, rejects: &mut Vec<Reject>) {
+        let mut misses = Vec::new();
+        for Sender { lines, .. } in &mut self.senders {
+            let count = lines.misses.partition_point(|miss| miss.step < frontier);
+            misses.extend(lines.misses.drain(..count));
+        }
+        misses.retain(|miss| last_step.is_none_or(|last| miss.step <= last));
+        misses.sort_unstable();
+        misses.dedup_by(|a, b| (a.step, &a.rule) == (b.step, &b.rule));
+        let late = &mut self.senders[ActorId::GATE.0 as usize].lines.late;
+        let late = Vec::from_iter(late.drain(..late.partition_point(|it| it.stamp < frontier)));
+        for Miss { step, rule, cause } in misses {
+            let Ok(event) = late.binary_search_by_key(&step, |it| it.stamp) else { continue };
+            let reason = format!(
+                "the event came too late for rule `{rule}`, with the clock at {}: {}",
+                seconds_text(step.time).unwrap_or_default(),
+                cause.text()
+            );
+            *self.summary.missed.entry(rule.clone()).or_default() += 1;
+            rejects.push(Reject { late: true, reason, rule: Some(rule), ..late[event].clone() });
+        }
+        // A stable order, wherever reports are cut: the gate's come before the step of their stamp.
+        rejects.sort_by_key(|reject| (reject.stamp, reject.rule.is_some()));
     }
 
     /// Adds the lines before `frontier` to `report`. If a step among them ends the run, gives it.

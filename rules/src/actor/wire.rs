@@ -96,8 +96,7 @@ impl Message {
                 true,
             ),
             Self::Changes(changes, _) => {
-                let facts =
-                    changes.heads.iter().filter(|c| c.kind != ChangeKind::Start || c.len > 0);
+                let facts = changes.heads.iter().filter(|c| !c.kind.is_signal() || c.len > 0);
                 let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
                 rows_fit(plan, facts.map(|c| (c.template, c.len)), changes.values.len(), false)
                     && changes

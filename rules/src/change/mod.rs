@@ -27,7 +27,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::actor::{Actor, ChangeKind, Changes, Handover, Held};
-use crate::engine::{Engine, Image, State};
+use crate::engine::{Engine, Image, State, Traces};
 use crate::network::{Ages, Era};
 use crate::plan::Plan;
 use crate::time::Stamp;
@@ -62,6 +62,7 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
     };
     let (now, born) = births(old, &states, &comparison);
     let converter = Converter::new(&old.program, &new.program);
+    let traces = Traces::of_all(&states);
     let mut image = gather::image(old, states, &comparison, &mut summary);
     converter.image(&mut image, &comparison, new, step, &mut summary);
     summary.count(&image, &new.program);
@@ -72,7 +73,8 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
     });
     let facts = new_deffacts(old, new, &converter);
     summary.deffacts = facts.len();
-    let states = rebuild(new, &image, now, &born, step)?;
+    let mut states = rebuild(new, &image, now, &born, step)?;
+    states.iter_mut().for_each(|state| state.traces = traces.clone());
     Ok(Carried { parts: handover.close(new, step, facts, states), summary: summary.to_string() })
 }
 

@@ -30,7 +30,7 @@ impl<'a> Engine<'a> {
         values: impl Iterator<Item = Value>,
         is_input: bool,
     ) {
-        self.charge(|_| Some(Account::Facts(template)).filter(|_| kind != ChangeKind::Start));
+        self.charge(|_| Some(Account::Facts(template)).filter(|_| !kind.is_signal()));
         self.state.work.duties.is_input = is_input;
         self.state.work.spending.facts += 1;
         self.state.work.stack.extend(values);
@@ -38,6 +38,7 @@ impl<'a> Engine<'a> {
             ChangeKind::Assert => _ = self.enter(template, 0, true, None),
             ChangeKind::Occur => _ = self.enter(template, 0, false, None),
             ChangeKind::Start => self.start_clock(),
+            ChangeKind::Late => self.state.work.is_late = true,
             ChangeKind::Retract | ChangeKind::Withdraw => {
                 if !self.state.facts.is_indexed(template) {
                     self.state.facts.start_index(template);
@@ -125,8 +126,7 @@ impl<'a> Engine<'a> {
         {
             return Some(self.repeat(equal, first));
         }
-        let mut hash = 0;
-
+        let (mut hash, mut is_superseded) = (0, false);
         if self.state.facts.is_indexed(id) && !self.has_lost_support() {
             let (facts, row) = (&self.state.facts, &self.state.work.stack[first..]);
             hash = identity_hash(&template.key, row);
@@ -140,6 +140,10 @@ impl<'a> Engine<'a> {
             {
                 Some(equal) if once && (template.key.is_empty() || facts.row(equal) == row) => {
                     return Some(self.repeat(equal, first));
+                }
+                // Under another hash, no fact takes it for the one of its key.
+                Some(newer) if self.is_older_input(first, newer) => {
+                    (hash, is_superseded) = (!hash, true)
                 }
                 Some(old) => {
                     self.retract(old);
@@ -170,14 +174,22 @@ impl<'a> Engine<'a> {
             self.witness_entry(fact);
         }
         self.test_alphas(entry, fact);
+        let is_too_old = self.program.is_live && self.trace(fact);
         // A fact on which a test failed stays, so that a duplicate does not fail again.
-        let kept = entry.keeps_unmatched || replaces.is_some() || self.state.work.test_failed;
+        let kept = entry.keeps_unmatched
+            || replaces.is_some()
+            || self.state.work.test_failed
+            || is_too_old;
         if self.state.work.passed.is_empty() && !kept {
             self.state.facts.release(fact);
             return Some(address);
         }
         replaces.into_iter().for_each(|old| self.state.facts[old].successor = fact);
         self.remember(template, fact, hash);
+        if is_superseded {
+            let serial = self.state.facts[fact].serial;
+            self.state.expiry.add_single(Due { time: stamp.time, serial, fact });
+        }
         if self
             .state
             .work
@@ -193,6 +205,18 @@ impl<'a> Engine<'a> {
         self.match_fact(fact);
         self.retract_unsupported();
         Some(address)
+    }
+
+    /// Whether the fact on the stack is a late event of the input, dated before `other`. It is then
+    /// matched beside that, and leaves in an extra round.
+    #[inline]
+    fn is_older_input(&self, first: usize, other: FactId) -> bool {
+        let (work, template) = (&self.state.work, self.template_of(other));
+        let time = || template.time_of(&template.timing?, self.stack_from(first)).ok();
+        work.is_late
+            && work.duties.is_input
+            && work.firing.is_none()
+            && time().is_some_and(|time| time < self.event_time(other))
     }
 
     /// Pops a fact that is `equal` to one in memory, and gives the address of that.

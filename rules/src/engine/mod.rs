@@ -14,11 +14,13 @@ mod image;
 mod index;
 mod joins;
 mod kernels;
+mod late;
 mod memo;
 mod meter;
 mod nearby;
 mod negation;
 mod operators;
+mod pending;
 mod recipes;
 mod replay;
 mod report;
@@ -47,6 +49,7 @@ use crate::value::Value;
 pub(crate) use eval::{Flow, Side, Stop};
 pub(crate) use facts::FactId;
 pub(crate) use image::{Image, KeptFact, Stored, Verdicts};
+pub(crate) use late::Traces;
 pub(crate) use memo::Memos;
 pub(crate) use setup::{Evaluator, run_setup};
 pub use step::Budget;
@@ -71,8 +74,10 @@ pub(crate) struct State {
     stamp: Option<Stamp>,
     /// How many errors each place in the source has had.
     errors: BTreeMap<u64, u64>,
-    /// The layers that have called `halt`.
-    halted: Vec<u32>,
+    #[serde(default)]
+    has_halted: bool,
+    #[serde(default)]
+    pub traces: Traces,
     /// Whether a step has passed its budget, after which the rest of the state means nothing.
     overrun: bool,
     #[serde(default)]
@@ -110,6 +115,8 @@ struct Work {
     random: u64,
     /// Whether a test has failed on the entering fact, or on the pair that is being tried.
     test_failed: bool,
+    /// Whether the event of this step is late.
+    is_late: bool,
     /// Whether tests are run a second time, so that their faults have been reported.
     repeats_tests: bool,
     /// How often each match that draws lots has fired in this step.
@@ -200,7 +207,7 @@ impl State {
     /// Roughly the bytes of its facts and matches.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.facts.bytes() + self.tokens.bytes() + self.operators.bytes()
+        self.facts.bytes() + self.tokens.bytes() + self.operators.bytes() + self.traces.bytes()
     }
 
     /// The facts and the output made since the last call.

@@ -139,8 +139,12 @@ impl Engine<'_> {
         let place = u64::from(span.file) << 32 | u64::from(span.start);
         let count = self.state.errors.entry(place).or_default();
         *count += 1;
-        let mut text = String::new();
-        if *count <= ERRORS_SHOWN {
+        let (is_shown, mut text) = (*count <= ERRORS_SHOWN, String::new());
+        let names = rules.iter().map(|&rule| &self.program.rules[rule].name);
+        for name in names.collect::<std::collections::BTreeSet<_>>() {
+            *self.state.work.lines.errors.entry(name.clone()).or_default() += 1;
+        }
+        if is_shown {
             let facts: Vec<_> = self.facts_up_to(level, side).map(|fact| self.show(fact)).collect();
             let on =
                 if facts.is_empty() { String::new() } else { format!(" for {}", facts.join(" ")) };

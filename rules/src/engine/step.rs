@@ -90,10 +90,10 @@ impl Engine<'_> {
         due.map_or(sent, |due| due.max(Stamp { round: last.round + 1, ..last }).min(sent))
     }
 
-    /// Whether `halt` or a passed budget rules out the round `stamp`, and all later ones.
+    /// Whether `halt` or a passed budget rules out all further rounds.
     #[inline]
-    pub fn has_stopped_before(&self, stamp: Stamp) -> bool {
-        self.state.overrun || !self.state.halted.is_empty() && stamp.step() != self.stamp().step()
+    pub fn has_stopped(&self) -> bool {
+        self.state.overrun || self.state.has_halted
     }
 
     /// Starts a round by removing the events that are due.
@@ -105,9 +105,12 @@ impl Engine<'_> {
         if is_new {
             let work = &mut self.state.work;
             (work.spending.facts, work.spending.firings, work.spending.turns) = (0, 0, 0);
-            work.spending.most_bytes = None;
+            (work.spending.most_bytes, work.is_late) = (None, false);
             if !work.drawn.is_empty() {
                 work.drawn.clear();
+            }
+            if self.program.is_live {
+                self.state.traces.advance_to(stamp.time);
             }
         } else if stamp.round > MAX_ROUNDS {
             self.overrun(format!(
@@ -138,7 +141,7 @@ impl Engine<'_> {
     #[inline]
     pub fn finish(&mut self) -> u64 {
         self.flush_printers();
-        while !self.state.overrun {
+        while !self.has_stopped() {
             let duty = self.next_duty();
             let before = duty.map_or(NONE, |id| self.network.operators.duties[id as usize].before);
             match (self.next_activation(before), duty) {
@@ -174,8 +177,7 @@ impl Engine<'_> {
         }
         self.remove_token(token);
         let Surroundings { limits, catch_up, .. } = &terminal.surroundings;
-        if self.state.halted.contains(&terminal.layer) || !limits.is_empty() && !self.admit(limits)
-        {
+        if !limits.is_empty() && !self.admit(limits) {
             return;
         }
         let work = &mut self.state.work;
@@ -218,12 +220,9 @@ impl Engine<'_> {
     }
 
     pub fn halt(&mut self) {
-        if let Some(firing) = self.state.work.firing {
-            let layer = self.network.terminals[firing as usize].layer;
-            if !self.state.halted.contains(&layer) {
-                self.state.halted.push(layer);
-                self.add_line(LineKind::Halt, "");
-            }
+        if self.state.work.firing.is_some() && !std::mem::replace(&mut self.state.has_halted, true)
+        {
+            self.add_line(LineKind::Halt, "");
         }
     }
 

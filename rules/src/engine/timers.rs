@@ -22,10 +22,10 @@ pub(super) struct Alarm {
 packed!(struct Alarm { time, serial, lane, item });
 serialized_packed!(Alarm);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Lane(#[serde(with = "pack::list")] VecDeque<Alarm>);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Timers {
     lanes: Vec<Lane>,
     /// Each with whether it is the first of its lane.

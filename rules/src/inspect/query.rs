@@ -216,7 +216,7 @@ impl History<'_> {
         engine.finish();
         // Events that are too old for a window leave it in extra rounds.
         let next = Stamp { sequence: memory.stamp.sequence + 1, ..memory.stamp };
-        while !engine.has_stopped_before(next) {
+        while !engine.has_stopped() {
             let stamp = engine.next_round(next, false);
             engine.begin(stamp);
             if let Some(signal) = program.template_id(SIGNAL).filter(|_| stamp == next) {

@@ -117,7 +117,9 @@ pub(crate) fn compile_with(
     if !errors.is_empty() || !unknown.is_empty() {
         return Err(CompileError([render_all(errors, &program.sources, true), unknown].concat()));
     }
-    program.lasting = spec.lasting;
+    (program.lasting, program.is_live) = (spec.lasting, spec.lasting || spec.subscribes);
+    program.halts_at_once =
+        program.rules.iter().any(|rule| rule.effects.halts) && !spec.version.keeps_first_plan();
     if !spec.unindexed {
         find_bounds(&mut program);
     }

@@ -10,6 +10,7 @@
 mod build;
 mod checks;
 mod entry;
+mod late;
 mod names;
 mod operators;
 mod probes;
@@ -27,6 +28,7 @@ use crate::value::Value;
 pub(crate) use build::{Part, build};
 pub(crate) use checks::{Check, Checks, Guard};
 pub(crate) use entry::Entry;
+pub(crate) use late::{Lateness, Probe};
 pub use names::NodeInfo;
 pub(crate) use operators::{
     Branch, Computation, Detector, Duty, DutyId, EventNode, Forbidding, Formula, Formulas, GUARD,
@@ -96,6 +98,8 @@ pub(crate) struct Alpha {
     pub takes_all: bool,
     pub emits: bool,
     pub window: Option<Window>,
+    /// Present if the order of live events matters to one of its rules.
+    pub lateness: Option<Box<Lateness>>,
     /// Whether it can let go of a fact that stays in memory.
     pub brief: bool,
     /// The rules that have it as a pattern, and the era in which they were added.

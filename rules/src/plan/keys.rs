@@ -196,8 +196,9 @@ impl Search<'_> {
             if rule.effects.halts {
                 return Err(refuse(
                     rule,
-                    "`halt` must stop its whole layer at once".to_owned(),
-                    "halt in a rule of its own, on a fact that this one asserts",
+                    "`halt` must stop all rules at once, so the whole program runs in one actor"
+                        .to_owned(),
+                    "if it is too slow, print or emit the answer in place of `halt`",
                 ));
             }
         }

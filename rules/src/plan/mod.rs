@@ -21,6 +21,7 @@ use crate::code::Library;
 use crate::diagnostic::{CompileError, Diagnostic, Source, render_all};
 use crate::engine::Budget;
 use crate::foreign::Modules;
+use crate::migrate::Version;
 use crate::network::{self, Ages, Network, Part, Role};
 use crate::program::{self, Dependencies, Program, RuleId, TemplateId, TemplateKind};
 pub use describe::{ActorInfo, UnitInfo};
@@ -50,7 +51,7 @@ pub enum Until {
     LastEvent,
     /// To this time, in nanoseconds.
     Time(i64),
-    /// To the close of the last window, or, without such windows, until nothing is left to expire.
+    /// Until every window has closed, every timer has run out and nothing is left to expire.
     End,
 }
 
@@ -58,6 +59,9 @@ pub enum Until {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
+    /// The format that it was made in.
+    #[serde(default = "Version::first")]
+    pub version: Version,
     /// The files of rules.
     pub sources: Vec<Source>,
     /// The files that their `deffuzzy` constructs name; see [`Spec::read_models`].
@@ -85,7 +89,12 @@ pub struct Spec {
     pub lasting: bool,
     /// After how many nanoseconds without input the clock runs on at wall speed.
     pub idle: Option<i64>,
-    /// How many nanoseconds an event may be dated after its arrival.
+    /// Whether a run takes live input, as a deployed program always does.
+    pub subscribes: bool,
+    /// Whether an idle stream runs on if it is live, and otherwise only lets go what waits.
+    pub auto_idle: bool,
+    /// How many nanoseconds an event may be dated after its arrival. Without a limit, the clock
+    /// follows live input into the future too.
     pub max_ahead: Option<i64>,
     /// Leaves out the indexes of patterns and of space, the kernels and the virtual memories, and
     /// evaluates fuzzy models whole. That changes no firing, so it tests them.
@@ -129,6 +138,8 @@ pub struct Plan {
     pub(crate) parallelism: u32,
     /// How many pairs of actors exchange messages.
     pub(crate) channels: u32,
+    /// Whether some rule depends on the order in which events come.
+    pub(crate) minds_order: bool,
     /// For each template, whether equal facts of it are never compared.
     pub(crate) repeats: Vec<bool>,
     actors: Vec<ActorInfo>,
@@ -148,7 +159,7 @@ impl Plan {
         let shards = spec.shards.unwrap_or(by_default).clamp(1, MAX_SHARDS);
 
         let mut groups = Dependencies::new(&program).groups(&program);
-        let whole = !spec.has_input || program.leaks_addresses();
+        let whole = !spec.has_input || program.leaks_addresses() || program.halts_at_once;
         if whole && !groups.is_empty() {
             groups = vec![(0..program.rules.len()).collect()];
         }
@@ -158,7 +169,10 @@ impl Plan {
         }
         let mut units = match spec.mode {
             PlanMode::Auto => units::fuse(&program, &groups, shards, parallelism),
-            PlanMode::Node if !whole => units::split(&mut program, &groups, shards),
+            PlanMode::Node if !whole => {
+                let traces = program.is_live && !spec.version.keeps_first_plan();
+                units::split(&mut program, &groups, shards, traces)
+            }
             _ => units::one_each(&program, &groups, shards),
         };
         let routes = Routes::new(&program, &units);
@@ -172,6 +186,7 @@ impl Plan {
         });
         Arc::new(Self {
             spec: spec.clone(),
+            minds_order: program.rules.iter().any(|rule| rule.minds_order(&program)),
             program,
             library,
             units,
@@ -187,6 +202,11 @@ impl Plan {
     /// The checked program.
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// Whether some rule depends on the order in which events come, and not only on each event.
+    pub fn minds_order(&self) -> bool {
+        self.minds_order
     }
 
     /// The spec that it was made from.

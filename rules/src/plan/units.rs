@@ -161,12 +161,20 @@ fn cuts(rule: &Rule) -> Vec<usize> {
     (first + 1..rule.conditions.len().min(plain + 1)).collect()
 }
 
-pub(super) fn split(program: &mut Program, groups: &[Group], shards: u32) -> Vec<Unit> {
+/// If events leave `traces`, a rule that needs those stays in one piece.
+pub(super) fn split(
+    program: &mut Program,
+    groups: &[Group],
+    shards: u32,
+    traces: bool,
+) -> Vec<Unit> {
     let (mut units, mut last_stages) = (Vec::new(), Vec::<u32>::new());
     for (group, sources) in groups.iter().zip(sources(program, groups)) {
         let mut stage = sources.keys().map(|&source| last_stages[source] + 1).max().unwrap_or(0);
         let mut parts: Vec<_> = group.parts(program).collect();
-        if let [rest] = parts.as_mut_slice() {
+        if let [rest] = parts.as_mut_slice()
+            && !(traces && program.rules[rest.rule].minds_order(program))
+        {
             for cut in cuts(&program.rules[rest.rule]) {
                 let rule = &program.rules[rest.rule];
                 let mut partial = Template::new(

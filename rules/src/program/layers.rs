@@ -50,7 +50,47 @@ impl Dependencies {
                 }
             }
         }
-        Self { rules, vertices: globals + program.globals.len(), arrows }
+        let mut dependencies = Self { rules, vertices: globals + program.globals.len(), arrows };
+        if program.halts_at_once {
+            dependencies.tie_loops_to_halt(program);
+        }
+        dependencies
+    }
+
+    /// A loop that only `halt` ends would never let a later layer fire. So a layer that feeds itself
+    /// and reaches a `halt` takes in all that it reaches.
+    fn tie_loops_to_halt(&mut self, program: &Program) {
+        let layers = self.components();
+        let mut halts = vec![false; layers.count];
+        for (rule, &layer) in program.rules.iter().zip(&layers.of) {
+            halts[layer] |= rule.effects.halts;
+        }
+        layers.arrows.iter().rev().for_each(|&(from, to)| halts[from] |= halts[to]);
+        let mut tied: Vec<_> = self.loops(&layers).zip(halts).map(|(a, b)| a && b).collect();
+        layers.arrows.iter().for_each(|&(from, to)| tied[to] |= tied[from]);
+        // A template that nothing reads must not tie together the rules that assert it.
+        let mut is_read = vec![false; self.vertices];
+        (0..self.rules).for_each(|rule| is_read[rule] = program.rules[rule].actions.is_some());
+        self.arrows.iter().for_each(|&(from, to)| {
+            is_read[from] |= to < self.rules && is_read[to] && from >= self.rules
+        });
+        let onward = self.arrows.iter().filter(|&&(from, to)| tied[layers.of[from]] && is_read[to]);
+        let back = Vec::from_iter(onward.map(|&(from, to)| (to, from)));
+        self.arrows.extend(back);
+    }
+
+    /// For each component, whether it reaches itself.
+    fn loops(&self, layers: &Components) -> impl Iterator<Item = bool> + use<> {
+        let mut sizes = vec![0; layers.count];
+        layers.of.iter().for_each(|&component| sizes[component] += 1);
+        sizes.into_iter().map(|size| size > 1)
+    }
+
+    /// For each rule, whether it reaches itself.
+    pub fn looping_rules(&self) -> Vec<bool> {
+        let layers = self.components();
+        let loops = Vec::from_iter(self.loops(&layers));
+        layers.of[..self.rules].iter().map(|&layer| loops[layer]).collect()
     }
 
     fn components(&self) -> Components {

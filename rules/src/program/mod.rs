@@ -54,6 +54,10 @@ pub struct Program {
     pub(crate) fact_spans: Vec<Option<Span>>,
     /// Whether its rules may be changed while it runs.
     pub(crate) lasting: bool,
+    /// Whether it takes live input, whose late events are matched.
+    pub(crate) is_live: bool,
+    /// Whether it calls `halt`, and is planned so that nothing fires after that.
+    pub(crate) halts_at_once: bool,
     /// Whether each fact is to be tried with every alpha node.
     pub(crate) unindexed: bool,
     /// Whether emitted facts are packed for a [`crate::Run`], since JSON loses their types.

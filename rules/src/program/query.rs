@@ -29,6 +29,13 @@ impl Window {
         }
     }
 
+    /// The first end of a window after `time`.
+    pub fn next_end(self, time: i64) -> i64 {
+        let Self::Fixed { length, every } = self else { return self.end(time) };
+        let past = (i128::from(time) - i128::from(length)).rem_euclid(every.into()) as i64;
+        time.saturating_add(every - past)
+    }
+
     pub fn closes(self) -> bool {
         !matches!(self, Self::Sliding(_))
     }
@@ -93,6 +100,10 @@ impl Aggregator {
         matches!(self, Self::Sum | Self::Mean | Self::Deviation | Self::Slope)
     }
 
+    pub fn goes_by_arrival(self) -> bool {
+        matches!(self, Self::First | Self::Last | Self::Collect)
+    }
+
     /// Whether it gives a bound of the window.
     #[inline]
     pub fn is_bound(self) -> bool {
@@ -124,10 +135,7 @@ impl QueryKind {
 
     /// Whether the order in which it takes in matches can show. A late event can join a session through another.
     pub fn needs_order(&self) -> bool {
-        let by_arrival = |it: &Aggregator| {
-            matches!(it, Aggregator::First | Aggregator::Last | Aggregator::Collect)
-        };
-        self.functions().iter().any(by_arrival)
+        self.functions().iter().any(|it| it.goes_by_arrival())
             || matches!(self.closing(), Some(Window::Session(_)))
     }
 }

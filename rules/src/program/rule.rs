@@ -1,7 +1,7 @@
 //! Rules, with their conditions in a normal form without `or`.
 
 use super::{
-    Body, Effects, Inference, Latest, Limit, On, Op, Place, Proximity, Query, QueryKind,
+    Body, Effects, Inference, Latest, Limit, On, Op, Place, Program, Proximity, Query, QueryKind,
     TemplateId, Window, Zone,
 };
 use crate::diagnostic::Span;
@@ -282,6 +282,19 @@ impl Rule {
         self.logical == 0
             && (self.inference.is_some() || !self.has_operators())
             && matches!(&self.conditions[..], [Condition::Pattern(_), rest @ ..] if only_tests(rest))
+    }
+
+    /// Whether what it makes of an event depends on the events before it, or on when it comes.
+    pub fn minds_order(&self, program: &Program) -> bool {
+        let is_event = |it: &&Pattern| program.template(it.template).timing.is_some();
+        match Vec::from_iter(self.patterns().into_iter().filter(is_event))[..] {
+            [] => false,
+            [only] => {
+                let stands_alone = only.is_plain() && self.matched().any(|it| it.id == only.id);
+                !stands_alone || self.inference.is_some()
+            }
+            _ => true,
+        }
     }
 
     /// Whether the order of a step's assertions can change what fires.

@@ -73,7 +73,12 @@ fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRn
         host.send(Feed { stage: Stage::Stream, idle, ..Feed::default() });
     }
     let rejected = host.rejects.iter().map(|reject| reject.line as usize).collect();
-    Outcome { lines: host.lines, rejected, ending: host.ending.unwrap_or(Ending::Done) }
+    Outcome {
+        lines: host.lines,
+        rejected,
+        ending: host.ending.unwrap_or(Ending::Done),
+        missed: Vec::new(),
+    }
 }
 
 /// Takes the printed and emitted lines that start with `prefix`, in an order that no plan changes.

@@ -96,7 +96,7 @@ impl Campaign {
             "{} seeds passed and {} failed\n\
              those that passed had up to {} peers, {} s, {} pieces of output, {} moves, {} changes of plan, \
              {} crashes ({} in a write), \
-             {} recoveries, {} frames dropped and {} resent",
+             {} recoveries, {} frames dropped and {} resent, {} late events and {} reports of them",
             totals.passed.len(),
             totals.failed.len(),
             totals.passed.iter().map(|summary| summary.peers).max().unwrap_or(0),
@@ -109,6 +109,8 @@ impl Campaign {
             totals.sum(|summary| summary.counters.recoveries),
             totals.sum(|summary| summary.counters.frames_dropped),
             totals.sum(|summary| summary.counters.frames_resent),
+            totals.sum(|summary| summary.late),
+            totals.sum(|summary| summary.missed),
         );
         totals.failed.is_empty()
     }

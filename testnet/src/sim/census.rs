@@ -54,7 +54,6 @@ pub struct Census {
 struct Scene {
     world: World,
     client: Client,
-    plan: Arc<Plan>,
 }
 
 impl Scene {
@@ -64,7 +63,8 @@ impl Scene {
         let World { now, machines, rng, .. } = &mut self.world;
         let mut reach = Reach { now: *now, machines: &machines[..1], rng };
         let Some(due) = due else { return Ok(None) };
-        self.client.poll(&mut reach, &self.plan, due).map_err(Error::msg)
+        let has_ended = self.client.poll(&mut reach, due).map_err(Error::msg)?;
+        Ok(has_ended.then(|| std::mem::take(&mut self.client.reader.outcome)))
     }
 
     /// What is sent during [`IDLE`].
@@ -105,7 +105,7 @@ impl Census {
         let mut expected = alone::run(&plan, &feeds)?.lines;
 
         let client = Client::new(spec.clone(), feeds.clone(), Delivery::Confirmed);
-        let mut scene = Scene { world: calm_mesh(peers, rng)?, client, plan };
+        let mut scene = Scene { world: calm_mesh(peers, rng)?, client };
         let (empty, waiting) = (scene.idle(None)?, scene.idle(Some(0.0))?);
         let (outcome, taken) = scene.stream(Duration::from_secs(self.events.into()) / self.rate)?;
         let busy = scene.world.net.take_sent();

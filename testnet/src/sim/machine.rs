@@ -1,6 +1,7 @@
 //! One simulated machine: the real peer on a tokio runtime of its own, whose clock stands still
 //! until the simulation lets it run.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ use tokio::task::JoinHandle;
 use super::QUANTUM;
 use super::disk::Disk;
 use super::net::{Net, Place};
+
+/// How many nanoseconds a machine's wall clock may be off.
+const MAX_SKEW: u64 = 300_000_000;
 
 /// What all peers of one simulation are started with.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +77,7 @@ impl Machine {
     /// Starts a peer that joins through `sponsor`, or founds a mesh.
     pub fn start(
         net: &Net,
+        wall: &Arc<AtomicI64>,
         body: Body,
         sponsor: Option<Place>,
         flags: Flags,
@@ -86,6 +91,7 @@ impl Machine {
         };
         let pool = Arc::new(Pool::simulated(QUANTUM / speed));
         let (socket, gossip) = net.plug(place, id);
+        let (wall, skew) = (wall.clone(), (id.0 % (2 * MAX_SKEW)) as i64 - MAX_SKEW as i64);
         let setup = Setup {
             profile: Profile {
                 id,
@@ -97,7 +103,7 @@ impl Machine {
             },
             network: Arc::new(socket),
             folder: body.disk.clone().map(|disk| disk as Arc<dyn Folder>),
-            wall_clock: || 0,
+            wall_clock: Box::new(move || wall.load(Ordering::Relaxed) + skew),
             program_memory: u64::MAX,
             history: 1 << 16,
             snapshot_every: flags.snapshot_every,

@@ -1,6 +1,7 @@
 //! A deterministic simulator. It runs the real peers, with their log, channels, balancer and actors,
 //! on a simulated clock and network. One seed chooses the program, its input and plan, the peers, and
-//! every move, join, leave and fault.
+//! every move, join, leave and fault. Some programs are deployed, and have several senders with skewed
+//! clocks, pauses and backlogs.
 //!
 //! It checks that the output is that of the reference interpreter, that at most one copy of an actor
 //! is live, and that the run ends once the faults stop.
@@ -14,6 +15,7 @@ mod machine;
 mod nemesis;
 mod net;
 mod road;
+mod senders;
 mod world;
 
 use std::time::Duration;
@@ -25,8 +27,9 @@ use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
 use rete_protocol::{Bug, Counters};
-use rete_rules::{PlanMode, Spec};
+use rete_rules::PlanMode;
 use rete_tests::harness;
+use rete_tests::live::Script;
 use rete_tests::trial::Trial;
 
 pub use campaign::{Campaign, Totals};
@@ -35,6 +38,7 @@ use client::{Client, Reach};
 use machine::Flags;
 use nemesis::{MAX_PEERS, Nemesis};
 use net::Net;
+use senders::Senders;
 use world::World;
 
 /// Every machine runs for this long in turn. A message takes at least as long.
@@ -61,12 +65,23 @@ pub struct Summary {
     pub lines: u64,
     /// The events that `best-effort` lost.
     pub lost: u64,
+    /// The events that were late.
+    pub late: u64,
+    /// How often a rule was named for one of them.
+    pub missed: u64,
     /// The mesh's totals.
     pub counters: Counters,
     /// How long it took by the simulated clock.
     pub time: Duration,
     /// A hash of when each message arrived, which is the same whenever the seed runs.
     pub trace: u64,
+}
+
+/// Who uses the mesh of a seed.
+enum Users {
+    Run(Box<Client>),
+    /// With the wall time at which they begin.
+    Deployed(i64, Box<Senders>),
 }
 
 /// Runs one seed, with a bug planted or without. An error says which check failed.
@@ -77,32 +92,49 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
     let mode = *[PlanMode::Auto, PlanMode::Rule, PlanMode::Node].choose(&mut rng).expect("three");
     let plan = trial.plan(mode, rng.random_range(1..=3));
     let delivery = if rng.random_bool(0.1) { Delivery::BestEffort } else { Delivery::Confirmed };
-    let feeds = harness::feeds(plan.program(), &trial.case.input, &mut rng);
-    // A deployed program's input never ends, which matters only to some options.
-    let spec = Spec { lasting: trial.needs_no_end(), ..plan.spec().clone() };
-    let mut client = Client::new(spec, feeds.into(), delivery);
+    let mut users = if rng.random_bool(0.4) {
+        // A large mesh takes long to simulate for as long as live events last.
+        let is_recorded = seed.is_multiple_of(LARGE_EVERY) || rng.random_bool(0.5);
+        let script = Script::new(&trial, plan.spec(), is_recorded, &mut rng);
+        Users::Deployed(script.start, Box::new(Senders::new(script, delivery)))
+    } else {
+        let feeds = harness::feeds(plan.program(), &trial.case.input, &mut rng);
+        Users::Run(Box::new(Client::new(plan.spec().clone(), feeds.into(), delivery)))
+    };
     tracing::info!("{mode:?}, {} actors, {delivery:?}:\n{}", plan.actors().len(), trial.case);
 
     let mut world = form_mesh(seed, rng, bug)?;
     let mut nemesis = Nemesis::new(&mut world);
-    let (began, storm) = (world.now, Duration::from_secs_f64(world.rng.random_range(1.0..8.0)));
+    let (began, length) = (world.now, Duration::from_secs_f64(world.rng.random_range(1.0..8.0)));
+    let mut storm = Duration::ZERO..length;
+    if let Users::Deployed(start, senders) = &users {
+        world.set_wall_clock(*start);
+        let calm = senders.length().saturating_sub(length).mul_f64(world.rng.random());
+        storm = calm..calm + length;
+    }
     let mut summary = Summary::default();
-    let outcome = loop {
-        let due = (world.now - began).div_duration_f64(storm);
-        nemesis.step(&mut world, due < 1.0);
+    loop {
+        let elapsed = world.now - began;
+        nemesis.step(&mut world, storm.contains(&elapsed));
         world.step()?;
         summary.peers = summary.peers.max(world.machines.len());
         let mut reach = Reach { now: world.now, machines: &world.machines, rng: &mut world.rng };
-        if let Some(outcome) = client.poll(&mut reach, &plan, due)? {
-            break outcome;
+        let is_over = match &mut users {
+            Users::Run(client) => client.poll(&mut reach, elapsed.div_duration_f64(length))?,
+            Users::Deployed(_, it) => {
+                it.poll(&mut reach, &trial, elapsed, storm.contains(&elapsed))?
+            }
+        };
+        if is_over {
+            break;
         }
-        if world.now > began + storm + PATIENCE {
+        if elapsed > storm.end + PATIENCE {
             return Err(format!(
                 "the run does not end: {:?}",
                 world.leader().map(|it| it.status())
             ));
         }
-    };
+    }
 
     let status = wait(&mut world, "the mesh does not settle", |world| {
         nemesis.step(world, false);
@@ -115,14 +147,22 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
     if status.counters.recoveries > 0 && !nemesis.has_harmed {
         return Err("the program was restarted although no peer was lost".into());
     }
+    let (reader, changes) = match &users {
+        Users::Run(client) => (&client.reader, 0),
+        Users::Deployed(_, senders) => (&senders.reader, senders.changes()),
+    };
     // What a replay loses differs from what was lost before.
-    let is_lossy = client.seen.lost > 0 || client.changes() > 0 || status.counters.recoveries > 0;
-    if delivery == Delivery::Confirmed || !is_lossy {
-        trial.judge(&outcome, false)?;
+    let is_lossy = reader.seen.lost > 0 || changes > 0 || status.counters.recoveries > 0;
+    match &users {
+        _ if delivery == Delivery::BestEffort && is_lossy => {}
+        Users::Run(_) => trial.judge(&reader.outcome, false)?,
+        Users::Deployed(_, senders) => {
+            (summary.late, summary.missed) =
+                senders.observer.judge(&trial, &reader.outcome, false)?
+        }
     }
-    let (lines, lost, counters) = (client.seen.lines, client.seen.lost, status.counters);
-    let ((crashes, torn_writes), changes, time, trace) =
-        (world.crashes, client.changes(), world.now, world.net.trace());
+    let (lines, lost, counters) = (reader.seen.lines, reader.seen.lost, status.counters);
+    let ((crashes, torn_writes), time, trace) = (world.crashes, world.now, world.net.trace());
     Ok(Summary { lines, lost, counters, crashes, torn_writes, changes, time, trace, ..summary })
 }
 

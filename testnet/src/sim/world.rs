@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use rand::RngExt;
@@ -25,6 +26,8 @@ pub struct World {
     /// How many have crashed, and how many of those in the middle of a write.
     pub crashes: (u64, u64),
     pub flags: Flags,
+    /// The true wall time, in nanoseconds.
+    wall: Arc<AtomicI64>,
     next_place: Place,
 }
 
@@ -38,6 +41,7 @@ impl World {
             fallen: Vec::new(),
             crashes: (0, 0),
             flags,
+            wall: Arc::default(),
             next_place: 0,
         }
     }
@@ -52,7 +56,14 @@ impl World {
             disk,
             may_leave: false,
         };
-        self.machines.push(Machine::start(&self.net, body, sponsor, self.flags, &mut self.rng));
+        self.machines.push(Machine::start(
+            &self.net,
+            &self.wall,
+            body,
+            sponsor,
+            self.flags,
+            &mut self.rng,
+        ));
         self.next_place += 1;
     }
 
@@ -76,7 +87,14 @@ impl World {
             let others =
                 self.machines.iter().filter(|it| it.door().is_some()).map(|it| it.body.place);
             let sponsor = others.choose(&mut self.rng).or((body.place > 0).then_some(0));
-            self.machines.push(Machine::start(&self.net, body, sponsor, self.flags, &mut self.rng));
+            self.machines.push(Machine::start(
+                &self.net,
+                &self.wall,
+                body,
+                sponsor,
+                self.flags,
+                &mut self.rng,
+            ));
         }
     }
 
@@ -86,9 +104,14 @@ impl World {
         doors.find(|door| door.leads())
     }
 
+    pub fn set_wall_clock(&self, nanos: i64) {
+        self.wall.store(nanos, Ordering::Relaxed);
+    }
+
     /// Lets one quantum pass everywhere.
     pub fn step(&mut self) -> Result<(), String> {
         self.now += QUANTUM;
+        self.wall.fetch_add(QUANTUM.as_nanos() as i64, Ordering::Relaxed);
         self.net.advance(self.now);
         let _span = tracing::error_span!("at", ms = self.now.as_millis() as u64).entered();
         self.restart_due();

@@ -59,7 +59,7 @@ impl Scope for Firing<'_, '_> {
             ("duplicate", [address, changes @ ..]) => self.duplicate(address, changes)?,
             ("bind", [variable, expression]) => self.bind(variable, expression)?,
             ("printout", arguments) => self.printout(arguments)?,
-            ("halt", []) => self.memory.agenda.halt_layer(),
+            ("halt", []) => self.memory.agenda.has_halted = true,
             _ => panic!("{form} is an unknown action"),
         }
         Ok(Value::boolean(false))

@@ -47,6 +47,7 @@ pub struct Agenda<'a> {
     supports: Support,
     /// The layer of the rule that is firing.
     pub firing: Option<Layer>,
+    pub has_halted: bool,
 }
 
 impl<'a> Agenda<'a> {
@@ -54,7 +55,7 @@ impl<'a> Agenda<'a> {
         let rules = program.rules.iter().zip(layers(program));
         let rules = rules.map(|(rule, layer)| RuleState::new(rule, layer)).collect();
         let silences = program.limits.iter().map(Silence::new).collect();
-        Self { rules, silences, firings: 0, supports: 0, firing: None }
+        Self { rules, silences, firings: 0, supports: 0, firing: None, has_halted: false }
     }
 
     /// Forgets the keys of `for` and `once-per` for which the step before ended with no match.
@@ -116,7 +117,7 @@ impl<'a> Agenda<'a> {
 
     fn first_in_order(&self, clock: &Clock) -> Option<(Rank, Option<&Match>)> {
         let mut waiting = Vec::new();
-        for (rule, state) in self.rules.iter().enumerate().filter(|(_, state)| !state.halted) {
+        for (rule, state) in self.rules.iter().enumerate() {
             let rank = |recency, is_turn| Rank {
                 priority: priority(state),
                 recency: Reverse(recency),
@@ -132,17 +133,6 @@ impl<'a> Agenda<'a> {
             Some((first, second)) if a == b => break_tie(first, second),
             _ => a.cmp(b),
         })
-    }
-
-    /// Lets the layer that is firing fire no more.
-    pub fn halt_layer(&mut self) {
-        for state in &mut self.rules {
-            state.halted |= self.firing == Some(state.layer);
-        }
-    }
-
-    pub fn halted(&self) -> bool {
-        self.rules.iter().any(|state| state.halted)
     }
 }
 

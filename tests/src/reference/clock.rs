@@ -17,10 +17,13 @@ pub struct Clock {
     /// Counts the rounds of all steps from 1.
     pub round: u64,
     pub extra_round: bool,
+    /// Whether the event of this step is late.
+    pub is_late: bool,
 }
 
 impl Clock {
-    pub const START: Self = Self { id: StepId::First, step: 0, round: 0, extra_round: false };
+    pub const START: Self =
+        Self { id: StepId::First, step: 0, round: 0, extra_round: false, is_late: false };
 
     /// The time of the step. Having none sorts before every time.
     pub fn now(&self) -> Option<i64> {

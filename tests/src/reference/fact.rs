@@ -17,6 +17,8 @@ pub struct Fact {
     pub address: u64,
     pub content: Content,
     pub expiry: Option<i64>,
+    /// Whether it came late, after a newer event of its key.
+    pub is_superseded: bool,
     /// The layer that asserted it. Input has none.
     pub origin: Option<Layer>,
     /// The round in which it entered; 0 if it is not in memory.
@@ -34,6 +36,7 @@ impl Fact {
             address: *arrivals,
             content: Content { template: Rc::default(), slots },
             expiry,
+            is_superseded: false,
             origin: None,
             round: 0,
             outlived: Cell::new(0),

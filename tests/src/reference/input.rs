@@ -10,6 +10,8 @@ pub struct Entry {
     pub time: Option<i64>,
     pub retract: bool,
     pub content: Content,
+    /// Whether it is a live event that is matched after its own time.
+    pub is_late: bool,
 }
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ pub fn schedule(program: &Program, records: &[Record], lateness: i64) -> Schedul
         }
         // The retraction of an event must not overtake that event.
         let time = if retract && content.time().is_some() { greatest } else { time };
-        schedule.entries.push(Entry { time, retract, content });
+        schedule.entries.push(Entry { time, retract, content, is_late: false });
     }
     // The sort is stable, so ties go by line and a plain fact stays behind its event.
     schedule.entries.sort_by_key(|entry| entry.time);

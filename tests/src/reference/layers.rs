@@ -24,6 +24,7 @@ struct Effects {
     removes: BTreeSet<Name>,
     uses_globals: BTreeSet<Name>,
     binds_globals: BTreeSet<Name>,
+    halts: bool,
 }
 
 impl Effects {
@@ -39,6 +40,7 @@ impl Effects {
         if let Form::Global(name) = form {
             self.uses_globals.insert(name.clone());
         }
+        self.halts |= matches!(form.as_call(), Some(("halt", _)));
         let addressed = |address| addressed_template(rule, address);
         let (templates, removes): (Vec<Name>, _) = match form.as_call() {
             Some(("assert", facts)) => {
@@ -94,8 +96,20 @@ fn reachability(program: &Program) -> Vec<Vec<bool>> {
     };
     let all = 0..rules.len();
     let row = |from| all.clone().map(|to| from == to || arrow(from, to)).collect();
-    let mut reaches: Vec<Vec<bool>> = all.clone().map(row).collect();
-    for via in all.clone() {
+    let mut reaches = closure(all.clone().map(row).collect());
+    // A loop that leads to a `halt` is reached by all that it reaches.
+    let before = reaches.clone();
+    for from in all.clone() {
+        let loops = all.clone().any(|other| before[from][other] && arrow(other, from));
+        if loops && all.clone().any(|to| before[from][to] && effects[to].halts) {
+            all.clone().for_each(|to| reaches[to][from] |= before[from][to]);
+        }
+    }
+    closure(reaches)
+}
+
+fn closure(mut reaches: Vec<Vec<bool>>) -> Vec<Vec<bool>> {
+    for via in 0..reaches.len() {
         let onward = reaches[via].clone();
         for row in reaches.iter_mut().filter(|row| row[via]) {
             row.iter_mut().zip(&onward).for_each(|(cell, onward)| *cell |= onward);

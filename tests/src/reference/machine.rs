@@ -65,6 +65,7 @@ impl<'a> Machine<'a> {
 
     pub fn input_step(&mut self, number: usize, entry: &Entry) -> Result<(), Ending> {
         self.begin_step(StepId::Input { number, time: entry.time });
+        self.memory.clock.is_late = entry.is_late;
         if entry.retract {
             self.memory.retract_input(&entry.content);
         } else {
@@ -75,7 +76,7 @@ impl<'a> Machine<'a> {
 
     fn begin_step(&mut self, id: StepId) {
         let clock = &mut self.memory.clock;
-        clock.id = id;
+        (clock.id, clock.is_late) = (id, false);
         clock.step += 1;
         self.memory.agenda.begin_step(clock);
         self.begin_round(false);
@@ -114,9 +115,9 @@ impl<'a> Machine<'a> {
             self.round(printed)?;
             let clock = self.memory.clock;
             match self.memory.next_instant() {
+                _ if self.memory.agenda.has_halted => return Err(Ending::Halted),
                 Some((time, Phase::Expiry)) if clock.reached(time) => self.begin_round(true),
                 Some((time, Phase::Absence)) if clock.passed(time) => self.begin_round(true),
-                _ if self.memory.agenda.halted() => return Err(Ending::Halted),
                 _ => return Ok(()),
             }
         }
@@ -124,10 +125,10 @@ impl<'a> Machine<'a> {
 
     fn round(&mut self, printed: &mut Vec<String>) -> Result<(), Ending> {
         let memory = &mut self.memory;
-        loop {
+        while !memory.agenda.has_halted {
             memory.catch_up();
             match memory.agenda.next(&memory.clock) {
-                None => return Ok(()),
+                None => break,
                 Some(Next::Discarded) => {}
                 Some(Next::Turn(rule)) => memory.take_turn(rule),
                 Some(Next::Firing(_)) if printed.len() == self.options.budget => {
@@ -140,5 +141,6 @@ impl<'a> Machine<'a> {
                 }
             }
         }
+        Ok(())
     }
 }

@@ -98,7 +98,13 @@ impl<'a> Memory<'a> {
     }
 
     /// Asserts an input fact. An event that replaces another does not take over its address.
+    /// A late one that is older than the event of its key is matched beside that, and then leaves.
     pub fn assert_input(&mut self, content: Content) {
+        let is_newer =
+            |it: &Fact| it.content.shares_key(&content) && it.content.time() > content.time();
+        if self.clock.is_late && self.oldest(is_newer).is_some() {
+            return self.enter(content, None, None, true);
+        }
         if content.time().is_some()
             && !content.template.unique
             && let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content))
@@ -116,7 +122,9 @@ impl<'a> Memory<'a> {
             return;
         }
         let repeats = may_repeat && content.time().is_some() && !content.template.unique;
-        if !repeats && let Some(equal) = self.oldest(|fact| fact.content == content) {
+        if !repeats
+            && let Some(equal) = self.oldest(|fact| fact.content == content && !fact.is_superseded)
+        {
             match (support, self.supports.get_mut(&equal.arrival)) {
                 (Some(support), Some(supports)) => supports.push(support),
                 (Some(_), None) => {}
@@ -124,13 +132,15 @@ impl<'a> Memory<'a> {
             }
             return;
         }
-        if let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content)) {
+        if let Some(replaced) =
+            self.oldest(|it| it.content.shares_key(&content) && !it.is_superseded)
+        {
             // The replacement counts as a `modify`.
             address = address.or(Some(replaced.address));
             self.retract(&replaced);
         }
         if !lost(self) {
-            self.enter(content, support, address);
+            self.enter(content, support, address, false);
         }
     }
 
@@ -151,19 +161,33 @@ impl<'a> Memory<'a> {
         self.settle_readers(&fact.content);
     }
 
-    fn enter(&mut self, content: Content, support: Option<Support>, address: Option<u64>) {
+    fn enter(
+        &mut self,
+        content: Content,
+        support: Option<Support>,
+        address: Option<u64>,
+        is_superseded: bool,
+    ) {
         self.arrivals += 1;
         let arrival = self.arrivals;
         self.supports.extend(support.map(|support| (arrival, vec![support])));
         self.entered.push(content.clone());
+        // In a late step, an event does not enter the windows that it is too old for.
+        let lengths =
+            self.program.windows.get(&content.template.name).into_iter().flatten().copied();
+        let is_past =
+            |length: &i64| content.time().is_some_and(|it| self.clock.reached(it + length));
+        let outlived = lengths.filter(is_past).max().filter(|_| self.clock.is_late);
+        let leaves = self.clock.now().filter(|_| is_superseded);
         let fact = Rc::new(Fact {
             arrival,
             address: address.unwrap_or(arrival),
-            expiry: content.expiry(),
+            expiry: content.expiry().into_iter().chain(leaves).min(),
+            is_superseded,
             content,
             origin: self.agenda.firing,
             round: self.clock.round,
-            outlived: Cell::new(0),
+            outlived: Cell::new(outlived.unwrap_or(0)),
         });
         self.facts.push(fact.clone());
         self.agenda.watches().for_each(|watch| watch.enter(&fact));

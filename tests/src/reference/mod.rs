@@ -13,6 +13,7 @@ mod fact;
 mod functions;
 mod input;
 mod layers;
+mod live;
 mod machine;
 mod matching;
 mod memory;
@@ -27,6 +28,7 @@ mod value;
 mod variables;
 
 use clock::Phase;
+pub use live::Batch;
 use machine::Machine;
 use program::Program;
 
@@ -115,7 +117,7 @@ pub enum Ending {
 pub struct Run {
     /// Every step in order, also those in which nothing fired.
     pub steps: Vec<Step>,
-    /// The indexes of the late records in the whole input, however early the run ended.
+    /// The indexes of the rejected records in the whole input, however early the run ended.
     pub late: Vec<usize>,
     /// Why there are no more steps.
     pub ending: Ending,
@@ -155,6 +157,30 @@ pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
     let mut machine = Machine::new(&program, options);
     let ending = play(&mut machine, &schedule, options.until).err();
     Run { steps: machine.into_steps(), late: schedule.late, ending: ending.unwrap_or(Ending::Done) }
+}
+
+/// Runs a program on stored live input, up to where its clock stood after the last batch. An error
+/// says why the clock cannot have stood where a batch claims.
+///
+/// # Panics
+/// As [`run`] does.
+pub fn run_live(
+    rules: &str,
+    batches: &[Batch],
+    max_ahead: Option<i64>,
+    options: &Options,
+) -> Result<Run, String> {
+    let program = Program::parse(rules);
+    let schedule = live::schedule(&program, batches, max_ahead)?;
+    let (mut machine, clock) =
+        (Machine::new(&program, options), batches.last().and_then(|it| it.clock));
+    let ending = take_input(&mut machine, &schedule)
+        .and_then(|()| machine.timed_steps(clock, Phase::Expiry));
+    Ok(Run {
+        steps: machine.into_steps(),
+        late: schedule.late,
+        ending: ending.err().unwrap_or(Ending::Done),
+    })
 }
 
 /// The memory of a program that has had these records and waits for more; none if it has stopped.

@@ -25,7 +25,6 @@ pub struct Activation {
 pub struct RuleState<'a> {
     pub rule: &'a Rule,
     pub layer: Layer,
-    pub halted: bool,
     pub activations: BTreeMap<Identity, Activation>,
     pub supports: BTreeMap<Identity, Support>,
     failures: BTreeSet<Identity>,
@@ -46,7 +45,6 @@ impl<'a> RuleState<'a> {
         Self {
             rule,
             layer,
-            halted: false,
             activations: BTreeMap::new(),
             supports: BTreeMap::new(),
             failures: BTreeSet::new(),
@@ -161,6 +159,6 @@ impl<'a> RuleState<'a> {
         let timers = self.watch.iter().flat_map(Watch::timers);
         let timers =
             timers.map(|it| (it.due, if it.of_absent { Phase::Absence } else { Phase::Expiry }));
-        tracked.map(|time| (time, Phase::Expiry)).chain(timers).min().filter(|_| !self.halted)
+        tracked.map(|time| (time, Phase::Expiry)).chain(timers).min()
     }
 }

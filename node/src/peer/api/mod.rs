@@ -8,13 +8,15 @@ use std::time::Duration;
 use axum::http::Uri;
 use bytes::Bytes;
 use rete_protocol::ProgramId;
+use rete_protocol::bookmarks::{Bookmark, Marking};
 use rete_protocol::state::Delivery;
-use rete_rules::{Report, Spec, Tally};
+use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
 pub use status::{
-    ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, Status,
+    ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, SourceStatus,
+    Status,
 };
 
 /// How long a request waits for news before it is answered without.
@@ -87,6 +89,8 @@ pub struct Deployed {
     pub spec: Spec,
     /// How many feeds it has had.
     pub feeds: u64,
+    /// How far the senders have got that have not finished, each with its number.
+    pub bookmarks: Vec<(u64, Bookmark)>,
 }
 
 /// The framed body of `POST .../feeds`. The JSON response is how many feeds the program has had.
@@ -100,6 +104,15 @@ pub struct Feeds {
     pub first: u64,
     /// The encoded feeds.
     pub feeds: Vec<Bytes>,
+    /// What they do to the bookmarks.
+    pub marking: Option<Marking>,
+}
+
+impl Feeds {
+    /// One feed with the sender's number `first`.
+    pub fn single(ticket: u64, feeder: u64, first: u64, feed: Bytes) -> Self {
+        Self { ticket, feeder, first, feeds: vec![feed], marking: None }
+    }
 }
 
 /// A place in a program's output; see [`rete_rules::Tally`].
@@ -151,6 +164,8 @@ pub enum Wanted {
     All,
     /// Those with rejects.
     Rejects,
+    /// Those with rejects or receipts for the feeds that have not passed the cursor.
+    Receipts,
     /// None: it only asks where the output stands.
     Nothing,
 }
@@ -213,6 +228,8 @@ pub struct Excerpt {
     pub start: Cursor,
     /// Where to go on from.
     pub end: Cursor,
+    /// With [`Wanted::Receipts`], where the clock stands.
+    pub clock: Clock,
 }
 
 /// The framed response to `GET .../reports`.

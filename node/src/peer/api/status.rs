@@ -1,6 +1,7 @@
 //! What a peer tells of its mesh.
 
 use rete_protocol::Counters;
+use rete_rules::ByRule;
 use serde::{Deserialize, Serialize};
 
 /// The JSON response to `GET /status`: the mesh as one peer sees it.
@@ -81,6 +82,18 @@ pub struct ProgramStatus {
     pub output: u64,
     /// The records that it has rejected so far.
     pub rejects: u64,
+    /// The events that came after the clock had passed their time, and were matched then.
+    pub late: u64,
+    /// Those among them that a rule may not have counted rightly. They are among its rejects.
+    pub missed: ByRule,
+    /// The tests and actions that have failed.
+    pub errors: ByRule,
+    /// Its clock in seconds, once live input has set it.
+    pub clock: Option<f64>,
+    /// The records that wait: for the lateness, for a slower source or for their time.
+    pub waiting: u64,
+    /// The senders and subscriptions that are open, the slowest first.
+    pub sources: Vec<SourceStatus>,
     /// The bytes of its checkpoint.
     pub checkpoint_bytes: u64,
     /// Its subscriptions.
@@ -89,6 +102,19 @@ pub struct ProgramStatus {
     /// Its sinks.
     #[serde(default)]
     pub sinks: Vec<ConnectorStatus>,
+}
+
+/// One open sender or subscription in a [`Status`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    /// The names of its inputs.
+    pub name: String,
+    /// The greatest time that it has sent, in seconds.
+    pub time: Option<f64>,
+    /// Whether it is the one that the clock follows.
+    pub holds_clock: bool,
+    /// Whether it is ahead of that one, and waits.
+    pub held_back: bool,
 }
 
 /// One subscription or sink in a [`Status`].

@@ -11,9 +11,12 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{Holding, sessions};
-use crate::connect::{Delivery, Intake, Parcel, QUEUED, Route};
+use crate::connect::{Delivery, Intake, Parcel, QUEUED, Route, Session};
 use crate::peer::api::Feeds;
 use crate::peer::{Door, TICK, hosting};
+
+/// After this many records, a subscription asks whether it is too far ahead of a slower source.
+const ASK_EVERY: usize = 1 << 14;
 
 /// Listens and stores for as long as it is polled, if the program takes input.
 pub(super) async fn serve(holding: &Holding) {
@@ -21,20 +24,31 @@ pub(super) async fn serve(holding: &Holding) {
     if settings.paused || program.failure.is_some() {
         return;
     }
-    let (sender, deliveries) = mpsc::channel(QUEUED);
     let report = |input: usize, fault: Option<_>| {
         let progress = fault.is_none().then_some(Progress::Subscription { accepted: true });
         holding.note(&settings.inputs[input], false, fault, progress);
     };
-    let sessions = sessions(&peer.state(), program).into_iter();
-    let listening = join_all(sessions.map(|session| session.listen(sender.clone(), report)));
-    let storer = Storer { holding, feeder: rand::random(), next: 0, intake: None };
-    tokio::join!(listening, storer.run(deliveries));
+    // Each broker is a source of its own, as one may be behind another.
+    let serve_one = async |session: Session| {
+        let (sender, deliveries) = mpsc::channel(QUEUED);
+        let name = |(input, route): (_, &Route)| session.has(input).then(|| route.place());
+        let files = settings.inputs.iter().enumerate().map(|it| name(it).unwrap_or_default());
+        let (source, files, feeder) = (session.key(), files.collect(), rand::random());
+        let storer = Storer { holding, source, files, feeder, next: 0, unasked: 0, intake: None };
+        tokio::join!(session.listen(sender, report), storer.run(deliveries));
+    };
+    join_all(sessions(&peer.state(), program).into_iter().map(serve_one)).await;
 }
 
 struct Storer<'a> {
     holding: &'a Holding,
+    /// The same under every leader.
+    source: u64,
+    /// For each input of the program, its name if it is one of this source's.
+    files: Vec<String>,
     feeder: u64,
+    /// The records since it last asked whether it is too far ahead.
+    unasked: usize,
     /// The number of its next feed. Trying one again keeps its number, so it counts once.
     next: u64,
     /// With the ticket of the rules that it reads for.
@@ -82,21 +96,24 @@ impl Storer<'_> {
                 Intake::new(settings, 0, &plan).map_err(|why| anyhow!(why))?
             }
         };
-        let (feeder, files) = (self.feeder, settings.inputs.iter().map(Route::place).collect());
+        let (door, asks) = (Door(peer.clone()), self.unasked >= ASK_EVERY);
+        door.await_room(program.epoch.program, self.source, asks).await;
+        self.unasked *= usize::from(!asks);
+        let (feeder, source, files) = (self.feeder, Some(self.source), self.files.clone());
         let (shared, offered) = (parcel.clone(), part.clone());
         let read = move || {
-            let mut feed = Feed { stage: Stage::Stream, ..Feed::default() };
+            let mut feed = Feed { stage: Stage::Stream, source, ..Feed::default() };
             let (taken, bad) = intake.read(&shared.deliveries()[offered], &mut feed);
             let bad = bad.into_iter().map(|(_, record)| record.sent_by(feeder)).collect();
             feed.sender = Some(Box::new(Sender { id: feeder, files, bad }));
-            (intake, taken, Message::Feed(feed).encode())
+            (intake, taken, feed.records.len(), Message::Feed(feed).encode())
         };
-        let (intake, taken, feed) = peer.offload(read).await?;
+        let (intake, taken, records, feed) = peer.offload(read).await?;
+        self.unasked += records;
         part.end = part.start + taken;
         let marks = parcel.deliveries()[part.clone()].iter().filter_map(|it| it.mark).collect();
         self.intake = Some((ticket, intake));
-        let feeds = Feeds { ticket, feeder, first: self.next, feeds: vec![feed.into()] };
-        Door(peer.clone()).store(&program, feeds, marks).await?;
+        door.store(&program, Feeds::single(ticket, feeder, self.next, feed.into()), marks).await?;
         Ok(())
     }
 }

@@ -22,9 +22,10 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
+use super::facts::Stored;
 use super::guard::guard;
 use super::invite::invite;
-use super::plain::{Asked, Page, Stored};
+use super::plain::{Asked, Page};
 use super::{Door, Target, inspecting, monitoring, page, queries, server};
 use crate::peer::access::Access;
 use crate::peer::api::{
@@ -89,7 +90,7 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 /// Serves clients for as long as the peer lives.
 pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
     let routes = Router::new()
-        .route("/status", get(async |State(door): State<Door>| Json(door.status())))
+        .route("/status", get(async |State(door): State<Door>| Json(door.fresh_status().await)))
         .route("/", get(page::index))
         .route("/page/{file}", get(page::file))
         .route("/overview", get(monitoring::overview))
@@ -220,10 +221,12 @@ async fn add_facts(
     let stored = door
         .add_facts(&name, template, options, key.as_ref().map(|it| it.as_bytes()), body)
         .await?;
-    Ok((
-        if stored.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY },
-        Json(stored),
-    ))
+    let status = match (stored.rejected, &stored.timing) {
+        (0, Some(_)) => StatusCode::OK,
+        (0, None) => StatusCode::ACCEPTED,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    };
+    Ok((status, Json(stored)))
 }
 
 async fn output(

@@ -3,6 +3,7 @@
 
 mod connecting;
 mod deploying;
+mod facts;
 mod guard;
 pub mod http;
 mod inspecting;
@@ -17,6 +18,7 @@ mod server;
 mod status;
 mod steering;
 mod streams;
+mod summaries;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,7 @@ use tokio::time::timeout;
 use super::Peer;
 use super::api::{Deployed, POLL, Status, Trouble};
 pub(super) use leases::{Leases, remove_abandoned};
+pub(super) use summaries::Summaries;
 
 /// How a client names a program.
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +103,12 @@ impl Door {
         self.0.hosting.live_actors().into_iter().map(|(epoch, actor, _)| (epoch, actor)).collect()
     }
 
+    /// A feed of a deployed program with its time of arrival, as long as this peer's log has it.
+    pub fn stored(&self, name: &str, number: u64) -> Option<(i64, bytes::Bytes)> {
+        let id = Target::Deployed(name).find(&self.0.state())?.epoch.program;
+        self.0.ledger.read(|ledger| ledger.input(id)?.get(number).cloned())
+    }
+
     /// The rules and options of a deployed program.
     pub async fn describe(&self, name: &str) -> Result<Deployed, Trouble> {
         let work = async {
@@ -107,11 +116,13 @@ impl Door {
             let program = self.find(Target::Deployed(name)).await?;
             let spec =
                 from_cbor(&program.order.spec).map_err(|it| Trouble::Failed(it.to_string()))?;
-            let feeds = self
-                .0
-                .ledger
-                .read(|it| it.input(program.epoch.program).map_or(0, |input| input.end()));
-            Ok(Deployed { ticket: program.order.ticket, spec, feeds })
+            let (feeds, bookmarks) = self.0.ledger.read(|ledger| {
+                let input = ledger.input(program.epoch.program);
+                let bookmarks = input.iter().flat_map(|input| input.bookmarks().iter());
+                let bookmarks = bookmarks.map(|(feeder, it)| (feeder, it.clone())).collect();
+                (input.map_or(0, |input| input.end()), bookmarks)
+            });
+            Ok(Deployed { ticket: program.order.ticket, spec, feeds, bookmarks })
         };
         within(&self.0, 2 * POLL, work).await
     }

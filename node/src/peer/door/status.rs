@@ -1,7 +1,10 @@
 //! The mesh as this peer sees it.
 
+use rete_rules::Summary;
+use rete_rules::time::{SECOND, from_nanos};
+
 use crate::peer::Peer;
-use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, Status};
+use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
 
 /// Puts together the log's view, which may be stale without a majority, and this peer's own.
 pub(super) fn status(peer: &Peer) -> Status {
@@ -44,6 +47,15 @@ pub(super) fn status(peer: &Peer) -> Status {
     let programs = state.programs.iter().map(|(&id, program)| {
         let own = here.iter().find(|it| it.0 == id).map(|it| (it.1, it.2));
         let (output, rejects) = own.unwrap_or_else(|| peer.membership.output(id));
+        let (end, Summary { late, missed, errors, clock }) = peer.summaries.get(id);
+        let (output, rejects) = (output.max(end.items), rejects.max(end.rejects));
+        let (seconds, holder) = (|nanos| from_nanos(nanos, SECOND), clock.holder().map(|it| it.id));
+        let sources = clock.sources.into_iter().map(|source| SourceStatus {
+            name: source.name,
+            time: source.time.map(seconds),
+            holds_clock: holder == Some(source.id),
+            held_back: source.held_back_from.is_some(),
+        });
         let [inputs, sinks] = super::connecting::statuses(&state, peer.leader(), program, output);
         ProgramStatus {
             inputs,
@@ -53,6 +65,12 @@ pub(super) fn status(peer: &Peer) -> Status {
             stopped: program.failure.as_ref().map(|stop| stop.reason.clone()),
             output,
             rejects,
+            late,
+            missed,
+            errors,
+            clock: clock.time.map(seconds),
+            waiting: clock.waiting,
+            sources: sources.collect(),
             checkpoint_bytes: program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes),
         }
     });

@@ -20,8 +20,8 @@ impl Door {
     /// Puts feeds in the log; repeats are ignored. Gives how many feeds the program has had from all
     /// senders, up to these at least.
     pub async fn feed(&self, target: Target<'_>, feeds: Feeds) -> Result<u64, Trouble> {
-        let (peer, Feeds { ticket, feeder, first, feeds }) = (&self.0, feeds);
-        let limit = allowance(feeds.iter().map(Bytes::len).sum());
+        let (peer, ticket) = (&self.0, feeds.ticket);
+        let limit = allowance(feeds.feeds.iter().map(Bytes::len).sum());
         let work = async {
             let mut found = self.find(target).await?;
             if found.order.ticket != ticket {
@@ -30,10 +30,10 @@ impl Door {
             }
             if found.order.lasting && found.order.ticket == ticket && found.failure.is_none() {
                 let checked =
-                    hosting::check_feeds(peer, &found, feeds.clone()).await.map_err(busy)?;
+                    hosting::check_feeds(peer, &found, feeds.feeds.clone()).await.map_err(busy)?;
                 checked.map_err(|cause| Trouble::Input(format!("a feed is invalid: {cause}")))?;
             }
-            self.store(&found, Feeds { ticket, feeder, first, feeds }, Vec::new()).await
+            self.store(&found, feeds, Vec::new()).await
         };
         within(peer, limit, work).await
     }
@@ -45,10 +45,11 @@ impl Door {
         feeds: Feeds,
         marks: Vec<u64>,
     ) -> Result<u64, Trouble> {
-        let (peer, Feeds { ticket, feeder, first, feeds }) = (&self.0, feeds);
+        let (peer, Feeds { ticket, feeder, first, feeds, marking }) = (&self.0, feeds);
         let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
         let arrived = (peer.setup.wall_clock)();
-        let batch = Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds, marks };
+        let batch =
+            Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds, marks, marking };
         peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
             Refusal::Backlog | Refusal::Changing => Trouble::Busy(it.to_string()),
             Refusal::Changed => Trouble::Outdated(it.to_string()),

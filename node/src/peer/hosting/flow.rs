@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use rete_protocol::ProgramId;
-use rete_rules::Report;
 use rete_rules::time::SECOND;
+use rete_rules::{ByRule, Report, add_by_rule};
 use serde::{Deserialize, Serialize};
 
 use crate::peer::api::Cursor;
@@ -67,6 +67,9 @@ pub struct Totals {
     pub firings: u64,
     pub items: u64,
     pub rejects: u64,
+    pub late: u64,
+    pub missed: ByRule,
+    pub errors: ByRule,
     pub latency: Latency,
 }
 
@@ -88,6 +91,11 @@ impl Flow {
         counted.totals.firings += report.lines.firings;
         counted.totals.items += report.tally.items.saturating_sub(before.items);
         counted.totals.rejects += report.lines.rejects.len() as u64;
+        counted.totals.late += report.lines.receipts.iter().map(|it| it.late).sum::<u64>();
+        for rule in report.lines.rejects.iter().filter_map(|reject| reject.rule.clone()) {
+            *counted.totals.missed.entry(rule).or_default() += 1;
+        }
+        add_by_rule(&mut counted.totals.errors, &report.lines.errors);
         if report.passed > before.passed {
             if counted.undated.len() == MAX_UNDATED {
                 counted.undated.pop_front();

@@ -17,7 +17,7 @@ use super::flow::Flow;
 use super::journal::{Contents, Journal};
 use super::share::Remembered;
 use super::shelf::{self, Piece};
-use super::{checkpoint, lasting, moving};
+use super::{checkpoint, lasting, moving, ticks};
 use crate::peer::{Peer, TICK, lock};
 use crate::runtime::{Host, Job, Mail, Meter};
 
@@ -71,7 +71,7 @@ impl Hosted {
         hosted.spawn(peer, checkpoint::finish(peer.clone(), hosted.clone()));
         hosted.spawn(peer, guard_memory(peer.clone(), hosted.clone()));
         if hosted.started_as.order.lasting {
-            hosted.spawn(peer, lasting::count_idleness(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, ticks::tell_time(peer.clone(), hosted.clone()));
             hosted.spawn(peer, lasting::change_rules(peer.clone(), hosted.clone()));
             hosted.spawn(peer, lasting::record_end(peer.clone(), hosted.clone()));
         }

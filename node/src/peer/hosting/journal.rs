@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use rete_protocol::Digest;
 use rete_protocol::frame::{from_cbor, to_cbor};
-use rete_rules::{Ending, Message, Report};
+use rete_rules::{Ending, Message, Report, Summary};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -35,6 +35,9 @@ pub struct Contents {
     open_bytes: usize,
     /// The last report is always among the open ones.
     ending: Option<Ending>,
+    /// That of the latest report.
+    #[serde(default)]
+    summary: Summary,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,6 +53,8 @@ struct Entry {
     end: Cursor,
     last: bool,
     has_rejects: bool,
+    #[serde(default)]
+    has_receipts: bool,
     /// Whether it has no news but how many feeds have passed.
     is_empty: bool,
     report: Bytes,
@@ -57,13 +62,15 @@ struct Entry {
 
 impl Journal {
     /// Keeps a report, unless it has no news. Its totals are in the next one too.
-    pub fn add(&self, report: Report, shelf: &Shelf, lasting: bool) {
+    pub fn add(&self, mut report: Report, shelf: &Shelf, lasting: bool) {
         let (before, end, ending) = (self.end(), Cursor::after(&report), report.ending.clone());
+        let summary = std::mem::take(&mut report.summary);
         if ending.is_none() && end == before {
             return;
         }
+        let has_receipts = !report.lines.receipts.is_empty();
         let (last, has_rejects) = (ending.is_some(), end.rejects > before.rejects);
-        let is_empty = !last && !has_rejects && end.lines == before.lines;
+        let is_empty = !last && !has_rejects && !has_receipts && end.lines == before.lines;
         let report = Bytes::from(Message::Report(report).encode());
         self.0.send_modify(|contents| {
             if let Some(replaced) = contents.open.pop_if(|entry| entry.is_empty) {
@@ -72,14 +79,18 @@ impl Journal {
             if contents.open_bytes >= SEGMENT_BYTES {
                 contents.seal(shelf, lasting);
             }
-            (contents.end, contents.ending) = (end, ending);
+            (contents.end, contents.ending, contents.summary) = (end, ending, summary);
             contents.open_bytes += report.len();
-            contents.open.push(Entry { end, last, has_rejects, is_empty, report });
+            contents.open.push(Entry { end, last, has_rejects, has_receipts, is_empty, report });
         });
     }
 
     pub fn end(&self) -> Cursor {
         self.0.borrow().end
+    }
+
+    pub fn summary(&self) -> (Cursor, Summary) {
+        self.0.borrow().summary()
     }
 
     /// Waits for the last report.
@@ -155,6 +166,11 @@ impl Contents {
         Ok(contents)
     }
 
+    /// Where it ends, and how the program fared then.
+    pub fn summary(&self) -> (Cursor, Summary) {
+        (self.end, self.summary.clone())
+    }
+
     fn seal(&mut self, shelf: &Shelf, lasting: bool) {
         let Some(end) = self.open.last().map(|entry| entry.end) else { return };
         let piece = shelf.put(to_cbor(&std::mem::take(&mut self.open)).into());
@@ -170,6 +186,7 @@ impl Contents {
         self.sealed.iter().find(|segment| match reading.wanted {
             Wanted::All => !reading.cursor().has_passed(&segment.end),
             Wanted::Rejects => segment.end.rejects > reading.rejects,
+            Wanted::Receipts => has_verdicts(&segment.end, reading, true, true),
             Wanted::Nothing => false,
         })
     }
@@ -188,12 +205,26 @@ impl Contents {
             sealed.as_ref().unwrap_or(&self.open).iter().filter(|entry| match reading.wanted {
                 Wanted::All => entry.last || !reading.cursor().has_passed(&entry.end),
                 Wanted::Rejects => entry.has_rejects && entry.end.rejects > reading.rejects,
+                Wanted::Receipts => {
+                    has_verdicts(&entry.end, reading, entry.has_rejects, entry.has_receipts)
+                }
                 Wanted::Nothing => false,
             });
         Ok(Excerpt {
             reports: entries.map(|it| it.report.clone()).collect(),
             start: self.start,
             end,
+            clock: match reading.wanted {
+                Wanted::Receipts => self.summary.clock.clone(),
+                _ => Default::default(),
+            },
         })
     }
+}
+
+/// Whether what ends at `end` may say something new of the feeds that a sender waits for.
+fn has_verdicts(end: &Cursor, reading: &Reading, has_rejects: bool, has_receipts: bool) -> bool {
+    let passed = reading.cursor().passed;
+    has_rejects && end.rejects > reading.rejects && end.passed >= passed
+        || has_receipts && end.passed > passed
 }

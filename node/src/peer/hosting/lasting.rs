@@ -1,81 +1,15 @@
-//! What a deployed program needs besides its actors: idle time, changes of rules, and an orderly end.
+//! What a deployed program needs besides its actors: changes of rules, and an orderly end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rete_protocol::state::{Batch, Change, Checkpoint, Command, MeshState, Program, Stop};
-use rete_rules::{ActorId, Barrier, Ending, Feed, Idle, Message, Stage};
-use tokio::time::{Instant, sleep, timeout};
+use rete_protocol::state::{Change, Checkpoint, Command, MeshState, Program, Stop};
+use rete_rules::{ActorId, Barrier, Ending};
+use tokio::time::sleep;
 
 use super::host::{self, Hosted};
 use super::{checkpoint, shelf};
 use crate::peer::{Peer, TICK};
-
-/// A member that has been silent for this long may be holding up a feeder.
-const SUSPECT_AFTER: Duration = Duration::from_secs(2);
-
-/// An idle clock moves in steps of a fifth of `--idle`, and at most this.
-const LONGEST_IDLE_STEP: Duration = Duration::from_secs(1);
-
-/// While the gate is here and no input comes, puts the passing of time in the log.
-pub async fn count_idleness(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
-    let Some(idle) = hosted.plan(&peer).await?.spec().idle else { return Ok(()) };
-    let (idle, id) = (Duration::from_nanos(idle as u64), hosted.epoch.program);
-    let step = (idle / 5).min(LONGEST_IDLE_STEP).saturating_sub(TICK / 2);
-    // How the mesh last looked, since when, and how much of that time the log has.
-    let (mut seen, mut since, mut counted) = (None, Instant::now(), Duration::ZERO);
-    loop {
-        let before = Instant::now();
-        peer.tick_within(idle.max(TICK / 5)).await;
-        let (state, end) =
-            peer.ledger.read(|it| (it.mesh.clone(), it.input(id).map_or(0, |input| input.end())));
-        let gauge = hosted.job.meter(ActorId::GATE).map(|meter| meter.gauge);
-        let waits = gauge.is_some_and(|it| {
-            it.has_clock && it.is_settled && it.position.drained && it.position.feeds == end
-        });
-        let alive: Vec<_> =
-            state.members.iter().filter(|it| it.alive).map(|it| it.profile.id).collect();
-        let is_well = before.elapsed() < SUSPECT_AFTER
-            && alive.iter().all(|&id| peer.membership.silence(id) < SUSPECT_AFTER)
-            && state.running(hosted.epoch).is_some_and(|program| {
-                // What a broker holds for a subscription that is down would all be late.
-                program.change.is_none()
-                    && peer.leader().is_some_and(|it| program.connectors.are_heard_by(it))
-            });
-        let mut now =
-            peer.leader().filter(|_| is_well && gauge.is_some()).map(|leader| (leader, alive, end));
-        if now.is_none() || now != seen || (!waits && counted.is_zero()) {
-            (since, counted) = (Instant::now(), Duration::ZERO);
-        } else if waits && since.elapsed() >= idle.max(counted + step) {
-            let passed = since.elapsed();
-            let idle = Some(Idle { nanos: (passed - counted).as_nanos() as i64, feed: end });
-            let feeds = vec![
-                Message::Feed(Feed { stage: Stage::Stream, idle, ..Feed::default() })
-                    .encode()
-                    .into(),
-            ];
-            let ticket = hosted.started_as.order.ticket;
-            let batch = Batch {
-                program: id,
-                ticket,
-                feeder: None,
-                first: end,
-                arrived: 0,
-                feeds,
-                marks: Vec::new(),
-            };
-            let logged = async {
-                peer.propose(Command::Feed(batch)).await.ok()?.ok()?;
-                peer.until_fed(id, |input| (input.end() > end).then_some(())).await
-            };
-            let is_logged = timeout(SUSPECT_AFTER, logged).await.is_ok_and(|it| it.is_some());
-            now = now.filter(|_| is_logged).map(|(leader, alive, end)| (leader, alive, end + 1));
-            counted = passed;
-        }
-        seen = now;
-    }
-}
 
 /// When the program has ended by itself, keeps its last output and has the log stop it, so that it
 /// holds no memory and no recovery runs its last step again.

@@ -12,6 +12,7 @@ mod links;
 pub mod moving;
 pub mod share;
 pub mod shelf;
+mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -23,11 +24,11 @@ use rete_protocol::balance::{ActorLoad, Load};
 use rete_protocol::router::{Event, Router};
 use rete_protocol::state::{MeshState, Program};
 use rete_protocol::{Counters, Epoch, ProgramId};
-use rete_rules::{ActorId, Message, Plan};
+use rete_rules::{ActorId, Message, Plan, Summary};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::api::{Excerpt, MoveTiming, Reading};
+use super::api::{Cursor, Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock, monitor};
 use crate::runtime::{Mail, Meter};
 use host::{Hosted, PlanCell};
@@ -217,19 +218,40 @@ pub async fn reports(peer: &Peer, epoch: Epoch, reading: &Reading) -> Result<Exc
     }
 }
 
+/// Where the output ends, and how the program fares. The output must be here.
+pub fn summary(peer: &Peer, epoch: Epoch) -> Result<(Cursor, Summary)> {
+    let hosted = peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch);
+    let hosted = hosted.filter(|it| it.job.meter(ActorId::OUTPUT).is_some());
+    Ok(hosted.context("the output is not here")?.journal.summary())
+}
+
+/// The head of the journal in the checkpoint of a program, if it has one.
+async fn saved_journal(peer: &Arc<Peer>, program: &Program) -> Result<Option<journal::Contents>> {
+    let head = program
+        .checkpoint
+        .as_ref()
+        .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.get(1..2));
+    let Some(head) = head else { return Ok(None) };
+    let pieces = shelf::fetch(peer, head, &shelf::likely_holders(peer, program)).await?;
+    journal::Contents::restore(&pieces).map(Some)
+}
+
+/// Like [`summary`], for a program that has stopped.
+pub async fn saved_summary(
+    peer: &Arc<Peer>,
+    program: &Program,
+) -> Result<Option<(Cursor, Summary)>> {
+    Ok(saved_journal(peer, program).await?.map(|contents| contents.summary()))
+}
+
 /// What follows a reader's cursor in the checkpoint of a program that has stopped, if it has one.
 pub async fn saved_reports(
     peer: &Arc<Peer>,
     program: &Program,
     reading: &Reading,
 ) -> Result<Option<Excerpt>> {
-    let head = program
-        .checkpoint
-        .as_ref()
-        .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.get(1..2));
-    let Some(head) = head else { return Ok(None) };
+    let Some(contents) = saved_journal(peer, program).await? else { return Ok(None) };
     let holders = shelf::likely_holders(peer, program);
-    let contents = journal::Contents::restore(&shelf::fetch(peer, head, &holders).await?)?;
     let segment = shelf::fetch(peer, contents.needs(reading).as_slice(), &holders).await?;
     contents.excerpt(reading, segment.first()).map(Some)
 }
@@ -252,7 +274,10 @@ pub async fn check_feeds(
 ) -> Result<Result<(), String>> {
     let plan = plan(peer, program).await?;
     let check = move |feed: &Bytes| match Message::decode(feed, &plan) {
-        Ok(Message::Feed(feed)) if feed.idle.is_none() => Ok(()),
+        Ok(Message::Feed(feed)) if feed.source.is_none() && !feed.records.is_empty() => {
+            Err("it names no source; use the same release of rete as the peers".into())
+        }
+        Ok(Message::Feed(feed)) if feed.idle.is_none() && feed.tick.is_none() => Ok(()),
         Ok(_) => Err("it is another kind of message".into()),
         Err(error) => Err(error.to_string()),
     };

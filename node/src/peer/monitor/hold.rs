@@ -33,6 +33,7 @@ enum Cause {
     Move,
     Recovery,
     Actor,
+    Source,
     Lateness,
     Nothing,
     Subscription,
@@ -75,6 +76,13 @@ pub fn find(
         records => format!(" The gate holds {records} records."),
     };
     let lateness = span(spec.lateness);
+    let (_, summary) = peer.summaries.get(program.epoch.program);
+    if let Some(slowest) = summary.clock.holder().filter(|_| summary.clock.ahead > 0) {
+        return hold(
+            Cause::Source,
+            format!("It waits for the slowest source, `{}`.{held}", slowest.name),
+        );
+    }
     let (cause, text) = match (is_fed, spec.idle) {
         (Some(true), _) if !gate.has_clock || gate.has_idled => {
             (Cause::Nothing, "Records come, but no event among them moves the clock.".into())
@@ -90,10 +98,11 @@ pub fn find(
             "A subscription is not working, so the silence does not count as idle time.".into(),
         ),
         _ if !gate.has_clock => (Cause::NoInput, "No event has set the clock yet.".into()),
-        (_, None) => (Cause::NoInput, "No input comes, and only events move the clock.".into()),
-        (_, Some(_)) if gate.has_idled => {
-            (Cause::Idle, "No events come, so it runs on at wall speed.".into())
+        _ if gate.has_idled => (Cause::Idle, "No events come, so it runs on at wall speed.".into()),
+        (_, None) if spec.auto_idle => {
+            (Cause::IdleWait, "No input comes. It runs on only after live events.".into())
         }
+        (_, None) => (Cause::NoInput, "No input comes, and only events move the clock.".into()),
         (_, Some(idle)) => {
             (Cause::IdleWait, format!("After {:?} without input it will run on.", span(idle)))
         }

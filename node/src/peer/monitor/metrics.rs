@@ -113,8 +113,17 @@ fn of_work(all: &mut Families, peer: &Peer) {
             ("firings_total", "Firings that the output has passed here.", totals.firings),
             ("output_items_total", "Items that the output has released here.", totals.items),
             ("rejects_total", "Rejects that the output has released here.", totals.rejects),
+            ("late_events_total", "Events that were matched after their time.", totals.late),
         ] {
             all.counter(name, help, &labels, value as f64);
+        }
+        for (name, help, counts) in [
+            ("missed_events_total", "Late events that a rule may have missed.", &totals.missed),
+            ("rule_errors_total", "Tests and actions of a rule that have failed.", &totals.errors),
+        ] {
+            for (rule, &count) in counts {
+                all.counter(name, help, &[labels[0], ("rule", rule)], count as f64);
+            }
         }
         let help = "From the arrival of a feed at a peer until it has passed the output here.";
         all.histogram("latency_seconds", help, &labels, &totals.latency);

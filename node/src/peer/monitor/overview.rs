@@ -95,7 +95,7 @@ struct Memory {
 
 /// The mesh, with the program of this name, or else with the first by name.
 pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
-    let state = peer.state();
+    let (status, state) = (Door(peer.clone()).fresh_status().await, peer.state());
     let first = || state.programs.values().min_by_key(|program| &program.order.name);
     let chosen = name.map_or_else(first, |name| state.program_named(name));
     let pair = readings::read(peer, chosen.map(|program| program.epoch.program)).await;
@@ -112,8 +112,7 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
     let mut decisions: Vec<_> = reading.surveys.values().flat_map(|it| &it.decisions).collect();
     decisions.sort_by_key(|decision| decision.at);
     let program = reading.program.and_then(|id| reading.state.programs.get(&id));
-    let (status, program) =
-        (Door(peer.clone()).status(), program.map(|it| detail(peer, &pair, it)));
+    let program = program.map(|it| detail(peer, &pair, it));
     let events = lock(&peer.monitor.events);
     Overview {
         at: reading.wall / MILLISECOND,

@@ -8,6 +8,7 @@ use super::occurrence::{Moment, Occurrence};
 use super::pairing::{Choice, Partners};
 use super::pass::Site;
 use super::queues::{BY_THIRD_KEY, Entry, EntryId};
+use crate::actor::Cause;
 use crate::engine::Engine;
 use crate::network::Forbidding;
 use crate::program::{Context, Operator};
@@ -17,6 +18,14 @@ impl Engine<'_> {
     pub(super) fn open(&mut self, site: Site, spent: bool, delay: Option<i64>) {
         for x in self.arrivals(site, 0, spent) {
             let due = delay.map_or(i64::MAX, |delay| x.end.time.saturating_add(delay));
+            // What would have cancelled it may be just as late, and would find it decided.
+            if self.state.work.is_late
+                && due < self.time()
+                && matches!(site.node.operator, Operator::Absent(_))
+            {
+                self.miss(self.duty(site.pass.duty).rule, Cause::AbsenceDecided);
+                continue;
+            }
             let mut entry = Entry::new(site.queue(0), x);
             entry.due = due;
             self.store(site, entry);

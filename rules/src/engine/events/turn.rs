@@ -85,7 +85,7 @@ impl<'a> Engine<'a> {
             (self.duty(id).layer, |token: TokenId| self.state.tokens[token].fact);
         inbox.arrived.sort_by(|a, b| self.arrival_order(fact_of(a.0), fact_of(b.0), layer));
         inbox.arrived.iter().for_each(|&token| self.turns(id).untaken.push_back(token));
-        if !running || self.state.halted.contains(&layer) || self.state.work.replay.is_some() {
+        if !running || self.state.has_halted || self.state.work.replay.is_some() {
             while let Some(token) = self.turns(id).untaken.pop_front() {
                 self.take_token(token);
             }

@@ -33,15 +33,14 @@ impl Default for Closing {
     }
 }
 
-/// The first end of a fixed window after `time`.
-fn next_end(length: i64, every: i64, time: i64) -> i64 {
-    let past = (i128::from(time) - i128::from(length)).rem_euclid(every.into()) as i64;
-    time.saturating_add(every - past)
-}
-
 impl Closing {
     fn times_from(&self, time: i64) -> impl Iterator<Item = i64> {
         self.members.range((time, 0)..).map(|((time, _), _)| *time)
+    }
+
+    /// Whether it has a member of this time or an earlier one.
+    pub fn began_by(&self, time: i64) -> bool {
+        self.times_from(NO_TIME).next().is_some_and(|first| first <= time)
     }
 
     /// Tells whether the member belongs in the totals.
@@ -90,8 +89,8 @@ impl Closing {
     fn next(&mut self, window: Window, after: i64) -> Option<(i64, i64)> {
         let first = self.times_from(NO_TIME).next()?;
         Some(match window {
-            Window::Fixed { length, every } => {
-                let end = next_end(length, every, first.max(self.closed).max(after));
+            Window::Fixed { length, .. } => {
+                let end = window.next_end(first.max(self.closed).max(after));
                 (end.saturating_sub(length), end)
             }
             Window::Session(gap) | Window::Sliding(gap) => {
@@ -107,8 +106,8 @@ impl Closing {
         for time in self.times_from(NO_TIME) {
             let end = window.end(time);
             count += match window {
-                Window::Fixed { length, every } if end > covered => {
-                    1 + (end - next_end(length, every, covered.max(time))) as u64 / every as u64
+                Window::Fixed { every, .. } if end > covered => {
+                    1 + (end - window.next_end(covered.max(time))) as u64 / every as u64
                 }
                 Window::Session(_) => u64::from(count == 0 || time >= covered),
                 _ => 0,
@@ -212,6 +211,8 @@ impl Engine<'_> {
             if let Window::Session(_) = window {
                 let closing = self.state.operators.groups[id].closing.as_mut()?;
                 (closing.counted, closing.reach) = (NO_TIME, NO_TIME);
+                let duty = self.state.operators.groups.row(id)?.0 as DutyId;
+                self.trace_session(self.duty(duty).rule, id, end);
             }
         }
     }
@@ -222,7 +223,7 @@ impl Engine<'_> {
     }
 
     /// How many windows have members and have not closed.
-    pub fn open_windows(&self) -> u64 {
+    pub(in crate::engine) fn open_windows(&self) -> u64 {
         let groups = self.state.operators.groups.iter().filter_map(|(_, row)| {
             let Task::Query(query) = self.task(row.0 as DutyId) else { return None };
             let closing = row.2.closing.as_ref().filter(|_| self.owns_group(query, &row.1))?;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::duties::Inbox;
+use crate::actor::Cause;
 use crate::engine::tokens::TokenId;
 use crate::engine::{Engine, NONE};
 use crate::network::{DutyId, Latest};
@@ -32,6 +33,13 @@ impl Engine<'_> {
         let arrived = inbox.arrived.len();
         for at in 0..arrived {
             let new = inbox.arrived[at];
+            if self.state.work.is_late && self.is_superseded(id, latest, new.0) {
+                let fact = self.state.tokens[new.0].fact;
+                self.miss(self.duty(id).rule, Cause::Superseded);
+                self.remove_token(new.0);
+                self.release_if_unused(fact);
+                continue;
+            }
             let (tokens, table) = (&mut self.state.tokens, &mut self.state.operators.latest);
             let row = self.state.facts.row(tokens[new.0].fact);
             let values = latest.by.iter().map(|&column| &row[column as usize]);
@@ -68,6 +76,17 @@ impl Engine<'_> {
                 self.leave_views(fact, &[latest.alpha]);
             }
         }
+    }
+
+    /// Whether the last event of its key is dated after that of the new `token`.
+    #[cold]
+    fn is_superseded(&self, id: DutyId, latest: &Latest, token: TokenId) -> bool {
+        let (tokens, table) = (&self.state.tokens, &self.state.operators.latest);
+        let (row, time) =
+            (self.row(tokens[token].fact), |it: TokenId| self.event_time(tokens[it].fact));
+        let key = table.find(id.into(), latest.by.iter().map(|&column| &row[column as usize]));
+        let last = key.and_then(|key| table[key].tokens.iter().rfind(|&&it| self.is_live(it)));
+        last.is_some_and(|&(last, _)| time(last) > time(token))
     }
 
     /// Counts that an event of `key` has left by itself.

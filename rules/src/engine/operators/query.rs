@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::closing::Closing;
 use super::duties::Inbox;
 use super::totals::Total;
+use crate::actor::Cause;
 use crate::engine::facts::FactId;
 use crate::engine::table::Values;
 use crate::engine::timers::Alarm;
@@ -14,7 +15,7 @@ use crate::engine::{Engine, NONE, Side};
 use crate::functions::expected;
 use crate::network::{DutyId, Formulas, Query, Task};
 use crate::pack::{packed, serialized_packed};
-use crate::program::{Aggregator, QueryKind};
+use crate::program::{Aggregator, QueryKind, Window};
 use crate::time::{NO_TIME, SECOND, from_nanos};
 use crate::value::{Value, mix};
 
@@ -239,7 +240,17 @@ impl Engine<'_> {
         let in_time = query.kind.closing().is_none_or(|window| {
             let is_new = event.is_some_and(|event| self.is_new(event));
             let open = self.has_open_window(window, group, time, is_new);
-            if !open && is_new && window.end(time) > time {
+            let is_closed = !open && is_new && window.end(time) > time;
+            if self.state.work.is_late {
+                let (rule, closing) =
+                    (self.duty(id).rule, &self.state.operators.groups[group].closing);
+                let starts = is_new && closing.as_ref().is_some_and(|it| !it.began_by(time));
+                if is_closed {
+                    self.miss(rule, Cause::WindowClosed);
+                } else if starts && matches!(window, Window::Session(_)) {
+                    self.probe_session(rule, &key, time);
+                }
+            } else if is_closed {
                 self.fail(query.span, "the event came after its window had closed".to_owned());
                 self.duty_failed(id, level, formulas.replicated, "nothing is counted");
             }

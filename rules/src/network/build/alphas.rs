@@ -1,5 +1,6 @@
 //! Builds the nodes that test one fact alone.
 
+use super::late::Stream;
 use super::{Builder, Tail};
 use crate::code::Position;
 use crate::network::{Alpha, Check, Memory, Network, OutletId, ROOT};
@@ -69,6 +70,9 @@ impl Builder<'_> {
         };
         self.alphas.insert(key, alpha);
         self.used.push(alpha);
+        if listed && program.template(pattern.template).timing.is_some() {
+            self.streams.push(Stream { pattern: pattern.id, alpha, salt: key.0.salt() });
+        }
         (tail.outlet, tail.alpha) = (self.network.alphas[alpha as usize].outlet, Some(alpha));
         tail.source = alpha;
         let (entry, brief) =
@@ -128,6 +132,7 @@ impl Builder<'_> {
             checks: checks.into(),
             emits,
             window,
+            lateness: None,
             brief: !pattern.is_plain(),
             rules: Vec::new(),
             born: self.born,

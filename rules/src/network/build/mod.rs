@@ -3,6 +3,7 @@
 mod alphas;
 mod events;
 mod joins;
+mod late;
 mod locators;
 mod order;
 mod queries;
@@ -82,6 +83,9 @@ struct Builder<'a> {
     /// The alpha nodes of the current rule, and those inside the group that each outlet belongs to.
     used: Vec<u32>,
     used_inside: HashMap<OutletId, Vec<u32>>,
+    /// The current rule's patterns on events, and the lane for the traces of each delay.
+    streams: Vec<late::Stream>,
+    lanes: HashMap<[i64; 2], u32>,
 }
 
 /// `parts` must be in source order. `mixed` says which templates need a test of ownership.
@@ -123,6 +127,8 @@ pub(crate) fn build(
         group_depth: 0,
         used: Vec::new(),
         used_inside: HashMap::new(),
+        streams: Vec::new(),
+        lanes: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
     for (index, part) in parts.iter().enumerate() {
@@ -130,6 +136,7 @@ pub(crate) fn build(
         builder.root = if builder.born == ages.now { ROOT } else { builder.older_root() };
         builder.network.operators.any |= program.rules[part.rule].has_operators();
         builder.part(part);
+        builder.trace_events();
         for alpha in builder.used.drain(..) {
             builder.network.alphas[alpha as usize].rules.push(part.rule);
         }

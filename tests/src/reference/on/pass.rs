@@ -126,6 +126,10 @@ impl Pass<'_> {
     fn open(&mut self, node: &Node, spent: bool, delay: Option<i64>) {
         for x in self.arrivals(node, 0, spent) {
             let timer = delay.map(|it| Timer { due: x.end.time + it, round: self.clock.round });
+            let is_over = timer.is_some_and(|it| Some(it.due) < self.clock.now());
+            if is_over && self.clock.is_late && matches!(node.operator, Operator::Absent(_)) {
+                continue;
+            }
             let entry = Entry { timer, ..self.entry(0, x) };
             self.store(node, entry);
         }

@@ -54,7 +54,14 @@ impl Latest {
         new.sort_by(|a, b| a.arrival_order(b, now.layer));
         *seen = *now.arrivals;
 
-        let events: Vec<_> = now.held.iter().filter(present).chain(new).collect();
+        let mut events: Vec<_> = now.held.iter().filter(present).collect();
+        for event in new {
+            let last = events.iter().rfind(|it| self.same_key(it, event));
+            if !now.clock.is_late || last.is_none_or(|it| it.content.time() <= event.content.time())
+            {
+                events.push(event);
+            }
+        }
         let among_last = |&place: &usize| {
             let newer = events[place + 1..].iter().filter(|it| self.same_key(it, events[place]));
             newer.count() < self.count

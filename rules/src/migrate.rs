@@ -1,0 +1,29 @@
+//! Programs that were stored in format version 1.
+//!
+//! Saved actors fit only the plan that they were saved under. Version 1 planned a program that calls
+//! `halt` like any other, so such a program keeps that plan until it is next deployed, which carries its
+//! state over. All other state of version 1 is read as it is: what it lacks starts empty.
+
+use serde::{Deserialize, Serialize};
+
+/// The format version of a spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version(u8);
+
+impl Default for Version {
+    fn default() -> Self {
+        Self(2)
+    }
+}
+
+impl Version {
+    /// That of a stored spec which names none.
+    pub(crate) fn first() -> Self {
+        Self(1)
+    }
+
+    /// Whether the plan must be the one that version 1 made.
+    pub(crate) fn keeps_first_plan(self) -> bool {
+        self == Self::first()
+    }
+}
