@@ -46,7 +46,7 @@ fn core_programs_mostly_end_and_fire_often() {
 
 #[test]
 fn every_temporal_form_appears_and_most_rules_with_it_fire() {
-    let runs = runs((1..1500).step_by(2));
+    let runs = runs((1..6000).step_by(2));
     // The left side of each rule, and whether it fired in a run that can be compared.
     let mut rules = Vec::new();
     for (case, run) in &runs {
@@ -66,6 +66,25 @@ fn every_temporal_form_appears_and_most_rules_with_it_fire() {
     }
     assert!(scarce.is_empty(), "seldom written or seldom fired: {scarce:?}");
     assert_lively(&runs);
+}
+
+#[test]
+fn missing_keys_and_numbers_decide_what_fires() {
+    let runs = runs(0..400);
+    // A value that no fact has otherwise, in place of nil, joins and compares like any other.
+    for (slot, least) in [("(k ", 30), ("(n ", 20)] {
+        let differs = |(case, run): &&(Case, Run)| {
+            let mut input = case.input.clone();
+            for record in &mut input {
+                record.fact = record.fact.replace(&format!("{slot}nil)"), &format!("{slot}7)"));
+            }
+            input != case.input
+                && lines(&reference::run(&case.rules, &input, &case.options)).count()
+                    != lines(run).count()
+        };
+        let count = runs.iter().filter(differs).count();
+        assert!(count >= least, "nil in `{slot}...)` matters in only {count} programs");
+    }
 }
 
 #[test]

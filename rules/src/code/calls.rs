@@ -39,7 +39,7 @@ impl Arguments {
 
 /// A function that is named by a value.
 #[derive(Clone, Copy)]
-enum Callee {
+pub(super) enum Callee {
     Builtin(&'static Builtin),
     Function(u32),
     Foreign(u32),
@@ -68,7 +68,7 @@ impl Callee {
 
     /// Calls it on the arguments from `first` up, and pops them.
     #[inline]
-    fn run(self, engine: &mut Engine, first: usize, checked: bool, span: Span) -> Flow<Value> {
+    pub fn run(self, engine: &mut Engine, first: usize, checked: bool, span: Span) -> Flow<Value> {
         let given = engine.stack_len() - first;
         match self {
             Self::Builtin(builtin) => {
@@ -78,9 +78,10 @@ impl Callee {
                         .check(builtin.name, given)
                         .map_err(|why| engine.fail(span, why))?;
                 }
-                let result = (builtin.run)(engine.stack_from(first));
+                let result = (builtin.run)(engine.stack_from(first))
+                    .map_err(|why| engine.call_failed(builtin.name, first, span, why));
                 engine.truncate_stack(first);
-                result.map_err(|why| engine.fail_in(builtin.name, span, why))
+                result
             }
             Self::Function(id) => {
                 let function = &engine.program.functions[id as usize];

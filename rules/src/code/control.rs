@@ -24,6 +24,9 @@ fn turn<T>(body: &Code<T>, engine: &mut Engine) -> Flow<Option<T>> {
 
 fn bound((code, span): &(Code<Value>, Span), engine: &mut Engine) -> Flow<i64> {
     let value = code(engine)?;
+    if engine.is_unknown(&value) {
+        return Err(Stop::Unknown);
+    }
     functions::integer(&value).map_err(|why| engine.fail_in("loop-for-count", *span, why))
 }
 

@@ -6,6 +6,7 @@
 mod actions;
 mod calls;
 mod control;
+mod equality;
 pub(crate) mod kernel;
 mod numeric;
 mod outcomes;
@@ -13,7 +14,7 @@ mod outcomes;
 use std::collections::HashMap;
 
 use crate::diagnostic::Span;
-use crate::engine::{Engine, Flow, Side};
+use crate::engine::{Engine, Flow, Side, Stop};
 use crate::program::{Body, Expr, Op, Place, Program, SlotDefault, Special, TemplateId};
 use crate::time::NO_TIME;
 use crate::value::Value;
@@ -164,6 +165,9 @@ impl<'a> Compiler<'a> {
                 value => Ok(value.clone()),
             }),
             &Op::Default(template, slot) => self.default(template, slot, span),
+            Op::Builtin(builtin) if matches!(builtin.name, "==" | "!=") => {
+                self.equality(builtin, expr)
+            }
             Op::Builtin(builtin) => self.builtin(builtin, expr),
             Op::Call(function) => self.call(*function, expr),
             Op::Foreign(function) => self.foreign(*function, expr),
@@ -197,12 +201,15 @@ impl<'a> Compiler<'a> {
                 let tests: Vec<_> =
                     expr.args.iter().map(|arg| self.operand_of_logic(arg, decides)).collect();
                 return Some(Box::new(move |engine| {
+                    let mut otherwise = Ok(!decides);
                     for test in &tests {
-                        if test(engine)? == decides {
-                            return Ok(decides);
+                        match engine.if_known(test)? {
+                            Some(truth) if truth == decides => return Ok(decides),
+                            Some(_) => {}
+                            None => otherwise = Err(Stop::Unknown),
                         }
                     }
-                    Ok(!decides)
+                    otherwise
                 }));
             }
             Op::Builtin(builtin) if !has_expansion(expr) => builtin.name,

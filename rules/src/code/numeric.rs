@@ -46,6 +46,9 @@ impl Operand {
 
     #[cold]
     fn refuse(&self, value: &Value, engine: &mut Engine) -> Stop {
+        if engine.is_unknown(value) {
+            return Stop::Unknown;
+        }
         engine.fail_in(self.function, self.span, functions::expected("a number", value))
     }
 }
@@ -143,15 +146,17 @@ impl Compiler<'_> {
                 })
             }
             Err(all) => Box::new(move |engine| {
-                let mut left = all[0].get(engine)?;
+                let (mut left, mut otherwise) = (engine.if_known(|it| all[0].get(it))?, Ok(true));
                 for next in &all[1..] {
-                    let right = next.get(engine)?;
-                    if !op.holds(left, right) {
-                        return Ok(false);
+                    let right = engine.if_known(|it| next.get(it))?;
+                    match left.zip(right) {
+                        Some((left, right)) if !op.holds(left, right) => return Ok(false),
+                        Some(_) => {}
+                        None => otherwise = Err(Stop::Unknown),
                     }
                     left = if op.is_against_first() { left } else { right };
                 }
-                Ok(true)
+                otherwise
             }),
         })
     }

@@ -230,6 +230,8 @@ impl<'a> Engine<'a> {
             }
             Role::Support(outlet) => self.pass_through(*outlet, token, memory.level + 1),
             Role::Forward(template, widths) => self.forward(*template, widths, token),
+            Role::Hook(_) if memory.event_joins.iter().any(|it| *self.field(*it) == Value::NIL) => {
+            }
             Role::Hook(hook) => self.note_arrival(*hook, token),
             Role::Witness => {}
         }

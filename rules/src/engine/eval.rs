@@ -16,6 +16,8 @@ pub(super) const MAX_CALLS: u32 = 100_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
     Fault,
+    /// A condition has met `nil` where it needs a number. As in SQL, that is neither true nor false.
+    Unknown,
     Return,
     Break,
     Overrun,
@@ -148,9 +150,47 @@ impl Engine<'_> {
             .check(&function.name, self.stack_len() - first)
             .map_err(|why| self.fail(span, why))?;
         let outcome = function.call(self.stack_from(first), &mut turns);
+        let outcome = outcome.map_err(|why| self.call_failed(&function.name, first, span, why));
         self.truncate_stack(first);
         self.spend_turns(turns)?;
-        outcome.map_err(|why| self.fail_in(&function.name, span, why))
+        outcome
+    }
+
+    /// What becomes of a function that has refused the values from `first` up.
+    #[cold]
+    pub fn call_failed(&mut self, function: &str, first: usize, span: Span, why: String) -> Stop {
+        if self.stack_from(first).iter().any(|value| self.is_unknown(value)) {
+            return Stop::Unknown;
+        }
+        self.fail_in(function, span, why)
+    }
+
+    /// Whether a computation that cannot use `value` is unknown, and no error.
+    #[inline]
+    pub fn is_unknown(&self, value: &Value) -> bool {
+        *value == Value::NIL && self.state.work.in_condition
+    }
+
+    /// Runs `code`, and gives `None` if its result is unknown.
+    #[inline(always)]
+    pub fn if_known<T>(&mut self, code: impl FnOnce(&mut Self) -> Flow<T>) -> Flow<Option<T>> {
+        let depth = self.stack_len();
+        match code(self) {
+            Err(Stop::Unknown) => {
+                self.truncate_stack(depth);
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    /// Runs `code` as part of a condition. It cannot act, so no other condition starts meanwhile.
+    #[inline(always)]
+    pub(super) fn in_condition<T>(&mut self, code: impl FnOnce(&mut Self) -> T) -> T {
+        self.state.work.in_condition = true;
+        let result = code(self);
+        self.state.work.in_condition = false;
+        result
     }
 
     pub fn give_back(&mut self, value: Value) -> Stop {
@@ -163,7 +203,9 @@ impl Engine<'_> {
     pub(super) fn passes(&mut self, check: &Check) -> bool {
         let depth = self.stack_len();
         let plain = check.routine.locals == 0 && check.salt.is_none();
-        let result = if plain { (check.routine.code)(self) } else { self.run_check(check) };
+        let result = self.in_condition(|engine| {
+            if plain { (check.routine.code)(engine) } else { engine.run_check(check) }
+        });
         result.unwrap_or_else(|stop| self.check_stopped(check, stop, depth))
     }
 

@@ -3,7 +3,7 @@
 use super::tokens::TokenId;
 use super::{Engine, NONE, Side};
 use crate::network::{Join, JoinKind, Memory, MemoryId, Role};
-use crate::value::Number;
+use crate::value::{Number, Value};
 
 /// Below this, a float holds every integer.
 const MAX_EXACT: f64 = 9e15;
@@ -17,6 +17,22 @@ impl<'a> Engine<'a> {
             }
         }
         self.all_pass(&join.checks)
+    }
+
+    /// Whether the match in the registers has `nil` where `join` takes none, and so has no partner.
+    /// Each search asks this of its own side once, so that no pair needs to.
+    #[inline(always)]
+    pub(super) fn left_lacks_key(&self, join: &Join) -> bool {
+        join.event_joins.iter().any(|(left, _)| *self.field(*left) == Value::NIL)
+    }
+
+    /// The same for the fact of `right`.
+    #[inline(always)]
+    fn right_lacks_key(&self, join: &Join, right: TokenId) -> bool {
+        join.event_joins.iter().any(|(_, cell)| {
+            let at = self.state.tokens[right].row + cell.column;
+            self.state.facts.values[at as usize] == Value::NIL
+        })
     }
 
     /// Calls `ends` with each token of `memory`, a side of `join`, that may pair with `own` on the
@@ -60,6 +76,9 @@ impl<'a> Engine<'a> {
                 self.join_hash(join, left, |engine| engine.state.tokens[left].hash);
                 continue;
             };
+            if self.left_lacks_key(join) {
+                continue;
+            }
             self.charge_rule(|| join.rule);
             self.any_nearby(join.right, left, margin, &mut |engine, right| {
                 if engine.joins_right(join, right) {
@@ -90,7 +109,7 @@ impl<'a> Engine<'a> {
             return;
         }
         let first = self.state.tokens.first(join.right, hash(self));
-        if first != NONE {
+        if first != NONE && !self.left_lacks_key(join) {
             self.join_from(join, left, first);
         }
     }
@@ -108,6 +127,9 @@ impl<'a> Engine<'a> {
 
     /// Pairs the fact of `right` with the left tokens whose serial is at most `older`.
     pub(super) fn join_right(&mut self, join: &'a Join, right: TokenId, older: u64) {
+        if self.right_lacks_key(join, right) {
+            return;
+        }
         self.charge_rule(|| join.rule);
         if let Some(recipe) = self.recipe_of(&self.network.memories[join.left as usize]) {
             return self.join_virtual(join, recipe, right, older);

@@ -110,6 +110,10 @@ struct Work {
     random: u64,
     /// Whether a test has failed on the entering fact, or on the pair that is being tried.
     test_failed: bool,
+    /// Whether a test of that pair was unknown.
+    test_was_unknown: bool,
+    /// Whether the code that runs belongs to a condition, in which `nil` is unknown and no error.
+    in_condition: bool,
     /// Whether tests are run a second time, so that their faults have been reported.
     repeats_tests: bool,
     /// How often each match that draws lots has fired in this step.

@@ -71,7 +71,7 @@ impl Engine<'_> {
     #[inline]
     fn quietly(&mut self, code: &Code<Value>) -> Option<Value> {
         let depth = self.stack_len();
-        let value = code(self).ok();
+        let value = self.in_condition(code).ok();
         if value.is_none() {
             self.truncate_stack(depth);
             self.state.work.fault = None;
@@ -117,11 +117,11 @@ impl Engine<'_> {
                 if self.state.tokens[own].marked {
                     return false;
                 }
-                self.state.work.test_failed = false;
+                (self.state.work.test_failed, self.state.work.test_was_unknown) = (false, false);
                 if ends(self, other) {
                     return true;
                 }
-                if self.state.work.test_failed {
+                if self.state.work.test_failed || self.state.work.test_was_unknown {
                     [own, other].into_iter().for_each(|token| self.set_aside_if_nowhere(token));
                 }
             }

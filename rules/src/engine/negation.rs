@@ -41,13 +41,14 @@ impl<'a> Engine<'a> {
     /// The newest fact is tried first: in a stream, it is the one that stays longest.
     pub(super) fn seek_witness(&mut self, join: &Join, left: TokenId) -> bool {
         self.charge_rule(|| join.rule);
-        let found = self.any_partner(
-            join,
-            join.right,
-            left,
-            #[inline(always)]
-            |engine, right| engine.joins_right(join, right),
-        );
+        let found = !self.left_lacks_key(join)
+            && self.any_partner(
+                join,
+                join.right,
+                left,
+                #[inline(always)]
+                |engine, right| engine.joins_right(join, right),
+            );
         if found {
             self.add_witness(join, left);
         } else {

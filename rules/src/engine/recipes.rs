@@ -101,7 +101,11 @@ impl<'a> Engine<'a> {
         };
         let join = &self.network.joins[join as usize];
         let hash = self.key_hash(&self.network.memories[join.left as usize]);
-        let mut next = self.state.tokens.first(join.right, hash);
+        let mut next = if self.left_lacks_key(join) {
+            NONE
+        } else {
+            self.state.tokens.first(join.right, hash)
+        };
         let mut waste = i64::from(next == NONE);
         while next != NONE {
             let (right, token) = (next, &self.state.tokens[next]);

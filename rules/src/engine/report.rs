@@ -99,11 +99,12 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn check_stopped(&mut self, check: &Check, stop: Stop, depth: usize) -> bool {
         self.truncate_stack(depth);
-        self.state.work.test_failed = true;
+        self.state.work.test_failed |= stop != Stop::Unknown;
         let rules = &self.network.nodes[check.node as usize].rules;
         match stop {
             Stop::Return => return std::mem::take(&mut self.state.work.returned).is_true(),
             Stop::Overrun => self.blame_check(check),
+            Stop::Unknown => self.state.work.test_was_unknown = true,
             Stop::Fault if self.state.work.repeats_tests => self.state.work.fault = None,
             Stop::Fault if self.shard == 0 || !check.replicated => {
                 self.report_fault(rules, check.level, Side::Conditions, "the test counts as false");

@@ -14,7 +14,7 @@ use crate::value::{Number, Value};
 pub(crate) use format::format;
 pub(crate) use math::{Arithmetic, float_function};
 pub(crate) use multifield::collect;
-pub(crate) use predicates::Comparison;
+pub(crate) use predicates::{Comparison, same_by_value};
 pub(crate) use refused::refusal;
 pub(crate) use space::refuse_argument;
 

@@ -65,7 +65,7 @@ impl Comparison {
     }
 }
 
-fn same_by_value(a: &Value, b: &Value) -> bool {
+pub(crate) fn same_by_value(a: &Value, b: &Value) -> bool {
     match (a.as_number().zip(b.as_number()), a.as_multi().zip(b.as_multi())) {
         (Some((a, b)), _) => a == b,
         (_, Some((a, b))) => {

@@ -194,6 +194,7 @@ impl Expression<'_> {
             let shared = Place { pattern: self.id, column: self.column(&name, many) };
             self.scope.variables[at].1 = Binding::Field { place: shared, many };
             self.scope.origins.push((shared, place));
+            self.scope.of_events.push(shared);
             pattern.joins.push((place.column, shared));
         }
         pattern.joins.sort_by_key(|(column, _)| *column);

@@ -51,6 +51,8 @@ pub(super) struct Scope {
     pub patterns: Vec<TemplateId>,
     /// Columns of hidden facts, each with a place that its values come from.
     pub origins: Vec<(Place, Place)>,
+    /// Those columns of hidden facts whose values come from events.
+    pub of_events: Vec<Place>,
     /// Inside the `while` of a `repeat`, the pattern that stands for its `on`.
     pub repeating: Option<u32>,
     /// Variables that were bound inside a negation or a query, and ended with it.

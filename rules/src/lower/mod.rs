@@ -24,7 +24,7 @@ use crate::functions::{self, Arity};
 use crate::plan::Spec;
 use crate::program::{
     Body, Condition, Global, Op, Pattern, Program, Rule, TemplateId, analyse_effects,
-    assign_layers, find_bounds, without_module,
+    assign_layers, find_bounds, mark_read_slots, without_module,
 };
 use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
 use crate::value::{Value, View};
@@ -118,6 +118,7 @@ pub(crate) fn compile_with(
         return Err(CompileError([render_all(errors, &program.sources, true), unknown].concat()));
     }
     program.lasting = spec.lasting;
+    mark_read_slots(&mut program);
     if !spec.unindexed {
         find_bounds(&mut program);
     }

@@ -220,6 +220,8 @@ impl Lowering {
                 continue;
             };
             let Some(mut fields) = self.fields(forms) else { continue };
+            let is_wildcard = matches!(&fields[..], [it] if it.all.is_empty() && it.any.is_empty());
+            self.program.templates[pattern.template as usize].slots[slot].is_read |= !is_wildcard;
             let (index, many) =
                 (slot as u32, self.program.template(pattern.template).slots[slot].many);
             match fields.as_slice() {
@@ -279,12 +281,21 @@ impl Lowering {
                 if first.pattern != pattern.id && !own.iter().any(|(n, _)| n == name) =>
             {
                 pattern.joins.push((column.index, first));
+                if self.is_of_event(place, scope) || self.is_of_event(first, scope) {
+                    pattern.event_joins.push(column.index);
+                }
                 own.push(here);
                 self.note_join([place, first], scope);
             }
             Some(_) => return false,
         }
         true
+    }
+
+    /// Whether the value at `place` is one of an event, and so joins with nothing if it is `nil`.
+    pub(super) fn is_of_event(&self, place: Place, scope: &Scope) -> bool {
+        self.program.template(scope.patterns[place.pattern as usize]).timing.is_some()
+            || scope.of_events.contains(&place)
     }
 
     /// Text that is read into a slot joined to a STRING slot must be a string to match anything.

@@ -175,6 +175,8 @@ impl Lowering {
         let mut outer: Vec<_> =
             mentioned.iter().filter_map(|&name| Some((name, scope.find(name)?))).collect();
         let correlated = outer.iter().any(|(name, _)| !written.supplies(name));
+        let earlier = outer.iter().filter_map(|(name, it)| Some((*name, it.place()?)));
+        let earlier = Vec::from_iter(earlier.map(|(name, it)| (name, self.is_of_event(it, scope))));
         // A `for` that needs none of them is tracked by itself.
         outer.retain(|_| written.wait.is_none() || correlated);
         let mut key: Vec<_> =
@@ -186,6 +188,9 @@ impl Lowering {
         let mut lowered = Vec::new();
         for elements in &written.branches {
             let given = parameters.map(|id| self.hidden_pattern(id, span, &key, scope));
+            for (name, _) in earlier.iter().filter(|(_, of_event)| *of_event) {
+                scope.of_events.extend(scope.place(name));
+            }
             let mut conditions = Vec::from_iter(given.map(Condition::Pattern));
             conditions.extend(self.elements(elements, nesting, scope).0);
             lowered.push((conditions, std::mem::take(&mut scope.variables)));
@@ -206,7 +211,12 @@ impl Lowering {
         let mut branches = Vec::new();
         for (conditions, variables) in lowered {
             scope.variables = variables;
-            branches.push(self.branch(written, &key, conditions, scope));
+            // With parameters, its patterns are joined with the earlier variables like any others.
+            let joined = earlier.iter().filter(|_| !correlated).filter_map(|&(name, of_event)| {
+                scope.place(name).filter(|&place| of_event || self.is_of_event(place, scope))
+            });
+            let event_joins = joined.collect();
+            branches.push(Branch { event_joins, ..self.branch(written, &key, conditions, scope) });
             scope.hide_from(0);
         }
         scope.variables = around;
@@ -217,6 +227,10 @@ impl Lowering {
         let template = self.hidden_template(written.form);
         let mut pattern = self.hidden_pattern(template, span, &key, scope);
         self.export(&pattern, width, &mut branches, scope);
+        // A key of `nil` finds its result, which has left out all that does not join with it.
+        let on_results = pattern.joins.iter().filter(|(column, _)| *column as usize >= width);
+        let of_events = on_results.filter(|(_, place)| self.is_of_event(*place, scope));
+        pattern.event_joins = of_events.map(|(column, _)| *column).collect();
 
         let closing = self.closing(written, &branches);
         let pinned = written.wait.is_none() && written.by.is_empty() && closing.is_none();
@@ -261,7 +275,7 @@ impl Lowering {
             }
         }
         let clock = clock.map(|pattern| pattern.id);
-        Branch { conditions, values, clock }
+        Branch { conditions, values, clock, event_joins: Vec::new() }
     }
 
     /// Ties the key in each branch to the variables of the result, for sharding and for text types.
@@ -271,7 +285,9 @@ impl Lowering {
                 if let Op::Field { place, .. } = value.expr.op {
                     let outer = result.variable(column);
                     self.note_join([place, outer], scope);
-                    scope.origins.push((Place { pattern: result.id, column }, place));
+                    let own = Place { pattern: result.id, column };
+                    scope.origins.push((own, place));
+                    scope.of_events.extend(self.is_of_event(place, scope).then_some(own));
                     alias(conditions, place, outer);
                 }
             }

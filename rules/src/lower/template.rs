@@ -163,6 +163,7 @@ impl Lowering {
         } else if is_keyword(values, "NONE") {
             SlotDefault::Required
         } else {
+            self.program.templates[template as usize].slots[slot].has_explicit_default = true;
             let mut scope = super::Scope::default();
             let expr = self.slot_value(template, slot, values, attribute.span, &mut scope);
             let body = scope.body(expr);

@@ -136,6 +136,8 @@ pub(crate) struct Memory {
     pub before: Option<MemoryId>,
     /// Whether its matches may come without a token for the level before.
     pub has_scaffolds: bool,
+    /// For the matches of a query: the fields in which `nil` keeps one from counting.
+    pub event_joins: Vec<Cell>,
 }
 
 impl Memory {
@@ -153,6 +155,7 @@ impl Memory {
             recipe,
             before,
             has_scaffolds,
+            event_joins: Vec::new(),
         }
     }
 }
@@ -235,6 +238,8 @@ pub(crate) struct Join {
     pub is_patient: bool,
     /// Fields that must be equal.
     pub equal: Vec<(Cell, Cell)>,
+    /// Those of them that must not be `nil`, because one side is an event.
+    pub event_joins: Vec<(Cell, Cell)>,
     /// If its memories have locators, by how much more than their reaches a pair may be apart.
     pub margin: Option<f64>,
     pub checks: Checks,

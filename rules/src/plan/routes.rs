@@ -38,8 +38,8 @@ impl Filter {
             match row.get(column as usize).and_then(Value::as_number) {
                 Some(number) if !comparison.holds(number, limit) => return false,
                 Some(_) => {}
-                // The reader reports the error.
-                None => return true,
+                // The reader reports the error, and `nil` is none.
+                None => return row.get(column as usize) != Some(&Value::NIL),
             }
         }
         true

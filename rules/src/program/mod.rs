@@ -12,6 +12,7 @@ mod layers;
 mod lifetimes;
 mod lints;
 mod query;
+mod reads;
 mod rule;
 mod template;
 
@@ -28,6 +29,7 @@ pub(crate) use fuzzy::{Fuzzy, Inference};
 pub(crate) use layers::{Dependencies, assign_layers};
 pub(crate) use lints::lint;
 pub(crate) use query::{Aggregator, Branch, Latest, Limit, Query, QueryKind, Window};
+pub(crate) use reads::mark_read_slots;
 pub(crate) use rule::{Condition, Constant, Item, Pattern, Rule, Sequence, Source};
 pub(crate) use template::SlotDefault;
 pub use template::{Slot, Template, TemplateId, TemplateKind, Timing, Types};

@@ -3,7 +3,7 @@
 //! A query is matched apart from its rule. Its results are hidden facts, and it stands in the rule
 //! as a pattern on those, so it can be negated and joined like any other.
 
-use super::{Body, Condition, TemplateId};
+use super::{Body, Condition, Place, TemplateId};
 
 /// How long a pattern sees an event, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,6 +161,8 @@ pub(crate) struct Branch {
     pub values: Vec<Body>,
     /// The pattern whose event dates a match, if anything asks for that.
     pub clock: Option<u32>,
+    /// Where it binds a variable from earlier in the rule, if that join takes no `nil`.
+    pub event_joins: Vec<Place>,
 }
 
 /// `once-per`, or `throttle` if it has a pause.

@@ -65,6 +65,8 @@ pub(crate) struct Pattern {
     pub tests: Vec<Body>,
     /// Columns that must equal a variable of an earlier pattern.
     pub joins: Vec<(u32, Place)>,
+    /// Those of them that do not join on `nil`, because one side is an event.
+    pub event_joins: Vec<u32>,
     pub join_tests: Vec<Body>,
     pub window: Option<Window>,
     pub latest: Option<Latest>,

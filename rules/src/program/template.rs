@@ -81,6 +81,10 @@ pub struct Slot {
     pub types: Types,
     /// Whether a rule joins it to a slot that holds only strings.
     pub joins_strings: bool,
+    /// Whether a rule, a model or its template's `declare` looks at its value.
+    pub is_read: bool,
+    /// Whether its default is written in its template, and not derived from its type.
+    pub has_explicit_default: bool,
     /// Whether it holds one field or a multifield, whichever it is given.
     pub(crate) verbatim: bool,
     pub(crate) default: SlotDefault,
@@ -110,6 +114,8 @@ impl Slot {
             many,
             types: Types::ANY,
             joins_strings: false,
+            is_read: false,
+            has_explicit_default: false,
             verbatim: false,
             default: SlotDefault::Value(if many { Value::multi([]) } else { Value::NIL }),
             restricted: Types::default(),
@@ -119,13 +125,23 @@ impl Slot {
         }
     }
 
-    /// What an input record that lacks this slot gets; `None` if it must be given. A dynamic
+    /// What a fact in CLIPS syntax that lacks this slot gets; `None` if it must be given. A dynamic
     /// default is void here, and the gate fills it in.
     pub fn input_default(&self) -> Option<Value> {
         match &self.default {
             SlotDefault::Value(value) => Some(value.clone()),
             SlotDefault::Dynamic(_) => Some(Value::VOID),
             SlotDefault::Required => None,
+        }
+    }
+
+    /// The same for a record of JSON or CSV, in which only an explicit default stands in for a value.
+    pub fn record_default(&self) -> Option<Value> {
+        match self.default {
+            SlotDefault::Value(_) if !self.has_explicit_default => {
+                Some(if self.many { Value::multi([]) } else { Value::NIL })
+            }
+            _ => self.input_default(),
         }
     }
 

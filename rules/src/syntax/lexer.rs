@@ -38,6 +38,14 @@ pub fn parse_number(word: &str) -> Option<Number> {
     word.parse().ok().map(Number::Float)
 }
 
+/// Whether `word` is an integer that is too large for 64 bits.
+pub fn is_long_integer(word: &str) -> bool {
+    let digits = word.strip_prefix(['+', '-']).unwrap_or(word);
+    digits.len() > 18
+        && digits.bytes().all(|it| it.is_ascii_digit())
+        && word.parse::<i64>().is_err()
+}
+
 /// Whether `text` would be read as one symbol.
 pub fn is_symbol(text: &str) -> bool {
     !text.is_empty()
@@ -88,10 +96,9 @@ fn classify(word: &str) -> Token {
             None => FormKind::Variable { name: name.to_owned(), many },
         });
     }
-    let digits = word.strip_prefix(['+', '-']).unwrap_or(word);
     match parse_number(word) {
         Some(number) => Token::Atom(FormKind::Literal(number.into())),
-        None if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+        None if is_long_integer(word) => {
             Token::Bad("this integer does not fit in 64 bits; write it as a float or a string")
         }
         None => Token::Atom(FormKind::Literal(Value::symbol(word))),

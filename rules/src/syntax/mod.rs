@@ -5,7 +5,7 @@ mod lexer;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::value::{Value, View};
 pub(crate) use lexer::{Lexer, Token};
-pub use lexer::{is_symbol, parse_number};
+pub use lexer::{is_long_integer, is_symbol, parse_number};
 
 /// How deeply brackets may nest.
 pub const MAX_DEPTH: usize = 200;
@@ -103,6 +103,15 @@ pub(crate) const CONSTRUCTS: [&str; 8] = [
 
 /// The top-level forms of `text`, and what is wrong with it. `text` must be under 4 GiB.
 pub fn read(text: &str, file: u32) -> (Vec<Form>, Vec<Diagnostic>) {
+    read_forms(text, file, false)
+}
+
+/// Like [`read`], for input. There an integer beyond 64 bits is an identifier, and becomes a symbol.
+pub fn read_input(text: &str) -> (Vec<Form>, Vec<Diagnostic>) {
+    read_forms(text, 0, true)
+}
+
+fn read_forms(text: &str, file: u32, is_input: bool) -> (Vec<Form>, Vec<Diagnostic>) {
     let mut reader = Reader::default();
     let mut lexer = Lexer::new(text, file);
     while let Some((token, span)) = lexer.next() {
@@ -123,7 +132,12 @@ pub fn read(text: &str, file: u32) -> (Vec<Form>, Vec<Diagnostic>) {
             }
             Token::Close => reader.close(span),
             Token::Atom(kind) => reader.add(Form { kind, span }),
-            Token::Bad(message) => reader.errors.push(Diagnostic::new(span, message)),
+            Token::Bad(message) => match &text[span.start as usize..span.end as usize] {
+                word if is_input && is_long_integer(word) => {
+                    reader.add(Form { kind: FormKind::Literal(Value::symbol(word)), span })
+                }
+                _ => reader.errors.push(Diagnostic::new(span, message)),
+            },
         }
     }
     reader.close_all();

@@ -51,6 +51,6 @@ fn fact(schema: &Schema, template: &Template, time: i64) -> String {
     template.write(&template.slots, |slot| match slot.kind {
         Kind::Time => Some(time.to_string()),
         _ if template.may_omit(slot) && schema.dice.chance(8) => None,
-        kind => Some(schema.constant(kind)),
+        kind => Some(schema.observed(kind)),
     })
 }

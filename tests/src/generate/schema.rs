@@ -126,6 +126,8 @@ pub struct Schema<'a> {
     keys: Domain,
     numbers: Domain,
     words: Domain,
+    /// In how many of a hundred facts of the input a key is nil, and a number.
+    gaps: (usize, usize),
     names: Cell<usize>,
 }
 
@@ -149,6 +151,7 @@ impl<'a> Schema<'a> {
             keys: *dice.pick(KEYS),
             numbers: *dice.pick(NUMBERS),
             words: *dice.pick(WORD_VALUES),
+            gaps: (if dice.chance(30) { 15 } else { 0 }, if dice.chance(25) { 15 } else { 0 }),
             names: Cell::new(0),
         };
         if temporal {
@@ -270,6 +273,16 @@ impl<'a> Schema<'a> {
         let length = if kind == Kind::Words { self.dice.below(4) } else { 1 };
         let fields: Vec<_> = (0..length).map(|_| *self.dice.pick(self.domain(kind).0)).collect();
         fields.join(" ")
+    }
+
+    /// The text of a value in the input, which may be missing.
+    pub fn observed(&self, kind: Kind) -> String {
+        let percent = match kind {
+            Kind::Key => self.gaps.0,
+            Kind::Number => self.gaps.1,
+            _ => 0,
+        };
+        if self.dice.chance(percent) { "nil".into() } else { self.constant(kind) }
     }
 
     /// The `defglobal` and `deftemplate` constructs.

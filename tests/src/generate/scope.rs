@@ -110,7 +110,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// An expression about this variable that cannot fail.
+    /// An expression about this variable that cannot fail in a condition.
     pub fn predicate(&self, name: &str, kind: Kind) -> String {
         let dice = self.dice;
         let other = Some(self.operand(kind)).filter(|other| other != name);
@@ -124,13 +124,17 @@ impl<'a> Scope<'a> {
             (Kind::Number, 1) => format!("({order} (+ {name} {other}) {})", dice.between(2, 3)),
             (Kind::Number, 2) => format!("({order} {other} {name})"),
             (Kind::Number, 3) => format!("({order} {name} {}.5)", dice.between(0, 1)),
+            (Kind::Number, 4) if self.schema.temporal => {
+                let other = if dice.chance(25) { "nil" } else { &other };
+                format!("({} {name} {other})", dice.pick(&["==", "!="]))
+            }
             (Kind::Number, 4..9) | (Kind::Time, _) => format!("({order} {name} {other})"),
             (_, 0..3) => format!("(eq {name} {other})"),
             _ => format!("(neq {name} {other})"),
         }
     }
 
-    /// An expression about the bound variables that cannot fail, if any is bound.
+    /// An expression about the bound variables that cannot fail in a condition, if any is bound.
     pub fn truth(&self) -> Option<String> {
         let simple =
             || self.dice.any(self.variables.iter()).map(|(name, kind)| self.predicate(name, *kind));
@@ -138,6 +142,7 @@ impl<'a> Scope<'a> {
             0 => format!("(and {} {})", simple()?, simple()?),
             1 | 2 => format!("(or {} {})", simple()?, simple()?),
             3 => format!("(not {})", simple()?),
+            4 => format!("(not ({} {} {}))", self.dice.pick(&["and", "or"]), simple()?, simple()?),
             _ => simple()?,
         })
     }

@@ -5,11 +5,31 @@ use std::cmp::Ordering;
 use super::reader::Form;
 use super::value::{Name, Value};
 
-/// An expression could not be evaluated.
-#[derive(Debug)]
-pub struct Failure;
+/// Why an expression has no value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// It could not be evaluated.
+    Failure,
+    /// It is part of a condition, and needs a number where it has nil.
+    Unknown,
+}
 
-pub type Outcome<T = Value> = Result<T, Failure>;
+pub use Stop::Failure;
+
+pub type Outcome<T = Value> = Result<T, Stop>;
+
+/// SQL's `or` if `decisive`, else its `and`. It takes no more truths than it needs.
+pub fn connect(decisive: bool, truths: impl Iterator<Item = Outcome<bool>>) -> Outcome<bool> {
+    let mut otherwise = Ok(!decisive);
+    for truth in truths {
+        match truth {
+            Err(Stop::Unknown) => otherwise = truth,
+            _ if truth? == decisive => return truth,
+            _ => {}
+        }
+    }
+    otherwise
+}
 
 /// Variables with their values; a later entry hides an earlier one.
 pub type Bindings = Vec<(Name, Value)>;
@@ -28,6 +48,10 @@ pub fn values(bindings: &Bindings, names: &[Name]) -> Vec<Value> {
 pub trait Scope {
     fn bindings(&self) -> &Bindings;
 
+    fn is_condition(&self) -> bool {
+        false
+    }
+
     /// Evaluates a global, or a call that is not one of the functions here.
     fn effect(&mut self, form: &Form) -> Outcome;
 
@@ -42,13 +66,12 @@ pub trait Scope {
             _ => form.call(),
         };
         if let "and" | "or" = name {
-            let decisive = name == "or";
-            for argument in arguments {
-                if self.evaluate(argument)?.is_true() == decisive {
-                    return Ok(Value::boolean(decisive));
-                }
-            }
-            return Ok(Value::boolean(!decisive));
+            let truths = arguments.iter().map(|it| Ok(self.evaluate(it)?.is_true()));
+            return connect(name == "or", truths).map(Value::boolean);
+        }
+        if let ("<" | "<=" | ">" | ">=", [_, _, _, ..]) = (name, arguments) {
+            let truths = arguments.windows(2).map(|pair| Ok(self.apply(name, pair)?.is_true()));
+            return connect(false, truths).map(Value::boolean);
         }
         if let ("if", [condition, _then, branches @ ..]) = (name, arguments) {
             let skipped = usize::from(!self.evaluate(condition)?.is_true());
@@ -57,9 +80,24 @@ pub trait Scope {
             return Ok(last.unwrap_or_else(|| Value::boolean(false)));
         }
         match function(name) {
-            Some(function) => function(&self.evaluate_all(arguments)?).ok_or(Failure),
+            Some(_) => self.apply(name, arguments),
             None => self.effect(form),
         }
+    }
+
+    /// Calls one of the functions here.
+    fn apply(&mut self, name: &str, arguments: &[Form]) -> Outcome {
+        let values = self.evaluate_all(arguments)?;
+        let meets_nil = self.is_condition() && values.contains(&Value::nil());
+        let is_written = |form: &Form| matches!(form, Form::Constant(_));
+        let asks_for_nil = arguments.iter().any(|form| form.symbol() == Some("nil"))
+            && !arguments.iter().all(is_written);
+        let has_number = values.iter().any(|value| value.number().is_some());
+        if matches!(name, "==" | "!=") && meets_nil && has_number && !asks_for_nil {
+            return Err(Stop::Unknown);
+        }
+        let result = function(name).and_then(|function| function(&values));
+        result.ok_or(if meets_nil { Stop::Unknown } else { Failure })
     }
 
     fn evaluate_all(&mut self, forms: &[Form]) -> Outcome<Vec<Value>> {
@@ -81,7 +119,7 @@ impl<'a> Pure<'a> {
 
     pub fn holds(&mut self, test: &Form, failed: &mut bool) -> bool {
         let outcome = self.evaluate(test);
-        *failed |= outcome.is_err();
+        *failed |= outcome == Err(Failure);
         outcome.is_ok_and(|value| value.is_true())
     }
 }
@@ -89,6 +127,10 @@ impl<'a> Pure<'a> {
 impl Scope for Pure<'_> {
     fn bindings(&self) -> &Bindings {
         self.bindings
+    }
+
+    fn is_condition(&self) -> bool {
+        true
     }
 
     fn effect(&mut self, form: &Form) -> Outcome {

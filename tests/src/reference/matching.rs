@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use super::conditions::{Condition, Field, Pattern, Term};
 use super::fact::Fact;
-use super::functions::{Bindings, Outcome, Scope, lookup};
+use super::functions::{Bindings, Failure, Outcome, Scope, connect, lookup};
+use super::joins;
 use super::reader::Form;
 use super::value::{Name, Value, compare_all};
 
@@ -79,8 +80,11 @@ pub fn find_from(partial: Match, conditions: &[Condition], view: View) -> Found 
     collect(partial, view, |search, next| search.conditions(conditions, next))
 }
 
-/// Every way in which one fact matches a pattern.
+/// Every way in which one event matches a pattern.
 pub fn match_one(pattern: &Pattern, fact: &Rc<Fact>, bindings: &Bindings) -> Found {
+    if joins::unified(pattern).any(|name| lookup(bindings, name) == Some(&Value::nil())) {
+        return Found::default();
+    }
     let partial = Match { bindings: bindings.clone(), ..Match::default() };
     collect(partial, View::default(), |search, next| search.fact(pattern, fact, next))
 }
@@ -224,27 +228,21 @@ impl Search<'_> {
     }
 
     fn any_holds(&mut self, alternatives: &[Vec<Term>], value: &Value) -> Outcome<bool> {
-        for terms in alternatives {
-            if self.all_hold(terms, value)? {
-                return Ok(true);
-            }
-        }
-        Ok(alternatives.is_empty())
+        let truths = alternatives.iter().map(|terms| self.all_hold(terms, value));
+        Ok(connect(true, truths)? || alternatives.is_empty())
     }
 
     fn all_hold(&mut self, terms: &[Term], value: &Value) -> Outcome<bool> {
-        for term in terms {
+        let holds = |term: &Term| {
             let result = self.evaluate(&term.expression)?;
             let holds = if term.predicate { result.is_true() } else { result == *value };
-            if holds == term.negated {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+            Ok(holds != term.negated)
+        };
+        connect(false, terms.iter().map(holds))
     }
 
     fn passes(&mut self, outcome: Outcome<bool>) -> bool {
-        if outcome.is_err() {
+        if outcome == Err(Failure) {
             self.failures.insert(self.partial.identity.clone());
         }
         outcome.unwrap_or(false)
@@ -254,6 +252,10 @@ impl Search<'_> {
 impl Scope for Search<'_> {
     fn bindings(&self) -> &Bindings {
         &self.partial.bindings
+    }
+
+    fn is_condition(&self) -> bool {
+        true
     }
 
     fn effect(&mut self, form: &Form) -> Outcome {

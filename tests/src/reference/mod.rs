@@ -12,6 +12,7 @@ mod conditions;
 mod fact;
 mod functions;
 mod input;
+mod joins;
 mod layers;
 mod machine;
 mod matching;

@@ -24,6 +24,7 @@ pub struct Parts {
 
 /// Gives conditions that can be matched, in which the operators stand by their numbers.
 pub fn extract(conditions: &[Condition], templates: &Templates) -> (Vec<Condition>, Parts) {
+    let conditions = &super::joins::without_nil(conditions, templates);
     let mut extraction = Extraction { templates, parts: Parts::default() };
     (extraction.conjunction(conditions, Earlier::default()), extraction.parts)
 }

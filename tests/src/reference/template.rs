@@ -97,6 +97,10 @@ impl Template {
         found.unwrap_or_else(|| panic!("{} has no slot {name}", self.name))
     }
 
+    pub fn is_event(&self) -> bool {
+        self.time.is_some()
+    }
+
     /// Splits the body of a pattern or a fact by slot, in the order in which it is written.
     pub fn by_slot<'a>(&self, body: &'a [Form]) -> Vec<(usize, &'a [Form])> {
         if self.ordered {

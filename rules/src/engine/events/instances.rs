@@ -121,6 +121,9 @@ impl Engine<'_> {
             Operator::At(Instant::Fixed(time)) => time,
             Operator::At(Instant::Guard(variable)) => {
                 let value = self.field(detector.guard[variable]);
+                if *value == Value::NIL {
+                    return;
+                }
                 let Some(time) = value.as_number().and_then(|it| to_nanos(it, SECOND)) else {
                     self.fail(node.span, expected("a time in seconds", value));
                     return self.duty_failed(node.duty, detector.level, false, "it never comes");

@@ -113,11 +113,17 @@ impl Occurrence {
         columns.iter().map(value).map(|value| if value.is_void() { &NIL } else { value })
     }
 
-    /// Whether their variables unify, and no event is in both.
+    /// Whether one of these columns, which its partners bind too, is `nil`, so that it has none.
+    #[inline]
+    pub fn lacks_key(&self, columns: &[u32]) -> bool {
+        columns.iter().any(|&column| self.values[column as usize] == Value::NIL)
+    }
+
+    /// Whether their variables unify, which `nil` never does, and no event is in both.
     #[inline]
     pub fn fits(&self, other: &Self) -> bool {
         let mut pairs = self.values.iter().zip(&other.values);
-        pairs.all(|(a, b)| a.is_void() || b.is_void() || a == b)
+        pairs.all(|(a, b)| a.is_void() || b.is_void() || a == b && *a != Value::NIL)
             && !other.events.iter().any(|event| self.events.contains(event))
     }
 

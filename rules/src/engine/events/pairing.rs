@@ -36,6 +36,7 @@ impl Engine<'_> {
                 }
                 let mut choice = Choice::default();
                 match node.operator {
+                    operator if operator != Operator::Any(1) && arrival.lacks_key(&node.key) => {}
                     Operator::Any(needed) => {
                         self.choose_any(site, side, &arrival, needed, &mut choice, out)
                     }

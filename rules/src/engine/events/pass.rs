@@ -155,8 +155,10 @@ impl Engine<'_> {
         for &(_, row) in arrival.leaves.iter().filter(|(node, _)| *node == site.id) {
             let row = &self.state.facts.values[row as usize..];
             let guard = &self.state.operators.graphs.instances[site.pass.instance].values;
-            if leaf.guards.iter().all(|&(column, variable)| row[column as usize] == guard[variable])
-            {
+            let joins = |&(column, variable): &(u32, usize)| {
+                row[column as usize] == guard[variable] && guard[variable] != Value::NIL
+            };
+            if leaf.guards.iter().all(joins) {
                 let mut values = Vec::new();
                 values.resize_with(site.node.width, Value::default);
                 for &(from, to) in &leaf.binds {

@@ -35,6 +35,9 @@ impl Engine<'_> {
         let node = site.node;
         let (list, key) =
             if side == 2 { (BY_THIRD_KEY as usize, &node.third_key) } else { (0, &node.key) };
+        if later.lacks_key(key) {
+            return;
+        }
         let stage = usize::from(node.operator.middle() == Some(side));
         let mut cursor = self.queues().oldest(site.queue(list), later.key(key));
         while let Some(id) = self.queues().next(&mut cursor)

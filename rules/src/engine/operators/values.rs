@@ -39,7 +39,7 @@ impl Engine<'_> {
         if let Some(salt) = salt {
             self.state.work.random = self.seed(*salt, level, Side::Conditions);
         }
-        let result = self.call(routine, self.stack_len(), formula.span);
+        let result = self.in_condition(|it| it.call(routine, it.stack_len(), formula.span));
         self.state.work.random = of_firing;
         result
     }

@@ -133,6 +133,9 @@ impl Builder<'_> {
                 .iter()
                 .map(|&(column, place)| (compiler.cell(place), compiler.cell(own(column))))
                 .collect();
+            let pairs = pattern.joins.iter().zip(&equal);
+            let of_events = pairs.filter(|((column, _), _)| pattern.event_joins.contains(column));
+            let event_joins = of_events.map(|(_, cells)| *cells).collect();
             let left_key = equal.iter().map(|(left, _)| *left).collect();
             let (left, witnesses) = match kind {
                 JoinKind::Inner => (builder.indexed(&left, left_key, left_place), 0),
@@ -158,6 +161,7 @@ impl Builder<'_> {
                 witnesses,
                 is_patient: kind == JoinKind::Not && builder.group_depth == 0,
                 equal,
+                event_joins,
                 margin,
                 checks,
                 below: None,

@@ -94,7 +94,11 @@ impl Builder<'_> {
                 clock: branch.clock.map(|pattern| self.layout[pattern as usize].level),
             });
             flickers |= branch.conditions.iter().any(Condition::is_group);
-            ends.push(end);
+            let compiler = self.compiler(Side::Conditions);
+            ends.push((
+                end,
+                Vec::from_iter(branch.event_joins.iter().map(|it| compiler.cell(*it))),
+            ));
         }
         let Query { width, pinned, parameters, .. } = *query;
         let duty = self.duty(Task::Query(network::Query {
@@ -115,8 +119,9 @@ impl Builder<'_> {
             *query = duty;
         }
         let results = self.alpha_node(pattern, false, true);
-        for (end, part) in ends.iter().zip(0..) {
-            self.hook(end, duty, part);
+        for ((end, event_joins), part) in ends.into_iter().zip(0..) {
+            let memory = self.store(&end, None, Role::Hook(Hook { duty, part }));
+            self.network.memories[memory as usize].event_joins = event_joins;
             self.feeds(end.identity, results.identity);
         }
         results

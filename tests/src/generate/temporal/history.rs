@@ -13,11 +13,11 @@ pub fn history(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
     let dice = schema.dice;
     let (events, plain): (Vec<_>, Vec<_>) =
         schema.templates.iter().filter(|it| it.level == 0).partition(|it| it.has(Kind::Time));
-    let mut key = schema.constant(Kind::Key);
+    let mut key = schema.observed(Kind::Key);
     let mut records = Vec::new();
     for template in &plain {
         for _ in 0..dice.between(2, 3) {
-            records.push(assertion(schema, template, &schema.constant(Kind::Key), (0, 0)));
+            records.push(assertion(schema, template, &schema.observed(Kind::Key), (0, 0)));
         }
     }
     let mut lasting = records.clone();
@@ -36,7 +36,7 @@ pub fn history(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
             }
             _ => {
                 if dice.chance(35) {
-                    key = schema.constant(Kind::Key);
+                    key = schema.observed(Kind::Key);
                 }
                 now += if dice.chance(3) { 6 } else { *dice.pick(&[0, 0, 0, 0, 0, 1, 1, 2]) };
                 let time =
@@ -67,7 +67,7 @@ fn assertion(schema: &Schema, template: &Template, key: &str, (start, time): (i6
             name if name == KEY.name => key.into(),
             name if name == SINCE.name => start.to_string(),
             name if name == TIME.name => time.to_string(),
-            _ => schema.constant(slot.kind),
+            _ => schema.observed(slot.kind),
         })
     });
     Record { retract: false, fact }

@@ -67,10 +67,12 @@ impl Occurrence {
         names.into_iter().all(|name| self.value(name) == other.value(name))
     }
 
-    /// Both together, if their variables unify and no event is in both.
-    pub fn join(&self, other: &Self) -> Option<Self> {
+    /// Both together, if their variables unify and no event is in both. Nil unifies with nothing,
+    /// but all occurrences carry the `earlier` variables, whether their events join on them or not.
+    pub fn join(&self, other: &Self, earlier: &Bindings) -> Option<Self> {
         let differs = |(name, value): &(Name, Value)| {
-            lookup(&self.bindings, name).is_some_and(|own| own != value)
+            let is_missing = *value == Value::nil() && lookup(earlier, name).is_none();
+            lookup(&self.bindings, name).is_some_and(|own| own != value || is_missing)
         };
         if self.shares_event(other) || other.bindings.iter().any(differs) {
             return None;

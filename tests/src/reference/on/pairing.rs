@@ -4,6 +4,7 @@ use super::expression::{Context, Node, Operator, Relation};
 use super::occurrence::Occurrence;
 use super::pass::Pass;
 use super::queues::Entry;
+use crate::reference::functions::Bindings;
 
 /// An arrival together with waiting entries.
 struct Pair {
@@ -66,7 +67,7 @@ impl Pass<'_> {
             }
             for mut pair in cumulated(node, closed.into_iter().map(Pair::of).collect()) {
                 if let Operator::Aperiodic { .. } = node.operator {
-                    gather_between(node, &mut pair, &y);
+                    gather_between(node, &mut pair, &y, self.bindings);
                 }
                 self.emit(node, pair.occurrence, out);
             }
@@ -105,7 +106,8 @@ impl Pass<'_> {
         known.extend(node.operands.iter().flat_map(|operand| operand.visible.iter().cloned()));
         let before = self.queues[node.id].iter().filter(|x| x.occurrence.precedes(later));
         let joined = |x: &Entry| {
-            let both = x.occurrence.join(later)?.tested(Some(&known), self.failed)?;
+            let both =
+                x.occurrence.join(later, self.bindings)?.tested(Some(&known), self.failed)?;
             Some((x.clone(), both))
         };
         before.filter_map(joined).collect()
@@ -128,7 +130,9 @@ impl Pass<'_> {
         let passing = |Pair { partners, occurrence }| {
             let occurrence = occurrence.tested(Some(&node.visible), self.failed)?;
             let blocks = |n: &Entry| {
-                let all = occurrence.join(&n.occurrence).filter(|_| n.occurrence.precedes(arrival));
+                let all = occurrence
+                    .join(&n.occurrence, self.bindings)
+                    .filter(|_| n.occurrence.precedes(arrival));
                 // The pair's own pending tests are for an operator further out.
                 let all =
                     all.map(|all| Occurrence { pending: n.occurrence.pending.clone(), ..all });
@@ -137,7 +141,10 @@ impl Pass<'_> {
             let blocked = partners.iter().flat_map(|x| &x.between).any(blocks);
             (!blocked).then_some(Pair { partners, occurrence })
         };
-        combinations(alone, &waiting, needed - 1).into_iter().filter_map(passing).collect()
+        combinations(alone, &waiting, needed - 1, self.bindings)
+            .into_iter()
+            .filter_map(passing)
+            .collect()
     }
 
     /// Gives out the pairs that the context chooses, and returns those that passed.
@@ -162,20 +169,21 @@ impl Pass<'_> {
 }
 
 /// Every way to add `more` entries of different sides to a pair, in lexicographic order of age.
-fn combinations(pair: Pair, waiting: &[&Entry], more: usize) -> Vec<Pair> {
+fn combinations(pair: Pair, waiting: &[&Entry], more: usize, earlier: &Bindings) -> Vec<Pair> {
     if more == 0 {
         return vec![pair];
     }
     let mut all = Vec::new();
     for (place, &entry) in waiting.iter().enumerate() {
         if pair.partners.iter().all(|partner| partner.side != entry.side)
-            && let Some(occurrence) = pair.occurrence.join(&entry.occurrence)
+            && let Some(occurrence) = pair.occurrence.join(&entry.occurrence, earlier)
         {
             let partners = pair.partners.iter().chain([entry]).cloned().collect();
             all.extend(combinations(
                 Pair { partners, occurrence },
                 &waiting[place + 1..],
                 more - 1,
+                earlier,
             ));
         }
     }
@@ -210,9 +218,9 @@ fn cumulated(node: &Node, mut pairs: Vec<Pair>) -> Vec<Pair> {
 }
 
 /// Adds the Ns that lie between the Xs of a pair and its Y.
-fn gather_between(node: &Node, pair: &mut Pair, y: &Occurrence) {
+fn gather_between(node: &Node, pair: &mut Pair, y: &Occurrence, earlier: &Bindings) {
     let mut ns = oldest_first(pair.partners.iter().flat_map(|x| &x.between));
-    ns.retain(|n| n.precedes(y) && n.join(y).is_some());
+    ns.retain(|n| n.precedes(y) && n.join(y, earlier).is_some());
     pair.occurrence.gather(&ns, &node.operands[1].own);
 }
 

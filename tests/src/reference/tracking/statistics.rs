@@ -2,12 +2,15 @@
 
 use crate::reference::clock::seconds;
 use crate::reference::conditions::Call;
-use crate::reference::functions::{Bindings, Pure, Scope};
+use crate::reference::functions::{Bindings, Pure, Scope, Stop};
 use crate::reference::value::{Value, distinct};
 
 /// The arguments of a call for one match, unless the call skips it.
 pub fn arguments(call: &Call, bindings: &Bindings, failed: &mut bool) -> Option<Vec<Value>> {
-    let values = Pure::new(bindings).evaluate_all(&call.arguments).ok();
+    let values = match Pure::new(bindings).evaluate_all(&call.arguments) {
+        Err(Stop::Unknown) => return None,
+        values => values.ok(),
+    };
     if values.as_ref().is_some_and(|values| values.contains(&Value::nil())) {
         return None;
     }

@@ -1,0 +1,51 @@
+//! `==` and `!=`, which take any values. In a condition, `nil` beside a number is unknown, unless the
+//! call asks whether a value is `nil` by writing that out.
+
+use super::calls::Callee;
+use super::{Code, Compiler, has_expansion};
+use crate::engine::Stop;
+use crate::functions::{Builtin, same_by_value};
+use crate::program::Expr;
+use crate::value::Value;
+
+/// The truth of `==` if `equal`, and else of `!=`; none if it is unknown. `written` tells which of
+/// `args` are constants.
+#[cold]
+fn truth(equal: bool, args: &[Value], written: &[bool]) -> Option<bool> {
+    let is_written = |at: usize| written.get(at) == Some(&true);
+    let is_unknown = |nil: usize, other: usize| {
+        args[nil] == Value::NIL
+            && args[other].as_number().is_some()
+            && (!is_written(nil) || is_written(other))
+    };
+    let mut truth = Some(true);
+    for b in 1..args.len() {
+        for a in 0..if equal { 1 } else { b } {
+            if is_unknown(a, b) || is_unknown(b, a) {
+                truth = None;
+            } else if same_by_value(&args[a], &args[b]) != equal {
+                return Some(false);
+            }
+        }
+    }
+    truth
+}
+
+impl Compiler<'_> {
+    pub(super) fn equality(&self, builtin: &'static Builtin, call: &Expr) -> Code<Value> {
+        let (args, span) = (self.arguments(&call.args, false), call.span);
+        let (checked, equal) = (!has_expansion(call), builtin.name == "==");
+        let written = call.args.iter().filter(|_| checked).map(|arg| arg.as_constant().is_some());
+        let written = Vec::from_iter(written);
+        Box::new(move |engine| {
+            let first = args.push(engine)?;
+            let values = engine.stack_from(first);
+            if values.len() < 2 || !values.iter().any(|value| engine.is_unknown(value)) {
+                return Callee::Builtin(builtin).run(engine, first, checked, span);
+            }
+            let truth = truth(equal, values, &written);
+            engine.truncate_stack(first);
+            truth.map(Value::from).ok_or(Stop::Unknown)
+        })
+    }
+}
