@@ -12,6 +12,8 @@ mod numbers;
 mod progress;
 #[path = "input/tables.rs"]
 mod tables;
+#[path = "input/totals.rs"]
+mod totals;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
@@ -115,7 +117,7 @@ fn rejects_keeps_bad_and_late_records_and_the_run_goes_on() {
     );
     let done = project.run("--input Sale=s.jsonl --lateness 2s --rejects rejects.jsonl --stats");
     done.assert(0, &["1 late and 2 bad", "3 firings", "p99"]);
-    assert_eq!(done.lines(), ["(9 \"\" 0 1.0)", "(10 \"\" 0 1.0)", "(12 \"\" 0 1.0)"]);
+    assert_eq!(done.lines(), ["(9 nil nil 1.0)", "(10 nil nil 1.0)", "(12 nil nil 1.0)"]);
     let rejects: Vec<serde_json::Value> =
         project.read("rejects.jsonl").lines().map(|line| line.parse().unwrap()).collect();
     let mut lines: Vec<_> = rejects.iter().map(|reject| reject["line"].as_u64().unwrap()).collect();
@@ -128,24 +130,21 @@ fn rejects_keeps_bad_and_late_records_and_the_run_goes_on() {
 
 #[test]
 fn rejects_on_standard_error_and_warnings_do_not_write_over_each_other() {
-    let project = sales("s.csv", "at\n1\nsoon\n");
+    let project = sales("s.csv", "at,shop,cents\n1,a,1\nsoon,a,1\n");
     let mut command = project.command("run rules.clp --input Sale=s.csv --rejects /dev/stderr");
     let log = std::fs::File::create(command.get_current_dir().unwrap().join("log")).unwrap();
     assert!(command.stderr(log).output().unwrap().status.success());
     let log = project.read("log");
     assert!(
-        ["`shop` is missing", r#""record":"soon"}"#, "1 bad"].iter().all(|it| log.contains(it))
+        ["`kg` is missing", r#""record":"soon,a,1"}"#, "1 bad"].iter().all(|it| log.contains(it))
     );
 }
 
 #[test]
-fn a_missing_column_takes_its_default_and_can_be_mapped() {
+fn a_missing_column_is_refused_and_can_be_mapped() {
     let project = sales("s.csv", "at,shop,cent,kg\n2/1/1970,a,5,1\n");
     let near_miss = project.run("--input Sale=s.csv --time-format %d/%m/%Y");
-    assert_eq!(
-        near_miss.assert(0, &["warning", "--map 'cents=cent'"]).lines(),
-        ["(86400 \"a\" 0 1.0)"]
-    );
+    assert_eq!(near_miss.assert(1, &["line 1", "--map 'cents=cent'"]).stdout, "");
     assert_eq!(
         project.run("--input Sale=s.csv --time-format %d/%m/%Y --map cents=cent").lines(),
         ["(86400 \"a\" 5 1.0)"]
@@ -154,8 +153,8 @@ fn a_missing_column_takes_its_default_and_can_be_mapped() {
 
 #[test]
 fn inputs_merge_by_time_then_command_line_then_line() {
-    let project =
-        sales("x.csv", "at,shop\n2,x1\n1,x2\n2,x3\n").with("y.csv", "at,shop\n1,y1\n3,y2\n2,y3\n");
+    let project = sales("x.csv", "at,shop,cents\n2,x1,\n1,x2,\n2,x3,\n")
+        .with("y.csv", "at,shop,cents\n1,y1,\n3,y2,\n2,y3,\n");
     for option in ["--sort", "--lateness 1"] {
         let done = project.run(&format!("--input Sale=y.csv --input Sale=x.csv {option}"));
         let shops: Vec<_> = done.lines().iter().map(|line| &line[4..6]).collect();
@@ -200,7 +199,10 @@ fn random_numbers_are_the_same_under_every_plan() {
     );
     let project = Project::new(&rules).with(
         "s.csv",
-        format!("at\n{}", (0..400).map(|n| format!("{}\n", n / 2)).collect::<String>()),
+        format!(
+            "at,shop,cents\n{}",
+            (0..400).map(|n| format!("{},a,1\n", n / 2)).collect::<String>()
+        ),
     );
     let alone = project.run("--input Sale=s.csv --threads 1");
     assert!((550..650).contains(&alone.lines().len()));
@@ -245,18 +247,18 @@ fn nothing_is_lost_or_invented_without_a_word() {
         ("s.json", r#"[{"at":1},"#, "never closed"),
         ("s.json", r#"{"data":[{"at":1}]}"#, "no key is a slot"),
         ("s.jsonl", r#"{"@type":"Open","at":1}"#, "leave `TEMPLATE=` out"),
-        ("s.jsonl", r#"{"at":1,"shop":123456789012345678901234}"#, "loses digits"),
-        ("s.csv", "at,shop\r1,a\rx,b\r", "line 3"),
+        ("s.jsonl", r#"{"at":1,"shop":1.2345678901234567e23}"#, "loses digits"),
+        ("s.csv", "at,shop,cents\r1,a,1\rx,b,1\r", "line 3"),
     ] {
         sales(name, content).run(&format!("--input Sale={name}")).assert(1, &[words]);
     }
-    sales("s.csv", "at,shop,store\n")
+    sales("s.csv", "at,shop,store,cents\n")
         .run("--input Sale=s.csv --map shop=stroe")
         .assert(0, &["did you mean `store`?"]);
     for (name, content) in [
         ("s.json", r#"[{"at":1},null,{"at":2},{"at":3}]"#),
-        ("s.csv", "at,shop\n1,a\n1,\"b\n2,c\n3,\"d\"\n"),
-        ("s.tsv", "at\tshop\tw, x, y, z\n1\t\"a\t\n2\tb\t\n3\t5\" disk\t\n"),
+        ("s.csv", "at,cents,shop\n1,1,a\n1,1,\"b\n2,1,c\n3,1,\"d\"\n"),
+        ("s.tsv", "at\tshop\tcents\tu, v, w, x, y, z\n1\t\"a\t\t\n2\tb\t\t\n3\t5\" disk\t\t\n"),
     ] {
         let done = sales(name, content).run(&format!("--input Sale={name} --rejects r"));
         assert_eq!(
@@ -271,7 +273,8 @@ fn nothing_is_lost_or_invented_without_a_word() {
 fn a_retraction_does_not_overtake_its_event() {
     let rules =
         format!("{RULES} (defrule pair (Sale (at 6)) (Sale (at 5)) => (printout t still crlf))");
-    let project = Project::new(&rules).with("s.csv", "@OP,at\n,5\n,1\nretract,5\n,6\n");
+    let project =
+        Project::new(&rules).with("s.csv", "@OP,at,shop,cents\n,5,,\n,1,,\nretract,5,,\n,6,,\n");
     for option in ["--sort", "--lateness 10"] {
         let done = project.run(&format!("--input Sale=s.csv {option}"));
         assert_eq!(

@@ -12,6 +12,11 @@ use super::{Context, time};
 /// seconds would look like one by chance.
 const SERIAL_LINES: u64 = 50;
 
+/// Whether `field` was written as an integer, and is a symbol only because that passes 64 bits.
+pub(super) fn is_long_integer(field: &Value) -> bool {
+    matches!(field.view(), View::Symbol(text) if syntax::is_long_integer(text))
+}
+
 /// How to read the cells of one slot.
 #[derive(Clone)]
 pub(super) struct CellReader {
@@ -81,6 +86,11 @@ impl CellReader {
         }
     }
 
+    /// Whether its cells are amounts that a row of totals may add up.
+    pub fn may_be_summed(&self) -> bool {
+        self.types.has(Types::NUMBER) && self.time_unit.is_none() && !self.many
+    }
+
     /// Whether a byte at either end of a string calls for a further look.
     pub fn doubtful_edges(&self) -> [bool; 256] {
         spelling::doubtful_edges(&self.keywords)
@@ -119,7 +129,7 @@ impl CellReader {
         self.text(text, context).and_then(|value| self.checked(value))
     }
 
-    fn holds_text(&self) -> bool {
+    pub fn holds_text(&self) -> bool {
         self.types.has(Types::LEXEME) && self.time_unit.is_none()
     }
 
@@ -160,7 +170,7 @@ impl CellReader {
 
     fn read_any_text(&mut self, text: &str, context: &Context) -> Result<Value, String> {
         if self.many {
-            let (forms, errors) = syntax::read(text, 0);
+            let (forms, errors) = syntax::read_input(text);
             let fields =
                 forms.iter().map(|form| form.literal().cloned()).collect::<Option<Vec<_>>>();
             let words = || {
@@ -247,11 +257,14 @@ impl CellReader {
         }
     }
 
-    fn field(&mut self, field: &Value, context: &Context) -> Result<Value, String> {
+    /// Reads one field that is written as in CLIPS.
+    pub fn field(&mut self, field: &Value, context: &Context) -> Result<Value, String> {
         let keeps = |types| self.types.has(types) && self.time_unit.is_none();
         match (field.view(), field.as_number()) {
             (View::Symbol("nil"), _) => Ok(Value::NIL),
-            (View::Symbol(_), _) if keeps(Types::SYMBOL) => Ok(field.clone()),
+            (View::Symbol(_), _) if keeps(Types::SYMBOL) && !is_long_integer(field) => {
+                Ok(field.clone())
+            }
             (View::String(_), _) if keeps(Types::STRING) => Ok(field.clone()),
             (View::Symbol(text) | View::String(text), _) => self.text(text, context),
             (View::Float(x), _) if x.abs() >= 1e15 && !self.types.has(Types::NUMBER) => {
@@ -337,6 +350,9 @@ impl CellReader {
         {
             return Ok(Value::NIL);
         }
+        if !self.has_format && syntax::is_long_integer(text) {
+            return self.rounded(text);
+        }
         // No number has a colon, or a hyphen after four digits, as most dates do.
         let is_date =
             matches!(text.as_bytes(), [.., b':', _, _] | [_, _, _, b'0'..=b'9', b'-', _, ..]);
@@ -361,6 +377,19 @@ impl CellReader {
                 self.types
             )),
         }
+    }
+
+    /// An integer beyond 64 bits, which only a slot that is declared as FLOAT may round.
+    #[cold]
+    fn rounded(&self, digits: &str) -> Result<Value, String> {
+        if self.types.has(Types::INTEGER) {
+            return Err(format!(
+                "`{}` does not fit in an integer of 64 bits; declare the slot as STRING to keep its digits, or as FLOAT to round it",
+                excerpt(digits)
+            ));
+        }
+        let number = digits.parse().ok().and_then(|x| self.number(Number::Float(x)));
+        number.ok_or_else(|| self.misfit(digits))
     }
 
     fn moment(&mut self, text: &str, unit: i64, context: &Context) -> Result<Value, String> {

@@ -97,6 +97,11 @@ impl Cells {
         }
     }
 
+    /// The bytes of a cell of `record` as they are written, within its quotes.
+    pub fn raw<'a>(&self, record: &'a [u8], column: usize) -> &'a [u8] {
+        self.spans.get(column).map_or(&[], |&(from, to, _)| &record[from..to])
+    }
+
     /// The text of each cell, without padding.
     pub fn words(&self, record: &str) -> Vec<String> {
         (0..self.len()).map(|column| trim(&self.get(record, column).0).to_owned()).collect()

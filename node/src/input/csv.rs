@@ -10,16 +10,16 @@ use super::format::{Extent, FENCE, Format, line_extent};
 use super::layout::{self, Layout, OP, TYPE, loosely_equal};
 use super::plain::PlainLines;
 use super::spelling::{PADDING, trim};
+use super::survey::Survey;
+use super::totals::{Label, Totals, Verdict};
 use super::{Context, Fault, Parsed, header};
-
-/// The first cell of a row that sums up those above it.
-const TOTALS: [&str; 3] = ["Total", "Totals", "Grand total"];
 
 /// Where each slot of one template comes from.
 struct Mapping {
     layout: Layout,
     /// A column, or the default.
     sources: Vec<Result<usize, Value>>,
+    totals: Totals,
 }
 
 #[derive(Default)]
@@ -43,7 +43,40 @@ pub(super) struct Csv {
     named: HashMap<TemplateId, Mapping>,
     /// Those of the record that was found last.
     cells: Cells,
+    /// What in that record speaks of totals.
+    label: Option<Label>,
     plain: Option<PlainLines>,
+    survey: Option<Survey>,
+}
+
+/// Whether `cell` is the name of a column, as a header may write it.
+fn is_same_name(cell: &str, name: &str) -> bool {
+    let bare = cell.strip_prefix('#').map_or(cell, str::trim_start);
+    cell.eq_ignore_ascii_case(name) || bare.eq_ignore_ascii_case(name)
+}
+
+/// Splits `record` into `cells`, and counts those that are not blank.
+fn filled(record: &[u8], delimiter: u8, cells: &mut Cells) -> usize {
+    let record = String::from_utf8_lossy(record);
+    cells.split(record.as_bytes(), true, delimiter);
+    cells.words(&record).iter().filter(|word| !word.is_empty()).count()
+}
+
+/// Whether no record starts `bytes`, but the end, a note, a grand total or the header of another
+/// table. `None` if more must be read to tell.
+#[cold]
+fn ends_table(mut bytes: &[u8], last: bool, delimiter: u8, header: &[String]) -> Option<bool> {
+    let mut cells = Cells::default();
+    while !bytes.is_empty() {
+        let record = bytes.split_off(..cells.split(bytes, last, delimiter)?)?;
+        if filled(record, delimiter, &mut cells) > 0 {
+            let words = cells.words(&String::from_utf8_lossy(record));
+            let is_note = header.len() > 1 && words.len() == 1;
+            let is_grand = words.iter().any(|word| Label::of(word) == Some(Label::Grand));
+            return Some(is_note || is_grand || words == header);
+        }
+    }
+    last.then_some(true)
 }
 
 impl Mapping {
@@ -66,6 +99,7 @@ impl Mapping {
                 template.name
             )));
         }
+        layout.check_header(header, template)?;
         let mut sources = Vec::new();
         for (slot, column) in found.into_iter().enumerate() {
             let is_twin = |name: &String, other: &String| {
@@ -87,10 +121,13 @@ impl Mapping {
                     layout.check_mapping(slot, columns(), context);
                     Ok(column)
                 }
-                None => Err(layout.missing(slot, columns(), true, context)?),
+                None => Err(layout.missing(slot, columns(), context)?),
             });
         }
-        Ok(Self { layout, sources })
+        let is_summed =
+            |&slot: &usize| sources[slot].is_ok() && layout.readers[slot].may_be_summed();
+        let totals = Totals::new((0..sources.len()).filter(is_summed).collect());
+        Ok(Self { layout, sources, totals })
     }
 }
 
@@ -131,9 +168,42 @@ impl Csv {
         self.op_column = header.iter().position(|name| name.eq_ignore_ascii_case(OP));
         if context.template.is_some() || self.type_column.is_none() {
             self.given = Some(Mapping::new(layout::template_of(None, context)?, &header, context)?);
+        } else if let Some((delimiter, column)) = self.delimiter.zip(self.type_column) {
+            self.survey = Some(Survey::new(header.clone(), delimiter, column));
         }
         self.header = header;
         Ok(())
+    }
+
+    /// Whether `line` is the header again, as in files that are joined end to end.
+    fn repeats_header(&mut self, line: &str, context: &Context) -> Result<bool, Box<Fault>> {
+        let named = |names: &[String]| {
+            let len = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+            Vec::from_iter(names[..len].iter().map(|name| name.to_ascii_lowercase()))
+        };
+        let names = header::names(&self.cells, line, context);
+        let (mut found, mut expected) = (named(&names), named(&self.header));
+        if found != expected {
+            found.sort_unstable();
+            expected.sort_unstable();
+            return match found == expected {
+                true => Err(Fault::new(
+                    "this is the header again with its columns in another order; give each table an --input of its own",
+                )),
+                false => Ok(false),
+            };
+        }
+        // In a single column, a value may well be spelt like the name.
+        if expected.len() == 1 {
+            if names[0] != self.header[0] {
+                return Ok(false);
+            }
+            context.warn_here("header", "this is the header again, so it is skipped");
+        }
+        if let Some(given) = self.given.as_mut().filter(|_| !context.notation.searching) {
+            given.totals.end_section();
+        }
+        Ok(true)
     }
 
     /// Takes the width of the first record for that of the others.
@@ -149,7 +219,11 @@ impl Csv {
             (&self.given, self.delimiter, self.type_column.or(self.op_column))
         {
             // The starts of the lines that `parse` does more with than to read their cells.
-            let words = TOTALS.into_iter().chain([FENCE, &self.header[0]]).map(String::from);
+            // A header does not fit a column of numbers, and so gets there anyway.
+            let mut slots = given.sources.iter().zip(&given.layout.readers);
+            let is_text = slots.all(|(source, reader)| source.is_err() || reader.holds_text());
+            let names = self.header.iter().map(String::as_str).chain(["#"]).filter(|_| is_text);
+            let words = names.chain([FENCE]).map(String::from);
             let special = words.chain(PADDING.map(String::from)).collect();
             let shape = (expected, width, delimiter);
             self.plain = PlainLines::new(&given.sources, &given.layout.readers, shape, special);
@@ -182,7 +256,7 @@ impl Csv {
             self.op_column.map_or(Ok(false), |column| layout::is_retraction(&word(column)))?;
         let named = self.type_column.map(word);
         let id = layout::template_of(named.as_deref(), context)?;
-        let Mapping { layout, sources } = match &mut self.given {
+        let Mapping { layout, sources, .. } = match &mut self.given {
             Some(mapping) => mapping,
             None => match self.named.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -220,9 +294,11 @@ impl Format for Csv {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Option<(usize, Parsed)> {
-        let layout = &mut self.given.as_mut()?.layout;
+        let Mapping { layout, totals, .. } = self.given.as_mut()?;
         let len = self.plain.as_ref()?.read(bytes, &mut layout.readers, context, row)?;
-        Some((len, layout.finish(row, false, context, |_| String::new()).ok()??))
+        let parsed = layout.finish(row, false, context, |_| String::new()).ok()??;
+        totals.add(row);
+        Some((len, parsed))
     }
 
     fn extent(&mut self, bytes: &[u8], last: bool, context: &Context) -> Extent {
@@ -264,35 +340,67 @@ impl Format for Csv {
                 .read_header(header::names(&self.cells, line, context), context)
                 .map(|()| None);
         }
+        if self.header.iter().any(|name| is_same_name(first, name))
+            && self.repeats_header(line, context)?
+        {
+            return Ok(None);
+        }
         let is_first = self.widths.is_none();
         if is_first {
             self.begin_records(line);
         }
-        let is_total = TOTALS.contains(&first);
-        let is_header =
-            first == self.header[0] && !first.is_empty() && self.cells.words(line) == self.header;
-        match self.read_record(line, context, row) {
-            // Files that are joined end to end repeat their header.
-            Err(_) if is_header => Ok(None),
-            Err(mut fault) => {
-                if is_total {
-                    fault.reason += "; if this is a row of totals, delete it";
-                } else if is_first && !line.contains(|c: char| c.is_ascii_digit()) {
-                    fault.reason += "; if this is a row of units, delete it";
-                }
-                Err(fault)
+        self.label = (0..self.cells.len())
+            .filter_map(|at| Label::of(trim(&self.cells.get(line, at).0)))
+            .max();
+        self.read_record(line, context, row).map_err(|mut fault| {
+            if self.label.is_some_and(|label| label > Label::Phrase) {
+                fault.reason += "; if this is a row of totals, delete it";
+            } else if is_first && !line.contains(|c: char| c.is_ascii_digit()) {
+                fault.reason += "; if this is a row of units, delete it";
             }
-            parsed => {
-                if is_total || is_header {
-                    let kind = if is_total { "a row of totals" } else { "the header" };
-                    context.warn_here(
-                        kind,
-                        format_args!("this is read as a record; if it is {kind}, delete it"),
-                    );
-                }
-                parsed
+            fault
+        })
+    }
+
+    fn confirm(
+        &mut self,
+        text: &[u8],
+        parsed: Parsed,
+        row: &[Value],
+        (after, last): (&[u8], bool),
+        context: &Context,
+    ) -> Option<Result<(), Box<Fault>>> {
+        let Self { given, named, cells, header, delimiter, label, .. } = self;
+        let mapping = given.as_mut().or_else(|| named.get_mut(&parsed.template));
+        let (Some(Mapping { totals, .. }), Some(delimiter), false) =
+            (mapping, *delimiter, parsed.retract)
+        else {
+            return Some(Ok(()));
+        };
+        if let Some(label) = *label {
+            let is_bare = header.len() > 1 && filled(text, delimiter, cells) == 1;
+            let is_totals = match totals.judge(label, row, parsed.time.is_some(), is_bare) {
+                Verdict::TotalsIfLast => ends_table(after, last, delimiter, header)?,
+                verdict => verdict == Verdict::Totals,
+            };
+            if is_totals {
+                totals.end_section();
+                return Some(Err(Fault::new(
+                    "this is a row of totals, which would be counted on top of the rows that it adds up; delete it",
+                )));
+            }
+            totals.accept(label);
+            if label > Label::Phrase {
+                let message = "this is read as a record; if it is a row of totals, delete it";
+                context.warn_here("totals", message);
             }
         }
+        totals.add(row);
+        Some(Ok(()))
+    }
+
+    fn survey(&mut self) -> Option<Survey> {
+        self.survey.take()
     }
 
     fn unfinished(&self) -> Option<&'static str> {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use rete_rules::syntax::{self, Form};
 use rete_rules::{MAX_FIELDS, TemplateKind, Value, nearest};
 
+use super::cell::{CellReader, is_long_integer};
 use super::encoding::unix_lines;
 use super::format::{Extent, Format, bracket_extent, line_extent};
 use super::layout::{self, Layouts};
@@ -44,7 +45,7 @@ impl Format for Facts {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
-        let (forms, errors) = syntax::read(&unix_lines(text.into()), 0);
+        let (forms, errors) = syntax::read_input(&unix_lines(text.into()));
         if let Some(error) = errors.into_iter().next() {
             return Err(Fault::new(
                 [Some(error.message), error.help]
@@ -76,6 +77,9 @@ impl Format for Facts {
                 constants(args)
                     .map_err(|why| Fault::new(format!("{why}; `{name}` has no deftemplate")))?,
             );
+            for field in row.iter_mut().filter(|field| is_long_integer(field)) {
+                *field = CellReader::untyped().field(field, context).map_err(Fault::new)?;
+            }
             return Ok(Some(Parsed { template: id, retract: false, time: None }));
         }
         let mut given = vec![None; template.slots.len()];
@@ -97,12 +101,7 @@ impl Format for Facts {
             }
         }
         for (index, value) in given.into_iter().enumerate() {
-            row.push(
-                value.map_or_else(
-                    || layout.missing(index, std::iter::empty(), false, context),
-                    Ok,
-                )?,
-            );
+            row.push(value.map_or_else(|| layout.omitted(index, template), Ok)?);
         }
         layout.finish(row, false, context, |slot| format!("`{}`", template.slots[slot].name))
     }

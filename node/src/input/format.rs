@@ -5,6 +5,7 @@ use rete_rules::Value;
 use super::csv::Csv;
 use super::facts::Facts;
 use super::json::Json;
+use super::survey::Survey;
 use super::{Context, Fault, Parsed};
 
 /// How many lines of comments are passed to see which format follows.
@@ -47,6 +48,24 @@ pub(super) trait Format: Send {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>>;
+
+    /// Takes the record `text` that has just been read into `row`, unless those around it show that
+    /// it is none. `None` if more than `after` must be read to tell.
+    fn confirm(
+        &mut self,
+        _text: &[u8],
+        _parsed: Parsed,
+        _row: &[Value],
+        _after: (&[u8], bool),
+        _context: &Context,
+    ) -> Option<Result<(), Box<Fault>>> {
+        Some(Ok(()))
+    }
+
+    /// What to look for in all records, once, after a header that may not suit them all.
+    fn survey(&mut self) -> Option<Survey> {
+        None
+    }
 
     /// What is missing if the input ends here.
     fn unfinished(&self) -> Option<&'static str> {

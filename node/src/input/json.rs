@@ -1,5 +1,6 @@
 //! JSON objects: one on each line, or in an array.
 
+use rete_rules::syntax::is_long_integer;
 use rete_rules::{TemplateKind, Value};
 use serde_json::Value as Tree;
 
@@ -11,6 +12,8 @@ use super::{Context, Fault, Parsed};
 
 /// The key that holds the fields of an ordered fact.
 const FIELDS: &str = "values";
+
+type Object = serde_json::Map<String, Tree>;
 
 pub(super) struct Json {
     /// Whether a record ends with its line, so that a broken one does not take the next with it.
@@ -31,10 +34,6 @@ fn field(tree: &Tree) -> Result<Value, String> {
         Tree::Null => Value::NIL,
         Tree::Bool(truth) => Value::from(*truth),
         Tree::String(text) => Value::string(text),
-        // As text, an identifier past 63 bits keeps its digits.
-        Tree::Number(number) if number.is_u64() && !number.is_i64() => {
-            Value::string(&number.to_string())
-        }
         Tree::Number(number) => {
             number.as_i64().map_or(Value::float(number.as_f64().unwrap_or_default()), Value::int)
         }
@@ -81,19 +80,41 @@ fn object_by_line(bytes: &[u8], last: bool) -> Extent {
     }
 }
 
-/// Python and others write `NaN` for a missing number, which JSON does not have. Gives `text` with
-/// `null` for each, if it has any.
-fn without_nan(text: &str) -> Option<String> {
+/// Gives `text` as `serde_json` can read it, if that is different. Python and others write `NaN` for
+/// a missing number, which becomes `null`. An integer past 64 bits keeps its digits in a string.
+fn mended(text: &str) -> Option<String> {
     let (mut quoted, mut escaped, mut mended, mut copied) = (false, false, String::new(), 0);
-    for (at, byte) in text.bytes().enumerate() {
-        if !quoted && text.as_bytes()[at..].starts_with(b"NaN") {
-            mended.extend([text.get(copied..at)?, "null"]);
-            copied = at + "NaN".len();
+    let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    while let Some(&byte) = bytes.get(at) {
+        let len = bytes[at..].iter().take_while(|byte| !quoted && is_in_word(byte)).count();
+        if let Some(word) = text.get(at..at + len).filter(|it| *it == "NaN" || is_long_integer(it))
+        {
+            let new = if word == "NaN" { ["", "null", ""] } else { ["\"", word, "\""] };
+            mended.extend([&text[copied..at]].into_iter().chain(new));
+            copied = at + len;
         }
         quoted ^= byte == b'"' && !escaped;
         escaped = byte == b'\\' && !escaped;
+        at += len.max(1);
     }
     (copied > 0).then(|| mended + &text[copied..])
+}
+
+/// Whether `tree` holds a number that may have been written as an integer past 64 bits.
+fn may_be_rounded(tree: &Tree) -> bool {
+    match tree {
+        Tree::Number(number) => number.as_f64().is_some_and(|it| it.abs() >= i64::MAX as f64),
+        Tree::Array(items) => items.iter().any(may_be_rounded),
+        _ => false,
+    }
+}
+
+fn read_object(text: &str) -> serde_json::Result<Object> {
+    match serde_json::from_str::<Object>(text) {
+        Ok(object) if !object.values().any(may_be_rounded) => Ok(object),
+        first => mended(text).map_or(first, |text| serde_json::from_str(&text)),
+    }
 }
 
 impl Format for Json {
@@ -140,18 +161,16 @@ impl Format for Json {
         if !text.starts_with('{') && (text.is_empty() || is_remark(text.as_bytes())) {
             return Ok(None);
         }
-        let mend = |error| serde_json::from_str(&without_nan(text).ok_or(error)?);
-        let object: serde_json::Map<String, Tree> =
-            serde_json::from_str(text).or_else(mend).map_err(|error| {
-                let why = error.to_string();
-                Fault::at(
-                    error.column(),
-                    format!(
-                        "this is not a JSON object: {}",
-                        why.split(" at line ").next().unwrap_or_default()
-                    ),
-                )
-            })?;
+        let object = read_object(text).map_err(|error| {
+            let why = error.to_string();
+            Fault::at(
+                error.column(),
+                format!(
+                    "this is not a JSON object: {}",
+                    why.split(" at line ").next().unwrap_or_default()
+                ),
+            )
+        })?;
         let word = |key: &str| {
             let tree = object
                 .iter()
@@ -200,7 +219,7 @@ impl Format for Json {
                 {
                     Some((key, tree)) => read(&mut layout.readers[index], tree, slot.many, context)
                         .map_err(|why| Fault::at(format_args!("`{key}`"), why))?,
-                    None => layout.missing(index, keys(), true, context)?,
+                    None => layout.missing(index, keys(), context)?,
                 },
             );
         }

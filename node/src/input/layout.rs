@@ -1,6 +1,6 @@
 //! What all formats share: which name means which template or slot, and how a row is completed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rete_rules::{Program, Template, TemplateId, Value, nearest};
 
@@ -12,6 +12,8 @@ use super::{Context, Fault, Parsed};
 pub(super) const TYPE: &str = "@type";
 /// The column or key that says whether a record is asserted or retracted.
 pub(super) const OP: &str = "@op";
+/// How many names are compared with that of a missing slot.
+const MAX_SEEN: usize = 1000;
 
 pub(super) fn find_template(program: &Program, name: &str) -> Result<TemplateId, String> {
     program.template_id(name).ok_or_else(|| {
@@ -75,13 +77,19 @@ pub(super) fn loosely_equal(column: &str, name: &str) -> bool {
     letters(column).eq(letters(name))
 }
 
+/// Whether the gate fills `slot` with the time of arrival.
+fn is_stamped(slot: usize, template: &Template) -> bool {
+    template.timing.is_some_and(|timing| timing.arrival && timing.slot == slot)
+}
+
 /// How the records of one template are read.
 pub(super) struct Layout {
     id: TemplateId,
     pub readers: Vec<CellReader>,
     /// For each slot, the name of its column: its own, or the one from `--map`.
     names: Vec<String>,
-    warned: Vec<bool>,
+    /// For each slot that has been missing, the columns or keys that were there instead.
+    seen_in_place: Vec<Option<HashSet<String>>>,
 }
 
 /// The layout of each template that an input has used.
@@ -111,7 +119,7 @@ impl Layout {
                 .map(|slot| CellReader::new(template, slot, context))
                 .collect(),
             names: template.slot_names().map(|slot| mapped(slot).to_owned()).collect(),
-            warned: vec![false; template.slots.len()],
+            seen_in_place: vec![None; template.slots.len()],
         }
     }
 
@@ -165,44 +173,119 @@ impl Layout {
         }
     }
 
-    /// The value of a slot that has no column. `always_warn`: also if no column has a similar name.
+    /// What to do about a slot that is none of `columns`.
+    fn remedy<'a>(
+        &self,
+        index: usize,
+        columns: impl Iterator<Item = &'a str> + Clone,
+        template: &Template,
+    ) -> String {
+        let name = &template.slots[index].name;
+        match nearest(&self.names[index], columns.filter(|it| self.is_spare(it, template))) {
+            Some(near) => format!("if `{near}` is meant, add --map '{name}={near}'"),
+            None => format!("if it has another name, add --map {name}=COLUMN"),
+        }
+    }
+
+    /// Whether `column` is not meant for any slot.
+    fn is_spare(&self, column: &str, template: &Template) -> bool {
+        let mut names = self.names.iter().map(String::as_str).chain(template.slot_names());
+        !column.is_empty() && !column.starts_with('@') && !names.any(|it| loosely_equal(column, it))
+    }
+
+    fn needed<'a>(
+        &self,
+        index: usize,
+        columns: impl Iterator<Item = &'a str> + Clone,
+        template: &Template,
+    ) -> Box<Fault> {
+        let (wanted, remedy) = (&self.names[index], self.remedy(index, columns, template));
+        Fault::new(format!(
+            "`{wanted}` is missing, and every `{}` needs it; {remedy}",
+            template.name
+        ))
+    }
+
+    /// Refuses a header that lacks a column which every record needs, or which the rules read.
+    pub fn check_header(&self, header: &[String], template: &Template) -> Result<(), Box<Fault>> {
+        let columns = || header.iter().map(String::as_str);
+        let absent = || {
+            (0..template.slots.len())
+                .filter(|&it| self.column_of(it, columns(), template).is_none())
+        };
+        if let Some(index) = absent().find(|&it| !Self::can_lack(it, template)) {
+            return Err(self.needed(index, columns(), template));
+        }
+        let is_unfilled = |&index: &usize| {
+            let slot = &template.slots[index];
+            slot.is_read && !slot.has_explicit_default && !is_stamped(index, template)
+        };
+        let Some(index) = absent().find(is_unfilled) else { return Ok(()) };
+        let spare = columns().filter(|column| self.is_spare(column, template));
+        let unused = match Vec::from_iter(spare.map(|column| format!("`{column}`"))).join(", ") {
+            none if none.is_empty() => none,
+            some => format!(" (no slot takes {})", rete_rules::excerpt(some)),
+        };
+        let slot = &template.slots[index];
+        Err(Fault::new(format!(
+            "`{}` is missing, and the rules read slot `{}` of `{}`{unused}; {}; if it may be left out, give the slot a default, such as `(default{})`",
+            self.names[index],
+            slot.name,
+            template.name,
+            self.remedy(index, columns(), template),
+            if slot.many { "" } else { " nil" }
+        )))
+    }
+
+    /// The value of a slot that a fact in CLIPS syntax leaves out.
+    pub fn omitted(&self, index: usize, template: &Template) -> Result<Value, Box<Fault>> {
+        Self::stand_in(index, template.slots[index].input_default(), template)
+            .ok_or_else(|| self.needed(index, std::iter::empty(), template))
+    }
+
+    fn stand_in(index: usize, default: Option<Value>, template: &Template) -> Option<Value> {
+        if is_stamped(index, template) {
+            return Some(Value::int(0));
+        }
+        default.filter(|_| Self::can_lack(index, template))
+    }
+
+    /// The value of a slot that has no column or key. The first is warned of, and so is the first
+    /// beside each name that may be meant for it.
     pub fn missing<'a>(
         &mut self,
         index: usize,
-        columns: impl Iterator<Item = &'a str>,
-        always_warn: bool,
+        columns: impl Iterator<Item = &'a str> + Clone,
         context: &Context,
     ) -> Result<Value, Box<Fault>> {
         let template = context.program().template(self.id);
-        let (slot, timing) =
-            (&template.slots[index], template.timing.filter(|timing| timing.slot == index));
-        if timing.is_some_and(|timing| timing.arrival) {
-            return Ok(Value::int(0));
-        }
-        let default = slot.input_default().filter(|_| Self::can_lack(index, template));
-        if let Some(default) = default.clone().filter(|_| self.warned[index]) {
-            return Ok(default);
-        }
-        let (name, wanted) = (&slot.name, &self.names[index]);
-        let near = nearest(wanted, columns.filter(|column| template.slot(column).is_none()));
-        let remedy = match near {
-            Some(near) => format!("; if `{near}` is meant, add --map '{name}={near}'"),
-            None => format!("; if it has another name, add --map {name}=COLUMN"),
+        let slot = &template.slots[index];
+        let Some(value) = Self::stand_in(index, slot.record_default(), template) else {
+            return Err(self.needed(index, columns, template));
         };
-        let default = default.ok_or_else(|| {
-            Fault::new(format!(
-                "`{wanted}` is missing, and every `{}` needs it{remedy}",
-                template.name
-            ))
-        })?;
-        if always_warn || near.is_some() {
-            self.warned[index] = true;
+        let seen = &mut self.seen_in_place[index];
+        let (is_first, seen) = (seen.is_none(), seen.get_or_insert_default());
+        let is_new = |it: &&str| {
+            seen.len() < MAX_SEEN && !seen.contains(*it) && seen.insert((*it).to_owned())
+        };
+        let new = Vec::from_iter(columns.filter(is_new));
+        let spare = || new.iter().copied().filter(|it| self.is_spare(it, template));
+        let is_near = || nearest(&self.names[index], spare()).is_some();
+        if !is_stamped(index, template) && (is_first || !new.is_empty() && is_near()) {
+            let outcome = match slot.many {
+                _ if slot.has_explicit_default => "takes its default",
+                true => "is empty",
+                false => "is nil",
+            };
             context.warn(format_args!(
-                "`{wanted}` is missing, so slot `{name}` of `{}` takes its default{remedy}",
-                template.name
+                "`{}` is missing, so slot `{}` of `{}` {outcome}; {}",
+                self.names[index],
+                slot.name,
+                template.name,
+                self.remedy(index, spare(), template)
             ));
         }
-        Ok(default)
+        Ok(value)
     }
 
     /// Checks the time of a complete row; `column` names the column of a slot.

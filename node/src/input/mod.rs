@@ -24,7 +24,10 @@ mod plain;
 mod reader;
 mod sort;
 mod spelling;
+mod survey;
 mod time;
+mod totals;
+mod zone;
 
 use std::fmt;
 use std::path::PathBuf;

@@ -14,7 +14,7 @@ pub struct Options {
     pub map: Vec<(String, String)>,
     /// The strftime format of times, such as '%d/%m/%Y %H:%M'; or `serial` for the days of a
     /// spreadsheet, or `number` if they only look like those
-    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
+    #[arg(long, value_name = "FORMAT", value_parser = parse_time_format, help_heading = "Input")]
     pub time_format: Option<String>,
     /// How to read a date such as 03/04/2024, if no other date shows it
     #[arg(long, value_name = "ORDER", help_heading = "Input")]
@@ -43,6 +43,8 @@ impl Options {
         let delimiter = self.delimiter.map(|it| parse_delimiter(&it.to_string()));
         delimiter.transpose().map_err(fault("delimiter"))?;
         self.encoding.as_deref().map(parse_encoding).transpose().map_err(fault("encoding"))?;
+        let format = self.time_format.as_deref().map(parse_time_format);
+        format.transpose().map_err(|why| format!("the option `time_format` is wrong: {why}"))?;
         match self.header_line {
             Some(0) => Err(fault("header_line")("lines are counted from 1")),
             _ => Ok(()),
@@ -108,6 +110,10 @@ fn parse_mapping(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(slot, column)| (slot.to_owned(), column.to_owned()))
         .ok_or("expected SLOT=COLUMN")
+}
+
+fn parse_time_format(text: &str) -> Result<String, String> {
+    super::zone::check_format(text).map(|()| text.to_owned())
 }
 
 /// Whether `byte` can separate cells without being taken for part of a number or of a quoted cell.

@@ -5,6 +5,8 @@ use rete_rules::Value;
 
 use super::Context;
 use super::cell::CellReader;
+use super::spelling::trim;
+use super::totals::may_be_label;
 
 /// What a cell is expected to be.
 #[derive(Clone, Copy)]
@@ -34,7 +36,8 @@ pub(super) struct PlainLines {
     delimiter: u8,
     /// Whether a byte ends a cell, or is a quote.
     stops: [bool; 256],
-    /// The starts of the lines that are left to the general reader, and the first bytes of those.
+    /// The starts of the lines that are left to the general reader, in any letter case, and the first
+    /// bytes of those.
     special: Vec<String>,
     may_be_special: [bool; 256],
 }
@@ -97,7 +100,9 @@ impl PlainLines {
         special.retain(|start| !start.is_empty());
         let may_be_special = std::array::from_fn(|byte| {
             let byte = byte as u8;
-            byte <= b' ' || byte == delimiter || special.iter().any(|it| it.as_bytes()[0] == byte)
+            byte <= b' '
+                || byte == delimiter
+                || special.iter().any(|it| it.as_bytes()[0].eq_ignore_ascii_case(&byte))
         });
         let defaults = (0..).zip(sources).filter_map(|(slot, it)| Some((slot, it.clone().err()?)));
         let stops =
@@ -118,10 +123,9 @@ impl PlainLines {
         // A line that starts with a blank cell may have no other kind.
         line[0] <= b' '
             || line[0] == self.delimiter
-            || self
-                .special
-                .iter()
-                .any(|start| start.as_bytes()[0] == line[0] && line.starts_with(start.as_bytes()))
+            || self.special.iter().any(|it| {
+                line.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it.as_bytes()))
+            })
     }
 
     #[inline(always)]
@@ -141,7 +145,10 @@ impl PlainLines {
         if let Shape::String = shape {
             let len = self.cell_len(bytes).filter(|&len| len > 0)?;
             let window = bytes.first_chunk()?;
-            if edges[usize::from(window[0])] || edges[usize::from(bytes[len - 1])] {
+            if edges[usize::from(window[0])]
+                || edges[usize::from(bytes[len - 1])]
+                || may_be_label(&bytes[..len])
+            {
                 return None;
             }
             return Some((Value::short_string(window, len)?, len));
@@ -181,6 +188,7 @@ impl PlainLines {
                 _ => {
                     let text = std::str::from_utf8(&rest[..self.cell_len(rest)?]).ok()?;
                     match *column {
+                        _ if may_be_label(trim(text).as_bytes()) => return None,
                         Column::Slot(slot, ..) => {
                             row[slot] = readers[slot].read_text(text, context).ok()?
                         }

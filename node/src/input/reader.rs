@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
@@ -11,6 +12,7 @@ use super::bytes::{Bytes, Progress};
 use super::encoding::{line_ends, western};
 use super::format::{Extent, Format, Kind};
 use super::notation::{Notation, Question};
+use super::survey::Survey;
 use super::{
     BadRecord, Context, Fault, Head, InputArg, MAX_RECORD_BYTES, Options, Parsed, Polled, Records,
     layout,
@@ -45,6 +47,8 @@ pub(super) struct Reader {
     search: Place,
     /// The questions that have had their search.
     searched: Vec<Question>,
+    /// Where it can be read a second time, if it is a regular file.
+    path: Option<PathBuf>,
 }
 
 impl Reader {
@@ -57,7 +61,16 @@ impl Reader {
         let bytes = Bytes::open(&input.path)
             .map_err(|error| Failure::Input(format!("cannot read {}: {error}", input.name())))?;
         let named = Kind::of_name(&input.path.to_string_lossy());
-        Self::over(bytes, named, input, source, plan, options)
+        let mut reader = Self::over(bytes, named, input, source, plan, options)?;
+        if reader.progress().is_some() {
+            // A name such as `/dev/stdin` may share its position with the first reading.
+            let is_alias =
+                input.path.starts_with("/dev/fd") || input.path.starts_with("/dev/stdin");
+            reader.path = (!is_alias).then(|| input.path.clone());
+            // What is wrong with its header is told before any other input is used.
+            reader.poll_until(&mut Vec::new(), |format| format.can_go_on())?;
+        }
+        Ok(reader)
     }
 
     pub fn over(
@@ -84,6 +97,7 @@ impl Reader {
             after_cr: None,
             search: Place::default(),
             searched: Vec::new(),
+            path: None,
         })
     }
 
@@ -159,7 +173,32 @@ impl Reader {
                 format.parse(&text, context, row)
             }),
         };
+        if let Ok(Some(parsed)) = outcome
+            && !context.notation.searching
+            && let Err(fault) =
+                format.confirm(&rest[..len], parsed, row, (&rest[len..], last), context)?
+        {
+            return Some((len, Err(fault)));
+        }
         Some((len, outcome))
+    }
+
+    /// Shows `survey` all records, unless they are still to come through a pipe.
+    #[cold]
+    fn survey(&self, mut survey: Survey) -> Result<(), Box<Fault>> {
+        if self.bytes.is_complete() && self.bytes.waiter().is_none() {
+            return survey.scan(self.bytes.rest(), true, &self.context).map(drop);
+        }
+        // What cannot be read is reported when its turn comes.
+        let Some(Ok(mut bytes)) = self.path.as_deref().map(Bytes::open) else { return Ok(()) };
+        while !bytes.is_complete()
+            && bytes.rest().len() <= MAX_RECORD_BYTES
+            && bytes.fill(self.context.options.encoding.as_deref()).is_ok()
+        {
+            let len = survey.scan(bytes.rest(), bytes.is_complete(), &self.context)?;
+            bytes.consume(len);
+        }
+        Ok(())
     }
 
     /// Reads on without taking anything, until a record answers `question` or none can. False if a
@@ -214,11 +253,19 @@ impl Reader {
         BadRecord { file, line, column, reason, record }
     }
 
+    /// Reads on to the next record. It is pending as soon as the format is `far_enough`.
     #[inline(never)]
-    fn poll_any(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
+    fn poll_until(
+        &mut self,
+        row: &mut Vec<Value>,
+        far_enough: impl Fn(&dyn Format) -> bool,
+    ) -> Result<Polled, Failure> {
         loop {
             if self.format.is_none() {
                 self.format = self.detect();
+            }
+            if self.format.as_deref().is_some_and(&far_enough) {
+                return Ok(Polled::Pending);
             }
             let Some((len, outcome)) = self.read_at(0, row) else {
                 if self.bytes.is_complete() {
@@ -239,7 +286,14 @@ impl Reader {
             };
             let asked = self.context.notation.asked.get();
             let polled = match (outcome, asked.filter(|it| !self.searched.contains(it))) {
-                (Ok(parsed), _) => parsed.map(|it| self.ready(it, row, self.context.line)),
+                (Ok(Some(parsed)), _) => Some(self.ready(parsed, row, self.context.line)),
+                (Ok(None), _) => {
+                    let survey = self.format.as_mut().and_then(|format| format.survey());
+                    if let Some(Err(fault)) = survey.map(|survey| self.survey(survey)) {
+                        return Err(Failure::Input(self.bad_record(*fault, len).to_string()));
+                    }
+                    None
+                }
                 (Err(fault), Some(question)) => {
                     if self.look_for_answer(question)? {
                         continue;
@@ -291,7 +345,7 @@ impl Records for Reader {
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
         let format = self.format.as_mut();
         let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
-        let Some((len, parsed)) = plain else { return self.poll_any(row) };
+        let Some((len, parsed)) = plain else { return self.poll_until(row, |_| false) };
         self.bytes.consume(len);
         self.context.line += 1;
         Ok(self.ready(parsed, row, self.context.line - 1))

@@ -5,8 +5,8 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use rete_rules::excerpt;
 
-use super::date;
 use super::options::DateOrder;
+use super::{date, zone};
 
 /// The `--time-format` of days since the end of 1899, as spreadsheets count them.
 pub(super) const SERIAL: &str = "serial";
@@ -76,13 +76,15 @@ fn serial(text: &str) -> Option<Timestamp> {
 pub(super) fn read(text: &str, format: Option<&str>) -> Result<Date, String> {
     let format = format.filter(|&format| format != NUMBER);
     let in_utc = |civil: DateTime| Offset::UTC.to_timestamp(civil);
-    let formatted = format.and_then(|format| {
-        if format == SERIAL {
-            return serial(text);
-        }
-        let parts = jiff::fmt::strtime::parse(format, text).ok()?;
-        parts.to_timestamp().or_else(|_| parts.to_datetime().and_then(in_utc)).ok()
-    });
+    let formatted = match format {
+        Some(SERIAL) => serial(text),
+        Some(format) => zone::parse(text, format)?.and_then(|parts| {
+            let offset = parts.offset().unwrap_or(Offset::UTC);
+            let in_zone = |civil| offset.to_timestamp(civil);
+            parts.to_timestamp().or_else(|_| parts.to_datetime().and_then(in_zone)).ok()
+        }),
+        None => None,
+    };
     let iso = || {
         let text = text.strip_suffix("UTC").map_or(text, str::trim_end);
         // A zone by name alone would be read as UTC, and be wrong.

@@ -2,6 +2,8 @@
 
 use rete_tests::command::{Done, Project};
 
+use super::sales;
+
 /// Prints each time in seconds.
 fn times(cells: &[&str], options: &str) -> Done {
     let rules = "(deftemplate T (declare (time at) (expires 1s)) (slot at (type FLOAT)))
@@ -61,4 +63,39 @@ fn the_days_of_a_spreadsheet_are_not_taken_for_seconds() {
 #[test]
 fn a_zone_by_name_is_not_guessed() {
     times(&["13 Mar 2024 14:05 CST"], "").assert(1, &["line 2", "--time-format"]);
+}
+
+#[test]
+fn a_zone_with_a_name_is_never_read_as_utc() {
+    let run = |format: &str, time: &str| {
+        let project = sales("s.csv", format!("at,shop,cents,kg\n{time},a,1,1\n"));
+        let mut command = project.command("run rules.clp --input Sale=s.csv --time-format");
+        Done::of(command.arg(format!("%d.%m.%Y %H:%M{format}")))
+    };
+    let at = |zone: &str| format!("01.01.1970 02:00{zone}");
+    for (format, zone, seconds) in [
+        (" UTC", " UTC", 7200),
+        ("Z", "Z", 7200),
+        (" Uhr", " Uhr", 7200),
+        (" %Z", " GMT", 7200),
+        (" %Q", " Etc/UTC", 7200),
+        (" %Q", " +0100", 3600),
+        (" %z %Z", " +0100 CET", 3600),
+        (" %:z (CET)", " +01:00 (CET)", 3600),
+        (" GMT%z", " GMT+0100", 3600),
+    ] {
+        assert_eq!(
+            run(format, &at(zone)).lines(),
+            [format!("({seconds} \"a\" 1 1.0)")],
+            "{format}"
+        );
+    }
+    for (format, zone) in
+        [(" %Z", " CST"), (" %Q", " CET"), (" %Q", " Europe/Oslo"), (" %:Q", " Asia/Tokyo")]
+    {
+        run(format, &at(zone)).assert(1, &["line 2", &format!("zone `{}`", zone.trim()), "%z"]);
+    }
+    for zone in [" CST", " cet", "AEDT", " Europe/Oslo", " Eastern Time", " +0100", " GMT-5"] {
+        run(zone, &at(zone)).assert(2, &["would be read as UTC", "%z"]);
+    }
 }

@@ -65,3 +65,45 @@ fn mixed_marks_and_units_are_refused() {
         column("FLOAT", ';', &[cell], "").assert(1, &["line 2", cell]);
     }
 }
+
+#[test]
+fn an_integer_past_64_bits_keeps_its_digits() {
+    let rules = r#"(deftemplate T (slot id) (multislot ids))
+        (defrule r (T (id ?id) (ids $?ids)) => (println ?id " " (symbolp ?id) " " (implode$ ?ids)))
+        (defrule named (T (id "77777777777777777777")) => (println named))"#;
+    let long = "9".repeat(400);
+    for id in ["9223372036854775808", "98765432109876543211", "-9223372036854775809", &long] {
+        let (known, expected) = ("77777777777777777777", format!("{id} TRUE 1 {id}"));
+        for (name, content) in [
+            ("t.jsonl", format!("{{\"id\":{id},\"ids\":[1,{id}],\"x\":NaN}}\n{{\"id\":{known}}}")),
+            ("t.csv", format!("id,ids\n{id},1 {id}\n{known},\n")),
+            ("t.fct", format!("(T (id {id}) (ids 1 {id})) (T (id {known}))")),
+        ] {
+            let done = Project::new(rules).with(name, content).run(&format!("--input T={name}"));
+            let mut lines = [&expected, "77777777777777777777 FALSE ", "named"];
+            lines.sort_unstable();
+            assert_eq!(done.sorted_lines(), lines, "{name}");
+        }
+    }
+}
+
+#[test]
+fn only_a_float_slot_rounds_an_integer_past_64_bits() {
+    let digits = "100000000000000000001";
+    for (name, content) in [
+        ("t.jsonl", format!("{{\"x\":{digits}}}")),
+        ("t.csv", format!("x\n{digits}\n")),
+        ("t.fct", format!("(T (x {digits}))")),
+    ] {
+        let run = |kind: &str| {
+            let rules = format!(
+                "(deftemplate T (slot x (type {kind}))) (defrule r (T (x ?x)) => (println ?x))"
+            );
+            Project::new(&rules).with(name, &content).run(&format!("--input T={name}"))
+        };
+        assert_eq!(run("FLOAT").lines(), ["1e+20"], "{name}");
+        assert_eq!(run("STRING").lines(), [digits], "{name}");
+        run("INTEGER").assert(1, &["64 bits", "STRING"]);
+        run("NUMBER").assert(1, &["64 bits", "STRING"]);
+    }
+}

@@ -68,7 +68,7 @@ fn rows_that_are_no_records_are_named() {
         (format!("{CLEAN}Total,,1450,1.75\n"), ["line 4", "row of totals"]),
         (CLEAN.replace("kg\n", "kg\ns,,ct,kg\n"), ["line 2", "row of units"]),
         (CLEAN.replace("at,shop,cents,kg\n", ""), ["line 1", "needs a header"]),
-        (CLEAN.replace("at,shop,cents", "at,Shop,SHOP"), ["line 1", "two columns"]),
+        (CLEAN.replace("at,shop", "at,Shop,SHOP"), ["line 1", "two columns"]),
         (CLEAN.replace("0.25", "0,25"), ["line 3", "5 cells"]),
     ] {
         sales("s.csv", content).run("--input Sale=s.csv").assert(1, &words);
@@ -103,4 +103,14 @@ fn an_empty_file_is_warned_of() {
 fn a_string_keeps_the_spaces_inside_its_quotes() {
     let done = sales("s.csv", "at,shop,cents,kg\n1,\" a \",1,1\n").run("--input Sale=s.csv");
     assert_eq!(done.assert(0, &["line 2", "keeps the spaces"]).lines(), ["(1 \" a \" 1 1.0)"]);
+}
+
+#[test]
+fn a_missing_column_is_found_far_down_a_mixed_table() {
+    let sale = "Sale,1,a,1\n";
+    let table = format!("@type,at,shop,cents\n{}Till,,a,\n", sale.repeat(100_000));
+    let till = "(deftemplate Till (slot shop) (slot cent)) (defrule till (Till (cent 0)) =>)";
+    let project = sales("s.csv", table).with("rules.clp", [super::RULES, till].concat());
+    let done = project.run("--input s.csv");
+    assert_eq!(done.assert(1, &["line 1", "--map 'cent=cents'"]).stdout, "");
 }
