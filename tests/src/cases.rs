@@ -1,5 +1,6 @@
 //! Loads the small programs in `cases/`, each with its input and its right result.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -14,6 +15,9 @@ pub struct Case {
     pub rules: String,
     /// The input as CLIPS facts, if there is any.
     pub facts: Option<String>,
+    /// Further files, by name.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
     /// Further arguments of the command.
     #[serde(default)]
     pub args: Vec<String>,

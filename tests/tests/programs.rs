@@ -4,6 +4,7 @@ mod programs {
     mod commands;
     mod functions;
     mod library;
+    mod unknown;
 }
 
 use std::path::PathBuf;
@@ -45,6 +46,7 @@ fn run_cases(file: &str) {
     for case in cases::load(file) {
         let project =
             Project::new(&case.rules).with("input.fct", case.facts.as_deref().unwrap_or_default());
+        let project = case.files.iter().fold(project, |it, (name, text)| it.with(name, text));
         let input = if case.facts.is_some() { "--input input.fct" } else { "" };
         for plan in PLANS {
             println!("{} ({plan})", case.name);
@@ -79,6 +81,11 @@ fn event_cases() {
 #[test]
 fn operator_cases() {
     run_cases("operators");
+}
+
+#[test]
+fn missing_value_cases() {
+    run_cases("missing");
 }
 
 #[test]
