@@ -202,22 +202,40 @@ fn a_full_disk_stops_the_peer_with_a_clear_error_and_loses_nothing_acknowledged(
     assert!(acknowledged(&watched) == acknowledged(local_output()));
 }
 
-/// Each is one peer that was killed after the first half of the sightings; see its README.
-#[test]
-fn the_folders_of_all_formats_open_whole() {
-    let fixtures = fs::read_dir(rete_tests::command::root().join("tests/folders")).unwrap();
-    let fixtures: Vec<_> = fixtures.map(|it| it.unwrap().path()).filter(|it| it.is_dir()).collect();
-    assert!(!fixtures.is_empty());
-    for fixture in fixtures {
-        let mut net = durable(0);
-        let folder = net.data_dir(0).unwrap();
-        fs::create_dir(&folder).unwrap();
-        for packed in fs::read_dir(fixture).unwrap().map(|entry| entry.unwrap().path()) {
-            let mut file = File::create(folder.join(packed.file_stem().unwrap())).unwrap();
-            std::io::copy(&mut GzDecoder::new(File::open(packed).unwrap()), &mut file).unwrap();
-        }
-        net.start_peers(1).unwrap();
-        feed(&net, 0, &sightings_in(2)[1]);
-        assert_complete(&net, 0);
+/// The only peer of a mesh, started on one of the stored folders; see their README.
+fn open_folder(name: &str) -> Testnet {
+    let mut net = durable(0);
+    let folder = net.data_dir(0).unwrap();
+    fs::create_dir(&folder).unwrap();
+    let fixture = rete_tests::command::root().join("tests/folders").join(name);
+    for packed in fs::read_dir(fixture).unwrap().map(|entry| entry.unwrap().path()) {
+        let mut file = File::create(folder.join(packed.file_stem().unwrap())).unwrap();
+        std::io::copy(&mut GzDecoder::new(File::open(packed).unwrap()), &mut file).unwrap();
     }
+    net.start_peers(1).unwrap();
+    net
+}
+
+#[test]
+fn a_folder_of_the_first_format_opens_whole() {
+    let net = open_folder("format-1");
+    feed(&net, 0, &sightings_in(2)[1]);
+    assert_complete(&net, 0);
+}
+
+#[test]
+fn a_stored_program_that_halts_keeps_its_plan_its_windows_and_what_waits() {
+    let net = open_folder("format-1-halt");
+    let fixture = rete_tests::command::root().join("tests/folders/format-1-halt.clp");
+    let rules = fs::read_to_string(fixture).unwrap();
+    let send = |csv| ask_with(&net, 0, "feed p --input R=in.csv", &[("in.csv", csv)]).wait();
+    send("at,k,v\n14,b,1\n").assert_succeeds();
+    let deploy = "deploy rules.clp --name p --idle never";
+    ask_with(&net, 0, deploy, &[("rules.clp", &rules)]).wait().assert_succeeds();
+    send("at,k,v\n25,a,1\n26,a,0\n99,a,1\n");
+    let watched = ask(&net, 0, "watch p").wait().stdout;
+    let mut lines = Vec::from_iter(watched.lines());
+    lines.sort_unstable();
+    // The late event that the first format rejected stays rejected.
+    assert_eq!(lines, ["count a 1", "count a 2", "count b 1", "count b 2", "silent a", "stop"]);
 }
