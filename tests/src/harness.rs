@@ -111,7 +111,10 @@ pub fn run_feeds(plan: &Arc<Plan>, mut feeds: VecDeque<Feed>, mut random: StdRng
         let mut outgoing = Vec::new();
         let may_feed = usize::from(!feeds.is_empty() && sent - passed < WINDOW);
         let choices = busy.len() + ready.len() + may_feed;
-        assert!(choices > 0, "the run has stalled");
+        if choices == 0 {
+            assert!(plan.spec().lasting && sent == passed, "the run has stalled");
+            return outcome;
+        }
         let choice = random.random_range(0..choices);
         let sender = if let Some(&(from, to)) = busy.get(choice) {
             let channel = channels.get_mut(&(from, to)).expect("a busy channel");

@@ -101,7 +101,7 @@ impl Script {
             .choose(rng)
             .expect("several");
         let spec = Spec {
-            subscribes: true,
+            lasting: true,
             idle,
             auto_idle,
             max_ahead,
@@ -152,9 +152,9 @@ impl Observer {
         self.feeds.len() as u64
     }
 
-    /// How many records wait.
-    pub fn waiting(&self) -> u64 {
-        self.clock.waiting
+    /// Where the clock stands, and what waits for it.
+    pub fn clock(&self) -> &Clock {
+        &self.clock
     }
 
     /// Takes the next stored feed.

@@ -145,13 +145,13 @@ fn examples_give_their_expected_output_alone_and_on_three_peers() {
 }
 
 #[test]
-fn until_end_stops_at_the_close_of_the_last_window() {
+fn until_end_goes_on_past_the_close_of_the_last_window() {
     let templates = "(deftemplate E (declare (time at) (expires 1h)) (slot at))
         (deftemplate F (declare (time at)) (slot at))
         (defrule none (F) (not (E)) => (println gone))
         (defrule late (on (plus (F) 1m)) => (println late))";
     let minutes = "(defrule w (aggregate (?n (count)) (tumble 1m (E))) => (println ?n))";
-    for (windows, expected) in [(minutes, vec!["2"]), ("", vec!["late", "gone"])] {
+    for (windows, expected) in [(minutes, vec!["2", "late", "gone"]), ("", vec!["late", "gone"])] {
         let project = Project::new(&[templates, windows].concat())
             .with("in.fct", "(E (at 1)) (E (at 2)) (F (at 30))");
         assert_eq!(project.run("--input in.fct --until end").lines(), expected);

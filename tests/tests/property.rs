@@ -4,7 +4,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::{Feed, Plan, PlanMode, Spec, Stage, Target};
+use rete_rules::{Plan, PlanMode, Spec, Target};
 use rete_tests::harness;
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
@@ -53,7 +53,10 @@ fn check_live(seed: u64) -> (u64, u64) {
     let script = Script::new(&trial, trial.whole.spec(), random.random_bool(0.3), &mut random);
     let (stored, mut observer) = (script.stored(), Observer::new(&script.spec));
     stored.iter().for_each(|feed| observer.take(&trial, feed.clone()));
-    assert!(!script.spec.auto_idle || observer.waiting() == 0, "seed {seed}: input waits for ever");
+    assert!(
+        !script.spec.auto_idle || observer.clock().waiting == 0,
+        "seed {seed}: input waits for ever"
+    );
     let mut counts = (0, 0);
     for mode in [None, Some(PlanMode::Rule), Some(PlanMode::Node), Some(PlanMode::Auto)] {
         let plan = mode.map_or(observer.plan().clone(), |mode| {
@@ -61,9 +64,11 @@ fn check_live(seed: u64) -> (u64, u64) {
                 Spec { mode, shards: Some(random.random_range(1..=4)), ..script.spec.clone() };
             Plan::new(&spec, Target { parallelism: 3 }).unwrap()
         });
-        let feeds = stored.iter().cloned().chain([Feed { stage: Stage::Abort, ..Feed::default() }]);
-        let outcome =
-            harness::run_feeds(&plan, feeds.collect(), StdRng::seed_from_u64(random.random()));
+        let outcome = harness::run_feeds(
+            &plan,
+            stored.clone().into(),
+            StdRng::seed_from_u64(random.random()),
+        );
         counts = observer.judge(&trial, &outcome, mode.is_none()).unwrap_or_else(|difference| {
             panic!(
                 "seed {seed}, {mode:?} with {:?} shards: {difference}\n{}",

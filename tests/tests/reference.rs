@@ -119,11 +119,11 @@ fn an_event_past_its_expiry_leaves_in_an_extra_round() {
 }
 
 #[test]
-fn halt_stops_its_own_layer_at_once_and_the_others_after_the_step() {
+fn halt_stops_every_layer_at_once() {
     let rules = "(defrule stop (n ?n) => (halt) (printout t h ?n))
         (defrule other (n ?n) => (printout t o ?n))";
     let run = run(&format!("{EVENT}{rules}"), "(n 1) (n 2) (E (at 1)) (n 3)");
-    assert_eq!((output(&run).as_str(), run.ending), ("h1o1o2", Ending::Halted));
+    assert_eq!((output(&run).as_str(), run.ending), ("h1", Ending::Halted));
 }
 
 #[test]

@@ -129,10 +129,11 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
             break;
         }
         if elapsed > storm.end + PATIENCE {
-            return Err(format!(
-                "the run does not end: {:?}",
-                world.leader().map(|it| it.status())
-            ));
+            let status = world.leader().map(|it| it.status());
+            return Err(match &users {
+                Users::Run(_) => format!("the run does not end: {status:?}"),
+                Users::Deployed(_, it) => format!("input is stuck: {}: {status:?}", it.progress()),
+            });
         }
     }
 

@@ -7,7 +7,7 @@ use rand::RngExt;
 use rete_node::peer::api::{Feeds, RunRequest, Trouble};
 use rete_node::peer::{Door, Target};
 use rete_protocol::state::Delivery;
-use rete_rules::{Ending, Feed, Message, PlanMode, Spec};
+use rete_rules::{Ending, Feed, Message, PlanMode};
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
 
@@ -39,7 +39,7 @@ pub struct Senders {
 
 impl Senders {
     pub fn new(script: Script, delivery: Delivery) -> Self {
-        let spec = Spec { lasting: true, ..script.spec };
+        let spec = script.spec;
         let sender = |feeds| Sender { feeds, fed: (0, 0), feeding: Call::default() };
         Self {
             observer: Observer::new(&spec),
@@ -93,12 +93,19 @@ impl Senders {
         Ok(has_read || self.reader.outcome.ending != Ending::Done)
     }
 
+    /// How far each of them has come.
+    pub fn progress(&self) -> String {
+        let fed = Vec::from_iter(self.senders.iter().map(|it| (it.fed.0, it.feeds.len())));
+        let (stored, read) = (self.observer.feeds(), self.reader.cursor.passed);
+        format!("sent {fed:?}, stored {stored}, read {read}, {:?}", self.observer.clock())
+    }
+
     /// Whether the observer has all input, and nothing waits that is going to be let go.
     fn is_through(&self) -> bool {
         let is_stored =
             |it: &Sender| it.fed.0 == it.feeds.len() && it.fed.1 <= self.observer.feeds();
         self.senders.iter().all(is_stored)
-            && (!self.request.spec.auto_idle || self.observer.waiting() == 0)
+            && (!self.request.spec.auto_idle || self.observer.clock().waiting == 0)
     }
 
     fn deploy(&mut self, reach: &mut Reach, storms: bool) -> Result<(), String> {

@@ -87,7 +87,8 @@ pub fn schedule(
             || waiting[..released].iter().any(|entry| entry.time > batch.clock)
             || waiting[released..].iter().any(|entry| entry.time < batch.clock)
         {
-            return Err(format!("the clock at {:?} does not fit what waits", batch.clock));
+            let times = Vec::from_iter(waiting.iter().map(|entry| entry.time));
+            return Err(format!("{released} of {times:?} cannot go with {batch:?}"));
         }
         schedule.entries.extend(waiting.drain(..released));
         clock = batch.clock;

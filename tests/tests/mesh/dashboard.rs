@@ -26,6 +26,7 @@ const NOTES: &str = r#"
 (deftemplate Note (slot n (type INTEGER)) (slot text (type STRING)))
 (deftemplate Alert (slot text))
 (defrule <b>echo (Note (text ?text)) => (assert (Alert (text ?text))) (println ?text))
+(defrule share (Note (n ?n)) => (/ 1 ?n))
 "#;
 const MARKUP: &str = "<script>window.ran = 1</script><img src=x onerror='window.ran = 2'>";
 
@@ -115,6 +116,12 @@ fn markup_stays_text_and_a_dead_sink_is_shown() {
     let browser = Browser::open(&net.peers()[0].http, NARROW);
     browser.sees("#output li", &format!(r#"{{"@type":"Alert","text":"{MARKUP}"}}"#));
     browser.sees("#rejects li", MARKUP);
+    call(
+        &net.peers()[0],
+        "POST /programs/notes/facts?template=Note",
+        r#"{"n": 0, "text": "none"}"#,
+    );
+    browser.sees("#faults li", "1 error");
     browser.sees(".unit", "<b>echo");
     browser.sees("#alerts", &format!("The sink Alert={} of notes does not work", receiver.url));
     browser.sees("#connectors li", "failing");

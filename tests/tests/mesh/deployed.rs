@@ -79,21 +79,22 @@ fn several_feeders_count_once_each_and_emitted_facts_have_ids_of_their_own() {
 }
 
 #[test]
-fn bad_late_and_future_records_are_told_counted_and_kept() {
+fn bad_and_future_records_are_told_counted_and_kept_and_late_ones_matched() {
     let net = mesh(1);
     deploy_text(&net, ECHO, "--name p --lateness 0").assert_succeeds();
     let fed = feed_text(&net, "p --input Ping", "at,n\n50,1\n51,x\n40,2\n9000000000,3\n500,4\n");
-    for words in ["line 3", "is late", "--max-ahead", "1 late and 2 bad"] {
+    for words in ["line 3", "--max-ahead", "2 bad"] {
         fed.assert_fails(1, words);
     }
-    feed_text(&net, "p --rejects r.jsonl --input Ping", "at,n\n1,5\n").assert_fails(0, "r.jsonl");
-    assert_eq!(so_far(&net, "p"), ["ping 1", "ping 4"]);
+    feed_text(&net, "p --rejects r.jsonl --input Ping", "at,n\ny,5\n").assert_fails(0, "r.jsonl");
+    feed_text(&net, "p --input Ping", "at,n\n1,6\n").assert_succeeds();
+    assert_eq!(so_far(&net, "p"), ["ping 2", "ping 1", "ping 4", "ping 6"]);
 
     let rejects: Vec<Value> =
         so_far(&net, "p --rejects").iter().map(|it| it.parse().unwrap()).collect();
     let lines: Vec<_> = rejects.iter().map(|reject| reject["line"].as_u64().unwrap()).collect();
-    assert_eq!((lines, &rejects[0]["file"]), (vec![3, 4, 5, 2], &"in.csv".into()));
-    status_when(&net.peers()[0], |status| status["programs"][0]["rejects"] == 4);
+    assert_eq!((lines, &rejects[0]["file"]), (vec![3, 5, 2], &"in.csv".into()));
+    status_when(&net.peers()[0], |status| status["programs"][0]["rejects"] == 3);
 }
 
 #[test]

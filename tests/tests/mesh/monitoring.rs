@@ -36,7 +36,7 @@ fn post(peer: &Peer, readings: &str) {
     assert_eq!(call(peer, "POST /programs/p/facts?template=Reading", readings).0, 200);
 }
 
-/// Three feeds of 301 records, one of them late. The gate and the output move after the first.
+/// Three feeds of 301 records, one of them dated centuries ahead. The gate and the output move after the first.
 fn busy_mesh() -> (Testnet, Receiver) {
     let (net, receiver) = (mesh(2), Receiver::start(503));
     deploy(&net, 0, &format!("--lateness 0 --idle never --sink Alert={}", receiver.url))
@@ -47,7 +47,8 @@ fn busy_mesh() -> (Testnet, Receiver) {
         ask(&net, 0, &format!("move p/{actor} b")).wait().assert_succeeds();
     }
     post(&net.peers()[1], &readings(101..=300));
-    post(&net.peers()[0], &readings(7..=7));
+    let ahead = readings(9_000_000_000..=9_000_000_000);
+    assert_eq!(call(&net.peers()[0], "POST /programs/p/facts?template=Reading", &ahead).0, 422);
     assert_sums(net.peers(), &[("rete_rejects_total", 1.0), ("rete_mesh_connector_failing", 2.0)]);
     (net, receiver)
 }

@@ -80,10 +80,16 @@ fn the_document_has_every_route_and_describes_the_answers() {
 #[test]
 #[ignore = "needs curl"]
 fn the_curl_examples_give_the_answers_that_the_manual_shows() {
-    let (net, receiver, listings) = (mesh(2), Receiver::start(200), listings("docs/http.md"));
+    assert!(run_examples("docs/http.md") >= 4);
+    assert_eq!(run_examples("docs/time.md"), 1);
+}
+
+/// Runs the `curl` commands of a page, and gives how many of their answers it shows.
+fn run_examples(page: &str) -> usize {
+    let (net, receiver, listings) = (mesh(2), Receiver::start(200), listings(page));
     let rules = &listings.iter().find(|it| it.language == "clips").unwrap().text;
     let mut compared = 0;
-    for (at, script) in listings.iter().enumerate().filter(|(_, it)| it.language == "sh") {
+    for (at, script) in listings.iter().enumerate().filter(|(_, it)| it.text.contains("curl ")) {
         let mut bash = Command::new("bash");
         bash.env("RETE_PEER", &net.peers()[0].http)
             .env("WEBHOOK", &receiver.url)
@@ -99,5 +105,5 @@ fn the_curl_examples_give_the_answers_that_the_manual_shows() {
             compared += 1;
         }
     }
-    assert!(compared >= 4);
+    compared
 }

@@ -67,7 +67,8 @@ fn it_names_the_actor_that_is_behind_and_not_those_that_wait_for_it() {
     ask_with(&net, 0, deploy, &[("own.clp", rules), ("place", "slow b\nafter a")])
         .wait()
         .assert_succeeds();
-    post(&net.peers()[0], &readings(1..=200_000));
+    let files = [("in.jsonl", &*readings(1..=200_000))];
+    let _feeder = ask_with(&net, 0, "feed p --input Reading=in.jsonl", &files);
     detail_when(&net.peers()[0], |it| {
         it["hold"]["cause"] == "actor" && it["hold"]["actor"] == "slow"
     });
@@ -78,7 +79,8 @@ fn it_has_the_latest_output_and_rejects_however_much_lies_between() {
     let net = mesh(2);
     let peer = &net.peers()[1];
     deploy(&net, 0, "--lateness 0 --idle never --emit Alert").assert_succeeds();
-    post(peer, &(readings(5..=5) + &readings(1..=2)));
+    let body = readings(5..=5) + &readings(9_000_000_000..=9_000_000_001);
+    assert_eq!(call(peer, "POST /programs/p/facts?template=Reading", &body).0, 422);
     // Megabytes of output, so that the rejects lie in a sealed part of the journal.
     post(peer, &readings(6..=60_004));
     ask(&net, 0, "move p/output b").wait().assert_succeeds();
@@ -91,5 +93,5 @@ fn it_has_the_latest_output_and_rejects_however_much_lies_between() {
     assert_eq!(ids(&recent["output"]), (119_981..=120_000).rev().collect::<Vec<_>>());
     assert!(recent["output"][0]["text"].as_str().unwrap().contains("60004"));
     assert_eq!(ids(&recent["rejects"]), [2, 1]);
-    assert!(recent["rejects"][0]["reason"].as_str().unwrap().contains("late"));
+    assert!(recent["rejects"][0]["reason"].as_str().unwrap().contains("--max-ahead"));
 }

@@ -76,7 +76,7 @@ fn an_endless_loop_and_a_trap_are_the_same_errors_under_every_plan() {
     let project = Project::new(rules).with("m.wat", module).with("in.csv", "at\n0\n1\n2\n3\n");
     for plan in PLANS {
         let done = project.run(&format!("--input E=in.csv {plan}"));
-        done.assert(0, &["in rule `r`: `f`: it ran out", "divide by zero", "2 error(s)"]);
+        done.assert(1, &["in rule `r`: `f`: it ran out", "divide by zero", "2 error(s)"]);
         assert_eq!(done.lines(), ["-6", "12"]);
     }
 }
