@@ -23,7 +23,7 @@ from peers import DELIVERIES, Bench, Mesh, wait_for
 from report import head, row
 
 QUANTILES = ("p50", "p90", "p99", "max")
-# The seconds without input after which the clock of a deployed program runs on.
+# The seconds without input after which the clock of the idle program runs on.
 IDLE_AFTER = 5
 
 
@@ -141,7 +141,7 @@ def idle(bench: Costs) -> None:
          "program", "the leader", "the busier other")
     with bench.mesh("abc", durable=True) as mesh:
         shares("none")
-        mesh.ask("a", "deploy", rules, "--name", "traffic")
+        mesh.ask("a", "deploy", rules, "--name", "traffic", "--idle", str(IDLE_AFTER))
         shares("deployed")
         mesh.ask("a", "feed", "traffic", *inputs)
         wait_for("the output", lambda: mesh.status()["programs"][0]["output"] >= lines)

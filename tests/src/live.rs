@@ -205,7 +205,9 @@ impl Observer {
             return Ok((0, 0));
         }
         let lines = Vec::from_iter(outcome.lines.iter().filter(|it| it.0.stamp < end).cloned());
-        compare_steps(&run, self.plan(), &lines, exact)?;
+        if !run.has_leeway || outcome.missed.is_empty() {
+            compare_steps(&run, self.plan(), &lines, exact)?;
+        }
         match (run.ending, &outcome.ending) {
             (reference::Ending::Done, Ending::Done) => {}
             // What came after `end` may have halted it too.

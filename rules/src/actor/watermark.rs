@@ -47,15 +47,18 @@ pub(super) struct Batch {
 
 /// Wall time since something happened. It starts with the next tick, so it never shows too much.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Stopwatch(Option<i64>);
+struct Stopwatch {
+    /// A named field, as a bare `None` would be saved just like the lack of a stopwatch.
+    shown: Option<i64>,
+}
 
 impl Stopwatch {
     fn tick(&mut self, nanos: i64) {
-        self.0 = Some(self.0.map_or(0, |before| before.saturating_add(nanos.max(0))));
+        self.shown = Some(self.shown.map_or(0, |before| before.saturating_add(nanos.max(0))));
     }
 
     fn nanos(self) -> i64 {
-        self.0.unwrap_or(0)
+        self.shown.unwrap_or(0)
     }
 }
 
@@ -202,7 +205,7 @@ impl Watermark {
             self.unfed.tick(tick.nanos);
         }
         let (quiet, unfed) = (self.quiet.nanos(), self.unfed.nanos());
-        if spec.idle.is_some_and(|idle| self.unfed.0.is_some() && unfed >= idle) {
+        if spec.idle.is_some_and(|idle| self.unfed.shown.is_some() && unfed >= idle) {
             let nanos = unfed - std::mem::replace(&mut self.ran_on, unfed);
             self.run_on(nanos);
         } else if self.is_idle(spec) && self.is_live {

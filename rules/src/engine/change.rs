@@ -189,6 +189,7 @@ impl<'a> Engine<'a> {
         if is_superseded {
             let serial = self.state.facts[fact].serial;
             self.state.expiry.add_single(Due { time: stamp.time, serial, fact });
+            self.state.work.superseded = Some(serial);
         }
         if self
             .state

@@ -117,6 +117,8 @@ struct Work {
     test_failed: bool,
     /// Whether the event of this step is late.
     is_late: bool,
+    /// The serial of that event, if a newer one of its key has come before it.
+    superseded: Option<u64>,
     /// Whether a test of that pair was unknown.
     test_was_unknown: bool,
     /// Whether the code that runs belongs to a condition, in which `nil` is unknown and no error.

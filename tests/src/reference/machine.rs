@@ -19,6 +19,8 @@ pub struct Machine<'a> {
     memory: Memory<'a>,
     globals: BTreeMap<Name, Value>,
     steps: Vec<Step>,
+    /// See [`super::Run::has_leeway`].
+    pub has_leeway: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -29,6 +31,7 @@ impl<'a> Machine<'a> {
             memory: Memory::new(program),
             globals: program.globals.clone(),
             steps: Vec::new(),
+            has_leeway: false,
         }
     }
 
@@ -66,6 +69,9 @@ impl<'a> Machine<'a> {
     pub fn input_step(&mut self, number: usize, entry: &Entry) -> Result<(), Ending> {
         self.begin_step(StepId::Input { number, time: entry.time });
         self.memory.clock.is_late = entry.is_late;
+        if let Some(time) = entry.content.time().filter(|_| entry.is_late) {
+            self.has_leeway |= self.memory.agenda.watches().any(|it| it.is_forbidden_from(time));
+        }
         if entry.retract {
             self.memory.retract_input(&entry.content);
         } else {

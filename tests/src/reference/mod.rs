@@ -120,6 +120,8 @@ pub struct Run {
     pub steps: Vec<Step>,
     /// The indexes of the rejected records in the whole input, however early the run ended.
     pub late: Vec<usize>,
+    /// Whether a late event came for a `without` after its N. An engine may have let the X go by then.
+    pub has_leeway: bool,
     /// Why there are no more steps.
     pub ending: Ending,
 }
@@ -157,7 +159,8 @@ pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
     let schedule = input::schedule(&program, input, options.lateness);
     let mut machine = Machine::new(&program, options);
     let ending = play(&mut machine, &schedule, options.until).err();
-    Run { steps: machine.into_steps(), late: schedule.late, ending: ending.unwrap_or(Ending::Done) }
+    let ending = ending.unwrap_or(Ending::Done);
+    Run { steps: machine.into_steps(), late: schedule.late, has_leeway: false, ending }
 }
 
 /// Runs a program on stored live input, up to where its clock stood after the last batch. An error
@@ -178,6 +181,7 @@ pub fn run_live(
     let ending = take_input(&mut machine, &schedule)
         .and_then(|()| machine.timed_steps(clock, Phase::Expiry));
     Ok(Run {
+        has_leeway: machine.has_leeway,
         steps: machine.into_steps(),
         late: schedule.late,
         ending: ending.err().unwrap_or(Ending::Done),

@@ -48,8 +48,9 @@ fn every_accepted_event_alerts_once_through_a_brokers_restart_and_a_peers_kill()
 
     assert_eq!(receiver.accepted_up_to(5000), Vec::from_iter(1..=5000));
     let other = (holder + 1) % 3;
-    // A message that counted twice would have been late.
-    assert_eq!(ask(&net, other, "watch p --rejects --no-follow").wait().stdout, "");
+    // A message that counted twice would have fired twice.
+    let output = ask(&net, other, "watch p --no-follow").wait().stdout;
+    assert_eq!(output.lines().count(), 2 * 5000);
 
     let sessions = broker.count("(p2, c1, k5");
     ask(&net, other, "undeploy p").wait().assert_succeeds();

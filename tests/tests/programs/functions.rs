@@ -77,7 +77,7 @@ fn an_endless_loop_and_a_trap_are_the_same_errors_under_every_plan() {
     for plan in PLANS {
         let done = project.run(&format!("--input E=in.csv {plan}"));
         done.assert(1, &["in rule `r`: `f`: it ran out", "divide by zero", "2 error(s)"]);
-        assert_eq!(done.lines(), ["-6", "12"]);
+        assert_eq!(done.stdout, "-6\n12\n");
     }
 }
 

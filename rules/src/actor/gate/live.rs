@@ -177,7 +177,6 @@ impl Gate {
     pub(super) fn admit_early(&mut self, outbox: &mut Outbox) {
         while let Some(((time, ..), held)) = self.held.pop_first() {
             let time = if self.clock() == NO_TIME { time } else { self.clock() };
-
             self.admit(time, held.kind, held.template, &held.row, outbox);
         }
     }

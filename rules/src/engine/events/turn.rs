@@ -187,7 +187,10 @@ impl<'a> Engine<'a> {
             true => self.stamp().sequence,
             false => self.state.operators.graphs.numbered + self.state.facts[fact].serial,
         };
-        let expires = timing.expires.map_or(i64::MAX, |lifetime| time.saturating_add(lifetime));
+        let expires = match self.state.work.superseded == Some(self.state.facts[fact].serial) {
+            true => self.time(),
+            false => timing.expires.map_or(i64::MAX, |lifetime| time.saturating_add(lifetime)),
+        };
         Some(Arrival { start, end, expires, event: (fingerprint(leaf.seed, row), number), leaves })
     }
 

@@ -5,6 +5,7 @@
 
 use std::fmt::Write;
 
+use super::late::Shared;
 use super::{Builder, Tail};
 use crate::code::Position;
 use crate::engine::Side;
@@ -146,7 +147,9 @@ impl Builder<'_> {
         let around = [site.at.identity];
         let identity = Identity::new("event", if common { &[] } else { &around }, &content);
         let known = self.events.get(&(identity, self.born)).copied().filter(|_| common);
+        let first_stream = self.streams.len();
         let node = known.unwrap_or_else(|| self.event_node(site, expr, identity, common, swayed));
+        self.share_streams(Shared::Event(node), &site.on.patterns_in(expr), first_stream);
         self.events.insert((identity, self.born), node);
         self.node(identity, &[], String::new);
         let built = &mut self.network.operators.nodes[node as usize];

@@ -1,5 +1,6 @@
 //! Builds the nodes that follow the first of a chain: tests, joins and groups.
 
+use super::late::Shared;
 use super::{Builder, Tail};
 use crate::code::{Outcomes, Stored};
 use crate::engine::Side;
@@ -173,7 +174,7 @@ impl Builder<'_> {
     }
 
     fn group(&mut self, wanted: bool, conditions: &[Condition], tail: Tail, next: Tail) -> Tail {
-        let next = Tail { level: tail.level + 1, ..next };
+        let (next, first_stream) = (Tail { level: tail.level + 1, ..next }, self.streams.len());
         let outlet = self.share((tail.outlet, ROOT, next.identity), |builder, outlet| {
             let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
             let used_before = builder.used.len();
@@ -189,6 +190,9 @@ impl Builder<'_> {
             builder.used_inside.insert(outlet, builder.used.split_off(used_before));
         });
         self.used.extend(&self.used_inside[&outlet]);
+        let mut patterns = Vec::new();
+        conditions.iter().for_each(|top| top.walk(&mut |it| patterns.extend(it.as_pattern())));
+        self.share_streams(Shared::Group(outlet), &patterns, first_stream);
         self.node(next.identity, &[], String::new);
         Tail { outlet, ..next }
     }

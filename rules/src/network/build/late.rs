@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Builder;
 use crate::network::late::{Probe, Trace};
+use crate::network::{NodeId, OutletId};
 use crate::plan::Filter;
 use crate::program::{
     Body, Condition, Context, Op, Operator, Pattern, Place, Program, QueryKind, Rule, Window,
@@ -14,10 +15,18 @@ use crate::value::mix;
 const MAX_TRACED: usize = 32;
 
 /// A pattern on events, and the alpha node through which they come.
+#[derive(Clone, Copy)]
 pub(super) struct Stream {
     pub pattern: u32,
     pub alpha: u32,
     pub salt: u64,
+}
+
+/// A node whose patterns are built for the first rule that has it, and for no other.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Shared {
+    Group(OutletId),
+    Event(NodeId),
 }
 
 /// What the place of a pattern in its rule says of the order of its events.
@@ -140,6 +149,17 @@ impl<'a> Survey<'a> {
 }
 
 impl Builder<'_> {
+    /// Remembers the streams from `first` on as those of `node` if that is new, and otherwise gives them
+    /// to the current rule, whose `patterns` in that node these are.
+    pub(super) fn share_streams(&mut self, node: Shared, patterns: &[&Pattern], first: usize) {
+        if let Some(known) = self.streams_inside.get(&node) {
+            let own = known.iter().map(|&(at, it)| Stream { pattern: patterns[at].id, ..it });
+            return self.streams.extend(own);
+        }
+        let place = |it: &Stream| Some((patterns.iter().position(|p| p.id == it.pattern)?, *it));
+        self.streams_inside.insert(node, self.streams[first..].iter().filter_map(place).collect());
+    }
+
     /// Gives the alpha nodes of the current rule their traces and probes.
     pub(super) fn trace_events(&mut self) {
         let (program, streams) = (self.program, std::mem::take(&mut self.streams));

@@ -86,6 +86,8 @@ struct Builder<'a> {
     /// The current rule's patterns on events, and the lane for the traces of each delay.
     streams: Vec<late::Stream>,
     lanes: HashMap<[i64; 2], u32>,
+    /// The streams of each shared node, by the position of their pattern in it.
+    streams_inside: HashMap<late::Shared, Vec<(usize, late::Stream)>>,
 }
 
 /// `parts` must be in source order. `mixed` says which templates need a test of ownership.
@@ -129,6 +131,7 @@ pub(crate) fn build(
         used_inside: HashMap::new(),
         streams: Vec::new(),
         lanes: HashMap::new(),
+        streams_inside: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
     for (index, part) in parts.iter().enumerate() {

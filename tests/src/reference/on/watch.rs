@@ -86,6 +86,15 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Whether an X of `without` waits whose N has ended at `time` or later.
+    pub fn is_forbidden_from(&self, time: i64) -> bool {
+        let nodes = self.on.root.all().into_iter();
+        nodes.filter(|node| matches!(node.operator, Operator::Without)).any(|node| {
+            let xs = self.detectors.iter().flat_map(|detector| &detector.queues[node.id]);
+            xs.flat_map(|x| &x.between).any(|n| n.occurrence.end.time >= time)
+        })
+    }
+
     pub fn timers(&self) -> Vec<SetTimer> {
         let mut timers = Vec::new();
         for node in self.on.root.all() {
