@@ -207,7 +207,8 @@ fn errors_are_counted_by_rule() {
 /// minutes slow, and device 2 sends a backlog. Each round waits for its alarms, so none can have
 /// waited for an odd clock. Gives those that `watcher` must have printed.
 fn report_in_rounds(broker: &Mosquitto, watcher: &Process) -> BTreeSet<String> {
-    let mut alarms = BTreeSet::new();
+    // The slow device is the first to report, so that reading is on time, and none follows within a minute.
+    let mut alarms = BTreeSet::from(["silent 1".to_owned()]);
     for round in 1..=3 {
         let mut messages = String::new();
         let mut send = |device: u32, offset: f64, value: u32| {
