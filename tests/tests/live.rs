@@ -208,6 +208,15 @@ fn a_late_event_does_not_displace_a_newer_one() {
 }
 
 #[test]
+fn a_late_event_does_not_displace_a_newer_one_that_no_rule_has_matched() {
+    let rules = "(defrule ask (State (at 5)) (B) => (println \"stale\"))";
+    let mut live = Live::with(rules, |spec| spec.lateness = 0);
+    live.send(1, Stage::End, "(State (at 9) (k p))");
+    live.send(2, Stage::End, "(State (at 5) (k p)) (B (at 10))");
+    assert_eq!(live.printed(), [""; 0]);
+}
+
+#[test]
 fn the_clock_follows_the_slowest_source_until_that_falls_silent() {
     let mut live = Live::new(COUNT);
     live.send(1, Stage::Load, "");

@@ -90,9 +90,13 @@ impl Gatherer<'_> {
     fn read(&mut self, unit: &Unit, shard: u32, mut engine: Engine) {
         let (program, kept_rules) = (&self.plan.program, &self.comparison.rules);
         let (mut keepers, mut unsteady) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        // The keyed templates that unchanged rules read. Their events supersede late ones.
+        let mut keyed = HashSet::new();
         for part in &unit.parts {
             let rule = &program.rules[part.rule];
             for pattern in rule.patterns() {
+                let has_key = !program.template(pattern.template).key.is_empty();
+                keyed.extend(kept_rules[part.rule].filter(|_| has_key).map(|_| pattern.template));
                 let brief = !pattern.is_plain() && self.plan.repeats[pattern.template as usize];
                 if rule.keeps {
                     keepers.insert(pattern.template, part.shard_by[0]);
@@ -145,7 +149,7 @@ impl Gatherer<'_> {
                     self.image.facts[number as usize] = Some(KeptFact { era: 0, ..stored.fact });
                 }
             } else if self.comparison.templates[id as usize].is_some()
-                && (keeps_all || is_held(&stored, true))
+                && (keeps_all || keyed.contains(&id) || is_held(&stored, true))
             {
                 self.image.facts[number as usize] = Some(stored.fact);
             } else if is_held(&stored, false) {

@@ -338,7 +338,9 @@ fn describe_entries(program: &Program, repeats: &[bool], network: &mut Network) 
 
         let entry = &mut network.entries[id as usize];
         entry.looked_up = needed && !repeats[id as usize];
-        entry.keeps_unmatched |= network.keeps_all || entry.has_keeper;
+        // A late event must find the newer one of its key, whatever that has matched.
+        let supersedes = program.is_live && template.timing.is_some() && !template.key.is_empty();
+        entry.keeps_unmatched |= network.keeps_all || entry.has_keeper || needed && supersedes;
         entry.transient = entry.has_views && repeats[id as usize] && !entry.keeps_unmatched;
         entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
         if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed)
