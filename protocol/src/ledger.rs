@@ -10,14 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::ProgramId;
 use crate::bookmarks::{Bookmarks, Marking};
+use crate::feeders::{Feeders, MAX_FEEDERS, Place, Term};
+use crate::migrate::FirstFeeders;
 use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
 
 /// The most bytes in one batch of feeds.
 pub const MAX_BATCH: usize = 256 << 20;
 /// A program takes no more input while it has this many bytes since its last checkpoint.
 pub const MAX_INPUT: usize = 512 << 20;
-/// The most feeders of one program whose numbers are remembered. The longest silent goes first.
-pub const MAX_FEEDERS: usize = 4096;
+/// The most feeders of one program that are remembered for good as having been taken over.
+const MAX_TAKEN_OVER: usize = 4096;
 /// The most [`Batch::marks`] of one program that are remembered.
 pub const MAX_MARKS: usize = 4096;
 
@@ -36,7 +38,12 @@ pub struct Input {
     /// Each with the wall time at which it came.
     feeds: VecDeque<(i64, Bytes)>,
     bytes: usize,
-    feeders: BTreeMap<u64, Feeder>,
+    feeders: FirstFeeders,
+    /// By their [`Term`].
+    #[serde(default)]
+    terms: [Feeders; 2],
+    #[serde(default)]
+    taken_over: VecDeque<u64>,
     #[serde(default)]
     marks: Marks,
     /// When the last feed before `first` came. A checkpoint may cover it while the gate is still at it.
@@ -44,16 +51,6 @@ pub struct Input {
     last_covered: i64,
     #[serde(default)]
     bookmarks: Bookmarks,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Feeder {
-    /// Its own number for its next feed.
-    next: u64,
-    /// Where the input ended after its last.
-    seen: u64,
-    #[serde(default)]
-    is_taken_over: bool,
 }
 
 /// The hashes of the latest messages from brokers.
@@ -109,7 +106,11 @@ impl Input {
 
     /// Where the input ended after a feeder's latest feed, once it has all those before `next`.
     pub fn end_for(&self, feeder: u64, next: u64) -> Option<u64> {
-        self.feeders.get(&feeder).filter(|feeder| feeder.next >= next).map(|feeder| feeder.seen)
+        self.place_of(feeder).filter(|place| place.0 >= next).map(|(_, end)| end)
+    }
+
+    fn place_of(&self, feeder: u64) -> Option<Place> {
+        self.terms.iter().find_map(|it| it.get(feeder)).or_else(|| self.feeders.get(feeder))
     }
 
     fn push(&mut self, arrived: i64, feed: Bytes) {
@@ -119,8 +120,18 @@ impl Input {
 
     /// What is here already is accepted again whatever has become of the program since.
     fn add(&mut self, program: &Program, batch: Batch) -> Outcome {
-        let next = match batch.feeder {
-            Some(feeder) => self.feeders.get(&feeder).map_or(0, |feeder| feeder.next),
+        for term in [Term::Brief, Term::Long].into_iter().filter(|_| batch.term.is_some()) {
+            self.terms[term as usize].pass(batch.arrived, term);
+        }
+        let peers = batch.term.map(|term| &self.terms[term as usize]);
+        let (is_full, has_forgotten) =
+            peers.map_or((false, false), |it| (it.len() >= MAX_FEEDERS, it.has_forgotten));
+        let next = match batch.feeder.map(|feeder| self.place_of(feeder)) {
+            Some(Some((next, _))) => next,
+            Some(None) if is_full => return Err(Refusal::TooManyFeeders),
+            // It has been quiet for longer than any batch is tried again.
+            Some(None) if has_forgotten => batch.first,
+            Some(None) => 0,
             None if batch.first == self.end() => batch.first,
             None => return Err(Refusal::Overtaken),
         };
@@ -138,27 +149,24 @@ impl Input {
         batch.feeder.into_iter().try_for_each(|feeder| self.mark(feeder, batch.marking.clone()))?;
         fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone()));
         batch.marks.iter().for_each(|&mark| self.marks.add(mark));
-        let latest =
-            Feeder { next: next + fresh.len() as u64, seen: self.end(), is_taken_over: false };
-        self.feeders.extend(batch.feeder.map(|feeder| (feeder, latest)));
-        if self.feeders.len() > MAX_FEEDERS
-            && let Some((&silent, _)) = self.feeders.iter().min_by_key(|(_, feeder)| feeder.seen)
-        {
-            self.feeders.remove(&silent);
+        let place = (next.saturating_add(fresh.len() as u64), self.end());
+        match (batch.feeder, batch.term) {
+            (Some(feeder), Some(term)) => self.terms[term as usize].insert(feeder, place),
+            (Some(feeder), None) => self.feeders.insert(feeder, place),
+            (None, _) => {}
         }
         Ok(())
     }
 
     fn mark(&mut self, feeder: u64, marking: Option<Marking>) -> Outcome {
-        if self.feeders.get(&feeder).is_some_and(|it| it.is_taken_over) {
+        if self.taken_over.contains(&feeder) {
             return Err(Refusal::TakenOver);
         }
         let Some(marking) = marking else { return Ok(()) };
         let left = if let Marking::TakeOver { from, .. } = marking { Some(from) } else { None };
         self.bookmarks.apply(feeder, marking, self.end())?;
-        if let Some(left) = left.and_then(|from| self.feeders.get_mut(&from)) {
-            left.is_taken_over = true;
-        }
+        self.taken_over.extend(left);
+        self.taken_over.drain(..self.taken_over.len().saturating_sub(MAX_TAKEN_OVER));
         Ok(())
     }
 
@@ -182,7 +190,8 @@ impl Ledger {
     pub fn weight(&self) -> usize {
         let programs =
             self.mesh.programs.values().map(|it| it.order.spec.len() + 64 * it.actors.len());
-        programs.chain(self.inputs.values().map(|input| input.bytes)).sum()
+        let input = |it: &Input| it.bytes + 16 * it.terms.iter().map(Feeders::len).sum::<usize>();
+        programs.chain(self.inputs.values().map(input)).sum()
     }
 
     /// Applies the next command of the log.

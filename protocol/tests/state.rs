@@ -97,6 +97,7 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
     let feed = |feeder, first, feeds: &[&'static str]| {
         let feeds = feeds.iter().map(|&text| text.into()).collect();
         Command::Feed(Batch {
+            term: Some(rete_protocol::feeders::Term::Long),
             marking: None,
             program: MAIN,
             ticket: 0,
@@ -157,4 +158,31 @@ fn a_sink_never_goes_back_through_late_accounts_or_new_settings() {
     assert_eq!(state.apply(account(1, 20)), Err(Refusal::Overtaken));
     assert_eq!(state.apply(connect(1)), Err(Refusal::Overtaken));
     assert_eq!(state.programs[&MAIN].connectors.states, sink(9));
+}
+
+#[test]
+fn senders_are_remembered_by_time_and_not_by_count() {
+    use rete_protocol::feeders::Term;
+    let mut ledger = Ledger::default();
+    ledger.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
+    let mut send = |term, feeder, first, second: i64| {
+        let (term, feeder, arrived) = (Some(term), Some(feeder), second * 1_000_000_000);
+        let (feeds, marks, marking) = (vec!["x".into()], Vec::new(), None);
+        let batch =
+            Batch { program: MAIN, ticket: 0, term, feeder, first, arrived, feeds, marks, marking };
+        let before = ledger.input(MAIN).map_or(0, |input| input.end());
+        ledger.apply(Command::Feed(batch)).unwrap();
+        ledger.input(MAIN).unwrap().end() - before
+    };
+    let (key, quiet) = (1, 2);
+    assert_eq!([send(Term::Long, key, 0, 0), send(Term::Long, quiet, 0, 0)], [1, 1]);
+    for n in 0..36_000 {
+        send(if n % 2 == 0 { Term::Brief } else { Term::Long }, 10 + n as u64, 0, n / 10);
+    }
+    assert_eq!(send(Term::Long, key, 0, 3600), 0);
+    // One batch from a peer whose clock is a day fast does not cut the hour short for the others.
+    send(Term::Long, 3, 0, 90_000);
+    assert_eq!(send(Term::Long, 10 + 18_001, 0, 3600), 0);
+    (0..200).for_each(|n| _ = send(Term::Brief, 100_000 + n, 0, 90_000 + n as i64));
+    assert_eq!([send(Term::Long, key, 0, 90_200), send(Term::Long, quiet, 1, 90_200)], [1, 1]);
 }

@@ -93,7 +93,8 @@ pub use {
     actor::{
         Actor, ActorId, Barrier, ByRule, Changes, Clock, Ending, Feed, Frontier, Gauge, Idle, Line,
         LineKind, Lines, Message, Pending, Receipt, Record, Reject, Report, Sender, Settled,
-        SourceStatus, Stage, Summary, Tally, Tick, WINDOW, WireError, add_by_rule, settle,
+        SourceStatus, Stage, Summary, TablePart, Tally, Tick, WINDOW, WireError, add_by_rule,
+        settle,
     },
     change::{Carried, carry_over},
     diagnostic::{Diagnostic, Source, Span, excerpt, nearest},

@@ -6,6 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Spec;
+use crate::time::SECOND;
+
 /// The format version of a spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version(u8);
@@ -25,5 +28,14 @@ impl Version {
     /// Whether the plan must be the one that version 1 made.
     pub(crate) fn keeps_first_plan(self) -> bool {
         self == Self::first()
+    }
+}
+
+impl Spec {
+    /// Itself as the next deployment takes it. Version 1 stored its default of `idle` like a choice.
+    pub fn remembered(self) -> Self {
+        let has_old_default = self.version == Version::first() && self.idle == Some(5 * SECOND);
+        let idle = self.idle.filter(|_| !has_old_default);
+        Self { idle, auto_idle: self.auto_idle || has_old_default, ..self }
     }
 }

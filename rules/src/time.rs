@@ -63,7 +63,7 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
 }
 
 /// A duration in the largest unit that divides it.
-pub(crate) fn duration_text(nanos: i64) -> String {
+pub fn duration_text(nanos: i64) -> String {
     let whole = UNITS.iter().rfind(|(_, unit)| nanos % unit == 0);
     whole.map_or_else(
         || format!("{}s", from_nanos(nanos, SECOND)),

@@ -24,6 +24,8 @@ pub struct Outcome {
     pub rejected: Vec<usize>,
     /// Those of the late events that a rule was named for, each with that rule.
     pub missed: Vec<(usize, String)>,
+    /// The steps that retracted a plain fact which was not there.
+    pub in_vain: Vec<rete_rules::time::Stamp>,
     /// Why the run ended.
     pub ending: Ending,
 }
@@ -35,6 +37,7 @@ impl Outcome {
         for reject in &report.lines.rejects {
             match &reject.rule {
                 Some(rule) => self.missed.push((reject.line as usize, rule.clone())),
+                None if reject.reason.contains("no such fact") => self.in_vain.push(reject.stamp),
                 None => self.rejected.push(reject.line as usize),
             }
         }

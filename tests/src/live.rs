@@ -222,6 +222,11 @@ impl Observer {
         if !stored.into_iter().eq(0..case.input.len()) {
             return Err("some record is not stored exactly once".into());
         }
+        let in_vain =
+            Vec::from_iter(outcome.in_vain.iter().filter(|&&it| it < end).map(|it| it.sequence));
+        if in_vain != run.in_vain && !run.has_leeway {
+            return Err(format!("steps {in_vain:?} found nothing, in place of {:?}", run.in_vain));
+        }
         let (late, missed) = self.run_alone();
         if outcome.rejected != run.late || outcome.missed != missed {
             return Err(format!(

@@ -21,6 +21,8 @@ mod mesh {
     mod outside;
     mod overview;
     mod reading;
+    mod redeploying;
+    mod requests;
     mod runs;
     mod sinks;
     mod storage;

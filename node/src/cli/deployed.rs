@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use rete_rules::{Plan, Target};
+use rete_protocol::state::Consent;
+use rete_rules::{Plan, TablePart, Target};
 
+use super::Revision;
 use super::input::InputArgs;
 use super::mesh::PeerArgs;
 use super::options::RunArgs;
-use crate::client::{Feeder, Program, Rules};
-use crate::connect::{Settings, hash};
+use crate::client::{Feeder, Program, Rules, Table};
+use crate::connect::hash;
 use crate::failure::{print, tell};
 use crate::input::Merger;
-use crate::peer::api::{Health, ProgramStatus};
+use crate::peer::api::Health;
 use crate::{Failure, peer, run};
 
 /// How long `deploy` waits for the leader to try the brokers, and how often it asks.
@@ -27,6 +29,8 @@ pub(super) struct DeployArgs {
     name: String,
     #[command(flatten)]
     run: RunArgs,
+    #[command(flatten)]
+    revision: Revision,
 }
 
 #[derive(Args)]
@@ -44,46 +48,45 @@ impl ProgramArgs {
     }
 }
 
-pub(super) fn deploy(DeployArgs { name, run }: &DeployArgs) -> Result<(), Failure> {
+pub(super) fn deploy(DeployArgs { name, run, revision }: &DeployArgs) -> Result<(), Failure> {
     let plan = Plan::new(&run.lasting_spec()?, Target { parallelism: 1 })?;
     // Input that cannot be opened must leave the mesh as it is.
     let (merger, settings) = run.input.open(&plan, run.rules.files(), &[])?;
     let mut connectors = run.connectors(&plan)?;
-    let (request, program) = (run.mesh.request(&plan)?, Program::new(run.mesh.connect()?, name));
-    let before = program.status()?.filter(|it| it.stopped.is_none());
-    // A sink that is added to a running program gets only what comes from now on.
-    let has_sinks = before.is_some() && !connectors.sinks.is_empty();
-    let after = if has_sinks { program.output_end()?.excerpt.end.items } else { 0 };
-    print(&(program.deploy(&request)? + "\n"))?;
+    let is_paused = merger.has_only_files();
+    connectors.paused = is_paused;
+    let deployment = revision.deployment(run.mesh.request(&plan)?, &run.given(), connectors);
+    let program = Program::new(run.mesh.connect()?, name);
+    print(&program.deploy(&deployment)?)?;
+    if deployment.consent == Consent::DryRun {
+        return Ok(());
+    }
+    let fed = feed_first(&program, name, &plan, &run.input, merger, settings);
+    if is_paused {
+        program.resume_subscriptions()?;
+    }
+    fed.and_then(|()| await_subscriptions(&program))
+}
 
+/// Sends the input of a deployment. Even without any, this runs the first step.
+fn feed_first(
+    program: &Program,
+    name: &str,
+    plan: &Arc<Plan>,
+    input: &InputArgs,
+    merger: Merger,
+    settings: run::Settings,
+) -> Result<(), Failure> {
     let rules = program.rules()?;
-    if !same_sources(&rules, &plan) {
+    if !same_sources(&rules, plan) {
         return Err(Failure::Mesh(format!(
             "`{name}` has been changed again meanwhile, so nothing was fed"
         )));
     }
-    connectors.paused = merger.has_only_files() && !connectors.inputs.is_empty();
-    program.connect(&connectors, after)?;
-    before.iter().try_for_each(|before| print(&dropped(before, &connectors)))?;
-
-    // Even without input, this runs the first step.
-    let fed = send(program.clone(), rules, merger, settings);
-    if std::mem::take(&mut connectors.paused) {
-        program.connect(&connectors, after)?;
-    }
-    fed.and_then(
-        |()| if connectors.inputs.is_empty() { Ok(()) } else { await_subscriptions(&program) },
-    )
-}
-
-/// A line for each connector that a program had, and is not given again.
-fn dropped(before: &ProgramStatus, now: &Settings) -> String {
-    let kinds = [("--input", &before.inputs, &now.inputs), ("--sink", &before.sinks, &now.sinks)];
-    let lines = kinds.into_iter().flat_map(|(flag, old, new)| {
-        let gone = old.iter().filter(|old| new.iter().all(|route| route.to_string() != old.name));
-        gone.map(move |old| format!("removed {flag} {}\n", old.name))
-    });
-    lines.collect()
+    let files = input.files().filter(|it| it.path.is_file());
+    let templates = files.filter_map(|it| it.template.clone()).collect();
+    let part = (!merger.has_ended()).then(|| TablePart { templates, ..TablePart::default() });
+    send(program.clone(), rules, merger, settings, part)
 }
 
 /// Returns once the brokers keep messages for the program, or have had their chance.
@@ -116,7 +119,11 @@ fn same_sources(rules: &Rules, plan: &Arc<Plan>) -> bool {
     deployed.eq(own) && rules.plan.spec().modules.hashes().eq(plan.spec().modules.hashes())
 }
 
-pub(super) fn feed(args: &ProgramArgs, input: &InputArgs) -> Result<(), Failure> {
+pub(super) fn feed(
+    args: &ProgramArgs,
+    input: &InputArgs,
+    replace: Vec<String>,
+) -> Result<(), Failure> {
     if input.is_empty() {
         return Err(Failure::Usage(
             "name the input with --input [TEMPLATE=]FILE; - is standard input".into(),
@@ -129,8 +136,30 @@ pub(super) fn feed(args: &ProgramArgs, input: &InputArgs) -> Result<(), Failure>
     }
     let program = args.connect()?;
     let rules = program.rules()?;
+    for name in &replace {
+        check_replaceable(name, &rules.plan, input)
+            .map_err(|why| Failure::Usage(format!("--replace {name}: {why}")))?;
+    }
     let (merger, settings) = input.open(&rules.plan, &[], &[])?;
-    send(program, rules, merger, settings)
+    let part = TablePart { templates: replace, replaces_all: true, ..TablePart::default() };
+    send(program, rules, merger, settings, Some(part).filter(|it| !it.templates.is_empty()))
+}
+
+fn check_replaceable(name: &str, plan: &Plan, input: &InputArgs) -> Result<(), String> {
+    let program = plan.program();
+    let Some(id) = program.template_id(name) else {
+        let near = rete_rules::nearest(name, program.template_names());
+        let hint =
+            near.map_or("`rete show` prints them".into(), |it| format!("did you mean `{it}`?"));
+        return Err(format!("the rules have no such template; {hint}"));
+    };
+    if program.template(id).timing.is_some() {
+        return Err("it is an event, and only plain facts can be replaced".into());
+    }
+    match input.files().all(|it| it.template.as_ref().is_some_and(|other| other != name)) {
+        true => Err(format!("no input has it, so all its facts would go; add --input {name}=FILE")),
+        false => Ok(()),
+    }
 }
 
 fn send(
@@ -138,7 +167,9 @@ fn send(
     rules: Rules,
     merger: Merger,
     settings: run::Settings,
+    part: Option<TablePart>,
 ) -> Result<(), Failure> {
+    let table = part.map(|part| Table { part, may_have_gaps: settings.rejects.is_some() });
     let files = merger.has_only_files().then(|| hash([settings.input_names.join("\n").as_bytes()]));
-    run::drive(merger, &mut Feeder::start(program, rules, files)?, settings)
+    run::drive(merger, &mut Feeder::start(program, rules, files, table)?, settings)
 }

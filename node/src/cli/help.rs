@@ -17,10 +17,17 @@ pub const GRAPH: &str = "Examples:
   rete graph rules.clp --format dot | dot -Tsvg > rules.svg";
 pub const DEPLOY: &str = "Examples:
   rete deploy rules.clp --name roads --input Camera=cameras.csv
-  rete deploy rules.clp --name plant --input 'Reading=mqtts://me@broker/plant/#' --sink Alert=https://host/hook";
+  rete deploy rules.clp --name plant --input 'Reading=mqtts://me@broker/plant/#' --sink Alert=https://host/hook
+  rete deploy better-rules.clp --name plant --dry-run
+  rete deploy rules.clp --name plant --remove-sink Alert --reset lateness";
+pub const ROLLBACK: &str = "Example:
+  rete rollback roads";
+pub const SHOW: &str = "Example:
+  rete show roads > rules.clp";
 pub const UNDEPLOY: &str = "Example:
   rete undeploy roads";
-pub const FEED: &str = "Example:
+pub const FEED: &str = "Examples:
+  rete feed roads --replace Stolen --input Stolen=stolen.csv
   rete feed roads --input Sighting=sightings.csv --rejects rejects.jsonl";
 pub const WATCH: &str = "Examples:
   rete watch roads --json --from 120

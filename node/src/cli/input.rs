@@ -55,7 +55,7 @@ impl InputArgs {
         self.input.is_empty()
     }
 
-    fn files(&self) -> impl Iterator<Item = &InputArg> {
+    pub fn files(&self) -> impl Iterator<Item = &InputArg> {
         self.input
             .iter()
             .filter_map(|it| if let Origin::File(file) = it { Some(file) } else { None })

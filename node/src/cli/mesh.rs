@@ -23,16 +23,16 @@ pub(super) struct MeshArgs {
     /// Put actors on peers by hand, with lines of `RULE PEER`, `NODE PEER` or `ACTOR PEER`
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     place: Option<PathBuf>,
-    /// What to do about frames that are lost between peers
-    #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
-    delivery: DeliveryArg,
+    /// What to do about frames that are lost between peers [default: confirmed]
+    #[arg(long, value_enum, help_heading = "Mesh")]
+    pub delivery: Option<DeliveryArg>,
     /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     http_token_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum DeliveryArg {
+pub(super) enum DeliveryArg {
     /// Send them again, so that the output is that of one machine
     #[default]
     Confirmed,
@@ -85,7 +85,7 @@ impl MeshArgs {
     /// What to ask the mesh to run.
     pub fn request(&self, plan: &Plan) -> Result<RunRequest, Failure> {
         let place = self.place.as_deref().map(read_place_file).transpose()?;
-        let delivery = match self.delivery {
+        let delivery = match self.delivery.unwrap_or_default() {
             DeliveryArg::Confirmed => Delivery::Confirmed,
             DeliveryArg::BestEffort => Delivery::BestEffort,
         };

@@ -10,6 +10,8 @@ mod inspect;
 mod mesh;
 mod options;
 mod output;
+mod revision;
+mod show;
 mod spec;
 
 use std::process::ExitCode;
@@ -24,6 +26,7 @@ use crate::failure::{print, tell};
 use crate::peer::api::Question;
 use crate::run::{self, Live, Local, Ticker};
 use options::{Cli, Command, RulesArgs, RunArgs};
+pub(crate) use revision::{Daring, Revision};
 pub(crate) use spec::{Conduct, Layout};
 
 /// How long a run keeps freed memory: long enough to reuse a batch, but not a table that it outgrew.
@@ -59,8 +62,14 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
         Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
         Command::Deploy(args) => deployed::deploy(&args),
-        Command::Undeploy(program) => program.connect()?.undeploy(),
-        Command::Feed { program, input } => deployed::feed(&program, &input),
+        Command::Undeploy { program, daring } => {
+            print(&program.connect()?.undeploy(daring.consent())?)
+        }
+        Command::Rollback { program, daring } => {
+            print(&program.connect()?.roll_back(daring.consent())?)
+        }
+        Command::Show(program) => print(&show::render(&program.connect()?.describe()?)),
+        Command::Feed { program, input, replace } => deployed::feed(&program, &input, replace),
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
         Command::Query { ask, patterns, limit } => {
             ask.ask(&Question::Query(patterns.join(" "), limit as usize))

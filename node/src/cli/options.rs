@@ -13,10 +13,10 @@ use super::input::InputArgs;
 use super::inspect::AskArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
-use super::{Conduct, Layout, help};
+use super::{Conduct, Daring, Layout, help};
 use crate::client::Watch;
 use crate::connect::Settings;
-use crate::peer::api::{MAX_ROWS, USUAL_ROWS};
+use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
 use crate::run::{Scrutiny, ScrutinyArgs};
 use crate::{Failure, input};
 
@@ -50,7 +50,23 @@ pub(super) enum Command {
     Deploy(Box<DeployArgs>),
     /// Stop a deployed program, and drop its facts and its output
     #[command(after_help = help::UNDEPLOY)]
-    Undeploy(ProgramArgs),
+    Undeploy {
+        #[command(flatten)]
+        program: ProgramArgs,
+        #[command(flatten)]
+        daring: Daring,
+    },
+    /// Return a deployed program to the rules and options that it had before
+    #[command(after_help = help::ROLLBACK)]
+    Rollback {
+        #[command(flatten)]
+        program: ProgramArgs,
+        #[command(flatten)]
+        daring: Daring,
+    },
+    /// Print the rules and options of a deployed program
+    #[command(after_help = help::SHOW)]
+    Show(ProgramArgs),
     /// Send facts to a deployed program; exit status 0 means that all are stored
     #[command(after_help = help::FEED)]
     Feed {
@@ -58,6 +74,9 @@ pub(super) enum Command {
         program: ProgramArgs,
         #[command(flatten)]
         input: InputArgs,
+        /// Replace all facts of this template with those of the input, in one step
+        #[arg(long, value_name = "TEMPLATE", help_heading = "Input")]
+        replace: Vec<String>,
     },
     /// Follow the output of a deployed program
     #[command(after_help = help::WATCH)]
@@ -235,6 +254,12 @@ impl RunArgs {
         self.output.check_for_deploy()?;
         self.check_unwatched()?;
         Ok(self.conduct.for_deploy(self.spec()?))
+    }
+
+    /// The options that replace what a program remembers.
+    pub fn given(&self) -> Vec<Setting> {
+        let delivery = self.mesh.delivery.iter().map(|_| Setting::Delivery).collect();
+        [self.rules.layout.given(), self.conduct.given(), delivery].concat()
     }
 
     /// What `--trace` and `--profile` ask for.

@@ -6,6 +6,8 @@ use clap::{Args, ValueEnum, value_parser};
 use rete_rules::time::{SECOND, parse_duration};
 use rete_rules::{Budget, MAX_SHARDS, PlanMode, Spec};
 
+use crate::peer::api::Setting;
+
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum Mode {
     /// Shard by key, and fuse what needs no message
@@ -23,9 +25,9 @@ pub(crate) struct Layout {
     /// Print each new fact of this template as a line of JSON, or write it to a file (.csv: as CSV)
     #[arg(long, value_name = "TEMPLATE[=FILE]", value_parser = parse_emit, help_heading = "Output")]
     pub(super) emit: Vec<(String, Option<PathBuf>)>,
-    /// How Rete nodes are grouped into actors
-    #[arg(long, value_enum, default_value_t)]
-    plan: Mode,
+    /// How Rete nodes are grouped into actors [default: auto]
+    #[arg(long, value_enum)]
+    plan: Option<Mode>,
     /// Actors for each group that has a key [default: as many as threads with --plan auto, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
     shards: Option<u32>,
@@ -43,15 +45,15 @@ pub(crate) struct Conduct {
     /// Reject events dated further than this after wall time. Live input within it waits for its time; with `never` the clock follows it [default: never; for live input, 1h]
     #[arg(long, value_name = "DURATION|never", value_parser = parse_limit, help_heading = "Time")]
     max_ahead: Option<Limit>,
-    /// Firings, besides 100 for each fact that enters
-    #[arg(long, value_name = "N", default_value_t = Budget::default().firings, help_heading = "Budget of one step")]
-    max_firings: u64,
-    /// Loop turns and function calls, besides 10,000 for each fact that enters
-    #[arg(long, value_name = "N", default_value_t = Budget::default().turns, help_heading = "Budget of one step")]
-    max_turns: u64,
-    /// Growth of memory
-    #[arg(long, value_name = "MIB", default_value_t = Budget::default().memory >> 20, help_heading = "Budget of one step")]
-    max_memory: u64,
+    #[arg(long, value_name = "N", help_heading = "Budget of one step")]
+    #[arg(help = format!("Firings, besides 100 for each fact that enters [default: {}]", Budget::default().firings))]
+    max_firings: Option<u64>,
+    #[arg(long, value_name = "N", help_heading = "Budget of one step")]
+    #[arg(help = format!("Loop turns and function calls, besides 10,000 for each fact that enters [default: {}]", Budget::default().turns))]
+    max_turns: Option<u64>,
+    #[arg(long, value_name = "MIB", help_heading = "Budget of one step")]
+    #[arg(help = format!("Growth of memory [default: {}]", Budget::default().memory >> 20))]
+    max_memory: Option<u64>,
 }
 
 /// Nanoseconds, or none for `never`.
@@ -72,12 +74,21 @@ fn parse_emit(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {
     }
 }
 
+fn given<const N: usize>(options: [(bool, Setting); N]) -> Vec<Setting> {
+    options.into_iter().filter_map(|(is_given, setting)| is_given.then_some(setting)).collect()
+}
+
 impl Layout {
+    /// The options that replace what a program remembers.
+    pub fn given(&self) -> Vec<Setting> {
+        given([(self.plan.is_some(), Setting::Plan), (self.shards.is_some(), Setting::Shards)])
+    }
+
     /// A spec that lacks its rules.
     pub fn spec(&self) -> Spec {
         let mut emit = Vec::new();
         self.emit.iter().for_each(|(template, _)| add_once(&mut emit, template));
-        let mode = match self.plan {
+        let mode = match self.plan.unwrap_or_default() {
             Mode::Auto => PlanMode::Auto,
             Mode::Rule => PlanMode::Rule,
             Mode::Node => PlanMode::Node,
@@ -101,6 +112,18 @@ pub(super) fn add_once(emit: &mut Vec<String>, template: &str) {
 }
 
 impl Conduct {
+    /// The options that replace what a program remembers.
+    pub fn given(&self) -> Vec<Setting> {
+        given([
+            (self.lateness.is_some(), Setting::Lateness),
+            (self.idle.is_some(), Setting::Idle),
+            (self.max_ahead.is_some(), Setting::MaxAhead),
+            (self.max_firings.is_some(), Setting::MaxFirings),
+            (self.max_turns.is_some(), Setting::MaxTurns),
+            (self.max_memory.is_some(), Setting::MaxMemory),
+        ])
+    }
+
     /// `spec` with these options.
     pub fn for_run(&self, spec: Spec) -> Spec {
         Spec {
@@ -108,9 +131,9 @@ impl Conduct {
             idle: self.idle.and_then(|limit| limit.0),
             max_ahead: self.max_ahead.and_then(|limit| limit.0),
             budget: Budget {
-                firings: self.max_firings,
-                turns: self.max_turns,
-                memory: self.max_memory.saturating_mul(1 << 20),
+                firings: self.max_firings.unwrap_or(spec.budget.firings),
+                turns: self.max_turns.unwrap_or(spec.budget.turns),
+                memory: self.max_memory.map_or(spec.budget.memory, |it| it.saturating_mul(1 << 20)),
             },
             ..spec
         }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rete_protocol::bookmarks::Marking;
+use rete_protocol::state::Consent;
 use rete_rules::{Feed, Plan, Target};
 use ureq::http::Method;
 
 use super::streams::{Link, from_json};
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::connect::Settings;
 use crate::peer::api::{
-    Cursor, Deployed, POLL, ProgramStatus, Question, Reading, Reports, RunRequest, Status, Trouble,
+    Cursor, Deployed, Deployment, POLL, ProgramStatus, Question, Reading, Reports, Status, Trouble,
     Wanted,
 };
 
@@ -41,6 +41,16 @@ fn escaped(name: &str) -> impl Display {
     utf8_percent_encode(name, NON_ALPHANUMERIC)
 }
 
+/// What the mesh says of a change, as lines.
+fn summary(body: &[u8]) -> Result<String, Failure> {
+    Ok(if body.is_empty() { String::new() } else { from_json::<String>(body)? + "\n" })
+}
+
+/// For a change, status 409 means that it would lose something.
+pub(super) fn refusal(trouble: Trouble) -> Failure {
+    if let Trouble::Outdated(why) = trouble { Failure::Input(why) } else { trouble.into() }
+}
+
 impl Program {
     /// The program of this name on the client's mesh.
     pub fn new(client: Client, name: &str) -> Self {
@@ -48,16 +58,34 @@ impl Program {
         Self { link: Link { client: Arc::new(client), path }, name: name.into() }
     }
 
-    /// Starts it, or changes its rules. Gives what the mesh says of that.
-    pub fn deploy(&self, request: &RunRequest) -> Result<String, Failure> {
+    /// Starts it, or changes it. Gives what the mesh says of that.
+    pub fn deploy(&self, deployment: &Deployment) -> Result<String, Failure> {
         let path = format!("{}/{}", self.link.path, rand::random::<u64>());
-        Ok(from_json(&self.link.client.put_rules(&path, request)?)?)
+        summary(&self.link.client.put_rules(&path, &deployment.run.spec, deployment)?)
+    }
+
+    /// Returns it to its previous rules.
+    pub fn roll_back(&self, consent: Consent) -> Result<String, Failure> {
+        let ticket = rand::random::<u64>();
+        self.change(&Method::POST, &format!("/rollback?ticket={ticket}&"), consent)
     }
 
     /// Stops it, and drops its facts and its output.
-    pub fn undeploy(&self) -> Result<(), Failure> {
+    pub fn undeploy(&self, consent: Consent) -> Result<String, Failure> {
         self.describe()?;
-        Ok(self.call(&Method::DELETE).map(drop)?)
+        self.change(&Method::DELETE, "?", consent)
+    }
+
+    fn change(&self, method: &Method, route: &str, consent: Consent) -> Result<String, Failure> {
+        let (force, dry) = (consent == Consent::Force, consent == Consent::DryRun);
+        let path = format!("{}{route}force={force}&dry-run={dry}", self.link.path);
+        let call = |_| Call {
+            method: method.clone(),
+            path: path.clone(),
+            body: &[],
+            timeout: ANSWER_TIMEOUT,
+        };
+        summary(&self.link.client.insist(call).map_err(refusal)?)
     }
 
     /// Which program it is, and where its output ends just now.
@@ -73,15 +101,13 @@ impl Program {
         Ok(status.programs.into_iter().find(|it| it.deployed && it.name == self.name))
     }
 
-    /// Replaces its subscriptions and sinks. A new sink starts after the item with the id `after`.
-    pub fn connect(&self, settings: &Settings, after: u64) -> Result<(), Failure> {
-        let json = serde_json::to_vec(settings).map_err(|it| Failure::Input(it.to_string()))?;
-        let path = format!("{}/connectors?after={after}", self.link.path);
+    /// Lets its subscriptions go on, if they were waiting for files.
+    pub fn resume_subscriptions(&self) -> Result<(), Failure> {
         let call = |_| Call {
-            method: Method::PUT,
-            path: path.clone(),
-            body: &json,
-            timeout: 2 * POLL + GRACE,
+            method: Method::PATCH,
+            path: format!("{}/connectors", self.link.path),
+            body: b"{}",
+            timeout: 4 * POLL + GRACE,
         };
         Ok(self.link.client.insist(call).map(drop)?)
     }
@@ -123,17 +149,15 @@ impl Program {
         post().or_else(|it| if let Trouble::Outdated(_) = it { post() } else { Err(it) })
     }
 
-    pub(super) fn describe(&self) -> Result<Deployed, Trouble> {
-        from_json(&self.call(&Method::GET)?)
-    }
-
-    fn call(&self, method: &Method) -> Result<Vec<u8>, Trouble> {
+    /// Its rules and options, and how far its senders have got.
+    pub fn describe(&self) -> Result<Deployed, Trouble> {
         let Link { client, path } = &self.link;
-        client.insist(|_| Call {
-            method: method.clone(),
+        let timeout = 2 * POLL + GRACE;
+        from_json(&client.insist(|_| Call {
+            method: Method::GET,
             path: path.clone(),
             body: &[],
-            timeout: 2 * POLL + GRACE,
-        })
+            timeout,
+        })?)
     }
 }

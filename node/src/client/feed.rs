@@ -5,21 +5,33 @@
 //! no credit, which holds the sender back.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rete_protocol::bookmarks::Marking;
-use rete_rules::{Ending, Feed, Lines, Report, Stage, Tally, WINDOW};
+use rete_rules::{Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
 
 use super::deployed::{Program, Rules};
 use super::resume::{Marked, Resume};
 use super::streams::next_batch;
 use crate::Failure;
+use crate::failure::tell;
 use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
 use crate::run::Backend;
 
 /// How often the rules may turn out to have changed under one batch.
 const MAX_CHANGES: u32 = 16;
+/// How long a sender that is done waits for its table and its retractions, which may stand behind
+/// events that wait for the lateness. It is longer than a stream takes to become idle.
+const DECISION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The table that a sender begins with, or that all its input is.
+pub struct Table {
+    /// Its next part.
+    pub part: TablePart,
+    /// Whether it replaces the old one even if some of its records cannot be read.
+    pub may_have_gaps: bool,
+}
 
 enum News {
     /// This many of the posted feeds are among that many of the program's.
@@ -40,6 +52,11 @@ pub struct Feeder {
     posted: u64,
     /// For each feed that it was given and that has not passed, how many it had posted by then.
     given: VecDeque<u64>,
+    table: Option<Table>,
+    /// How many of its tables and retractions have yet to take effect.
+    undecided: i64,
+    /// When all its feeds had passed.
+    done_at: Option<Instant>,
     is_complete: bool,
     stored: VecDeque<(u64, u64)>,
     /// How many of the program's feeds have passed, of those posted, and of those given.
@@ -49,7 +66,12 @@ pub struct Feeder {
 impl Feeder {
     /// A sender whose feeds will be encoded for `rules`. `files` is a hash of the names of its inputs,
     /// if all are regular files.
-    pub fn start(program: Program, rules: Rules, files: Option<u64>) -> Result<Self, Failure> {
+    pub fn start(
+        program: Program,
+        rules: Rules,
+        files: Option<u64>,
+        table: Option<Table>,
+    ) -> Result<Self, Failure> {
         let (answer, id) = (program.output_end()?, rand::random());
         let resume = Resume::new(&program, &rules.plan, id, files)?;
         let ((queue, queued), (tell, news)) = (bounded(2 * WINDOW as usize), unbounded());
@@ -72,10 +94,56 @@ impl Feeder {
             news: (tell, news),
             posted,
             given,
+            table,
+            undecided: 0,
+            done_at: None,
             is_complete,
             stored,
             passed,
         })
+    }
+
+    /// Posts `feed` if it is part of the table, and otherwise gives it back. A table that was cut short
+    /// has had no effect, so it is sent whole each time, and has no bookmark.
+    fn post_table(&mut self, mut feed: Feed) -> Option<Feed> {
+        let Some(Table { part, may_have_gaps }) = &mut self.table else { return Some(feed) };
+        let is_part = part.replaces_all || feed.stage == Stage::Load;
+        if is_part && !*may_have_gaps && feed.sender.iter().any(|it| !it.bad.is_empty()) {
+            part.has_gaps = true;
+        }
+        part.is_last = if is_part { feed.stage == Stage::End } else { true };
+        if part.is_last && part.has_gaps {
+            tell(
+                "warning: the table has bad records, so its others are added, and no earlier fact is removed",
+            );
+        }
+        let table = Some(Box::new(part.clone()));
+        part.number += 1;
+        let (own, rest) = if is_part {
+            feed.table = table;
+            (feed, None)
+        } else {
+            self.table = None;
+            let sender = feed.sender.as_ref().map(|it| rete_rules::Sender {
+                id: it.id,
+                files: it.files.clone(),
+                bad: Vec::new(),
+            });
+            let sender = sender.map(Box::new);
+            (
+                Feed {
+                    stage: Stage::Stream,
+                    source: feed.source,
+                    sender,
+                    table,
+                    ..Feed::default()
+                },
+                Some(feed),
+            )
+        };
+        self.posted += 1;
+        _ = self.queue.send((own, None));
+        rest
     }
 }
 
@@ -83,10 +151,12 @@ impl Backend for Feeder {
     fn send(&mut self, feed: Feed) -> Result<(), Failure> {
         self.is_complete = matches!(feed.stage, Stage::End | Stage::Abort);
         let (before, mut lines) = (self.posted, Box::<Lines>::default());
-        lines.rejects = self.resume.take(feed, |marked| {
-            self.posted += 1;
-            _ = self.queue.send(marked);
-        })?;
+        if let Some(feed) = self.post_table(feed) {
+            lines.rejects = self.resume.take(feed, |marked| {
+                self.posted += 1;
+                _ = self.queue.send(marked);
+            })?;
+        }
         self.given.push_back(self.posted);
         if self.posted == before || !lines.rejects.is_empty() {
             _ = self.news.0.send(Ok(News::Passed(None, lines)));
@@ -95,13 +165,13 @@ impl Backend for Feeder {
     }
 
     fn receive(&mut self, timeout: Duration) -> Result<Option<Report>, Failure> {
-        let Some(news) = self.news.1.recv_timeout(timeout).ok().transpose()? else {
-            return Ok(None);
-        };
         let mut report = Report::default();
-        match news {
-            News::Stored(own, all) => self.stored.push_back((own, all)),
-            News::Passed(all, lines) => {
+        match self.news.1.recv_timeout(timeout).ok().transpose()? {
+            None if self.done_at.is_none() => return Ok(None),
+            None => {}
+            Some(News::Stored(own, all)) => self.stored.push_back((own, all)),
+            Some(News::Passed(all, lines)) => {
+                self.undecided += lines.receipts.iter().map(|it| it.undecided).sum::<i64>();
                 (self.passed.0, report.lines) = (all.unwrap_or(self.passed.0), *lines)
             }
         }
@@ -112,7 +182,16 @@ impl Backend for Feeder {
             self.passed.2 += 1;
         }
         report.passed = self.passed.2;
-        report.ending = (self.is_complete && self.given.is_empty()).then_some(Ending::Done);
+        if self.is_complete && self.given.is_empty() {
+            let is_overdue =
+                self.done_at.get_or_insert_with(Instant::now).elapsed() > DECISION_TIMEOUT;
+            if is_overdue && self.undecided > 0 {
+                tell(
+                    "note: some of it waits for the clock; `rete watch --rejects` will show a retraction that finds nothing",
+                );
+            }
+            report.ending = (is_overdue || self.undecided <= 0).then_some(Ending::Done);
+        }
         Ok(Some(report))
     }
 
@@ -121,7 +200,7 @@ impl Backend for Feeder {
     }
 
     fn may_skip(&self) -> u64 {
-        self.resume.undecided()
+        self.table.as_ref().map_or_else(|| self.resume.undecided(), |_| 0)
     }
 
     fn finish(&mut self) {

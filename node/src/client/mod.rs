@@ -17,7 +17,7 @@ use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri};
 
 pub use deployed::{Program, Rules};
-pub use feed::Feeder;
+pub use feed::{Feeder, Table};
 pub use run::MeshRun;
 pub use table::status_table;
 pub use watch::Watch;
@@ -86,7 +86,10 @@ pub fn peer_url(text: &str) -> Result<String, String> {
 impl From<Trouble> for Failure {
     fn from(trouble: Trouble) -> Self {
         match trouble {
-            Trouble::Input(why) | Trouble::Unknown(why) => Self::Input(why),
+            Trouble::Input(why)
+            | Trouble::Unknown(why)
+            | Trouble::Lossy(why)
+            | Trouble::TooLarge(why) => Self::Input(why),
             Trouble::Failed(why) | Trouble::Outdated(why) | Trouble::Busy(why) => Self::Mesh(why),
         }
     }

@@ -39,7 +39,7 @@ impl MeshRun {
                 std::process::exit(status)
             }
         });
-        link.client.put_rules(&link.path, request)?;
+        link.client.put_rules(&link.path, &request.spec, request)?;
 
         let ((feeds, queue), (tell, reports)) = (unbounded(), unbounded());
         let (feeder, complain, reader) = (link.clone(), tell.clone(), link.clone());

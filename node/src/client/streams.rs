@@ -14,7 +14,7 @@ use ureq::http::Method;
 
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{Feeds, Reading, Reports, RunRequest, Trouble, allowance};
+use crate::peer::api::{Feeds, Reading, Reports, Trouble, allowance};
 
 /// Long enough to compile the largest rules, and to carry a large state over to them.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,21 +50,27 @@ pub fn next_batch<T>(queue: &Receiver<T>, feed: impl Fn(&T) -> &Feed) -> Option<
 
 impl Client {
     /// Sends rules to `path`, and gives the answer.
-    pub(super) fn put_rules(&self, path: &str, request: &RunRequest) -> Result<Vec<u8>, Failure> {
+    pub(super) fn put_rules(
+        &self,
+        path: &str,
+        spec: &rete_rules::Spec,
+        request: &impl serde::Serialize,
+    ) -> Result<Vec<u8>, Failure> {
         // The peer would refuse it in mid-upload, which looks like a broken connection from here.
-        if request.spec.bytes() > MAX_SPEC {
+        if spec.bytes() > MAX_SPEC {
             return Err(Failure::Input(Refusal::SpecTooLarge.to_string()));
         }
         if let Some(problem) = self.status.problem.as_ref().filter(|_| !self.status.majority) {
             return Err(Failure::Mesh(problem.clone()));
         }
         let json = serde_json::to_vec(request).map_err(|it| Failure::Input(it.to_string()))?;
-        Ok(self.insist(|_| Call {
+        let call = |_| Call {
             method: Method::PUT,
             path: path.into(),
             body: &json,
             timeout: DEPLOY_TIMEOUT,
-        })?)
+        };
+        self.insist(call).map_err(super::deployed::refusal)
     }
 }
 

@@ -159,6 +159,13 @@ impl Bytes {
         }
     }
 
+    /// Whether it is a message that has unpacked to more than is read.
+    pub fn has_burst(&self) -> bool {
+        matches!(self.origin, Origin::Message(_))
+            && !self.complete
+            && self.buffer.len() > MAX_RECORD_BYTES
+    }
+
     pub fn encoding(&self) -> Option<&'static Encoding> {
         self.encoding
     }

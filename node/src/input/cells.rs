@@ -9,6 +9,9 @@ use std::borrow::Cow;
 use super::encoding::unix_lines;
 use super::spelling::trim;
 
+/// The most cells of a record, besides empty ones at its end. A spreadsheet has a quarter as many.
+pub(super) const MAX_CELLS: usize = 1 << 16;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Quoting {
     None,
@@ -25,6 +28,8 @@ pub(super) struct Cells {
     /// Whether a cell opens with a quote and does not end with one. The record is then one line, in
     /// which quotes mean nothing, so that it does not take the next ones with it.
     pub stray_quote: bool,
+    /// Whether something is written beyond [`MAX_CELLS`], where cells are not noted.
+    pub is_too_wide: bool,
 }
 
 /// The quote that closes a cell whose content starts at `at`.
@@ -50,7 +55,7 @@ impl Cells {
             at + bytes[at..].iter().take_while(|&&byte| byte == b' ' && delimiter != b' ').count()
         };
         self.spans.clear();
-        self.stray_quote = false;
+        (self.stray_quote, self.is_too_wide) = (false, false);
         let mut at = 0;
         loop {
             let (open, mut quoted) = (after_spaces(at), None);
@@ -66,12 +71,12 @@ impl Cells {
                 }
             }
             if let Some((close, quoting)) = quoted {
-                self.spans.push((open + 1, close, quoting));
+                self.add(bytes, open + 1, close, quoting);
                 at = after_spaces(close + 1);
             } else {
                 let end =
                     bytes[at..].iter().position(ends_cell).map_or(bytes.len(), |len| at + len);
-                self.spans.push((std::mem::replace(&mut at, end), end, Quoting::None));
+                self.add(bytes, std::mem::replace(&mut at, end), end, Quoting::None);
             }
             match bytes[at..] {
                 [] => return last.then_some(at),
@@ -79,6 +84,14 @@ impl Cells {
                 [b'\r' | b'\n', ..] => return Some(at + 1),
                 _ => at += 1,
             }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: &[u8], from: usize, to: usize, quoting: Quoting) {
+        match self.spans.len() < MAX_CELLS {
+            true => self.spans.push((from, to, quoting)),
+            false => self.is_too_wide |= !bytes[from..to].trim_ascii().is_empty(),
         }
     }
 

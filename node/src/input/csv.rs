@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use rete_rules::{TemplateId, TemplateKind, Value};
 
-use super::cells::Cells;
+use super::cells::{Cells, MAX_CELLS};
 use super::format::{Extent, FENCE, Format, line_extent};
 use super::layout::{self, Layout, OP, TYPE, loosely_equal};
 use super::plain::PlainLines;
@@ -19,6 +19,8 @@ struct Mapping {
     layout: Layout,
     /// A column, or the default.
     sources: Vec<Result<usize, Value>>,
+    /// Why its records can only retract, if the header has no more than their key.
+    lack: Option<String>,
     totals: Totals,
 }
 
@@ -99,7 +101,7 @@ impl Mapping {
                 template.name
             )));
         }
-        layout.check_header(header, template)?;
+        let lack = layout.check_header(header, template)?;
         let mut sources = Vec::new();
         for (slot, column) in found.into_iter().enumerate() {
             let is_twin = |name: &String, other: &String| {
@@ -121,13 +123,14 @@ impl Mapping {
                     layout.check_mapping(slot, columns(), context);
                     Ok(column)
                 }
+                None if lack.is_some() => Err(Value::default()),
                 None => Err(layout.missing(slot, columns(), context)?),
             });
         }
         let is_summed =
             |&slot: &usize| sources[slot].is_ok() && layout.readers[slot].may_be_summed();
         let totals = Totals::new((0..sources.len()).filter(is_summed).collect());
-        Ok(Self { layout, sources, totals })
+        Ok(Self { layout, sources, lack, totals })
     }
 }
 
@@ -256,7 +259,7 @@ impl Csv {
             self.op_column.map_or(Ok(false), |column| layout::is_retraction(&word(column)))?;
         let named = self.type_column.map(word);
         let id = layout::template_of(named.as_deref(), context)?;
-        let Mapping { layout, sources, .. } = match &mut self.given {
+        let Mapping { layout, sources, lack, .. } = match &mut self.given {
             Some(mapping) => mapping,
             None => match self.named.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -264,10 +267,21 @@ impl Csv {
             },
         };
         let name = |column: usize| format!("{} (`{}`)", column + 1, header[column]);
+        lack.iter().filter(|_| !retract).try_for_each(|why| Err(Fault::new(why.clone())))?;
+        let template = context.program().template(id);
+        let is_left_out = |source: &Result<usize, Value>| {
+            source
+                .as_ref()
+                .ok()
+                .is_none_or(|&it| cells.raw(line.as_bytes(), it).trim_ascii().is_empty())
+        };
         // Of a row that is searched, every cell may hold the answer.
         let mut fault = None;
-        for (source, reader) in sources.iter().zip(&mut layout.readers) {
+        for (slot, (source, reader)) in sources.iter().zip(&mut layout.readers).enumerate() {
             let value = match source {
+                _ if retract && template.is_beside_key(slot) && is_left_out(source) => {
+                    Ok(Value::default())
+                }
                 Ok(column) => match cells.get(line, *column) {
                     (text, true) => reader.read_quoted(&text, context),
                     (text, false) => reader.read_text(&text, context),
@@ -326,6 +340,11 @@ impl Format for Csv {
             return Err(Fault::new(
                 "a quote is never closed at the end of its cell; close it there, and double any quote inside the cell",
             ));
+        }
+        if self.cells.is_too_wide {
+            return Err(Fault::new(format!(
+                "it has more than the limit of {MAX_CELLS} cells; are its line ends missing?"
+            )));
         }
         let ((first, quoted), is_alone) = (self.cells.get(line, 0), self.cells.len() == 1);
         let first = trim(&first);

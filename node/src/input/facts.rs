@@ -45,6 +45,7 @@ impl Format for Facts {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Result<Option<Parsed>, Box<Fault>> {
+        super::format::check_parts(text)?;
         let (forms, errors) = syntax::read_input(&unix_lines(text.into()));
         if let Some(error) = errors.into_iter().next() {
             return Err(Fault::new(

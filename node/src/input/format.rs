@@ -188,3 +188,35 @@ pub(super) fn bracket_extent(
     }
     if last { Extent::Record(bytes.len()) } else { Extent::Incomplete }
 }
+
+/// Refuses a record of JSON or CLIPS whose tree would be far larger than any fact.
+#[inline]
+pub(super) fn check_parts(text: &str) -> Result<(), Box<Fault>> {
+    // A list and an object take as much memory as this many values.
+    const LIST: usize = 4;
+    const OBJECT: usize = 24;
+    const MAX_PARTS: usize = rete_rules::MAX_FIELDS + (1 << 16);
+    if text.len() * OBJECT <= MAX_PARTS {
+        return Ok(());
+    }
+    let (mut parts, mut quoted, mut escaped, mut in_word) = (0, false, false, false);
+    for byte in text.bytes() {
+        let is_word = !byte.is_ascii_whitespace() && !b",:[]{}()\"&|~".contains(&byte);
+        parts += match byte {
+            _ if quoted => 0,
+            b'{' => OBJECT,
+            b'[' | b'(' | b':' | b')' => LIST,
+            b'"' | b'&' | b'|' | b'~' => 1,
+            _ => usize::from(is_word && !in_word),
+        };
+        quoted ^= byte == b'"' && !escaped;
+        (escaped, in_word) = (byte == b'\\' && !escaped, is_word);
+    }
+    match parts > MAX_PARTS {
+        true => Err(Fault::new(format!(
+            "it has more than the limit of about {} million values; split it into records",
+            MAX_PARTS / 1_000_000
+        ))),
+        false => Ok(()),
+    }
+}

@@ -161,6 +161,7 @@ impl Format for Json {
         if !text.starts_with('{') && (text.is_empty() || is_remark(text.as_bytes())) {
             return Ok(None);
         }
+        super::format::check_parts(text)?;
         let object = read_object(text).map_err(|error| {
             let why = error.to_string();
             Fault::at(
@@ -217,6 +218,9 @@ impl Format for Json {
             row.push(
                 match layout.column_of(index, keys(), template).and_then(|at| object.iter().nth(at))
                 {
+                    None | Some((_, Tree::Null)) if retract && template.is_beside_key(index) => {
+                        Value::default()
+                    }
                     Some((key, tree)) => read(&mut layout.readers[index], tree, slot.many, context)
                         .map_err(|why| Fault::at(format_args!("`{key}`"), why))?,
                     None => layout.missing(index, keys(), context)?,

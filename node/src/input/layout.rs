@@ -206,8 +206,25 @@ impl Layout {
         ))
     }
 
-    /// Refuses a header that lacks a column which every record needs, or which the rules read.
-    pub fn check_header(&self, header: &[String], template: &Template) -> Result<(), Box<Fault>> {
+    /// Refuses a header that lacks a column which every record needs, or which the rules read. If it
+    /// will do to retract by key, gives why it will not do for more.
+    pub fn check_header(
+        &self,
+        header: &[String],
+        template: &Template,
+    ) -> Result<Option<String>, Box<Fault>> {
+        let Err(fault) = self.check_columns(header, template) else { return Ok(None) };
+        let has =
+            |slot| self.column_of(slot, header.iter().map(String::as_str), template).is_some();
+        let has_key =
+            (0..template.slots.len()).all(|slot| template.is_beside_key(slot) || has(slot));
+        match has_key && header.iter().any(|name| name.eq_ignore_ascii_case(OP)) {
+            true => Ok(Some(fault.reason)),
+            false => Err(fault),
+        }
+    }
+
+    fn check_columns(&self, header: &[String], template: &Template) -> Result<(), Box<Fault>> {
         let columns = || header.iter().map(String::as_str);
         let absent = || {
             (0..template.slots.len())

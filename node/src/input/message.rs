@@ -116,6 +116,11 @@ impl Messages {
         Ok(rejects)
     }
 
+    /// Whether the latest message was not read, because it unpacks to too much.
+    pub fn has_burst(&self) -> bool {
+        self.reader.bytes.has_burst()
+    }
+
     /// Counts a message that is not read.
     pub fn skip(&mut self) {
         self.count += 1;

@@ -11,6 +11,7 @@ use super::{
     Placed, Profile, Stop,
 };
 use crate::bookmarks::Marking;
+use crate::feeders::{MAX_FEEDERS, Term};
 use crate::ledger::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
@@ -24,6 +25,9 @@ pub struct Batch {
     /// A random number from the feeder. Stored logs also have batches without one, which count only if
     /// no other came first.
     pub feeder: Option<u64>,
+    /// For how long the feeder is remembered. Batches of format version 1 have none.
+    #[serde(default)]
+    pub term: Option<Term>,
     /// The number of the first of them among the feeder's, or else among all, from 0.
     pub first: u64,
     /// The wall time at which a peer took them, in nanoseconds.
@@ -184,6 +188,11 @@ pub enum Refusal {
     /// An earlier feed of this feeder is missing.
     #[error("feed {0} must come first")]
     OutOfOrder(u64),
+    /// There are [`MAX_FEEDERS`] already.
+    #[error(
+        "the program remembers {MAX_FEEDERS} requests, which is the limit; send fewer and larger ones"
+    )]
+    TooManyFeeders,
     /// Another feeder has gone on from this one's bookmark.
     #[error("another `rete feed` of the same input has taken over, and sends the rest")]
     TakenOver,

@@ -17,7 +17,7 @@ use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
 pub use connectors::{Connector, Connectors, Fault, Progress};
 pub use members::{Member, Profile};
-pub use program::{Change, Checkpoint, Delivery, Move, Order, Placed, Program, Stop};
+pub use program::{Change, Checkpoint, Consent, Delivery, Move, Order, Placed, Program, Stop};
 
 /// The most live members.
 pub const MAX_MEMBERS: usize = 64;
@@ -133,7 +133,7 @@ impl MeshState {
             return Err(Refusal::SpecTooLarge);
         }
         actors.iter().try_for_each(|placed| self.check_takes_work(placed.peer))?;
-        stopped.map(|id| self.programs.remove(&id));
+        let previous = stopped.and_then(|id| self.programs.remove(&id)).map(|it| it.order.clone());
         let wanted = order.name.clone();
         let mut suffix = 1;
         while self.program_named(&order.name).is_some() {
@@ -142,6 +142,7 @@ impl MeshState {
         }
         let mut program = Program {
             order,
+            previous,
             epoch: Epoch { program: self.next_program, number: 0 },
             actors,
             moves: BTreeMap::new(),
@@ -186,8 +187,8 @@ impl MeshState {
         }
         let (version, program) = (self.version, self.program_mut(epoch.program)?);
         let summary = result.map(|(checkpoint, summary)| {
-            (program.order, program.actors, program.checkpoint) =
-                (change.order, change.actors, Some(checkpoint));
+            program.previous = Some(std::mem::replace(&mut program.order, change.order));
+            (program.actors, program.checkpoint) = (change.actors, Some(checkpoint));
             program.newcomers.clear();
             program.restart(version);
             summary

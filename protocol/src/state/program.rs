@@ -99,6 +99,22 @@ pub struct Change {
     pub nudge: Bytes,
     /// How many feeds the old rules get. The ledger fills this in.
     pub feeds: u64,
+    /// Whether it may lose anything.
+    #[serde(default)]
+    pub consent: Consent,
+}
+
+/// What a user allows a change to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Consent {
+    /// It is made only if it loses nothing.
+    #[default]
+    Lossless,
+    /// It is made whatever it loses.
+    Force,
+    /// It is only described.
+    DryRun,
 }
 
 /// Why a program cannot go on.
@@ -115,6 +131,9 @@ pub struct Stop {
 pub struct Program {
     /// What it runs.
     pub order: Order,
+    /// What it ran before that.
+    #[serde(default)]
+    pub previous: Option<Order>,
     /// When it last started, from its checkpoint or from nothing.
     pub epoch: Epoch,
     /// Its actors, by their numbers in the plan.

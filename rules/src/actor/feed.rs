@@ -69,6 +69,22 @@ pub struct Tick {
     pub is_heard: bool,
 }
 
+/// Says that a feed is part of a table, whose plain facts take the place of others in one step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TablePart {
+    /// How many parts its source has sent before.
+    pub number: u64,
+    /// Whether the table is complete with it.
+    pub is_last: bool,
+    /// The names of the templates that it replaces even if it has no fact of theirs.
+    pub templates: Vec<String>,
+    /// Whether it replaces all facts of those templates and has no others. Otherwise it replaces the
+    /// facts of earlier tables, for each template that it has.
+    pub replaces_all: bool,
+    /// Whether some of it could not be read. It then takes nothing away.
+    pub has_gaps: bool,
+}
+
 /// A batch of input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Feed {
@@ -87,10 +103,14 @@ pub struct Feed {
     /// The wall time that has passed, if the input is live.
     #[serde(default)]
     pub tick: Option<Tick>,
+    /// Present if it is part of a table. It must have a `source`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<Box<TablePart>>,
     /// Its records.
     #[serde(with = "pack::list")]
     pub records: Vec<Record>,
-    /// The values of each record in turn. A void one stands for its slot's dynamic default.
+    /// The values of each record in turn. A void one stands for its slot's dynamic default or, beside
+    /// the key of a retraction, for any value.
     #[serde(with = "pack::list")]
     pub values: Vec<Value>,
 }

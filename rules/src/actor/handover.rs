@@ -59,8 +59,13 @@ impl Handover {
 
     /// Keeps the records that wait for the lateness if `keep`, which may rewrite them, agrees.
     pub fn retain_held(&mut self, mut keep: impl FnMut(&mut Held) -> bool) -> usize {
-        self.gate.held.retain(|_, held| keep(held));
+        self.gate.held.retain(|_, held| held.retain(&mut keep));
         self.gate.held.len()
+    }
+
+    /// The same for the facts that the next table is to replace.
+    pub fn retain_tables(&mut self, keep: impl FnMut(&mut Held) -> bool) {
+        self.gate.tables.carry_over(keep);
     }
 
     /// The saved actors of `plan`, whose matchers have `states`. The gate sends `facts` in `step`.

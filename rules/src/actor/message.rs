@@ -85,7 +85,7 @@ pub(crate) enum ChangeKind {
     Assert,
     /// The fact enters in any case.
     Occur,
-    /// The newest equal fact leaves.
+    /// The newest equal fact leaves. If its template has a key, a void value equals any.
     Retract,
     /// The partial match with this identity leaves.
     Withdraw,
@@ -93,13 +93,17 @@ pub(crate) enum ChangeKind {
     Start,
     /// The event of this step is late. It has no template and no values.
     Late,
+    /// Like `Assert`, and a `Sweep` of this step spares the fact.
+    Renew,
+    /// All facts of the template leave that this step has not renewed. It has no values.
+    Sweep,
 }
 
 impl ChangeKind {
     /// Whether it tells of its step, and not of a fact.
     #[inline]
     pub fn is_signal(self) -> bool {
-        matches!(self, Self::Start | Self::Late)
+        matches!(self, Self::Start | Self::Late | Self::Sweep)
     }
 }
 
@@ -119,6 +123,8 @@ packed!(
         Withdraw = 3,
         Start = 4,
         Late = 5,
+        Renew = 6,
+        Sweep = 7,
     }
 );
 packed!(struct Change { stamp, kind, template, len });

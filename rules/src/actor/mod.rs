@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::Plan;
 pub use barrier::Barrier;
 pub(crate) use defaults::fill_defaults;
-pub use feed::{Feed, Idle, Record, Sender, Stage, Tick};
+pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
 pub(crate) use handover::Handover;
 pub(crate) use message::ChangeKind;

@@ -1,6 +1,6 @@
 //! Sorts an actor's changes into one batch for each actor that it feeds.
 
-use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message};
+use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message, Reject};
 use crate::plan::Plan;
 use crate::program::TemplateId;
 use crate::time::Stamp;
@@ -12,6 +12,8 @@ pub(super) struct Outbox<'a> {
     own: Option<(usize, u32)>,
     /// The units that it feeds, in order, with a batch for each shard.
     batches: Vec<(usize, Vec<Changes>)>,
+    /// Where the records of those steps came from that a matcher may find fault with.
+    pub origins: Vec<Reject>,
 }
 
 impl<'a> Outbox<'a> {
@@ -22,7 +24,7 @@ impl<'a> Outbox<'a> {
             Some((unit, _)) => plan.units[unit].feeds.iter().copied().map(empty).collect(),
             None => (0..plan.units.len()).map(empty).collect(),
         };
-        Self { plan, own, batches }
+        Self { plan, own, batches, origins: Vec::new() }
     }
 
     /// Makes room for rows with this many values in all, if there is only one unit to get them.
@@ -38,6 +40,9 @@ impl<'a> Outbox<'a> {
 
     #[inline]
     pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
+        if kind == ChangeKind::Sweep {
+            return self.signal(stamp, kind, template);
+        }
         self.plan.routes.route(template, row, self.own, |unit, shard| {
             let at = self.batches.partition_point(|(other, _)| *other < unit);
             self.batches[at].1[shard as usize].push(stamp, kind, template, row.iter().cloned());
@@ -48,18 +53,19 @@ impl<'a> Outbox<'a> {
     #[cold]
     pub fn start_clock(&mut self, stamp: Stamp) {
         if self.plan.program.counts_from_start() {
-            self.signal(stamp, ChangeKind::Start);
+            self.signal(stamp, ChangeKind::Start, 0);
         }
     }
 
     /// Tells every actor that the event of this step is late, as what is derived from it is too.
     pub fn mark_late(&mut self, stamp: Stamp) {
-        self.signal(stamp, ChangeKind::Late);
+        self.signal(stamp, ChangeKind::Late, 0);
     }
 
-    fn signal(&mut self, stamp: Stamp, kind: ChangeKind) {
+    #[cold]
+    fn signal(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId) {
         let all = self.batches.iter_mut().flat_map(|(_, batches)| batches);
-        all.for_each(|batch| batch.push(stamp, kind, 0, []));
+        all.for_each(|batch| batch.push(stamp, kind, template, []));
     }
 
     /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.

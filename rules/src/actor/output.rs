@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActorId, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Miss, Reject, Report,
+    ActorId, Cause, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Miss, Reject, Report,
     Summary, Tally, add_by_rule,
 };
 use crate::plan::Plan;
@@ -121,7 +121,8 @@ impl Output {
         false
     }
 
-    /// Adds a reject for each rule that a late event before `frontier` was too late for.
+    /// Adds a reject for each rule that a late event before `frontier` was too late for, and for each
+    /// retraction that found nothing.
     fn add_misses(&mut self, frontier: Stamp, last_step: Option<Stamp>, rejects: &mut Vec<Reject>) {
         let mut misses = Vec::new();
         for Sender { lines, .. } in &mut self.senders {
@@ -133,8 +134,13 @@ impl Output {
         misses.dedup_by(|a, b| (a.step, &a.rule) == (b.step, &b.rule));
         let late = &mut self.senders[ActorId::GATE.0 as usize].lines.late;
         let late = Vec::from_iter(late.drain(..late.partition_point(|it| it.stamp < frontier)));
+        let gates = rejects.len();
         for Miss { step, rule, cause } in misses {
             let Ok(event) = late.binary_search_by_key(&step, |it| it.stamp) else { continue };
+            if cause == Cause::NotFound {
+                rejects.push(Reject { reason: cause.text().into(), ..late[event].clone() });
+                continue;
+            }
             let reason = format!(
                 "the event came too late for rule `{rule}`, with the clock at {}: {}",
                 seconds_text(step.time).unwrap_or_default(),
@@ -144,7 +150,9 @@ impl Output {
             rejects.push(Reject { late: true, reason, rule: Some(rule), ..late[event].clone() });
         }
         // A stable order, wherever reports are cut: the gate's come before the step of their stamp.
-        rejects.sort_by_key(|reject| (reject.stamp, reject.rule.is_some()));
+        if rejects.len() > gates {
+            rejects.sort_by_key(|reject| reject.stamp);
+        }
     }
 
     /// Adds the lines before `frontier` to `report`. If a step among them ends the run, gives it.

@@ -62,8 +62,8 @@ pub struct SourceStatus {
     pub held_back_from: Option<u64>,
 }
 
-/// What a sender is told of a feed that had events which were not on time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// What a sender is told of a feed that had events which were not on time, or records that wait.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     /// The feed's number among those of its program.
     pub feed: u64,
@@ -73,9 +73,11 @@ pub struct Receipt {
     pub late: u64,
     /// How many were dated after their arrival, and wait for their time.
     pub early: u64,
+    /// By how much the number of its retractions and tables has grown that have yet to take effect.
+    pub undecided: i64,
 }
 
-/// A rule that may not have counted the late event of a step rightly.
+/// A rule that may not have counted the late event of a step rightly, or a retraction that was in vain.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Miss {
     pub step: Stamp,
@@ -92,6 +94,7 @@ pub(crate) enum Cause {
     Superseded,
     Overtaken,
     Unknown,
+    NotFound,
 }
 
 impl Cause {
@@ -105,6 +108,9 @@ impl Cause {
                 "the rule had moved on for its key, so a match may be missing or wrong"
             }
             Self::Unknown => "the rule may have moved on, so a match may be missing or wrong",
+            Self::NotFound => {
+                "there is no such fact to retract; `rete query` lists those that there are"
+            }
         }
     }
 }

@@ -112,13 +112,37 @@ impl<'a> Converter<'a> {
             held.template = id;
             return Ok(());
         }
+        let (id, columns) = self.targets[held.template as usize].as_ref().map_err(String::clone)?;
+        let template = self.new.template(*id);
+        if held.kind == ChangeKind::Sweep {
+            held.template = *id;
+            return template.timing.map_or(Ok(()), |_| Err("it has become an event".to_owned()));
+        }
+        let is_open = |it: &Option<usize>| it.is_none_or(|column| held.row[column].is_void());
+        let open = Vec::from_iter(columns.iter().map(is_open));
         (held.template, held.row) = self.complete(held.template, &held.row, plan, step)?;
-        let template = self.new.template(held.template);
+        for (column, value) in held.row.iter_mut().enumerate() {
+            if held.kind == ChangeKind::Retract && template.is_beside_key(column) && open[column] {
+                *value = Value::default();
+            }
+        }
         if let Some(timing) = template.timing.filter(|_| held.kind != ChangeKind::Retract) {
             template.time_of(&timing, &held.row).map_err(|(_, why)| why)?;
             held.kind = if template.unique { ChangeKind::Assert } else { ChangeKind::Occur };
         }
         Ok(())
+    }
+
+    /// Notes each value of a fact that tells something, and has no slot in the new template.
+    pub fn note_lost_values(&self, template: TemplateId, row: &[Value], summary: &mut Summary) {
+        let Ok((id, _)) = &self.targets[template as usize] else { return };
+        let (old, new) = (self.old.template(template), self.new.template(*id));
+        for (slot, value) in old.slots.iter().zip(row).filter(|it| new.slot(&it.0.name).is_none()) {
+            if !value.is_void() && slot.record_default().as_ref() != Some(value) {
+                let fresh = new.slot_names().filter(|name| old.slot(name).is_none());
+                summary.drop_value(&old.name, &slot.name, || crate::nearest(&slot.name, fresh));
+            }
+        }
     }
 
     /// Gives the facts of `image` their new templates, and drops those that do not fit.
@@ -141,6 +165,7 @@ impl<'a> Converter<'a> {
             }
             match self.complete(fact.template, &fact.row, plan, step) {
                 Ok(converted) => {
+                    self.note_lost_values(fact.template, &fact.row, summary);
                     (fact.template, fact.row) = converted;
                     let identity = match self.new.template(fact.template).key.as_slice() {
                         [] => fact.row.clone(),

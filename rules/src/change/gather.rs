@@ -36,7 +36,7 @@ pub(super) fn image(
 ) -> Image {
     let (image, verdicts, numbers, precedes, lost) = Default::default();
     let mut gatherer = Gatherer { plan, comparison, image, verdicts, numbers, precedes, lost };
-    gatherer.image.globals = globals(plan, &states, comparison);
+    gatherer.image.globals = globals(plan, &states, comparison, summary);
     if plan.program.leaks_addresses() {
         gatherer.image.last_address = states.first().map_or(0, State::last_address);
     }
@@ -47,6 +47,11 @@ pub(super) fn image(
         for (shard, state) in (0..unit.shards).zip(&mut states) {
             let engine =
                 Engine::new(&plan.program, &plan.library, network, plan.spec.budget, shard, state);
+            for (rule, noun) in engine.unfinished() {
+                if comparison.rules[rule].is_none() {
+                    summary.drop_state(noun, &plan.program.rules[rule].name);
+                }
+            }
             gatherer.read(unit, shard, engine);
         }
     }
@@ -68,7 +73,12 @@ pub(super) fn image(
 }
 
 /// The value of each new global. All that use a global share an actor with any rule that binds it.
-fn globals(plan: &Plan, states: &[State], comparison: &Comparison) -> Vec<Value> {
+fn globals(
+    plan: &Plan,
+    states: &[State],
+    comparison: &Comparison,
+    summary: &mut Summary,
+) -> Vec<Value> {
     let mut values: Vec<_> =
         comparison.new.globals.iter().map(|global| global.value.clone()).collect();
     let first = plan.units.first().map_or(0, |unit| unit.first_actor);
@@ -77,10 +87,13 @@ fn globals(plan: &Plan, states: &[State], comparison: &Comparison) -> Vec<Value>
         let mut units = plan.units.iter();
         let owner = units
             .find(|unit| unit.parts.iter().any(|part| part.output.is_none() && binds(part.rule)));
-        if let (Some(new), Some(state)) =
-            (*new, states.get(owner.map_or(0, |unit| (unit.first_actor - first) as usize)))
-        {
-            values[new] = state.globals()[old as usize].clone();
+        let state = states.get(owner.map_or(0, |unit| (unit.first_actor - first) as usize));
+        let Some(value) = state.map(|state| &state.globals()[old as usize]) else { continue };
+        let global = &plan.program.globals[old as usize];
+        match *new {
+            Some(new) => values[new] = value.clone(),
+            None if *value != global.value => summary.drop_global(&global.name),
+            None => {}
         }
     }
     values

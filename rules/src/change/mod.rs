@@ -42,6 +42,8 @@ pub struct Carried {
     pub parts: Vec<Vec<u8>>,
     /// A few lines for the user on what was kept, and on what was dropped and why.
     pub summary: String,
+    /// Whether anything was dropped: facts, values, open windows, timers or partial matches.
+    pub loses: bool,
 }
 
 /// Makes the actors of `new` from the `parts` of a checkpoint of `old`, in the order of their ids.
@@ -58,7 +60,7 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
     let mut summary = Summary::new(&comparison);
     let Some(step) = handover.step() else {
         let parts = new.actors().iter().map(|actor| Actor::new(new, actor.id).save()).collect();
-        return Ok(Carried { parts, summary: summary.to_string() });
+        return Ok(Carried { parts, summary: summary.to_string(), loses: false });
     };
     let (now, born) = births(old, &states, &comparison);
     let converter = Converter::new(&old.program, &new.program);
@@ -68,14 +70,17 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
     summary.count(&image, &new.program);
     summary.held = handover.retain_held(|held| {
         let name = &old.program.template(held.template).name;
+        converter.note_lost_values(held.template, &held.row, &mut summary);
         let converted = converter.held(held, &comparison, new, step);
         converted.map_err(|why| summary.drop("waiting record", name, why)).is_ok()
     });
+    handover.retain_tables(|held| converter.held(held, &comparison, new, step).is_ok());
     let facts = new_deffacts(old, new, &converter);
     summary.deffacts = facts.len();
     let mut states = rebuild(new, &image, now, &born, step)?;
     states.iter_mut().for_each(|state| state.traces = traces.clone());
-    Ok(Carried { parts: handover.close(new, step, facts, states), summary: summary.to_string() })
+    let parts = handover.close(new, step, facts, states);
+    Ok(Carried { parts, summary: summary.to_string(), loses: summary.loses() })
 }
 
 /// The era that begins, and that in which each new rule was added.
@@ -107,7 +112,7 @@ fn new_deffacts(old: &Plan, new: &Plan, converter: &Converter) -> Vec<Held> {
         !values.contains(fact)
             && !span.is_some_and(|span| words.contains(&compare::words_at(new, span)))
     });
-    let held = |(template, row)| Held { kind: ChangeKind::Assert, template, row };
+    let held = |(template, row)| Held::new(ChangeKind::Assert, template, row);
     added.map(|(fact, _)| held(fact.clone())).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Tells the user what a change of rules has kept.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
 use super::compare::Comparison;
@@ -24,6 +24,10 @@ pub(super) struct Summary {
     pub deffacts: usize,
     /// For each template and kind of thing, how many were dropped, and one of the reasons.
     dropped: BTreeMap<(String, &'static str), (usize, String)>,
+    /// For each template and slot that is gone, how many values it had, and a new slot of like name.
+    values: BTreeMap<(String, String), (usize, Option<String>)>,
+    /// For each kind of state, the rules or globals that have lost theirs.
+    state: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
 /// The `defrule` constructs in source order, each with the index of its first branch.
@@ -73,6 +77,28 @@ impl Summary {
         self.dropped.entry((template.to_owned(), noun)).or_insert((0, why)).0 += 1;
     }
 
+    pub fn drop_value<'a>(
+        &mut self,
+        template: &str,
+        slot: &str,
+        near: impl FnOnce() -> Option<&'a str>,
+    ) {
+        let entry = self.values.entry((template.to_owned(), slot.to_owned()));
+        entry.or_insert_with(|| (0, near().map(String::from))).0 += 1;
+    }
+
+    pub fn drop_state(&mut self, noun: &'static str, rule: &str) {
+        self.state.entry(noun).or_default().insert(format!("`{rule}`"));
+    }
+
+    pub fn drop_global(&mut self, name: &str) {
+        self.state.entry("value").or_default().insert(format!("?*{name}*"));
+    }
+
+    pub fn loses(&self) -> bool {
+        !(self.dropped.is_empty() && self.values.is_empty() && self.state.is_empty())
+    }
+
     pub fn count(&mut self, image: &Image, program: &Program) {
         let supported: HashSet<_> = image.supports.values().flatten().collect();
         for (fact, number) in image.facts.iter().zip(0..) {
@@ -108,6 +134,17 @@ impl fmt::Display for Summary {
         }
         if !self.reset.is_empty() {
             write!(f, "\nreset {}: the definition has changed", list(&self.reset))?;
+        }
+        for (noun, owners) in &self.state {
+            write!(f, "\ndropped the {noun} of {}", list(&Vec::from_iter(owners.iter().cloned())))?;
+        }
+        for ((template, slot), (count, near)) in self.values.iter().take(SHOWN) {
+            let values = counted(*count, "value");
+            write!(f, "\ndropped {values} of slot `{slot}` in `{template}`: the slot is gone")?;
+            near.iter().try_for_each(|near| write!(f, "; is `{near}` a typo for it?"))?;
+        }
+        if self.values.len() > SHOWN {
+            write!(f, "\ndropped the values of {} more slots", self.values.len() - SHOWN)?;
         }
         for ((template, noun), (count, why)) in self.dropped.iter().take(SHOWN) {
             write!(f, "\ndropped {} of `{template}`: {why}", counted(*count, noun))?;

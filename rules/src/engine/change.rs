@@ -10,10 +10,11 @@ use super::facts::{FactId, ORPHAN, identity_hash};
 use super::meter::Account;
 use super::tokens::TokenId;
 use super::{Engine, Flow, NONE, State};
-use crate::actor::ChangeKind;
+use crate::actor::{Cause, ChangeKind, Miss};
 use crate::diagnostic::Span;
 use crate::functions::{Outcome, expected};
 use crate::network::Entry;
+use crate::plan::ShardBy;
 use crate::program::{Template, TemplateId};
 use crate::value::{Value, View};
 
@@ -39,26 +40,45 @@ impl<'a> Engine<'a> {
             ChangeKind::Occur => _ = self.enter(template, 0, false, None),
             ChangeKind::Start => self.start_clock(),
             ChangeKind::Late => self.state.work.is_late = true,
-            ChangeKind::Retract | ChangeKind::Withdraw => {
-                if !self.state.facts.is_indexed(template) {
-                    self.state.facts.start_index(template);
-                }
-                let (facts, row) = (&self.state.facts, &self.state.work.stack);
-                let same = |&fact: &FactId| {
-                    facts.row(fact).starts_with(row)
-                        && (kind == ChangeKind::Withdraw || facts.row(fact).len() == row.len())
-                };
-                let newest = facts
-                    .with_hash(template, identity_hash(&self.program.template(template).key, row))
-                    .find(same);
-                if newest.is_none() && self.network.entries[template as usize].awaited {
-                    let digest = digest(self.program.template(template), row);
-                    self.withdraw_event(digest, NONE);
-                }
-                self.state.work.stack.clear();
-                newest.into_iter().for_each(|fact| self.retract(fact));
+            ChangeKind::Retract | ChangeKind::Withdraw => self.retract_equal(kind, template),
+            ChangeKind::Renew => self.renew(template),
+            ChangeKind::Sweep => self.sweep(template),
+        }
+    }
+
+    /// The newest fact that starts with the values on the stack, in which void stands for any.
+    pub(super) fn find_equal(&mut self, template: TemplateId, is_whole: bool) -> Option<FactId> {
+        if !self.state.facts.is_indexed(template) {
+            self.state.facts.start_index(template);
+        }
+        let (facts, row) = (&self.state.facts, &self.state.work.stack);
+        let key = &self.program.template(template).key;
+        let same = |&fact: &FactId| match facts.row(fact) {
+            own if key.is_empty() => own.starts_with(row) && (!is_whole || own.len() == row.len()),
+            own => own.iter().zip(row).all(|(own, given)| given.is_void() || own == given),
+        };
+        facts.with_hash(template, identity_hash(key, row)).find(same)
+    }
+
+    fn retract_equal(&mut self, kind: ChangeKind, id: TemplateId) {
+        let (newest, entry) =
+            (self.find_equal(id, kind == ChangeKind::Retract), &self.network.entries[id as usize]);
+        if newest.is_none() {
+            let (work, shards) = (&self.state.work, self.network.shards);
+            let is_keeper = |by: ShardBy| by.shard(&work.stack, shards).unwrap_or(0) == self.shard;
+            if work.duties.is_input && entry.keeper.is_some_and(is_keeper) {
+                let (step, rule) = (self.stamp().step(), String::new());
+                self.state.work.lines.misses.push(Miss { step, rule, cause: Cause::NotFound });
+            }
+            if entry.awaited {
+                self.withdraw_event(
+                    digest(self.program.template(id), &self.state.work.stack),
+                    NONE,
+                );
             }
         }
+        self.state.work.stack.clear();
+        newest.into_iter().for_each(|fact| self.retract(fact));
     }
 
     fn check_time(&mut self, id: TemplateId, first: usize, span: Span) -> Flow<()> {
@@ -110,7 +130,7 @@ impl<'a> Engine<'a> {
     /// Pops a fact off the stack and lets it enter, unless it is `once` and an equal one is there.
     /// It takes the address of the fact that it `replaces`.
     #[inline]
-    fn enter(
+    pub(super) fn enter(
         &mut self,
         id: TemplateId,
         first: usize,

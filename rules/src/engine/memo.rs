@@ -70,7 +70,7 @@ impl Engine<'_> {
     }
 
     /// The nodes of an expression, each before its operands. A shared one may come more than once.
-    fn nodes_of(&self, root: NodeId) -> Vec<NodeId> {
+    pub(super) fn nodes_of(&self, root: NodeId) -> Vec<NodeId> {
         let below = self.event_node(root).operands.iter().flat_map(|it| self.nodes_of(it.node));
         [root].into_iter().chain(below).collect()
     }

@@ -15,6 +15,7 @@ mod index;
 mod joins;
 mod kernels;
 mod late;
+mod losses;
 mod memo;
 mod meter;
 mod nearby;
@@ -22,6 +23,7 @@ mod negation;
 mod operators;
 mod pending;
 mod recipes;
+mod renewal;
 mod replay;
 mod report;
 mod setup;
@@ -119,6 +121,8 @@ struct Work {
     is_late: bool,
     /// The serial of that event, if a newer one of its key has come before it.
     superseded: Option<u64>,
+    /// What this step has renewed, if it replaces a table.
+    renewal: Option<renewal::Renewal>,
     /// Whether a test of that pair was unknown.
     test_was_unknown: bool,
     /// Whether the code that runs belongs to a condition, in which `nil` is unknown and no error.

@@ -106,6 +106,7 @@ impl Engine<'_> {
             let work = &mut self.state.work;
             (work.spending.facts, work.spending.firings, work.spending.turns) = (0, 0, 0);
             (work.spending.most_bytes, work.is_late, work.superseded) = (None, false, None);
+            work.renewal = None;
             if !work.drawn.is_empty() {
                 work.drawn.clear();
             }

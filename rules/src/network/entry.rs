@@ -24,8 +24,8 @@ pub(crate) struct Entry {
     pub awaited: bool,
     /// Whether a fact is freed as soon as it is in no token.
     pub transient: bool,
-    /// Whether a keeper wants its facts.
-    pub has_keeper: bool,
+    /// If a keeper wants its facts, which shard has each for certain.
+    pub keeper: Option<crate::plan::ShardBy>,
     /// Whether another actor reads what this one asserts.
     pub forwarded: bool,
     /// The index of its lifetime.

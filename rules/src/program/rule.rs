@@ -158,7 +158,7 @@ impl Pattern {
     }
 
     /// The conditions of its query or its `on`.
-    fn inner(&self) -> impl Iterator<Item = &Condition> {
+    pub fn inner(&self) -> impl Iterator<Item = &Condition> {
         let branches = self.query().into_iter().flat_map(|query| &query.branches);
         let leaves = self.on().into_iter().flat_map(|on| &on.leaves);
         branches.flat_map(|branch| &branch.conditions).chain(leaves)

@@ -270,6 +270,11 @@ impl Template {
         self.slots.iter().position(|slot| slot.name == name)
     }
 
+    /// Whether it has a key, and this column is no part of that.
+    pub fn is_beside_key(&self, column: usize) -> bool {
+        !self.key.is_empty() && !self.key.contains(&(column as u32))
+    }
+
     /// The names of the slots.
     pub fn slot_names(&self) -> impl Iterator<Item = &str> {
         self.slots.iter().map(|slot| slot.name.as_str())

@@ -74,6 +74,7 @@ fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRn
     }
     let rejected = host.rejects.iter().map(|reject| reject.line as usize).collect();
     Outcome {
+        in_vain: Vec::new(),
         lines: host.lines,
         rejected,
         ending: host.ending.unwrap_or(Ending::Done),

@@ -21,6 +21,8 @@ pub struct Machine<'a> {
     steps: Vec<Step>,
     /// See [`super::Run::has_leeway`].
     pub has_leeway: bool,
+    /// See [`super::Run::in_vain`].
+    pub in_vain: Vec<u64>,
 }
 
 impl<'a> Machine<'a> {
@@ -32,6 +34,7 @@ impl<'a> Machine<'a> {
             globals: program.globals.clone(),
             steps: Vec::new(),
             has_leeway: false,
+            in_vain: Vec::new(),
         }
     }
 
@@ -73,7 +76,9 @@ impl<'a> Machine<'a> {
             self.has_leeway |= self.memory.agenda.watches().any(|it| it.is_forbidden_from(time));
         }
         if entry.retract {
-            self.memory.retract_input(&entry.content);
+            let is_found = self.memory.retract_input(&entry.content);
+            self.in_vain
+                .extend((!is_found && entry.content.time().is_none()).then_some(number as u64));
         } else {
             self.memory.assert_input(entry.content.clone());
         }

@@ -144,10 +144,10 @@ impl<'a> Memory<'a> {
         }
     }
 
-    pub fn retract_input(&mut self, content: &Content) {
-        if let Some(newest) = self.facts.iter().rfind(|fact| fact.content == *content).cloned() {
-            self.retract(&newest);
-        }
+    /// False if there is no such fact.
+    pub fn retract_input(&mut self, content: &Content) -> bool {
+        let newest = self.facts.iter().rfind(|fact| fact.content == *content).cloned();
+        newest.inspect(|it| self.retract(it)).is_some()
     }
 
     pub fn retract(&mut self, fact: &Fact) {

@@ -122,6 +122,8 @@ pub struct Run {
     pub late: Vec<usize>,
     /// Whether a late event came for a `without` after its N. An engine may have let the X go by then.
     pub has_leeway: bool,
+    /// The numbers of the steps that retract a plain fact which is not there.
+    pub in_vain: Vec<u64>,
     /// Why there are no more steps.
     pub ending: Ending,
 }
@@ -160,7 +162,13 @@ pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
     let mut machine = Machine::new(&program, options);
     let ending = play(&mut machine, &schedule, options.until).err();
     let ending = ending.unwrap_or(Ending::Done);
-    Run { steps: machine.into_steps(), late: schedule.late, has_leeway: false, ending }
+    Run {
+        in_vain: machine.in_vain.clone(),
+        steps: machine.into_steps(),
+        late: schedule.late,
+        has_leeway: false,
+        ending,
+    }
 }
 
 /// Runs a program on stored live input, up to where its clock stood after the last batch. An error
@@ -182,6 +190,7 @@ pub fn run_live(
         .and_then(|()| machine.timed_steps(clock, Phase::Expiry));
     Ok(Run {
         has_leeway: machine.has_leeway,
+        in_vain: machine.in_vain.clone(),
         steps: machine.into_steps(),
         late: schedule.late,
         ending: ending.err().unwrap_or(Ending::Done),

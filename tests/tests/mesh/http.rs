@@ -18,7 +18,7 @@ fn connect(peer: &Peer) -> TcpStream {
 }
 
 /// The status code of the response to a request with these headers and no body.
-fn code(peer: &Peer, request: &str, headers: &[&str]) -> u16 {
+pub fn code(peer: &Peer, request: &str, headers: &[&str]) -> u16 {
     let mut stream = connect(peer);
     let head = format!("{request} HTTP/1.1\r\n{}\r\n\r\n", headers.join("\r\n"));
     stream.write_all(head.as_bytes()).unwrap();

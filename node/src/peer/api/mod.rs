@@ -1,5 +1,6 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+mod deployment;
 mod status;
 
 use std::net::IpAddr;
@@ -14,6 +15,7 @@ use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
+pub use deployment::{Amendment, Connected, Deployment, Setting};
 pub use status::{
     ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, SourceStatus,
     Status,
@@ -59,7 +61,7 @@ pub fn allowance(bytes: usize) -> Duration {
     2 * POLL + Duration::from_micros(bytes as u64 / 2)
 }
 
-/// The JSON body of `PUT /runs/TICKET`, and of `PUT /programs/NAME/TICKET`.
+/// The JSON body of `PUT /runs/TICKET`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunRequest {
     /// The rules and options.
@@ -87,6 +89,10 @@ pub struct Deployed {
     pub ticket: u64,
     /// Those rules, and its options.
     pub spec: Spec,
+    /// How channels between peers treat loss.
+    pub delivery: Delivery,
+    /// Its subscriptions and sinks.
+    pub connectors: Connected,
     /// How many feeds it has had.
     pub feeds: u64,
     /// How far the senders have got that have not finished, each with its number.
@@ -281,6 +287,12 @@ pub enum Trouble {
     /// Its feeds are encoded for rules that have been replaced. Status 409.
     #[error("{0}")]
     Outdated(String),
+    /// It would lose something, and is not forced. Status 409.
+    #[error("{0}")]
+    Lossy(String),
+    /// Its body comes to more than a limit. Status 413.
+    #[error("{0}")]
+    TooLarge(String),
     /// The program cannot go on. Status 410.
     #[error("{0}")]
     Failed(String),

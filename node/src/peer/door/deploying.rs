@@ -7,15 +7,15 @@ use bytes::Bytes;
 use futures::future::join_all;
 use rete_protocol::frame::to_cbor;
 use rete_protocol::state::{
-    Change, Command, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Progress, Refusal,
+    Change, Command, Consent, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Refusal,
 };
 use rete_rules::{Feed, Message, Plan, Spec, Stage, Target};
 use tokio::time::sleep;
 
 use super::{Door, busy, placement};
-use crate::peer::api::{Cursor, Reading, RunRequest, Trouble, Wanted};
+use crate::peer::api::{RunRequest, Trouble};
 use crate::peer::requests::Request;
-use crate::peer::{Peer, TICK, hosting, options};
+use crate::peer::{Peer, TICK, hosting};
 
 /// The name of the program of a `rete run`.
 const RUN_NAME: &str = "main";
@@ -28,28 +28,17 @@ impl Door {
     /// Deploys the program of a run, under a random number that the client chose.
     pub async fn start_run(&self, ticket: u64, mut request: RunRequest) -> Result<(), Trouble> {
         request.spec.lasting = false;
-        deploy(&self.0, RUN_NAME, ticket, request).await.map(drop)
-    }
-
-    /// Deploys a lasting program, or changes the rules of the one that has this name. Says which.
-    pub async fn deploy(
-        &self,
-        name: &str,
-        ticket: u64,
-        mut request: RunRequest,
-    ) -> Result<String, Trouble> {
-        options::name(name).map_err(Trouble::Input)?;
-        (request.spec.lasting, request.spec.keep_going, request.spec.has_input) =
-            (true, true, true);
-        deploy(&self.0, name, ticket, request).await
+        deploy(&self.0, RUN_NAME, ticket, request, Consent::Lossless).await.map(drop)
     }
 }
 
-async fn deploy(
+/// Starts a program, or changes the rules of the lasting one that has its name. Says which.
+pub(super) async fn deploy(
     peer: &Arc<Peer>,
     name: &str,
     ticket: u64,
     request: RunRequest,
+    consent: Consent,
 ) -> Result<String, Trouble> {
     peer.check_majority().map_err(busy)?;
     let RunRequest { spec, place, delivery } = request;
@@ -74,11 +63,6 @@ async fn deploy(
         if let Some(verdict) = verdict(&state, earlier, &order) {
             return verdict;
         }
-        if let Some(stopped) =
-            state.program_named(name).filter(|it| lasting && it.failure.is_some())
-        {
-            check_delivered(peer, stopped).await?;
-        }
         if earlier.is_some_and(|program| program.change.is_some()) {
             peer.until(|newer| newer.version > state.version).await;
             continue;
@@ -93,13 +77,20 @@ async fn deploy(
             receivers: actor.receivers.clone(),
         });
         let command = match earlier {
+            None if consent == Consent::DryRun => return Ok(format!("would deploy `{name}`")),
             None => Command::Deploy(order.clone(), placed.collect()),
             Some(earlier) => {
                 let nudge =
                     Message::Feed(Feed { stage: Stage::Stream, ..Feed::default() }).encode().into();
                 Command::Change(
                     earlier.order.ticket,
-                    Change { order: order.clone(), actors: placed.collect(), nudge, feeds: 0 },
+                    Change {
+                        order: order.clone(),
+                        actors: placed.collect(),
+                        nudge,
+                        feeds: 0,
+                        consent,
+                    },
                 )
             }
         };
@@ -130,6 +121,14 @@ fn verdict(
     };
     Some(match changed {
         Some((_, Ok(summary))) => Ok(format!("changed `{name}`\n{}", summary.trim_end())),
+        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(hosting::PREVIEWED) => {
+            Ok(format!("would change `{name}`{summary}"))
+        }
+        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(hosting::DECLINED) => {
+            Err(Trouble::Lossy(format!(
+                "`{name}` keeps its rules, as the change would lose something; it would have{summary}\n  = help: add --force to drop that"
+            )))
+        }
         Some((_, Err(why))) => Err(Trouble::Input(format!("`{name}` keeps its rules: {why}"))),
         None if state.program_of(order.ticket).is_some() => Ok(format!("deployed `{name}`")),
         None if earlier.is_some_and(is_same) => {
@@ -165,28 +164,4 @@ async fn roll_call(peer: &Arc<Peer>) -> Result<Vec<Profile>, Trouble> {
         return Err(Trouble::Busy("every peer is lost or leaving".into()));
     }
     Ok(present)
-}
-
-/// Fails while the sinks of a program that has stopped still have facts to deliver, which a new
-/// program of its name would drop.
-async fn check_delivered(peer: &Arc<Peer>, program: &Program) -> Result<(), Trouble> {
-    for state in program.connectors.states.values() {
-        let Progress::Sink { position, .. } = state.progress else { continue };
-        let reading = Reading::new(Cursor::after_item(position), Wanted::Nothing);
-        let saved = hosting::saved_reports(peer, program, &reading).await.map_err(busy)?;
-        let behind = saved.map_or(0, |excerpt| excerpt.end.items.saturating_sub(position));
-        let name = &program.order.name;
-        let message =
-            format!("program `{name}` has stopped, and a sink is still {behind} item(s) behind");
-        match &state.fault {
-            _ if behind == 0 => {}
-            None => return Err(Trouble::Busy(message)),
-            Some(fault) => {
-                return Err(Trouble::Input(format!(
-                    "{message} ({fault}); mend its receiver, or drop them with `rete undeploy {name}`"
-                )));
-            }
-        }
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rete_protocol::ProgramId;
+use rete_protocol::feeders::Term;
 use rete_protocol::frame::to_cbor;
 use rete_rules::{ByRule, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally};
 use serde::Serialize;
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Door, Target, busy, stopped, within};
 use crate::connect::hash;
-use crate::input::{BadRecord, InputArg, Messages, Numbering, Options, TooHeavy};
+use crate::input::{BadRecord, InputArg, Messages, Numbering, Options};
 use crate::peer::api::{Cursor, Feeds, POLL, Reading, Trouble, Wanted, allowance};
 use crate::peer::{TICK, hosting};
 
@@ -71,6 +72,7 @@ impl Door {
                 )
             })?;
         }
+        let term = if key.is_some() { Term::Long } else { Term::Brief };
         let input = InputArg { template, path: BODY.into() };
         let work = async {
             loop {
@@ -83,9 +85,9 @@ impl Door {
                     (reader.map_err(|it| Trouble::Input(it.to_string()))?, body.clone());
                 let read = peer.offload(move || read(reader, &body, feeder)).await.map_err(busy)?;
                 let (feed, answer) =
-                    read.map_err(|why| Trouble::Input(format!("the body is too large: {why}")))?;
+                    read.map_err(|why| Trouble::TooLarge(format!("the body is too large: {why}")))?;
                 let feeds = Feeds::single(program.order.ticket, feeder, 0, feed);
-                match self.store(&program, feeds, Vec::new()).await {
+                match self.store_for(term, &program, feeds, Vec::new()).await {
                     Err(Trouble::Outdated(_) | Trouble::Busy(_)) => sleep(TICK).await,
                     result => return result.map(|end| (program.epoch.program, end, answer)),
                 }
@@ -133,7 +135,10 @@ impl Stored {
     /// Adds what the program has found. Its rejects begin with those that could not be read.
     fn complete(&mut self, lines: Lines) {
         let timing = self.timing.insert(Timing::default());
-        lines.receipts.iter().for_each(|it| (timing.late, timing.early) = (it.late, it.early));
+        for receipt in &lines.receipts {
+            (timing.late, timing.early) =
+                (timing.late.max(receipt.late), timing.early.max(receipt.early));
+        }
         for reject in lines.rejects.iter().skip(self.rejected) {
             match &reject.rule {
                 Some(rule) => *timing.missed.entry(rule.clone()).or_default() += 1,
@@ -149,9 +154,12 @@ impl Stored {
     }
 }
 
-fn read(mut reader: Messages, body: &Bytes, feeder: u64) -> Result<(Bytes, Stored), TooHeavy> {
+fn read(mut reader: Messages, body: &Bytes, feeder: u64) -> Result<(Bytes, Stored), String> {
     let mut feed = Feed { stage: Stage::End, source: Some(feeder), ..Feed::default() };
-    let bad = reader.read(body, "", &mut feed, &mut 0)?;
+    let bad = reader.read(body, "", &mut feed, &mut 0).map_err(|it| it.to_string())?;
+    if reader.has_burst() {
+        return Err(bad.into_iter().map(|it| it.reason).collect());
+    }
     let rejects = bad.iter().take(SHOWN).cloned().collect();
     let answer = Stored { stored: feed.records.len(), rejected: bad.len(), timing: None, rejects };
     let bad = bad.into_iter().map(|record| record.sent_by(feeder)).collect();

@@ -60,7 +60,17 @@ fn names_this_peer(headers: &HeaderMap, visit: &Visit) -> bool {
     let own = is_loopback_host(name)
         || name.parse().is_ok_and(|ip: IpAddr| ip == visit.reached)
         || visit.access.hosts.iter().any(|own| own.eq_ignore_ascii_case(name));
-    own && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
+    // A proxy that ends TLS may pass on its own Host, that without the port, or the peer's.
+    let is_proxy = |origin: &[u8]| {
+        let Some(Ok(origin)) = origin.strip_prefix(b"https://").map(Authority::try_from) else {
+            return false;
+        };
+        let name = origin.host().trim_matches(['[', ']']);
+        origin == host || visit.access.hosts.iter().any(|own| own.eq_ignore_ascii_case(name))
+    };
+    own && headers
+        .get(ORIGIN)
+        .is_none_or(|it| *it == format!("http://{host}") || is_proxy(it.as_bytes()))
 }
 
 /// Loopback is not exempt: other users of the machine, and proxies, connect from there.

@@ -9,14 +9,14 @@ use axum::body::{Bytes, to_bytes};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::ledger::MAX_BATCH;
-use rete_protocol::state::MAX_SPEC;
+use rete_protocol::state::{Consent, MAX_SPEC};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
@@ -29,7 +29,7 @@ use super::plain::{Asked, Page};
 use super::{Door, Target, inspecting, monitoring, page, queries, server};
 use crate::peer::access::Access;
 use crate::peer::api::{
-    Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
+    Deployed, Deployment, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
 };
 
 const USUAL_PORT: u16 = 7700;
@@ -57,7 +57,8 @@ impl From<Trouble> for Refused {
         let status = match trouble {
             Trouble::Input(_) => StatusCode::BAD_REQUEST,
             Trouble::Unknown(_) => StatusCode::NOT_FOUND,
-            Trouble::Outdated(_) => StatusCode::CONFLICT,
+            Trouble::Outdated(_) | Trouble::Lossy(_) => StatusCode::CONFLICT,
+            Trouble::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Trouble::Failed(_) => StatusCode::GONE,
             Trouble::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -101,8 +102,9 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
         .route("/runs/{ticket}", put(start_run).delete(remove))
         .route("/runs/{ticket}/feeds", post(feed))
         .route("/runs/{ticket}/reports", get(reports))
-        .route("/programs/{name}", get(describe).put(deploy_text).delete(remove))
-        .route("/programs/{name}/connectors", put(connect))
+        .route("/programs/{name}", get(describe).put(deploy_text).delete(undeploy))
+        .route("/programs/{name}/rollback", post(roll_back))
+        .route("/programs/{name}/connectors", put(connect).patch(amend))
         .route("/programs/{name}/facts", post(add_facts))
         .route("/programs/{name}/output", get(output))
         .route("/programs/{name}/rejects", get(rejects))
@@ -119,7 +121,26 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
         })
         .layer(middleware::from_fn_with_state(door.clone(), guard))
         .with_state(door);
+    // Only a layer around the whole router sees the methods that a 405 allows.
+    let routes = Router::new().fallback_service(routes).layer(middleware::map_response(in_json));
     server::serve(listener, routes, access).await;
+}
+
+/// Gives the refusals of the router itself the body that all others have.
+async fn in_json(response: Response) -> Response {
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    if is_json || !response.status().is_client_error() {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let text = to_bytes(body, MAX_NAMES).await.unwrap_or_default();
+    let error = match head.headers.get(ALLOW).and_then(|it| it.to_str().ok()) {
+        Some(methods) => format!("this route takes only {methods}; /openapi.json describes it"),
+        None => format!("the request is wrong: {}", String::from_utf8_lossy(&text)),
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(CONTENT_TYPE);
+    (head, Json(Problem { error })).into_response()
 }
 
 pub(super) async fn read_body(request: Request, limit: usize) -> Result<Bytes, Refused> {
@@ -176,9 +197,29 @@ async fn deploy(
     Path((name, ticket)): Path<(String, u64)>,
     request: Request,
 ) -> Result<Json<String>, Refused> {
-    Ok(Json(
-        door.deploy(&name, ticket, read_json(request, MAX_RUN_REQUEST, "a program").await?).await?,
-    ))
+    let deployment: Deployment = read_json(request, MAX_RUN_REQUEST, "a program").await?;
+    Ok(Json(door.deploy(&name, ticket, deployment).await?))
+}
+
+async fn roll_back(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<queries::Pairs>,
+) -> Result<Json<String>, Refused> {
+    let (consent, ticket) = queries::consent(query?.0).map_err(Trouble::Input)?;
+    Ok(Json(door.roll_back(&name, ticket, consent).await?))
+}
+
+async fn undeploy(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<queries::Pairs>,
+) -> Result<Response, Refused> {
+    let (consent, _) = queries::consent(query?.0).map_err(Trouble::Input)?;
+    Ok(match door.undeploy(&name, consent).await? {
+        nothing if nothing.is_empty() => StatusCode::NO_CONTENT.into_response(),
+        summary => Json(summary).into_response(),
+    })
 }
 
 async fn deploy_text(
@@ -197,6 +238,14 @@ async fn deploy_text(
 struct After {
     #[serde(default)]
     after: u64,
+    #[serde(default)]
+    force: bool,
+}
+
+impl After {
+    fn consent(&self) -> Consent {
+        if self.force { Consent::Force } else { Consent::Lossless }
+    }
 }
 
 async fn connect(
@@ -205,7 +254,20 @@ async fn connect(
     query: Asking<After>,
     request: Request,
 ) -> Result<StatusCode, Refused> {
-    door.connect(&name, read_json(request, MAX_TEXT, "connectors").await?, query?.after).await?;
+    let (settings, query) = (read_json(request, MAX_TEXT, "connectors").await?, query?);
+    door.reconnect(&name, |_| Ok(settings), query.after, query.consent()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn amend(
+    State(door): State<Door>,
+    Path(name): Path<String>,
+    query: Asking<After>,
+    request: Request,
+) -> Result<StatusCode, Refused> {
+    let (amendment, query) =
+        (read_json(request, MAX_TEXT, "a change of connectors").await?, query?);
+    door.amend(&name, amendment, query.after, query.consent()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

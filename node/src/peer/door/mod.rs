@@ -1,6 +1,7 @@
 //! What clients can ask of any peer. A door keeps nothing for them, so they may change doors at any
 //! time and repeat any request.
 
+mod changing;
 mod connecting;
 mod deploying;
 mod facts;
@@ -14,6 +15,7 @@ mod page;
 mod placement;
 mod plain;
 mod queries;
+mod remembering;
 mod server;
 mod status;
 mod steering;
@@ -122,7 +124,9 @@ impl Door {
                 let bookmarks = bookmarks.map(|(feeder, it)| (feeder, it.clone())).collect();
                 (input.map_or(0, |input| input.end()), bookmarks)
             });
-            Ok(Deployed { ticket: program.order.ticket, spec, feeds, bookmarks })
+            let (ticket, delivery) = (program.order.ticket, program.order.delivery);
+            let connectors = super::connectors::settings(&program).into();
+            Ok(Deployed { ticket, spec, delivery, connectors, feeds, bookmarks })
         };
         within(&self.0, 2 * POLL, work).await
     }

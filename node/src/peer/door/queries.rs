@@ -1,11 +1,12 @@
 //! Options in the query of a URL. They are those of the commands, and the same parser reads them.
 
 use clap::{Args, Parser};
+use rete_protocol::state::Consent;
 use rete_rules::{Source, Spec};
 
-use crate::cli::{Conduct, Layout};
+use crate::cli::{Conduct, Daring, Layout, Revision};
 use crate::input::{self, Options};
-use crate::peer::api::RunRequest;
+use crate::peer::api::{Deployment, RunRequest};
 
 /// The names and values of a query, in order.
 pub type Pairs = Vec<(String, String)>;
@@ -20,7 +21,11 @@ struct Query<A: Args, B: Args> {
 }
 
 fn parse<A: Args, B: Args>(pairs: Pairs) -> Result<(A, B), String> {
-    let words = pairs.into_iter().map(|(name, value)| format!("--{name}={value}"));
+    let words = pairs.into_iter().filter_map(|(name, value)| match (&*name, &*value) {
+        ("force" | "dry-run", "" | "true" | "1") => Some(format!("--{name}")),
+        ("force" | "dry-run", "false" | "0") => None,
+        _ => Some(format!("--{name}={value}")),
+    });
     let Query { first, second } = Query::try_parse_from(words).map_err(|error| {
         let message = error.to_string();
         let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
@@ -43,11 +48,32 @@ pub fn reading(pairs: Pairs) -> Result<(Option<String>, Options), String> {
     parse(pairs).map(|(Template { template }, options)| (template, options))
 }
 
+#[derive(Args)]
+struct Ticket {
+    #[arg(long)]
+    ticket: Option<u64>,
+}
+
+/// What a request may lose, and the number by which a repeat of it is known.
+pub fn consent(pairs: Pairs) -> Result<(Consent, u64), String> {
+    let (daring, Ticket { ticket }): (Daring, _) = parse(pairs)?;
+    Ok((daring.consent(), ticket.unwrap_or_else(rand::random)))
+}
+
+#[derive(Args)]
+struct Shape {
+    #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
+    conduct: Conduct,
+}
+
 /// What `rete deploy` would ask for, with these rules in one file.
-pub fn deployment(name: &str, pairs: Pairs, rules: &[u8]) -> Result<RunRequest, String> {
-    let (layout, conduct): (Layout, Conduct) = parse(pairs)?;
+pub fn deployment(name: &str, pairs: Pairs, rules: &[u8]) -> Result<Deployment, String> {
+    let (Shape { layout, conduct }, revision): (_, Revision) = parse(pairs)?;
     layout.check_for_deploy()?;
     let source = Source { name: format!("{name}.clp"), text: input::decode_text(rules)? };
     let spec = conduct.for_deploy(Spec { sources: vec![source], ..layout.spec() });
-    Ok(RunRequest { spec, place: None, delivery: Default::default() })
+    let run = RunRequest { spec, place: None, delivery: Default::default() };
+    Ok(revision.deployment(run, &[layout.given(), conduct.given()].concat(), Default::default()))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rete_protocol::feeders::Term;
 use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
 use tokio::time::sleep;
 
@@ -45,13 +46,35 @@ impl Door {
         feeds: Feeds,
         marks: Vec<u64>,
     ) -> Result<u64, Trouble> {
+        self.store_for(Term::Long, found, feeds, marks).await
+    }
+
+    /// The same, and says for how long a repeat must be known.
+    pub(super) async fn store_for(
+        &self,
+        term: Term,
+        found: &Program,
+        feeds: Feeds,
+        marks: Vec<u64>,
+    ) -> Result<u64, Trouble> {
         let (peer, Feeds { ticket, feeder, first, feeds, marking }) = (&self.0, feeds);
         let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
         let arrived = (peer.setup.wall_clock)();
-        let batch =
-            Batch { program, ticket, feeder: Some(feeder), first, arrived, feeds, marks, marking };
+        let batch = Batch {
+            program,
+            ticket,
+            feeder: Some(feeder),
+            term: Some(term),
+            first,
+            arrived,
+            feeds,
+            marks,
+            marking,
+        };
         peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
-            Refusal::Backlog | Refusal::Changing => Trouble::Busy(it.to_string()),
+            Refusal::Backlog | Refusal::Changing | Refusal::TooManyFeeders => {
+                Trouble::Busy(it.to_string())
+            }
             Refusal::Changed => Trouble::Outdated(it.to_string()),
             Refusal::Stopped(stop) => stopped(found, &stop),
             _ => Trouble::Failed(it.to_string()),

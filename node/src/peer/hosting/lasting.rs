@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use rete_protocol::state::{Change, Checkpoint, Command, MeshState, Program, Stop};
+use anyhow::{Context, Result, anyhow, bail};
+use rete_protocol::state::{Change, Checkpoint, Command, Consent, MeshState, Program, Stop};
 use rete_rules::{ActorId, Barrier, Ending};
 use tokio::time::sleep;
 
 use super::host::{self, Hosted};
 use super::{checkpoint, shelf};
 use crate::peer::{Peer, TICK};
+
+/// What stands before the summary of a change that was not made: because it was only to be described,
+/// or because it would have lost something.
+pub const PREVIEWED: &str = "it was a dry run";
+pub const DECLINED: &str = "it would lose something";
 
 /// When the program has ended by itself, keeps its last output and has the log stop it, so that it
 /// holds no memory and no recovery runs its last step again.
@@ -81,6 +86,15 @@ async fn carry_over(
         let own: Option<Vec<_>> = saved.iter().map(|part| Some(&*part.first()?.bytes)).collect();
         let carried = rete_rules::carry_over(&old, &own.context("a part is empty")?, &new)
             .map_err(|why| anyhow!(why))?;
+        let summary = carried.summary.trim_end();
+        match change.consent {
+            Consent::DryRun if carried.loses => {
+                bail!("{PREVIEWED}, but only with --force\n{summary}")
+            }
+            Consent::DryRun => bail!("{PREVIEWED}\n{summary}"),
+            Consent::Lossless if carried.loses => bail!("{DECLINED}\n{summary}"),
+            Consent::Lossless | Consent::Force => {}
+        }
         let mut parts: Vec<_> =
             carried.parts.into_iter().map(|it| vec![owned.hosting.shelf.put(it.into())]).collect();
         let output = Program::OUTPUT as usize;

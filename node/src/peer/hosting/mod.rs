@@ -32,6 +32,7 @@ use super::api::{Cursor, Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock, monitor};
 use crate::runtime::{Mail, Meter};
 use host::{Hosted, PlanCell};
+pub(super) use lasting::{DECLINED, PREVIEWED};
 
 /// The programs as this peer takes part in them. Worker threads and tasks may all call it.
 pub struct Hosting {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gate, Held, Prepared, full};
+use super::{Awaited, Gate, Held, Prepared, full};
 use crate::actor::outbox::Outbox;
 use crate::actor::watermark::{Batch, Span};
 use crate::actor::{Clock, Feed, Lines, Receipt, Record, Reject, Stage};
@@ -50,9 +50,9 @@ impl Gate {
         {
             if let Some(late) = late {
                 outbox.mark_late(self.frontier.stamp);
-                lines.late.push(Reject { stamp: self.frontier.stamp, ..*late });
+                outbox.origins.push(Reject { stamp: self.frontier.stamp, ..*late });
             }
-            self.admit(self.clock(), held.kind, held.template, &held.row, outbox);
+            self.admit_held(self.clock(), held, outbox);
             sent += 1;
         }
         let mark = self.watermark.mark(&plan.spec);
@@ -85,7 +85,8 @@ impl Gate {
             timely: None,
             early: None,
         };
-        let mut receipt = Receipt { feed: number, source, late: 0, early: 0 };
+        let mut receipt = Receipt { feed: number, source, ..Receipt::default() };
+        let mut table = feed.table.as_ref().map(|part| self.tables.go_on(source, part));
         let mut places = self.live.places.remove(&source).unwrap_or_default();
         let (records, mut values) =
             (std::mem::take(&mut feed.records), std::mem::take(&mut feed.values));
@@ -98,11 +99,18 @@ impl Gate {
                 Ok(prepared) => prepared,
                 Err(reason) => {
                     lines.rejects.push(Reject { reason, ..self.origin(plan, feed, record, row) });
+                    table.iter_mut().for_each(|table| table.has_gaps = true);
                     continue;
                 }
             };
-            if time.is_none() && self.frontier.stamp == Stamp::FIRST {
+            let is_first_step = time.is_none() && self.frontier.stamp == Stamp::FIRST;
+            if is_first_step {
                 outbox.add(Stamp::FIRST, kind, record.template, row);
+            }
+            let table = table.as_mut().filter(|_| time.is_none() && !record.retract);
+            if table.is_some_and(|it| it.take(plan, record.template, row, is_first_step))
+                || is_first_step
+            {
                 continue;
             }
             self.end_first_step();
@@ -123,20 +131,52 @@ impl Gate {
             time.into_iter().for_each(|time| self.note_event(plan, record.template, time));
             receipt.late += u64::from(late.is_some());
             receipt.early += u64::from(is_early);
+            // Only for a plain fact of a deployed program is there an actor that knows if it is there.
+            let is_plain = plan.program.template(record.template).timing.is_none();
+            let awaited = (record.retract && is_plain && plan.spec.lasting).then(|| {
+                let origin = Some(self.origin(plan, feed, record, row));
+                Box::new(Awaited { source, origin, more: Vec::new() })
+            });
             let row = row.iter_mut().map(std::mem::take).collect();
-            let held = Held { kind, template: record.template, row };
-            let is_first = || self.held.first_key_value().is_none_or(|(key, _)| key.0 > clock);
-            if place < clock || place == clock && time.is_none() && is_first() {
-                self.live.prompt.push_back((held, late.map(Box::new)));
-            } else {
-                self.held.insert((place, record.source, self.records), held);
+            let held = Held { kind, template: record.template, row, awaited };
+            self.queue(held, (place, record.source), time.is_none(), late);
+        }
+        match table.map(|table| self.tables.put_back(plan, source, table, feed.stage)) {
+            Some(Ok(Some(step))) => {
+                self.end_first_step();
+                self.records += 1;
+                self.queue(step, (self.watermark.newest, 0), true, None);
             }
+            Some(Err(reason)) => {
+                let sent_by = feed.sender.as_ref().map(|it| (it.id, it.files.join(", ")));
+                let stamp = self.frontier.stamp;
+                lines.rejects.push(Reject { stamp, sent_by, line: 1, reason, ..Reject::default() });
+            }
+            _ => {}
         }
         self.live.places.insert(source, places);
         let files = feed.sender.iter().flat_map(|sender| &sender.files).filter(|it| !it.is_empty());
         let name = || crate::excerpt(Vec::from_iter(files.cloned()).join(", "));
         self.watermark.take(&plan.spec, &batch, clock, name);
         lines.receipts.extend((receipt.late + receipt.early > 0).then_some(receipt));
+    }
+
+    /// Lets a change go next if the clock has reached its place, and otherwise has it wait there.
+    fn queue(
+        &mut self,
+        held: Held,
+        (place, input): (i64, u32),
+        is_untimed: bool,
+        late: Option<Reject>,
+    ) {
+        held.awaited.iter().for_each(|it| *self.undecided.entry(it.source).or_default() += 1);
+        let clock = self.clock();
+        let is_first = || self.held.first_key_value().is_none_or(|(key, _)| key.0 > clock);
+        if place < clock || place == clock && is_untimed && is_first() {
+            self.live.prompt.push_back((held, late.map(Box::new)));
+        } else {
+            self.held.insert((place, input, self.records), held);
+        }
     }
 
     /// Where a record without a time stands: behind the events of its input or, if its source has had
@@ -177,7 +217,7 @@ impl Gate {
     pub(super) fn admit_early(&mut self, outbox: &mut Outbox) {
         while let Some(((time, ..), held)) = self.held.pop_first() {
             let time = if self.clock() == NO_TIME { time } else { self.clock() };
-            self.admit(time, held.kind, held.template, &held.row, outbox);
+            self.admit_held(time, held, outbox);
         }
     }
 }

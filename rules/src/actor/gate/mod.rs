@@ -2,6 +2,7 @@
 //! what is late; `live` has what it does with the input of senders and brokers.
 
 mod live;
+mod tables;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,7 +13,9 @@ use super::credit::Credit;
 use super::defaults::fill_defaults;
 use super::outbox::Outbox;
 use super::watermark::{Mark, Watermark};
-use super::{ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Record, Reject, Stage};
+use super::{
+    ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Receipt, Record, Reject, Stage,
+};
 use crate::plan::{Plan, Until};
 use crate::program::TemplateId;
 use crate::time::{NO_TIME, SECOND, Stamp, StreamPlace, seconds_text};
@@ -22,12 +25,43 @@ use crate::value::Value;
 const MAX_HELD: usize = 50_000_000;
 
 /// A change that waits at the gate.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Held {
     pub kind: ChangeKind,
     pub template: TemplateId,
     #[serde(with = "crate::pack::list")]
     pub row: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Box<Awaited>>,
+}
+
+/// What goes with a change whose sender waits for its effect.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Awaited {
+    source: u64,
+    /// Where it came from, if it is a retraction.
+    origin: Option<Reject>,
+    /// The other changes of its step.
+    more: Vec<Held>,
+}
+
+impl Held {
+    pub fn new(kind: ChangeKind, template: TemplateId, row: Vec<Value>) -> Self {
+        Self { kind, template, row, awaited: None }
+    }
+
+    /// Keeps those changes of its step that `keep`, which may rewrite them, agrees to. False if none is left.
+    pub fn retain(&mut self, keep: &mut impl FnMut(&mut Self) -> bool) -> bool {
+        let is_kept = keep(self);
+        let Some(awaited) = &mut self.awaited else { return is_kept };
+        awaited.more.retain_mut(keep);
+        if !is_kept && !awaited.more.is_empty() {
+            Self { kind: self.kind, template: self.template, row: self.row, .. } =
+                awaited.more.remove(0);
+            return true;
+        }
+        is_kept
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,6 +76,11 @@ pub(super) struct Gate {
     pub watermark: Watermark,
     #[serde(default)]
     live: live::Live,
+    #[serde(default)]
+    pub tables: tables::Tables,
+    /// By source, how many awaited changes have come in this slice, less those that have been sent.
+    #[serde(skip)]
+    undecided: BTreeMap<u64, i64>,
     /// How many records it has taken.
     pub records: u64,
     /// Records that wait for the clock, by time, input and arrival.
@@ -139,6 +178,11 @@ impl Gate {
             true => self.run_live(plan, &mut feed, most, &mut outbox, &mut lines),
             false => self.run_ordered(plan, &mut feed, most, &mut outbox, &mut lines),
         };
+        let (number, undecided) = (self.frontier.feeds, std::mem::take(&mut self.undecided));
+        lines.receipts.extend(undecided.into_iter().filter(|it| it.1 != 0).map(
+            |(source, undecided)| Receipt { feed: number, source, undecided, ..Receipt::default() },
+        ));
+        lines.late = std::mem::take(&mut outbox.origins);
         self.frontier.slices += 1;
         if is_done {
             self.frontier.feeds += 1;
@@ -258,7 +302,8 @@ impl Gate {
         if let Some(timing) = timing.filter(|timing| timing.arrival) {
             row[timing.slot] = template.arrival_time(now, self.clock());
         }
-        if row.iter().any(Value::is_void) {
+        let is_open = |column: usize| record.retract && template.is_beside_key(column);
+        if row.iter().enumerate().any(|(column, value)| value.is_void() && !is_open(column)) {
             fill_defaults(plan, record.template, row, self.watermark.greatest, self.records)?;
         }
         let Some(timing) = timing else {
@@ -326,7 +371,7 @@ impl Gate {
         }
         self.held.insert(
             (time, record.source, self.records),
-            Held { kind, template: record.template, row: row.to_vec() },
+            Held::new(kind, record.template, row.to_vec()),
         );
         self.follow_watermark(plan, outbox);
         Ok(())
@@ -365,9 +410,19 @@ impl Gate {
                 return count;
             };
             let ((time, ..), held) = first.remove_entry();
-            self.admit(time, held.kind, held.template, &held.row, outbox);
+            self.admit_held(time, held, outbox);
         }
         most
+    }
+
+    #[inline]
+    fn admit_held(&mut self, time: i64, held: Held, outbox: &mut Outbox) {
+        let stamp = Stamp { time, ..self.frontier.stamp };
+        self.admit(time, held.kind, held.template, &held.row, outbox);
+        let Some(awaited) = held.awaited else { return };
+        awaited.more.iter().for_each(|it| outbox.add(stamp, it.kind, it.template, &it.row));
+        outbox.origins.extend(awaited.origin.map(|origin| Reject { stamp, ..origin }));
+        *self.undecided.entry(awaited.source).or_default() -= 1;
     }
 
     #[cold]

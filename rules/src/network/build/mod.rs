@@ -316,7 +316,8 @@ impl<'a> Builder<'a> {
     fn part(&mut self, part: &Part) {
         let rule = &self.program.rules[part.rule];
         if rule.keeps {
-            return self.network.entries[rule.patterns()[0].template as usize].has_keeper = true;
+            let entry = &mut self.network.entries[rule.patterns()[0].template as usize];
+            return entry.keeper = Some(part.shard_by[0]);
         }
         (self.rule, self.shard_by) = (part.rule, part.shard_by.clone());
         self.layout = vec![Position::default(); part.shard_by.len()];

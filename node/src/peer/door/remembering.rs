@@ -1,0 +1,129 @@
+//! What a program keeps of its options and connectors when it is deployed again.
+
+use rete_protocol::state::Delivery;
+use rete_rules::Spec;
+
+use crate::connect::{Route, Settings};
+use crate::peer::api::{Amendment, RunRequest, Setting};
+
+/// Gives `request` these options as they were. The emitted templates are left to [`emitted`].
+pub fn keep_options(request: &mut RunRequest, keep: &[Setting], old: &Spec, delivery: Delivery) {
+    let new = &mut request.spec;
+    for setting in keep {
+        match setting {
+            Setting::Plan => new.mode = old.mode,
+            Setting::Shards => new.shards = old.shards,
+            Setting::Delivery => request.delivery = delivery,
+            Setting::Lateness => new.lateness = old.lateness,
+            Setting::Idle => (new.idle, new.auto_idle) = (old.idle, old.auto_idle),
+            Setting::MaxAhead => new.max_ahead = old.max_ahead,
+            Setting::MaxFirings => new.budget.firings = old.budget.firings,
+            Setting::MaxTurns => new.budget.turns = old.budget.turns,
+            Setting::MaxMemory => new.budget.memory = old.budget.memory,
+            _ => {}
+        }
+    }
+}
+
+/// The templates to emit: those that were, those that are `given`, and those of the sinks.
+pub fn emitted(
+    old: Vec<String>,
+    given: &[String],
+    sinks: &[Route],
+    remove: &[String],
+) -> Result<Vec<String>, String> {
+    let (mut all, sunk) = (old, || sinks.iter().filter_map(|it| it.template.as_ref()));
+    if let Some(name) = sunk().find(|it| remove.contains(it)) {
+        return Err(format!("--remove-emit {name}: a sink takes it; add --remove-sink {name}"));
+    }
+    all.retain(|name| !remove.contains(name));
+    for name in given.iter().chain(sunk()) {
+        all.extend((!all.contains(name)).then(|| name.clone()));
+    }
+    Ok(all)
+}
+
+fn is_named(route: &Route, name: &str) -> bool {
+    let Ok(given) = name.parse::<Route>() else { return route.template.as_deref() == Some(name) };
+    given.place() == route.place() && (given.template.is_none() || given.template == route.template)
+}
+
+impl Amendment {
+    /// Fails if it removes something that is not there.
+    pub(super) fn check(&self, old: &Settings) -> Result<(), String> {
+        for (flag, names, routes) in [
+            ("--remove-input", &self.remove_inputs, &old.inputs),
+            ("--remove-sink", &self.remove_sinks, &old.sinks),
+        ] {
+            if let Some(name) =
+                names.iter().find(|name| !routes.iter().any(|it| is_named(it, name)))
+            {
+                // A URL may hold a password, even one that cannot be read.
+                let name = name.parse().map_or_else(
+                    |_| name.split("://").next().unwrap_or_default().to_owned(),
+                    |it: Route| it.to_string(),
+                );
+                return Err(format!(
+                    "{flag} {name}: the program has none such; `rete show` lists them"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The settings that it makes of `old`. To repeat that changes nothing more.
+    pub(super) fn apply(&self, mut old: Settings) -> Settings {
+        let mut new = self.set.clone();
+        old.inputs.retain(|route| !self.remove_inputs.iter().any(|it| is_named(route, it)));
+        let mut inputs = old.inputs;
+        for route in new.inputs {
+            match inputs.iter_mut().find(|it| it.key() == route.key()) {
+                Some(same) => *same = route,
+                None => inputs.push(route),
+            }
+        }
+        new.inputs = inputs;
+        old.sinks.retain(|route| {
+            !self.remove_sinks.iter().any(|it| is_named(route, it))
+                && new.sinks.iter().all(|it| it.template != route.template)
+        });
+        new.sinks.splice(..0, old.sinks);
+
+        let (reading, was, keeps) = (&mut new.reading, old.reading, |it| !self.reset.contains(&it));
+        fn keep<T>(new: &mut Option<T>, old: Option<T>, is_kept: bool) {
+            *new = new.take().or(old.filter(|_| is_kept));
+        }
+        let is_unmapped = |(slot, _): &(String, _)| {
+            keeps(Setting::Map) && reading.map.iter().all(|it| it.0 != *slot)
+        };
+        let mapped = Vec::from_iter(was.map.into_iter().filter(is_unmapped));
+        reading.map.splice(..0, mapped);
+        keep(&mut reading.time_format, was.time_format, keeps(Setting::TimeFormat));
+        keep(&mut reading.date_order, was.date_order, keeps(Setting::DateOrder));
+        keep(&mut reading.decimal, was.decimal, keeps(Setting::Decimal));
+        keep(&mut reading.delimiter, was.delimiter, keeps(Setting::Delimiter));
+        keep(&mut reading.header_line, was.header_line, keeps(Setting::HeaderLine));
+        keep(&mut reading.encoding, was.encoding, keeps(Setting::Encoding));
+        keep(&mut new.tls.ca, old.tls.ca, keeps(Setting::TlsCa));
+        keep(&mut new.tls.cert, old.tls.cert, keeps(Setting::TlsCert));
+        keep(&mut new.tls.key, old.tls.key, keeps(Setting::TlsCert));
+        new.paused &= !new.inputs.is_empty();
+        new
+    }
+
+    /// A line for each connector that was not given, and has been kept or removed.
+    pub(super) fn summary(&self, old: &Settings, new: &Settings) -> String {
+        let kinds = [
+            ("--input", [&old.inputs, &new.inputs, &self.set.inputs]),
+            ("--sink", [&old.sinks, &new.sinks, &self.set.sinks]),
+        ];
+        let lines = kinds.into_iter().flat_map(|(flag, [old, new, given])| {
+            let has =
+                |routes: &[Route], route: &Route| routes.iter().any(|it| it.key() == route.key());
+            old.iter().filter(move |it| !has(given, it)).map(move |route| {
+                format!("\n{} {flag} {route}", if has(new, route) { "kept" } else { "removed" })
+            })
+        });
+        lines.collect()
+    }
+}
