@@ -28,7 +28,7 @@ fn every_refusal_is_json() {
         ("DELETE /status", 405, "takes only GET"),
         ("GET /programs/p/facts", 405, "takes only POST"),
         ("PUT /runs/x", 400, "`x`"),
-        ("GET /programs/p/why/x", 400, "`x`"),
+        ("GET /programs/p/why/x", 400, "@id"),
         ("GET /programs/p/reports?items=x", 400, "items"),
         ("DELETE /programs/p?forse=true", 400, "forse"),
     ] {
