@@ -3,6 +3,7 @@
 mod programs {
     mod commands;
     mod functions;
+    mod keys;
     mod library;
     mod unknown;
 }
