@@ -96,11 +96,13 @@ class Mesh(ExitStack):
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.bootstrap: list[str] = []
         self.urls: dict[str, str] = {}
+        self.state = self.enter_context(tempfile.TemporaryDirectory())
 
     def spawn(self, program: str, args: list[str]) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         log = self.enter_context(tempfile.TemporaryFile())
         process = subprocess.Popen([self.binaries / program, *args], stdin=subprocess.DEVNULL,
-                                   stdout=subprocess.PIPE, stderr=log)
+                                   stdout=subprocess.PIPE, stderr=log,
+                                   env={**os.environ, "XDG_STATE_HOME": self.state})
         self.callback(process.wait)
         self.callback(process.kill)
         return process, log
@@ -108,10 +110,11 @@ class Mesh(ExitStack):
     def join(self, names: str) -> None:
         """Starts a peer for each letter, and waits until it is a member."""
         for name in names:
-            folder = ["--data-dir", str(self.data / name)] if self.data else []
+            folder = ["--data-dir", str(self.data / name)] if self.data else ["--in-memory"]
             peer, log = self.spawn("rete-peer", [
                 "--name", name, "--threads", "1", "--balance", self.balance, *self.bootstrap,
-                "--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0", *folder])
+                "--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0", "--no-http-token",
+                *folder])
             self.processes[name] = peer
             assert peer.stdout
             ready = dict(word.split("=") for word in peer.stdout.readline().decode().split()[1:])

@@ -5,6 +5,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$work"' EXIT
+export XDG_STATE_HOME=$work/state
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target/install}
 
 check() {

@@ -1,7 +1,8 @@
 // The peer's HTTP API. `/openapi.json` describes these types in full.
 
 /**
- * @typedef {{name: string, alive: boolean, leaving: boolean, voter: boolean, threads: number, http: string}} Peer
+ * @typedef {{name: string, alive: boolean, leaving: boolean, stopping: boolean, voter: boolean, threads: number,
+ *   http: string}} Peer
  * @typedef {{name: string, state: string, error: ?string, behind?: number, missed?: number}} Connector
  * @typedef {{name: string, deployed: boolean, stopped: ?string, output: number, rejects: number,
  *   late: number, missed: Record<string, number>, errors: Record<string, number>,

@@ -22,6 +22,16 @@ function wanted() {
   return new URLSearchParams(location.hash.slice(1)).get("program") ?? "";
 }
 
+/** Takes the token from a link of `rete dashboard`, and out of the address bar and the tab's history. */
+function signIn() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const given = fields.get("token");
+  if (given === null) return;
+  api.keepToken(given);
+  fields.delete("token");
+  history.replaceState(null, "", String(fields) ? `#${fields}` : location.pathname);
+}
+
 /** @param {string} text @param {string} tone */
 function showLink(text, tone) {
   say("link", text);
@@ -79,6 +89,7 @@ async function ask() {
 
 async function poll() {
   clearTimeout(timer);
+  signIn();
   if (isAsking || document.hidden) return;
   isAsking = true;
   try {

@@ -31,6 +31,7 @@ const HOLDS = {
 const EVENTS = {
   peer_joined: ["joined", ""],
   peer_left: ["left", ""],
+  peer_stopped: ["stopped", ""],
   peer_lost: ["stopped answering", "error"],
   peer_returned: ["is back", ""],
   leader_changed: ["leads", ""],

@@ -102,7 +102,8 @@ function showPeer(button, peer, status, load) {
     "name",
     html("b", "", peer.name),
     peer.name === status.leader && html("span", "badge accent", "leader"),
-    !peer.alive && html("span", "badge bad", "lost"),
+    !peer.alive && html("span", "badge bad", peer.stopping ? "stopped" : "lost"),
+    peer.alive && peer.stopping && html("span", "badge warn", "stopping"),
     peer.alive && !load && html("span", "badge warn", "silent"),
     peer.leaving && html("span", "badge warn", "leaving"),
   );

@@ -4,6 +4,7 @@ pub mod cli;
 pub mod client;
 pub mod connect;
 mod failure;
+mod home;
 pub mod input;
 pub mod output;
 pub mod peer;

@@ -77,7 +77,8 @@ impl MeshKey {
     }
 }
 
-/// What a client must send to a peer that was given one. It is visible ASCII.
+/// What a client must send to a peer. It is visible ASCII.
+#[derive(Clone)]
 pub struct Token(String);
 
 impl Token {
@@ -106,6 +107,11 @@ impl Token {
     /// Whether trying tokens could find this one.
     pub fn is_short(&self) -> bool {
         self.0.len() < SAFE_LENGTH
+    }
+
+    /// Its text.
+    pub fn reveal(&self) -> &str {
+        &self.0
     }
 
     /// The value of an `Authorization` header that presents it.

@@ -34,6 +34,9 @@ pub struct Heartbeat {
     pub counters: Counters,
     /// For each program whose output it holds, the items of output and the rejects so far.
     pub outputs: Vec<(ProgramId, u64, u64)>,
+    /// The programs for whose checkpoint it searches in vain.
+    #[serde(default)]
+    pub stalled: Vec<ProgramId>,
 }
 
 /// How long a listener has heard nothing, counting only the time in which it was itself running.

@@ -9,7 +9,8 @@ use crate::MemberId;
 /// `staying` holds the members that are not leaving, in order of joining, and whether each is
 /// alive. A lost voter is replaced if a live member has no vote, and otherwise keeps its own, as it
 /// may come back. The leader and the present voters keep their votes where they can, so that a
-/// newcomer causes no election.
+/// newcomer causes no election. Only a voter's leaving makes them fewer, so that the folders of
+/// those that are away still count.
 pub fn choose(
     staying: &[(MemberId, bool)],
     leader: MemberId,
@@ -24,6 +25,9 @@ pub fn choose(
             && (*count <= alive || (*count <= present.len() && 2 * alive > *count))
     };
     let count = [5, 3, 1].into_iter().find(fits).unwrap_or(0);
+    if count < present.len() && present.iter().all(|id| staying.iter().any(|it| it.0 == *id)) {
+        return present.clone();
+    }
     ranked.into_iter().take(count).map(|(id, _)| id).collect()
 }
 
@@ -50,6 +54,13 @@ mod tests {
         assert_eq!(chosen(&[1, 2, 10, 4, 5], 5, &[10, 4, 5]), [1, 4, 5]);
         assert_eq!(chosen(&[10, 2, 3], 3, &[10, 2, 3]), [2, 3, 10]);
         assert_eq!(chosen(&[1, 2, 10], 1, &[1]), [1]);
+    }
+
+    #[test]
+    fn voters_that_are_away_never_make_them_fewer() {
+        assert_eq!(chosen(&[10, 11, 3], 3, &[10, 11, 3]), [3, 10, 11]);
+        assert_eq!(chosen(&[10, 11, 12, 4, 5], 4, &[10, 11, 12, 4, 5]).len(), 5);
+        assert_eq!(chosen(&[10, 2], 10, &[10]), [2]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod group;
 mod peer;
 pub mod sim;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -36,7 +36,8 @@ pub fn binaries() -> Result<PathBuf> {
 }
 
 /// A mesh of peers named `a`, `b`, `c` and so on. All its processes end with it, even if the
-/// process that owns it is killed.
+/// process that owns it is killed. They have a state directory of their own, and its peers ask for
+/// no HTTP token unless they are given a file with one.
 pub struct Testnet {
     binaries: PathBuf,
     peer_args: Vec<String>,
@@ -45,6 +46,8 @@ pub struct Testnet {
     peers: Vec<Peer>,
     /// Holds the data folders, if the peers have any. Dropped last, when nothing writes to it.
     data: Option<TempDir>,
+    /// Stands in for the user's state directory.
+    state: TempDir,
 }
 
 impl Testnet {
@@ -56,6 +59,7 @@ impl Testnet {
             group: Group::new()?,
             peers: Vec::new(),
             data: None,
+            state: TempDir::new()?,
         })
     }
 
@@ -73,6 +77,11 @@ impl Testnet {
     /// The data folder of a peer, which need not have started yet.
     pub fn data_dir(&self, index: usize) -> Option<PathBuf> {
         self.data.as_ref().map(|data| data.path().join(peer_name(index)))
+    }
+
+    /// What its processes have as `XDG_STATE_HOME`.
+    pub fn state_dir(&self) -> &Path {
+        self.state.path()
     }
 
     /// Starts a peer that has ended again, with its folder and no bootstrap address.
@@ -127,7 +136,7 @@ impl Testnet {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.binaries.join(program));
-        self.group.adopt(&mut command);
+        self.group.adopt(command.env("XDG_STATE_HOME", self.state_dir()));
         command
     }
 
@@ -136,8 +145,12 @@ impl Testnet {
         command
             .args(["--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0"])
             .args(&self.peer_args);
-        if let Some(folder) = self.data_dir(index) {
-            command.arg("--data-dir").arg(folder);
+        match self.data_dir(index) {
+            Some(folder) => command.arg("--data-dir").arg(folder),
+            None => command.arg("--in-memory"),
+        };
+        if !self.peer_args.iter().any(|it| it.starts_with("--http-token-file")) {
+            command.arg("--no-http-token");
         }
         command
     }

@@ -6,6 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use rete_tests::command::{Done, Project, root};
 use rete_tests::manual::listings;
 use tempfile::TempDir;
@@ -32,6 +34,7 @@ fn shell(folder: &Path, script: &str) -> Command {
     let mut bash = Command::new("bash");
     bash.args(["-eo", "pipefail", "-c", script])
         .current_dir(folder)
+        .env("XDG_STATE_HOME", folder.join("state"))
         .env("PATH", std::env::join_paths(paths).unwrap());
     bash
 }
@@ -81,18 +84,25 @@ fn the_rules_of_the_readme_fire() {
 struct Peer {
     process: Child,
     url: String,
+    script: String,
 }
 
 impl Peer {
     /// It stays on loopback and takes free ports, whatever the listing says.
     fn start(folder: &Path, script: &str) -> Self {
-        let script = script.trim().replace("/ip4/0.0.0.0/tcp/4001", "/ip4/127.0.0.1/tcp/0");
-        let mut command = shell(folder, &format!("exec env {script} --http 127.0.0.1:0"));
+        let local = script.trim().replace("/ip4/0.0.0.0/tcp/4001", "/ip4/127.0.0.1/tcp/0");
+        let mut command = shell(folder, &format!("exec env {local} --http 127.0.0.1:0"));
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let ready = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let mut peer = Self { process, url: String::new() };
+        let mut peer = Self { process, url: String::new(), script: script.into() };
         peer.url = ready.expect("the peer starts").unwrap().split_once("http=").unwrap().1.into();
         peer
+    }
+
+    /// As Ctrl-C does.
+    fn interrupt(&mut self) {
+        kill(Pid::from_raw(self.process.id().cast_signed()), Signal::SIGINT).unwrap();
+        assert!(self.process.wait().unwrap().success());
     }
 }
 
@@ -104,7 +114,7 @@ impl Drop for Peer {
 }
 
 #[test]
-fn the_tutorial_gives_the_output_that_it_shows() {
+fn the_tutorial_gives_the_output_that_it_shows_and_survives_a_restart_of_all_peers() {
     let (folder, listings) = (TempDir::new().unwrap(), listings("docs/tutorial.md"));
     let (folder, mut peers, mut invitation, mut compared) =
         (folder.path(), Vec::<Peer>::new(), String::new(), 0);
@@ -116,7 +126,10 @@ fn the_tutorial_gives_the_output_that_it_shows() {
             "sh" if script.contains("rete-peer ") => peers.push(Peer::start(folder, &script)),
             "sh" => {
                 if script.starts_with("# two is off") {
-                    peers.remove(1);
+                    peers[1].process.kill().unwrap();
+                } else if script.starts_with("# all three are back") {
+                    [0, 2].into_iter().for_each(|at| peers[at].interrupt());
+                    peers = peers.iter().map(|peer| Peer::start(folder, &peer.script)).collect();
                 }
                 let mut command = shell(folder, &format!("exec 2>&1\n{script}"));
                 let done =
@@ -138,7 +151,7 @@ fn the_tutorial_gives_the_output_that_it_shows() {
             _ => {}
         }
     }
-    assert_eq!((compared, peers.len()), (7, 2));
+    assert_eq!((compared, peers.len()), (8, 3));
 }
 
 #[test]

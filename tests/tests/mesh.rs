@@ -3,6 +3,7 @@
 mod mesh {
     mod browser;
     mod dashboard;
+    mod defaults;
     mod delivery;
     mod deployed;
     mod failures;
@@ -12,6 +13,7 @@ mod mesh {
     mod inspect;
     mod keys;
     mod leaving;
+    mod losses;
     mod membership;
     mod monitoring;
     mod moves;
@@ -23,6 +25,8 @@ mod mesh {
     mod reading;
     mod runs;
     mod sinks;
+    mod sleeping;
+    mod stopping;
     mod storage;
     mod support;
     mod testnet;

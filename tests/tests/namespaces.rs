@@ -148,7 +148,7 @@ fn other_hosts_need_the_key_and_the_token() {
         let fails = |command: &mut Command, code, words| {
             Process::start(command, &[]).wait().assert_fails(code, words);
         };
-        fails(&mut host.command(&open), 2, "RETE_HTTP_TOKEN");
+        fails(host.command(&open).arg("--no-http-token"), 2, "need a token");
         let (mut founder, ready) = start(host.command(&open).envs([TOKEN]));
         let url = format!("http://{}:7700", host.ip);
         assert!(ready.ends_with(&format!("http={url}\n")), "{ready}");

@@ -15,6 +15,8 @@ fn two_hundred_seeds_pass() {
         totals.sum(|it| it.checkpointed.into()),
         totals.sum(|it| it.lost),
         totals.sum(|it| it.torn_writes),
+        totals.sum(|it| it.stops),
+        totals.sum(|it| it.slept.as_secs()) / 5,
         totals.sum(|it| it.late),
         totals.sum(|it| it.missed),
         2 * totals.sum(|it| it.changes),

@@ -37,6 +37,10 @@ pub const STATUS: &str = "Example:
   rete status --json --peer http://127.0.0.1:7700";
 pub const INVITE: &str = "Example:
   rete invite --peer http://127.0.0.1:7700";
+pub const TOKEN: &str = "Example:
+  rete token";
+pub const DASHBOARD: &str = "Example:
+  rete dashboard --peer http://127.0.0.1:7700";
 pub const MOVE: &str = "Example:
   rete move 'roads/speeding#3' laptop";
 pub const LEAVE: &str = "Example:

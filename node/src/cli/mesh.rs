@@ -26,7 +26,7 @@ pub(super) struct MeshArgs {
     /// What to do about frames that are lost between peers
     #[arg(long, value_enum, default_value_t, help_heading = "Mesh")]
     delivery: DeliveryArg,
-    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN, else your own for your own peers]
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     http_token_file: Option<PathBuf>,
 }
@@ -46,7 +46,7 @@ pub(super) struct PeerArgs {
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url)]
     #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER)]
     peer: Vec<String>,
-    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN]
+    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN, else your own for your own peers]
     #[arg(long, value_name = "FILE")]
     http_token_file: Option<PathBuf>,
 }
@@ -96,6 +96,15 @@ impl MeshArgs {
 impl PeerArgs {
     pub fn connect(&self) -> Result<Client, Failure> {
         connect(&self.peer, self.http_token_file.as_deref())
+    }
+
+    pub fn urls(&self) -> &[String] {
+        &self.peer
+    }
+
+    /// The token in the file or the environment, if there is one.
+    pub fn given_token(&self) -> Result<Option<Token>, Failure> {
+        Token::find(self.http_token_file.as_deref())
     }
 
     /// Asks a peer how to join, and returns the line to print.

@@ -10,6 +10,7 @@ mod inspect;
 mod mesh;
 mod options;
 mod output;
+mod signing_in;
 mod spec;
 
 use std::process::ExitCode;
@@ -56,6 +57,8 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run(&args),
         Command::Status(args) => print(&args.render()?),
         Command::Invite(peers) => print(&peers.invite()?),
+        Command::Token(peers) => signing_in::token(&peers),
+        Command::Dashboard(peers) => signing_in::dashboard(&peers),
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
         Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
         Command::Deploy(args) => deployed::deploy(&args),

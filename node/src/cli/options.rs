@@ -102,6 +102,12 @@ pub(super) enum Command {
     /// Print the command with which another machine joins a mesh; it holds the mesh key
     #[command(after_help = help::INVITE)]
     Invite(PeerArgs),
+    /// Print the HTTP token of your peers on this machine, for other clients such as curl
+    #[command(after_help = help::TOKEN)]
+    Token(PeerArgs),
+    /// Print and open a link that signs in to a peer's dashboard
+    #[command(after_help = help::DASHBOARD)]
+    Dashboard(PeerArgs),
     /// Move a running actor to another peer, and return when it runs there
     #[command(after_help = help::MOVE)]
     Move {
@@ -113,7 +119,7 @@ pub(super) enum Command {
         #[command(flatten)]
         peers: PeerArgs,
     },
-    /// Have a peer hand over its actors and its vote, and return when it has gone
+    /// Remove a peer from its mesh, once it has handed over its actors and its vote
     #[command(after_help = help::LEAVE)]
     Leave {
         /// Its name

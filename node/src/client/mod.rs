@@ -18,6 +18,7 @@ use ureq::http::{Method, Request, StatusCode, Uri};
 
 pub use deployed::{Program, Rules};
 pub use feed::Feeder;
+pub use network::own_peer;
 pub use run::MeshRun;
 pub use table::status_table;
 pub use watch::Watch;

@@ -1,30 +1,53 @@
 //! What a client needs beyond one machine: the token, an invitation, and which URLs to believe.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
 use ureq::http::header::AUTHORIZATION;
-use ureq::http::{HeaderValue, Method, Request};
+use ureq::http::{HeaderValue, Method, Request, Uri};
 use ureq::middleware::MiddlewareNext;
 use ureq::{Agent, SendBody};
 
 use super::{ANSWER_TIMEOUT, Call, Client};
 use crate::Failure;
+use crate::home::Home;
 use crate::peer::api::{HEAD_TIMEOUT, Invitation, Status, is_loopback_url, shares_machine};
 use crate::secrets::Token;
 
-/// An agent that sends the token with each request.
+/// The URL and the token of this user's own peer at `url`, if one is there. `localhost` becomes the
+/// address that the peer has, as someone else may listen on its other one.
+pub fn own_peer(url: &Uri) -> Option<(Uri, Token)> {
+    let (host, port, home) = (url.host()?, url.port_u16()?, Home::find().ok()?);
+    let ips: Vec<IpAddr> = if host.eq_ignore_ascii_case("localhost") {
+        vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+    } else {
+        vec![host.trim_matches(['[', ']']).parse().ok()?]
+    };
+    let mut addresses = ips.into_iter().map(|ip| SocketAddr::new(ip, port));
+    let (address, token) = addresses.find_map(|it| Some((it, home.token_at(it)?)))?;
+    let path = url.path_and_query().map_or("", |it| it.as_str());
+    Some((format!("http://{address}{path}").parse().ok()?, token))
+}
+
+/// An agent that sends the given token with each request, or else the user's own to the user's own peers.
 pub(super) fn agent(token: Option<&Token>) -> Agent {
     // A proxy from the environment could not reach a peer on loopback, and would see the token.
     let config = Agent::config_builder().proxy(None).max_redirects(0);
     let config = config.http_status_as_error(false).timeout_connect(Some(ANSWER_TIMEOUT));
-    let mut config = config.max_idle_age(HEAD_TIMEOUT / 2);
-    if let Some(token) = token {
-        let mut bearer = HeaderValue::try_from(token.bearer()).expect("a token is visible ASCII");
-        bearer.set_sensitive(true);
-        config = config.middleware(move |mut request: Request<SendBody>, next: MiddlewareNext| {
-            request.headers_mut().insert(AUTHORIZATION, bearer.clone());
-            next.handle(request)
+    let given = token.cloned();
+    let sign = move |mut request: Request<SendBody>, next: MiddlewareNext| {
+        let token = given.clone().or_else(|| {
+            let (url, token) = own_peer(request.uri())?;
+            *request.uri_mut() = url;
+            Some(token)
         });
-    }
-    config.build().into()
+        if let Some(token) = token {
+            let mut bearer = HeaderValue::try_from(token.bearer()).expect("it is visible ASCII");
+            bearer.set_sensitive(true);
+            request.headers_mut().insert(AUTHORIZATION, bearer);
+        }
+        next.handle(request)
+    };
+    config.max_idle_age(HEAD_TIMEOUT / 2).middleware(sign).build().into()
 }
 
 /// The URLs in a status, less those on the loopback of other machines than its author's.
@@ -37,6 +60,11 @@ pub(super) fn urls_in(status: &Status) -> impl Iterator<Item = &String> {
 }
 
 impl Client {
+    /// The URL of the peer in use.
+    pub fn url(&self) -> String {
+        self.doors()[0].clone()
+    }
+
     /// How another peer joins this mesh.
     pub fn invite(&self) -> Result<Invitation, Failure> {
         let call = |_| Call {

@@ -13,12 +13,12 @@ pub fn status_table(status: &Status) -> String {
         let actors = status.actors.iter().filter(|actor| actor.peer == peer.name).count();
         [
             peer.name.clone(),
-            if !peer.alive {
-                "lost"
-            } else if peer.leaving {
-                "leaving"
-            } else {
-                "alive"
+            match (peer.alive, peer.stopping) {
+                (false, true) => "stopped",
+                (false, false) => "lost",
+                (true, _) if peer.leaving => "leaving",
+                (true, true) => "stopping",
+                (true, false) => "alive",
             }
             .into(),
             role(status, peer).into(),

@@ -53,6 +53,12 @@ impl Addresses {
         Ok(Self { listen, advertise, remote })
     }
 
+    /// A free port on loopback, for a swarm that only dials.
+    pub fn passing() -> Self {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        Self { listen, advertise: listen, remote: None }
+    }
+
     /// Whether this peer listens or dials beyond loopback.
     pub fn leaves_loopback(&self) -> bool {
         !self.listen.ip().is_loopback() || self.remote.is_some()

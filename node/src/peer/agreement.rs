@@ -9,6 +9,7 @@ use rete_protocol::MemberId;
 use rete_protocol::state::{Command, Outcome};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::hosting::stalls;
 use super::requests::{Request, Response, mismatch};
 use super::{CALL_TIMEOUT, Peer};
 
@@ -50,7 +51,7 @@ impl Peer {
                 names.sort();
                 bail!(
                     "the mesh has lost the majority of its voters: no answer from `{}`; \
-                     resume them, or start them again with their --data-dir",
+                     resume them, or start them again from their folders",
                     names.join("`, `")
                 );
             }
@@ -64,6 +65,11 @@ impl Peer {
             Err(error) => Some(error.to_string()),
             Ok(()) => self.leader().is_none().then(|| "the mesh is electing a leader".into()),
         }
+    }
+
+    /// Why the mesh or one of its programs cannot go on now, if that is so.
+    pub fn hindrance(&self) -> Option<String> {
+        self.problem().or_else(|| stalls::describe(self))
     }
 
     /// Has the leader, whoever that is or becomes, put a command in the log. After an error it

@@ -28,7 +28,8 @@ pub async fn run(peer: Arc<Peer>) {
     let (mut balancer, mut changes) = (None, peer.ledger.fed.subscribe());
     loop {
         let state = peer.state();
-        let wanted = policy != Policy::Off || state.members.iter().any(|member| member.leaving);
+        let wanted =
+            policy != Policy::Off || state.members.iter().any(|it| it.alive && it.is_draining());
         if !wanted || state.programs.is_empty() || !leader::leads(&peer) {
             balancer = None;
             tokio::select! {

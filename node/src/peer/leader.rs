@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, ReadPolicy};
-use rete_protocol::state::{Command, Outcome};
+use rete_protocol::state::{Command, MeshState, Outcome};
 use rete_protocol::{MemberId, voters};
 use tokio::time::{sleep, timeout};
 
@@ -111,8 +111,7 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         peer.raft.change_membership(ChangeMembers::AddNodes(missing), true).await?;
     }
 
-    let staying = state.members.iter().filter(|member| !member.leaving).map(|it| it.profile.id);
-    let staying: Vec<_> = staying.map(|id| (id, peer.is_alive(id))).collect();
+    let staying = staying(peer, &state);
     let present = config.voter_ids().map(MemberId).collect();
     let wanted = voters::choose(&staying, peer.id, &present);
     if wanted.is_empty() {
@@ -131,16 +130,31 @@ async fn align_raft(peer: &Peer) -> Result<()> {
     let nodes = config.nodes().map(|(&id, _)| id);
     let forgotten: BTreeSet<_> = nodes.filter(|&id| state.member(MemberId(id)).is_none()).collect();
     if !wanted.contains(&peer.id) {
-        hand_over(peer, &wanted).await?;
+        let any = || wanted.iter().copied().find(|&id| peer.is_alive(id));
+        hand_over(peer, heir(peer).or_else(any)).await?;
     } else if !forgotten.is_empty() {
         peer.raft.change_membership(ChangeMembers::RemoveNodes(forgotten), true).await?;
+    } else if state.member(peer.id).is_some_and(|it| it.stopping) && peer.is_member(&state) {
+        hand_over(peer, heir(peer)).await?;
     }
     Ok(())
 }
 
-/// A leader that is leaving spares the others the wait for an election.
-async fn hand_over(peer: &Peer, voters: &BTreeSet<MemberId>) -> Result<()> {
-    if let Some(heir) = voters.iter().find(|&&id| peer.is_alive(id)) {
+/// The members that are not leaving, and whether each is alive and will go on.
+pub fn staying(peer: &Peer, state: &MeshState) -> Vec<(MemberId, bool)> {
+    let members = state.members.iter().filter(|member| !member.leaving);
+    members.map(|it| (it.profile.id, peer.is_alive(it.profile.id) && !it.stopping)).collect()
+}
+
+/// Another voter that could lead from now on.
+pub fn heir(peer: &Peer) -> Option<MemberId> {
+    let (state, voters) = (peer.state(), peer.settled_voters());
+    voters.into_iter().find(|&id| id != peer.id && state.takes_work(id) && peer.is_alive(id))
+}
+
+/// A leader that is about to go spares the others the wait for an election.
+async fn hand_over(peer: &Peer, heir: Option<MemberId>) -> Result<()> {
+    if let Some(heir) = heir {
         peer.raft.trigger().transfer_leader(heir.0).await?;
         while leads(peer) {
             sleep(TICK / 10).await;

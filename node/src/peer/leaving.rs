@@ -1,12 +1,15 @@
-//! Leaving a mesh with nothing lost: actors, vote, leadership and checkpoints are handed over first.
+//! Going with nothing lost. A peer that stops hands over its actors and the leadership, and stays a
+//! member. One that leaves also hands over its vote and its checkpoints, and is forgotten.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use rete_protocol::state::{Command, MeshState, Refusal};
-use tokio::time::{Instant, sleep, timeout};
+use rete_protocol::voters;
+use tokio::time::{Instant, sleep};
 
+use super::hosting::stalls;
 use super::{Peer, TICK, leader};
 
 /// How long a peer waits without one of its actors going. The others then treat it as lost.
@@ -16,7 +19,7 @@ const LINGER: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// Returns when this peer may stop.
-pub async fn leave(peer: &Arc<Peer>) {
+pub async fn go(peer: &Arc<Peer>) {
     tokio::select! {
         result = hand_over(peer) => match result {
             Ok(()) => tracing::info!("stopping"),
@@ -27,12 +30,18 @@ pub async fn leave(peer: &Arc<Peer>) {
 }
 
 async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
-    if let Err(refusal) = peer.propose(Command::Drain(peer.id)).await? {
+    // Without a folder it can never return, so its vote would be lost with it.
+    let stays = peer.storage.is_some() && !peer.is_leaving(&peer.state());
+    let life = peer.setup.profile.life;
+    let command = if stays { Command::Stop(peer.id, life) } else { Command::Drain(peer.id) };
+    if let Err(refusal) = peer.propose(command).await? {
         ensure!(matches!(refusal, Refusal::LastPeer(_)), refusal);
-        let is_alone = |state: &MeshState| {
-            state.members.iter().all(|member| member.profile.id == peer.id || !member.alive)
-        };
-        _ = timeout(LINGER, peer.until(is_alone)).await;
+        let is_other = |id| id != peer.id && peer.is_alive(id);
+        let has_company = || peer.state().members.iter().any(|it| is_other(it.profile.id));
+        let deadline = Instant::now() + LINGER;
+        while has_company() && peer.check_majority().is_ok() && Instant::now() < deadline {
+            sleep(LOOK_EVERY).await;
+        }
         // Time for the answer to the last of them to go out.
         sleep(LOOK_EVERY).await;
         return Ok(());
@@ -41,6 +50,12 @@ async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
     loop {
         let state = peer.state();
         if state.member(peer.id).is_none() {
+            return Ok(());
+        }
+        if is_relieved(peer, &state) {
+            // Its last totals.
+            peer.membership.beat_now();
+            sleep(LOOK_EVERY).await;
             return Ok(());
         }
         if is_free(peer, &state) {
@@ -54,6 +69,9 @@ async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
         if !state.members.iter().any(|member| member.takes_work()) {
             bail!("no other peer is left to take its work");
         }
+        if let Some(stall) = stalls::describe(peer).filter(|_| stays) {
+            bail!(stall);
+        }
         let held = state.programs.values().map(|it| it.actors_on(peer.id).count()).sum();
         if held < progress.0 {
             progress = (held, Instant::now());
@@ -61,6 +79,23 @@ async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
         ensure!(progress.1.elapsed() < STALL_TIMEOUT, "its work does not move");
         sleep(LOOK_EVERY).await;
     }
+}
+
+/// Whether a peer that is stopping has handed over all that another can take.
+fn is_relieved(peer: &Peer, state: &MeshState) -> bool {
+    let (voters, Some(leader)) = (peer.voters(), peer.leader()) else { return false };
+    let present = voters.iter().copied().collect();
+    let mut checkpoints = state.programs.values().filter_map(|it| it.checkpoint.as_ref());
+    state.member(peer.id).is_some_and(|member| member.stopping && !member.leaving)
+        && !state.holds_actors(peer.id)
+        && (leader != peer.id || leader::heir(peer).is_none())
+        && voters == peer.settled_voters()
+        && voters::choose(&leader::staying(peer, state), leader, &present) == present
+        && checkpoints.all(|checkpoint| {
+            let needs_it = |id: &&_| state.takes_work(**id) && peer.is_alive(**id);
+            !checkpoint.holders.contains(&peer.id)
+                || voters.iter().filter(needs_it).all(|id| checkpoint.holders.contains(id))
+        })
 }
 
 /// Whether the mesh needs nothing that this peer has.

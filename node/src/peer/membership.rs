@@ -12,8 +12,11 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::net::Gossip;
-use super::requests::Request;
+use super::requests::{Request, Response};
 use super::{CALL_TIMEOUT, Peer, leader, lock, monitor};
+
+/// A member that has been silent for this long is asked directly.
+const ASK_AFTER: Duration = Duration::from_secs(3);
 
 /// What this peer has heard of the others.
 pub struct Membership {
@@ -28,6 +31,7 @@ struct View {
     /// Each with the life that it is from.
     counters: HashMap<MemberId, (u64, Counters)>,
     outputs: HashMap<ProgramId, (u64, u64)>,
+    stalled: HashMap<MemberId, Vec<ProgramId>>,
     /// Peers that a task is dialling or dismissing, so that each has at most one.
     busy: HashSet<MemberId>,
 }
@@ -63,6 +67,11 @@ impl Membership {
         lock(&self.view).outputs.get(&program).copied().unwrap_or_default()
     }
 
+    /// The programs that wait for their checkpoint on a member, by its latest heartbeat.
+    pub fn stalled(&self, id: MemberId) -> Vec<ProgramId> {
+        lock(&self.view).stalled.get(&id).cloned().unwrap_or_default()
+    }
+
     /// How long a member has been silent.
     pub fn silence(&self, id: MemberId) -> Duration {
         lock(&self.view).liveness.silence(id)
@@ -88,6 +97,7 @@ pub async fn publish_heartbeats(peer: Arc<Peer>) {
                 actors: actors.filter(|placed| placed.peer == me).count() as u32,
                 counters: peer.hosting.counters(),
                 outputs: peer.hosting.outputs(),
+                stalled: peer.hosting.stalls.programs(),
             };
             peer.setup.network.publish(to_cbor(&heartbeat)).await;
         }
@@ -111,6 +121,7 @@ pub async fn read_heartbeats(peer: Arc<Peer>, mut gossip: mpsc::Receiver<Gossip>
             view.outputs.extend(
                 heartbeat.outputs.iter().map(|&(id, items, rejects)| (id, (items, rejects))),
             );
+            view.stalled.insert(author, heartbeat.stalled);
             view.counters.insert(author, (heartbeat.profile.life, heartbeat.counters));
         } else {
             // It is either newer than this peer's state, or was forgotten while it was paused.
@@ -131,6 +142,7 @@ pub async fn watch_members(peer: Arc<Peer>) {
             let now = peer.membership.started.elapsed();
             view.liveness.handle_tick(now, others.clone().map(|profile| profile.id));
             view.outputs.retain(|id, _| state.programs.contains_key(id));
+            view.stalled.retain(|&id, _| state.is_alive(id));
             view.counters.retain(|&id, _| state.member(id).is_some());
         }
         for profile in others {
@@ -153,7 +165,17 @@ fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
             let _ = peer.control.call(&address, Request::Dismiss, CALL_TIMEOUT).await;
         } else if !connected && !peer.state().is_alive(id) {
             sleep(HEARTBEAT_EVERY).await;
+        } else if connected && peer.membership.silence(id) >= ASK_AFTER {
+            ask_after(&peer, id, &address).await;
         }
         lock(&peer.membership.view).busy.remove(&id);
     });
+}
+
+/// Gossip can fail for good on a connection that still works, and that must not lose a member.
+async fn ask_after(peer: &Peer, id: MemberId, address: &str) {
+    match peer.control.call(address, Request::Mesh, 2 * HEARTBEAT_EVERY).await {
+        Ok(Response::Mesh(mesh)) if mesh == peer.state().founder => peer.membership.heard(id),
+        _ => sleep(HEARTBEAT_EVERY).await,
+    }
 }

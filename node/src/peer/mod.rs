@@ -7,6 +7,7 @@
 //! | `net` | libp2p, and the control, data and bulk streams to each peer |
 //! | `raft`, `agreement`, `leader` | the replicated log, proposing to it, and leading it |
 //! | `storage` | the data folder |
+//! | `lodging`, `scouting` | which of its user's folders it takes, by the mesh that it is sent to |
 //! | `joining`, `rejoining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
 //! | `requests` | what peers ask of each other |
 //! | `hosting` | running the actors that are here, moving them and checkpointing them |
@@ -30,6 +31,7 @@ mod hosting;
 mod joining;
 mod leader;
 mod leaving;
+mod lodging;
 mod membership;
 mod monitor;
 mod net;
@@ -38,6 +40,7 @@ mod process;
 mod raft;
 mod rejoining;
 mod requests;
+mod scouting;
 mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -182,6 +185,11 @@ impl Peer {
         state.member(self.id).is_some_and(|it| it.profile.life == self.setup.profile.life)
     }
 
+    /// Whether this life of this peer has been told to leave.
+    fn is_leaving(&self, state: &MeshState) -> bool {
+        self.is_member(state) && state.member(self.id).is_some_and(|it| it.leaving)
+    }
+
     /// Whether both the log and this peer's own ears say that a member lives.
     fn is_alive(&self, id: MemberId) -> bool {
         self.state().is_alive(id) && !self.membership.is_gone(id)
@@ -310,18 +318,15 @@ impl Running {
     /// Serves until `stop` or the mesh asks it to leave, and then until it has handed over its work.
     pub async fn serve(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let peer = &self.peer;
-        let is_leaving = |state: &MeshState| {
-            peer.is_member(state) && state.member(peer.id).is_some_and(|it| it.leaving)
-        };
         let life = async {
             tokio::select! {
                 () = stop => {}
-                () = peer.until(is_leaving) => {}
+                () = peer.until(|state| peer.is_leaving(state)) => {}
                 () = peer.dismissed.notified() => bail!(
                     "the mesh let this peer go while it did not answer; start it again to rejoin"
                 ),
             }
-            leaving::leave(peer).await;
+            leaving::go(peer).await;
             Ok(())
         };
         tokio::select! {

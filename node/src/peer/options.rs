@@ -10,18 +10,21 @@ use rete_protocol::chaos::Faults;
 
 const LONGEST_NAME: usize = 64;
 
-/// Runs one peer of a rete mesh. SIGINT or SIGTERM makes it hand over its work and leave.
+/// Runs one peer of a rete mesh. SIGINT or SIGTERM makes it hand over its work and stop. It stays a
+/// member, and the same command resumes it; `rete leave` removes it.
 ///
 /// Once it is a member, it prints `ready p2p=MULTIADDR http=URL` on standard output. Logs go to
 /// standard error; RETE_LOG=debug shows more.
 #[derive(Debug, clap::Parser)]
 #[command(name = "rete-peer", version)]
 #[command(after_help = "Examples:
-  rete-peer --data-dir rete-data
-  rete-peer --data-dir rete-data --listen /ip4/0.0.0.0/tcp/4001
+  rete-peer
+  rete-peer --name second --bootstrap /ip4/127.0.0.1/tcp/4001
+  rete-peer --listen /ip4/0.0.0.0/tcp/4001
   rete-peer --data-dir rete-data --bootstrap /ip4/192.168.1.20/tcp/4001 --mesh-key-file mesh-key")]
 pub struct Options {
-    /// Join the mesh of the peer at this address; may be repeated. Without it, found a new mesh
+    /// Join the mesh of the peer at this address; may be repeated. Without it, resume the
+    /// stored mesh or else found one
     #[arg(long, value_name = "MULTIADDR", value_parser = peer_address)]
     pub bootstrap: Vec<Multiaddr>,
 
@@ -35,19 +38,24 @@ pub struct Options {
     #[arg(long, value_name = "IP|MULTIADDR", value_parser = advertised_address)]
     pub advertise: Option<SocketAddr>,
 
-    /// A file with the mesh key, 64 hex digits, which is needed beyond loopback. A founder creates
-    /// it if it is missing [default: RETE_MESH_KEY, else the key kept in the --data-dir]
+    /// A file with the mesh key, 64 hex digits. A founder creates it if it is missing [default:
+    /// RETE_MESH_KEY, else the key kept in the data folder, else on loopback this user's own]
     #[arg(long, value_name = "FILE")]
     pub mesh_key_file: Option<PathBuf>,
 
-    /// Where to listen for clients; beyond loopback it needs a token, and port 0 picks a free port
+    /// Where to listen for clients; port 0 picks a free port
     /// [default: 127.0.0.1:7700 if that is free, else a free port]
     #[arg(long, value_name = "ADDR", value_parser = http_address)]
     pub http: Option<SocketAddr>,
 
-    /// A file with the token that all clients must send [default: RETE_HTTP_TOKEN]
+    /// A file with the token that all clients must send [default: RETE_HTTP_TOKEN, else this user's
+    /// own, which `rete` finds by itself and `rete token` prints]
     #[arg(long, value_name = "FILE")]
     pub http_token_file: Option<PathBuf>,
+
+    /// Ask clients for no token, which lets every user of this machine in; only on loopback
+    #[arg(long, conflicts_with = "http_token_file")]
+    pub no_http_token: bool,
 
     /// A host name by which clients may call this peer, besides its addresses; may be repeated
     #[arg(long, value_name = "HOST", value_parser = host)]
@@ -79,10 +87,14 @@ pub struct Options {
     #[arg(long, value_name = "MIB", default_value_t = 128, value_parser = clap::value_parser!(u64).range(..=1 << 30))]
     pub history: u64,
 
-    /// Keep the log and checkpoints in this folder, and rejoin from it at the next start. Without it,
-    /// they are in memory
+    /// Keep the log and checkpoints in this folder, and rejoin from it at the next start [default: a
+    /// folder under $XDG_STATE_HOME/rete/peers or ~/.local/state/rete/peers]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+
+    /// Keep no data on disk, for a throwaway mesh. Such a peer cannot resume, so it leaves when it stops
+    #[arg(long, conflicts_with = "data_dir")]
+    pub in_memory: bool,
 
     /// How the log on standard error is written
     #[arg(long, value_enum, default_value_t)]

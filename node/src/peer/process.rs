@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use super::access::Access;
 use super::addresses::{Addresses, warn_of_hidden};
 use super::door::http;
+use super::lodging::{self, Claim};
 use super::net::swarm::Libp2p;
 use super::storage::Directory;
 use super::storage::identity::Identity;
@@ -32,7 +33,7 @@ fn threads(options: &Options) -> u32 {
     options.threads.unwrap_or_else(cores)
 }
 
-/// Runs a peer until it has left its mesh.
+/// Runs a peer until it has stopped or left its mesh.
 pub fn run(options: Options) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(if threads(&options) <= MATCHERS_PER_TALKER { 1 } else { 2 })
@@ -57,18 +58,32 @@ impl Signals {
     }
 }
 
+/// Takes the data folder, if there is to be one, and puts its path in the options.
+async fn open_folder(options: &mut Options) -> Result<(Option<Arc<dyn Folder>>, Option<Claim>)> {
+    let (path, folder, claim) = match &options.data_dir {
+        _ if options.in_memory => return Ok((None, None)),
+        Some(path) => (path.clone(), Directory::open(path)?, None),
+        None => lodging::choose(options).await.map(|it| (it.0, it.1, Some(it.2)))?,
+    };
+    tracing::info!(event = "folder_opened", "this peer keeps its data in {}", path.display());
+    options.data_dir = Some(path);
+    Ok((Some(Arc::new(folder)), claim))
+}
+
 async fn live(mut options: Options) -> Result<()> {
     let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
-    let folder = options.data_dir.as_deref().map(Directory::open).transpose()?;
-    let folder = folder.map(|folder| Arc::new(folder) as Arc<dyn Folder>);
+    let (folder, mut claim) = tokio::select! {
+        opened = open_folder(&mut options) => opened?,
+        () = signals.next() => return Ok(()),
+    };
     let mut identity = Identity::open(folder.as_deref())?;
     let given = options.bootstrap.clone();
     identity.recall(&mut options);
     let addresses = Addresses::choose(&options)?;
     let access = Arc::new(Access::new(&options, &addresses)?);
     let listener = http::bind(options.http).await?;
-    let (network, gossip) =
-        Libp2p::start(identity.keypair()?, &addresses, access.key.clone()).await?;
+    let _listing = access.list(listener.local_addr()?)?;
+    let (network, gossip) = Libp2p::start(identity.keypair()?, &addresses, &access.key).await?;
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
         id: network.id,
@@ -108,6 +123,11 @@ async fn live(mut options: Options) -> Result<()> {
         profile,
     };
     let running = Running::start(setup, gossip).await?;
+    let mut settle = || match (&mut claim, &running.peer.setup.folder) {
+        (Some(claim), Some(folder)) => claim.settle(&**folder, running.peer.state().founder),
+        _ => Ok(()),
+    };
+    settle()?;
     tokio::spawn(http::serve(running.door(), listener, access.clone()));
 
     // A stored address serves only to finish joining. Another mesh may be there by now.
@@ -118,6 +138,7 @@ async fn live(mut options: Options) -> Result<()> {
         entered = running.enter(&bootstrap) => entered?,
         () = signals.next() => return Ok(()),
     }
+    settle()?;
     if running.peer.is_member(&running.peer.state()) {
         access.keep_key()?;
     }

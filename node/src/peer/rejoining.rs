@@ -43,7 +43,7 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
     let is_back = || peer.until(|state| peer.is_member(state));
     if timeout(QUICK_ANSWER, is_back()).await.is_err() {
         tracing::info!(
-            "waiting for the other peers of the stored mesh; an empty --data-dir starts afresh"
+            "waiting for the other peers of the stored mesh; a new --name or an empty --data-dir starts afresh"
         );
         if peer.state().member(peer.id).is_none_or(|member| member.leaving)
             && !peer.voters().contains(&peer.id)

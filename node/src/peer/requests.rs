@@ -32,6 +32,8 @@ pub enum Request {
     Version,
     /// Are you there?
     Ping,
+    /// Which mesh are you in?
+    Mesh,
     /// From the leader: the mesh has forgotten you.
     Dismiss,
     /// From the leader: how busy are you?
@@ -85,6 +87,8 @@ pub enum Response {
     Decided(Outcome),
     /// For [`Request::Version`].
     Version(u64),
+    /// For [`Request::Mesh`]: its founder.
+    Mesh(Option<MemberId>),
     /// For [`Request::Load`].
     Load(Load),
     /// For [`Request::Survey`].
@@ -133,6 +137,7 @@ pub fn dispatch(
             Request::Propose(command) => Response::Decided(leader::decide(peer, command).await?),
             Request::Version => Response::Version(leader::version(peer).await?),
             Request::Ping => Response::Noted,
+            Request::Mesh => Response::Mesh(peer.state().founder),
             Request::Dismiss => {
                 peer.dismissed.notify_one();
                 Response::Noted

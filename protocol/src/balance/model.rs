@@ -78,7 +78,7 @@ impl Model {
                 id: profile.id,
                 name: profile.name.clone(),
                 threads: profile.threads,
-                leaving: member.leaving,
+                leaving: member.is_draining(),
                 open: member.takes_work() && reading.is_some_and(|reading| reading.fresh),
                 capacity: (f64::from(profile.threads) * speed / fastest).max(1e-6),
                 work: 0.0,

@@ -47,6 +47,8 @@ pub enum Command {
     Lose(MemberId, Counters),
     /// A lost member answers again.
     Regain(MemberId),
+    /// This life of a member is to give up its actors. It stays a member.
+    Stop(MemberId, u64),
     /// A member is to give up its actors and its vote.
     Drain(MemberId),
     /// A member that holds nothing is stopping for good, with these totals.
@@ -112,6 +114,7 @@ impl fmt::Display for Command {
             Self::Join(profile) => write!(f, "join {}", profile.name),
             Self::Lose(id, _) => write!(f, "lose {id}"),
             Self::Regain(id) => write!(f, "regain {id}"),
+            Self::Stop(id, _) => write!(f, "stop {id}"),
             Self::Drain(id) => write!(f, "drain {id}"),
             Self::Leave(id, _) => write!(f, "leave {id}"),
             Self::Deploy(order, _) => write!(f, "deploy {}", order.name),

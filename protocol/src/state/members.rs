@@ -34,6 +34,9 @@ pub struct Member {
     pub alive: bool,
     /// Whether it is giving up its actors and its vote.
     pub leaving: bool,
+    /// Whether this life of it was told to stop. It gives up its actors, and stays a member.
+    #[serde(default)]
+    pub stopping: bool,
     /// Its totals when it was last lost. While it lives, its heartbeats have newer ones.
     pub counters: Counters,
 }
@@ -41,7 +44,12 @@ pub struct Member {
 impl Member {
     /// Whether it may be given actors.
     pub fn takes_work(&self) -> bool {
-        self.alive && !self.leaving
+        self.alive && !self.is_draining()
+    }
+
+    /// Whether it is giving up its actors.
+    pub fn is_draining(&self) -> bool {
+        self.leaving || self.stopping
     }
 }
 
@@ -56,7 +64,7 @@ impl MeshState {
         self.member(id).is_some_and(|member| member.alive)
     }
 
-    /// Whether this is a member that is neither lost nor leaving.
+    /// Whether this is a member that is neither lost nor draining.
     pub fn takes_work(&self, id: MemberId) -> bool {
         self.member(id).is_some_and(Member::takes_work)
     }
@@ -97,7 +105,8 @@ impl MeshState {
             None => {}
         }
         self.founder.get_or_insert(id);
-        let member = Member { profile, alive: true, leaving: false, counters: Counters::default() };
+        let counters = Counters::default();
+        let member = Member { profile, alive: true, leaving: false, stopping: false, counters };
         if let Some(earlier) = self.member_mut(id) {
             let earlier = std::mem::replace(earlier, member);
             self.counters = self.counters.plus(earlier.counters);
@@ -129,10 +138,20 @@ impl MeshState {
         }
     }
 
+    fn check_has_heir(&self, id: MemberId) -> Outcome {
+        let has_heir = self.members.iter().any(|it| it.profile.id != id && it.takes_work());
+        has_heir.then_some(()).ok_or_else(|| Refusal::LastPeer(self.name_of(id)))
+    }
+
+    pub(super) fn stop(&mut self, id: MemberId, life: u64) -> Outcome {
+        self.check_has_heir(id)?;
+        let member = self.member_mut(id).filter(|member| member.profile.life == life);
+        member.ok_or(Refusal::Overtaken)?.stopping = true;
+        Ok(())
+    }
+
     pub(super) fn drain(&mut self, id: MemberId) -> Outcome {
-        if !self.members.iter().any(|other| other.profile.id != id && other.takes_work()) {
-            return Err(Refusal::LastPeer(self.name_of(id)));
-        }
+        self.check_has_heir(id)?;
         self.member_mut(id).into_iter().for_each(|member| member.leaving = true);
         Ok(())
     }
@@ -184,7 +203,7 @@ impl MeshState {
             for actor in orphans.into_iter().filter(|_| !stays) {
                 let heir = alive.clone().min_by_key(|member| {
                     let count = held.get(&member.profile.id).unwrap_or(&0) + 1;
-                    (member.leaving, (count << 16) / u64::from(member.profile.threads.max(1)))
+                    (member.is_draining(), (count << 16) / u64::from(member.profile.threads.max(1)))
                 });
                 if let Some(heir) = heir.map(|member| member.profile.id) {
                     *held.entry(heir).or_default() += 1;

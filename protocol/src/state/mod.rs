@@ -74,6 +74,7 @@ impl MeshState {
             Command::Join(profile) => return self.join(profile),
             Command::Lose(id, counters) => self.lose(id, counters),
             Command::Regain(id) => self.regain(id),
+            Command::Stop(id, life) => return self.stop(id, life),
             Command::Drain(id) => return self.drain(id),
             Command::Leave(id, counters) => return self.leave(id, counters),
             Command::Deploy(order, actors) => return self.deploy(order, actors),

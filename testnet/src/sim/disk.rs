@@ -97,6 +97,14 @@ impl Folder for Disk {
         })
     }
 
+    fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.write(name, |Platter { files, rng, .. }, is_torn| {
+            if !is_torn || rng.random() {
+                files.insert(name.into(), bytes.into());
+            }
+        })
+    }
+
     fn remove(&self, name: &str) -> io::Result<()> {
         self.write(name, |platter, _| drop(platter.files.remove(name)))
     }

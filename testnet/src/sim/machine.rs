@@ -47,14 +47,14 @@ pub struct Body {
     pub id: MemberId,
     pub life: u64,
     pub disk: Option<Arc<Disk>>,
-    /// Whether it has been asked to leave, in this life or an earlier one.
+    /// Whether it has been asked to stop or leave, in this life or an earlier one.
     pub may_leave: bool,
 }
 
 /// A running process. Dropping it is a crash.
 pub struct Machine {
     pub body: Body,
-    /// Whether it has been asked to leave in this life.
+    /// Whether it has been asked to stop or leave in this life.
     pub leaving: bool,
     pub paused: bool,
     /// The time that has passed in a pause, which its clock has yet to see.

@@ -1,6 +1,6 @@
 //! A deterministic simulator. It runs the real peers, with their log, channels, balancer and actors,
 //! on a simulated clock and network. One seed chooses the program, its input and plan, the peers, and
-//! every move, join, leave and fault. Some programs are deployed, and have several senders with skewed
+//! every move, join, stop, leave and fault. Some programs are deployed, and have several senders with skewed
 //! clocks, pauses and backlogs.
 //!
 //! It checks that the output is that of the reference interpreter, that at most one copy of an actor
@@ -57,6 +57,10 @@ pub struct Summary {
     pub crashes: u64,
     /// How many of those were in the middle of a write.
     pub torn_writes: u64,
+    /// How many were stopped cleanly, to start again from their folders.
+    pub stops: u64,
+    /// For how long peers slept.
+    pub slept: Duration,
     /// How often its program was deployed again under another plan.
     pub changes: u64,
     /// Whether it had a checkpoint.
@@ -128,7 +132,7 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
         if is_over {
             break;
         }
-        if elapsed > storm.end + PATIENCE {
+        if elapsed > storm.end + nemesis.slept + PATIENCE {
             let status = world.leader().map(|it| it.status());
             return Err(match &users {
                 Users::Run(_) => format!("the run does not end: {status:?}"),
@@ -141,10 +145,21 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
         nemesis.step(world, false);
         let (leader, state) = world.leader().map(|door| (door.status(), door.state()))?;
         let is_still = state.programs.values().all(|program| program.moves.is_empty())
-            && state.members.iter().all(|member| !member.leaving);
+            && state
+                .members
+                .iter()
+                .all(|member| !member.leaving && member.takes_work() == member.alive);
         summary.checkpointed |= state.programs.values().any(|it| it.checkpoint.is_some());
-        (nemesis.is_calm() && is_still && world.fallen.is_empty()).then_some(leader)
+        // Whoever has slept, stopped or crashed is back.
+        let is_healed = !world.flags.durable && nemesis.slept.is_zero()
+            || world
+                .machines
+                .iter()
+                .filter(|it| it.door().is_some())
+                .all(|it| it.body.may_leave || state.is_alive(it.body.id));
+        (nemesis.is_calm() && is_still && is_healed && world.fallen.is_empty()).then_some(leader)
     })?;
+    (summary.stops, summary.slept) = (nemesis.stops, nemesis.slept);
     if status.counters.recoveries > 0 && !nemesis.has_harmed {
         return Err("the program was restarted although no peer was lost".into());
     }

@@ -1,6 +1,7 @@
-//! Chooses what happens to a simulated mesh: moves, aborts, joins, leaves and faults.
+//! Chooses what happens to a simulated mesh: moves, aborts, joins, stops, leaves and faults.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use rand::RngExt;
@@ -8,23 +9,31 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rete_node::peer::Door;
 
 use super::QUANTUM;
-use super::machine::name;
+use super::machine::{Machine, name};
 use super::world::World;
 
 /// The most peers at once.
 pub const MAX_PEERS: usize = 50;
+const SLEEP_SECONDS: Range<u64> = 20..90;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 enum Deed {
     Move,
     Abort,
     Join,
+    /// By `rete leave`, or by a signal to a peer without a folder.
     Leave,
     /// All connections of a peer break.
     Reset,
     /// This and all after it put a peer out of reach.
     Pause,
+    /// A pause that outlasts every time-out of a connection or an election.
+    Sleep,
     Partition,
+    /// A peer with a folder is stopped cleanly, and starts again.
+    Stop,
+    /// So are all.
+    StopAll,
     Crash,
     /// Either end of a move crashes.
     CrashMover,
@@ -35,14 +44,17 @@ enum Deed {
 }
 
 /// How often in a second each deed is done at most.
-const RATES: [(Deed, f64); 11] = [
+const RATES: [(Deed, f64); 14] = [
     (Deed::Move, 15.0),
     (Deed::Abort, 4.0),
     (Deed::Join, 1.0),
     (Deed::Leave, 0.8),
     (Deed::Reset, 2.0),
     (Deed::Pause, 0.4),
+    (Deed::Sleep, 0.06),
     (Deed::Partition, 0.4),
+    (Deed::Stop, 0.8),
+    (Deed::StopAll, 0.15),
     (Deed::Crash, 0.8),
     (Deed::CrashMover, 4.0),
     (Deed::Tear, 1.0),
@@ -56,6 +68,10 @@ pub struct Nemesis {
     heals_at: Option<Duration>,
     /// Whether a peer has crashed or been out of reach.
     pub has_harmed: bool,
+    /// How many peers were stopped cleanly.
+    pub stops: u64,
+    /// For how long peers were put to sleep.
+    pub slept: Duration,
 }
 
 impl Nemesis {
@@ -66,7 +82,7 @@ impl Nemesis {
         rates
             .iter_mut()
             .for_each(|(_, rate)| *rate *= [0.0, 0.3, 1.0, 1.0][world.rng.random_range(0..4)]);
-        Self { rates, heals_at: None, has_harmed: false }
+        Self { rates, heals_at: None, has_harmed: false, stops: 0, slept: Duration::ZERO }
     }
 
     /// Ends a pause or partition whose time is up, and does new deeds if it is `active`.
@@ -125,13 +141,22 @@ impl Nemesis {
             Deed::Leave if staying > 1 && (durable || (self.is_calm() && is_whole(world))) => {
                 let other =
                     world.machines.iter().filter(|it| !it.leaving).choose(&mut world.rng)?;
-                if world.rng.random_bool(0.5) {
+                if !durable && world.rng.random_bool(0.5) {
                     world.machines[subject].terminate();
                 } else {
                     other.ask(async move |door: Door| door.dismiss(&name(place)).await)?;
                 }
                 let leaver = &mut world.machines[subject];
                 (leaver.leaving, leaver.body.may_leave) = (true, true);
+            }
+            Deed::Stop if durable => self.stop(&mut world.machines[subject]),
+            Deed::StopAll if durable => world.machines.iter_mut().for_each(|it| self.stop(it)),
+            Deed::Sleep if is_settled => {
+                let length = Duration::from_secs(world.rng.random_range(SLEEP_SECONDS));
+                world.machines[subject].paused = true;
+                self.heals_at = Some(world.now + length);
+                self.slept += length;
+                self.has_harmed = true;
             }
             Deed::Reset => world.net.reset(place),
             Deed::Pause | Deed::Partition if is_settled => {
@@ -169,6 +194,14 @@ impl Nemesis {
             _ => return None,
         }
         Some(())
+    }
+
+    /// Its hand-over needs a majority, which other stops may take away.
+    fn stop(&mut self, machine: &mut Machine) {
+        machine.terminate();
+        (machine.leaving, machine.body.may_leave) = (true, true);
+        self.stops += 1;
+        self.has_harmed = true;
     }
 
     fn crash(&mut self, world: &mut World, victim: usize) {

@@ -177,6 +177,21 @@ fn it_asks_for_the_token() {
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
+fn the_link_of_rete_dashboard_signs_in() {
+    let (net, _file) = guarded_mesh();
+    let mut command = net.rete();
+    command.env("BROWSER", "true").env("RETE_HTTP_TOKEN", TOKEN);
+    let link = Done::of(command.args(["dashboard", "--peer", &net.urls()])).stdout;
+    let page = format!("file://{}/rete/dashboard.html", net.state_dir().display());
+    for url in [link.trim(), &page] {
+        let browser = Browser::open(url, WIDE);
+        browser.sees(".peer", "leader");
+        assert_eq!(browser.eval("location.hash"), "");
+    }
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
 fn two_hundred_actors_fit_as_shards_and_as_rules() {
     let net = mesh(2);
     let mut rules = String::from("(deftemplate Reading (slot n))\n");

@@ -26,7 +26,7 @@ fn start_peer(net: &Testnet, key: &str, args: &[&str]) -> Process {
 }
 
 /// The `p2p` and `http` of a peer's ready line.
-fn ready(peer: &Process) -> (String, String) {
+pub fn ready(peer: &Process) -> (String, String) {
     eventually(|| {
         let line = peer.stdout();
         let addresses = line.strip_prefix("ready p2p=").and_then(|it| it.strip_suffix('\n'));
@@ -63,7 +63,7 @@ fn only_the_right_key_joins_and_it_is_never_shown() {
     let founder = start_peer(&net, KEY, &[]);
     let (p2p, url) = ready(&founder);
     assert_refused(&net, OTHER_KEY, &p2p, "it has another mesh key");
-    assert_refused(&net, "", &p2p, "it needs a mesh key");
+    assert_refused(&net, "", &p2p, "it has another mesh key");
 
     let member = start_peer(&net, &KEY.to_uppercase(), &["--bootstrap", &p2p]);
     ready(&member);
@@ -79,10 +79,10 @@ fn only_the_right_key_joins_and_it_is_never_shown() {
 }
 
 #[test]
-fn a_key_is_refused_where_the_mesh_has_none_and_is_not_kept() {
+fn a_key_that_is_refused_is_not_kept() {
     let (net, folder) = (mesh(1), TempDir::new().unwrap());
     let p2p = &net.peers()[0].p2p;
-    assert_refused(&net, KEY, p2p, "it has no mesh key");
+    assert_refused(&net, KEY, p2p, "it has another mesh key");
 
     let args = ["--bootstrap", p2p, "--data-dir", folder.path().to_str().unwrap()];
     start_peer(&net, KEY, &args).wait().assert_fails(3, "mesh key");
@@ -109,11 +109,13 @@ fn a_founder_creates_its_key_file_and_the_line_of_invite_joins() {
 }
 
 #[test]
-fn the_invitation_of_a_mesh_without_a_key_has_none() {
-    let net = mesh(1);
-    let address = net.peers()[0].p2p.split("/p2p/").next().unwrap();
-    let invited = rete(&net, &["invite"], &net.peers()[0].http);
-    assert_eq!(invited.lines(), [format!("rete-peer --bootstrap {address}")]);
+fn another_user_joins_a_mesh_on_loopback_only_by_invitation() {
+    let (net, others) = (mesh(1), mesh(0));
+    let p2p = &net.peers()[0].p2p;
+    assert_refused(&others, "", p2p, "it has another mesh key");
+    let line = rete(&net, &["invite"], &net.peers()[0].http).stdout;
+    let key = line.strip_prefix("RETE_MESH_KEY=").unwrap().split(' ').next().unwrap();
+    ready(&start_peer(&others, key, &["--bootstrap", p2p]));
 }
 
 #[test]

@@ -164,7 +164,8 @@ fn the_json_log_has_fields_for_what_happens_to_the_mesh() {
         assert_logs(witness, fields);
     }
 
-    let taken = ["--log-format", "json", "--http", witness.http.trim_start_matches("http://")];
+    let port = witness.http.trim_start_matches("http://");
+    let taken = ["--in-memory", "--log-format", "json", "--http", port];
     let ended = Process::start(net.rete_peer().args(taken), &[]).wait();
     ended.assert_fails(3, "cannot listen");
     assert_eq!(ended.stderr.parse::<Value>().unwrap()["event"], "peer_failed");

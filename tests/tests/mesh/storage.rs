@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flate2::read::GzDecoder;
-use rete_testnet::{Signal, Testnet, binaries};
+use rete_testnet::{Testnet, binaries};
 use serde_json::Value;
 
 use super::support::{
@@ -14,18 +14,18 @@ use super::support::{
     peers_with, sightings_in, status_when,
 };
 
-fn durable(peers: usize) -> Testnet {
+pub fn durable(peers: usize) -> Testnet {
     let mut net = mesh(0);
     net.keep_data().unwrap();
     net.start_peers(peers).unwrap();
     net
 }
 
-fn kill_all(net: &mut Testnet) {
+pub fn kill_all(net: &mut Testnet) {
     net.peers_mut().iter_mut().for_each(|peer| peer.kill().unwrap());
 }
 
-fn files(net: &Testnet, peer: usize, prefix: &str) -> Vec<PathBuf> {
+pub fn files(net: &Testnet, peer: usize, prefix: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(net.data_dir(peer).unwrap()).unwrap().map(|it| it.unwrap().path());
     paths.filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with(prefix)).collect()
 }
@@ -38,19 +38,19 @@ fn flip_a_bit(path: &Path) {
 }
 
 /// A change of plan takes a checkpoint.
-fn checkpoint(net: &Testnet) {
+pub fn checkpoint(net: &Testnet) {
     ask(net, 0, "deploy rules.clp --name p --lateness 0 --idle never --plan rule")
         .wait()
         .assert_succeeds();
 }
 
-fn start_on(net: &Testnet, peer: usize, args: &[&str]) -> Process {
+pub fn start_on(net: &Testnet, peer: usize, args: &[&str]) -> Process {
     let mut command = net.rete_peer();
     command.args(["--listen", "/ip4/127.0.0.1/tcp/0", "--http", "127.0.0.1:0", "--data-dir"]);
     Process::start(command.arg(net.data_dir(peer).unwrap()).args(args), &[])
 }
 
-fn assert_complete(net: &Testnet, peer: usize) {
+pub fn assert_complete(net: &Testnet, peer: usize) {
     ask(net, peer, "watch p --no-follow").wait().assert_same_as_local();
 }
 
@@ -103,7 +103,7 @@ fn a_peer_that_left_or_was_wiped_comes_back_and_votes_again() {
     deploy(&net);
     feed(&net, 0, &parts[0]);
     checkpoint(&net);
-    net.peers_mut()[0].signal(Signal::SIGTERM).unwrap();
+    ask(&net, 1, "leave a").wait().assert_succeeds();
     assert_eq!(exit_code(&mut net.peers_mut()[0]), Some(0));
     net.restart(0).unwrap();
     status_when(&net.peers()[0], |status| peers_with(status, "voter").len() == 3);
@@ -178,7 +178,7 @@ fn a_full_disk_stops_the_peer_with_a_clear_error_and_loses_nothing_acknowledged(
     let mut limited = Command::new("sh");
     limited.args(["-c", "trap '' XFSZ; ulimit -f 200; exec \"$0\" --data-dir \"$1\""]);
     limited.arg(binaries().unwrap().join("rete-peer")).arg(net.data_dir(0).unwrap());
-    let peer = Process::start(&mut limited, &[]);
+    let peer = Process::start(limited.env("XDG_STATE_HOME", net.state_dir()), &[]);
     let url = eventually(|| {
         peer.stdout().split_once("http=").map(|it| it.1.trim().to_owned()).ok_or(peer.stderr())
     });
@@ -189,7 +189,7 @@ fn a_full_disk_stops_the_peer_with_a_clear_error_and_loses_nothing_acknowledged(
     };
     let stored = parts.iter().take_while(is_stored).count();
     assert!((1..parts.len()).contains(&stored), "{stored} parts were stored");
-    peer.wait().assert_fails(3, "cannot use the --data-dir");
+    peer.wait().assert_fails(3, "cannot use the data folder");
 
     net.restart(0).unwrap();
     let watched = ask(&net, 0, "watch p --no-follow").wait().stdout;

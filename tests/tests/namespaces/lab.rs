@@ -57,6 +57,7 @@ pub fn command(line: &str) -> Command {
     for variable in ["RETE_MESH_KEY", "RETE_HTTP_TOKEN", "RETE_PEER"] {
         command.env_remove(variable);
     }
+    command.env("XDG_STATE_HOME", "/run/state");
     command
 }
 
@@ -91,7 +92,9 @@ impl Host {
 
     /// The command in these words, on this host.
     pub fn command(&self, line: &str) -> Command {
-        command(&format!("nsenter --net=/run/netns/host{} {line}", self.number))
+        let mut command = command(&format!("nsenter --net=/run/netns/host{} {line}", self.number));
+        command.env("XDG_STATE_HOME", format!("/run/state{}", self.number));
+        command
     }
 
     /// The standard output of a command that must succeed.

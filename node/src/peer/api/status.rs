@@ -15,7 +15,7 @@ pub struct Status {
     pub leader: Option<String>,
     /// Whether enough voters answer.
     pub majority: bool,
-    /// Why the mesh cannot start a program now, if it cannot.
+    /// Why the mesh cannot start a program or go on with one now, if it cannot.
     pub problem: Option<String>,
     /// The members, by name.
     pub peers: Vec<PeerStatus>,
@@ -57,8 +57,11 @@ pub struct PeerStatus {
     pub name: String,
     /// Whether it answers.
     pub alive: bool,
-    /// Whether it is handing over its work.
+    /// Whether it is handing over its work, to go for good.
     pub leaving: bool,
+    /// Whether it was told to stop, and stays a member.
+    #[serde(default)]
+    pub stopping: bool,
     /// Whether it votes.
     pub voter: bool,
     /// Its worker threads.

@@ -71,7 +71,8 @@ fn token_fault(headers: &HeaderMap, token: &Token) -> Option<String> {
         None => "this peer needs its HTTP token",
     };
     Some(format!(
-        "{fault}; `rete` takes it from {TOKEN_VARIABLE} or --http-token-file, \
+        "{fault}; unless the peer was given one, `rete token` prints it for the user who runs the peer. \
+         `rete` takes it from {TOKEN_VARIABLE} or --http-token-file, \
          and sends it as `Authorization: Bearer TOKEN`"
     ))
 }

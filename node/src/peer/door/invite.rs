@@ -24,7 +24,7 @@ pub(super) async fn invite(
     let address = open.unwrap_or(own);
     let address = socket_in(address).map_or(address.clone(), |it| multiaddr(it).to_string());
     // In the environment, the key is not in the list of processes.
-    let key = visit.access.key.as_ref().map(|key| format!("{KEY_VARIABLE}={} ", key.reveal()));
-    let command = format!("{}rete-peer --bootstrap {address}", key.unwrap_or_default());
+    let key = visit.access.key.secret.reveal();
+    let command = format!("{KEY_VARIABLE}={key} rete-peer --bootstrap {address}");
     ([(CACHE_CONTROL, "no-store")], Json(Invitation { command, loopback_only: open.is_none() }))
 }

@@ -73,7 +73,7 @@ async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Trouble>>,
 ) -> Result<T, Trouble> {
-    let late = || peer.problem().unwrap_or_else(|| "the mesh is slow to answer".into());
+    let late = || peer.hindrance().unwrap_or_else(|| "the mesh is slow to answer".into());
     timeout(limit, work).await.unwrap_or_else(|_| Err(Trouble::Busy(late())))
 }
 

@@ -40,9 +40,9 @@ pub(super) async fn health(State(door): State<Door>) -> Result<Json<Value>, Refu
     let problem = if !peer.is_member(&state) || !state.is_alive(peer.id) {
         Some("this peer is not back in its mesh yet".into())
     } else if !state.takes_work(peer.id) {
-        Some("this peer is leaving".into())
+        Some("this peer is leaving or stopping".into())
     } else {
-        peer.problem()
+        peer.hindrance()
     };
     problem.map_or(Ok(Json(json!({"healthy": true}))), |why| Err(Trouble::Busy(why).into()))
 }

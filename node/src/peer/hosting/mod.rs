@@ -12,6 +12,7 @@ mod links;
 pub mod moving;
 pub mod share;
 pub mod shelf;
+pub mod stalls;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -38,6 +39,7 @@ pub struct Hosting {
     inner: Mutex<Inner>,
     shelf: shelf::Shelf,
     kept: kept::Kept,
+    pub stalls: stalls::Stalls,
     histories: history::Histories,
     /// Held while a question is answered, which takes a thread and a copy of its program.
     inquiring: Arc<tokio::sync::Mutex<()>>,
@@ -63,8 +65,8 @@ impl Hosting {
         let (programs, plans, links) = Default::default();
         let (shelf, kept, arrivals, unconfirmed) = Default::default();
         let inner = Mutex::new(Inner { router, programs, plans, links });
-        let (histories, inquiring) = Default::default();
-        Self { inner, shelf, kept, histories, inquiring, arrivals, unconfirmed }
+        let (histories, inquiring, stalls) = Default::default();
+        Self { inner, shelf, kept, stalls, histories, inquiring, arrivals, unconfirmed }
     }
 
     /// This peer's totals.

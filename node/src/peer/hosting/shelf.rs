@@ -159,11 +159,13 @@ pub async fn recover(
     program: &Program,
     digests: &[Digest],
 ) -> Result<Vec<Piece>> {
-    let (mut told, mut searches) = (false, 0);
+    let (mut stall, mut searches) = (None, 0);
     loop {
         match fetch(peer, digests, &likely_holders(peer, program)).await {
             Ok(pieces) => return Ok(pieces),
-            Err(error) if !std::mem::replace(&mut told, true) => {
+            Err(error) if stall.is_none() => {
+                stall = Some(peer.hosting.stalls.begin(program.epoch.program));
+                peer.membership.beat_now();
                 let name = &program.order.name;
                 tracing::warn!("program `{name}` waits for a copy of its checkpoint: {error:#}");
             }

@@ -123,6 +123,9 @@ impl Events {
             match after.member(member.profile.id) {
                 None => note(&member.profile.name, "peer_left", false, "a peer has left"),
                 Some(now) if now.alive => {}
+                Some(now) if now.stopping => {
+                    note(&member.profile.name, "peer_stopped", false, "a peer has stopped")
+                }
                 Some(_) => {
                     note(&member.profile.name, "peer_lost", true, "a peer stopped answering")
                 }

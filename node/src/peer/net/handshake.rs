@@ -37,17 +37,11 @@ const PROOF: &str = "rete mesh key: proof of membership";
 pub enum Mismatch {
     #[error("{}", FrameError::Version(*.0))]
     Version(u8),
+    #[error("it is of an earlier release, and has no mesh key; start it again with this one")]
+    Keyless,
     #[error(
-        "it needs a mesh key and this peer has none; give it in RETE_MESH_KEY or \
-         --mesh-key-file, or use the command that `rete invite` prints on a member"
+        "it has another mesh key; `rete invite` on a member prints a command with the right one"
     )]
-    KeyMissing,
-    #[error(
-        "it has no mesh key and this peer has one; leave out RETE_MESH_KEY and --mesh-key-file, \
-         and remove `mesh-key` from the --data-dir"
-    )]
-    KeyUnwanted,
-    #[error("it has another mesh key; `rete invite` on a member prints the right one")]
     KeyWrong,
 }
 
@@ -76,8 +70,8 @@ impl From<io::Error> for Unconnected {
 }
 
 /// TCP with the handshake. The inner error of a failed dial is an [`Unconnected`].
-pub fn transport(identity: &Keypair, key: Option<MeshKey>) -> anyhow::Result<Boxed<Connection>> {
-    let prologue = key.as_ref().map(|key| key.derive(PROLOGUE).to_vec()).unwrap_or_default();
+pub fn transport(identity: &Keypair, key: MeshKey) -> anyhow::Result<Boxed<Connection>> {
+    let prologue = key.derive(PROLOGUE).to_vec();
     let side = Side {
         id: identity.public().to_peer_id(),
         noise: noise::Config::new(identity)?.with_prologue(prologue),
@@ -99,7 +93,7 @@ type Connection = (PeerId, StreamMuxerBox);
 struct Side {
     id: PeerId,
     noise: noise::Config,
-    key: Option<MeshKey>,
+    key: MeshKey,
 }
 
 impl Side {
@@ -109,19 +103,17 @@ impl Side {
         dials: bool,
     ) -> Result<Connection, Unconnected> {
         break_when_silent(&SockRef::from(&socket.0))?;
-        exchange_prefaces(&mut socket, self.key.is_some()).await?;
+        exchange_prefaces(&mut socket).await?;
         let secured = match dials {
             true => Either::Left(self.noise.upgrade_outbound(socket, "")),
             false => Either::Right(self.noise.upgrade_inbound(socket, "")),
         };
         let (other, mut stream) = secured.await.map_err(|error| match error {
             noise::Error::Io(error) if error.kind() != io::ErrorKind::InvalidData => error.into(),
-            noise::Error::Io(_) if self.key.is_some() => Mismatch::KeyWrong.into(),
+            noise::Error::Io(_) => Mismatch::KeyWrong.into(),
             other => Unconnected::failed(other),
         })?;
-        if let Some(key) = &self.key {
-            challenge(&mut stream, key, self.id, other).await?;
-        }
+        challenge(&mut stream, &self.key, self.id, other).await?;
         let muxer = match dials {
             true => yamux::Config::default().upgrade_outbound(stream, "").await?,
             false => yamux::Config::default().upgrade_inbound(stream, "").await?,
@@ -147,14 +139,13 @@ async fn swap<const N: usize>(stream: &mut impl Duplex, mine: [u8; N]) -> io::Re
     Ok(theirs)
 }
 
-async fn exchange_prefaces(stream: &mut impl Duplex, keyed: bool) -> Result<(), Unconnected> {
+async fn exchange_prefaces(stream: &mut impl Duplex) -> Result<(), Unconnected> {
     let [a, b, c, d] = MAGIC;
-    let [magic @ .., version, has_key] = swap(stream, [a, b, c, d, VERSION, keyed.into()]).await?;
-    match (keyed, has_key != 0) {
+    let [magic @ .., version, has_key] = swap(stream, [a, b, c, d, VERSION, 1]).await?;
+    match has_key {
         _ if magic != MAGIC => Err(Unconnected::failed("it is not the p2p port of a rete peer")),
         _ if version != VERSION => Err(Mismatch::Version(version).into()),
-        (false, true) => Err(Mismatch::KeyMissing.into()),
-        (true, false) => Err(Mismatch::KeyUnwanted.into()),
+        0 => Err(Mismatch::Keyless.into()),
         _ => Ok(()),
     }
 }

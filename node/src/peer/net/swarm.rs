@@ -19,14 +19,16 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::handshake::{self, Unconnected};
 use super::{Duplex, Gossip, Transport};
+use crate::peer::access::Key;
 use crate::peer::addresses::{Addresses, multiaddr};
 use crate::peer::options::{peer_address, socket_of};
 use crate::secrets::MeshKey;
 
 /// Commands that wait for the swarm, and gossip that waits for its reader.
 const QUEUE: usize = 256;
-/// Far below gossipsub's own limit, near which it loses messages without a word.
-const MAX_GOSSIP: usize = 8 << 10;
+/// Gossipsub applies this to all that it has read and not yet decoded, such as the backlog after a
+/// sleep, and breaks the stream beyond it. So it is far above the size of any heartbeat.
+const MAX_GOSSIP: usize = 1 << 20;
 /// Inbound connections that have not shown the key yet.
 const MAX_HANDSHAKES: u32 = 128;
 /// Members stay connected however little they have to say.
@@ -55,7 +57,7 @@ pub struct Libp2p {
     pub address: Multiaddr,
     /// The socket that it has bound.
     pub bound: SocketAddr,
-    has_key: bool,
+    stays_on_loopback: bool,
     streams: libp2p_stream::Control,
     commands: mpsc::Sender<Command>,
 }
@@ -82,11 +84,11 @@ impl Libp2p {
     pub async fn start(
         identity: Keypair,
         addresses: &Addresses,
-        key: Option<MeshKey>,
+        key: &Key,
     ) -> Result<(Self, mpsc::Receiver<Gossip>)> {
         check_port_is_free(addresses.listen)?;
-        let (listen, has_key) = (multiaddr(addresses.listen), key.is_some());
-        let mut swarm = build_swarm(identity, key)?;
+        let listen = multiaddr(addresses.listen);
+        let mut swarm = build_swarm(identity, key.secret.clone())?;
         swarm.listen_on(listen.clone()).with_context(|| format!("cannot listen on {listen}"))?;
         let bound = loop {
             match swarm.select_next_some().await {
@@ -104,7 +106,7 @@ impl Libp2p {
             id: member_id(*swarm.local_peer_id()),
             bound: (addresses.listen.ip(), port).into(),
             address: addresses.for_peers(port).with(Protocol::P2p(*swarm.local_peer_id())),
-            has_key,
+            stays_on_loopback: key.is_local,
             streams: swarm.behaviour().streams.new_control(),
             commands,
         };
@@ -112,11 +114,14 @@ impl Libp2p {
         Ok((network, heard))
     }
 
-    /// Without a key only loopback is dialled, whoever supplied the address.
+    /// With the local key only loopback is dialled, whoever supplied the address.
     async fn dial(&self, address: &str) -> Result<(Multiaddr, PeerId)> {
         let address = peer_address(address).map_err(|cause| anyhow!(cause))?;
         let is_local = socket_of(&address).is_some_and(|socket| socket.ip().is_loopback());
-        ensure!(is_local || self.has_key, "it is beyond loopback, and this peer has no mesh key");
+        ensure!(
+            is_local || !self.stays_on_loopback,
+            "it is beyond loopback, and this peer was given no mesh key"
+        );
         let (reply, answer) = oneshot::channel();
         let _ = self.commands.send(Command::Connect(address.clone(), reply)).await;
         let peer = answer.await.context("this peer is stopping")??;
@@ -159,7 +164,7 @@ impl Transport for Libp2p {
     }
 }
 
-fn build_swarm(identity: Keypair, key: Option<MeshKey>) -> Result<Swarm<Behaviour>> {
+fn build_swarm(identity: Keypair, key: MeshKey) -> Result<Swarm<Behaviour>> {
     // An author sends to every peer that it is connected to, which soon is all of them. Relaying
     // only has to introduce newcomers, and each relayed copy costs a signature check.
     let config = gossipsub::ConfigBuilder::default()
@@ -170,7 +175,11 @@ fn build_swarm(identity: Keypair, key: Option<MeshKey>) -> Result<Swarm<Behaviou
         .mesh_n(2)
         .mesh_n_high(3)
         .heartbeat_initial_delay(Duration::from_millis(100))
+        // A missed heartbeat is not worth offering again, and the offers grow with a backlog.
+        .gossip_lazy(0)
+        .gossip_factor(0.0)
         .max_transmit_size(MAX_GOSSIP)
+        .max_control_message_size(MAX_GOSSIP)
         .build()?;
     let (id, transport) = (identity.public().to_peer_id(), handshake::transport(&identity, key)?);
     let limits = ConnectionLimits::default().with_max_pending_incoming(Some(MAX_HANDSHAKES));
@@ -263,7 +272,7 @@ impl Driver {
             Err(_) => {
                 self.swarm.close_connection(id);
                 Err(Unconnected::Failed(
-                    "a peer with another id listens there; without a --data-dir it changes at each start, \
+                    "a peer with another id listens there; with --in-memory it changes at each start, \
                      so use its latest ready line or leave out the /p2p/ part"
                         .into(),
                 ))

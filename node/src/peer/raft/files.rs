@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::log::{Change, Contents, Marks};
+use crate::peer::storage::flushed::Flushed;
 use crate::peer::storage::record::{self, Damage};
 use crate::peer::storage::{Folder, Storage, damaged};
 
@@ -53,16 +54,32 @@ fn end_of(changes: &[Change]) -> u64 {
 /// peer has never had one.
 pub fn open(storage: Storage, is_new: bool) -> Result<(Contents, Queue)> {
     let (folder, mut contents) = (&*storage.folder, Contents::default());
+    let flushed = Flushed::read(folder)?;
+    if flushed.map_or(is_new, |it| it == Flushed::default()) {
+        create(folder)?;
+    }
     let names = folder.list()?;
     let numbers = names.iter().filter_map(|name| name.strip_prefix("log-")?.parse().ok());
     let (first, last) = (numbers.clone().min().unwrap_or(0), numbers.max().unwrap_or(0));
+    let last = last.max(flushed.map_or(0, |it| it.file));
     let mut files = VecDeque::new();
     for number in first..=last {
-        files.push_back(read(folder, number, number == last, is_new, &mut contents)?);
+        let least = match flushed {
+            _ if number < last => FILE_BYTES,
+            Some(flushed) if flushed.file == number => flushed.bytes as usize,
+            // Without a note, all that is known is that a log was begun.
+            None => usize::from(number == 0 && !is_new),
+            Some(_) => 0,
+        };
+        files.push_back(read(folder, number, number == last, least, &mut contents)?);
     }
     if !contents.is_gapless() {
         return Err(damaged(folder, &name(first), "the log before it is missing"));
     }
+    // What a killed process wrote last may not be on the disk yet, and counts from now on.
+    folder.append(&name(last), &[])?;
+    let bytes = files.back().map_or(0, |file| file.bytes as u64);
+    Flushed { file: last, bytes }.save(folder)?;
     let (queue, changes) = mpsc::unbounded_channel();
     tokio::spawn(Files { marks: contents.marks, storage, files }.write(changes));
     Ok((contents, queue))
@@ -70,25 +87,28 @@ pub fn open(storage: Storage, is_new: bool) -> Result<(Contents, Queue)> {
 
 /// Gives a folder the first file of an empty log. From then on, a folder without one is damaged.
 pub fn create(folder: &dyn Folder) -> io::Result<()> {
+    Flushed::default().save(folder)?;
     folder.append(&name(0), &[])
 }
 
+/// Reads a file of which at least `least` bytes were flushed.
 fn read(
     folder: &dyn Folder,
     number: u64,
     is_last: bool,
-    is_new: bool,
+    least: usize,
     contents: &mut Contents,
 ) -> Result<File> {
     let name = name(number);
-    let bytes = match folder.read(&name).map_err(|error| damaged(folder, &name, error))? {
-        Some(bytes) => bytes,
-        None if is_new => create(folder).map(|()| Default::default())?,
-        None => return Err(damaged(folder, &name, "it is missing")),
-    };
+    let bytes = folder.read(&name).map_err(|error| damaged(folder, &name, error))?;
+    let bytes = bytes.ok_or_else(|| damaged(folder, &name, "it is missing"))?;
     let (batches, whole) =
         record::unseal::<Vec<Change>>(&bytes).map_err(|it| damaged(folder, &name, it))?;
-    if whole < bytes.len() && !is_last {
+    if bytes.len() < least {
+        let cause =
+            format!("it is cut short at byte {}, and has lost what was flushed", bytes.len());
+        return Err(damaged(folder, &name, cause));
+    } else if whole < least || (whole < bytes.len() && !is_last) {
         return Err(damaged(folder, &name, Damage::At(whole)));
     } else if whole < bytes.len() {
         tracing::warn!(
@@ -130,10 +150,12 @@ impl Files {
         }
         changes.iter().for_each(|change| self.marks.apply(change));
         file.end = file.end.max(end_of(&changes));
-        let name = name(file.number);
+        let (number, before) = (file.number, file.bytes);
         let write = move |folder: &dyn Folder| {
             let record = record::seal(&changes);
-            folder.append(&name, &record).map(|()| record.len())
+            folder.append(&name(number), &record)?;
+            Flushed { file: number, bytes: (before + record.len()) as u64 }.note(folder)?;
+            Ok(record.len())
         };
         file.bytes += self.storage.run(write).await?;
         self.files.push_back(file);

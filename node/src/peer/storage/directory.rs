@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::Folder;
@@ -27,23 +27,31 @@ fn private() -> OpenOptions {
 impl Directory {
     /// Creates the folder if it is missing, and takes its lock.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_if_free(path)?.with_context(|| {
+            format!(
+                "the --data-dir {} is locked, as another rete-peer is using it; \
+                 give each peer a folder of its own",
+                path.display()
+            )
+        })
+    }
+
+    /// The same, but gives nothing if another process has the lock.
+    pub fn open_if_free(path: &Path) -> Result<Option<Self>> {
         let shown = path.display();
         let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
         let lock = created.and_then(|()| private().open(path.join("lock")));
         let lock =
-            lock.with_context(|| format!("cannot create or write the --data-dir {shown}"))?;
+            lock.with_context(|| format!("cannot create or write the data folder {shown}"))?;
         match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!(
-                "the --data-dir {shown} is locked, as another rete-peer is using it; \
-                 give each peer a folder of its own"
-            ),
-            locked => locked.with_context(|| format!("cannot lock the --data-dir {shown}"))?,
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked.with_context(|| format!("cannot lock the data folder {shown}"))?,
         }
         let folder = Self { path: path.into(), _lock: lock };
         for name in folder.list()?.iter().filter(|name| name.ends_with(UNFINISHED)) {
             folder.remove(name)?;
         }
-        Ok(folder)
+        Ok(Some(folder))
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -88,6 +96,10 @@ impl Folder for Directory {
             .iter()
             .try_for_each(|(name, _)| fs::rename(unfinished(name), self.path.join(name)))?;
         self.sync_names()
+    }
+
+    fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        private().open(self.path.join(name))?.write_all(bytes)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use libp2p::identity::Keypair;
 use serde::{Deserialize, Serialize};
 
+use super::flushed::{Flushed, is_unused};
 use super::{Folder, damaged, record, unusable};
 use crate::peer::Options;
 use crate::peer::addresses::multiaddr;
@@ -28,24 +29,28 @@ pub struct Identity {
     pub bootstrap: Vec<String>,
 }
 
+fn new_key() -> Result<Bytes> {
+    Ok(Keypair::generate_ed25519().to_protobuf_encoding()?.into())
+}
+
 impl Identity {
     /// The stored identity in its next life, or else a new one.
     pub fn open(folder: Option<&dyn Folder>) -> Result<Self> {
         if let Some(folder) = folder {
             if let Some(earlier) = record::read::<Self>(folder, FILE)? {
+                // Nothing tells whether this one never joined or has lost its log, so it may not vote.
+                let is_in_doubt = Flushed::read(folder)?.is_none() && is_unused(folder)?;
+                if is_in_doubt && !earlier.bootstrap.is_empty() {
+                    return Ok(Self { key: new_key()?, life: 0, ..earlier });
+                }
                 return Ok(Self { life: earlier.life + 1, ..earlier });
             }
-            let has_log = |name: &String| {
-                name.starts_with("log-0")
-                    && folder.read(name).is_ok_and(|it| it.is_some_and(|it| !it.is_empty()))
-            };
-            if folder.list()?.iter().any(has_log) {
+            if !is_unused(folder)? {
                 return Err(damaged(folder, FILE, "it is missing"));
             }
         }
-        let key = Keypair::generate_ed25519().to_protobuf_encoding()?.into();
         Ok(Self {
-            key,
+            key: new_key()?,
             life: 0,
             name: None,
             listen: None,

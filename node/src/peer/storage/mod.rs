@@ -1,14 +1,16 @@
-//! What a peer keeps under `--data-dir`.
+//! What a peer keeps in its data folder.
 //!
 //! | file | holds |
 //! | --- | --- |
 //! | `lock` | nothing; one process at a time locks it |
 //! | `identity` | the peer's private key, name and ports |
 //! | `log-N` | the replicated log, with the input of programs |
+//! | `flushed` | how much of the log has reached the disk |
 //! | `snapshot` | what the log before those files amounts to |
 //! | `piece-DIGEST` | a piece of a checkpoint, named by its blake3 hash |
 
 mod directory;
+pub mod flushed;
 pub mod identity;
 pub mod record;
 
@@ -36,6 +38,10 @@ pub trait Folder: Send + Sync {
 
     /// Writes whole files. A crash leaves each of them old or new.
     fn put(&self, files: &[(String, Bytes)]) -> io::Result<()>;
+
+    /// Writes over a file of the same length, within one sector. Alone among these methods it does
+    /// not wait for the disk, so a power cut may undo it.
+    fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
 
     /// Removes a file, if it exists.
     fn remove(&self, name: &str) -> io::Result<()>;
@@ -72,7 +78,7 @@ impl Storage {
 /// The message for a folder that cannot be read or written.
 pub fn unusable(folder: &dyn Folder, error: &io::Error) -> String {
     format!(
-        "cannot use the --data-dir {}: {error}; make room or mend the disk, and start the peer \
+        "cannot use the data folder {}: {error}; make room or mend the disk, and start the peer \
          again. All that it has acknowledged is still there",
         folder.path()
     )
