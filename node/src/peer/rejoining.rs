@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::future::{join_all, select_ok};
 use rete_protocol::state::{Outcome, Refusal};
 use tokio::time::{Instant, sleep, timeout};
@@ -28,6 +28,13 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
         !answers.iter().any(|it| matches!(it, Ok(Ok(Err(Refusal::OtherMesh))))),
         Refusal::OtherMesh
     );
+    // A peer that is a majority by itself would otherwise go on alone, as if it had joined.
+    if answers.iter().all(|it| matches!(it, Ok(Err(_)))) {
+        let sponsors: Vec<_> = bootstrap.iter().cloned().map(Some).collect();
+        if let Ok(Some(cause)) = timeout(QUICK_ANSWER, shut_out(peer, &sponsors)).await {
+            bail!("cannot rejoin through the --bootstrap peer: {cause}");
+        }
+    }
     let (owned, bootstrap) = (peer.clone(), bootstrap.to_vec());
     tokio::spawn(async move {
         tokio::select! {
