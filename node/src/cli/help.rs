@@ -26,6 +26,12 @@ pub const WATCH: &str = "Examples:
   rete watch roads --json --from 120
   rete watch roads --csv Jam --no-follow
   rete watch roads --rejects";
+pub const DEAD_LETTERS: &str = "Examples:
+  rete dead-letters plant
+  rete dead-letters plant --resend
+  rete dead-letters plant --discard --id 120";
+pub const RESEND: &str = "Example:
+  rete resend dead-letters-x7Kq2p.jsonl --sink Alert=https://host/hook";
 pub const QUERY: &str = "Examples:
   rete query roads '(Jam (from ?from) (to ?to))'
   rete query roads '(Stolen (plate ?p)) (not (Sighting (plate ?p)))' --limit 10 --json";

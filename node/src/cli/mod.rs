@@ -1,5 +1,6 @@
 //! The command line of `rete`.
 
+mod dead_letters;
 mod deployed;
 mod example;
 mod files;
@@ -62,6 +63,8 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Undeploy(program) => program.connect()?.undeploy(),
         Command::Feed { program, input } => deployed::feed(&program, &input),
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
+        Command::DeadLetters(args) => args.execute(),
+        Command::Resend(args) => args.execute(),
         Command::Query { ask, patterns, limit } => {
             ask.ask(&Question::Query(patterns.join(" "), limit as usize))
         }

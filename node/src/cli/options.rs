@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rete_rules::time::{SECOND, to_nanos};
 use rete_rules::{Plan, Spec, Target, Until};
 
+use super::dead_letters::{DeadLetterArgs, ResendArgs};
 use super::deployed::{DeployArgs, ProgramArgs};
 use super::files::{read_model, read_module, read_source};
 use super::input::InputArgs;
@@ -67,6 +68,12 @@ pub(super) enum Command {
         #[command(flatten)]
         watch: Watch,
     },
+    /// List the facts that the sinks of a deployed program have refused for good, or send them again
+    #[command(after_help = help::DEAD_LETTERS)]
+    DeadLetters(DeadLetterArgs),
+    /// Send the dead letters in a file to their sinks
+    #[command(after_help = help::RESEND)]
+    Resend(ResendArgs),
     /// List what matches some conditions in the memory of a deployed program
     #[command(after_help = help::QUERY)]
     Query {

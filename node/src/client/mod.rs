@@ -1,5 +1,6 @@
 //! A blocking client of a mesh's HTTP API. It goes on through another peer when one fails.
 
+mod dead_letters;
 mod deployed;
 mod feed;
 mod network;

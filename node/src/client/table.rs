@@ -32,13 +32,20 @@ pub fn status_table(status: &Status) -> String {
     let programs = status.programs.iter().map(|program| {
         let stopped = program.stopped.as_ref().and_then(|reason| reason.lines().next());
         let state = if program.deployed { "deployed" } else { "run" };
+        let mut state = stopped.map_or(state.into(), |reason| format!("stopped: {reason}"));
+        if program.refuses_input {
+            state += "; takes no input until its sinks catch up";
+        }
+        if program.dead_letters > 0 {
+            state += &format!("; {} dead letter(s)", program.dead_letters);
+        }
         [
             program.name.clone(),
             program.output.to_string(),
             program.rejects.to_string(),
             program.late.to_string(),
             program.errors.values().sum::<u64>().to_string(),
-            stopped.map_or(state.into(), |reason| format!("stopped: {reason}")),
+            state,
         ]
     });
     sections.extend(
@@ -117,6 +124,8 @@ fn connector(program: &str, kind: &str, status: &ConnectorStatus) -> [String; 5]
             count.filter(|&count| count > 0).map(|count| format!(", {count} item(s) {what}")),
         );
     }
+    let dead = status.dead_letters.filter(|&count| count > 0);
+    state.extend(dead.map(|count| format!(", {count} dead letter(s)")));
     state.extend(status.error.iter().map(|error| format!(": {error}")));
     [
         program.into(),

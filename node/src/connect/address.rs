@@ -11,6 +11,8 @@ use url::Url;
 pub const PASSWORD_VARIABLE: &str = "RETE_MQTT_PASSWORD";
 
 const CLIENT_ID: &str = "?client-id=";
+/// The last option, which follows `?` or `&`.
+const QOS_0: &str = "qos=0";
 /// MQTT's limit on a topic, a name or a password.
 const MAX_URL_BYTES: usize = u16::MAX as usize;
 
@@ -23,6 +25,8 @@ pub struct Route {
     /// The URL as it was given.
     text: String,
     pub(super) address: Address,
+    /// Whether a broker that has only QoS 0 will do.
+    pub(super) may_lose: bool,
 }
 
 #[derive(Clone)]
@@ -69,7 +73,9 @@ fn parse_topic(scheme: &str, rest: &str) -> Result<Address, String> {
         return Err(format!("the URL needs a topic, as in {scheme}://HOST/plant/+/readings"));
     }
     if topic.contains('?') {
-        return Err(format!("the only option is {CLIENT_ID}ID; in a topic, write `?` as %3F"));
+        return Err(format!(
+            "the options are {CLIENT_ID}ID, ?{QOS_0} and {CLIENT_ID}ID&{QOS_0}; in a topic, write `?` as %3F"
+        ));
     }
     let topic = decode(topic)?;
     if !rumqttc::valid_filter(&topic) {
@@ -100,14 +106,17 @@ impl FromStr for Route {
             return Err(format!("the URL is longer than {MAX_URL_BYTES} bytes"));
         }
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let strict = rest
+            .strip_suffix(QOS_0)
+            .and_then(|it| it.strip_suffix(if it.contains(CLIENT_ID) { '&' } else { '?' }));
         let address = match scheme.to_ascii_lowercase().as_str() {
-            scheme @ ("mqtt" | "mqtts") => parse_topic(scheme, rest)?,
+            scheme @ ("mqtt" | "mqtts") => parse_topic(scheme, strict.unwrap_or(rest))?,
             "http" | "https" => Address::Webhook(parse_url(text)?),
             _ => {
                 return Err("the URL must begin with mqtt://, mqtts://, http:// or https://".into());
             }
         };
-        Ok(Self { template, text: text.into(), address })
+        Ok(Self { template, text: text.into(), address, may_lose: strict.is_some() })
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rete_protocol::ledger::Marks;
 use rete_rules::{Feed, Plan};
 
-use super::listen::MAX_PAYLOAD;
-use super::{Delivery, QUEUED, Settings};
+use super::inlet::MAX_PAYLOAD;
+use super::{Delivery, Settings};
 use crate::input::{BadRecord, InputArg, MAX_WEIGHT, Messages, Numbering};
 
-/// A parcel takes no more messages once it has this many bytes.
+/// A parcel takes no more messages once it has this many, or this many bytes.
+const PARCEL_MESSAGES: usize = 1024;
 const PARCEL_BYTES: usize = 1 << 20;
 /// A feed takes no more messages once it weighs this much. With one more, it still fits in a batch.
 const FEED_WEIGHT: usize = MAX_WEIGHT / 4;
@@ -24,7 +25,7 @@ pub struct Parcel {
 impl Parcel {
     /// Whether it should take another message.
     pub fn has_room(&self) -> bool {
-        self.deliveries.len() < QUEUED && self.bytes < PARCEL_BYTES
+        self.deliveries.len() < PARCEL_MESSAGES && self.bytes < PARCEL_BYTES
     }
 
     /// Whether it has no message.
@@ -32,11 +33,13 @@ impl Parcel {
         self.deliveries.is_empty()
     }
 
-    /// Adds a message. If the broker says that it repeats one, and that one has been `seen`, it will
-    /// only be acknowledged.
+    /// Adds a message. If it may repeat one, and that one has been `seen`, it will only
+    /// be acknowledged.
     pub fn add(&mut self, mut delivery: Delivery, seen: &mut Marks) {
+        let may_repeat = delivery.publish.dup || delivery.publish.retain;
+        let is_copy = delivery.twins.iter().any(|&twin| seen.has(twin));
         match delivery.mark {
-            Some(mark) if delivery.publish.dup && seen.has(mark) => {
+            Some(mark) if is_copy || may_repeat && seen.has(mark) => {
                 delivery.inputs.clear();
                 delivery.mark = None;
             }
@@ -80,6 +83,12 @@ impl Intake {
             Ok((input.name(), reader.map_err(|failure| failure.to_string())?))
         });
         readers.collect::<Result<_, String>>().map(Self)
+    }
+
+    /// The time of the first event in a message.
+    pub(super) fn time_of(&mut self, delivery: &Delivery) -> Option<i64> {
+        let payload = Some(&delivery.publish.payload).filter(|it| it.len() <= MAX_PAYLOAD)?;
+        delivery.inputs.iter().find_map(|&input| self.0[input].1.first_time(payload))
     }
 
     /// Adds the records of as many messages to `feed` as it has room for, and at least of one. Gives

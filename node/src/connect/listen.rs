@@ -1,183 +1,235 @@
 //! Keeps a session with a broker, and passes on its messages without acknowledging them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::time::Duration;
 
 use rete_protocol::state::Fault;
-use rumqttc::{AsyncClient, Packet, Publish, QoS, SubscribeFilter, SubscribeReasonCode};
-use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
-use super::address::Broker;
-use super::broker::{Connection, Keep};
-use super::{Backoff, Settings, Tls, hash, refused, unreachable};
+use super::broker::{Connection, SILENCE};
+use super::filters::{Subscription, tag};
+use super::inlet::{Delivery, Inlet, MAX_PAYLOAD};
+use super::wire::{self, Keep, Packet, Publish, Version};
+use super::{Backoff, Session, hash, refused, unreachable};
+use crate::failure::tell;
 
-/// How many messages may wait to be stored. Beyond it, the broker keeps them.
-pub const QUEUED: usize = 1024;
-/// The most bytes in a message. A longer one is rejected.
-pub(super) const MAX_PAYLOAD: usize = 16 << 20;
+/// A broker that has answered this many pings, and no request, is not going to.
+const MOST_PINGS: u32 = 4;
 
-/// A connection that has died in silence is found out within twice this.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// How a subscription fares: the round in which the broker has accepted it, or why it does not work.
+pub type Standing = Result<u64, Fault>;
 
-/// All subscriptions to one broker. They share a connection, which keeps their messages in order.
-#[derive(Clone)]
-pub struct Session {
-    broker: Broker,
-    tls: Tls,
-    client_id: String,
-    subscriptions: Vec<Subscription>,
+/// What one connection has asked of its broker, and what has come of it.
+#[derive(Default)]
+struct Requests {
+    /// By packet id: the filter that is subscribed to, or none for one that is given up.
+    open: BTreeMap<u16, Option<String>>,
+    /// By filter, the reason code of the latest answer.
+    answers: BTreeMap<String, u8>,
+    /// The pings that have been answered since a request was.
+    pings: u32,
 }
 
-#[derive(Clone)]
-struct Subscription {
-    /// Its place among the inputs.
-    input: usize,
-    filter: String,
-    /// To subscribe again would repeat its retained messages.
-    accepted: bool,
-}
-
-/// A message that the broker keeps until it is acknowledged.
-pub struct Delivery {
-    pub(super) publish: Publish,
-    /// The inputs whose filters cover its topic.
-    pub(super) inputs: Vec<usize>,
-    /// Stands for its session, its packet id and its content. QoS 0 is never repeated, and has none.
-    pub mark: Option<u64>,
-    client: AsyncClient,
-}
-
-impl Delivery {
-    /// Lets the broker forget it. If its connection has gone, it will come again.
-    pub fn acknowledge(&self) {
-        _ = self.client.try_ack(&self.publish);
+impl Requests {
+    fn standing(&self, subscription: &Subscription) -> Standing {
+        match self.answers.get(&subscription.interest.filter) {
+            Some(0) if !subscription.may_lose => Err(refused(
+                "the broker grants only QoS 0, which loses messages whenever the connection is down; allow QoS 1 there, or accept that with ?qos=0 after the topic",
+            )),
+            Some(&code @ 0x80..) => Err(refused(format!(
+                "the broker refuses this topic: {}; check its access rules",
+                wire::reason(code)
+            ))),
+            _ => Ok(subscription.round.unwrap_or_default()),
+        }
     }
 }
 
 impl Session {
-    /// One for each broker. Equal `owner`s resume each other's sessions. `is_accepted` says whether
-    /// the broker has had the subscription with this key before.
-    pub fn all(settings: &Settings, owner: u64, is_accepted: impl Fn(u64) -> bool) -> Vec<Self> {
-        let mut sessions: Vec<Self> = Vec::new();
-        for (input, route) in settings.inputs.iter().enumerate() {
-            let Ok((broker, filter)) = route.as_topic() else { continue };
-            let id =
-                hash([&owner.to_le_bytes(), broker.to_string().as_bytes(), broker.user.as_bytes()]);
-            let client_id = broker.client_id.clone().unwrap_or(format!("rete{id:016x}"));
-            let (broker, tls) = (broker.clone(), settings.tls.clone());
-            let new = Self { broker, tls, client_id, subscriptions: Vec::new() };
-            let at = sessions.iter().position(|it| it.is_same(&new)).unwrap_or_else(|| {
-                sessions.push(new);
-                sessions.len() - 1
-            });
-            let (filter, accepted) = (filter.into(), is_accepted(route.key()));
-            sessions[at].subscriptions.push(Subscription { input, filter, accepted });
-        }
-        sessions
-    }
-
-    /// Whether the broker takes the two for one.
-    pub fn is_same(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|it| (&it.client_id, &it.broker.host, it.broker.port));
-        own == other
-    }
-
-    /// A number that stands for it.
-    pub fn key(&self) -> u64 {
-        hash([self.client_id.as_bytes(), self.broker.to_string().as_bytes()])
-    }
-
-    /// Whether the input with this number is one of its subscriptions.
-    pub fn has(&self, input: usize) -> bool {
-        self.subscriptions.iter().any(|it| it.input == input)
-    }
-
     /// Connects again and again, for ever. Tells `report` how each input fares whenever that is
-    /// found out.
-    pub async fn listen(
-        mut self,
-        deliveries: mpsc::Sender<Delivery>,
-        report: impl Fn(usize, Option<Fault>),
-    ) -> Infallible {
-        let mut backoff = Backoff::NEW;
+    /// found out. By the time that one works, the broker has forgotten those that were given up.
+    pub async fn listen(mut self, inlet: Inlet, report: impl Fn(usize, Standing)) -> Infallible {
+        let mut backoff = Backoff::new(self.key());
         loop {
-            let Err(fault) = self.listen_once(&deliveries, &report, &mut backoff).await;
-            self.subscriptions.iter().for_each(|it| report(it.input, Some(fault.clone())));
+            let Err(fault) = self.listen_once(&inlet, &report, &mut backoff).await;
+            self.filters.current.iter().for_each(|it| report(it.input, Err(fault.clone())));
             backoff.pause().await;
         }
     }
 
     async fn listen_once(
         &mut self,
-        deliveries: &mpsc::Sender<Delivery>,
-        report: &impl Fn(usize, Option<Fault>),
+        inlet: &Inlet,
+        report: &impl Fn(usize, Standing),
         backoff: &mut Backoff,
     ) -> Result<Infallible, Fault> {
+        let mut expecting = Some(inlet.expect_retained());
         let mut connection = self.open(Keep::Session).await?;
-        if !connection.resumed && self.subscriptions.iter().any(|it| it.accepted) {
-            crate::failure::tell(format_args!(
-                "warning: {} has forgotten the session, with any messages that it held; turn its persistence on",
-                self.broker
-            ));
-        }
-        for subscription in &mut self.subscriptions {
-            subscription.accepted &= connection.resumed;
-            if subscription.accepted {
-                report(subscription.input, None);
-            }
-        }
-        let new = self.subscriptions.iter().filter(|it| !it.accepted);
-        let new: Vec<_> =
-            new.map(|it| SubscribeFilter::new(it.filter.clone(), QoS::AtLeastOnce)).collect();
-        if !new.is_empty() {
-            connection.client.try_subscribe_many(new).map_err(refused)?;
-        }
+        let mut requests = self.begin(&mut connection);
+        let (mut retries, mut retry_at) = (Backoff::new(self.key()), None);
+        let (mut is_reported, mut is_first, mut has_warned) = (false, true, false);
+        let opened = Instant::now();
         loop {
-            match connection.next().await? {
-                Packet::Publish(publish) => {
-                    let delivery = self.delivery(publish, &connection);
-                    deliveries.send(delivery).await.map_err(unreachable)?;
+            if requests.open.is_empty() && !std::mem::replace(&mut is_reported, true) {
+                let all = &self.filters.current;
+                all.iter().for_each(|it| report(it.input, requests.standing(it)));
+                let is_refused = all.iter().any(|it| requests.standing(it).is_err());
+                retry_at = is_refused.then(|| Instant::now() + retries.next());
+                // Its answer follows the retained messages.
+                connection.send(wire::PING.into());
+            }
+            let packet = tokio::select! {
+                packet = connection.next(SILENCE) => packet?,
+                () = sleep_until(retry_at.unwrap_or(opened)), if retry_at.is_some() => {
+                    let refused = self.filters.current.iter().filter(|it| requests.standing(it).is_err());
+                    let filters = refused.map(|it| it.interest.filter.clone()).collect();
+                    self.subscribe(filters, &mut connection, &mut requests);
+                    (retry_at, is_reported) = (None, false);
+                    continue;
                 }
-                Packet::SubAck(answer) => {
-                    let asked = self.subscriptions.iter_mut().filter(|it| !it.accepted);
-                    for (subscription, code) in asked.zip(answer.return_codes) {
-                        subscription.accepted = code != SubscribeReasonCode::Failure;
-                        let denial =
-                            refused("the broker refuses this topic; check its access rules");
-                        report(subscription.input, (!subscription.accepted).then_some(denial));
+            };
+            match packet {
+                Packet::Publish(publish) => {
+                    let topic = &publish.topic;
+                    if self.is_named()
+                        && self.filters.former.is_empty()
+                        && self.filters.covering(topic).next().is_none()
+                        && !std::mem::replace(&mut has_warned, true)
+                    {
+                        tell(format_args!(
+                            "warning: {}: the session also gets `{topic}`, which no --input covers; another client has used its client id, so choose a new one",
+                            self.broker
+                        ));
+                    }
+                    let is_first = std::mem::take(&mut is_first);
+                    inlet.put(self.delivery(publish, &mut connection, is_first)).await;
+                }
+                Packet::SubAck(id, code) => {
+                    let Some(Some(filter)) = requests.open.remove(&id) else { continue };
+                    for one in self.filters.current.iter_mut() {
+                        if one.interest.filter == filter {
+                            one.round = one.round.or(one.asked.take()).filter(|_| code < 0x80);
+                        }
+                    }
+                    requests.answers.insert(filter, code);
+                    requests.pings = 0;
+                }
+                Packet::UnsubAck(id) => drop(requests.open.remove(&id)),
+                Packet::PingResp if !requests.open.is_empty() => {
+                    requests.pings += 1;
+                    if requests.pings == MOST_PINGS {
+                        return Err(unreachable("the broker does not answer the subscription"));
                     }
                 }
-                // Only a connection that has lasted makes the next try prompt.
-                Packet::PingResp => *backoff = Backoff::NEW,
-                _ => {}
+                Packet::PingResp => {
+                    drop(expecting.take());
+                    // Only a connection that has lasted makes the next try prompt.
+                    if opened.elapsed() > SILENCE / 2 {
+                        backoff.reset();
+                    }
+                }
+                Packet::Disconnect(code) => {
+                    let reason = wire::reason(code);
+                    return Err(unreachable(format!("the broker has hung up: {reason}")));
+                }
+                Packet::ConnAck { .. } | Packet::PubAck(..) => {}
             }
         }
     }
 
-    fn delivery(&self, mut publish: Publish, connection: &Connection) -> Delivery {
+    /// Brings the broker's idea of the session into line with this one.
+    fn begin(&mut self, connection: &mut Connection) -> Requests {
+        self.filters.reconnect();
+        if !connection.resumed {
+            if self.filters.current.iter().any(|it| it.round.is_some()) {
+                tell(format_args!(
+                    "warning: {} has forgotten the session, with any messages that it held; turn its persistence on",
+                    self.broker
+                ));
+            }
+            self.filters.current.iter_mut().for_each(|it| (it.round, it.asked) = (None, None));
+            self.filters.former.clear();
+        }
+        // In 3.1.1, to subscribe again repeats the retained messages. A run cannot be sure of what an
+        // earlier one has left, and skips them.
+        let is_due = |it: &&Subscription| {
+            connection.version == Version::Five || it.round.is_none_or(|it| it < self.first_round())
+        };
+        let due = self.filters.current.iter().filter(is_due);
+        let filters = due.map(|it| it.interest.filter.clone()).collect();
+        let mut requests = Requests::default();
+        self.subscribe(filters, connection, &mut requests);
+        for filter in self.filters.obsolete() {
+            let id = connection.new_id();
+            connection.send(connection.version.unsubscribe(id, filter));
+            requests.open.insert(id, None);
+        }
+        requests
+    }
+
+    /// The rounds before it are those of earlier runs.
+    fn first_round(&self) -> u64 {
+        self.is_of_run.into()
+    }
+
+    fn subscribe(&mut self, filters: Vec<String>, link: &mut Connection, requests: &mut Requests) {
+        let all = &mut self.filters.current;
+        let round = all.iter().filter_map(|it| it.round).max().unwrap_or(0) + 1;
+        let mut done = BTreeSet::new();
+        for filter in filters.into_iter().filter(|filter| done.insert(filter.clone())) {
+            let mut is_new = false;
+            for one in all.iter_mut().filter(|it| it.interest.filter == filter) {
+                one.asked = one.round.is_none().then_some(round);
+                is_new |= one.round.is_none();
+            }
+            let has_tags = link.version == Version::Five && !link.limits.lacks_subscription_ids;
+            let (id, tag) = (link.new_id(), has_tags.then(|| tag(&filter)));
+            link.send(link.version.subscribe(id, &filter, tag, is_new && !self.is_of_run));
+            requests.open.insert(id, Some(filter));
+        }
+    }
+
+    fn delivery(
+        &mut self,
+        mut publish: Publish,
+        link: &mut Connection,
+        is_first: bool,
+    ) -> Delivery {
         if publish.payload.len() > MAX_PAYLOAD {
             publish.payload = publish.payload[..=MAX_PAYLOAD].to_vec().into();
         }
-        let Publish { topic, pkid, payload, qos, .. } = &publish;
-        let covering =
-            self.subscriptions.iter().filter(|it| super::address::covers(&it.filter, topic));
-        let mark = (*qos != QoS::AtMostOnce).then(|| {
-            hash([self.client_id.as_bytes(), &pkid.to_le_bytes(), topic.as_bytes(), payload])
-        });
-        let inputs = covering.map(|it| it.input).collect();
-        Delivery { inputs, mark, publish, client: connection.client.clone() }
-    }
-
-    /// Has the broker stop keeping messages, unless the user has named the session.
-    pub async fn end(self) {
-        if self.broker.client_id.is_none()
-            && let Ok(connection) = self.open(Keep::Nothing).await
-        {
-            connection.close().await;
+        let Publish { topic, id, payload, retain, subscription_ids, .. } = &publish;
+        let content = hash([topic.as_bytes(), payload]);
+        let inputs = self.filters.inputs(&publish, content, self.first_round());
+        let (client, own_tag) = (self.client_id.as_bytes(), subscription_ids.first().copied());
+        let mark_of = |id: u16, tag: Option<u32>| match tag {
+            Some(tag) => {
+                hash([client, &id.to_le_bytes(), &tag.to_le_bytes(), &content.to_le_bytes()])
+            }
+            None => hash([client, &id.to_le_bytes(), topic.as_bytes(), payload]),
+        };
+        let mark = match *retain {
+            _ if inputs.is_empty() => None,
+            true => {
+                let readers = self.filters.current.iter().filter(|it| inputs.contains(&it.input));
+                let templates =
+                    readers.map(|it| it.interest.template.as_deref().unwrap_or_default());
+                let templates = Vec::from_iter(templates).join(" ");
+                Some(hash([client, templates.as_bytes(), &content.to_le_bytes()]))
+            }
+            false => id.map(|id| mark_of(id, own_tag)),
+        };
+        // The last connection may have ended between the copies of one message, whose ids are in a row.
+        let mut twins = Vec::new();
+        if let Some((id, own_tag)) = id.zip(own_tag).filter(|_| is_first && !retain) {
+            let tags = self.filters.covering(topic).map(|it| tag(&it.interest.filter));
+            let others: BTreeSet<_> = tags.filter(|&tag| tag != own_tag).collect();
+            for back in 1..=others.len().min(16) as u16 {
+                twins.extend(others.iter().map(|&tag| mark_of(id.wrapping_sub(back), Some(tag))));
+            }
         }
-    }
-
-    async fn open(&self, keep: Keep) -> Result<Connection, Fault> {
-        Connection::open(&self.broker, &self.tls, &self.client_id, keep, KEEP_ALIVE).await
+        let (receipt, is_fleeting) =
+            (id.map(|id| link.receipt(id)), self.is_of_run && !self.is_named());
+        Delivery { publish, inputs, mark, twins, receipt, is_fleeting, _room: None }
     }
 }

@@ -4,10 +4,20 @@
 
 mod address;
 mod broker;
+mod dead;
+mod filters;
+mod http;
+mod inlet;
 mod intake;
 mod listen;
+mod proxy;
+mod publisher;
+mod session;
 mod sink;
 mod tls;
+mod trust;
+mod webhook;
+mod wire;
 
 use std::time::Duration;
 
@@ -17,10 +27,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::input;
 pub use address::{PASSWORD_VARIABLE, Route};
+pub use dead::{Undelivered, template_of};
+pub use filters::Interest;
+pub use inlet::{Delivery, Inlet};
 pub use intake::{Intake, Parcel};
-pub use listen::{Delivery, QUEUED, Session};
-pub use sink::{Courier, Letter};
+pub use listen::Standing;
+pub use session::{Owner, Session};
+pub use sink::{Courier, Fate, Letter};
 pub use tls::Tls;
+pub use webhook::Receiver;
 
 /// The most subscriptions, and the most sinks, of one program.
 pub const MAX_ROUTES: usize = 256;
@@ -79,14 +94,30 @@ impl Settings {
 }
 
 /// The pauses between tries: each twice as long as the last, and uneven, so that clients spread out.
-struct Backoff(Duration);
+pub(crate) struct Backoff {
+    longest: Duration,
+    seed: u64,
+}
 
 impl Backoff {
-    const NEW: Self = Self(FIRST_PAUSE);
+    /// Its pauses follow from `seed`, so that a simulation repeats them.
+    pub fn new(seed: u64) -> Self {
+        Self { longest: FIRST_PAUSE, seed }
+    }
 
-    async fn pause(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
-        self.0 = LONGEST_PAUSE.min(2 * self.0);
+    fn reset(&mut self) {
+        self.longest = FIRST_PAUSE;
+    }
+
+    fn next(&mut self) -> Duration {
+        self.seed = hash([&self.seed.to_le_bytes()]);
+        let pause = self.longest.mul_f64(0.5 + (self.seed % 500) as f64 / 1000.0);
+        self.longest = LONGEST_PAUSE.min(2 * self.longest);
+        pause
+    }
+
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.next()).await;
     }
 }
 

@@ -1,30 +1,26 @@
 //! Carries emitted facts to a webhook or a topic, in order, each at least once.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rete_protocol::state::Fault;
-use rumqttc::{Packet, QoS};
-use tokio::time::{Instant, sleep, timeout};
-use ureq::Agent;
-use url::Url;
+use tokio::time::{sleep, timeout};
 
-use super::address::{Address, Broker};
-use super::broker::{Connection, Keep};
-use super::{Backoff, Route, Tls, refused, tls, unreachable};
+use super::address::Address;
+use super::publisher::Publisher;
+use super::webhook::{Receiver, Webhook};
+use super::{Backoff, Route, Tls, unreachable};
 use crate::output::Item;
-use crate::peer::api::is_loopback_host;
 
-/// How long a receiver may take to answer.
+/// How long a receiver may take to answer, besides the time that the facts may take to get there.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The bytes in a second of the slowest link that is waited for.
+const SLOWEST_LINK: usize = 16 << 10;
+/// A receiver that has not answered for this long is reported, and still waited for.
+const SLOW_ANSWER: Duration = Duration::from_secs(3);
 /// The longest `Retry-After` that is obeyed.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// How many facts are published before their acknowledgements are awaited.
-const PUBLISHED_AT_ONCE: usize = 64;
-/// Nothing tends the connection between facts, so it is dropped after half of this.
-const KEEP_ALIVE: Duration = Duration::from_secs(60);
-/// How much of an answer is read, so that its connection can be used again.
-const ANSWER_BYTES: u64 = 64 << 10;
 
 /// One fact on its way.
 #[derive(Clone)]
@@ -33,167 +29,86 @@ pub struct Letter {
     pub id: u64,
     /// The fact with its `"@id"`.
     pub json: Bytes,
+    /// How often it has been a dead letter.
+    pub resends: u32,
 }
 
 impl From<&Item<'_>> for Letter {
     fn from(item: &Item) -> Self {
-        Self { id: item.id, json: item.to_json().into() }
+        Self { id: item.id, json: item.to_json().into(), resends: 0 }
     }
+}
+
+/// A letter has arrived, or this is why it never can.
+pub type Fate = Result<(), String>;
+
+/// A failed try, and how long the receiver has asked to be left alone.
+pub(super) type Setback = (Fault, Duration);
+
+/// How long it may take to send this many bytes and get an answer.
+pub(super) fn patience(bytes: usize) -> Duration {
+    ANSWER_TIMEOUT + Duration::from_secs((bytes / SLOWEST_LINK) as u64)
 }
 
 /// The way to one sink.
 pub struct Courier {
-    address: Address,
-    tls: Tls,
-    /// Tells this program's ids from those of any other.
-    stream: u64,
-    agent: Option<Agent>,
-    /// With the time of its last use.
-    connection: Option<(Connection, Instant)>,
+    way: Way,
+    seed: u64,
 }
 
-/// A failed try, and how long the receiver has asked to be left alone.
-type Setback = (Fault, Duration);
+enum Way {
+    Webhook(Box<Webhook>),
+    Topic(Box<Publisher>),
+}
 
 impl Courier {
-    /// It connects when it has something to deliver.
-    pub fn new(route: &Route, tls: &Tls, stream: u64) -> Self {
-        Self {
-            address: route.address.clone(),
-            tls: tls.clone(),
-            stream,
-            agent: None,
-            connection: None,
-        }
+    /// It connects when it has something to deliver. `stream` tells this program's ids from those of
+    /// any other. A `stand_in` takes the place of every webhook.
+    pub fn new(route: &Route, tls: &Tls, stream: u64, stand_in: Option<Receiver>) -> Self {
+        let way = match route.address.clone() {
+            Address::Webhook(url) => {
+                Way::Webhook(Box::new(Webhook::new(url, tls.clone(), stream, stand_in)))
+            }
+            Address::Topic(broker, topic) => {
+                Way::Topic(Box::new(Publisher::new(broker, topic, tls.clone(), route.may_lose)))
+            }
+        };
+        Self { way, seed: stream ^ route.key() }
     }
 
-    /// Tries until all are delivered. Tells `report` of those that have arrived, or of a fault that has
-    /// outlasted a second try: the first may only have found its connection stale.
+    /// Tries until the first of `letters` has met its fate. Gives that, and those of some that follow.
+    /// Tells `report` of each fault, but for a first that may only have found its connection stale.
     pub async fn deliver(
         &mut self,
-        mut letters: &[Letter],
-        mut report: impl FnMut(Result<&[Letter], Fault>),
-    ) {
-        let (mut backoff, mut has_failed) = (Backoff::NEW, false);
-        while !letters.is_empty() {
-            let outcome = match self.address.clone() {
-                Address::Webhook(url) => self.post(url, letters[0].clone()).await.map(|()| 1),
-                Address::Topic(broker, topic) => {
-                    let some = &letters[..letters.len().min(PUBLISHED_AT_ONCE)];
-                    let published =
-                        timeout(ANSWER_TIMEOUT, self.publish(&broker, &topic, some)).await;
-                    let published =
-                        published.unwrap_or(Err(unreachable("the broker does not answer")));
-                    published.map(|()| some.len()).map_err(|fault| (fault, Duration::ZERO))
+        letters: &[Letter],
+        mut report: impl FnMut(Fault),
+    ) -> Vec<Fate> {
+        let (mut backoff, mut has_failed) = (Backoff::new(self.seed), false);
+        let Some(first) = letters.first() else { return Vec::new() };
+        loop {
+            let mut attempt = pin!(async {
+                match &mut self.way {
+                    Way::Webhook(webhook) => webhook.post(first).await.map(|fate| vec![fate]),
+                    Way::Topic(topic) => {
+                        topic.publish(letters).await.map_err(|fault| (fault, Duration::ZERO))
+                    }
+                }
+            });
+            let outcome = match timeout(SLOW_ANSWER, &mut attempt).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    report(unreachable(format!("it does not answer item {} in time", first.id)));
+                    attempt.await
                 }
             };
-            match outcome {
-                Ok(count) => {
-                    report(Ok(&letters[..count]));
-                    (letters, backoff, has_failed) = (&letters[count..], Backoff::NEW, false);
-                }
-                Err((fault, wait)) => {
-                    if std::mem::replace(&mut has_failed, true) || !wait.is_zero() {
-                        report(Err(fault));
-                    }
-                    tokio::join!(backoff.pause(), sleep(wait.min(LONGEST_WAIT)));
-                }
+            let (fault, wait) = match outcome {
+                Ok(fates) => return fates,
+                Err(setback) => setback,
+            };
+            if std::mem::replace(&mut has_failed, true) || !wait.is_zero() {
+                report(fault);
             }
+            sleep(backoff.next().max(wait.min(LONGEST_WAIT))).await;
         }
     }
-
-    async fn publish(
-        &mut self,
-        broker: &Broker,
-        topic: &str,
-        letters: &[Letter],
-    ) -> Result<(), Fault> {
-        let mut connection = match self.connection.take() {
-            Some((connection, used)) if used.elapsed() < KEEP_ALIVE / 2 => connection,
-            _ => {
-                let id = broker.client_id.clone();
-                let id = id.unwrap_or_else(|| format!("rete{:016x}", rand::random::<u64>()));
-                Connection::open(broker, &self.tls, &id, Keep::Nothing, KEEP_ALIVE).await?
-            }
-        };
-        for letter in letters {
-            let queued =
-                connection.client.try_publish(topic, QoS::AtLeastOnce, false, letter.json.clone());
-            queued.map_err(refused)?;
-        }
-        for _ in letters {
-            while !matches!(connection.next().await?, Packet::PubAck(_)) {}
-        }
-        self.connection = Some((connection, Instant::now()));
-        Ok(())
-    }
-
-    async fn post(&mut self, url: Url, letter: Letter) -> Result<(), Setback> {
-        let agent = match &self.agent {
-            Some(agent) => agent,
-            None => {
-                let agent = agent(&url, &self.tls).map_err(|why| (refused(why), Duration::ZERO))?;
-                self.agent.insert(agent)
-            }
-        };
-        let (agent, stream) = (agent.clone(), self.stream);
-        let posted = tokio::task::spawn_blocking(move || post(&agent, &url, stream, &letter)).await;
-        posted.unwrap_or_else(|error| Err((unreachable(error), Duration::ZERO)))
-    }
-}
-
-/// It follows no redirect, which would turn a POST into a GET and lose the fact.
-fn agent(url: &Url, tls: &Tls) -> Result<Agent, String> {
-    let mut config = Agent::config_builder()
-        .timeout_global(Some(ANSWER_TIMEOUT))
-        .http_status_as_error(false)
-        .max_redirects(0)
-        .user_agent(concat!("rete/", env!("CARGO_PKG_VERSION")));
-    if url.host_str().is_some_and(is_loopback_host) {
-        config = config.proxy(None);
-    }
-    if url.scheme() == "https" {
-        config = config.tls_config(tls.for_webhook()?);
-    }
-    Ok(config.build().into())
-}
-
-fn post(agent: &Agent, url: &Url, stream: u64, letter: &Letter) -> Result<(), Setback> {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    use percent_encoding::percent_decode_str;
-
-    let mut bare = url.clone();
-    (_, _) = (bare.set_username(""), bare.set_password(None));
-    let mut request = agent
-        .post(bare.as_str())
-        .content_type("application/json")
-        .header("Idempotency-Key", letter.id)
-        .header("Rete-Stream", format!("{stream:016x}"));
-    if bare != *url {
-        let both = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = BASE64_STANDARD.encode(percent_decode_str(&both).collect::<Vec<_>>());
-        request = request.header("Authorization", format!("Basic {encoded}"));
-    }
-    let mut response = request.send(&letter.json[..]).map_err(|error| {
-        let fault = match error {
-            ureq::Error::Io(cause) if cause.kind() == std::io::ErrorKind::InvalidData => {
-                refused(format!("TLS failed: {cause}; {}", tls::REMEDY))
-            }
-            ureq::Error::Io(cause) => unreachable(format!("cannot deliver: {cause}")),
-            other => unreachable(format!("cannot deliver: {other}")),
-        };
-        (fault, Duration::ZERO)
-    })?;
-    _ = response.body_mut().with_config().limit(ANSWER_BYTES).read_to_vec();
-    let status = response.status();
-    if status.is_success() {
-        return Ok(());
-    }
-    let wait = response.headers().get("Retry-After").and_then(|it| it.to_str().ok()?.parse().ok());
-    let remedy = if status.is_redirection() { "; give the URL that it redirects to" } else { "" };
-    let reason = format!("the receiver answers item {} with {status}{remedy}", letter.id);
-    Err((
-        Fault { reason, refused: !status.is_server_error() },
-        Duration::from_secs(wait.unwrap_or(0)),
-    ))
 }

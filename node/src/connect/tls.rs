@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use rete_protocol::state::Fault;
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use serde::{Deserialize, Serialize};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+use super::trust::Trust;
 
 /// Certificates and a key, as PEM. They travel with a program, so that any peer can connect.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tls {
-    /// Authorities to trust besides those of the machine.
+    /// Authorities to trust besides those of the machine, or the certificates of servers themselves.
     pub ca: Option<String>,
     /// The client's chain.
     pub cert: Option<String>,
@@ -46,13 +49,7 @@ impl Tls {
     /// Says why these cannot be used, if they cannot.
     pub fn check(&self) -> Result<(), String> {
         let is_given = [&self.ca, &self.cert, &self.key].iter().any(|pem| pem.is_some());
-        is_given.then(|| self.for_broker()).transpose().map(drop)
-    }
-
-    fn roots(&self) -> Result<Chain, String> {
-        let mut roots = certificates(self.ca.as_deref(), "--tls-ca")?;
-        roots.append(&mut rustls_native_certs::load_native_certs().certs);
-        Ok(roots)
+        is_given.then(|| self.config()).transpose().map(drop)
     }
 
     fn identity(&self) -> Result<Option<(Chain, &[u8])>, String> {
@@ -63,12 +60,20 @@ impl Tls {
         }
     }
 
-    pub(super) fn for_broker(&self) -> Result<Arc<ClientConfig>, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.roots()?);
+    pub(super) fn config(&self) -> Result<Arc<ClientConfig>, String> {
+        let (given, mut roots) =
+            (certificates(self.ca.as_deref(), "--tls-ca")?, RootCertStore::empty());
+        roots.add_parsable_certificates(given.clone());
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let authorities =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+        let authorities = authorities
+            .map_err(|_| "this machine trusts no authority; name one with --tls-ca".to_owned())?;
         let builder = ClientConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions().map_err(|it| it.to_string())?;
-        let builder = builder.with_root_certificates(roots);
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Trust { authorities, given }));
         Ok(Arc::new(match self.identity()? {
             None => builder.with_no_client_auth(),
             Some((chain, key)) => {
@@ -77,21 +82,17 @@ impl Tls {
             }
         }))
     }
-
-    pub(super) fn for_webhook(&self) -> Result<TlsConfig, String> {
-        let convert = |chain: Chain| -> Vec<_> {
-            chain.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
-        };
-        let identity = self.identity()?.map(|(chain, key)| {
-            PrivateKey::from_pem(key).map(|key| ClientCert::new_with_certs(&convert(chain), key))
-        });
-        Ok(TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider())
-            .root_certs(RootCerts::new_with_certs(&convert(self.roots()?)))
-            .client_cert(identity.transpose().map_err(bad_key)?)
-            .build())
-    }
 }
 
-/// The remedy for a failed handshake.
-pub(super) const REMEDY: &str = "a private authority goes in --tls-ca, and its certificate must name this host; a client's certificate goes in --tls-cert and --tls-key";
+/// The name that the certificate of `host` must have. An IPv6 address may be in brackets.
+pub(super) fn name(host: &str) -> Result<ServerName<'static>, String> {
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+    name.map_err(|_| format!("no certificate can name `{host}`; use another name of that host"))
+}
+
+/// A failed handshake, with its remedy.
+pub(super) fn failure(cause: std::io::Error) -> Fault {
+    super::refused(format!(
+        "TLS failed: {cause}; a private authority or a self-signed certificate goes in --tls-ca, and the server's certificate must name this host; a client's certificate goes in --tls-cert and --tls-key"
+    ))
+}

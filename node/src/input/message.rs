@@ -116,6 +116,19 @@ impl Messages {
         Ok(rejects)
     }
 
+    /// The time of the first event in `payload`. The message is not counted.
+    pub fn first_time(&mut self, payload: &bytes::Bytes) -> Option<i64> {
+        self.reader.restart(payload.clone());
+        loop {
+            self.row.clear();
+            match self.reader.poll(&mut self.row).ok()? {
+                Polled::Ready(head) if head.is_event => return head.time,
+                Polled::Ready(_) | Polled::Bad(_) => {}
+                Polled::Pending | Polled::End => return None,
+            }
+        }
+    }
+
     /// Counts a message that is not read.
     pub fn skip(&mut self) {
         self.count += 1;

@@ -56,6 +56,7 @@ use tokio::time::Instant;
 
 use crate::runtime::Pool;
 pub use door::{Door, Target};
+pub use hosting::backlog::OutletSetup;
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
 pub use options::{LogFormat, Options, name as parse_name};
@@ -82,6 +83,8 @@ pub struct Setup {
     pub program_memory: u64,
     /// The bytes of past input and checkpoints that it keeps of each deployed program, while it votes.
     pub history: u64,
+    /// How it treats output on its way to sinks.
+    pub outlet: OutletSetup,
     /// By how many bytes the log grows at least before a snapshot replaces it.
     pub snapshot_every: usize,
     /// The worker threads, which all programs share.
@@ -283,6 +286,7 @@ impl Running {
         duties.spawn(leader::run(peer.clone()));
         duties.spawn(balancing::run(peer.clone()));
         duties.spawn(connectors::run(peer.clone()));
+        duties.spawn(door::sum_up_stopped(peer.clone()));
         duties.spawn(door::remove_abandoned(peer.clone()));
         Ok(Self { peer, duties })
     }

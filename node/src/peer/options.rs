@@ -75,6 +75,10 @@ pub struct Options {
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u64).range(1..))]
     pub program_memory: Option<u64>,
 
+    /// How much output of a deployed program may wait on disk for its sinks. Beyond it, input is refused
+    #[arg(long, value_name = "MIB", default_value_t = 4096, value_parser = clap::value_parser!(u64).range(1..=16384))]
+    pub max_undelivered: u64,
+
     /// How much past input, with checkpoints, is kept in memory for each deployed program, for `rete why` and `rete query`
     #[arg(long, value_name = "MIB", default_value_t = 128, value_parser = clap::value_parser!(u64).range(..=1 << 30))]
     pub history: u64,

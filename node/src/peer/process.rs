@@ -95,6 +95,7 @@ async fn live(mut options: Options) -> Result<()> {
         speed: measure_speed(),
         wall_clock: Box::new(wall_clock),
         history: options.history << 20,
+        outlet: super::OutletSetup::new(options.max_undelivered << 20),
         program_memory: options
             .program_memory
             .map_or(machine_memory() / 4, |it| it.saturating_mul(1 << 20)),

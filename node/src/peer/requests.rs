@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use rete_protocol::balance::Load;
-use rete_protocol::state::{Checkpoint, Command, Outcome, Profile};
+use rete_protocol::state::{Checkpoint, Command, Outcome, Profile, Stop};
 use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use rete_rules::Barrier;
 use rete_rules::Summary;
@@ -50,6 +50,8 @@ pub enum Request {
     Reports(Epoch, Reading),
     /// To the holder of a program's output: where that ends, and how the program fares.
     Summary(Epoch),
+    /// To the same: keep the output, and have the log stop the program.
+    Conclude(Epoch, Stop),
     /// To a voter: answer this from the history of the program.
     Inquire(ProgramId, Question),
 }
@@ -69,7 +71,7 @@ impl Request {
     /// How long its response may take.
     pub fn patience(&self) -> Duration {
         match self {
-            Self::Offer(_) | Self::Keep(..) => moving::TRANSFER_TIMEOUT,
+            Self::Offer(_) | Self::Keep(..) | Self::Conclude(..) => moving::TRANSFER_TIMEOUT,
             _ if self.is_bulky() => 6 * CALL_TIMEOUT,
             _ => CALL_TIMEOUT,
         }
@@ -154,6 +156,9 @@ pub fn dispatch(
             Request::Summary(epoch) => {
                 let (end, summary) = hosting::summary(peer, epoch)?;
                 Response::Summary(end, summary)
+            }
+            Request::Conclude(epoch, stop) => {
+                hosting::lasting::conclude(peer, epoch, stop).await.map(|()| Response::Noted)?
             }
             Request::Reports(epoch, reading) => {
                 peer.leases.renew(epoch.program);

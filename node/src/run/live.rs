@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use rete_protocol::ledger::Marks;
 use rete_protocol::state::Fault;
 use rete_rules::{Feed, Plan};
@@ -15,11 +16,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::Failure;
-use crate::connect::{Delivery, Intake, Parcel, QUEUED, Session, Settings};
+use crate::connect::{Delivery, Inlet, Intake, Owner, Parcel, Session, Settings, Standing};
 use crate::failure::tell;
 use crate::input::BadRecord;
 
-/// How long the brokers have to accept the subscriptions.
+/// How long the start waits for the brokers' answers, which may be behind a backlog of messages.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the last acknowledgements have to get out.
 const LINGER: Duration = Duration::from_millis(100);
@@ -29,7 +30,7 @@ pub struct Live {
     runtime: Runtime,
     sessions: Vec<Session>,
     listening: JoinSet<std::convert::Infallible>,
-    deliveries: mpsc::Receiver<Delivery>,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
     intake: Intake,
     seen: Marks,
     /// What has come and has not been fed.
@@ -46,13 +47,19 @@ impl Live {
     /// SIGINT or SIGTERM ends the input; a second one ends the process.
     pub fn start(settings: &Settings, first: u32, plan: &Arc<Plan>) -> Result<Self, Failure> {
         let intake = Intake::new(settings, first, plan).map_err(Failure::Input)?;
-        let (runtime, (sender, deliveries)) = (super::runtime()?, mpsc::channel(QUEUED));
+        let (runtime, owned) = (super::runtime()?, (settings.clone(), plan.clone()));
+        let reader =
+            move || std::future::ready(Intake::new(&owned.0, first, &owned.1).ok()).boxed();
+        let (inlet, deliveries, pass_on) = Inlet::open(reader);
+        runtime.spawn(pass_on);
         let (health, mut heard) = watch::channel(vec![None; settings.inputs.len()]);
-        let (sessions, mut listening) =
-            (Session::all(settings, rand::random(), |_| false), JoinSet::new());
+        let (mut sessions, mut listening) =
+            (Session::all(settings, Owner::Run(rand::random()), |_| None), JoinSet::new());
+        sessions.iter_mut().for_each(super::sessions::recall);
         for session in &sessions {
             let (health, routes) = (health.clone(), settings.inputs.clone());
-            let report = move |input: usize, fault: Option<Fault>| {
+            let report = move |input: usize, standing: Standing| {
+                let fault = standing.err();
                 health.send_modify(|all| match (all[input].replace(fault.clone()), &fault) {
                     (Some(None), Some(fault)) => {
                         tell(format_args!("warning: {}: {fault}; trying again", routes[input]))
@@ -63,7 +70,7 @@ impl Live {
                     _ => {}
                 });
             };
-            listening.spawn_on(session.clone().listen(sender.clone(), report), runtime.handle());
+            listening.spawn_on(session.clone().listen(inlet.clone(), report), runtime.handle());
         }
         let (seen, open, fed, stopped) = Default::default();
         let live = Self {
@@ -82,11 +89,12 @@ impl Live {
             _ = timeout(START_TIMEOUT, heard.wait_for(|all| all.iter().all(Option::is_some))).await;
         });
         for (route, tried) in settings.inputs.iter().zip(heard.borrow().clone()) {
-            let fault = tried
-                .map_or(Some("the broker does not answer".into()), |it| it.map(|it| it.reason));
-            fault
-                .into_iter()
-                .try_for_each(|why| Err(Failure::Input(format!("--input {route}: {why}"))))?;
+            if let Some(fault) = tried.flatten() {
+                return Err(Failure::Input(format!("--input {route}: {fault}")));
+            }
+        }
+        if live.is_heard() {
+            live.sessions.iter().for_each(super::sessions::remember);
         }
         let stopped = live.stopped.clone();
         let handled = crate::signals::on_stop(move |count, status| match count {
@@ -151,7 +159,8 @@ impl Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        let ends = std::mem::take(&mut self.sessions).into_iter().map(Session::end);
+        let sessions = std::mem::take(&mut self.sessions).into_iter();
+        let ends = sessions.filter(|it| !it.is_named()).map(Session::end);
         self.runtime.block_on(async {
             // A session whose queue is full would send nothing.
             _ = timeout(LINGER, async { while self.deliveries.recv().await.is_some() {} }).await;

@@ -1,11 +1,13 @@
 //! The client's side of a run, the same in one process and on a mesh: read, feed, and print.
 
+mod dead_letters;
 mod live;
 mod local;
 mod outlets;
 mod pace;
 mod printer;
 mod scrutiny;
+mod sessions;
 mod sinks;
 mod stats;
 mod ticker;

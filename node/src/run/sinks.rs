@@ -1,19 +1,25 @@
-//! The sinks of a run. Each has a queue in memory, and the run waits for one that is full.
+//! The sinks of a run. Each has a queue in memory, and the run waits for one that is full. What a
+//! sink refuses for good, or has not taken by the end, goes to a file of dead letters.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rete_protocol::state::Fault;
 use tokio::runtime::Runtime;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::dead_letters::DeadLetters;
 use crate::Failure;
-use crate::connect::{Courier, Letter, Route, Settings};
+use crate::connect::{Courier, Letter, Route, Settings, Undelivered, template_of};
 use crate::failure::tell;
 use crate::output::{FactsOf, Item};
 
 /// The bytes of facts that may wait for one sink.
 const QUEUED_BYTES: usize = 64 << 20;
+/// How many of them a courier is offered at once.
+const OFFERED: usize = 64;
 
 /// Sinks that are taking facts.
 pub struct Sinks {
@@ -21,19 +27,19 @@ pub struct Sinks {
     runtime: Option<Runtime>,
     sinks: Vec<Sink>,
     patience: Duration,
+    dead: Arc<DeadLetters>,
 }
 
 struct Sink {
-    route: Route,
+    name: String,
     facts: FactsOf,
-    /// It holds at most [`QUEUED_BYTES`], and one letter.
-    queue: mpsc::UnboundedSender<Letter>,
     waiting: watch::Sender<Waiting>,
 }
 
 #[derive(Default)]
 struct Waiting {
-    letters: usize,
+    /// They have at most [`QUEUED_BYTES`], and one letter.
+    letters: VecDeque<Letter>,
     bytes: usize,
     fault: Option<Fault>,
 }
@@ -41,39 +47,56 @@ struct Waiting {
 impl Sinks {
     /// The run fails if it has to wait for a sink that takes nothing for `patience`.
     pub fn start(settings: &Settings, patience: Duration) -> Result<Self, Failure> {
-        let (runtime, stream) = (super::runtime()?, rand::random());
+        let (runtime, stream, dead) =
+            (super::runtime()?, rand::random(), Arc::<DeadLetters>::default());
         let start = |route: &Route| {
-            let ((queue, letters), waiting) = (mpsc::unbounded_channel(), watch::Sender::default());
-            let courier = Courier::new(route, &settings.tls, stream);
-            runtime.spawn(serve(courier, route.to_string(), letters, waiting.clone()));
+            let (name, waiting) = (route.to_string(), watch::Sender::default());
+            let courier = Courier::new(route, &settings.tls, stream, None);
+            runtime.spawn(serve(courier, name.clone(), waiting.clone(), dead.clone()));
             let facts = FactsOf::new(route.template.as_deref().unwrap_or_default());
-            Sink { route: route.clone(), facts, queue, waiting }
+            Sink { name, facts, waiting }
         };
         let sinks = settings.sinks.iter().map(start).collect();
-        Ok(Self { runtime: Some(runtime), sinks, patience })
+        Ok(Self { runtime: Some(runtime), sinks, patience, dead })
     }
 
     /// Queues an item for the sinks of its template.
     pub(super) fn send(&self, item: &Item) -> Result<(), Failure> {
-        for sink in self.sinks.iter().filter(|sink| sink.facts.has(item)) {
-            self.wait(sink, QUEUED_BYTES)?;
-            let letter = Letter::from(item);
-            sink.waiting.send_modify(|it| {
-                (it.letters, it.bytes) = (it.letters + 1, it.bytes + letter.json.len())
-            });
-            _ = sink.queue.send(letter);
-        }
-        Ok(())
+        let mut sinks = self.sinks.iter().filter(|sink| sink.facts.has(item));
+        sinks.try_for_each(|sink| self.queue(sink, Letter::from(item)))
+    }
+
+    /// Queues a dead letter for the sink that has its name, or else for those of its template.
+    pub fn resend(&self, dead: &Undelivered) -> Result<(), Failure> {
+        let has_own = self.sinks.iter().any(|sink| sink.name == dead.sink);
+        let is_for = |sink: &&Sink| match has_own {
+            true => sink.name == dead.sink,
+            false => template_of(&sink.name) == template_of(&dead.sink),
+        };
+        self.sinks.iter().filter(is_for).try_for_each(|sink| self.queue(sink, dead.letter()))
+    }
+
+    fn queue(&self, sink: &Sink, letter: Letter) -> Result<(), Failure> {
+        sink.waiting.send_modify(|waiting| {
+            waiting.bytes += letter.json.len();
+            waiting.letters.push_back(letter);
+        });
+        self.wait(sink, QUEUED_BYTES).map_err(|why| self.failure(vec![why]))
     }
 
     /// Waits until all is delivered. A dead sink does not cut the others short.
-    pub(super) fn finish(&self) -> Result<(), Failure> {
-        let failures = self.sinks.iter().filter_map(|sink| self.wait(sink, 0).err());
-        let messages: Vec<_> = failures.map(|failure| failure.to_string()).collect();
-        if messages.is_empty() { Ok(()) } else { Err(Failure::Input(messages.join("\n"))) }
+    pub fn finish(&self) -> Result<(), Failure> {
+        let stuck: Vec<_> = self.sinks.iter().filter_map(|sink| self.wait(sink, 0).err()).collect();
+        if stuck.is_empty() && self.dead.is_empty() { Ok(()) } else { Err(self.failure(stuck)) }
     }
 
-    fn wait(&self, sink: &Sink, most_bytes: usize) -> Result<(), Failure> {
+    fn failure(&self, mut messages: Vec<String>) -> Failure {
+        self.give_up();
+        messages.extend(self.dead.summary());
+        Failure::Input(messages.join("\n"))
+    }
+
+    fn wait(&self, sink: &Sink, most_bytes: usize) -> Result<(), String> {
         let mut waiting = sink.waiting.subscribe();
         loop {
             let before = waiting.borrow().bytes;
@@ -86,11 +109,22 @@ impl Sinks {
             if !is_moving {
                 let Waiting { letters, fault, .. } = &*waiting.borrow();
                 let why = fault.as_ref().map_or("it does not answer", |fault| &fault.reason);
-                return Err(Failure::Input(format!(
-                    "--sink {}: {letters} fact(s) were not delivered, as it has taken none for {:?}: {why}\n  = help: --sink-timeout waits longer, and a deployed program waits for ever",
-                    sink.route, self.patience
-                )));
+                return Err(format!(
+                    "--sink {}: {} fact(s) were not delivered, as it has taken none for {:?}: {why}\n  = help: --sink-timeout waits longer, and a deployed program waits for ever",
+                    sink.name,
+                    letters.len(),
+                    self.patience
+                ));
             }
+        }
+    }
+
+    /// Makes dead letters of all that waits.
+    fn give_up(&self) {
+        for sink in &self.sinks {
+            let Waiting { letters, fault, .. } = sink.waiting.send_replace(Waiting::default());
+            let why = fault.as_ref().map_or("the run ended before it arrived", |it| &it.reason);
+            letters.iter().for_each(|letter| self.dead.add(letter, &sink.name, why));
         }
     }
 }
@@ -98,33 +132,51 @@ impl Sinks {
 async fn serve(
     mut courier: Courier,
     name: String,
-    mut queue: mpsc::UnboundedReceiver<Letter>,
     waiting: watch::Sender<Waiting>,
+    dead: Arc<DeadLetters>,
 ) {
-    let mut letters = Vec::new();
-    while queue.recv_many(&mut letters, crate::connect::QUEUED).await > 0 {
-        let note = |outcome: Result<&[Letter], Fault>| {
-            waiting.send_modify(|waiting| {
-                match (&waiting.fault, &outcome) {
-                    (None, Err(fault)) => {
-                        tell(format_args!("warning: --sink {name}: {fault}; trying again"))
-                    }
-                    (Some(_), Ok(_)) => tell(format_args!("--sink {name}: it works again")),
-                    _ => {}
-                }
-                for letter in outcome.iter().copied().flatten() {
-                    waiting.letters -= 1;
-                    waiting.bytes -= letter.json.len();
-                }
-                waiting.fault = outcome.err();
-            });
+    let (mut watch, mut has_warned) = (waiting.subscribe(), false);
+    loop {
+        let letters = match watch.wait_for(|it| !it.letters.is_empty()).await {
+            Ok(waiting) => Vec::from_iter(waiting.letters.iter().take(OFFERED).cloned()),
+            Err(_) => return,
         };
-        courier.deliver(&std::mem::take(&mut letters), note).await;
+        let note = |fault: Fault| {
+            if waiting.borrow().fault.is_none() {
+                tell(format_args!("warning: --sink {name}: {fault}; trying again"));
+            }
+            waiting.send_modify(|waiting| waiting.fault = Some(fault));
+        };
+        let fates = courier.deliver(&letters, note).await;
+        waiting.send_modify(|waiting| {
+            if waiting.fault.take().is_some() {
+                tell(format_args!("--sink {name}: it works again"));
+            }
+            for fate in fates {
+                // The run may have given up meanwhile.
+                let Some(letter) = waiting.letters.pop_front() else { return };
+                waiting.bytes -= letter.json.len();
+                if let Err(why) = fate {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tell(format_args!(
+                            "warning: --sink {name}: item {} is a dead letter: {why}",
+                            letter.id
+                        ));
+                    }
+                    dead.add(&letter, &name, &why);
+                }
+            }
+        });
     }
 }
 
 impl Drop for Sinks {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.give_up();
+        self.dead
+            .summary()
+            .into_iter()
+            .for_each(|summary| tell(format_args!("warning: {summary}")));
     }
 }

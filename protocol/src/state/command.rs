@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order,
-    Placed, Profile, Stop,
+    Placed, Posting, Profile, Stop,
 };
 use crate::bookmarks::Marking;
 use crate::ledger::MAX_INPUT;
@@ -89,6 +89,10 @@ pub enum Command {
     Connect(ProgramId, Connectors),
     /// This is how those of this revision fare.
     Account(ProgramId, u64, BTreeMap<u64, Connector>),
+    /// Change what a program owes its sinks.
+    Post(ProgramId, Posting),
+    /// The brokers have been told of the parting with this number.
+    Parted(u64),
 }
 
 impl Command {
@@ -101,6 +105,7 @@ impl Command {
             Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
             Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
             Self::Connect(_, connectors) => connectors.settings.len(),
+            Self::Post(_, Posting::Bury(letter)) => letter.json.len(),
             _ => 0,
         }
     }
@@ -128,6 +133,8 @@ impl fmt::Display for Command {
             Self::Hold(_, number, id) => write!(f, "{id} holds checkpoint {number}"),
             Self::Connect(id, _) => write!(f, "connect program {}", id.0),
             Self::Account(id, ..) => write!(f, "account for the connectors of program {}", id.0),
+            Self::Post(id, _) => write!(f, "change the outbox of program {}", id.0),
+            Self::Parted(number) => write!(f, "forget parting {number}"),
         }
     }
 }

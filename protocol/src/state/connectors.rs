@@ -37,6 +37,9 @@ pub enum Progress {
     Subscription {
         /// Whether the broker has ever accepted it.
         accepted: bool,
+        /// Orders that among those of its session, which decides whose a retained message is.
+        #[serde(default)]
+        round: u64,
     },
     /// It takes output.
     Sink {
@@ -49,7 +52,7 @@ pub enum Progress {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self::Subscription { accepted: false }
+        Self::Subscription { accepted: false, round: 0 }
     }
 }
 
@@ -67,7 +70,7 @@ impl Progress {
     /// The further of the two.
     fn and(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Subscription { accepted: true }, _) => self,
+            (Self::Subscription { .. }, Self::Subscription { accepted: false, .. }) => self,
             (Self::Sink { position, .. }, Self::Sink { position: new, .. }) if new < position => {
                 self
             }

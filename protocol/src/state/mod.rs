@@ -6,6 +6,8 @@
 mod command;
 mod connectors;
 mod members;
+mod outbox;
+mod partings;
 mod program;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +19,8 @@ use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
 pub use connectors::{Connector, Connectors, Fault, Progress};
 pub use members::{Member, Profile};
+pub use outbox::{DeadLetter, Outbox, Posting, Selection};
+pub use partings::Parting;
 pub use program::{Change, Checkpoint, Delivery, Move, Order, Placed, Program, Stop};
 
 /// The most live members.
@@ -44,6 +48,9 @@ pub struct MeshState {
     pub next_program: ProgramId,
     /// The totals that belong to no present member.
     pub counters: Counters,
+    /// The subscriptions whose brokers may have to be told of their end, by the version that ended them.
+    #[serde(default)]
+    pub partings: BTreeMap<u64, Parting>,
 }
 
 impl MeshState {
@@ -70,6 +77,7 @@ impl MeshState {
     /// Applies the next command of the log. Feeds belong to the [`Ledger`](crate::ledger::Ledger).
     pub fn apply(&mut self, command: Command) -> Outcome {
         self.version += 1;
+        self.note_parting(&command);
         match command {
             Command::Join(profile) => return self.join(profile),
             Command::Lose(id, counters) => self.lose(id, counters),
@@ -93,6 +101,8 @@ impl MeshState {
             Command::Account(id, revision, states) => {
                 return self.program_mut(id)?.connectors.account(revision, states);
             }
+            Command::Post(id, posting) => return self.program_mut(id)?.post(posting),
+            Command::Parted(number) => drop(self.partings.remove(&number)),
             Command::Move { program, actor, since, target } => {
                 return self.begin_move(program, actor, since, target);
             }
@@ -151,6 +161,7 @@ impl MeshState {
             changed: None,
             failure: None,
             connectors: Connectors::default(),
+            outbox: Outbox::default(),
         };
         program.restart(self.version);
         self.programs.insert(self.next_program, Arc::new(program));

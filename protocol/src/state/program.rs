@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Connectors;
+use super::{Connectors, Outbox};
 use crate::{Digest, Epoch, MemberId, ProgramId};
 
 /// What a channel between two peers does about a frame that was lost.
@@ -134,6 +134,9 @@ pub struct Program {
     /// Its subscriptions and sinks.
     #[serde(default)]
     pub connectors: Connectors,
+    /// What it still owes its sinks.
+    #[serde(default)]
+    pub outbox: Outbox,
 }
 
 impl Program {

@@ -106,6 +106,7 @@ impl Machine {
             wall_clock: Box::new(move || wall.load(Ordering::Relaxed) + skew),
             program_memory: u64::MAX,
             history: 1 << 16,
+            outlet: super::sinks::OUTLET,
             snapshot_every: flags.snapshot_every,
             pool: pool.clone(),
             speed: speed.into(),

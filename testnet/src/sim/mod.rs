@@ -16,6 +16,7 @@ mod nemesis;
 mod net;
 mod road;
 mod senders;
+mod sinks;
 mod world;
 
 use std::time::Duration;

@@ -13,8 +13,9 @@ use rete_tests::trial::Trial;
 
 use super::QUANTUM;
 use super::client::{Call, Reach, Reader};
+use super::sinks::Sinks;
 
-const NAME: &str = "simulated";
+pub const NAME: &str = "simulated";
 /// How often in a second of the storm the program is deployed again.
 const CHANGE_RATE: f64 = 0.5;
 
@@ -32,6 +33,9 @@ pub struct Senders {
     is_deployed: bool,
     deploying: Call<()>,
     senders: Vec<Sender>,
+    sinks: Sinks,
+    /// Whether all has been stored, matched and read.
+    is_over: bool,
     pub reader: Reader,
     /// It is shown what the log holds, until all is stored and nothing more is to come of it.
     pub observer: Observer,
@@ -43,6 +47,8 @@ impl Senders {
         let sender = |feeds| Sender { feeds, fed: (0, 0), feeding: Call::default() };
         Self {
             observer: Observer::new(&spec),
+            sinks: Sinks::new(&spec, delivery),
+            is_over: false,
             request: RunRequest { spec, place: None, delivery },
             ticket: 0,
             is_deployed: false,
@@ -61,7 +67,7 @@ impl Senders {
         self.senders.iter().flat_map(|it| &it.feeds).map(|(due, _)| *due).max().unwrap_or_default()
     }
 
-    /// Goes on, `elapsed` after the start. True once all has been stored, matched and read.
+    /// Goes on, `elapsed` after the start. True once all has been stored, matched, read and delivered.
     pub fn poll(
         &mut self,
         reach: &mut Reach,
@@ -69,8 +75,11 @@ impl Senders {
         elapsed: Duration,
         storms: bool,
     ) -> Result<bool, String> {
+        if self.is_over {
+            return self.sinks.settle(reach, &self.reader.outcome);
+        }
         self.deploy(reach, storms)?;
-        if !self.is_deployed && self.ticket == 0 {
+        if !self.is_deployed && self.ticket == 0 || !self.sinks.poll(reach, storms)? {
             return Ok(false);
         }
         // As with `rete deploy`, the facts of the first step are stored before all others.
@@ -90,14 +99,19 @@ impl Senders {
         }
         self.reader.poll(reach, Target::Deployed(NAME))?;
         let has_read = self.is_through() && self.reader.cursor.passed >= self.observer.feeds();
-        Ok(has_read || self.reader.outcome.ending != Ending::Done)
+        self.is_over = has_read || self.reader.outcome.ending != Ending::Done;
+        Ok(false)
     }
 
     /// How far each of them has come.
     pub fn progress(&self) -> String {
         let fed = Vec::from_iter(self.senders.iter().map(|it| (it.fed.0, it.feeds.len())));
         let (stored, read) = (self.observer.feeds(), self.reader.cursor.passed);
-        format!("sent {fed:?}, stored {stored}, read {read}, {:?}", self.observer.clock())
+        format!(
+            "sent {fed:?}, stored {stored}, read {read}, {:?}, {}",
+            self.observer.clock(),
+            self.sinks.progress()
+        )
     }
 
     /// Whether the observer has all input, and nothing waits that is going to be let go.

@@ -1,5 +1,6 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+mod dead_letters;
 mod status;
 
 use std::net::IpAddr;
@@ -14,6 +15,7 @@ use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
+pub use dead_letters::{Affected, DeadLetterPage};
 pub use status::{
     ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, SourceStatus,
     Status,

@@ -102,6 +102,12 @@ pub struct ProgramStatus {
     /// Its sinks.
     #[serde(default)]
     pub sinks: Vec<ConnectorStatus>,
+    /// The facts that its sinks have refused for good.
+    #[serde(default)]
+    pub dead_letters: usize,
+    /// Whether so much output waits for a sink that it takes no input.
+    #[serde(default)]
+    pub refuses_input: bool,
 }
 
 /// One open sender or subscription in a [`Status`].
@@ -134,6 +140,9 @@ pub struct ConnectorStatus {
     /// For a sink, the items that were dropped before it got to them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missed: Option<u64>,
+    /// For a sink, the facts that it has refused for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<usize>,
 }
 
 /// How a subscription or a sink fares.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::FutureExt;
 use futures::future::join_all;
 use rete_protocol::state::Progress;
 use rete_rules::{Feed, Message, Sender, Stage};
@@ -11,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{Holding, sessions};
-use crate::connect::{Delivery, Intake, Parcel, QUEUED, Route, Session};
+use crate::connect::{Delivery, Inlet, Intake, Parcel, Route, Session, Standing};
 use crate::peer::api::Feeds;
 use crate::peer::{Door, TICK, hosting};
 
@@ -24,18 +25,27 @@ pub(super) async fn serve(holding: &Holding) {
     if settings.paused || program.failure.is_some() {
         return;
     }
-    let report = |input: usize, fault: Option<_>| {
-        let progress = fault.is_none().then_some(Progress::Subscription { accepted: true });
-        holding.note(&settings.inputs[input], false, fault, progress);
+    let report = |input: usize, standing: Standing| {
+        let accepted = |&round| Progress::Subscription { accepted: true, round };
+        let progress = standing.as_ref().ok().map(accepted);
+        holding.note(&settings.inputs[input], false, standing.err(), progress);
     };
     // Each broker is a source of its own, as one may be behind another.
     let serve_one = async |session: Session| {
-        let (sender, deliveries) = mpsc::channel(QUEUED);
+        let owned = (peer.clone(), program.epoch.program, settings.clone());
+        let (inlet, deliveries, pass_on) = Inlet::open(move || {
+            let (peer, id, settings) = owned.clone();
+            async move {
+                let program = peer.state().programs.get(&id).cloned()?;
+                Intake::new(&settings, 0, &hosting::plan(&peer, &program).await.ok()?).ok()
+            }
+            .boxed()
+        });
         let name = |(input, route): (_, &Route)| session.has(input).then(|| route.place());
         let files = settings.inputs.iter().enumerate().map(|it| name(it).unwrap_or_default());
         let (source, files, feeder) = (session.key(), files.collect(), rand::random());
         let storer = Storer { holding, source, files, feeder, next: 0, unasked: 0, intake: None };
-        tokio::join!(session.listen(sender, report), storer.run(deliveries));
+        tokio::join!(session.listen(inlet, report), pass_on, storer.run(deliveries));
     };
     join_all(sessions(&peer.state(), program).into_iter().map(serve_one)).await;
 }
@@ -56,7 +66,7 @@ struct Storer<'a> {
 }
 
 impl Storer<'_> {
-    async fn run(mut self, mut deliveries: mpsc::Receiver<Delivery>) {
+    async fn run(mut self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) {
         let Holding { peer, program, .. } = self.holding;
         let seen =
             peer.ledger.read(|it| it.input(program.epoch.program).map(|it| it.marks().clone()));
@@ -88,6 +98,7 @@ impl Storer<'_> {
         let Holding { peer, program, settings, .. } = self.holding;
         let program = peer.state().programs.get(&program.epoch.program).cloned();
         let program = program.context("the program has gone")?;
+        ensure!(program.outbox.overflow.is_none(), "too much output waits for a sink");
         let ticket = program.order.ticket;
         let mut intake = match self.intake.take() {
             Some((read_for, intake)) if read_for == ticket => intake,

@@ -2,6 +2,7 @@
 //! what the log says when it changes.
 
 mod inputs;
+mod partings;
 mod sinks;
 
 use std::collections::BTreeMap;
@@ -10,13 +11,13 @@ use std::sync::Arc;
 use futures::future::join_all;
 use rete_protocol::ProgramId;
 use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Command, Connector, Fault, MeshState, Program, Progress};
+use rete_protocol::state::{Command, Connector, Connectors, Fault, MeshState, Program, Progress};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::{Peer, TICK};
-use crate::connect::{Route, Session, Settings, hash};
+use crate::connect::{Owner, Route, Session, Settings, hash};
 
 /// The connectors of one program, as long as this peer holds them.
 struct Holding {
@@ -46,32 +47,49 @@ fn identity(state: &MeshState, program: ProgramId) -> u64 {
     ])
 }
 
-fn sessions(state: &MeshState, program: &Program) -> Vec<Session> {
-    let is_accepted = |key| {
-        let state = program.connectors.states.get(&key);
-        state.is_some_and(|it| it.progress == Progress::Subscription { accepted: true })
+fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -> Vec<Session> {
+    let round_of = |key| match connectors.states.get(&key)?.progress {
+        Progress::Subscription { accepted: true, round } => Some(round),
+        _ => None,
     };
-    Session::all(&settings(program), identity(state, program.epoch.program), is_accepted)
+    let settings = from_cbor(&connectors.settings).unwrap_or_default();
+    Session::all(&settings, Owner::Program(identity(state, program)), round_of)
 }
 
-/// While this peer leads, keeps one task for each program that has connectors.
+/// A program's sessions, each of which knows what it has given up.
+fn sessions(state: &MeshState, program: &Program) -> Vec<Session> {
+    let id = program.epoch.program;
+    let mut sessions = sessions_of(state, id, &program.connectors);
+    for parting in state.partings.values().filter(|it| it.program == id) {
+        for old in sessions_of(state, id, &parting.connectors) {
+            sessions.iter_mut().filter(|it| it.is_same(&old)).for_each(|it| it.follow(&old));
+        }
+    }
+    sessions
+}
+
+/// While this peer leads, keeps one task for each program that has connectors, and one for each parting.
 pub async fn run(peer: Arc<Peer>) {
     let mut held: BTreeMap<ProgramId, (Arc<Program>, JoinSet<()>)> = BTreeMap::new();
+    let mut parting: BTreeMap<u64, JoinSet<()>> = BTreeMap::new();
     let mut watch = peer.ledger.state.subscribe();
     loop {
         let state = watch.borrow_and_update().clone();
         if peer.leader() != Some(peer.id) {
             held.clear();
+            parting.clear();
         } else {
             held.retain(|id, (old, _)| {
                 let new = state.programs.get(id);
                 let phase = |it: &Program| (it.connectors.revision, it.failure.is_some());
-                let is_current = new.is_some_and(|new| phase(new) == phase(old));
-                if !is_current {
-                    end_sessions(&state, old, new.map(|it| &**it));
-                }
-                is_current
+                new.is_some_and(|new| phase(new) == phase(old))
             });
+            parting.retain(|number, _| state.partings.contains_key(number));
+            for (&number, it) in &state.partings {
+                parting.entry(number).or_insert_with(|| {
+                    JoinSet::from_iter([partings::see_through(peer.clone(), number, it.clone())])
+                });
+            }
             for (&id, program) in
                 state.programs.iter().filter(|it| !it.1.connectors.states.is_empty())
             {
@@ -81,16 +99,6 @@ pub async fn run(peer: Arc<Peer>) {
             }
         }
         tokio::select! { biased; _ = watch.changed() => {} () = peer.tick() => {} }
-    }
-}
-
-/// Tells the brokers that nobody will come for the sessions that `old` had and `new` has not.
-fn end_sessions(state: &MeshState, old: &Program, new: Option<&Program>) {
-    let kept = new.map(|program| sessions(state, program)).unwrap_or_default();
-    for session in sessions(state, old) {
-        if !kept.iter().any(|it| it.is_same(&session)) {
-            tokio::spawn(session.end());
-        }
     }
 }
 

@@ -1,58 +1,184 @@
 //! A program's sinks: each reads the output like any other reader, from where the log says it was.
 
-use rete_protocol::state::Progress;
+use std::sync::Arc;
+
+use rete_protocol::state::{Command, DeadLetter, Fault, Posting, Program, Progress};
 use rete_rules::Report;
 use tokio::time::sleep;
 
 use super::{Holding, identity, key};
-use crate::connect::{Courier, Letter, Route};
+use crate::connect::{Courier, Fate, Letter, Route, template_of};
 use crate::output::{self, FactsOf};
-use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
+use crate::peer::api::{Cursor, Excerpt, Reading, Trouble, Wanted};
 use crate::peer::{Door, TICK, Target};
 
-/// Delivers until the program has stopped and all its output has arrived.
+/// After this many tries to read the output, the sink says that it cannot.
+const QUIET_TRIES: u32 = 5;
+
+struct Sink<'a> {
+    holding: &'a Holding,
+    route: &'a Route,
+    courier: Courier,
+    position: u64,
+    missed: u64,
+}
+
+/// Delivers the program's output, and the dead letters that are asked for again.
 pub(super) async fn serve(holding: &Holding, route: &Route) {
     let Holding { peer, program, settings, .. } = holding;
     let progress = program.connectors.states.get(&key(route, true)).map(|state| state.progress);
-    let Some(Progress::Sink { mut position, mut missed }) = progress else { return };
+    let Some(Progress::Sink { position, missed }) = progress else { return };
     let (id, door) = (program.epoch.program, Door(peer.clone()));
-    let mut courier = Courier::new(route, &settings.tls, identity(&peer.state(), id));
-    let facts = FactsOf::new(route.template.as_deref().unwrap_or_default());
-    let mut tries = 0;
+    let stream = identity(&peer.state(), id);
+    let courier = Courier::new(route, &settings.tls, stream, peer.setup.outlet.receiver);
+    let mut sink = Sink { holding, route, courier, position, missed };
+    let (mut tries, mut has_ended) = (0, false);
+    sink.note(None);
     loop {
-        holding.note(route, true, None, Some(Progress::Sink { position, missed }));
-        let mut reading = Reading::new(Cursor::after_item(position), Wanted::All);
-        reading.tries = tries;
-        let excerpt = match door.reports(Target::Deployed(&program.order.name), reading).await {
-            Ok(answer) if answer.program == id => answer.excerpt,
-            Ok(_) | Err(Trouble::Unknown(_)) => return,
-            Err(_) => {
-                tries += 1;
-                sleep(TICK * tries.min(40)).await;
-                continue;
-            }
-        };
-        if excerpt.start.items > position {
-            let name = &program.order.name;
-            let (from, to) = (position + 1, excerpt.start.items);
-            tracing::warn!(
-                "program `{name}`, {route}: the items from {from} to {to} are no longer kept"
-            );
-            (missed, position) = (missed + to - position, to);
+        sink.resend().await;
+        if has_ended {
+            sleep(4 * TICK).await;
+            continue;
         }
+        let mut reading = Reading::new(Cursor::after_item(sink.position), Wanted::All);
+        reading.tries = tries;
+        match door.reports(Target::Deployed(&program.order.name), reading).await {
+            Ok(answer) if answer.program == id => {
+                (has_ended, tries) = (sink.deliver(answer.excerpt).await, 0)
+            }
+            Ok(_) | Err(Trouble::Unknown(_)) => return,
+            Err(trouble) => {
+                tries += 1;
+                // A program that has stopped says so when there is nothing more.
+                if tries > QUIET_TRIES && matches!(trouble, Trouble::Busy(_)) {
+                    let reason = format!("the program's output cannot be read: {trouble}");
+                    sink.note(Some(Fault { reason, refused: false }));
+                }
+                sleep(TICK * tries.min(8)).await;
+            }
+        }
+    }
+}
+
+impl Sink<'_> {
+    fn note(&self, fault: Option<Fault>) {
+        let progress = Progress::Sink { position: self.position, missed: self.missed };
+        self.holding.note(self.route, true, fault, Some(progress));
+    }
+
+    fn program(&self) -> Option<Arc<Program>> {
+        self.holding.peer.state().programs.get(&self.holding.program.epoch.program).cloned()
+    }
+
+    async fn send(&mut self, letters: &[Letter]) -> Vec<Fate> {
+        let (holding, route) = (self.holding, self.route);
+        self.courier.deliver(letters, |fault| holding.note(route, true, Some(fault), None)).await
+    }
+
+    /// Whether the log has taken it.
+    async fn post(&self, posting: Posting) -> bool {
+        let Holding { peer, program, .. } = self.holding;
+        matches!(peer.propose(Command::Post(program.epoch.program, posting)).await, Ok(Ok(())))
+    }
+
+    /// True if the output ends with this excerpt.
+    async fn deliver(&mut self, excerpt: Excerpt) -> bool {
+        if excerpt.start.items > self.position {
+            let (name, route) = (&self.holding.program.order.name, self.route);
+            let (from, to) = (self.position + 1, excerpt.start.items);
+            tracing::warn!(
+                "program `{name}`, {route}: the items from {from} to {to} were gone before it was added"
+            );
+            (self.missed, self.position) = (self.missed + to - self.position, to);
+        }
+        let facts = FactsOf::new(self.route.template.as_deref().unwrap_or_default());
         let reports: Vec<_> = excerpt.reports.iter().flat_map(|it| Report::decode(it)).collect();
-        let due =
-            reports.iter().flat_map(output::items).filter(|it| it.id > position && facts.has(it));
+        let due = reports.iter().flat_map(output::items);
+        let due = due.filter(|it| it.id > self.position && facts.has(it));
         let letters: Vec<_> = due.map(|item| Letter::from(&item)).collect();
-        let note = |outcome: Result<&[Letter], _>| {
-            let last = outcome.as_ref().ok().and_then(|arrived| arrived.last());
-            position = last.map_or(position, |letter| letter.id);
-            holding.note(route, true, outcome.err(), Some(Progress::Sink { position, missed }));
-        };
-        courier.deliver(&letters, note).await;
-        (position, tries) = (position.max(excerpt.end.items), 0);
-        if reports.iter().any(|report| report.ending.is_some()) {
-            return holding.note(route, true, None, Some(Progress::Sink { position, missed }));
+        let mut rest = &letters[..];
+        while !rest.is_empty() {
+            let fates = self.send(rest).await;
+            let settled;
+            (settled, rest) = rest.split_at(fates.len());
+            for (letter, fate) in settled.iter().zip(fates) {
+                if let Err(reason) = fate {
+                    self.bury(letter, reason).await;
+                }
+                self.position = letter.id;
+            }
+            self.note(None);
+        }
+        self.position = self.position.max(excerpt.end.items);
+        self.note(None);
+        reports.iter().any(|report| report.ending.is_some())
+    }
+
+    /// Returns once the log has the letter.
+    async fn bury(&mut self, letter: &Letter, reason: String) {
+        let (sink, name) = (key(self.route, true), self.route.to_string());
+        let program = &self.holding.program.order.name;
+        tracing::warn!(
+            event = "dead_letter",
+            program,
+            connector = name,
+            item = letter.id,
+            reason,
+            "a sink has refused a fact for good"
+        );
+        let (item, json) = (letter.id, letter.json.clone());
+        let dead = DeadLetter { item, sink, name, json, reason, resends: 0, is_due: false };
+        loop {
+            if self.program().is_some_and(|it| !it.outbox.has_room()) {
+                let reason = format!(
+                    "there is no room for more dead letters; see `rete dead-letters {program}`, with --resend or --discard"
+                );
+                self.note(Some(Fault { reason, refused: true }));
+                self.resend().await;
+            } else if self.post(Posting::Bury(dead.clone())).await {
+                return;
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    /// Sends the dead letters that are due. The first sink of a template stands in for one that has gone.
+    async fn resend(&mut self) {
+        let Some(program) = self.program() else { return };
+        let (own, template) = (key(self.route, true), self.route.template.as_deref());
+        let mut sinks = self.holding.settings.sinks.iter();
+        let first = sinks.find(|it| it.template.as_deref() == template).map(|it| key(it, true));
+        let is_own =
+            |letter: &DeadLetter| match program.connectors.states.contains_key(&letter.sink) {
+                true => letter.sink == own,
+                false => first == Some(own) && template == Some(template_of(&letter.name)),
+            };
+        for (number, dead) in program.outbox.dead_after(0).filter(|(_, it)| it.is_due && is_own(it))
+        {
+            let is_due = |program: &Program| {
+                let now = program.outbox.dead_after(number - 1).next();
+                now.is_some_and(|(it, now)| {
+                    it == number && now.is_due && now.resends == dead.resends
+                })
+            };
+            let (holding, id) = (self.holding, program.epoch.program);
+            let is_over =
+                || holding.peer.until(|it| !it.programs.get(&id).is_some_and(|it| is_due(it)));
+            let letters =
+                [Letter { id: dead.item, json: dead.json.clone(), resends: dead.resends }];
+            // It may be discarded while the receiver is down.
+            let fates = tokio::select! {
+                biased;
+                () = is_over() => Vec::new(),
+                fates = self.send(&letters) => fates,
+            };
+            self.note(None);
+            for fate in fates {
+                while !self.post(Posting::Settle(number, dead.resends, fate.clone())).await {
+                    sleep(TICK).await;
+                }
+                is_over().await;
+            }
         }
     }
 }

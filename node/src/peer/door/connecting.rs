@@ -72,7 +72,9 @@ pub(super) fn statuses(
 ) -> [Vec<ConnectorStatus>; 2] {
     let settings = connectors::settings(program);
     let status = |route: &Route, is_sink: bool| {
-        let state = program.connectors.states.get(&connectors::key(route, is_sink))?;
+        let key = connectors::key(route, is_sink);
+        let state = program.connectors.states.get(&key)?;
+        let dead = program.outbox.dead_after(0).filter(|(_, letter)| letter.sink == key);
         let is_paused = !is_sink && (settings.paused || program.failure.is_some());
         let holder = state.holder.filter(|&holder| Some(holder) == leader && !is_paused);
         let fault = state.fault.as_ref().filter(|_| holder.is_some());
@@ -96,6 +98,7 @@ pub(super) fn statuses(
             error: fault.map(ToString::to_string),
             behind,
             missed,
+            dead_letters: is_sink.then(|| dead.count()),
         })
     };
     [(&settings.inputs, false), (&settings.sinks, true)]

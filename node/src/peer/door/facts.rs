@@ -77,6 +77,7 @@ impl Door {
                 peer.catch_up().await.map_err(busy)?;
                 let program = self.find(Target::Deployed(name)).await?;
                 program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
+                super::streams::check_outbox(&program)?;
                 let plan = hosting::plan(peer, &program).await.map_err(busy)?;
                 let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
                 let (reader, body) =

@@ -26,7 +26,7 @@ use super::facts::Stored;
 use super::guard::guard;
 use super::invite::invite;
 use super::plain::{Asked, Page};
-use super::{Door, Target, inspecting, monitoring, page, queries, server};
+use super::{Door, Target, dead_letters, inspecting, monitoring, page, queries, server};
 use crate::peer::access::Access;
 use crate::peer::api::{
     Deployed, LeaveRequest, MoveRequest, Problem, Progress, Reading, Trouble, Wanted,
@@ -106,6 +106,10 @@ pub async fn serve(door: Door, listener: TcpListener, access: Arc<Access>) {
         .route("/programs/{name}/facts", post(add_facts))
         .route("/programs/{name}/output", get(output))
         .route("/programs/{name}/rejects", get(rejects))
+        .route(
+            "/programs/{name}/dead-letters",
+            get(dead_letters::list).post(dead_letters::resend).delete(dead_letters::discard),
+        )
         .route("/programs/{name}/query", post(inspecting::query))
         .route("/programs/{name}/why/{id}", get(inspecting::why))
         .route("/programs/{name}/why-not/{rule}", get(inspecting::why_not))

@@ -2,6 +2,7 @@
 //! time and repeat any request.
 
 mod connecting;
+mod dead_letters;
 mod deploying;
 mod facts;
 mod guard;
@@ -31,7 +32,7 @@ use tokio::time::timeout;
 use super::Peer;
 use super::api::{Deployed, POLL, Status, Trouble};
 pub(super) use leases::{Leases, remove_abandoned};
-pub(super) use summaries::Summaries;
+pub(super) use summaries::{Summaries, sum_up_stopped};
 
 /// How a client names a program.
 #[derive(Clone, Copy, Debug)]

@@ -60,6 +60,8 @@ pub(super) fn status(peer: &Peer) -> Status {
         ProgramStatus {
             inputs,
             sinks,
+            dead_letters: program.outbox.dead_letters(),
+            refuses_input: program.outbox.overflow.is_some() && program.failure.is_none(),
             name: program.order.name.clone(),
             deployed: program.order.lasting,
             stopped: program.failure.as_ref().map(|stop| stop.reason.clone()),

@@ -16,6 +16,17 @@ use crate::peer::requests::{Request, Response};
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
+/// Fails while so much output waits for a sink that the program takes no input.
+pub(super) fn check_outbox(program: &Program) -> Result<(), Trouble> {
+    program.outbox.overflow.into_iter().try_for_each(|limit| {
+        Err(Trouble::Busy(format!(
+            "program `{}` takes no input, as {} MiB of its output wait for a sink; `rete status` shows which, and why",
+            program.order.name,
+            limit >> 20
+        )))
+    })
+}
+
 impl Door {
     /// Puts feeds in the log; repeats are ignored. Gives how many feeds the program has had from all
     /// senders, up to these at least.
@@ -31,7 +42,12 @@ impl Door {
             if found.order.lasting && found.order.ticket == ticket && found.failure.is_none() {
                 let checked =
                     hosting::check_feeds(peer, &found, feeds.feeds.clone()).await.map_err(busy)?;
-                checked.map_err(|cause| Trouble::Input(format!("a feed is invalid: {cause}")))?;
+                let has_records = checked
+                    .map_err(|cause| Trouble::Input(format!("a feed is invalid: {cause}")))?;
+                // Deploying sends a feed without records, and may be what mends the sink.
+                if has_records {
+                    check_outbox(&found)?;
+                }
             }
             self.store(&found, feeds, Vec::new()).await
         };

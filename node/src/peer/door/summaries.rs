@@ -1,6 +1,6 @@
 //! What a program's output knows of late events, errors and the clock, asked for from any peer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -34,7 +34,8 @@ impl Summaries {
     }
 }
 
-async fn refresh(peer: &Arc<Peer>, program: &Program) {
+/// Whether it got an answer.
+async fn refresh(peer: &Arc<Peer>, program: &Program) -> bool {
     let ask = async {
         if program.failure.is_some() {
             return hosting::saved_summary(peer, program).await.ok().flatten();
@@ -46,8 +47,27 @@ async fn refresh(peer: &Arc<Peer>, program: &Program) {
     };
     let answer = timeout(ANSWER_TIMEOUT, ask).await.ok().flatten();
     let (state, mut known) = (peer.state(), lock(&peer.summaries.0));
+    let is_answered = answer.is_some();
     known.extend(answer.map(|answer| (program.epoch.program, answer)));
     known.retain(|id, _| state.programs.contains_key(id));
+    is_answered
+}
+
+/// Reads the last summary of each program that has stopped, of which no heartbeat tells any more.
+pub async fn sum_up_stopped(peer: Arc<Peer>) {
+    let mut done = BTreeSet::new();
+    loop {
+        peer.tick().await;
+        let state = peer.state();
+        done.retain(|id| state.programs.contains_key(id));
+        for (id, program) in &state.programs {
+            let is_due =
+                program.failure.is_some() && program.checkpoint.is_some() && !done.contains(id);
+            if is_due && program.order.lasting && refresh(&peer, program).await {
+                done.insert(*id);
+            }
+        }
+    }
 }
 
 impl Door {

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, Weak};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
-use rete_protocol::Epoch;
 use rete_protocol::frame::from_cbor;
 use rete_protocol::state::{Command, Delivery, Order, Placed, Program, Stop};
+use rete_protocol::{Digest, Epoch};
 use rete_rules::{Actor, ActorId, Barrier, Message, Plan, Spec, Target};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
@@ -17,9 +17,13 @@ use super::flow::Flow;
 use super::journal::{Contents, Journal};
 use super::share::Remembered;
 use super::shelf::{self, Piece};
-use super::{checkpoint, lasting, moving, ticks};
+use super::{backlog, checkpoint, lasting, moving, ticks};
+use crate::peer::requests::Request;
 use crate::peer::{Peer, TICK, lock};
 use crate::runtime::{Host, Job, Mail, Meter};
+
+/// How often the output's peer is asked to keep the last output, before a program stops without it.
+const CONCLUSIONS: u32 = 20;
 
 /// A program's plan, once it has been compiled.
 pub type PlanCell = Arc<OnceCell<Arc<Plan>>>;
@@ -72,6 +76,7 @@ impl Hosted {
         hosted.spawn(peer, guard_memory(peer.clone(), hosted.clone()));
         if hosted.started_as.order.lasting {
             hosted.spawn(peer, ticks::tell_time(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, backlog::tend(peer.clone(), hosted.clone()));
             hosted.spawn(peer, lasting::change_rules(peer.clone(), hosted.clone()));
             hosted.spawn(peer, lasting::record_end(peer.clone(), hosted.clone()));
         }
@@ -165,8 +170,11 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
                 }
             }
             Some(checkpoint) => {
-                let pieces =
-                    shelf::recover(&peer, program, &checkpoint.parts[actor as usize]).await?;
+                let part = &checkpoint.parts[actor as usize];
+                let pieces = match id {
+                    ActorId::OUTPUT => recover_output(&peer, program, part).await?,
+                    _ => shelf::recover(&peer, program, part).await?,
+                };
                 hosted.restore(&peer, id, pieces).await?
             }
         };
@@ -187,6 +195,19 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The output's own state, the head of its journal, and those segments that belong in memory.
+async fn recover_output(
+    peer: &Arc<Peer>,
+    program: &Program,
+    part: &[Digest],
+) -> Result<Vec<Piece>> {
+    let mut pieces = shelf::recover(peer, program, part.get(..2).unwrap_or(part)).await?;
+    let head = Contents::restore(pieces.get(1..).unwrap_or_default())?;
+    let most = if program.order.lasting { peer.setup.outlet.in_memory } else { u64::MAX };
+    pieces.extend(shelf::recover(peer, program, &Vec::from_iter(head.recent(most))).await?);
+    Ok(pieces)
 }
 
 async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
@@ -219,6 +240,16 @@ impl Peer {
         tracing::warn!("stopping a program: {}", stop.reason);
         let peer = self.clone();
         self.tasks.spawn(async move {
+            for _ in 0..CONCLUSIONS {
+                let program = peer.state().running(epoch).filter(|it| it.order.lasting).cloned();
+                let Some(holder) = program.and_then(|it| it.peer_of(Program::OUTPUT)) else {
+                    break;
+                };
+                if peer.call(holder, Request::Conclude(epoch, stop.clone())).await.is_ok() {
+                    break;
+                }
+                sleep(TICK).await;
+            }
             while peer.state().running(epoch).is_some() {
                 _ = peer.propose(Command::Fail(epoch, stop.clone(), None)).await;
                 sleep(TICK).await;
@@ -247,7 +278,7 @@ impl Host for Outlet {
         for (to, message) in sent {
             if let Message::Report(report) = message {
                 hosted.flow.add(&peer, hosted.epoch.program, hosted.journal.end(), &report);
-                hosted.journal.add(report, &peer.hosting.shelf, order.lasting);
+                hosted.journal.add(report, &peer.hosting.shelf, peer.setup.outlet.segment);
                 continue;
             }
             let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);

@@ -1,8 +1,9 @@
 //! The output that readers may still ask for. It moves, and is checkpointed, with the output actor.
 //!
 //! Older reports are sealed into pieces that never change, so a checkpoint copies only the new ones.
+//! Those that a sink still needs are kept however old they are, but only in the checkpoint.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -13,14 +14,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::shelf::{Piece, Shelf};
+use super::shelf::{Piece, Shelf, absent};
 use crate::peer::api::{Cursor, Excerpt, POLL, Reading, Wanted};
 
-/// Reports are sealed once they have this many bytes.
-const SEGMENT_BYTES: usize = 1 << 20;
-/// The bytes of a deployed program's output that are kept. A run keeps what its client has not read,
-/// which the client's credit bounds.
-pub const KEPT_BYTES: usize = 64 << 20;
+/// The bytes of a deployed program's output that are kept for readers. A run keeps what its client has
+/// not read, which the client's credit bounds.
+pub const KEPT_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Journal(watch::Sender<Contents>);
@@ -44,6 +43,10 @@ pub struct Contents {
 struct Segment {
     end: Cursor,
     digest: Digest,
+    /// Where a head does not say, restoring takes it from the piece.
+    #[serde(default)]
+    bytes: u64,
+    /// None once it has left memory.
     #[serde(skip)]
     piece: Option<Piece>,
 }
@@ -62,7 +65,7 @@ struct Entry {
 
 impl Journal {
     /// Keeps a report, unless it has no news. Its totals are in the next one too.
-    pub fn add(&self, mut report: Report, shelf: &Shelf, lasting: bool) {
+    pub fn add(&self, mut report: Report, shelf: &Shelf, segment_bytes: usize) {
         let (before, end, ending) = (self.end(), Cursor::after(&report), report.ending.clone());
         let summary = std::mem::take(&mut report.summary);
         if ending.is_none() && end == before {
@@ -76,8 +79,8 @@ impl Journal {
             if let Some(replaced) = contents.open.pop_if(|entry| entry.is_empty) {
                 contents.open_bytes -= replaced.report.len();
             }
-            if contents.open_bytes >= SEGMENT_BYTES {
-                contents.seal(shelf, lasting);
+            if contents.open_bytes >= segment_bytes {
+                contents.seal(shelf);
             }
             (contents.end, contents.ending, contents.summary) = (end, ending, summary);
             contents.open_bytes += report.len();
@@ -100,9 +103,9 @@ impl Journal {
         contents.ending.clone().context("it has an ending")
     }
 
-    /// What follows the reader's cursor, once there is any or [`POLL`] has passed. If it is the only
-    /// reader, what it has read is dropped.
-    pub async fn read(&self, reading: &Reading, is_only_reader: bool) -> Result<Excerpt> {
+    /// What it holds, once something follows the reader's cursor or [`POLL`] has passed. If it is the
+    /// only reader, what it has read is dropped.
+    pub async fn read(&self, reading: &Reading, is_only_reader: bool) -> Contents {
         let (mut watch, cursor) = (self.0.subscribe(), reading.cursor());
         let has_news =
             |it: &Contents| reading.at_once || it.ending.is_some() || !cursor.has_passed(&it.end);
@@ -121,7 +124,38 @@ impl Journal {
             false
         });
         let contents = self.0.borrow();
-        contents.excerpt(reading, contents.next_segment(reading).and_then(|it| it.piece.as_ref()))
+        let sealed = contents.next_segment(reading).cloned().into_iter().collect();
+        let Contents { start, end, open_bytes, .. } = *contents;
+        let (open, ending) = (contents.open.clone(), contents.ending.clone());
+        Contents { start, end, sealed, open, open_bytes, ending, summary: contents.summary.clone() }
+    }
+
+    /// Drops the old segments that end with the item `delivered` or before. Of the others that a
+    /// checkpoint has made `safe`, only the latest `in_memory` bytes stay here. Gives the bytes that
+    /// follow that item.
+    pub fn tend(&self, delivered: u64, safe: &[Digest], in_memory: u64) -> u64 {
+        let mut waiting = 0;
+        self.0.send_if_modified(|contents| {
+            let mut total: u64 = contents.sealed.iter().map(|segment| segment.bytes).sum();
+            while let Some(oldest) = contents
+                .sealed
+                .pop_front_if(|it| it.end.items <= delivered && total - it.bytes >= KEPT_BYTES)
+            {
+                (contents.start, total) = (oldest.end, total - oldest.bytes);
+            }
+            let old = contents.sealed.len() - contents.recent(in_memory).count();
+            let mut old =
+                contents.sealed.range_mut(..old).filter(|it| it.piece.is_some()).peekable();
+            if old.peek().is_some() {
+                let safe = BTreeSet::from_iter(safe);
+                old.filter(|it| safe.contains(&it.digest)).for_each(|it| it.piece = None);
+            }
+            let sealed = contents.sealed.iter().filter(|it| it.end.items > delivered);
+            let open = contents.open.iter().filter(|it| it.end.items > delivered);
+            waiting = sealed.map(|it| it.bytes).chain(open.map(|it| it.report.len() as u64)).sum();
+            false
+        });
+        waiting
     }
 
     /// Reports that hold the latest `count` of the things that `total` counts, newest first. At most
@@ -141,10 +175,11 @@ impl Journal {
         recent.map(|entry| entry.report).collect()
     }
 
-    /// Its head, and then its segments.
+    /// Its head, and then its segments. Those that have left memory are [`absent`].
     pub fn save(&self, shelf: &Shelf) -> Vec<Piece> {
         let contents = self.0.borrow().clone();
-        let segments = contents.sealed.iter().filter_map(|segment| segment.piece.clone());
+        let segments =
+            contents.sealed.iter().map(|it| it.piece.clone().unwrap_or_else(|| absent(it.digest)));
         [shelf.put(to_cbor(&contents).into())].into_iter().chain(segments).collect()
     }
 
@@ -154,16 +189,25 @@ impl Journal {
 }
 
 impl Contents {
-    /// What [`Journal::save`] gave these pieces for. The head alone is enough for reading.
+    /// What [`Journal::save`] gave these pieces for. Segments that are in a checkpoint may be left out.
     pub fn restore(pieces: &[Piece]) -> Result<Self> {
         let (head, segments) = pieces.split_first().context("the output has no journal")?;
         let mut contents: Self = from_cbor(&head.bytes)?;
-        contents
-            .sealed
-            .iter_mut()
-            .zip(segments)
-            .for_each(|(it, piece)| it.piece = Some(piece.clone()));
+        for segment in &mut contents.sealed {
+            let piece = segments.iter().find(|it| it.digest == segment.digest && !it.is_absent());
+            segment.bytes = piece.map_or(segment.bytes, |piece| piece.bytes.len() as u64);
+            segment.piece = piece.cloned();
+        }
         Ok(contents)
+    }
+
+    /// The latest segments that have about this many bytes, newest first.
+    pub fn recent(&self, bytes: u64) -> impl Iterator<Item = Digest> {
+        self.sealed.iter().rev().scan(0, move |newer, segment| {
+            let is_recent = *newer < bytes;
+            *newer += segment.bytes;
+            is_recent.then_some(segment.digest)
+        })
     }
 
     /// Where it ends, and how the program fared then.
@@ -171,15 +215,12 @@ impl Contents {
         (self.end, self.summary.clone())
     }
 
-    fn seal(&mut self, shelf: &Shelf, lasting: bool) {
+    fn seal(&mut self, shelf: &Shelf) {
         let Some(end) = self.open.last().map(|entry| entry.end) else { return };
         let piece = shelf.put(to_cbor(&std::mem::take(&mut self.open)).into());
-        self.sealed.push_back(Segment { end, digest: piece.digest, piece: Some(piece) });
+        let (digest, bytes) = (piece.digest, piece.bytes.len() as u64);
+        self.sealed.push_back(Segment { end, digest, bytes, piece: Some(piece) });
         self.open_bytes = 0;
-        let size = |segment: &Segment| segment.piece.as_ref().map_or(0, |piece| piece.bytes.len());
-        while lasting && self.sealed.iter().skip(1).map(size).sum::<usize>() >= KEPT_BYTES {
-            self.start = self.sealed.pop_front().map_or(self.start, |oldest| oldest.end);
-        }
     }
 
     fn next_segment(&self, reading: &Reading) -> Option<&Segment> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
-use rete_protocol::state::{Checkpoint, Command, MeshState};
+use rete_protocol::state::{Checkpoint, Command, MeshState, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
 use tokio::time::timeout;
 
@@ -17,6 +17,9 @@ use crate::peer::{CALL_TIMEOUT, Peer, lock};
 
 /// How many parts a voter fetches at once.
 const PARTS_AT_ONCE: usize = 4;
+/// How many pieces of a part it fetches in one go, and how many bytes it gathers before it writes them.
+const PIECES_AT_ONCE: usize = 4;
+const UNWRITTEN_BYTES: usize = 32 << 20;
 /// A checkpoint that an earlier life kept may still reach the log, so its files stay for this long.
 const GRACE: Duration = Duration::from_secs(30);
 
@@ -87,7 +90,12 @@ pub async fn keep(
 ) -> Result<()> {
     let begun = peer.until(|state| state.version >= epoch.number);
     timeout(CALL_TIMEOUT, begun).await.context("the voter is behind the log")?;
-    copy(peer, epoch, checkpoint, sources.iter().map(|&source| vec![source]).collect()).await
+    // Old output is only in the checkpoint before.
+    let program = peer.state().programs.get(&epoch.program).cloned();
+    let holders = program.map(|it| shelf::likely_holders(peer, &it)).unwrap_or_default();
+    let mut sources: Vec<_> = sources.iter().map(|&source| vec![source]).collect();
+    sources.get_mut(Program::OUTPUT as usize).into_iter().for_each(|it| it.extend(&holders));
+    copy(peer, epoch, checkpoint, sources).await
 }
 
 async fn copy(
@@ -107,21 +115,27 @@ async fn copy(
 
     let mut lacking = copy.checkpoint.parts.clone();
     lacking.iter_mut().for_each(|part| part.retain(|digest| !on_disk.contains(digest)));
+    let batches = lacking
+        .iter()
+        .zip(&sources)
+        .flat_map(|(part, from)| part.chunks(PIECES_AT_ONCE).map(move |digests| (digests, from)));
+    let batches: Vec<_> = batches.collect();
     let mut pieces = BTreeMap::new();
-    for (parts, sources) in lacking.chunks(PARTS_AT_ONCE).zip(sources.chunks(PARTS_AT_ONCE)) {
-        let fetches = parts.iter().zip(sources).map(|(part, from)| shelf::fetch(peer, part, from));
-        for part in join_all(fetches.collect::<Vec<_>>()).await {
-            pieces.extend(part?.into_iter().map(|piece| (piece.digest, piece)));
+    for (at, some) in batches.chunks(PARTS_AT_ONCE).enumerate() {
+        let fetches = some.iter().map(|(digests, from)| shelf::fetch(peer, digests, from));
+        for batch in join_all(fetches.collect::<Vec<_>>()).await {
+            pieces.extend(batch?.into_iter().map(|piece| (piece.digest, piece)));
+        }
+        let is_due = (at + 1) * PARTS_AT_ONCE >= batches.len()
+            || pieces.values().map(|it| it.bytes.len()).sum::<usize>() >= UNWRITTEN_BYTES;
+        if let Some(storage) = peer.storage.as_ref().filter(|_| is_due) {
+            let pieces = std::mem::take(&mut pieces).into_values();
+            let files: Vec<_> = pieces.map(|it| (file_name(it.digest), it.bytes.clone())).collect();
+            let _alone = kept.files.lock().await;
+            storage.run(move |folder| folder.put(&files)).await?;
         }
     }
-    if let Some(storage) = &peer.storage {
-        let files: Vec<_> =
-            pieces.values().map(|it| (file_name(it.digest), it.bytes.clone())).collect();
-        let _alone = kept.files.lock().await;
-        storage.run(move |folder| folder.put(&files)).await?;
-    } else {
-        *lock(&copy.in_memory) = pieces.into_values().collect();
-    }
+    *lock(&copy.in_memory) = pieces.into_values().collect();
     copy.whole.store(true, Ordering::Relaxed);
     Ok(())
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use rete_protocol::Epoch;
 use rete_protocol::state::{Change, Checkpoint, Command, MeshState, Program, Stop};
 use rete_rules::{ActorId, Barrier, Ending};
 use tokio::time::sleep;
 
 use super::host::{self, Hosted};
 use super::{checkpoint, shelf};
+use crate::peer::api::Cursor;
 use crate::peer::{Peer, TICK};
 
 /// When the program has ended by itself, keeps its last output and has the log stop it, so that it
@@ -20,18 +22,34 @@ pub async fn record_end(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             Ending::Overrun(why) => (why, true),
             Ending::Broken(why) => (why, false),
         };
-        let parts = vec![Vec::new(), hosted.pieces(&peer, ActorId::OUTPUT, Vec::new())];
-        let barrier = Barrier { number: u64::MAX, feeds: u64::MAX, drained: true };
         // The output may have moved on since.
-        if hosted.job.meter(ActorId::OUTPUT).is_some()
-            && let Ok(last) = checkpoint::spread_own(&peer, hosted.epoch, barrier, &parts).await
-        {
-            _ = peer
-                .propose(Command::Fail(hosted.epoch, Stop { reason, by_rules }, Some(last)))
-                .await;
+        if hosted.job.meter(ActorId::OUTPUT).is_some() {
+            _ = stop_with_output(&peer, &hosted, Stop { reason, by_rules }).await;
         }
         sleep(TICK).await;
     }
+}
+
+/// The same for a program that is stopped from outside, so that its sinks get all that it has put out.
+/// Does nothing if the output has not begun here, as then the checkpoint has all there is.
+pub async fn conclude(peer: &Arc<Peer>, epoch: Epoch, stop: Stop) -> Result<()> {
+    let state = peer.follow_log();
+    let program = state.running(epoch).filter(|it| it.peer_of(Program::OUTPUT) == Some(peer.id));
+    let hosted =
+        peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch && program.is_some());
+    let hosted = hosted.context("the output is not here")?;
+    hosted.job.stop();
+    if hosted.journal.end() == Cursor::default() {
+        return Ok(());
+    }
+    stop_with_output(peer, &hosted, stop).await
+}
+
+async fn stop_with_output(peer: &Arc<Peer>, hosted: &Hosted, stop: Stop) -> Result<()> {
+    let parts = vec![Vec::new(), hosted.pieces(peer, ActorId::OUTPUT, Vec::new())];
+    let barrier = Barrier { number: u64::MAX, feeds: u64::MAX, drained: true };
+    let last = checkpoint::spread_own(peer, hosted.epoch, barrier, &parts).await?;
+    Ok(peer.propose(Command::Fail(hosted.epoch, stop, Some(last))).await??)
 }
 
 /// While the output is here, carries out a change of rules once a checkpoint covers all the input.
@@ -73,7 +91,10 @@ async fn carry_over(
     let (old, holders, mut saved) =
         (hosted.plan(peer).await?, shelf::likely_holders(peer, program), Vec::new());
     for part in &safe.parts {
-        saved.push(shelf::fetch(peer, part, &holders).await?);
+        // What follows an actor's own state is the journal, which stays as it is.
+        let (own, journal) = part.split_at(part.len().min(1));
+        let own = shelf::fetch(peer, own, &holders).await?.into_iter();
+        saved.push(Vec::from_iter(own.chain(journal.iter().copied().map(shelf::absent))));
     }
     let (owned, change) = (peer.clone(), change.clone());
     let convert = move || {

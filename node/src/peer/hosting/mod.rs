@@ -1,5 +1,6 @@
 //! This peer's part of each program: it follows the log, and does what the [`Router`] says.
 
+pub mod backlog;
 pub mod checkpoint;
 pub mod flow;
 mod history;
@@ -7,7 +8,7 @@ mod host;
 pub mod inquiry;
 mod journal;
 pub mod kept;
-mod lasting;
+pub mod lasting;
 mod links;
 pub mod moving;
 pub mod share;
@@ -202,7 +203,7 @@ pub fn load(peer: &Peer) -> Load {
 }
 
 /// What follows a reader's cursor, or nothing if nothing comes soon. The output must be here.
-pub async fn reports(peer: &Peer, epoch: Epoch, reading: &Reading) -> Result<Excerpt> {
+pub async fn reports(peer: &Arc<Peer>, epoch: Epoch, reading: &Reading) -> Result<Excerpt> {
     let is_here = |state: &MeshState| {
         state.running(epoch).and_then(|it| it.peer_of(Program::OUTPUT)) == Some(peer.id)
     };
@@ -214,8 +215,23 @@ pub async fn reports(peer: &Peer, epoch: Epoch, reading: &Reading) -> Result<Exc
     tokio::select! {
     biased;
     () = peer.until(|state| !is_here(state)) => bail!("the output is on another peer"),
-    excerpt = hosted.journal.read(reading, !hosted.started_as.order.lasting) => excerpt,
+    contents = hosted.journal.read(reading, !hosted.started_as.order.lasting) => {
+        let program = peer.state().programs.get(&epoch.program).cloned().context("it has gone")?;
+        excerpt(peer, &program, &contents, reading).await
     }
+    }
+}
+
+/// Fetches the segment that a reader needs, if that has left memory.
+async fn excerpt(
+    peer: &Arc<Peer>,
+    program: &Program,
+    contents: &journal::Contents,
+    reading: &Reading,
+) -> Result<Excerpt> {
+    let Some(digest) = contents.needs(reading) else { return contents.excerpt(reading, None) };
+    let segment = shelf::fetch(peer, &[digest], &shelf::likely_holders(peer, program)).await?;
+    contents.excerpt(reading, segment.first())
 }
 
 /// Where the output ends, and how the program fares. The output must be here.
@@ -251,9 +267,7 @@ pub async fn saved_reports(
     reading: &Reading,
 ) -> Result<Option<Excerpt>> {
     let Some(contents) = saved_journal(peer, program).await? else { return Ok(None) };
-    let holders = shelf::likely_holders(peer, program);
-    let segment = shelf::fetch(peer, contents.needs(reading).as_slice(), &holders).await?;
-    contents.excerpt(reading, segment.first()).map(Some)
+    excerpt(peer, program, &contents, reading).await.map(Some)
 }
 
 /// The plan of a program that is running.
@@ -266,20 +280,23 @@ pub async fn plan(peer: &Arc<Peer>, program: &Program) -> Result<Arc<Plan>> {
     hosted.context("this peer is not ready for the program")?.plan(peer).await
 }
 
-/// The inner error says why these are not feeds that a sender may give this program.
+/// The inner error says why these are not feeds that a sender may give this program. Otherwise it is
+/// whether they have records.
 pub async fn check_feeds(
     peer: &Arc<Peer>,
     program: &Program,
     feeds: Vec<Bytes>,
-) -> Result<Result<(), String>> {
+) -> Result<Result<bool, String>> {
     let plan = plan(peer, program).await?;
     let check = move |feed: &Bytes| match Message::decode(feed, &plan) {
         Ok(Message::Feed(feed)) if feed.source.is_none() && !feed.records.is_empty() => {
             Err("it names no source; use the same release of rete as the peers".into())
         }
-        Ok(Message::Feed(feed)) if feed.idle.is_none() && feed.tick.is_none() => Ok(()),
+        Ok(Message::Feed(feed)) if feed.idle.is_none() && feed.tick.is_none() => {
+            Ok(!feed.records.is_empty())
+        }
         Ok(_) => Err("it is another kind of message".into()),
         Err(error) => Err(error.to_string()),
     };
-    peer.offload(move || feeds.iter().try_for_each(check)).await
+    peer.offload(move || feeds.iter().try_fold(false, |any, feed| Ok(any | check(feed)?))).await
 }

@@ -116,7 +116,8 @@ async fn depart(
     let (frozen, owned) = (Instant::now(), (peer.clone(), hosted.clone()));
     let save = move || copy.save().map(|saved| (copy, owned.1.pieces(&owned.0, id, saved)));
     let (copy, pieces) = peer.offload(save).await??;
-    let (digests, encode) = (pieces.iter().map(|it| it.digest).collect(), frozen.elapsed());
+    let present = pieces.iter().enumerate().filter(|(at, it)| *at == 0 || !it.is_absent());
+    let (digests, encode) = (present.map(|(_, it)| it.digest).collect(), frozen.elapsed());
     let offer = Offer { moving, pieces: digests, encode, frozen: encode };
 
     let mut watch = steps.clone();

@@ -22,7 +22,7 @@ const CHUNKS_AT_ONCE: usize = 8;
 /// The most bytes in one piece.
 const MAX_PIECE: u64 = 1 << 40;
 
-/// How long a piece that was read from disk stays in memory, for those who fetch it in chunks.
+/// How long a large piece that was read from disk stays in memory, for those who fetch it in chunks.
 const LINGER: Duration = Duration::from_secs(10);
 /// How often all members must lack a piece before it counts as lost.
 const VAIN_SEARCHES: u32 = 20;
@@ -33,6 +33,17 @@ pub type Piece = Arc<Stored>;
 pub struct Stored {
     pub digest: Digest,
     pub bytes: Bytes,
+}
+
+impl Stored {
+    pub fn is_absent(&self) -> bool {
+        self.bytes.is_empty()
+    }
+}
+
+/// Stands for a piece that the voters have in a checkpoint, and that is not in memory here.
+pub fn absent(digest: Digest) -> Piece {
+    Arc::new(Stored { digest, bytes: Bytes::new() })
 }
 
 #[derive(Default)]
@@ -93,7 +104,9 @@ async fn find(peer: &Arc<Peer>, digest: Digest) -> Option<Piece> {
     let piece = piece.filter(|piece| piece.digest == digest);
     match piece.clone() {
         Some(piece) => drop(tokio::spawn(async move {
-            sleep(LINGER).await;
+            // There may be gigabytes of small ones in a row, and each is fetched in a moment.
+            let chunks = piece.bytes.len() as u64 / CHUNK_BYTES;
+            sleep(LINGER.min(TICK * chunks.min(64) as u32)).await;
             drop(piece);
         })),
         None => peer.hosting.kept.distrust(digest),

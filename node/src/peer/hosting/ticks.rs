@@ -20,7 +20,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 fn is_well(peer: &Peer, state: &MeshState, hosted: &Hosted) -> bool {
     let mut alive = state.members.iter().filter(|member| member.alive);
     alive.all(|member| peer.membership.silence(member.profile.id) < SUSPECT_AFTER)
-        && state.running(hosted.epoch).is_some_and(|program| program.change.is_none())
+        && state
+            .running(hosted.epoch)
+            .is_some_and(|program| program.change.is_none() && program.outbox.overflow.is_none())
 }
 
 /// Runs while the gate is here. Time in which senders may have been kept waiting is left out.

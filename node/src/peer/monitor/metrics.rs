@@ -188,6 +188,10 @@ fn of_mesh(all: &mut Families, status: &Status) {
                     &labels,
                     fails.into(),
                 );
+                if let Some(count) = connector.dead_letters {
+                    let help = "Facts that a sink has refused for good.";
+                    all.gauge("mesh_sink_dead_letters", help, &labels, count as f64);
+                }
                 if let Some((behind, missed)) = connector.behind.zip(connector.missed) {
                     let help = "Items that a sink has not got to.";
                     all.gauge("mesh_sink_behind_items", help, &labels, behind as f64);
