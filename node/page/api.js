@@ -2,7 +2,8 @@
 
 /**
  * @typedef {{name: string, alive: boolean, leaving: boolean, voter: boolean, threads: number, http: string}} Peer
- * @typedef {{name: string, state: string, error: ?string, behind?: number, missed?: number}} Connector
+ * @typedef {{name: string, state: string, error: ?string, behind?: number, missed?: number,
+ *   dead_letters?: number}} Connector
  * @typedef {{name: string, deployed: boolean, stopped: ?string, output: number, rejects: number,
  *   late: number, missed: Record<string, number>, errors: Record<string, number>,
  *   inputs: Connector[], sinks: Connector[]}} Program

@@ -140,6 +140,7 @@ export function showMesh({ status, events, moves, decisions }) {
       `${it.kind} of ${it.program}`,
       it.behind && `${it.behind} behind`,
       it.missed && `${it.missed} missed`,
+      it.dead_letters && `${it.dead_letters} dead letter(s)`,
     ];
     return [
       html("span", `badge ${CONNECTOR_TONES[it.state] ?? ""}`, it.state),

@@ -1,6 +1,7 @@
 //! Meshes of real `rete-peer` processes on loopback.
 
 mod mesh {
+    mod brokers;
     mod browser;
     mod dashboard;
     mod delivery;
@@ -23,9 +24,11 @@ mod mesh {
     mod reading;
     mod runs;
     mod sinks;
+    mod stand_ins;
     mod storage;
     mod support;
     mod testnet;
     mod time;
     mod tokens;
+    mod undelivered;
 }

@@ -52,9 +52,9 @@ fn every_accepted_event_alerts_once_through_a_brokers_restart_and_a_peers_kill()
     let output = ask(&net, other, "watch p --no-follow").wait().stdout;
     assert_eq!(output.lines().count(), 2 * 5000);
 
-    let sessions = broker.count("(p2, c1, k5");
+    let sessions = broker.count("(p5, c1, k60");
     ask(&net, other, "undeploy p").wait().assert_succeeds();
-    broker.logs("(p2, c1, k5", sessions + 1);
+    broker.logs("(p5, c1, k60", sessions + 1);
 }
 
 #[test]

@@ -84,7 +84,8 @@ impl Receiver {
             let mut facts = BTreeMap::new();
             for Post { headers, body, .. } in self.posts().into_iter().filter(|it| it.status == 200)
             {
-                assert_eq!(headers["idempotency-key"], body["@id"].to_string());
+                let key = format!("{}-{}", headers["rete-stream"], body["@id"]);
+                assert_eq!(headers["idempotency-key"], key);
                 let n = body["n"].as_u64().unwrap();
                 assert_eq!(*facts.entry(body["@id"].as_u64()).or_insert(n), n, "an id has changed");
             }
