@@ -13,6 +13,8 @@ pub const PASSWORD_VARIABLE: &str = "RETE_MQTT_PASSWORD";
 const CLIENT_ID: &str = "?client-id=";
 /// The last option, which follows `?` or `&`.
 const QOS_0: &str = "qos=0";
+/// A part of a path that is this long may be a secret.
+const TOKEN_CHARS: usize = 20;
 /// MQTT's limit on a topic, a name or a password.
 const MAX_URL_BYTES: usize = u16::MAX as usize;
 
@@ -51,6 +53,14 @@ fn decode(text: &str) -> Result<String, String> {
     let text = text.ok().filter(|text| !text.contains(char::is_control));
     text.map(Into::into)
         .ok_or("the URL holds a control character, or a `%` that is no UTF-8".into())
+}
+
+/// A part of a path, which is ASCII. Chat services put their secrets there.
+fn masked(part: &str) -> String {
+    let has = |kind: fn(&u8) -> bool| part.as_bytes().iter().any(kind);
+    let is_token =
+        part.len() >= TOKEN_CHARS && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase));
+    if is_token { part.chars().take(4).collect::<String>() + "..." } else { part.into() }
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {
@@ -159,8 +169,19 @@ impl Route {
         client(self).is_some_and(|own| client(other) == Some(own))
     }
 
-    /// Its URL without credentials, and without the query, which may hold some.
+    /// Its URL without credentials, without the query, which may hold some, and with only the start
+    /// of what looks like a token in a webhook's path.
     pub fn place(&self) -> String {
+        match &self.address {
+            Address::Topic(..) => self.whole_place(),
+            Address::Webhook(url) => {
+                let path = Vec::from_iter(url.path().split('/').map(masked)).join("/");
+                url.origin().ascii_serialization() + &path
+            }
+        }
+    }
+
+    fn whole_place(&self) -> String {
         match &self.address {
             Address::Topic(broker, topic) => format!("{broker}/{topic}"),
             Address::Webhook(url) => {
@@ -175,7 +196,9 @@ impl Route {
             Address::Topic(..) => None,
             Address::Webhook(url) => url.query(),
         };
-        super::hash([self.to_string().as_bytes(), query.unwrap_or_default().as_bytes()])
+        let template = self.template.as_ref().map(|name| format!("{name}="));
+        let name = template.unwrap_or_default() + &self.whole_place();
+        super::hash([name.as_bytes(), query.unwrap_or_default().as_bytes()])
     }
 
     /// Gives this password to a broker's user who has none.
@@ -271,5 +294,9 @@ mod tests {
         );
         let hook: Route = "T=https://me:pw@host/alerts?token=1".parse().unwrap();
         assert_eq!(hook.to_string(), "T=https://host/alerts");
+        let whole = "T=https://host/services/B01/Zq8xK2mVw9LpR4tYb7NcD3fG";
+        let chat: Route = whole.parse().unwrap();
+        assert_eq!(chat.to_string(), "T=https://host/services/B01/Zq8x...");
+        assert_eq!(chat.key(), crate::connect::hash([whole.as_bytes(), b""]));
     }
 }

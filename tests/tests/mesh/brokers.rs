@@ -61,8 +61,10 @@ fn a_sink_hears_of_size_limits_and_access_rules() {
         send(&net, &broker.url("out")).assert_fails(1, "1 dead letter(s)");
         assert!(reader.wait().stdout.lines().nth(1).unwrap().contains("\"n\":3"));
     }
-    let broker =
-        Mosquitto::start("echo 'topic read #' > acl", "allow_anonymous true\nacl_file $PWD/acl");
+    let broker = Mosquitto::start(
+        "echo 'topic read #' > acl",
+        "allow_anonymous true\nacl_file $PWD/acl\nmax_queued_messages 1000",
+    );
     let ended = send(&net, &(broker.url("out") + " --sink-timeout 3s"));
     ended.assert_fails(1, "not authorized");
     ended.assert_fails(1, "3 dead letter(s)");
@@ -86,7 +88,10 @@ fn a_message_counts_once_however_filters_overlap_and_change() {
     retain(&broker, "b", 4);
     with(&["#", "a/+", "a/#"]);
     broker.publish("a/x", &(readings(5..=5) + &readings(5..=6)));
-    assert_eq!(receiver.accepted_up_to(6), [1, 2, 3, 4, 5, 5, 6]);
+    assert_eq!(receiver.accepted_up_to(6), [1, 2, 3, 4, 5, 6]);
+    let output = ask(&net, 0, "watch p --no-follow").wait().stdout;
+    let seen = Vec::from_iter(output.lines().filter_map(|line| line.strip_prefix("saw ")));
+    assert_eq!(seen, ["1", "2", "3", "4", "5", "5", "6"]);
     assert_eq!(ask(&net, 0, "watch p --rejects --no-follow").wait().stdout, "");
 }
 
