@@ -141,7 +141,8 @@ impl Sinks {
         }
         let owed = self.owed.get_or_insert_with(|| {
             let emitted = output.lines.iter().filter(|(line, _)| line.kind == LineKind::Emitted);
-            let facts: Vec<Value> = emitted.flat_map(|(_, text)| text.parse()).collect();
+            let facts: Vec<Value> =
+                emitted.flat_map(|(_, text)| text.lines()).flat_map(str::parse).collect();
             let of = |template: &String| {
                 facts.iter().filter(|it| it["@type"] == **template).cloned().collect()
             };
