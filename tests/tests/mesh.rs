@@ -1,6 +1,7 @@
 //! Meshes of real `rete-peer` processes on loopback.
 
 mod mesh {
+    mod brokers;
     mod browser;
     mod dashboard;
     mod defaults;
@@ -28,10 +29,12 @@ mod mesh {
     mod runs;
     mod sinks;
     mod sleeping;
+    mod stand_ins;
     mod stopping;
     mod storage;
     mod support;
     mod testnet;
     mod time;
     mod tokens;
+    mod undelivered;
 }

@@ -1,5 +1,6 @@
 //! The command line of `rete`.
 
+mod dead_letters;
 mod deployed;
 mod example;
 mod files;
@@ -74,6 +75,8 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Show(program) => print(&show::render(&program.connect()?.describe()?)),
         Command::Feed { program, input, replace } => deployed::feed(&program, &input, replace),
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
+        Command::DeadLetters(args) => args.execute(),
+        Command::Resend(args) => args.execute(),
         Command::Query { ask, patterns, limit } => {
             ask.ask(&Question::Query(patterns.join(" "), limit as usize))
         }

@@ -1,5 +1,6 @@
 //! The messages of the HTTP API, shared by the peer and its client.
 
+mod dead_letters;
 mod deployment;
 mod status;
 
@@ -15,6 +16,7 @@ use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
+pub use dead_letters::{Affected, DeadLetterPage};
 pub use deployment::{Amendment, Connected, Deployment, Setting};
 pub use status::{
     ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, SourceStatus,
