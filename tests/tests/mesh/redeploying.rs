@@ -116,6 +116,13 @@ fn undelivered_output_is_dropped_only_by_force() {
     feed(&net, "--input Reading", &readings(4..=6)).assert_succeeds();
     said(&net, "undeploy p");
     assert_eq!(receiver.accepted_up_to(6), [4, 5, 6]);
+
+    receiver.answer_with(400);
+    deploy(&net, ALERTS, &format!("--lateness 0 --sink Alert={}", receiver.url), "")
+        .assert_succeeds();
+    feed(&net, "--input Reading", &readings(7..=7)).assert_succeeds();
+    ask(&net, 0, "undeploy p").wait().assert_fails(1, "1 dead letter(s)");
+    said(&net, "undeploy p --force");
 }
 
 #[test]

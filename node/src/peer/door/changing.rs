@@ -83,6 +83,7 @@ impl Door {
             let has_stopped = earlier.failure.is_some() && !is_repeat;
             losses =
                 self.undelivered(earlier, |it| has_stopped || is_dropped(it, &old, &new)).await?;
+            losses.extend(has_stopped.then(|| self.dead_letters_of(earlier)));
             permit(name, &losses, consent)?;
             // A sink that is added to a running program gets only what comes from now on.
             if !has_stopped
@@ -132,7 +133,7 @@ impl Door {
         // To force it must work whatever is wrong with the program.
         let losses = match consent {
             Consent::Force => String::new(),
-            _ => self.undelivered(&program, |_| true).await?,
+            _ => self.undelivered(&program, |_| true).await? + &self.dead_letters_of(&program),
         };
         permit(name, &losses, consent)?;
         if consent == Consent::DryRun {
@@ -180,6 +181,20 @@ impl Door {
         self.0.check_majority().map_err(busy)?;
         within(&self.0, 2 * POLL, async { self.0.catch_up().await.map_err(busy) }).await?;
         Ok(Target::Deployed(name).find(&self.0.state()))
+    }
+
+    /// A line on the dead letters that a program has by now, if it has any.
+    fn dead_letters_of(&self, program: &Program) -> String {
+        match self
+            .0
+            .state()
+            .programs
+            .get(&program.epoch.program)
+            .map_or(0, |it| it.outbox.dead_letters())
+        {
+            0 => String::new(),
+            count => format!("\ndropped {count} dead letter(s), which `rete dead-letters` prints"),
+        }
     }
 
     async fn output_end(&self, program: &Program) -> Result<Cursor, Trouble> {

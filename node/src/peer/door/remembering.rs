@@ -43,9 +43,28 @@ pub fn emitted(
     Ok(all)
 }
 
-fn is_named(route: &Route, name: &str) -> bool {
-    let Ok(given) = name.parse::<Route>() else { return route.template.as_deref() == Some(name) };
-    given.place() == route.place() && (given.template.is_none() || given.template == route.template)
+/// The keys of the routes that `name` means: a template, a whole URL, or else one as it is shown.
+fn named(routes: &[Route], name: &str) -> Vec<u64> {
+    let keys = |is_meant: &dyn Fn(&Route) -> bool| {
+        Vec::from_iter(routes.iter().filter(|it| is_meant(it)).map(Route::key))
+    };
+    let Ok(given) = name.parse::<Route>() else {
+        return keys(&|it| it.template.as_deref() == Some(name));
+    };
+    let beside = |route: &Route| {
+        let mut whole = given.clone();
+        whole.template = whole.template.or(route.template.clone());
+        whole
+    };
+    match keys(&|it| beside(it).key() == it.key()) {
+        none if none.is_empty() => keys(&|it| beside(it).to_string() == it.to_string()),
+        exact => exact,
+    }
+}
+
+fn remove(routes: &mut Vec<Route>, names: &[String]) {
+    let gone = Vec::from_iter(names.iter().flat_map(|name| named(routes, name)));
+    routes.retain(|route| !gone.contains(&route.key()));
 }
 
 impl Amendment {
@@ -55,9 +74,7 @@ impl Amendment {
             ("--remove-input", &self.remove_inputs, &old.inputs),
             ("--remove-sink", &self.remove_sinks, &old.sinks),
         ] {
-            if let Some(name) =
-                names.iter().find(|name| !routes.iter().any(|it| is_named(it, name)))
-            {
+            if let Some(name) = names.iter().find(|name| named(routes, name).is_empty()) {
                 // A URL may hold a password, even one that cannot be read.
                 let name = name.parse().map_or_else(
                     |_| name.split("://").next().unwrap_or_default().to_owned(),
@@ -74,7 +91,8 @@ impl Amendment {
     /// The settings that it makes of `old`. To repeat that changes nothing more.
     pub(super) fn apply(&self, mut old: Settings) -> Settings {
         let mut new = self.set.clone();
-        old.inputs.retain(|route| !self.remove_inputs.iter().any(|it| is_named(route, it)));
+        remove(&mut old.inputs, &self.remove_inputs);
+        remove(&mut old.sinks, &self.remove_sinks);
         let mut inputs = old.inputs;
         for route in new.inputs {
             match inputs.iter_mut().find(|it| it.key() == route.key()) {
@@ -83,10 +101,7 @@ impl Amendment {
             }
         }
         new.inputs = inputs;
-        old.sinks.retain(|route| {
-            !self.remove_sinks.iter().any(|it| is_named(route, it))
-                && new.sinks.iter().all(|it| it.template != route.template)
-        });
+        old.sinks.retain(|route| new.sinks.iter().all(|it| it.template != route.template));
         new.sinks.splice(..0, old.sinks);
 
         let (reading, was, keeps) = (&mut new.reading, old.reading, |it| !self.reset.contains(&it));
