@@ -26,7 +26,7 @@ fn two_hundred_seeds_pass() {
 
 #[test]
 fn a_seed_repeats_message_for_message() {
-    for seed in 1..=10 {
+    for seed in (1..=10).chain([255]) {
         assert_eq!(simulate(seed, None), simulate(seed, None), "seed {seed}");
     }
 }

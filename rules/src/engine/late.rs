@@ -2,7 +2,7 @@
 //! rightly is named. See [`crate::network::Lateness`] for the traces that tell.
 
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::facts::FactId;
 use super::timers::{Alarm, Timers};
@@ -21,9 +21,16 @@ pub(crate) struct Traces {
     /// Those that the clock has not reached. An alarm's serial is its hash.
     coming: Timers,
     /// The latest time for each hash: since the clock was at `turned`, and for as long before that.
+    #[serde(serialize_with = "in_order")]
     recent: HashMap<u64, i64>,
+    #[serde(serialize_with = "in_order")]
     older: HashMap<u64, i64>,
     turned: Option<i64>,
+}
+
+/// So that equal states are saved as equal bytes, which checkpoints then share.
+fn in_order<S: Serializer>(map: &HashMap<u64, i64>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(std::collections::BTreeMap::from_iter(map))
 }
 
 impl Traces {
