@@ -127,6 +127,15 @@ fn halt_stops_every_layer_at_once() {
 }
 
 #[test]
+fn logical_support_goes_to_the_newest_of_equal_events() {
+    let rules = "(defrule support (logical (s ?)) => (assert (E (at 1))))
+        (defrule drop (go) ?first <- (s 1) => (retract ?first))
+        (defrule count (aggregate (?n (count)) (E)) => (printout t ?n))";
+    let run = run(&format!("{EVENT}{rules}"), "(s 1) (E (at 1)) (s 2) (go)");
+    assert_eq!(output(&run), "121");
+}
+
+#[test]
 fn a_retraction_removes_one_of_two_equal_events() {
     let mut input = reference::records("(E (at 1)) (E (at 1))");
     input.extend(vec![Record { retract: true, fact: "(E (at 1))".into() }; 2]);

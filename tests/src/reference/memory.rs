@@ -123,7 +123,8 @@ impl<'a> Memory<'a> {
         }
         let repeats = may_repeat && content.time().is_some() && !content.template.unique;
         if !repeats
-            && let Some(equal) = self.oldest(|fact| fact.content == content && !fact.is_superseded)
+            && let Some(equal) =
+                self.facts.iter().rfind(|it| it.content == content && !it.is_superseded).cloned()
         {
             match (support, self.supports.get_mut(&equal.arrival)) {
                 (Some(support), Some(supports)) => supports.push(support),

@@ -63,7 +63,7 @@ fn a_body_whose_facts_are_too_large_is_refused_whole() {
     let peer = &net.peers()[0];
     assert_eq!(call(peer, "PUT /programs/p?lateness=0&idle=never", &heavy_rules()).0, 200);
     let (code, answer) = call(peer, "POST /programs/p/facts?template=Big", &records(0..300));
-    assert!(code == 400 && answer.contains("128 MiB") && answer.contains("split it"), "{answer}");
+    assert!(code == 413 && answer.contains("128 MiB") && answer.contains("split it"), "{answer}");
     assert_eq!(call(peer, "POST /programs/p/facts?template=Big", &records(7..8)).0, 200);
     assert_eq!(output(&net, 1), "7\n");
 }
