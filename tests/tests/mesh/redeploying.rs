@@ -126,6 +126,23 @@ fn undelivered_output_is_dropped_only_by_force() {
 }
 
 #[test]
+fn the_alerts_of_events_that_wait_for_the_lateness_are_not_dropped_either() {
+    let (net, receiver) = (mesh(1), Receiver::start(200));
+    deploy(&net, ALERTS, &format!("--idle never --sink Alert={}", receiver.url), "")
+        .assert_succeeds();
+    feed(&net, "--input Reading", &readings(1..=2)).assert_succeeds();
+    ask(&net, 0, "undeploy p").wait().assert_fails(1, "2 record(s) that wait for the clock");
+    deploy(&net, ALERTS, "--reset idle", "").assert_succeeds();
+    eventually(|| {
+        Some(ask(&net, 0, "undeploy p").wait().stderr)
+            .filter(|it| !it.is_empty())
+            .map_or(Ok(()), Err)
+    });
+    let sent = Vec::from_iter(receiver.posts().into_iter().map(|post| post.body["n"].clone()));
+    assert_eq!(sent, [1, 2]);
+}
+
+#[test]
 fn options_and_sinks_are_remembered_shown_and_rolled_back() {
     let (net, receiver) = (mesh(2), Receiver::start(200));
     let options = format!(

@@ -6,17 +6,19 @@ use std::time::Duration;
 use rete_protocol::frame::from_cbor;
 use rete_protocol::state::{Consent, MeshState, Order, Program, Progress};
 use rete_rules::{Plan, Spec};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Door, Target, busy, deploying, remembering, within};
 use crate::connect::{Route, Settings};
 use crate::peer::api::{
     Amendment, Cursor, Deployment, POLL, Reading, RunRequest, Setting, Trouble, Wanted,
 };
-use crate::peer::{connectors, hosting, options};
+use crate::peer::{TICK, connectors, hosting, options};
 
 /// How long sinks get to deliver what they have, before that counts as a loss.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same for records that wait for the lateness. It is longer than a stream takes to become idle.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn spec_of(order: &Order) -> Result<Spec, Trouble> {
     from_cbor(&order.spec).map_err(|it| Trouble::Failed(it.to_string()))
@@ -28,7 +30,7 @@ fn permit(name: &str, losses: &str, consent: Consent) -> Result<(), Trouble> {
         return Ok(());
     }
     Err(Trouble::Lossy(format!(
-        "`{name}` stays as it is, or it would have{losses}\n  = help: mend the receiver, or add --force to drop them"
+        "`{name}` stays as it is, or it would have{losses}\n  = help: try again once that is delivered, or add --force to drop it"
     )))
 }
 
@@ -133,7 +135,11 @@ impl Door {
         // To force it must work whatever is wrong with the program.
         let losses = match consent {
             Consent::Force => String::new(),
-            _ => self.undelivered(&program, |_| true).await? + &self.dead_letters_of(&program),
+            _ => {
+                let (waiting, undelivered) =
+                    (self.waiting(&program).await?, self.undelivered(&program, |_| true).await?);
+                waiting + &undelivered + &self.dead_letters_of(&program)
+            }
         };
         permit(name, &losses, consent)?;
         if consent == Consent::DryRun {
@@ -181,6 +187,28 @@ impl Door {
         self.0.check_majority().map_err(busy)?;
         within(&self.0, 2 * POLL, async { self.0.catch_up().await.map_err(busy) }).await?;
         Ok(Target::Deployed(name).find(&self.0.state()))
+    }
+
+    /// A line on the records that keep waiting for the clock, if a sink might get something of them.
+    async fn waiting(&self, program: &Program) -> Result<String, Trouble> {
+        if program.failure.is_some() || connectors::settings(program).sinks.is_empty() {
+            return Ok(String::new());
+        }
+        let (id, deadline) = (program.epoch.program, Instant::now() + RELEASE_TIMEOUT);
+        let feeds = self.0.ledger.read(|it| it.input(id).map_or(0, |input| input.end()));
+        loop {
+            let has_passed = self.output_end(program).await?.passed >= feeds;
+            let reading = Reading::new(Cursor::after_item(u64::MAX), Wanted::Receipts).at_once();
+            let clock =
+                self.reports(Target::Deployed(&program.order.name), reading).await?.excerpt.clock;
+            match (clock.waiting, Instant::now() > deadline) {
+                (0, is_over) if is_over || has_passed => return Ok(String::new()),
+                (count, true) => {
+                    return Ok(format!("\ndropped {count} record(s) that wait for the clock"));
+                }
+                _ => sleep(TICK).await,
+            }
+        }
     }
 
     /// A line on the dead letters that a program has by now, if it has any.
