@@ -46,9 +46,14 @@ impl Home {
         Ok(Self(state.join("rete")))
     }
 
+    /// Where something of this name is in it.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
     /// A private folder in it, which is created if it is missing.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
-        let path = self.0.join(name);
+        let path = self.path(name);
         DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(|| {
             format!("cannot create {} (XDG_STATE_HOME chooses another place)", path.display())
         })?;

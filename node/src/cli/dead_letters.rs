@@ -9,9 +9,9 @@ use clap::Args;
 use rete_rules::time::parse_duration;
 
 use super::deployed::ProgramArgs;
-use super::files::read_bytes;
+use super::output::TlsArgs;
 use crate::Failure;
-use crate::connect::{PASSWORD_VARIABLE, Route, Settings, Tls, Undelivered, template_of};
+use crate::connect::{Route, Settings, Undelivered, template_of};
 use crate::failure::print;
 use crate::run::Sinks;
 
@@ -43,15 +43,8 @@ pub(super) struct ResendArgs {
     /// How long to wait for a sink that takes nothing
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     sink_timeout: i64,
-    /// Trust the certificates in this PEM file, besides the authorities of the machine
-    #[arg(long, value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
-    /// Show the certificate in this PEM file
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The key of that certificate
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl DeadLetterArgs {
@@ -103,17 +96,9 @@ impl ResendArgs {
         for sink in &self.sink {
             sink.check_as_sink().map_err(|why| Failure::Usage(format!("--sink {sink}: {why}")))?;
         }
-        let pem = |path: &Option<PathBuf>| {
-            let bytes = path.as_deref().map(read_bytes).transpose().map_err(Failure::Input)?;
-            Ok::<_, Failure>(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-        };
-        let tls =
-            Tls { ca: pem(&self.tls_ca)?, cert: pem(&self.tls_cert)?, key: pem(&self.tls_key)? };
-        tls.check().map_err(Failure::Usage)?;
-        let password = std::env::var(PASSWORD_VARIABLE).ok();
-        let sinks =
-            self.sink.iter().map(|it| it.clone().or_password(password.as_deref())).collect();
-        Ok(Settings { sinks, tls, ..Settings::default() })
+        let settings = self.tls.settings(Vec::new(), self.sink.clone())?;
+        settings.tls.check().map_err(Failure::Usage)?;
+        Ok(settings)
     }
 
     /// Gives how many there are.

@@ -35,7 +35,13 @@ pub(super) struct OutputArgs {
     /// How long a run waits for a sink that takes nothing [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Output")]
     sink_timeout: Option<i64>,
-    /// Trust the authorities in this PEM file, besides those of the machine
+    #[command(flatten)]
+    tls: TlsArgs,
+}
+
+#[derive(Args)]
+pub(super) struct TlsArgs {
+    /// Trust the certificates in this PEM file, besides the authorities of the machine
     #[arg(long, value_name = "FILE", help_heading = "Brokers and webhooks")]
     tls_ca: Option<PathBuf>,
     /// Show the certificate in this PEM file
@@ -44,6 +50,23 @@ pub(super) struct OutputArgs {
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Brokers and webhooks")]
     tls_key: Option<PathBuf>,
+}
+
+impl TlsArgs {
+    /// Settings with these certificates, and with the environment's password in the routes.
+    pub fn settings(&self, inputs: Vec<Route>, sinks: Vec<Route>) -> Result<Settings, Failure> {
+        let pem = |path: &Option<PathBuf>| {
+            let bytes = path.as_deref().map(read_bytes).transpose().map_err(Failure::Input)?;
+            Ok::<_, Failure>(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        };
+        let password = std::env::var(PASSWORD_VARIABLE).ok();
+        let [inputs, sinks] = [inputs, sinks].map(|routes| {
+            routes.into_iter().map(|it| it.or_password(password.as_deref())).collect()
+        });
+        let tls =
+            Tls { ca: pem(&self.tls_ca)?, cert: pem(&self.tls_cert)?, key: pem(&self.tls_key)? };
+        Ok(Settings { inputs, sinks, tls, ..Settings::default() })
+    }
 }
 
 impl OutputArgs {
@@ -78,17 +101,7 @@ impl OutputArgs {
         inputs: Vec<Route>,
         reading: &input::Options,
     ) -> Result<Settings, Failure> {
-        let pem = |path: &Option<PathBuf>| {
-            let bytes = path.as_deref().map(read_bytes).transpose().map_err(Failure::Input)?;
-            Ok::<_, Failure>(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-        };
-        let password = std::env::var(PASSWORD_VARIABLE).ok();
-        let [inputs, sinks] = [inputs, self.sink.clone()].map(|routes| {
-            routes.into_iter().map(|it| it.or_password(password.as_deref())).collect()
-        });
-        let tls =
-            Tls { ca: pem(&self.tls_ca)?, cert: pem(&self.tls_cert)?, key: pem(&self.tls_key)? };
-        Ok(Settings { inputs, sinks, reading: reading.clone(), tls, paused: false })
+        Ok(Settings { reading: reading.clone(), ..self.tls.settings(inputs, self.sink.clone())? })
     }
 
     /// The sinks of a run, if it has any.

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
 use super::streams::from_json;
-use super::{Call, GRACE, Program};
+use super::{GRACE, Program};
 use crate::peer::api::{Affected, DeadLetterPage, POLL, Trouble};
 
 impl Program {
@@ -31,9 +31,7 @@ impl Program {
     ) -> Result<T, Trouble> {
         let query = [("from", Some(from).filter(|&it| it > 0)), ("id", id)];
         let query = query.into_iter().filter_map(|(name, it)| Some(format!("{name}={}", it?)));
-        let path = format!("{}/dead-letters?{}", self.link.path, Vec::from_iter(query).join("&"));
-        let timeout = 2 * POLL + GRACE;
-        let call = |_| Call { method: method.clone(), path: path.clone(), body: &[], timeout };
-        from_json(&self.link.client.insist(call)?)
+        let route = format!("/dead-letters?{}", Vec::from_iter(query).join("&"));
+        from_json(&self.call(method, &route, 2 * POLL + GRACE)?)
     }
 }

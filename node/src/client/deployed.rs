@@ -78,14 +78,8 @@ impl Program {
 
     fn change(&self, method: &Method, route: &str, consent: Consent) -> Result<String, Failure> {
         let (force, dry) = (consent == Consent::Force, consent == Consent::DryRun);
-        let path = format!("{}{route}force={force}&dry-run={dry}", self.link.path);
-        let call = |_| Call {
-            method: method.clone(),
-            path: path.clone(),
-            body: &[],
-            timeout: ANSWER_TIMEOUT,
-        };
-        summary(&self.link.client.insist(call).map_err(refusal)?)
+        let route = format!("{route}force={force}&dry-run={dry}");
+        summary(&self.call(method, &route, ANSWER_TIMEOUT).map_err(refusal)?)
     }
 
     /// Which program it is, and where its output ends just now.
@@ -151,13 +145,22 @@ impl Program {
 
     /// Its rules and options, and how far its senders have got.
     pub fn describe(&self) -> Result<Deployed, Trouble> {
-        let Link { client, path } = &self.link;
-        let timeout = 2 * POLL + GRACE;
-        from_json(&client.insist(|_| Call {
-            method: Method::GET,
+        from_json(&self.call(&Method::GET, "", 2 * POLL + GRACE)?)
+    }
+
+    /// Makes a request without a body. `route` follows the program's own path.
+    pub(super) fn call(
+        &self,
+        method: &Method,
+        route: &str,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Trouble> {
+        let path = format!("{}{route}", self.link.path);
+        self.link.client.insist(|_| Call {
+            method: method.clone(),
             path: path.clone(),
             body: &[],
             timeout,
-        })?)
+        })
     }
 }

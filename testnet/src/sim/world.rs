@@ -56,15 +56,13 @@ impl World {
             disk,
             may_leave: false,
         };
-        self.machines.push(Machine::start(
-            &self.net,
-            &self.wall,
-            body,
-            sponsor,
-            self.flags,
-            &mut self.rng,
-        ));
+        self.start(body, sponsor);
         self.next_place += 1;
+    }
+
+    fn start(&mut self, body: Body, sponsor: Option<Place>) {
+        let Self { net, wall, flags, rng, .. } = self;
+        self.machines.push(Machine::start(net, wall, body, sponsor, *flags, rng));
     }
 
     /// Ends a process. If it has a data folder, it starts again soon.
@@ -87,14 +85,7 @@ impl World {
             let others =
                 self.machines.iter().filter(|it| it.door().is_some()).map(|it| it.body.place);
             let sponsor = others.choose(&mut self.rng).or((body.place > 0).then_some(0));
-            self.machines.push(Machine::start(
-                &self.net,
-                &self.wall,
-                body,
-                sponsor,
-                self.flags,
-                &mut self.rng,
-            ));
+            self.start(body, sponsor);
         }
     }
 

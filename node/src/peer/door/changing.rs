@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Consent, MeshState, Order, Program, Progress};
+use rete_protocol::state::{Consent, MeshState, Program, Progress};
 use rete_rules::{Plan, Spec};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Door, Target, busy, deploying, remembering, within};
+use super::{Door, Target, busy, deploying, remembering, spec_of, within};
 use crate::connect::{Route, Settings};
 use crate::peer::api::{
     Amendment, Cursor, Deployment, POLL, Reading, RunRequest, Setting, Trouble, Wanted,
@@ -19,10 +18,6 @@ use crate::peer::{TICK, connectors, hosting, options};
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for records that wait for the lateness. It is longer than a stream takes to become idle.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
-
-fn spec_of(order: &Order) -> Result<Spec, Trouble> {
-    from_cbor(&order.spec).map_err(|it| Trouble::Failed(it.to_string()))
-}
 
 /// Lets `losses` pass if there are none, or if the user has agreed to them.
 fn permit(name: &str, losses: &str, consent: Consent) -> Result<(), Trouble> {

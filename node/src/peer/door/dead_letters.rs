@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use rete_protocol::state::{Command, Posting, Program, Selection};
 use serde::Deserialize;
 
-use super::http::Refused;
+use super::http::{Asking, Refused};
 use super::{Door, Target, busy, within};
 use crate::connect::{Undelivered, template_of};
 use crate::peer::api::{Affected, DeadLetterPage, POLL, Trouble};
@@ -77,7 +76,7 @@ impl Door {
 pub(super) async fn list(
     State(door): State<Door>,
     Path(name): Path<String>,
-    query: Result<Query<Listing>, QueryRejection>,
+    query: Asking<Listing>,
 ) -> Result<Json<DeadLetterPage>, Refused> {
     let Listing { from, id } = query?.0;
     let program = within(&door.0, 2 * POLL, door.current(&name)).await?;
@@ -98,7 +97,7 @@ pub(super) async fn list(
 pub(super) async fn resend(
     State(door): State<Door>,
     Path(name): Path<String>,
-    query: Result<Query<Choice>, QueryRejection>,
+    query: Asking<Choice>,
 ) -> Result<Json<Affected>, Refused> {
     Ok(Json(Affected { count: door.resend(&name, query?.id).await? }))
 }
@@ -106,7 +105,7 @@ pub(super) async fn resend(
 pub(super) async fn discard(
     State(door): State<Door>,
     Path(name): Path<String>,
-    query: Result<Query<Choice>, QueryRejection>,
+    query: Asking<Choice>,
 ) -> Result<Json<Affected>, Refused> {
     let count = door.change_dead_letters(&name, query?.id, Posting::Discard).await?;
     Ok(Json(Affected { count }))

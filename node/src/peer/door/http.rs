@@ -73,7 +73,7 @@ impl From<QueryRejection> for Refused {
 }
 
 /// The query of a request, or why it is wrong.
-type Asking<T> = Result<Query<T>, QueryRejection>;
+pub(super) type Asking<T> = Result<Query<T>, QueryRejection>;
 
 /// Listens at `address`, or else on the usual port or, if that is taken, any free one.
 pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {

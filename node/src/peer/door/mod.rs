@@ -27,8 +27,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Command, MeshState, Program, Stop};
+use rete_protocol::state::{Command, MeshState, Order, Program, Stop};
 use rete_protocol::{Epoch, MemberId};
+use rete_rules::Spec;
 use tokio::time::timeout;
 
 use super::Peer;
@@ -68,6 +69,10 @@ pub struct Door(pub(super) Arc<Peer>);
 
 fn busy(error: anyhow::Error) -> Trouble {
     Trouble::Busy(format!("{error:#}"))
+}
+
+fn spec_of(order: &Order) -> Result<Spec, Trouble> {
+    from_cbor(&order.spec).map_err(|it| Trouble::Failed(it.to_string()))
 }
 
 /// Gives up in time for the client to hear why.
@@ -117,8 +122,7 @@ impl Door {
         let work = async {
             self.0.catch_up().await.map_err(busy)?;
             let program = self.find(Target::Deployed(name)).await?;
-            let spec =
-                from_cbor(&program.order.spec).map_err(|it| Trouble::Failed(it.to_string()))?;
+            let spec = spec_of(&program.order)?;
             let (feeds, bookmarks) = self.0.ledger.read(|ledger| {
                 let input = ledger.input(program.epoch.program);
                 let bookmarks = input.iter().flat_map(|input| input.bookmarks().iter());
