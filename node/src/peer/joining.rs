@@ -10,6 +10,7 @@ use futures::stream::FuturesUnordered;
 
 use openraft::{BasicNode, ServerState};
 use rete_protocol::MemberId;
+use rete_protocol::liveness::SILENCE_LIMIT;
 use rete_protocol::state::{Command, MeshState, Outcome, Profile, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,11 +22,23 @@ use super::{Peer, leader};
 const REACH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the whole of joining may take.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the mesh gets to notice that an earlier peer of the same name has crashed.
-const NAME_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a leader gets to notice that an earlier peer of the same name has crashed.
+const NAME_TIMEOUT: Duration = SILENCE_LIMIT.saturating_add(Duration::from_secs(2));
 /// How long a newcomer waits for checkpoints to be copied. Their holders may be gone for good.
 const COPY_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+/// The wait for a name that a crashed peer may still hold. It starts with the first refusal, since
+/// that peer may have led, and nobody can lose it before there is a new leader.
+#[derive(Default)]
+pub struct NameWait(Option<Instant>);
+
+impl NameWait {
+    /// Notes that the name was refused, and tells whether to ask again.
+    pub fn goes_on(&mut self) -> bool {
+        self.0.get_or_insert_with(Instant::now).elapsed() < NAME_TIMEOUT
+    }
+}
 
 /// Makes this peer the only member and the leader of a new mesh.
 pub async fn found(peer: &Peer) -> Result<()> {
@@ -105,22 +118,17 @@ async fn reach(peer: &Peer, address: &str) -> Result<String> {
 }
 
 async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
-    let started = Instant::now();
+    let (deadline, mut name_wait) = (Instant::now() + JOIN_TIMEOUT, NameWait::default());
     loop {
         let request = Request::Join(peer.setup.profile.clone(), None);
-        let (error, patience) = match peer.control.call(sponsor, request, JOIN_TIMEOUT).await {
-            Ok(Response::Decided(Ok(()))) => return Ok(()),
-            Ok(Response::Decided(Err(taken @ Refusal::NameTaken(_)))) => {
-                (taken.into(), NAME_TIMEOUT)
-            }
-            Ok(Response::Decided(Err(refusal))) => return Err(refusal.into()),
+        match peer.control.call(sponsor, request, JOIN_TIMEOUT).await {
+            Ok(Response::Decided(Err(Refusal::NameTaken(_)))) if name_wait.goes_on() => {}
+            Ok(Response::Decided(outcome)) => return Ok(outcome?),
             Ok(_) => return Err(mismatch()),
             // The sponsor may have gone between admitting this peer and saying so.
             Err(_) if peer.leader().is_some() && peer.is_member(&peer.state()) => return Ok(()),
-            Err(error) => (error, JOIN_TIMEOUT),
-        };
-        if started.elapsed() > patience {
-            return Err(error);
+            Err(error) if Instant::now() > deadline => return Err(error),
+            Err(_) => {}
         }
         sleep(RETRY_AFTER).await;
     }

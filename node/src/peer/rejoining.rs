@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use futures::future::{join_all, select_ok};
 use rete_protocol::state::{Outcome, Refusal};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
+use super::joining::NameWait;
 use super::net::handshake::Unconnected;
 use super::requests::{Request, Response, mismatch};
 use super::{CALL_TIMEOUT, Peer, TICK};
@@ -17,8 +18,6 @@ const SPONSORS_AT_ONCE: usize = 3;
 /// How long a peer that is still a member waits for the mesh before it serves anyway. It may be the
 /// first of several that must be back before any can answer.
 const QUICK_ANSWER: Duration = Duration::from_secs(2);
-/// How long the mesh gets to notice that a peer of the same name has crashed.
-const NAME_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns when clients may come, which for a voter may be before the mesh can take it back.
 pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
@@ -62,7 +61,7 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
 }
 
 async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
-    let started = Instant::now();
+    let mut name_wait = NameWait::default();
     loop {
         let members = peer.state().members.clone().into_iter().map(|member| member.profile);
         let others = members.filter(|profile| profile.id != peer.id).map(|it| Some(it.address));
@@ -72,7 +71,7 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
             match select_ok(some.iter().map(|sponsor| Box::pin(ask(peer, sponsor.as_deref()))))
                 .await
             {
-                Ok((Err(Refusal::NameTaken(_)), _)) if started.elapsed() < NAME_TIMEOUT => {}
+                Ok((Err(Refusal::NameTaken(_)), _)) if name_wait.goes_on() => {}
                 Ok((Err(refusal), _)) => return refusal.to_string(),
                 Ok((Ok(()), _)) => sleep(TICK).await,
                 Err(error) => tracing::debug!("cannot rejoin yet: {error:#}"),

@@ -47,6 +47,17 @@ fn the_survivors_elect_a_new_leader_and_the_name_is_free_again() {
     status_when(survivor, |status| peers_with(status, "voter") == ["a", "b", "c"]);
 }
 
+/// A frozen peer answers no dial and refuses none, so it takes longest to be given up.
+#[test]
+fn a_namesake_of_the_leader_waits_for_an_election_and_for_the_loss() {
+    let mut net = mesh(3);
+    status_when(&net.peers()[0], |status| peers_with(status, "voter").len() == 3);
+    let old = leader(&net);
+    net.peers_mut()[old].signal(Signal::SIGSTOP).unwrap();
+    let (name, survivor) = (&net.peers()[old].name, &net.peers()[(old + 1) % 3]);
+    assert_ready(&start_peer(&net, &["--name", name, "--bootstrap", &survivor.p2p]));
+}
+
 #[test]
 fn a_stopped_founder_exits_cleanly_and_hands_the_mesh_on() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
