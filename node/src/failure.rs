@@ -41,8 +41,8 @@ impl Failure {
     }
 }
 
-impl From<rete_rules::CompileError> for Failure {
-    fn from(error: rete_rules::CompileError) -> Self {
+impl From<rete_dataflow::CompileError> for Failure {
+    fn from(error: rete_dataflow::CompileError) -> Self {
         Self::Input(error.to_string())
     }
 }

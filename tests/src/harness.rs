@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::syntax::{self, Form};
-use rete_rules::{
-    Actor, ActorId, Ending, Feed, Line, Message, Plan, Program, Report, Stage, TemplateId,
-    TemplateKind, Value, WINDOW,
+use rete_dataflow::syntax::{self, Form};
+use rete_dataflow::{
+    Actor, ActorId, Ending, Feed, Line, LineKind, Message, Plan, Program, Report, Stage,
+    TemplateId, TemplateKind, Value, WINDOW,
 };
 
 use crate::reference::Record;
@@ -25,12 +25,18 @@ pub struct Outcome {
     /// Those of the late events that a rule was named for, each with that rule.
     pub missed: Vec<(usize, String)>,
     /// The steps that retracted a plain fact which was not there.
-    pub in_vain: Vec<rete_rules::time::Stamp>,
+    pub in_vain: Vec<rete_dataflow::time::Stamp>,
     /// Why the run ended.
     pub ending: Ending,
 }
 
 impl Outcome {
+    /// All that rules printed and emitted, in order.
+    pub fn shown(&self) -> String {
+        let shown = self.lines.iter().filter(|(line, _)| line.kind != LineKind::Error);
+        shown.map(|(_, text)| text.as_str()).collect()
+    }
+
     /// Adds the next report.
     pub fn add(&mut self, report: &Report) {
         self.lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
@@ -79,7 +85,7 @@ pub fn feeds(program: &Program, input: &[Record], random: &mut StdRng) -> VecDeq
         if stage != feed.stage || feed.records.len() >= random.random_range(1..=most) {
             feeds.push_back(std::mem::replace(&mut feed, Feed { stage, ..Feed::default() }));
         }
-        feed.records.push(rete_rules::Record {
+        feed.records.push(rete_dataflow::Record {
             template,
             len: row.len() as u32,
             retract: record.retract,
@@ -115,7 +121,7 @@ pub fn run_feeds(plan: &Arc<Plan>, mut feeds: VecDeque<Feed>, mut random: StdRng
         let may_feed = usize::from(!feeds.is_empty() && sent - passed < WINDOW);
         let choices = busy.len() + ready.len() + may_feed;
         if choices == 0 {
-            assert!(plan.spec().lasting && sent == passed, "the run has stalled");
+            assert!(plan.spec().deployed && sent == passed, "the run has stalled");
             return outcome;
         }
         let choice = random.random_range(0..choices);

@@ -1,6 +1,6 @@
 //! Runs rules and facts that a test has written out.
 
-use rete_rules::{LineKind, Plan, Source, Spec, Target};
+use rete_dataflow::{LineKind, Plan, Source, Spec, Target};
 
 use crate::harness::{self, Outcome};
 use crate::reference::Record;

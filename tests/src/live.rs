@@ -7,8 +7,8 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use rete_rules::time::SECOND;
-use rete_rules::{
+use rete_dataflow::time::SECOND;
+use rete_dataflow::{
     Actor, ActorId, Clock, Ending, Feed, Message, Plan, Record, Sender, Spec, Stage, Target, Tick,
     Until, settle,
 };
@@ -185,12 +185,7 @@ impl Observer {
 
     /// Says how a run of the feeds so far, and perhaps of more, breaks a promise. Otherwise gives how
     /// many events were late, and how many of those a rule was named for.
-    pub fn judge(
-        &self,
-        trial: &Trial,
-        outcome: &Outcome,
-        exact: bool,
-    ) -> Result<(u64, u64), String> {
+    pub fn judge(&self, trial: &Trial, outcome: &Outcome) -> Result<(u64, u64), String> {
         let (spec, case, end) = (self.plan().spec(), &trial.case, self.gate.gauge().frontier.stamp);
         let mut wall = i64::MIN;
         for batch in self.batches.iter().filter(|_| spec.max_ahead.is_some() && spec.idle.is_none())
@@ -206,7 +201,7 @@ impl Observer {
         }
         let lines = Vec::from_iter(outcome.lines.iter().filter(|it| it.0.stamp < end).cloned());
         if !run.has_leeway || outcome.missed.is_empty() {
-            compare_steps(&run, self.plan(), &lines, exact)?;
+            compare_steps(&run, self.plan(), &lines)?;
         }
         match (run.ending, &outcome.ending) {
             (reference::Ending::Done, Ending::Done) => {}

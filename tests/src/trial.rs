@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rete_rules::time::{NO_TIME, Phase};
-use rete_rules::{
+use rete_dataflow::time::{NO_TIME, Phase};
+use rete_dataflow::{
     Budget, Ending, Line, LineKind, Plan, PlanMode, Source, Spec, Target, Until, Value,
 };
 
@@ -38,10 +38,10 @@ impl Trial {
         plan(&self.case, mode, shards, 3)
     }
 
-    /// Says how a run differs from the reference. If `exact`, the order within a step counts too.
-    pub fn judge(&self, outcome: &Outcome, exact: bool) -> Result<(), String> {
+    /// Says how a run differs from the reference.
+    pub fn judge(&self, outcome: &Outcome) -> Result<(), String> {
         let run = &self.expected;
-        compare_steps(run, &self.whole, &outcome.lines, exact)?;
+        compare_steps(run, &self.whole, &outcome.lines)?;
         let Outcome { ending, rejected, .. } = outcome;
         let ends_alike = match run.ending {
             reference::Ending::Halted => {
@@ -63,16 +63,11 @@ pub(crate) fn compare_steps(
     run: &reference::Run,
     plan: &Plan,
     lines: &[(Line, String)],
-    exact: bool,
 ) -> Result<(), String> {
     if !lines.is_sorted_by_key(|(line, _)| line.stamp) {
         return Err("the output is not in step order".into());
     }
-    let (mut expected, mut actual) = (expected_steps(run, plan), actual_steps(lines));
-    for (printed, emitted) in expected.values_mut().chain(actual.values_mut()).filter(|_| !exact) {
-        printed.sort();
-        emitted.sort_by_key(ToString::to_string);
-    }
+    let (expected, actual) = (expected_steps(run, plan), actual_steps(lines));
     if let Some(key) =
         expected.keys().chain(actual.keys()).find(|key| actual.get(key) != expected.get(key))
     {

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::{Budget, Plan, Source, Spec, Target};
+use rete_dataflow::{Budget, Plan, Source, Spec, Target};
 use rete_tests::command::{Done, Project, rete, root};
 use rete_tests::{generate, harness};
 

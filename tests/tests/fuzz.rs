@@ -10,14 +10,14 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use rete_dataflow::{
+    Actor, ActorId, Budget, Feed, Message, Plan, PlanMode, Source, Spec, Stage, Target,
+};
 use rete_node::input::{Filled, Merger, Options};
 use rete_protocol::channel::Payload;
 use rete_protocol::exchange::{Exchange, Parcel, Route};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::{MemberId, ProgramId};
-use rete_rules::{
-    Actor, ActorId, Budget, Feed, Message, Plan, PlanMode, Source, Spec, Stage, Target,
-};
 use rete_tests::trial::Trial;
 use rete_tests::{command, generate, harness};
 

@@ -9,7 +9,7 @@ mod models;
 #[path = "fuzzy/streams.rs"]
 mod streams;
 
-use rete_rules::{LineKind, Plan, Source, Spec, Target};
+use rete_dataflow::{LineKind, Plan, Source, Spec, Target};
 use rete_tests::harness;
 use rete_tests::reference::Record;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::time::SECOND;
-use rete_rules::{
+use rete_dataflow::time::SECOND;
+use rete_dataflow::{
     Actor, Feed, Message, Plan, Record, Source, Spec, Stage, Summary, Target, Tick, Until, settle,
 };
 use rete_tests::harness::{Outcome, read_fact};
@@ -304,7 +304,7 @@ fn by_key(
 ) -> (BTreeMap<u32, Vec<String>>, BTreeSet<u32>) {
     let rule = format!("(defrule r {conditions} => (println ?k \" \" ?x \" \" ?y))");
     let mut live = Live::with(&rule, |spec| {
-        (spec.lateness, spec.until, spec.lasting, spec.subscribes) = (0, Until::End, false, true)
+        (spec.lateness, spec.until, spec.deployed, spec.subscribes) = (0, Until::End, false, true)
     });
     events.iter().for_each(|(_, fact, _)| live.send(0, Stage::Stream, fact));
     live.send(0, Stage::End, "");

@@ -1,10 +1,10 @@
-//! Random programs give the firings of the reference interpreter, in every step, under every plan.
+//! Random programs give the firings of the reference interpreter, in their order, under every plan.
 //!
 //! `RETE_SEEDS=FROM..TO` chooses the seeds.
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::{Plan, PlanMode, Spec, Target};
+use rete_dataflow::{Plan, PlanMode, Spec, Target};
 use rete_tests::harness;
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
@@ -17,11 +17,13 @@ fn check(seed: u64) -> (u64, u64) {
     let (case, mut random) = (&trial.case, StdRng::seed_from_u64(seed));
     let divided = [PlanMode::Rule, PlanMode::Node, PlanMode::Auto]
         .map(|mode| trial.plan(mode, random.random_range(1..=4)));
-    let (mut sharded, mut layered) = (0, 0);
-    for (variant, plan) in [&trial.whole].into_iter().chain(&divided).enumerate() {
+    let (mut sharded, mut layered, mut bytes) = (0, 0, None);
+    for plan in [&trial.whole].into_iter().chain(&divided) {
         let (spec, outcome) = (plan.spec(), harness::run(plan, &case.input, random.random()));
-        // One actor must fire in exactly the reference's order.
-        if let Err(difference) = trial.judge(&outcome, variant == 0) {
+        let shown = outcome.shown();
+        let is_same = *bytes.get_or_insert_with(|| shown.clone()) == shown;
+        let same = is_same.then_some(()).ok_or("it prints other bytes than one actor".to_owned());
+        if let Err(difference) = trial.judge(&outcome).and(same) {
             panic!(
                 "seed {seed}, {:?} with {:?} shards: {difference}\n{case}",
                 spec.mode, spec.shards
@@ -69,7 +71,7 @@ fn check_live(seed: u64) -> (u64, u64) {
             stored.clone().into(),
             StdRng::seed_from_u64(random.random()),
         );
-        counts = observer.judge(&trial, &outcome, mode.is_none()).unwrap_or_else(|difference| {
+        counts = observer.judge(&trial, &outcome).unwrap_or_else(|difference| {
             panic!(
                 "seed {seed}, {mode:?} with {:?} shards: {difference}\n{}",
                 plan.spec().shards,

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_rules::{LineKind, Spec};
+use rete_dataflow::{LineKind, Spec};
 use rete_tests::inline::{error_count, run, texts};
 
 fn pick<'a, T: ?Sized>(random: &mut StdRng, all: &[&'a T]) -> &'a T {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use rete_rules::time::parse_duration;
+use rete_dataflow::time::parse_duration;
 
 use super::deployed::ProgramArgs;
 use super::output::TlsArgs;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use rete_dataflow::{Plan, TablePart, Target};
 use rete_protocol::state::Consent;
-use rete_rules::{Plan, TablePart, Target};
 
 use super::Revision;
 use super::input::InputArgs;
@@ -148,7 +148,7 @@ pub(super) fn feed(
 fn check_replaceable(name: &str, plan: &Plan, input: &InputArgs) -> Result<(), String> {
     let program = plan.program();
     let Some(id) = program.template_id(name) else {
-        let near = rete_rules::nearest(name, program.template_names());
+        let near = rete_dataflow::nearest(name, program.template_names());
         let hint =
             near.map_or("`rete show` prints them".into(), |it| format!("did you mean `{it}`?"));
         return Err(format!("the rules have no such template; {hint}"));

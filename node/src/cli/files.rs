@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rete_rules::{MAX_SOURCE_BYTES, Source};
+use rete_dataflow::{MAX_SOURCE_BYTES, Source};
 
 use crate::Failure;
 use crate::input::decode_text;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rete_rules::{Plan, UnitInfo};
+use rete_dataflow::{Plan, UnitInfo};
 
 use super::options::GraphFormat;
 

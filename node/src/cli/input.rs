@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use rete_rules::{Plan, Program};
+use rete_dataflow::{Plan, Program};
 
 use crate::connect::Route;
 use crate::input::{self, InputArg, Merger};
@@ -101,7 +101,7 @@ impl InputArgs {
             self.options.map.iter().find(|(slot, _)| !slots.contains(&slot.as_str()))
         {
             let near =
-                rete_rules::nearest(slot, slots).map(|near| format!("; did you mean `{near}`?"));
+                rete_dataflow::nearest(slot, slots).map(|near| format!("; did you mean `{near}`?"));
             return Err(Failure::Usage(format!(
                 "--map SLOT=COLUMN: no template has a slot `{slot}`{}",
                 near.unwrap_or_default()

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use clap::Args;
-use rete_rules::{Answer, Diagnosis, Explanation, Moment, Reason, Support};
+use rete_dataflow::{Answer, Diagnosis, Explanation, Moment, Reason, Support};
 use serde::de::DeserializeOwned;
 
 use super::deployed::ProgramArgs;

@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use rete_dataflow::Plan;
 use rete_protocol::state::Delivery;
-use rete_rules::Plan;
 
 use crate::Failure;
 use crate::client::{Client, DEFAULT_PEER, peer_url, status_table};

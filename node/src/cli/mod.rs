@@ -19,7 +19,7 @@ mod spec;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use rete_rules::Target;
+use rete_dataflow::Target;
 
 use crate::Failure;
 use crate::client::MeshRun;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use rete_rules::time::{SECOND, to_nanos};
-use rete_rules::{Plan, Spec, Target, Until};
+use rete_dataflow::time::{SECOND, to_nanos};
+use rete_dataflow::{Plan, Spec, Target, Until};
 
 use super::dead_letters::{DeadLetterArgs, ResendArgs};
 use super::deployed::{DeployArgs, ProgramArgs};
@@ -299,7 +299,7 @@ impl RunArgs {
 
     fn until(&self) -> Result<Until, String> {
         let Some(text) = self.until.as_deref() else { return Ok(Until::LastEvent) };
-        Ok(match rete_rules::syntax::parse_number(text) {
+        Ok(match rete_dataflow::syntax::parse_number(text) {
             _ if text == "end" => Until::End,
             Some(seconds) => Until::Time(
                 to_nanos(seconds, SECOND)

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use rete_rules::Plan;
-use rete_rules::time::parse_duration;
+use rete_dataflow::Plan;
+use rete_dataflow::time::parse_duration;
 
 use super::Layout;
 use super::files::read_bytes;

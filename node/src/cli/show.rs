@@ -1,8 +1,8 @@
 //! `rete show`: a deployed program as a file of rules, with its options in comments.
 
+use rete_dataflow::time::duration_text;
+use rete_dataflow::{Budget, PlanMode};
 use rete_protocol::state::Delivery;
-use rete_rules::time::duration_text;
-use rete_rules::{Budget, PlanMode};
 
 use crate::peer::api::{Connected, Deployed};
 

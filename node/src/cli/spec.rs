@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
-use rete_rules::time::{SECOND, parse_duration};
-use rete_rules::{Budget, MAX_SHARDS, PlanMode, Spec};
+use rete_dataflow::time::{SECOND, parse_duration};
+use rete_dataflow::{Budget, MAX_SHARDS, PlanMode, Spec};
 
 use crate::peer::api::Setting;
 

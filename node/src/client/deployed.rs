@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rete_dataflow::{Feed, Plan, Target};
 use rete_protocol::bookmarks::Marking;
 use rete_protocol::state::Consent;
-use rete_rules::{Feed, Plan, Target};
 use ureq::http::Method;
 
 use super::streams::{Link, from_json};

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use rete_dataflow::{Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
 use rete_protocol::bookmarks::Marking;
-use rete_rules::{Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
 
 use super::deployed::{Program, Rules};
 use super::resume::{Marked, Resume};
@@ -124,7 +124,7 @@ impl Feeder {
             (feed, None)
         } else {
             self.table = None;
-            let sender = feed.sender.as_ref().map(|it| rete_rules::Sender {
+            let sender = feed.sender.as_ref().map(|it| rete_dataflow::Sender {
                 id: it.id,
                 files: it.files.clone(),
                 bad: Vec::new(),

@@ -9,8 +9,8 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rete_dataflow::{Feed, Plan, Reject, Stage};
 use rete_protocol::bookmarks::{Bookmark, Marking};
-use rete_rules::{Feed, Plan, Reject, Stage};
 
 use super::deployed::Program;
 use crate::Failure;

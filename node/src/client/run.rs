@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use rete_rules::{Feed, Report, Tally};
+use rete_dataflow::{Feed, Report, Tally};
 use ureq::http::Method;
 
 use super::streams::{Link, next_batch};

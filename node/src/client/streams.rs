@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use rete_dataflow::{Feed, Message, Report};
 use rete_protocol::bookmarks::Marking;
 use rete_protocol::frame::{self, Decoder, MAX_FRAME};
 use rete_protocol::ledger::MAX_BATCH;
 use rete_protocol::state::{MAX_SPEC, Refusal};
-use rete_rules::{Feed, Message, Report};
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
@@ -53,7 +53,7 @@ impl Client {
     pub(super) fn put_rules(
         &self,
         path: &str,
-        spec: &rete_rules::Spec,
+        spec: &rete_dataflow::Spec,
         request: &impl serde::Serialize,
     ) -> Result<Vec<u8>, Failure> {
         // The peer would refuse it in mid-upload, which looks like a broken connection from here.

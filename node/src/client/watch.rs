@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rete_rules::{Ending, LineKind, Report, Tally};
+use rete_dataflow::{Ending, LineKind, Report, Tally};
 
 use super::deployed::Program;
 use crate::Failure;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use rete_dataflow::{Feed, Plan};
 use rete_protocol::ledger::Marks;
-use rete_rules::{Feed, Plan};
 
 use super::inlet::MAX_PAYLOAD;
 use super::{Delivery, Settings};
@@ -116,7 +116,7 @@ impl Intake {
                 };
                 let faults = read.unwrap_or_else(|why| {
                     feed_weight += note.len();
-                    let record = rete_rules::excerpt(String::from_utf8_lossy(&publish.payload));
+                    let record = rete_dataflow::excerpt(String::from_utf8_lossy(&publish.payload));
                     let (file, line, reason) = (name.clone(), reader.count(), why + &note);
                     vec![BadRecord { file, line, column: None, reason, record }]
                 });

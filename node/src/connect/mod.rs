@@ -21,8 +21,8 @@ mod wire;
 
 use std::time::Duration;
 
+use rete_dataflow::Plan;
 use rete_protocol::state::Fault;
-use rete_rules::Plan;
 use serde::{Deserialize, Serialize};
 
 use crate::input;

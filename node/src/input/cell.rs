@@ -1,8 +1,8 @@
 //! Gives a cell of any format the type of its slot.
 
-use rete_rules::syntax::{self, is_symbol, parse_number};
-use rete_rules::time::from_nanos;
-use rete_rules::{Number, Slot, Template, Types, Value, View, excerpt};
+use rete_dataflow::syntax::{self, is_symbol, parse_number};
+use rete_dataflow::time::from_nanos;
+use rete_dataflow::{Number, Slot, Template, Types, Value, View, excerpt};
 
 use super::plain::Shape;
 use super::spelling::{self, trim};
@@ -229,10 +229,10 @@ impl CellReader {
         read: impl Fn(&mut Self, &Value) -> Result<Value, String>,
     ) -> Result<Value, String> {
         let value = match fields {
-            _ if fields.len() > rete_rules::MAX_FIELDS => {
+            _ if fields.len() > rete_dataflow::MAX_FIELDS => {
                 return Err(format!(
                     "it has more than the limit of {} values",
-                    rete_rules::MAX_FIELDS
+                    rete_dataflow::MAX_FIELDS
                 ));
             }
             _ if self.many => Value::multi(

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use rete_rules::{Plan, Program, TemplateId};
+use rete_dataflow::{Plan, Program, TemplateId};
 
 use super::notation::Notation;
 use super::options::Options;

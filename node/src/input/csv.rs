@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use rete_rules::{TemplateId, TemplateKind, Value};
+use rete_dataflow::{TemplateId, TemplateKind, Value};
 
 use super::cells::{Cells, MAX_CELLS};
 use super::format::{Extent, FENCE, Format, line_extent};

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use rete_rules::MAX_SOURCE_BYTES;
+use rete_dataflow::MAX_SOURCE_BYTES;
 
 /// How many bytes [`sniff`] looks at.
 pub(super) const SNIFFED: usize = 4;

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use rete_rules::syntax::{self, Form};
-use rete_rules::{MAX_FIELDS, TemplateKind, Value, nearest};
+use rete_dataflow::syntax::{self, Form};
+use rete_dataflow::{MAX_FIELDS, TemplateKind, Value, nearest};
 
 use super::cell::{CellReader, is_long_integer};
 use super::encoding::unix_lines;

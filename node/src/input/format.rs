@@ -1,6 +1,6 @@
 //! What a format must do, and which one an input has.
 
-use rete_rules::Value;
+use rete_dataflow::Value;
 
 use super::csv::Csv;
 use super::facts::Facts;
@@ -195,7 +195,7 @@ pub(super) fn check_parts(text: &str) -> Result<(), Box<Fault>> {
     // A list and an object take as much memory as this many values.
     const LIST: usize = 4;
     const OBJECT: usize = 24;
-    const MAX_PARTS: usize = rete_rules::MAX_FIELDS + (1 << 16);
+    const MAX_PARTS: usize = rete_dataflow::MAX_FIELDS + (1 << 16);
     if text.len() * OBJECT <= MAX_PARTS {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! Finds the header of CSV under the titles and notes above it, and with it the delimiter.
 
-use rete_rules::{Template, TemplateKind};
+use rete_dataflow::{Template, TemplateKind};
 
 use super::cells::Cells;
 use super::context::Context;

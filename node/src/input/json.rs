@@ -1,7 +1,7 @@
 //! JSON objects: one on each line, or in an array.
 
-use rete_rules::syntax::is_long_integer;
-use rete_rules::{TemplateKind, Value};
+use rete_dataflow::syntax::is_long_integer;
+use rete_dataflow::{TemplateKind, Value};
 use serde_json::Value as Tree;
 
 use super::cell::CellReader;

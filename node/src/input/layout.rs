@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rete_rules::{Program, Template, TemplateId, Value, nearest};
+use rete_dataflow::{Program, Template, TemplateId, Value, nearest};
 
 use super::cell::CellReader;
 use super::spelling::trim;
@@ -21,7 +21,7 @@ pub(super) fn find_template(program: &Program, name: &str) -> Result<TemplateId,
             nearest(name, program.template_names()).map(|near| format!("; did you mean `{near}`?"));
         format!(
             "the rules have no template `{}`{}",
-            rete_rules::excerpt(name),
+            rete_dataflow::excerpt(name),
             near.unwrap_or_default()
         )
     })
@@ -64,7 +64,10 @@ pub(super) fn is_retraction(op: &str) -> Result<bool, Box<Fault>> {
         op if op.eq_ignore_ascii_case("retract") => Ok(true),
         _ => Err(Fault::at(
             OP,
-            format!("`{}` is no operation; write `assert` or `retract`", rete_rules::excerpt(op)),
+            format!(
+                "`{}` is no operation; write `assert` or `retract`",
+                rete_dataflow::excerpt(op)
+            ),
         )),
     }
 }
@@ -241,7 +244,7 @@ impl Layout {
         let spare = columns().filter(|column| self.is_spare(column, template));
         let unused = match Vec::from_iter(spare.map(|column| format!("`{column}`"))).join(", ") {
             none if none.is_empty() => none,
-            some => format!(" (no slot takes {})", rete_rules::excerpt(some)),
+            some => format!(" (no slot takes {})", rete_dataflow::excerpt(some)),
         };
         let slot = &template.slots[index];
         Err(Fault::new(format!(

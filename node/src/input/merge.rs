@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rete_rules::time::NO_TIME;
-use rete_rules::{Feed, Plan, Stage, Value};
+use rete_dataflow::time::NO_TIME;
+use rete_dataflow::{Feed, Plan, Stage, Value};
 
 use super::bytes::Waiter;
 use super::{BadRecord, Head, InputArg, Options, Polled, Progress, Reader, Records, sort};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use rete_dataflow::{Feed, Plan, Value, View};
 use rete_protocol::ledger::MAX_BATCH;
-use rete_rules::{Feed, Plan, Value, View};
 
 use super::bytes::Bytes;
 use super::{BadRecord, InputArg, Options, Polled, Reader, Records};

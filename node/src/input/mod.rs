@@ -32,7 +32,7 @@ mod zone;
 use std::fmt;
 use std::path::PathBuf;
 
-use rete_rules::{Record, TemplateId, Value};
+use rete_dataflow::{Record, TemplateId, Value};
 
 use crate::Failure;
 pub use bytes::Progress;
@@ -99,14 +99,14 @@ pub struct BadRecord {
 
 impl BadRecord {
     /// Itself, for a deployed program to keep, from the sender with this number.
-    pub fn sent_by(self, sender: u64) -> rete_rules::Reject {
+    pub fn sent_by(self, sender: u64) -> rete_dataflow::Reject {
         let Self { file, line, column, reason, record: fact } = self;
         let sent_by = Some((sender, file));
-        rete_rules::Reject { sent_by, line, column, reason, fact, ..Default::default() }
+        rete_dataflow::Reject { sent_by, line, column, reason, fact, ..Default::default() }
     }
 
     /// A record that a program has refused. `names` are those of the run's inputs.
-    pub fn rejected(reject: &rete_rules::Reject, names: &[String]) -> Self {
+    pub fn rejected(reject: &rete_dataflow::Reject, names: &[String]) -> Self {
         let remedy = match (reject.late, &reject.rule) {
             (true, Some(_)) => "; a longer --lateness waits for such events",
             (true, None) => "; sort the input with --sort, or wait for such events with --lateness",
@@ -134,7 +134,7 @@ impl fmt::Display for BadRecord {
             self.file,
             self.line,
             self.reason,
-            rete_rules::excerpt(&self.record)
+            rete_dataflow::excerpt(&self.record)
         )
     }
 }

@@ -3,8 +3,8 @@
 
 use std::cell::Cell;
 
-use rete_rules::syntax::parse_number;
-use rete_rules::{Number, excerpt};
+use rete_dataflow::syntax::parse_number;
+use rete_dataflow::{Number, excerpt};
 
 use super::number::{self, Written};
 use super::options::{DateOrder, Decimal, Options};

@@ -1,7 +1,7 @@
 //! Numbers as people and spreadsheets write them: `1.234,5`, `1 234`, `−3`, `(3)` and `3-`.
 
-use rete_rules::Number;
-use rete_rules::syntax::parse_number;
+use rete_dataflow::Number;
+use rete_dataflow::syntax::parse_number;
 
 use super::options::Decimal;
 

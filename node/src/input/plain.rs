@@ -1,7 +1,7 @@
 //! Reads the usual line of CSV in one pass: one without quotes or faults. Any other line is left to
 //! the general reader, which would give the same values for this one.
 
-use rete_rules::Value;
+use rete_dataflow::Value;
 
 use super::Context;
 use super::cell::CellReader;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use rete_rules::{Plan, Record, Value};
+use rete_dataflow::{Plan, Record, Value};
 
 use super::bytes::{Bytes, Progress};
 use super::encoding::{line_ends, western};

@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek};
 
-use rete_rules::time::StreamPlace;
-use rete_rules::{Feed, Value};
+use rete_dataflow::time::StreamPlace;
+use rete_dataflow::{Feed, Value};
 
 use super::{Head, Polled, Records};
 use crate::Failure;
@@ -27,7 +27,7 @@ struct Block {
 impl Block {
     fn push(
         &mut self,
-        record: rete_rules::Record,
+        record: rete_dataflow::Record,
         time: i64,
         is_event: bool,
         row: impl Iterator<Item = Value>,
@@ -167,7 +167,7 @@ impl<R: Records> Records for Sorter<R> {
 mod tests {
     use rand::{RngExt, SeedableRng};
 
-    use rete_rules::time::NO_TIME;
+    use rete_dataflow::time::NO_TIME;
 
     use super::*;
 
@@ -175,7 +175,7 @@ mod tests {
         fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
             let Some((line, time)) = self.next() else { return Ok(Polled::End) };
             *row = vec![Value::string(&format!("the record on line {line}")); line as usize % 3];
-            let record = rete_rules::Record {
+            let record = rete_dataflow::Record {
                 template: 0,
                 len: row.len() as u32,
                 retract: false,
@@ -205,7 +205,7 @@ mod tests {
             let (mut sorter, mut row, mut sorted) =
                 (Sorter::new(input.clone().into_iter(), run_values), Vec::new(), Vec::new());
             while let Polled::Ready(Head {
-                record: rete_rules::Record { line, .. }, time, ..
+                record: rete_dataflow::Record { line, .. }, time, ..
             }) = sorter.poll(&mut row).unwrap()
             {
                 assert_eq!(

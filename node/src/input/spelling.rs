@@ -1,7 +1,7 @@
 //! The small ways in which typed text differs from what the rules write: padding and letter case.
 
-use rete_rules::syntax::{self, Form};
-use rete_rules::{Slot, Spec, Value};
+use rete_dataflow::syntax::{self, Form};
+use rete_dataflow::{Slot, Spec, Value};
 
 use super::format::{Extent, bracket_extent};
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use rete_rules::TemplateId;
+use rete_dataflow::TemplateId;
 
 use super::cells::Cells;
 use super::layout::{self, Layout};

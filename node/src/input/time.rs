@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use rete_rules::excerpt;
+use rete_dataflow::excerpt;
 
 use super::options::DateOrder;
 use super::{date, zone};

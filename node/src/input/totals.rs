@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use rete_rules::Value;
+use rete_dataflow::Value;
 
 /// How many earlier rows of totals a sum may start from.
 const MAX_SECTIONS: usize = 64;

@@ -2,7 +2,7 @@
 //! would have to agree on them, so only offsets and the names of UTC are read.
 
 use jiff::fmt::strtime::{self, BrokenDownTime};
-use rete_rules::excerpt;
+use rete_dataflow::excerpt;
 
 const UTC: [&str; 6] = ["UTC", "GMT", "UT", "Z", "Etc/UTC", "Etc/GMT"];
 /// Names of zones, and their parts, that are known in any letter case.

@@ -1,6 +1,6 @@
 //! Emitted facts as CSV, in which text stays text when a spreadsheet opens it.
 
-use rete_rules::{Program, TemplateKind};
+use rete_dataflow::{Program, TemplateKind};
 use serde_json::{Map, Value};
 
 use super::Item;

@@ -2,7 +2,7 @@
 
 mod csv;
 
-use rete_rules::{LineKind, Report};
+use rete_dataflow::{LineKind, Report};
 
 use crate::input::BadRecord;
 pub use csv::Table;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use rete_dataflow::Barrier;
+use rete_dataflow::Summary;
 use rete_protocol::balance::Load;
 use rete_protocol::state::{Checkpoint, Command, Outcome, Profile, Stop};
 use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
-use rete_rules::Barrier;
-use rete_rules::Summary;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Cursor, Excerpt, Question, Reading};

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
+use rete_dataflow::{Feed, Plan};
 use rete_protocol::ledger::Marks;
 use rete_protocol::state::Fault;
-use rete_rules::{Feed, Plan};
 use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use rete_rules::{Actor, ActorId, Ending, Feed, Message, Plan, Report, WINDOW};
+use rete_dataflow::{Actor, ActorId, Ending, Feed, Message, Plan, Report, WINDOW};
 
 use super::{Backend, FEED_RECORDS};
 use crate::Failure;

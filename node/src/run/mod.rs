@@ -15,7 +15,7 @@ mod ticker;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rete_rules::{Ending, Feed, Report, Sender, Stage, WINDOW};
+use rete_dataflow::{Ending, Feed, Report, Sender, Stage, WINDOW};
 
 use crate::Failure;
 use crate::failure::tell;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
-use rete_rules::{ByRule, LineKind, Pending, Reject, Report, add_by_rule};
+use rete_dataflow::{ByRule, LineKind, Pending, Reject, Report, add_by_rule};
 
 use super::Settings;
 use super::outlets::{self, Outlets};

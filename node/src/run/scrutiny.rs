@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use rete_rules::{Actor, Cost, Plan, Profile, nearest};
+use rete_dataflow::{Actor, Cost, Plan, Profile, nearest};
 
 use crate::failure::tell;
 

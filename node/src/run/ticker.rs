@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rete_rules::{Feed, Idle, Spec, Tick};
+use rete_dataflow::{Feed, Idle, Spec, Tick};
 
 /// The gate is told no more often than this, and while a subscription is open at least this often.
 const STEPS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rete_dataflow::{Actor, ActorId, Barrier, Gauge, Message, Plan, WireError};
 use rete_protocol::router::Letter;
-use rete_rules::{Actor, ActorId, Barrier, Gauge, Message, Plan, WireError};
 use tokio::sync::oneshot;
 
 use super::{Shared, lock};

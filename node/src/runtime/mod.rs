@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
-use rete_rules::ActorId;
+use rete_dataflow::ActorId;
 
 pub use job::{Host, Job, Mail, Meter, Withdrawn};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rete_rules::{Actor, ActorId, Feed, Message, Plan};
+use rete_dataflow::{Actor, ActorId, Feed, Message, Plan};
 
 pub struct Alone {
     /// The pieces of output, in order.

@@ -8,12 +8,12 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::value_parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rete_dataflow::{Ending, MAX_SHARDS, Plan, Spec, Target};
 use rete_node::peer::Door;
 use rete_node::peer::api::Status;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
-use rete_rules::{Ending, MAX_SHARDS, Plan, Spec, Target};
 use rete_tests::harness::Outcome;
 
 use super::client::{Client, Reach};

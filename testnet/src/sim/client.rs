@@ -6,10 +6,10 @@ use bytes::Bytes;
 use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
+use rete_dataflow::{Feed, Message, Report, Spec, Tally, WINDOW};
 use rete_node::peer::api::{Cursor, Feeds, Reading, Reports, RunRequest, Trouble, Wanted};
 use rete_node::peer::{Door, Target};
 use rete_protocol::state::Delivery;
-use rete_rules::{Feed, Message, Report, Spec, Tally, WINDOW};
 use rete_tests::harness::Outcome;
 use tokio::task::JoinHandle;
 

@@ -24,11 +24,11 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use rete_dataflow::PlanMode;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
 use rete_protocol::{Bug, Counters};
-use rete_rules::PlanMode;
 use rete_tests::harness;
 use rete_tests::live::Script;
 use rete_tests::trial::Trial;
@@ -172,10 +172,9 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
     let is_lossy = reader.seen.lost > 0 || changes > 0 || status.counters.recoveries > 0;
     match &users {
         _ if delivery == Delivery::BestEffort && is_lossy => {}
-        Users::Run(_) => trial.judge(&reader.outcome, false)?,
+        Users::Run(_) => trial.judge(&reader.outcome)?,
         Users::Deployed(_, senders) => {
-            (summary.late, summary.missed) =
-                senders.observer.judge(&trial, &reader.outcome, false)?
+            (summary.late, summary.missed) = senders.observer.judge(&trial, &reader.outcome)?
         }
     }
     let (lines, lost, counters) = (reader.seen.lines, reader.seen.lost, status.counters);

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_rules::{Feed, Program, Record, Source, Stage};
+use rete_dataflow::{Feed, Program, Record, Source, Stage};
 use rete_tests::harness::read_fact;
 
 const RULES: &str = include_str!("../../../examples/traffic/rules.clp");

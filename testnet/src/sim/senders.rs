@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use rand::RngExt;
+use rete_dataflow::{Ending, Feed, Message, PlanMode};
 use rete_node::peer::api::{Feeds, RunRequest, Trouble};
 use rete_node::peer::{Door, Target};
 use rete_protocol::state::Delivery;
-use rete_rules::{Ending, Feed, Message, PlanMode};
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
 

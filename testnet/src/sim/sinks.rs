@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rete_dataflow::{LineKind, Spec};
 use rete_node::connect::Settings;
 use rete_node::peer::{Door, OutletSetup};
 use rete_protocol::state::Delivery;
-use rete_rules::{LineKind, Spec};
 use rete_tests::harness::Outcome;
 use serde_json::Value;
 

@@ -130,7 +130,18 @@ impl<'a> Agenda<'a> {
             waiting.extend(state.wants_turn(clock).then(|| (rank(0, true), None)));
         }
         waiting.into_iter().min_by(|(a, first), (b, second)| match first.zip(*second) {
-            Some((first, second)) if a == b => break_tie(first, second),
+            Some((first, second)) if a == b => {
+                let made = |matched: &Match| {
+                    // Only among the matches of one firing does it count when facts were made.
+                    let layer = Some(self.rules[a.rule].layer).filter(|_| a.recency.0 > 0);
+                    let own =
+                        matched.facts.iter().filter(|fact| layer.is_some() && fact.origin == layer);
+                    let mut arrivals = Vec::from_iter(own.map(|fact| fact.arrival));
+                    arrivals.sort_by_key(|&arrival| Reverse(arrival));
+                    arrivals
+                };
+                made(second).cmp(&made(first)).then_with(|| break_tie(first, second))
+            }
             _ => a.cmp(b),
         })
     }

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::{Plan, Target};
+use rete_dataflow::{Plan, Target};
 use rete_tests::command::{Done, Project};
 
 use super::{run, source, spec};

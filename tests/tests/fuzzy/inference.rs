@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use rete_rules::Spec;
+use rete_dataflow::Spec;
 
 use super::models::{self, Generator};
 use super::{agree, numbers, run, source, spec};

@@ -2,8 +2,8 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::time::SECOND;
-use rete_rules::{PlanMode, Spec, Until};
+use rete_dataflow::time::SECOND;
+use rete_dataflow::{PlanMode, Spec, Until};
 
 use super::{agree, numbers, run, spec};
 

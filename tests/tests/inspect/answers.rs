@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use rete_rules::{History, PlanMode, Support, Unanswered};
+use rete_dataflow::{History, PlanMode, Support, Unanswered};
 use rete_tests::reference::records;
 
 use super::recording::{Recording, lasting, walk};
@@ -139,7 +139,7 @@ fn why_shows_what_operators_have_gathered() {
     assert_eq!(recording.items, ["spree Ann\n", "retry 2\n", "till 195\n"]);
     let [spree, retry, till] =
         [1, 2, 3].map(|id| recording.ask(0..recording.feeds.len(), |it| it.why(id)).unwrap());
-    let times = |why: &rete_rules::Explanation| -> Vec<String> {
+    let times = |why: &rete_dataflow::Explanation| -> Vec<String> {
         let events = walk(&why.reason).into_iter().filter(|it| it.from == Support::Input);
         events
             .filter_map(|it| Some(it.fact.split_once("(at ")?.1.split(')').next()?.into()))

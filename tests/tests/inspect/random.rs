@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use rete_rules::{PlanMode, Support, TemplateKind, syntax};
+use rete_dataflow::{PlanMode, Support, TemplateKind, syntax};
 use rete_tests::generate::Case;
 use rete_tests::reference;
 use rete_tests::trial::Trial;

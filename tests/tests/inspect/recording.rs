@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rete_rules::time::seconds_text;
-use rete_rules::{
+use rete_dataflow::time::seconds_text;
+use rete_dataflow::{
     Actor, Barrier, Base, History, Message, Plan, PlanMode, Reason, Source, Spec, Target, settle,
 };
 use rete_tests::harness;

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::{Budget, Ending, Spec};
+use rete_dataflow::{Budget, Ending, Spec};
 use rete_tests::inline::{run, spec};
 
 use super::{compare, pick};

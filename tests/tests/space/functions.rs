@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_rules::LineKind;
+use rete_dataflow::LineKind;
 
 use super::{run, spec, texts};
 

@@ -2,7 +2,7 @@
 //!
 //! Each rule begins with a test that always fails, so the errors count what the indexes propose.
 
-use rete_rules::{LineKind, Spec};
+use rete_dataflow::{LineKind, Spec};
 
 use super::{error_count, run, spec, texts};
 

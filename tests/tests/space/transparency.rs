@@ -1,6 +1,6 @@
 //! The indexes change no firing. `RETE_SEEDS=FROM..TO` chooses the seeds.
 
-use rete_rules::{LineKind, PlanMode, Spec};
+use rete_dataflow::{LineKind, PlanMode, Spec};
 use rete_tests::harness::Outcome;
 
 use super::programs::Generator;

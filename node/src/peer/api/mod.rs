@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use axum::http::Uri;
 use bytes::Bytes;
+use rete_dataflow::{Clock, Report, Spec, Tally};
 use rete_protocol::ProgramId;
 use rete_protocol::bookmarks::{Bookmark, Marking};
 use rete_protocol::state::Delivery;
-use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::socket_in;
@@ -123,7 +123,7 @@ impl Feeds {
     }
 }
 
-/// A place in a program's output; see [`rete_rules::Tally`].
+/// A place in a program's output; see [`rete_dataflow::Tally`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     /// Pieces of output.

@@ -1,7 +1,7 @@
 //! What a peer tells of its mesh.
 
+use rete_dataflow::ByRule;
 use rete_protocol::Counters;
-use rete_rules::ByRule;
 use serde::{Deserialize, Serialize};
 
 /// The JSON response to `GET /status`: the mesh as one peer sees it.

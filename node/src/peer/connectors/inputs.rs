@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
 use futures::future::join_all;
+use rete_dataflow::{Feed, Message, Sender, Stage};
 use rete_protocol::state::Progress;
-use rete_rules::{Feed, Message, Sender, Stage};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 

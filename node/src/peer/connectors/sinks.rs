@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use rete_dataflow::Report;
 use rete_protocol::state::{Command, DeadLetter, Fault, Posting, Program, Progress};
-use rete_rules::Report;
 use tokio::time::sleep;
 
 use super::{Holding, identity, key};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rete_dataflow::{Plan, Spec};
 use rete_protocol::state::{Consent, MeshState, Program, Progress};
-use rete_rules::{Plan, Spec};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Door, Target, busy, deploying, remembering, spec_of, within};
@@ -49,7 +49,7 @@ impl Door {
             deployment.into();
         options::name(name).map_err(Trouble::Input)?;
         amendment.set.reading.check().map_err(Trouble::Input)?;
-        (run.spec.lasting, run.spec.keep_going, run.spec.has_input) = (true, true, true);
+        (run.spec.deployed, run.spec.keep_going, run.spec.has_input) = (true, true, true);
         let earlier = self.latest(name).await?;
         let old = earlier.as_deref().map(connectors::settings).unwrap_or_default();
         let (new, mut emit) = (amendment.apply(old.clone()), Vec::new());
@@ -285,7 +285,7 @@ fn fit(
         return Ok(spec);
     }
     let compile = |spec: &Spec| {
-        Plan::new(spec, rete_rules::Target { parallelism: 1 }).map_err(|it| it.to_string())
+        Plan::new(spec, rete_dataflow::Target { parallelism: 1 }).map_err(|it| it.to_string())
     };
     let mut plan = compile(&spec)?;
     let is_gone = |name: &String| plan.program().template_id(name).is_none();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use rete_dataflow::{Feed, Message, Plan, Spec, Stage, Target};
 use rete_protocol::frame::to_cbor;
 use rete_protocol::state::{
     Change, Command, Consent, MAX_SPEC, MeshState, Order, Placed, Profile, Program, Refusal,
 };
-use rete_rules::{Feed, Message, Plan, Spec, Stage, Target};
 use tokio::time::sleep;
 
 use super::{Door, busy, placement};
@@ -27,7 +27,7 @@ const ATTEMPTS: u32 = 8;
 impl Door {
     /// Deploys the program of a run, under a random number that the client chose.
     pub async fn start_run(&self, ticket: u64, mut request: RunRequest) -> Result<(), Trouble> {
-        request.spec.lasting = false;
+        request.spec.deployed = false;
         deploy(&self.0, RUN_NAME, ticket, request, Consent::Lossless).await.map(drop)
     }
 }
@@ -42,7 +42,7 @@ pub(super) async fn deploy(
 ) -> Result<String, Trouble> {
     peer.check_majority().map_err(busy)?;
     let RunRequest { spec, place, delivery } = request;
-    let (lasting, encoded) = (spec.lasting, Bytes::from(to_cbor(&spec)));
+    let (lasting, encoded) = (spec.deployed, Bytes::from(to_cbor(&spec)));
     if encoded.len() > MAX_SPEC {
         return Err(Trouble::Input(Refusal::SpecTooLarge.to_string()));
     }

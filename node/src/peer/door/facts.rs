@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use rete_dataflow::{ByRule, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally};
 use rete_protocol::ProgramId;
 use rete_protocol::feeders::Term;
 use rete_protocol::frame::to_cbor;
-use rete_rules::{ByRule, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 

@@ -4,7 +4,7 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use rete_rules::Unanswered;
+use rete_dataflow::Unanswered;
 use serde::Deserialize;
 
 use super::http::{Refused, read_body};

@@ -26,10 +26,10 @@ mod summaries;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rete_dataflow::Spec;
 use rete_protocol::frame::from_cbor;
 use rete_protocol::state::{Command, MeshState, Order, Program, Stop};
 use rete_protocol::{Epoch, MemberId};
-use rete_rules::Spec;
 use tokio::time::timeout;
 
 use super::Peer;

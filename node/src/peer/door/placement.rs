@@ -107,7 +107,7 @@ fn read_line(
 }
 
 pub fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let near = rete_rules::nearest(wrong, known);
+    let near = rete_dataflow::nearest(wrong, known);
     near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 

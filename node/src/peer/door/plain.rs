@@ -1,6 +1,6 @@
 //! Output as text, for clients that are not `rete`.
 
-use rete_rules::Report;
+use rete_dataflow::Report;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

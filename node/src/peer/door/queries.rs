@@ -1,8 +1,8 @@
 //! Options in the query of a URL. They are those of the commands, and the same parser reads them.
 
 use clap::{Args, Parser};
+use rete_dataflow::{Source, Spec};
 use rete_protocol::state::Consent;
-use rete_rules::{Source, Spec};
 
 use crate::cli::{Conduct, Daring, Layout, Revision};
 use crate::input::{self, Options};

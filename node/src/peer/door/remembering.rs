@@ -1,7 +1,7 @@
 //! What a program keeps of its options and connectors when it is deployed again.
 
+use rete_dataflow::Spec;
 use rete_protocol::state::Delivery;
-use rete_rules::Spec;
 
 use crate::connect::{Route, Settings};
 use crate::peer::api::{Amendment, RunRequest, Setting};

@@ -1,7 +1,7 @@
 //! The mesh as this peer sees it.
 
-use rete_rules::Summary;
-use rete_rules::time::{SECOND, from_nanos};
+use rete_dataflow::Summary;
+use rete_dataflow::time::{SECOND, from_nanos};
 
 use crate::peer::Peer;
 use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};

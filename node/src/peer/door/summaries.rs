@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
+use rete_dataflow::{Clock, Summary};
 use rete_protocol::ProgramId;
 use rete_protocol::state::Program;
-use rete_rules::{Clock, Summary};
 use tokio::time::{sleep, timeout};
 
 use super::Door;

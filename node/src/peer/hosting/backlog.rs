@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rete_dataflow::ActorId;
 use rete_protocol::state::{Command, Posting, Program, Progress};
-use rete_rules::ActorId;
 use tokio::time::timeout;
 
 use super::host::Hosted;

@@ -9,9 +9,9 @@ use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use rete_dataflow::{ActorId, Barrier, Message};
 use rete_protocol::state::{Checkpoint, Command, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
-use rete_rules::{ActorId, Barrier, Message};
 use tokio::sync::watch;
 use tokio::time::Instant;
 

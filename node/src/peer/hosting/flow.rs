@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use rete_dataflow::time::SECOND;
+use rete_dataflow::{ByRule, Report, add_by_rule};
 use rete_protocol::ProgramId;
-use rete_rules::time::SECOND;
-use rete_rules::{ByRule, Report, add_by_rule};
 use serde::{Deserialize, Serialize};
 
 use crate::peer::api::Cursor;

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rete_dataflow::time::{SECOND, seconds_text};
+use rete_dataflow::{Base, History, Plan, Unanswered};
 use rete_protocol::ProgramId;
 use rete_protocol::state::Delivery;
-use rete_rules::time::{SECOND, seconds_text};
-use rete_rules::{Base, History, Plan, Unanswered};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 

@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use rete_dataflow::{Ending, Message, Report, Summary};
 use rete_protocol::Digest;
 use rete_protocol::frame::{from_cbor, to_cbor};
-use rete_rules::{Ending, Message, Report, Summary};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rete_dataflow::{ActorId, Barrier, Ending};
 use rete_protocol::Epoch;
 use rete_protocol::state::{Change, Checkpoint, Command, Consent, MeshState, Program, Stop};
-use rete_rules::{ActorId, Barrier, Ending};
 use tokio::time::sleep;
 
 use super::host::{self, Hosted};
@@ -105,7 +105,7 @@ async fn carry_over(
     let convert = move || {
         let new = host::compile(&change.order, &change.actors, u64::MAX)?;
         let own: Option<Vec<_>> = saved.iter().map(|part| Some(&*part.first()?.bytes)).collect();
-        let carried = rete_rules::carry_over(&old, &own.context("a part is empty")?, &new)
+        let carried = rete_dataflow::carry_over(&old, &own.context("a part is empty")?, &new)
             .map_err(|why| anyhow!(why))?;
         let summary = carried.summary.trim_end();
         match change.consent {

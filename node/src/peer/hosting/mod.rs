@@ -22,11 +22,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use rete_dataflow::{ActorId, Message, Plan, Summary};
 use rete_protocol::balance::{ActorLoad, Load};
 use rete_protocol::router::{Event, Router};
 use rete_protocol::state::{MeshState, Program};
 use rete_protocol::{Counters, Epoch, ProgramId};
-use rete_rules::{ActorId, Message, Plan, Summary};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 

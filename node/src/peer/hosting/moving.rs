@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rete_dataflow::ActorId;
 use rete_protocol::Digest;
 use rete_protocol::router::Step;
 use rete_protocol::state::{Command, Move, Program};
-use rete_rules::ActorId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rete_dataflow::{ActorId, Frontier, Plan, Report};
 use rete_protocol::{Epoch, ProgramId};
-use rete_rules::{ActorId, Frontier, Plan, Report};
 use serde::{Deserialize, Serialize};
 
 use super::flow::Totals;
@@ -37,7 +37,7 @@ pub struct Share {
     pub recent: Option<Recent>,
 }
 
-/// How one actor stands; see [`Meter`] and [`rete_rules::Gauge`].
+/// How one actor stands; see [`Meter`] and [`rete_dataflow::Gauge`].
 #[derive(Serialize, Deserialize)]
 pub struct Standing {
     pub busy: Duration,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use rete_dataflow::{ActorId, Feed, Message, Stage, Tick};
 use rete_protocol::state::{Command, MeshState};
-use rete_rules::{ActorId, Feed, Message, Stage, Tick};
 use tokio::time::{Instant, timeout};
 
 use super::host::Hosted;

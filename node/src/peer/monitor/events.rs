@@ -5,10 +5,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rete_dataflow::time::MILLISECOND;
 use rete_protocol::MemberId;
 use rete_protocol::balance::Decision;
 use rete_protocol::state::{MeshState, Program};
-use rete_rules::time::MILLISECOND;
 use serde::{Deserialize, Serialize};
 
 use crate::peer::{Peer, lock};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rete_dataflow::Plan;
+use rete_dataflow::time::MILLISECOND;
 use rete_protocol::state::Program;
-use rete_rules::Plan;
-use rete_rules::time::MILLISECOND;
 use serde::Serialize;
 
 use super::readings::Reading;

@@ -7,8 +7,8 @@ use prometheus::TextEncoder;
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
+use rete_dataflow::time::{NO_TIME, SECOND, from_nanos};
 use rete_protocol::state::Program;
-use rete_rules::time::{NO_TIME, SECOND, from_nanos};
 
 use crate::peer::api::{Health, Status};
 use crate::peer::hosting::flow::{BOUNDS, Latency};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rete_dataflow::Plan;
+use rete_dataflow::time::{MILLISECOND, NO_TIME, SECOND, from_nanos};
 use rete_protocol::state::Program;
-use rete_rules::Plan;
-use rete_rules::time::{MILLISECOND, NO_TIME, SECOND, from_nanos};
 use serde::Serialize;
 
 use super::events::{Event, KEPT};

@@ -1,0 +1,94 @@
+//! Takes the actors of one plan apart at a checkpoint, and puts together those of another.
+
+use std::sync::Arc;
+
+use rete_engine::State;
+use rete_value::time::Stamp;
+
+use super::gate::{Gate, Held};
+use super::matcher::Matcher;
+use super::output::Output;
+use super::{Actor, ActorId, Frontier, Role};
+use crate::plan::Plan;
+
+/// The gate and the output of a program that stands still.
+pub(crate) struct Handover {
+    gate: Box<Gate>,
+    output: Box<Output>,
+}
+
+impl Handover {
+    /// Reads a checkpoint of `plan`. Also gives the state of each matcher, in the order of their ids.
+    pub fn open(plan: &Arc<Plan>, parts: &[&[u8]]) -> Result<(Self, Vec<State>), String> {
+        const FOREIGN: &str = "the checkpoint does not have one part for each actor, in order";
+        const BUSY: &str = "the program has steps left to run; let it finish them first";
+        if parts.len() != plan.actors().len() {
+            return Err(FOREIGN.to_owned());
+        }
+        let mut roles = parts.iter().zip(plan.actors()).map(|(part, info)| {
+            let actor = Actor::restore(plan, part).map_err(|error| error.to_string())?;
+            (actor.id == info.id).then_some(actor.role).ok_or(FOREIGN.to_owned())
+        });
+        let (Some(Role::Gate(gate)), Some(Role::Output(output))) =
+            (roles.next().transpose()?, roles.next().transpose()?)
+        else {
+            return Err(FOREIGN.to_owned());
+        };
+        if output.has_ended() {
+            return Err("the program has stopped, so it has no state to keep".to_owned());
+        }
+        let loading = gate.frontier.slices > 0 && gate.frontier.stamp == Stamp::FIRST;
+        if loading || gate.wanted_feed().is_none() || !output.has_released(gate.frontier) {
+            return Err(BUSY.to_owned());
+        }
+        let states = roles.map(|role| match role? {
+            Role::Matcher(matcher) => matcher.into_state(gate.frontier).ok_or(BUSY.to_owned()),
+            _ => Err(FOREIGN.to_owned()),
+        });
+        let states = states.collect::<Result<_, _>>()?;
+        Ok((Self { gate, output }, states))
+    }
+
+    /// The step in which the change takes effect; none if not even the first step has been sent.
+    ///
+    /// It comes after all that have run and before the next input. It has the number of the last
+    /// input, so that later steps get the numbers, and draw the lots, that they would have.
+    pub fn step(&self) -> Option<Stamp> {
+        let next = self.gate.frontier.stamp;
+        Some(Stamp { sequence: next.sequence.checked_sub(1)?, ..next })
+    }
+
+    /// Keeps the records that wait for the lateness if `keep`, which may rewrite them, agrees.
+    pub fn retain_held(&mut self, mut keep: impl FnMut(&mut Held) -> bool) -> usize {
+        self.gate.held.retain(|_, held| held.retain(&mut keep));
+        self.gate.held.len()
+    }
+
+    /// The same for the facts that the next table is to replace.
+    pub fn retain_tables(&mut self, keep: impl FnMut(&mut Held) -> bool) {
+        self.gate.tables.carry_over(keep);
+    }
+
+    /// The saved actors of `plan`, whose matchers have `states`. The gate sends `facts` in `step`.
+    pub fn close(
+        mut self,
+        plan: &Arc<Plan>,
+        step: Stamp,
+        facts: Vec<Held>,
+        states: Vec<State>,
+    ) -> Vec<Vec<u8>> {
+        let frontier = Frontier { stamp: step, ..self.gate.frontier };
+        self.gate.opening = Some((step, facts));
+        self.gate.credit = self.gate.credit.settled();
+        let output = Box::new(self.output.carried_to(plan, frontier));
+        let matchers = states.into_iter().zip(ActorId::FIRST_MATCHER..).map(|(state, id)| {
+            Role::Matcher(Box::new(Matcher::at(plan, ActorId(id), frontier, state)))
+        });
+        let roles = [Role::Gate(self.gate), Role::Output(output)].into_iter().chain(matchers);
+        let save = |(role, id)| {
+            let (plan, alignment) = (Arc::clone(plan), Default::default());
+            Actor { plan, id: ActorId(id), role, alignment, abandoned: None }.save()
+        };
+        roles.zip(0..).map(save).collect()
+    }
+}

@@ -1,0 +1,256 @@
+//! What actors send each other. Facts and text travel in batches, as flat lists.
+
+use std::time::Duration;
+
+use rete_engine::{ChangeKind, Changes, Line, LineKind, Printed};
+use rete_value::pack::{self};
+use rete_value::time::Stamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Barrier, ByRule, Clock, Feed, Miss, Pending, Receipt, Summary};
+use crate::plan::Plan;
+
+/// One message on the channel between two actors.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// From the client to the gate.
+    Feed(Feed),
+    /// To a matcher.
+    Changes(Changes, Frontier),
+    /// To the output.
+    Lines(Lines, Frontier),
+    /// From the output to the client.
+    Report(Report),
+    /// From the output to the gate: how many slices have passed, and the matching that was done since
+    /// the last such message.
+    Credit(u64, Duration),
+    /// On every channel but that of credit: what came before is in a checkpoint, and what follows is
+    /// not.
+    Barrier(Barrier),
+}
+
+impl Message {
+    /// How many changes to memory it carries.
+    pub fn changes(&self) -> usize {
+        if let Self::Changes(changes, _) = self { changes.heads.len() } else { 0 }
+    }
+
+    /// What must still arrive if this message may be lost: all but its events, which it counts.
+    /// `None` if it has no events.
+    pub fn without_events(&self, plan: &Plan) -> Option<Self> {
+        let Self::Changes(changes, frontier) = self else { return None };
+        let mut kept = Changes::default();
+        for (index, (change, row)) in changes.after((0, 0)).enumerate() {
+            let enters = matches!(change.kind, ChangeKind::Assert | ChangeKind::Occur);
+            if enters && plan.program.template(change.template).timing.is_some() {
+                kept.lost += 1;
+            } else {
+                kept.push(change.stamp, change.kind, change.template, row.iter().cloned());
+                kept.place_last(changes.position(index));
+            }
+        }
+        (kept.lost > 0).then_some(Self::Changes(kept, *frontier))
+    }
+}
+
+/// A sender's promise about all that will follow on a channel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frontier {
+    /// Nothing older will follow. It is never inside a step.
+    pub stamp: Stamp,
+    /// How many feeds the gate had taken when it got this far.
+    pub feeds: u64,
+    /// How many slices it had sent.
+    pub slices: u64,
+    /// Nothing at all will follow.
+    pub closed: bool,
+}
+
+impl Frontier {
+    /// What all of `frontiers` promise.
+    pub(crate) fn lowest(frontiers: impl Iterator<Item = Self>) -> Self {
+        let both = |a: Self, b: Self| Self {
+            stamp: a.stamp.min(b.stamp),
+            feeds: a.feeds.min(b.feeds),
+            slices: a.slices.min(b.slices),
+            closed: a.closed && b.closed,
+        };
+        frontiers.reduce(both).unwrap_or_default()
+    }
+}
+
+/// An input record that the gate did not admit, or a late event that a rule may have missed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reject {
+    /// All steps before this stamp come before it.
+    pub stamp: Stamp,
+    /// The index of its input.
+    pub source: u32,
+    /// Its line there.
+    pub line: u64,
+    /// For a deployed program, the [`Sender::id`] and the name of the input.
+    pub sent_by: Option<(u64, String)>,
+    /// The column, key or slot at fault, if its sender could not read it.
+    pub column: Option<String>,
+    /// Whether it was late, rather than wrong.
+    pub late: bool,
+    /// The rule that it was too late for, if it was matched all the same.
+    pub rule: Option<String>,
+    /// The cause.
+    pub reason: String,
+    /// The fact, as it is written in a program.
+    pub fact: String,
+}
+
+/// A batch of output.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lines {
+    #[serde(with = "pack::list")]
+    pub(crate) heads: Vec<Line>,
+    pub(crate) text: String,
+    /// From a matcher: the position of each line in turn.
+    #[serde(with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) positions: Vec<u8>,
+    /// The records that the gate rejected, and the late events that a rule may have missed.
+    pub rejects: Vec<Reject>,
+    /// How many firings there have been since the batch before.
+    pub firings: u64,
+    /// How many events have been lost between actors since then.
+    pub lost: u64,
+    /// How many tests and actions have failed since then.
+    #[serde(skip_serializing_if = "ByRule::is_empty")]
+    pub errors: ByRule,
+    /// What was still to come when the input ended.
+    #[serde(skip_serializing_if = "Pending::is_empty")]
+    pub pending: Pending,
+    /// For the feeds that had late or early events.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub receipts: Vec<Receipt>,
+    /// From the gate: the late events, each with its step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) late: Vec<Reject>,
+    /// From the gate: where its clock stands after a feed of live input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
+    /// From a matcher: the rules that those were too late for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) misses: Vec<Miss>,
+    /// How long the sender has matched since then. Its host fills this in.
+    pub busy: Duration,
+}
+
+impl From<Printed> for Lines {
+    fn from(Printed { heads, text, positions, firings, errors, misses }: Printed) -> Self {
+        Self { heads, text, positions, firings, errors, misses, ..Self::default() }
+    }
+}
+
+impl Lines {
+    pub(crate) fn push(&mut self, line: Line, text: &str) {
+        if !self.heads.last_mut().is_some_and(|last| last.absorb(&line, text)) {
+            self.heads.push(Line { len: text.len() as u64, position: 0, ..line });
+            self.text.push_str(text);
+        }
+    }
+
+    /// Each piece of a matcher's output, with its text and its position.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = (&Line, &str, &[u8])> {
+        let mut rest = self.positions.as_slice();
+        self.iter().map_while(move |(line, text)| {
+            Some((line, text, rest.split_off(..line.position as usize)?))
+        })
+    }
+
+    /// What goes to standard output, in the units that get ids: all that one firing printed, or one
+    /// emitted fact.
+    pub fn items(&self) -> impl Iterator<Item = (LineKind, &str)> {
+        let shown = self
+            .iter()
+            .filter(|(line, _)| matches!(line.kind, LineKind::Printed | LineKind::Emitted));
+        shown.flat_map(|(line, text)| {
+            let (whole, facts) =
+                if line.kind == LineKind::Printed { (Some(text), "") } else { (None, text) };
+            whole.into_iter().chain(facts.split_inclusive('\n')).map(|text| (line.kind, text))
+        })
+    }
+
+    /// How many pieces of output it has.
+    pub fn count(&self) -> usize {
+        self.heads.len()
+    }
+
+    /// Each piece of output, with its text.
+    pub fn iter(&self) -> impl Iterator<Item = (&Line, &str)> {
+        let mut rest = self.text.as_str();
+        self.heads.iter().map_while(move |head| {
+            let (text, after) = rest.split_at_checked(head.len as usize)?;
+            rest = after;
+            Some((head, text))
+        })
+    }
+}
+
+/// Why a run is over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// The input ended, or the gate stopped at a rejected record.
+    #[default]
+    Done,
+    /// A rule called `halt`.
+    Halted,
+    /// A step passed its budget, as the text says.
+    Overrun(String),
+    /// An actor broke, through no fault of the rules.
+    Broken(String),
+}
+
+/// Totals since a program began. A replay may cut its reports differently, but repeats the lines and
+/// the rejects under the same numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Pieces of output.
+    pub lines: u64,
+    /// Those among them that go to standard output; see [`Lines::items`].
+    pub items: u64,
+    /// Rejected records.
+    pub rejects: u64,
+    /// Firings.
+    pub firings: u64,
+    /// Events that were lost between actors.
+    pub lost: u64,
+}
+
+/// The output of some complete steps, in their order.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    /// The output.
+    pub lines: Lines,
+    /// The totals up to and including it.
+    pub tally: Tally,
+    /// How many feeds have had all their effects; see [`super::WINDOW`].
+    pub passed: u64,
+    /// How the program fares. A journal keeps only the latest.
+    #[serde(skip)]
+    pub summary: Summary,
+    /// Present in the last report.
+    pub ending: Option<Ending>,
+}
+
+impl Report {
+    /// Drops what a reader has `seen` already, and adds the rest to that.
+    pub fn keep_unseen(&mut self, seen: &mut Tally) {
+        let fresh = |total: u64, seen: &mut u64| {
+            total.saturating_sub(std::mem::replace(seen, total.max(*seen)))
+        };
+        let Lines { heads, text, rejects, firings, lost, .. } = &mut self.lines;
+        let old = heads.len().saturating_sub(fresh(self.tally.lines, &mut seen.lines) as usize);
+        text.drain(..heads.drain(..old).map(|line| line.len as usize).sum::<usize>());
+        rejects.drain(
+            ..rejects.len().saturating_sub(fresh(self.tally.rejects, &mut seen.rejects) as usize),
+        );
+        seen.items = seen.items.max(self.tally.items);
+        *firings = fresh(self.tally.firings, &mut seen.firings);
+        *lost = fresh(self.tally.lost, &mut seen.lost);
+    }
+}

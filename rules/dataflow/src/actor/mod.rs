@@ -1,0 +1,229 @@
+//! The actors of a plan: the gate, the matchers and the output.
+//!
+//! An actor does no I/O and reads no clock. Its host hands it messages, lets it run, and carries
+//! what it sends, in order and exactly once between each pair of actors.
+
+mod barrier;
+mod credit;
+mod defaults;
+mod feed;
+mod gate;
+mod handover;
+mod matcher;
+mod message;
+mod migrate;
+mod observe;
+mod outbox;
+mod output;
+mod settle;
+mod summary;
+mod watermark;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use rete_engine::{Cause, ChangeKind, Changes, ERRORS_SHOWN, LineKind, Miss, Pending};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{ActorId, Plan};
+pub use barrier::Barrier;
+pub(crate) use defaults::fill_defaults;
+pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
+pub(crate) use gate::Held;
+pub(crate) use handover::Handover;
+
+pub use message::{Ending, Frontier, Lines, Message, Reject, Report, Tally};
+pub use settle::{Settled, settle};
+pub use summary::{ByRule, Clock, Receipt, SourceStatus, Summary, add_by_rule};
+
+pub use wire::WireError;
+
+/// How many slices of input the gate sends beyond what the output has passed, which bounds every
+/// queue between actors. A client keeps as many feeds under way beyond [`Report::passed`].
+pub const WINDOW: u64 = 8;
+
+#[derive(Serialize, Deserialize)]
+enum Role {
+    Gate(Box<gate::Gate>),
+    Matcher(Box<matcher::Matcher>),
+    Output(Box<output::Output>),
+}
+
+/// How much an actor holds, and how much it has to do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    /// Its facts.
+    pub facts: u64,
+    /// Roughly the bytes of its facts and matches.
+    pub bytes: u64,
+    /// The changes that it could apply now. Those that wait for another sender do not count.
+    pub ready: u64,
+    /// Whether a step has passed its budget, so that the program is about to end.
+    pub has_overrun: bool,
+    /// For the gate, where a checkpoint would stand now.
+    pub position: Barrier,
+    /// For the gate, whether all that it has sent has had its effects.
+    pub is_settled: bool,
+    /// For the gate, how many of its slices have.
+    pub settled_slices: u64,
+    /// For the gate, how often it must be sent a [`Tick`], if wall time can change anything.
+    pub tick_every: Option<Duration>,
+    /// For the gate, whether an event has set its clock.
+    pub has_clock: bool,
+    /// For the gate, the records that it has taken, rejected ones included.
+    pub records: u64,
+    /// For the gate, whether idleness, and not an event, has last moved its clock.
+    pub has_idled: bool,
+    /// How far it has got.
+    pub frontier: Frontier,
+}
+
+/// One actor, with its state.
+pub struct Actor {
+    plan: Arc<Plan>,
+    id: ActorId,
+    role: Role,
+    alignment: barrier::Alignment,
+    abandoned: Option<Arc<AtomicBool>>,
+}
+
+impl Actor {
+    /// The actor `id` before its first step. `id` must be one of [`Plan::actors`].
+    pub fn new(plan: &Arc<Plan>, id: ActorId) -> Self {
+        let role = match id {
+            ActorId::GATE => Role::Gate(Box::default()),
+            ActorId::OUTPUT => Role::Output(Box::new(output::Output::new(plan))),
+            _ => Role::Matcher(Box::new(matcher::Matcher::new(plan, id))),
+        };
+        Self { plan: Arc::clone(plan), id, role, alignment: Default::default(), abandoned: None }
+    }
+
+    /// Makes the actor give up even in the middle of a step once `flag` is set. What it sends after
+    /// that means nothing.
+    pub fn abandoned_by(self, flag: &Arc<AtomicBool>) -> Self {
+        Self { abandoned: Some(Arc::clone(flag)), ..self }
+    }
+
+    /// The plan that it belongs to.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Takes a message, to be handled by the next [`Actor::run`]. Any [`Message::Barrier`] from the
+    /// client makes the gate begin a checkpoint.
+    pub fn receive(&mut self, from: ActorId, message: Message) -> Result<(), WireError> {
+        let Some(message) = self.alignment.admit(from, message) else { return Ok(()) };
+        let taken = match (&mut self.role, message) {
+            (Role::Gate(gate), Message::Feed(feed)) => gate.receive(feed),
+            (Role::Gate(gate), Message::Credit(slices, busy)) => {
+                gate.regain(&self.plan, slices, busy)
+            }
+            (Role::Matcher(matcher), Message::Changes(changes, frontier)) => {
+                matcher.receive(from, changes, frontier)
+            }
+            (Role::Output(output), Message::Lines(lines, frontier)) => {
+                output.receive(from, lines, frontier)
+            }
+            _ => false,
+        };
+        taken.then_some(()).ok_or(WireError::Misdirected { from: from.0, to: self.id.0 })
+    }
+
+    /// For a gate that has nothing left to send, the number of the next feed, counted from 0.
+    pub fn wanted_feed(&self) -> Option<u64> {
+        let Role::Gate(gate) = &self.role else { return None };
+        gate.wanted_feed()
+    }
+
+    /// Makes a gate move the clock to `time` before the records of its next feed.
+    pub fn advance_to(&mut self, time: i64) {
+        if let Role::Gate(gate) = &mut self.role {
+            gate.goal = Some(time);
+        }
+    }
+
+    /// Does a bounded amount of work, and adds the messages to send to `out`. True if more work is
+    /// ready.
+    pub fn run(&mut self, out: &mut Vec<(ActorId, Message)>) -> bool {
+        match &mut self.role {
+            Role::Gate(gate) => gate.run(&self.plan, out),
+            Role::Matcher(matcher) => {
+                matcher.run(&self.plan, self.id, self.abandoned.as_deref(), out)
+            }
+            Role::Output(output) => output.run(out),
+        }
+    }
+
+    /// Its part of a checkpoint, if it stands at a barrier, which it then passes on through `out`.
+    /// Call this after each [`Actor::run`], and run it again after a part.
+    pub fn checkpoint(
+        &mut self,
+        out: &mut Vec<(ActorId, Message)>,
+    ) -> Result<Option<(Barrier, Vec<u8>)>, WireError> {
+        let senders = match &self.role {
+            Role::Gate(_) => 1,
+            Role::Matcher(matcher) if matcher.is_behind() => return Ok(None),
+            Role::Matcher(matcher) => matcher.senders(),
+            Role::Output(_) => self.plan.actors().len() - 1,
+        };
+        let Some((mut barrier, held)) = self.alignment.complete(senders) else { return Ok(None) };
+        let part = if let Role::Gate(gate) = &mut self.role {
+            // The output's part will have passed all that is under way now.
+            let (settled, position) = (gate.credit.settled(), gate.position());
+            let credit = std::mem::replace(&mut gate.credit, settled);
+            let part = self.save();
+            if let Role::Gate(gate) = &mut self.role {
+                gate.credit = credit;
+            }
+            barrier = position;
+            part
+        } else {
+            self.save()
+        };
+        let receivers = self.plan.receivers(self.id).into_iter().filter(|&to| to != ActorId::GATE);
+        out.extend(receivers.map(|to| (to, Message::Barrier(barrier))));
+        held.into_iter().try_for_each(|(from, message)| self.receive(from, message))?;
+        Ok(Some((barrier, part)))
+    }
+
+    /// How much it holds, and how much it has to do.
+    pub fn gauge(&self) -> Gauge {
+        match &self.role {
+            Role::Gate(gate) => {
+                let facts = gate.held() as u64;
+                Gauge {
+                    facts,
+                    bytes: 128 * facts,
+                    ready: 0,
+                    has_overrun: false,
+                    position: gate.position(),
+                    is_settled: gate.credit.is_settled(),
+                    has_clock: gate.has_clock(),
+                    records: gate.records,
+                    has_idled: gate.watermark.idled,
+                    settled_slices: gate.frontier.slices.saturating_sub(gate.credit.under_way()),
+                    tick_every: gate.watermark.tick_every(&self.plan.spec),
+                    frontier: gate.frontier,
+                }
+            }
+            Role::Matcher(matcher) => matcher.gauge(),
+            Role::Output(output) => Gauge { frontier: output.released, ..Gauge::default() },
+        }
+    }
+
+    /// Its whole state, waiting input included.
+    pub fn save(&self) -> Vec<u8> {
+        wire::encode(wire::ACTOR_VERSION, &(self.id, &self.role, &self.alignment))
+    }
+
+    /// The actor that [`Actor::save`] gave these bytes for, under an equal plan.
+    pub fn restore(plan: &Arc<Plan>, bytes: &[u8]) -> Result<Self, WireError> {
+        let (id, role, alignment) = match bytes.split_first() {
+            Some((&migrate::VERSION, old)) => migrate::actor(old)?,
+            _ => wire::decode(wire::ACTOR_VERSION, bytes)?,
+        };
+        Ok(Self { plan: Arc::clone(plan), id, role, alignment, abandoned: None })
+    }
+}

@@ -1,0 +1,61 @@
+//! Ways to look inside an actor. None of them changes what it does, or outlasts its being saved.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rete_engine::provenance::Purpose;
+use rete_engine::{Profile, State, Usage};
+use rete_value::time::Stamp;
+
+use super::{Actor, Role};
+
+impl Actor {
+    /// Whose memory it holds. This walks through that memory.
+    pub fn usage(&self) -> Vec<Usage> {
+        match &self.role {
+            Role::Matcher(matcher) => matcher.usage(&self.plan, self.id),
+            Role::Gate(gate) if gate.held() > 0 => {
+                vec![Usage {
+                    rule: "input that waits for the clock".into(),
+                    bytes: self.gauge().bytes,
+                }]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Makes it tell on standard error of each firing of these rules, or of all if there are none.
+    pub fn traced(mut self, rules: &Arc<HashSet<String>>) -> Self {
+        self.record(Purpose::Trace(Arc::clone(rules)));
+        self
+    }
+
+    /// Makes it report its costs after each run.
+    pub fn profiled(mut self, profile: &Arc<Profile>) -> Self {
+        if let Role::Matcher(matcher) = &mut self.role {
+            matcher.state.profile(profile);
+        }
+        self
+    }
+
+    pub(crate) fn record(&mut self, purpose: Purpose) {
+        if let Role::Matcher(matcher) = &mut self.role {
+            matcher.state.record(&self.plan.program, purpose);
+        }
+    }
+
+    /// For a matcher, its memory.
+    pub(crate) fn state(&self) -> Option<&State> {
+        if let Role::Matcher(matcher) = &self.role { Some(&matcher.state) } else { None }
+    }
+
+    /// For the gate, the stamp before which it has sent everything.
+    pub(crate) fn stamp(&self) -> Stamp {
+        if let Role::Gate(gate) = &self.role { gate.frontier.stamp } else { Stamp::FIRST }
+    }
+
+    /// For the output, how many items it has released.
+    pub(crate) fn items(&self) -> u64 {
+        if let Role::Output(output) = &self.role { output.tally.items } else { 0 }
+    }
+}

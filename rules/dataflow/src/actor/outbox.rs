@@ -1,0 +1,115 @@
+//! Sorts an actor's changes into one batch for each actor that it feeds.
+
+use rete_engine::Position;
+use rete_program::TemplateId;
+use rete_value::Value;
+use rete_value::time::Stamp;
+
+use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message, Reject};
+use crate::plan::Plan;
+
+pub(super) struct Outbox<'a> {
+    plan: &'a Plan,
+    /// The sender's unit and shard; none for the gate.
+    own: Option<(usize, u32)>,
+    /// The units that it feeds, in order, with a batch for each shard.
+    batches: Vec<(usize, Vec<Changes>)>,
+    /// Where the records of those steps came from that a matcher may find fault with.
+    pub origins: Vec<Reject>,
+    /// For the gate: the number of its slice, the step of the last change, and how many have had a position.
+    pub slice: u64,
+    last: Stamp,
+    placed: u64,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(plan: &'a Plan, own: Option<(usize, u32)>) -> Self {
+        let empty =
+            |unit: usize| (unit, plan.units[unit].actors().map(|_| Changes::default()).collect());
+        let batches = match own {
+            Some((unit, _)) => plan.units[unit].feeds.iter().copied().map(empty).collect(),
+            None => (0..plan.units.len()).map(empty).collect(),
+        };
+        Self { plan, own, batches, origins: Vec::new(), slice: 0, last: Stamp::FIRST, placed: 0 }
+    }
+
+    /// Makes room for rows with this many values in all, if there is only one unit to get them.
+    pub fn reserve(&mut self, rows: usize, values: usize) {
+        if let [(_, batches)] = self.batches.as_mut_slice() {
+            let shards = batches.len();
+            for batch in batches {
+                batch.heads.reserve(rows / shards);
+                batch.values.reserve(values / shards);
+            }
+        }
+    }
+
+    /// Adds input. Where a step has several facts, their order can show in that of the output.
+    #[inline]
+    pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
+        let is_further = std::mem::replace(&mut self.last, stamp) == stamp;
+        if !(is_further && self.plan.shows_order[template as usize]) {
+            return self.forward(stamp, kind, template, row, &[]);
+        }
+        self.placed += 1;
+        self.forward(
+            stamp,
+            kind,
+            template,
+            row,
+            Position::of_input(self.slice, self.placed).as_bytes(),
+        );
+    }
+
+    #[inline(always)]
+    pub fn forward(
+        &mut self,
+        stamp: Stamp,
+        kind: ChangeKind,
+        template: TemplateId,
+        row: &[Value],
+        position: &[u8],
+    ) {
+        if kind == ChangeKind::Sweep {
+            return self.signal(stamp, kind, template);
+        }
+        self.plan.routes.route(template, row, self.own, |unit, shard| {
+            let at = self.batches.partition_point(|(other, _)| *other < unit);
+            let batch = &mut self.batches[at].1[shard as usize];
+            batch.push(stamp, kind, template, row.iter().cloned());
+            batch.place_last(position);
+        });
+    }
+
+    /// Tells every actor, if any needs it, that `stamp` is the first step with a time.
+    #[cold]
+    pub fn start_clock(&mut self, stamp: Stamp) {
+        if self.plan.program.counts_from_start() {
+            self.signal(stamp, ChangeKind::Start, 0);
+        }
+    }
+
+    /// Tells every actor that the event of this step is late, as what is derived from it is too.
+    pub fn mark_late(&mut self, stamp: Stamp) {
+        self.signal(stamp, ChangeKind::Late, 0);
+    }
+
+    #[cold]
+    fn signal(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId) {
+        let all = self.batches.iter_mut().flat_map(|(_, batches)| batches);
+        all.for_each(|batch| batch.push(stamp, kind, template, []));
+    }
+
+    /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.
+    pub fn send(self, lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
+        for (unit, batches) in self.batches {
+            out.extend(
+                self.plan.units[unit]
+                    .actors()
+                    .zip(batches)
+                    .map(|(to, changes)| (to, Message::Changes(changes, frontier))),
+            );
+        }
+        out.push((ActorId::OUTPUT, Message::Lines(lines, frontier)));
+    }
+}

@@ -1,0 +1,277 @@
+//! Reads the matchers of a plan into one snapshot.
+//!
+//! An actor may hold more than its rules need, and how much more depends on the plan. The snapshot takes
+//! only what every plan holds: plain facts from their keepers, and events by the rules that read them.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::sync::Arc;
+
+use rete_engine::Filter;
+use rete_engine::{Engine, KeptFact, Snapshot, State, Stored, Verdicts};
+use rete_program::{Program, RuleId, TemplateId};
+use rete_value::Value;
+
+use super::compare::Comparison;
+use super::summary::Summary;
+use crate::plan::{Plan, Unit};
+
+struct Gatherer<'a> {
+    plan: &'a Plan,
+    comparison: &'a Comparison<'a>,
+    snapshot: Snapshot,
+    verdicts: Verdicts,
+    /// The number of each fact, by its template, its values, and how many equal events came after it.
+    numbers: HashMap<(TemplateId, Vec<Value>, u32), u32>,
+    /// Pairs of facts of which the first must count as the older.
+    precedes: Vec<(u32, u32)>,
+    /// Events that only rules which are now changed or dropped were holding.
+    lost: HashMap<u32, TemplateId>,
+    /// The layer that made each fact, with its recency there.
+    made: HashMap<u32, (u32, u64)>,
+}
+
+/// The snapshot of `states`, whose facts still have the templates of `plan`.
+pub(super) fn snapshot(
+    plan: &Plan,
+    states: Vec<State>,
+    comparison: &Comparison,
+    summary: &mut Summary,
+) -> Snapshot {
+    let (snapshot, verdicts, numbers, precedes, lost, made) = Default::default();
+    let mut gatherer =
+        Gatherer { plan, comparison, snapshot, verdicts, numbers, precedes, lost, made };
+    gatherer.snapshot.globals = globals(plan, &states, comparison, summary);
+    if plan.program.leaks_addresses() {
+        gatherer.snapshot.last_address = states.first().map_or(0, State::last_address);
+    }
+    let mut states = states.into_iter().peekable();
+    for (index, unit) in plan.units.iter().enumerate() {
+        let aged = plan.aged_rete(index, states.peek().and_then(State::ages));
+        for (shard, mut state) in (0..unit.shards).zip(&mut states) {
+            plan.run(
+                &mut state,
+                aged.as_ref().unwrap_or(&unit.rete),
+                unit.key_groups(shard),
+                |engine| {
+                    for (rule, noun) in engine.unfinished() {
+                        if comparison.rules[rule].is_none() {
+                            summary.drop_state(noun, &plan.program.rules[rule].name);
+                        }
+                    }
+                    gatherer.read(unit, shard, engine);
+                },
+            );
+        }
+    }
+    let Gatherer { mut snapshot, mut verdicts, numbers, precedes, lost, made, .. } = gatherer;
+    for (_, template) in
+        lost.into_iter().filter(|&(number, _)| snapshot.facts[number as usize].is_none())
+    {
+        let why = "no unchanged rule needs them".to_owned();
+        summary.drop("event", &plan.program.template(template).name, why);
+    }
+    let layers = unchanged_layers(&plan.program, comparison);
+    for (fact, number) in snapshot.facts.iter_mut().zip(0..) {
+        let made =
+            made.get(&number).and_then(|(layer, recency)| Some((*layers.get(layer)?, *recency)));
+        fact.iter_mut().for_each(|fact| fact.made = made);
+    }
+    let unsteady = plan.program.rules.iter().map(|rule| rule.effects.unsteady_tests);
+    verdicts.rules =
+        unsteady.zip(&comparison.rules).filter_map(|(is, new)| new.filter(|_| is)).collect();
+    snapshot.verdicts = Arc::new(verdicts);
+    let mut repetitions = vec![0; snapshot.facts.len()];
+    numbers.into_iter().for_each(|((.., before), number)| repetitions[number as usize] = before);
+    snapshot.order = order(&plan.program, &snapshot.facts, &repetitions, precedes);
+    snapshot
+}
+
+/// The new number of each layer that has the same rules as before. Only there does the recency of facts
+/// go on: it means nothing between keys, which another rule might join.
+fn unchanged_layers(old: &Program, comparison: &Comparison) -> HashMap<u32, u32> {
+    let (mut pairs, mut sizes) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    for (rule, new) in
+        old.rules.iter().zip(&comparison.rules).filter(|(rule, _)| rule.actions.is_some())
+    {
+        *sizes.entry((false, rule.layer)).or_default() += 1;
+        new.iter().for_each(|&new| {
+            *pairs.entry((rule.layer, comparison.new.rules[new].layer)).or_default() += 1
+        });
+    }
+    let written = comparison.new.rules.iter().filter(|rule| rule.actions.is_some());
+    written.for_each(|rule| *sizes.entry((true, rule.layer)).or_default() += 1);
+    pairs.retain(|&(old, new), count| {
+        sizes[&(false, old)] == *count && sizes[&(true, new)] == *count
+    });
+    pairs.into_keys().collect()
+}
+
+/// The value of each new global. All that use a global share an actor with any rule that binds it.
+fn globals(
+    plan: &Plan,
+    states: &[State],
+    comparison: &Comparison,
+    summary: &mut Summary,
+) -> Vec<Value> {
+    let mut values: Vec<_> =
+        comparison.new.globals.iter().map(|global| global.value.clone()).collect();
+    let first = plan.units.first().map_or(0, |unit| unit.first_actor);
+    for (new, old) in comparison.globals.iter().zip(0..) {
+        let binds = |rule: RuleId| plan.program.rules[rule].effects.binds_globals.contains(&old);
+        let mut units = plan.units.iter();
+        let owner = units
+            .find(|unit| unit.parts.iter().any(|part| part.output.is_none() && binds(part.rule)));
+        let state = states.get(owner.map_or(0, |unit| (unit.first_actor - first) as usize));
+        let Some(value) = state.map(|state| &state.globals()[old as usize]) else { continue };
+        let global = &plan.program.globals[old as usize];
+        match *new {
+            Some(new) => values[new] = value.clone(),
+            None if *value != global.value => summary.drop_global(&global.name),
+            None => {}
+        }
+    }
+    values
+}
+
+impl Gatherer<'_> {
+    fn read(&mut self, unit: &Unit, shard: u32, engine: &mut Engine) {
+        let (program, kept_rules) = (&self.plan.program, &self.comparison.rules);
+        let (mut keepers, mut unsteady) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        // The keyed templates that unchanged rules read. Their events supersede late ones.
+        let mut keyed = HashSet::new();
+        for part in &unit.parts {
+            let rule = &program.rules[part.rule];
+            for pattern in rule.patterns() {
+                let has_key = !program.template(pattern.template).key.is_empty();
+                keyed.extend(kept_rules[part.rule].filter(|_| has_key).map(|_| pattern.template));
+                let brief = !pattern.is_plain() && self.plan.repeats[pattern.template as usize];
+                if rule.keeps {
+                    keepers.insert(pattern.template, part.shard_by[0]);
+                } else if rule.effects.unsteady_tests && !brief {
+                    let filters = unsteady.entry(pattern.template).or_default();
+                    filters.push((part.rule, Filter::of(pattern)));
+                }
+            }
+        }
+        let all = engine.stored();
+        // A rule with unsteady tests holds all that may pass them. Any other holds what does pass,
+        // unless it needs an event neither for a later match nor to know a duplicate.
+        let mut is_held = |Stored { id, fact }: &Stored, kept: bool| {
+            let counts = |rule: RuleId| kept_rules[rule].is_some() == kept;
+            let repeats = self.plan.repeats[fact.template as usize];
+            let mut filters = unsteady.get(&fact.template).into_iter().flatten();
+            filters.any(|(rule, filter)| counts(*rule) && filter.passes(&fact.row))
+                || engine.is_in_view_of(*id, counts)
+                || engine.is_read_by(*id, repeats, |id| {
+                    let rule = &program.rules[id];
+                    counts(id) && !rule.effects.unsteady_tests && !(rule.is_stateless() && repeats)
+                })
+        };
+        let (ordered, keeps_all) = (self.ordered_templates(unit), program.leaks_addresses());
+        let (mut numbers, mut equals, mut last) = (Vec::new(), HashMap::new(), None);
+        // An actor that has freed some of several equal events still has the newest.
+        for stored in all.into_iter().rev() {
+            let (id, template) = (stored.fact.template, program.template(stored.fact.template));
+            numbers.resize(numbers.len().max(stored.id as usize + 1), u32::MAX);
+            if !template.is_named() {
+                continue;
+            }
+            let next = self.numbers.len() as u32;
+            let first = *self.numbers.entry((id, stored.fact.row.clone(), 0)).or_insert(next);
+            let before: &mut u32 = equals.entry(first).or_default();
+            let number = match std::mem::replace(before, *before + 1) {
+                0 => first,
+                before => {
+                    *self.numbers.entry((id, stored.fact.row.clone(), before)).or_insert(next)
+                }
+            };
+            numbers[stored.id as usize] = number;
+            self.snapshot.facts.resize_with(self.numbers.len(), || None);
+            self.made.extend(stored.fact.made.map(|made| (number, made)));
+            if ordered.contains(&id) {
+                self.precedes.extend(last.replace(number).map(|later| (number, later)));
+            }
+            if template.timing.is_none() {
+                let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
+                if owner.is_some_and(|owner| owner.unwrap_or(0) == shard) {
+                    self.snapshot.facts[number as usize] = Some(KeptFact { era: 0, ..stored.fact });
+                }
+            } else if self.comparison.templates[id as usize].is_some()
+                && (keeps_all || keyed.contains(&id) || is_held(&stored, true))
+            {
+                self.snapshot.facts[number as usize] = Some(stored.fact);
+            } else if is_held(&stored, false) {
+                self.lost.insert(number, id);
+            }
+        }
+        for facts in engine.arrival_orders() {
+            self.precedes.extend(
+                facts.windows(2).map(|two| (numbers[two[0] as usize], numbers[two[1] as usize])),
+            );
+        }
+        for (rule, chain, fact) in engine.supports(&numbers) {
+            if let Some(rule) = kept_rules[rule] {
+                self.snapshot.supports.entry((rule, chain)).or_default().push(fact);
+            }
+        }
+        engine.export_operators(kept_rules, &numbers, &mut self.snapshot);
+        if unit.parts.iter().any(|part| program.rules[part.rule].effects.unsteady_tests) {
+            engine.verdicts(&numbers, &mut self.verdicts.passed);
+        }
+    }
+
+    /// The templates whose facts must keep their order. Facts that leave in one step leave oldest
+    /// first, and a rule that is sensitive to order can tell.
+    fn ordered_templates(&self, unit: &Unit) -> HashSet<TemplateId> {
+        let rules = || unit.parts.iter().map(|part| &self.plan.program.rules[part.rule]);
+        let layers: HashSet<_> =
+            rules().filter(|rule| rule.is_order_sensitive()).map(|rule| rule.layer).collect();
+        let affected = rules().filter(|rule| layers.contains(&rule.layer));
+        affected.flat_map(|rule| rule.patterns()).map(|pattern| pattern.template).collect()
+    }
+}
+
+/// The numbers of the kept facts: plain facts, then events by era and time, as far as `precedes` allows.
+fn order(
+    program: &Program,
+    facts: &[Option<KeptFact>],
+    repetitions: &[u32],
+    mut precedes: Vec<(u32, u32)>,
+) -> Vec<u32> {
+    let mut sorted: Vec<_> = (0..facts.len() as u32).collect();
+    sorted.sort_by_cached_key(|&number| {
+        facts[number as usize].as_ref().map(|fact| {
+            let template = program.template(fact.template);
+            let time = template.timing.and_then(|timing| template.time_of(&timing, &fact.row).ok());
+            (
+                fact.era,
+                time,
+                fact.address,
+                &template.name,
+                &fact.row,
+                Reverse(repetitions[number as usize]),
+            )
+        })
+    });
+    let (mut ranks, mut waits) = (vec![0; facts.len()], vec![0u32; facts.len()]);
+    sorted.iter().enumerate().for_each(|(rank, &number)| ranks[number as usize] = rank);
+    precedes.sort_unstable();
+    precedes.iter().for_each(|&(_, later)| waits[later as usize] += 1);
+    let free = (0..facts.len()).filter(|&number| waits[number] == 0);
+    let mut ready: BinaryHeap<_> = free.map(|number| Reverse(ranks[number])).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(rank)) = ready.pop() {
+        let number = sorted[rank];
+        order.push(number);
+        let from = precedes.partition_point(|&(first, _)| first < number);
+        for &(_, later) in precedes[from..].iter().take_while(|&&(first, _)| first == number) {
+            waits[later as usize] -= 1;
+            ready.extend((waits[later as usize] == 0).then_some(Reverse(ranks[later as usize])));
+        }
+    }
+    // Two actors can disagree on a fact that one of them holds for no rule. None may be lost by that.
+    order.extend(sorted.into_iter().filter(|&number| waits[number as usize] > 0));
+    order.retain(|&number| facts[number as usize].is_some());
+    order
+}

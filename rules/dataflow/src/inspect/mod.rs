@@ -1,0 +1,15 @@
+//! Looks inside a program: which facts match, why an output came.
+//!
+//! Output depends only on rules and input. So a running program records nothing for these questions:
+//! each is answered by running its [`History`] again, elsewhere, recording provenance.
+
+mod query;
+mod recall;
+mod replay;
+mod why;
+mod why_not;
+
+pub use query::{Answer, Moment, Row};
+pub use replay::{Base, History, Unanswered};
+pub use why::{Explanation, Reason, Support};
+pub use why_not::{Diagnosis, Step};

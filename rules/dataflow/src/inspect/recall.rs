@@ -1,0 +1,143 @@
+//! The whole memory of a program, at one stamp.
+//!
+//! Live actors drop the events that no rule needs, and each is at a stamp of its own. So the program
+//! runs again in one actor that keeps the events in question.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rete_engine::LineKind;
+use rete_engine::provenance::Matches;
+use rete_lang::{Question, Request};
+use rete_program::TemplateId;
+use rete_value::Value;
+use rete_value::time::Stamp;
+
+use super::query::collector;
+use super::replay::{History, Replay, Unanswered};
+use crate::actor::Ending;
+use crate::plan::ActorId;
+use crate::plan::{Plan, PlanMode, Spec, Target};
+
+/// Conditions that follow time see about this many bytes of the latest input, if there are so many.
+const FOLLOWED_BYTES: usize = 16 << 20;
+
+/// A program's memory at the end of a replay.
+pub(super) struct Memory {
+    pub stamp: Stamp,
+    pub waiting: u64,
+    pub globals: Vec<Value>,
+    pub facts: Vec<(TemplateId, Vec<Value>)>,
+    /// The clock from which it has every event; none if that is the program's start.
+    pub since: Option<i64>,
+    /// What the conditions that follow time have matched on the way.
+    pub matches: Matches,
+    /// The first error in those conditions.
+    pub error: Option<String>,
+}
+
+impl History<'_> {
+    /// The memory now, from a base that is early enough for these `events`, and what it may lack.
+    pub(super) fn recall(
+        &self,
+        question: Question,
+        events: &[TemplateId],
+        follows_time: bool,
+        limit: usize,
+    ) -> Result<(Memory, Vec<String>), Unanswered> {
+        // Without input, a plan has a single matcher.
+        let spec = Spec { has_input: false, mode: PlanMode::Auto, ..self.plan.spec().clone() };
+        let program = spec.compile(&[], Some(&mut Request::new(question, true)))?;
+        let plan = Plan::of(program, &spec, Target { parallelism: 1 });
+        let rule = if let Question::Rule(name) = question { Some(name) } else { None };
+        let mut base = self.bases.len() - 1;
+        let mut memory = self.replay(&plan, base, Matches::new(rule, limit))?;
+
+        let now = memory.stamp.time;
+        let lacking = |since: Option<i64>| -> BTreeSet<_> {
+            let templates = events.iter().map(|&id| plan.program.template(id));
+            let outlived = |expires: Option<i64>| {
+                since.is_none_or(|since| expires.is_some_and(|it| since.saturating_add(it) <= now))
+            };
+            templates
+                .filter(|it| it.timing.is_some_and(|it| !outlived(it.expires)))
+                .map(|it| it.name.as_str())
+                .collect()
+        };
+        let is_short = |base| {
+            follows_time
+                && self.since(base).iter().map(|it| it.1.len()).sum::<usize>() < FOLLOWED_BYTES
+        };
+        while base > 0 && (is_short(base) || !lacking(self.clock_at(base)?).is_empty()) {
+            base -= 1;
+        }
+        if base + 1 < self.bases.len() {
+            match self.replay(&plan, base, Matches::new(rule, limit)) {
+                Err(Unanswered::TooSlow) => {}
+                longer => memory = longer?,
+            }
+        }
+        let since = memory.since.and_then(|time| self.time_text(time));
+        let mut notes = Vec::new();
+        if follows_time {
+            let start = since.as_deref().unwrap_or("the start");
+            notes.push(format!("with `on`, `for` or a window that closes, this counts every match of what has happened since {start}"));
+        }
+        if let (Some(since), names @ [_, ..]) =
+            (since, Vec::from_iter(lacking(memory.since)).as_slice())
+        {
+            notes.push(format!(
+                "events of {} from {since} or before are seen only if a rule still holds them, as the replay went back no further (see `rete-peer --history`)",
+                names.join(", ")
+            ));
+        }
+        Ok((memory, notes))
+    }
+
+    fn clock_at(&self, base: usize) -> Result<Option<i64>, Unanswered> {
+        let time = self.actor(base, ActorId::GATE)?.stamp().time;
+        Ok((!self.bases[base].parts.is_empty()).then_some(time))
+    }
+
+    fn replay(
+        &self,
+        plan: &Arc<Plan>,
+        base: usize,
+        matches: Matches,
+    ) -> Result<Memory, Unanswered> {
+        let mut replay = Replay::new(self, base)?;
+        replay.switch_to(plan)?;
+        let gate = ActorId::GATE.0 as usize;
+        let since = self.clock_at(base)?.map(|_| replay.actors[gate].stamp().time);
+        let (purpose, found) = collector(matches);
+        replay.actors.iter_mut().for_each(|actor| actor.record(purpose.clone()));
+        let hidden = plan.program.rules.iter().filter(|rule| rule.question.is_some());
+        let (hidden, mut error) = (Vec::from_iter(hidden.map(|it| format!("`{}`", it.name))), None);
+        while let Some(reports) = replay.advance()? {
+            let own = reports.iter().flat_map(|it| it.lines.iter()).find(|(line, text)| {
+                line.kind == LineKind::Error && hidden.iter().any(|name| text.contains(name))
+            });
+            error = error.or_else(|| own.map(|(_, text)| text.trim_end().to_owned()));
+        }
+        match replay.ending {
+            Some(Ending::Overrun(why) | Ending::Broken(why)) => return Err(Unanswered::Wrong(why)),
+            Some(_) => {
+                return Err(Unanswered::Wrong(
+                    "the program has stopped, as a rule called `halt`".into(),
+                ));
+            }
+            None => {}
+        }
+        let state = replay.actors.iter().find_map(|actor| actor.state());
+        let facts = state.into_iter().flat_map(|state| state.named_facts(&plan.program));
+        Ok(Memory {
+            stamp: replay.actors[gate].stamp(),
+            waiting: replay.actors[gate].gauge().facts,
+            globals: state.map(|state| state.globals().to_vec()).unwrap_or_default(),
+            facts: facts.map(|(template, row)| (template, row.to_vec())).collect(),
+            since,
+            matches: found(),
+            error,
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! The past of a deployed program, and running it again on one thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rete_value::diagnostic::CompileError;
+use rete_value::time::{NO_TIME, Stamp};
+
+use crate::actor::{Actor, Ending, Feed, Message, Report, Stage, WireError, settle};
+use crate::change::carry_over;
+use crate::plan::ActorId;
+use crate::plan::Plan;
+
+/// A state from which a program can be run again.
+#[derive(Clone, Default)]
+pub struct Base<'a> {
+    /// How many feeds it covers.
+    pub feeds: u64,
+    /// What [`Actor::checkpoint`] gave, by actor. Without any, this is the program's start.
+    pub parts: Vec<&'a [u8]>,
+}
+
+/// Some checkpoints of a deployed program, and all its input since the first of them.
+pub struct History<'a> {
+    /// Its plan, which has not changed in that time.
+    pub plan: &'a Arc<Plan>,
+    /// At least one, oldest first.
+    pub bases: Vec<Base<'a>>,
+    /// Each encoded feed, with the wall time at which it came.
+    pub feeds: Vec<(i64, &'a [u8])>,
+    /// Once this is set, replays end, and a question is answered from those that were complete.
+    pub out_of_time: &'a Arc<AtomicBool>,
+    /// Set some time after that, it ends the matching of a query too.
+    pub abandoned: &'a AtomicBool,
+    /// Writes a time, given in nanoseconds, for an answer.
+    pub show_time: fn(i64) -> String,
+}
+
+/// Why a question has no answer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum Unanswered {
+    /// The question is at fault, or asks too much.
+    #[error("{0}")]
+    Wrong(String),
+    /// It is about what came before the history. A longer one may do.
+    #[error("{0}")]
+    Forgotten(String),
+    /// The replay did not get there in time.
+    #[error(
+        "the answer took too long; ask again when the program is less busy, or narrow the question"
+    )]
+    TooSlow,
+}
+
+impl From<CompileError> for Unanswered {
+    fn from(error: CompileError) -> Self {
+        Self::Wrong(error.to_string())
+    }
+}
+
+impl From<WireError> for Unanswered {
+    fn from(error: WireError) -> Self {
+        Self::Forgotten(format!("the program's checkpoint or input cannot be read: {error}"))
+    }
+}
+
+impl History<'_> {
+    /// One actor as it was at a base.
+    pub(super) fn actor(&self, base: usize, id: ActorId) -> Result<Actor, WireError> {
+        let part = self.bases[base].parts.get(id.0 as usize);
+        part.map_or_else(|| Ok(Actor::new(self.plan, id)), |part| Actor::restore(self.plan, part))
+    }
+
+    /// The feeds that follow a base.
+    pub(super) fn since(&self, base: usize) -> &[(i64, &[u8])] {
+        self.feeds
+            .get((self.bases[base].feeds - self.bases[0].feeds) as usize..)
+            .unwrap_or_default()
+    }
+
+    pub(super) fn time_text(&self, time: i64) -> Option<String> {
+        (time != NO_TIME).then(|| (self.show_time)(time))
+    }
+
+    pub(super) fn check_time(&self) -> Result<(), Unanswered> {
+        if self.out_of_time.load(Ordering::Relaxed) { Err(Unanswered::TooSlow) } else { Ok(()) }
+    }
+}
+
+/// A program on its way through its history.
+pub(super) struct Replay<'a> {
+    history: &'a History<'a>,
+    pub actors: Vec<Actor>,
+    feeds: std::slice::Iter<'a, (i64, &'a [u8])>,
+    /// Whether the gate has had what waited in the checkpoint, and whether it has had the last feed.
+    has_begun: bool,
+    has_ended: bool,
+    pub ending: Option<Ending>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(history: &'a History<'a>, base: usize) -> Result<Self, Unanswered> {
+        let actors = history.plan.actors().iter().map(|actor| history.actor(base, actor.id));
+        let actors = actors
+            .map(|actor| Ok(actor?.abandoned_by(history.out_of_time)))
+            .collect::<Result<_, WireError>>()?;
+        Ok(Self {
+            history,
+            actors,
+            feeds: history.since(base).iter(),
+            has_begun: false,
+            has_ended: false,
+            ending: None,
+        })
+    }
+
+    /// Runs one more feed, and gives its output. None at the end.
+    pub fn advance(&mut self) -> Result<Option<Vec<Report>>, Unanswered> {
+        if self.has_ended || self.ending.is_some() {
+            return Ok(None);
+        }
+        let message = if !std::mem::replace(&mut self.has_begun, true) {
+            None
+        } else if let Some(&(arrived, bytes)) = self.feeds.next() {
+            let Message::Feed(feed) = Message::decode(bytes, self.history.plan)? else {
+                return Ok(Some(Vec::new()));
+            };
+            Some(Message::Feed(Feed { arrived, ..feed }))
+        } else {
+            // The first step, or that of a change of rules, may still wait for a feed.
+            self.has_ended = true;
+            Some(Message::Feed(Feed { stage: Stage::Stream, ..Feed::default() }))
+        };
+        let reports = settle(&mut self.actors, message)?.reports;
+        self.history.check_time()?;
+        self.ending = reports.iter().find_map(|report| report.ending.clone());
+        Ok(Some(reports))
+    }
+
+    /// Goes on under `plan`, from the first moment at which rules can be changed.
+    pub fn switch_to(&mut self, plan: &Arc<Plan>) -> Result<(), Unanswered> {
+        let is_loading = |it: &Self| {
+            it.actors[0].gauge().position.number > 0 && it.actors[0].stamp() == Stamp::FIRST
+        };
+        while is_loading(self) && self.advance()?.is_some() {}
+        // Input may wait in the checkpoint, and so may the step of a change of rules.
+        let mut tries = 0..2;
+        let parts = loop {
+            let saved: Vec<_> = self.actors.iter().map(Actor::save).collect();
+            let parts: Vec<_> = saved.iter().map(Vec::as_slice).collect();
+            match carry_over(self.history.plan, &parts, plan) {
+                Ok(carried) => break carried.parts,
+                Err(why) if tries.next().is_none() || self.advance()?.is_none() => {
+                    return Err(Unanswered::Wrong(why));
+                }
+                Err(_) => {}
+            }
+        };
+        let actors = parts
+            .iter()
+            .map(|part| Ok(Actor::restore(plan, part)?.abandoned_by(self.history.out_of_time)));
+        (self.actors, self.has_ended) = (actors.collect::<Result<_, WireError>>()?, false);
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! Why an item of output came: the firing behind it, and behind each of its facts in turn.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rete_engine::LineKind;
+use rete_engine::provenance::Purpose;
+use rete_engine::provenance::{Cause, Findings, MAX_DEPTH, Origin, Premise, Shape};
+use rete_lang::syntax::{self, Form};
+use rete_program::Rule;
+use rete_value::diagnostic::{Span, excerpt};
+use rete_value::time::Stamp;
+use serde::{Deserialize, Serialize};
+
+use super::replay::{History, Replay, Unanswered};
+use crate::actor::Report;
+use crate::plan::ActorId;
+
+/// The most facts in an explanation, unless one firing alone has more. Depth is given up for it.
+const MAX_FACTS: usize = 1000;
+
+/// The answer to `why`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    /// The id of the item.
+    pub id: u64,
+    /// What the item says, as its `fact`, and where that came from.
+    pub reason: Reason,
+    /// What it leaves out, and why.
+    pub notes: Vec<String>,
+}
+
+/// Where a fact came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Support {
+    /// Input, or `deffacts`.
+    Input,
+    /// A firing.
+    Rule,
+    /// It is no fact but an `aggregate`, a `for` or an `on`, which has gathered some.
+    Condition,
+    /// The same firing as an earlier fact of this explanation.
+    Above,
+    /// It is older than the history.
+    Forgotten,
+    /// It lies deeper than an explanation goes.
+    TooDeep,
+}
+
+/// A fact, with all that lies behind it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reason {
+    /// As it is written in a program.
+    pub fact: String,
+    /// Where it came from.
+    pub from: Support,
+    /// The rule that fired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Its file and line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+    /// The clock at that firing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// The facts that it matched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub because: Vec<Reason>,
+    /// Its `not`, `exists` and `forall`, which held too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<String>,
+}
+
+/// Turns causes into reasons, down to some depth.
+struct Telling<'a> {
+    history: &'a History<'a>,
+    /// The files of rules that have been read, by number.
+    forms: &'a mut HashMap<u32, Vec<Form>>,
+    told: HashSet<*const Cause>,
+    facts: usize,
+    has_gaps: bool,
+    is_cut: bool,
+}
+
+impl Telling<'_> {
+    fn tell(&mut self, fact: String, origin: &Origin, depth: u32) -> Reason {
+        let (rule, place, time, because, conditions) = Default::default();
+        let mut reason =
+            Reason { fact, from: Support::Input, rule, place, time, because, conditions };
+        self.facts += 1;
+        let cause = match origin {
+            Origin::Given => return reason,
+            Origin::Unknown => {
+                self.has_gaps = true;
+                return Reason { from: Support::Forgotten, ..reason };
+            }
+            Origin::Made(cause) if depth > 0 && self.facts <= 2 * MAX_FACTS => cause,
+            Origin::Made(_) | Origin::Cut => {
+                self.is_cut = true;
+                return Reason { from: Support::TooDeep, ..reason };
+            }
+        };
+        let program = self.history.plan.program();
+        reason.from = Support::Condition;
+        self.has_gaps |= matches!(cause.shape, Shape::Gathering { is_complete: false, .. });
+        if let Shape::Firing(rule) = cause.shape {
+            let rule = &program.rules[rule];
+            (reason.rule, reason.place) = (Some(rule.name.clone()), Some(program.place(rule.span)));
+            (reason.from, reason.time) = (Support::Rule, self.history.time_text(cause.stamp.time));
+            if !self.told.insert(Arc::as_ptr(cause)) {
+                return Reason { from: Support::Above, ..reason };
+            }
+            reason.conditions = self.negations(rule);
+        }
+        let tell = |it: &Premise| self.tell(it.show(program), &it.origin, depth - 1);
+        Reason { because: cause.premises.iter().map(tell).collect(), ..reason }
+    }
+
+    /// The `not`, `exists` and `forall` of a rule, as they are written.
+    fn negations(&mut self, rule: &Rule) -> Vec<String> {
+        let (program, file) = (self.history.plan.program(), rule.span.file);
+        let groups = rule.conditions.iter().filter(|condition| condition.is_group());
+        let mut spans = Vec::from_iter(groups.filter_map(|group| {
+            let mut first = None;
+            group.walk(&mut |inner| first = first.or(inner.as_pattern()));
+            let read = || syntax::read(&program.sources[file as usize].text, file).0;
+            negation_around(self.forms.entry(file).or_insert_with(read), first?.span)
+        }));
+        spans.dedup();
+        spans.into_iter().map(|span| excerpt(program.quote(span))).collect()
+    }
+}
+
+/// The outermost negation in `forms` that holds `span`.
+fn negation_around(forms: &[Form], span: Span) -> Option<Span> {
+    let form = forms.iter().find(|form| form.span.holds(span))?;
+    match form.call()? {
+        ("not" | "exists" | "forall", _) => Some(form.span),
+        (_, inner) => negation_around(inner, span),
+    }
+}
+
+/// The items of `reports`, each with its id, its round and its text.
+fn items(reports: &[Report]) -> impl Iterator<Item = (u64, Stamp, &str)> {
+    reports.iter().flat_map(|report| {
+        let first = report.tally.items + 1 - report.lines.items().count() as u64;
+        let stamps = report.lines.iter().flat_map(|(line, text)| {
+            let count = match line.kind {
+                LineKind::Printed => 1,
+                LineKind::Emitted => text.lines().count(),
+                _ => 0,
+            };
+            std::iter::repeat_n(line.stamp, count)
+        });
+        (first..)
+            .zip(stamps)
+            .zip(report.lines.items())
+            .map(|((id, stamp), (_, text))| (id, stamp, text))
+    })
+}
+
+impl History<'_> {
+    /// Explains the item of output with this id. It goes back as far as the facts behind that need.
+    pub fn why(&self, id: u64) -> Result<Explanation, Unanswered> {
+        let (mut base, mut stride) = (self.bases.len() - 1, 1);
+        loop {
+            let before = self.actor(base, ActorId::OUTPUT)?.items();
+            match base {
+                _ if before < id => break,
+                _ if id == 0 => {
+                    return Err(Unanswered::Wrong("the ids of output start at 1".into()));
+                }
+                0 => {
+                    return Err(Unanswered::Forgotten(format!(
+                        "output {id} is older than the history, which starts at output {}; it starts anew when the rules change or a peer restarts, and `rete-peer --history` sets its size",
+                        before + 1
+                    )));
+                }
+                _ => base -= 1,
+            }
+        }
+        let (mut best, mut has_gaps) = self.explain(id, base)?;
+        while has_gaps && base > 0 {
+            (base, stride) = (base.saturating_sub(stride), 4 * stride);
+            match self.explain(id, base) {
+                Ok(better) => (best, has_gaps) = better,
+                Err(Unanswered::TooSlow) => break,
+                Err(other) => return Err(other),
+            }
+        }
+        if has_gaps {
+            let limit = if self.check_time().is_ok() {
+                "the history (see `rete-peer --history`)"
+            } else {
+                "there was time to go back"
+            };
+            best.notes.push(format!("some of it is older than {limit}"));
+        }
+        Ok(best)
+    }
+
+    /// Also tells whether an earlier base would explain more.
+    fn explain(&self, id: u64, base: usize) -> Result<(Explanation, bool), Unanswered> {
+        let (mut replay, shared) = (Replay::new(self, base)?, Arc::<Mutex<Findings>>::default());
+        replay.actors.iter_mut().for_each(|actor| actor.record(Purpose::Explain(shared.clone())));
+        while let Some(reports) = replay.advance()? {
+            let findings =
+                std::mem::take(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner));
+            let Some((_, stamp, text)) = items(&reports).find(|item| item.0 == id) else {
+                continue;
+            };
+            // Equal items of one round are told apart by their order.
+            let twins =
+                items(&reports).filter(|item| item.0 < id && (item.1, item.2) == (stamp, text));
+            let mut found = findings.items.iter().filter(|item| item.0 == stamp && item.1 == text);
+            let (fact, origin) = match found.nth(twins.count()) {
+                Some((_, _, Some(fact), origin)) => (fact.show(self.plan.program()), origin),
+                other => {
+                    (text.trim_end().to_owned(), other.map_or(&Origin::Unknown, |item| &item.3))
+                }
+            };
+            return Ok(self.tell(id, &fact, origin));
+        }
+        let last = replay.actors[ActorId::OUTPUT.0 as usize].items();
+        Err(Unanswered::Wrong(format!(
+            "there is no output {id} yet, as there have been {last}; `rete watch --json` shows their ids"
+        )))
+    }
+
+    fn tell(&self, id: u64, fact: &str, origin: &Origin) -> (Explanation, bool) {
+        let (mut depth, mut forms) = (MAX_DEPTH, HashMap::new());
+        loop {
+            let mut telling = Telling {
+                history: self,
+                forms: &mut forms,
+                told: HashSet::new(),
+                facts: 0,
+                has_gaps: false,
+                is_cut: false,
+            };
+            let reason = telling.tell(fact.to_owned(), origin, depth);
+            if telling.facts <= MAX_FACTS || depth == 1 {
+                let note =
+                    format!("an explanation ends at {MAX_DEPTH} firings deep or {MAX_FACTS} facts");
+                let notes = telling.is_cut.then_some(note).into_iter().collect();
+                return (Explanation { id, reason, notes }, telling.has_gaps);
+            }
+            depth -= 1;
+        }
+    }
+}

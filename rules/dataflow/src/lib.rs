@@ -1,0 +1,45 @@
+//! What a host needs to run a program on threads or on peers. `rete-node` is such a host. A Rust program
+//! that only wants to run rules should use `rete-rules`.
+//!
+//! 1. Compile a [`Spec`] to a [`Plan`]: a graph of actors without cycles. Equal specs give equal plans.
+//! 2. Make each [`Actor`], anywhere, and carry their [`Message`]s in order and exactly once. [`settle`] does
+//!    that on one thread.
+//! 3. Send the gate [`Feed`]s, and take [`Report`]s from the output. What they say depends only on the spec
+//!    and on the input.
+//! 4. For a move or a checkpoint, use [`Actor::save`] or a [`Barrier`]. [`carry_over`] fits a checkpoint to
+//!    other rules, and a [`History`] answers questions about the past.
+//!
+//! Each module uses only those before it.
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `plan` | divides rules among actors and shards |
+//! | `actor` | the gate, the matchers and the output, with their messages and their saved form |
+//! | `change` | carries state over to other rules or other shards |
+//! | `inspect` | queries and explanations, by replay |
+
+#![warn(missing_docs)]
+
+mod actor;
+mod change;
+mod inspect;
+mod plan;
+
+pub use actor::{
+    Actor, Barrier, ByRule, Clock, Ending, Feed, Frontier, Gauge, Idle, Lines, Message, Receipt,
+    Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary, TablePart, Tally, Tick,
+    WINDOW, WireError, add_by_rule, settle,
+};
+pub use change::{Carried, carry_over};
+pub use inspect::{
+    Answer, Base, Diagnosis, Explanation, History, Moment, Reason, Row, Step, Support, Unanswered,
+};
+pub use plan::{
+    ActorId, ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until, Version,
+};
+pub use rete_engine::{Budget, Changes, Cost, Line, LineKind, NodeInfo, Pending, Profile, Usage};
+pub use rete_lang::{MAX_SOURCE_BYTES, syntax};
+pub use rete_program::{Program, Slot, Template, TemplateId, TemplateKind, Timing, Types};
+pub use rete_value::diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};
+pub use rete_value::foreign::Modules;
+pub use rete_value::{MAX_FIELDS, MAX_TEXT_BYTES, Number, Value, View, float_to_text, time};

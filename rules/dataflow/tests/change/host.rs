@@ -1,0 +1,151 @@
+//! Runs a lasting program in one thread, and changes its rules as a mesh does.
+
+use std::sync::Arc;
+
+use rete_dataflow::{
+    Actor, Barrier, Budget, Ending, Feed, Line, LineKind, Message, Plan, PlanMode, Record, Reject,
+    Settled, Source, Spec, Stage, Tally, Target, carry_over, settle,
+};
+use rete_tests::harness::read_fact;
+
+/// Ways to divide a program: the first has a single matcher for its rules.
+pub const DIVISIONS: [(PlanMode, u32); 4] =
+    [(PlanMode::Auto, 1), (PlanMode::Auto, 3), (PlanMode::Rule, 2), (PlanMode::Node, 2)];
+
+pub fn spec(rules: &str) -> Spec {
+    Spec {
+        sources: vec![Source { name: "rules.clp".to_owned(), text: rules.to_owned() }],
+        has_input: true,
+        keep_going: true,
+        lasting: true,
+        budget: Budget { firings: 10_000, ..Budget::default() },
+        ..Spec::default()
+    }
+}
+
+pub fn plan(spec: &Spec, (mode, shards): (PlanMode, u32)) -> Arc<Plan> {
+    let spec = Spec { mode, shards: Some(shards), ..spec.clone() };
+    Plan::new(&spec, Target { parallelism: shards }).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// A feed of facts, each with whether it is retracted. Their lines count from `first_line`.
+pub fn feed<'a>(
+    plan: &Plan,
+    first_line: usize,
+    facts: impl Iterator<Item = (bool, &'a str)>,
+) -> Feed {
+    let mut feed = Feed { stage: Stage::Stream, ..Feed::default() };
+    for ((retract, fact), line) in facts.zip(first_line as u64..) {
+        let (template, row) = read_fact(plan.program(), fact).expect("a known template");
+        feed.records.push(Record { template, len: row.len() as u32, retract, source: 0, line });
+        feed.values.extend(row);
+    }
+    feed
+}
+
+pub struct Host {
+    pub plan: Arc<Plan>,
+    actors: Vec<Actor>,
+    pub lines: Vec<(Line, String)>,
+    pub rejects: Vec<Reject>,
+    pub tally: Tally,
+    pub feeds: u64,
+    pub ending: Option<Ending>,
+}
+
+impl Host {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let actors = plan.actors().iter().map(|actor| Actor::new(&plan, actor.id)).collect();
+        let (lines, rejects, tally) = Default::default();
+        Self { plan, actors, lines, rejects, tally, feeds: 0, ending: None }
+    }
+
+    /// Gives the gate `message`, and runs until nothing is left to do. Gives the parts that were saved.
+    fn settle(&mut self, message: Message) -> Vec<Vec<u8>> {
+        let Settled { reports, mut parts } =
+            settle(&mut self.actors, message).expect("the plan has these channels");
+        let mut passed = self.feeds;
+        for report in reports {
+            self.lines.extend(report.lines.iter().map(|(line, text)| (*line, text.to_owned())));
+            self.rejects.extend(report.lines.rejects);
+            assert_eq!(report.tally.lines, self.lines.len() as u64, "the tally goes on");
+            assert!(report.passed + 1 >= self.feeds, "the count of feeds never goes back");
+            (self.tally, self.ending, passed) = (report.tally, report.ending, report.passed);
+        }
+        assert!(self.ending.is_some() || passed == self.feeds, "every feed has passed");
+        parts.sort_by_key(|(actor, _)| *actor);
+        parts.into_iter().map(|(_, part)| part).collect()
+    }
+
+    pub fn send(&mut self, feed: Feed) {
+        assert_eq!(self.actors[0].wanted_feed(), Some(self.feeds), "feeds are numbered on");
+        self.feeds += 1;
+        self.settle(Message::Feed(feed));
+    }
+
+    /// Feeds facts, of which those after a `-` are retracted.
+    pub fn feed(&mut self, facts: &[&str]) {
+        let facts = facts.iter().map(|fact| (fact.starts_with('-'), fact.trim_start_matches('-')));
+        self.send(feed(&self.plan, 0, facts));
+    }
+
+    /// Moves to `plan` without running the step of the change, and gives the summary.
+    pub fn switch(&mut self, plan: Arc<Plan>) -> Result<String, String> {
+        let parts = self.settle(Message::Barrier(Barrier::default()));
+        let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
+        let carried = carry_over(&self.plan, &parts, &plan)?;
+        let restore = |part: &Vec<u8>| Actor::restore(&plan, part).expect("a saved actor");
+        self.actors = carried.parts.iter().map(restore).collect();
+        self.plan = plan;
+        Ok(carried.summary)
+    }
+
+    pub fn change(&mut self, plan: Arc<Plan>) -> String {
+        let summary = self.switch(plan).unwrap_or_else(|why| panic!("{why}"));
+        self.feed(&[]);
+        summary
+    }
+}
+
+/// One thing that a user does, with the lines that it must give in any order.
+pub enum Act<'a> {
+    Feed(&'a [&'a str], &'a [&'a str]),
+    Change(Spec, &'a [&'a str]),
+    /// The summary of the last change has this line.
+    Said(&'a str),
+}
+
+/// Plays `acts` under every pair of plans, which take turns. Summaries must not depend on them.
+pub fn play(first: &Spec, acts: &[Act]) {
+    let mut agreed = None;
+    for pair in DIVISIONS.iter().flat_map(|&a| DIVISIONS.map(|b| [a, b])) {
+        let (mut host, mut summaries) = (Host::new(plan(first, pair[0])), Vec::new());
+        for (index, act) in acts.iter().enumerate() {
+            let seen = host.lines.len();
+            let expected = match act {
+                Act::Feed(facts, expected) => {
+                    host.feed(facts);
+                    expected
+                }
+                Act::Change(spec, expected) => {
+                    summaries.push(host.change(plan(spec, pair[(summaries.len() + 1) % 2])));
+                    expected
+                }
+                Act::Said(line) => {
+                    let summary = summaries.last().expect("a change");
+                    assert!(summary.lines().any(|said| said == *line), "act {index}:\n{summary}");
+                    continue;
+                }
+            };
+            let lines = host.lines[seen..].iter().flat_map(|(line, text)| match line.kind {
+                LineKind::Error => "error".lines(),
+                _ => text.lines(),
+            });
+            let (mut actual, mut expected) = (lines.collect::<Vec<_>>(), expected.to_vec());
+            actual.sort_unstable();
+            expected.sort_unstable();
+            assert_eq!(actual, expected, "act {index} under {pair:?}");
+        }
+        assert_eq!(agreed.get_or_insert_with(|| summaries.clone()), &summaries, "under {pair:?}");
+    }
+}

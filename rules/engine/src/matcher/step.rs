@@ -1,0 +1,192 @@
+//! One round of a step: events expire, changes are applied, and rules fire within a budget.
+
+use rete_expr::collections::NONE;
+use rete_expr::{Context, Flow, Side, Stop};
+use rete_value::mix;
+use rete_value::time::{Phase, Stamp};
+
+use super::agenda::Activation;
+use super::{Engine, Event, LOOK_AHEAD};
+use crate::network::{ROOT, Surroundings};
+use crate::timers::Timer;
+
+/// The most rounds that one step may have.
+const MAX_ROUNDS: u32 = 100_000;
+/// How many of the last firings are remembered, to name the rules of a runaway.
+pub(super) const REMEMBERED: usize = 64;
+
+impl Engine<'_> {
+    /// The next round: `sent`, unless the actor has to run an earlier one without being sent anything.
+    /// `is_step`: whether `sent` is to be run now, so that it can take along expiries that fire nothing.
+    #[inline(always)]
+    pub fn next_round(&self, sent: Stamp, is_step: bool) -> Stamp {
+        let Some(last) = self.vm.stamp else { return sent.min(self.state.history.opening) };
+        if is_step && self.network.expires_silently {
+            return sent;
+        }
+        let at = |timer: &Timer| Stamp::expiry(timer.time);
+        let mut due = self.state.expiry.first().filter(|it| it.time <= sent.time).map(at);
+        if self.network.operators.any {
+            let operators = self.work.operators.iter().flatten().filter_map(|it| it.next_timer());
+            due = due.into_iter().chain(self.state.windows.first().map(at)).chain(operators).min();
+        }
+        due.map_or(sent, |due| due.max(Stamp { round: last.round + 1, ..last }).min(sent))
+    }
+
+    /// Whether `halt` or a passed budget rules out all further rounds.
+    #[inline]
+    pub fn has_stopped(&self) -> bool {
+        self.vm.overrun || self.state.has_halted
+    }
+
+    /// Whether this is the round in which the windows that end now close.
+    #[inline]
+    pub(crate) fn closes_windows(&self) -> bool {
+        self.vm.stamp().phase == Phase::Expiry && self.vm.stamp().round == 0
+    }
+
+    /// Starts a round by removing the events that are due.
+    pub fn begin(&mut self, stamp: Stamp) {
+        let before = self.vm.stamp.replace(stamp);
+        let is_new = before.is_none_or(|before| before.step() != stamp.step());
+        if is_new {
+            self.vm.spending.begin_step();
+            let work = &mut self.work;
+            (work.is_late, work.superseded, work.renewal) = (false, None, None);
+            if !work.drawn.is_empty() {
+                work.drawn.clear();
+            }
+            if self.program.is_live {
+                self.state.traces.advance_to(stamp.time);
+            }
+        } else if stamp.round > MAX_ROUNDS {
+            self.vm.pass_limit(format!(
+                "{MAX_ROUNDS} rounds of events that are asserted already expired"
+            ));
+        }
+        if self.network.operators.any {
+            self.work.tasks.lapsing = self.closes_windows();
+            self.work.tasks.last_old_fact = self.vm.facts.last_serial;
+            self.each_operator(|operator, engine| operator.begin_round(engine, is_new));
+        }
+        if before.is_none() {
+            self.pass_through(ROOT, NONE, 0);
+            self.settle();
+            self.show_plain_facts();
+        }
+        while let Some(Timer { serial, lane, item: fact, .. }) = self.state.expiry.pop(stamp.time) {
+            if self.vm.facts[fact].serial == serial {
+                self.discard(fact);
+            }
+            self.expect_expiry(self.state.expiry.ahead(lane, LOOK_AHEAD).map(|it| it.item));
+        }
+        if self.network.operators.any {
+            self.leave_windows();
+            self.work.tasks.lapsing = false;
+            self.each_operator(|operator, engine| operator.fire_timers(engine));
+        }
+        self.release_retracted();
+    }
+
+    /// Ends a round by firing rules until none is left. Gives a measure of the step's work so far.
+    pub fn finish(&mut self) -> u64 {
+        self.flush_printers();
+        while !self.has_stopped() {
+            let task = self.next_task();
+            let before = task.map_or(NONE, |id| self.task(id).before);
+            match (self.next_activation(before), task) {
+                (Some((next, maker)), _) => self.fire(next, maker),
+                (None, Some(task)) => {
+                    self.perform(task);
+                    self.release_retracted();
+                }
+                (None, None) => break,
+            }
+        }
+        if self.network.places_output {
+            self.end_placing();
+        }
+        if self.vm.overrun {
+            self.report_overrun();
+        }
+        while let Some((fact, serial)) = self.work.passing.pop() {
+            if self.vm.facts[fact].serial == serial && self.vm.facts[fact].tokens == NONE {
+                self.discard(fact);
+            }
+        }
+        self.release_retracted();
+        self.vm.spending.work()
+    }
+
+    fn fire(&mut self, activation: Activation, maker: Option<u64>) {
+        let Activation { terminal: id, token, .. } = activation;
+        let terminal = &self.network.terminals[id as usize];
+        let Surroundings { limits, catch_up, .. } = &terminal.surroundings;
+        self.load(token, terminal.level, Side::Actions);
+        let mut admitted = true;
+        if !limits.is_empty() {
+            self.each_operator(|operator, engine| admitted &= operator.admits(engine, terminal));
+        }
+        if !admitted {
+            return self.remove_token(token);
+        }
+        let tokens = &self.state.tokens;
+        let support = terminal.support.map(|level| tokens.ancestor(token, terminal.level - level));
+        let support = support.map(|token| (token, tokens[token].serial));
+        if self.network.places_output {
+            self.place_firing(activation, maker);
+        }
+        self.notify(Event::Chosen(token));
+        self.remove_token(token);
+        self.work.last_fired[self.vm.spending.firings as usize % REMEMBERED] = id;
+        if self.vm.spend_firing().is_err() {
+            return self.work.culprit = Some(terminal.rule);
+        }
+        self.work.lines.firings += 1;
+        (self.work.firing, self.work.support) = (Some(id), support);
+        self.notify(Event::Firing(terminal));
+        if let Some(salt) = terminal.salt {
+            // A match that fires again in one step, or an equal one, must not draw the same numbers.
+            let seed = self.vm.seed(salt, terminal.level, Side::Actions);
+            let times = self.work.drawn.entry(seed).or_default();
+            *times += 1;
+            self.vm.start_random(mix(seed, *times));
+        }
+        if self.in_frame(&self.rete.actions[id as usize], 0) == Err(Stop::Fault) {
+            self.action_failed("the firing ended here");
+        }
+        self.work.support = None;
+        if !catch_up.is_empty() {
+            self.catch_up(catch_up);
+        }
+        self.flush_printers();
+        self.work.firing = None;
+        self.release_retracted();
+    }
+
+    /// Repeats `work` of earlier steps, without counting it or reporting its faults.
+    pub(super) fn off_the_record(&mut self, work: impl FnOnce(&mut Self)) {
+        self.tell_bytes();
+        let suspended = self.vm.suspend();
+        self.work.repeats_tests = true;
+        work(self);
+        self.work.repeats_tests = false;
+        self.tell_bytes();
+        self.vm.resume(suspended);
+    }
+
+    /// Tells the machine what it has to count beside its own memory.
+    #[inline]
+    pub(super) fn tell_bytes(&mut self) {
+        let (work, spending) = (&self.work, &mut self.vm.spending);
+        spending.matcher_bytes =
+            self.state.bytes() + work.bytes_of_operators + work.order.bytes + work.changes.bytes();
+        spending.output_bytes = work.lines.bytes() + work.emitted.len();
+    }
+
+    #[inline]
+    pub(crate) fn check_memory(&mut self) -> Flow<()> {
+        self.tell_bytes();
+        self.vm.check_memory()
+    }
+}

@@ -1,0 +1,239 @@
+//! Builds the event graph of an `on`, sharing equal sub-expressions with other rules.
+//!
+//! Rules can share a node if nothing of theirs reaches into it: no guard, no timer, no event that is
+//! used up elsewhere, and only input, of which a step has one event.
+
+use std::fmt::Write;
+
+use rete_expr::Position;
+use rete_expr::Side;
+use rete_program::{Body, EventExpr, On, Operator, Pattern};
+
+use super::late::Shared;
+use super::{Builder, Tail};
+use crate::network::ShardBy;
+use crate::network::names::Identity;
+use crate::network::{
+    Check, Detector, EventNode, Forbidding, GUARD, Leaf, NodeId, Operand, TaskId, TaskKind,
+};
+
+/// The `on` that is being built.
+struct Site<'a> {
+    pattern: &'a Pattern,
+    on: &'a On,
+    task: TaskId,
+    guarded: bool,
+    /// Where its tests run.
+    at: Tail,
+}
+
+impl Builder<'_> {
+    pub(super) fn detector(&mut self, pattern: &Pattern, on: &On, guard: Tail, next: Tail) -> Tail {
+        let conditions = &self.program.rules[self.rule].conditions;
+        let is_it = |at: usize| conditions[at].as_pattern().is_some_and(|it| it.id == pattern.id);
+        let (guarded, followed) = (!is_it(0), !is_it(conditions.len() - 1));
+        let owned = guard.owned || self.shard_by[pattern.id as usize] != ShardBy::All;
+        let at = Tail { outlet: self.outlet(), level: guard.level + 1, owned, ..next };
+        self.layout[pattern.id as usize] = Position { level: at.level, offset: 0 };
+        self.network.levels = self.network.levels.max(at.level as usize + 2);
+        let (task, first) = (self.next_task(), self.network.operators.nodes.len());
+        let site = Site { pattern, on, task, guarded, at };
+        let decides = followed && on.root.context.uses_up();
+        let (root, identity) = self.operand(&site, &on.root, decides);
+        let program = self.program;
+        self.node(at.identity, &[guard.identity, identity], || program.quote(pattern.span));
+
+        let nodes = &mut self.network.operators.nodes;
+        nodes[root.node as usize].decides |= decides;
+        let is_instant = |id: &usize| matches!(nodes[*id].operator, Operator::At(_));
+        let instants = (first..nodes.len()).filter(is_instant).map(|id| id as NodeId).collect();
+        for id in nodes[root.node as usize].leaves.clone() {
+            let Some(leaf) = &self.network.operators.nodes[id as usize].leaf else { continue };
+            let (source, alpha) = (leaf.stream, &self.network.alphas[leaf.stream as usize]);
+            self.hook(&Tail { outlet: alpha.outlet, level: 0, source, ..at }, task, id);
+            self.used.push(source);
+        }
+        for leaf in site.on.patterns_in(&on.root) {
+            self.network.entries[leaf.template as usize].awaited = true;
+        }
+        self.hook(&guard, task, GUARD);
+        let compiler = self.compiler(Side::Conditions);
+        self.task(TaskKind::Detect(Detector {
+            level: guard.level,
+            guard: on.guard.iter().map(|&place| compiler.cell(place)).collect(),
+            guarded,
+            followed,
+            leaves_tokens: followed
+                || self.program.rules[self.rule].limits.iter().any(|it| it.pause.is_none()),
+            root,
+            instants,
+            template: pattern.template,
+            outlet: at.outlet,
+        }));
+        at
+    }
+
+    /// Whether only input brings the events of `pattern`, and no rule takes them away.
+    fn is_input(&self, pattern: &Pattern) -> bool {
+        self.only_input[pattern.template as usize]
+    }
+
+    fn forbidding(&self, site: &Site, expr: &EventExpr) -> Forbidding {
+        let [_, y, n] = expr.operands.as_slice() else { return Forbidding::Some };
+        let ties = |column: &u32| y.columns.contains(column) && !expr.third_key.contains(column);
+        let is_prompt = |pattern: &Pattern| {
+            self.is_input(pattern)
+                && self
+                    .program
+                    .template(pattern.template)
+                    .timing
+                    .is_some_and(|it| it.since.is_none())
+        };
+        match y.leaf.as_ref().map(|leaf| site.on.pattern(leaf)) {
+            _ if !expr.deferred[2].is_empty() || n.columns.iter().any(ties) => Forbidding::Some,
+            Some(pattern) if is_prompt(pattern) => Forbidding::ForEver,
+            _ => Forbidding::Later,
+        }
+    }
+
+    /// What `expr` computes, with its columns numbered as they are in `columns`.
+    fn describe(&self, site: &Site, expr: &EventExpr, columns: &[u32], out: &mut String) {
+        let number = |column: &u32| columns.iter().position(|it| it == column);
+        let numbers = |all: &[u32]| {
+            let mut all: Vec<_> = all.iter().map(number).collect();
+            all.sort_unstable();
+            all
+        };
+        let text = |test: &Body, stride: u32| {
+            let mut test = test.clone();
+            test.expr.change_places(&mut |place| {
+                if place.pattern == site.pattern.id {
+                    let column = number(&(place.column / stride)).unwrap_or_default() as u32;
+                    place.column = column * stride + place.column % stride;
+                }
+            });
+            self.content().tests([&test], Some(site.pattern.id))
+        };
+        let EventExpr { operator, context, within, key, third_key, marker, .. } = expr;
+        let (keys, marker) = ([numbers(key), numbers(third_key)], marker.as_ref().map(number));
+        _ = write!(out, "({operator:?} {context:?} {within:?} {keys:?} {marker:?}");
+        out.extend(expr.tests.iter().map(|test| text(test, 1)));
+        out.extend(expr.run_test.iter().map(|test| format!("while {}", text(test, 2))));
+        for (stage, tests) in expr.deferred.iter().enumerate() {
+            for test in tests {
+                _ = write!(out, "{stage} {:?} {}", number(&test.marker), text(&test.test, 1));
+            }
+        }
+        if let Some(leaf) = &expr.leaf {
+            let pattern = site.on.pattern(leaf);
+            let binds: Vec<_> = leaf.binds.iter().map(|(from, to)| (from, number(to))).collect();
+            let (alpha, by) = (self.content().test_of(pattern), self.shard_by[pattern.id as usize]);
+            _ = write!(out, "{alpha} {binds:?} {:?} {by:?}", leaf.guards);
+        }
+        for operand in &expr.operands {
+            _ = write!(out, "{:?}", expr.gathers().then(|| numbers(&operand.own)));
+            self.describe(site, operand, columns, out);
+        }
+        out.push(')');
+    }
+
+    /// `swayed`: what happens around it decides which events it gets or keeps.
+    fn operand(&mut self, site: &Site, expr: &EventExpr, swayed: bool) -> (Operand, Identity) {
+        let mut timed = false;
+        expr.walk(&mut |inner| timed |= inner.operator.has_timer());
+        let common = !(site.guarded || swayed || timed || expr.leaf.is_some())
+            && site.on.patterns_in(expr).into_iter().all(|leaf| self.is_input(leaf));
+        let mut content = String::new();
+        self.describe(site, expr, &expr.columns, &mut content);
+        let around = [site.at.identity];
+        let identity = Identity::new("event", if common { &[] } else { &around }, &content);
+        let known = self.events.get(&(identity, self.born)).copied().filter(|_| common);
+        let first_stream = self.streams.len();
+        let node = known.unwrap_or_else(|| self.event_node(site, expr, identity, common, swayed));
+        self.share_streams(Shared::Event(node), &site.on.patterns_in(expr), first_stream);
+        self.events.insert((identity, self.born), node);
+        self.node(identity, &[], String::new);
+        let built = &mut self.network.operators.nodes[node as usize];
+        built.users += 1;
+        let pairs = built.columns.iter().copied().zip(expr.columns.iter().copied());
+        let layout = known.map(|_| (site.on.many.len(), pairs.collect()));
+        (Operand { node, layout, own: expr.own.clone() }, identity)
+    }
+
+    fn event_node(
+        &mut self,
+        site: &Site,
+        expr: &EventExpr,
+        identity: Identity,
+        common: bool,
+        swayed: bool,
+    ) -> NodeId {
+        let (operator, program) = (expr.operator, self.program);
+        let spends = operator.pairs() && expr.context.uses_up();
+        let (mut operands, mut inputs) = (Vec::new(), Vec::new());
+        for (at, operand) in expr.operands.iter().enumerate() {
+            let first = if operator == Operator::Without { 1 } else { expr.operands.len() - 1 };
+            let swayed = operator.exports(at) && (swayed || spends && at != first);
+            let (operand, identity) = self.operand(site, operand, swayed);
+            operands.push(operand);
+            inputs.push(identity);
+        }
+        let leaf = expr.leaf.as_ref().map(|leaf| {
+            let pattern = site.on.pattern(leaf);
+            let (stream, rest) = (self.stream(pattern, 0), self.behind_stream(pattern, 0));
+            self.feeds(stream.identity, rest.identity);
+            inputs.push(rest.identity);
+            Leaf {
+                stream: stream.source,
+                alpha: rest.source,
+                binds: leaf.binds.clone(),
+                guards: leaf.guards.clone(),
+                is_input: self.is_input(pattern),
+                seed: program.template(pattern.template).seed(),
+            }
+        });
+        let info = self.node(identity, &inputs, || program.quote(expr.span));
+        let at = Tail { identity, ..site.at };
+        let deferred = expr.deferred.each_ref().map(|stage| -> Vec<(u32, Check)> {
+            let checks = self.checks(stage.iter().map(|it| &it.test), info, &at);
+            stage.iter().map(|it| it.marker).zip(checks).collect()
+        });
+        let nodes = &self.network.operators.nodes;
+        let below = operands.iter().flat_map(|it| &nodes[it.node as usize].leaves).copied();
+        let mut leaves: Vec<_> =
+            below.chain(leaf.as_ref().map(|_| nodes.len() as NodeId)).collect();
+        leaves.sort_unstable();
+        leaves.dedup();
+        let mut templates: Vec<_> =
+            site.on.patterns_in(expr).iter().map(|it| it.template).collect();
+        templates.sort_unstable();
+        let node = EventNode {
+            operator,
+            span: expr.span,
+            context: expr.context,
+            within: expr.within,
+            operands,
+            task: site.task,
+            template: site.pattern.template,
+            width: site.on.many.len(),
+            columns: expr.columns.clone(),
+            key: expr.key.clone(),
+            third_key: expr.third_key.clone(),
+            marker: expr.marker,
+            tests: self.checks(&expr.tests, info, &at),
+            deferred,
+            run_test: self.checks(&expr.run_test, info, &at).pop(),
+            leaf,
+            leaves,
+            common,
+            users: 0,
+            decides: false,
+            twins: operator.is_symmetric() && templates.windows(2).any(|two| two[0] == two[1]),
+            forbidding: self.forbidding(site, expr),
+            partitions: site.on.partitions.clone(),
+            owner: self.shard_by[site.pattern.id as usize],
+        };
+        self.network.operators.nodes.push(node);
+        self.network.operators.nodes.len() as NodeId - 1
+    }
+}

@@ -1,0 +1,37 @@
+//! Where the facts of one template enter a network.
+
+use super::MemoryId;
+use super::alpha_index::AlphaIndex;
+use super::probes::Probe;
+
+#[derive(Default)]
+pub(crate) struct Entry {
+    /// Finds the alpha nodes that a fact may pass.
+    pub index: AlphaIndex,
+    /// All its alpha nodes.
+    pub alphas: Vec<u32>,
+    /// Whether new facts are looked up among those in memory.
+    pub looked_up: bool,
+    /// A memory that has every fact under some of its columns, in which an equal one can be sought.
+    pub finder: Option<(MemoryId, Vec<u32>)>,
+    /// Whether a fact is needed after its step has ended.
+    pub remembered: bool,
+    /// Whether a fact stays even if no alpha node passes it.
+    pub keeps_unmatched: bool,
+    /// Whether a window, a `latest` or an `on` reads it.
+    pub has_views: bool,
+    /// Whether an `on` does.
+    pub awaited: bool,
+    /// Whether a fact is freed as soon as it is in no token.
+    pub transient: bool,
+    /// If a keeper wants its facts, which shard has each for certain.
+    pub keeper: Option<super::ShardBy>,
+    /// Whether another actor reads what this one asserts.
+    pub forwarded: bool,
+    /// Whether some actor emits its facts.
+    pub is_emitted: bool,
+    /// The index of its lifetime.
+    pub lifetime: u32,
+    /// The buckets that a new fact is likely to reach.
+    pub probes: Vec<Probe>,
+}

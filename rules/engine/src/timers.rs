@@ -1,0 +1,111 @@
+//! What has to be done at an instant: the one queue for expiries, windows and operators.
+//!
+//! The timers of one node nearly always come in order, so each node has a plain queue, its *lane*.
+//! The heap holds only the first of each lane, and the few that come out of order.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
+
+use rete_value::pack::{self, packed};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A timer is never cancelled. Whoever gets it looks whether its item is still the same.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timer {
+    pub time: i64,
+    pub serial: u64,
+    pub lane: u32,
+    pub item: u32,
+}
+
+packed!(struct Timer { time, serial, lane, item });
+
+#[derive(Clone, Default)]
+pub(crate) struct Timers {
+    lanes: Vec<VecDeque<Timer>>,
+    /// Each with whether it is the first of its lane.
+    heap: BinaryHeap<Reverse<(Timer, bool)>>,
+    len: usize,
+}
+
+impl Timers {
+    #[inline]
+    pub fn add(&mut self, timer: Timer) {
+        if self.lanes.len() <= timer.lane as usize {
+            self.lanes.resize_with(timer.lane as usize + 1, VecDeque::new);
+        }
+        self.len += 1;
+        let lane = &mut self.lanes[timer.lane as usize];
+        match lane.back() {
+            Some(last)
+                if (last.time, last.serial, last.item)
+                    <= (timer.time, timer.serial, timer.item) =>
+            {
+                lane.push_back(timer)
+            }
+            Some(_) => self.heap.push(Reverse((timer, false))),
+            None => {
+                lane.push_back(timer);
+                self.heap.push(Reverse((timer, true)));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn first(&self) -> Option<&Timer> {
+        self.heap.peek().map(|Reverse((timer, _))| timer)
+    }
+
+    /// Takes the earliest timer, if it is due at `time`.
+    #[inline(always)]
+    pub fn pop(&mut self, time: i64) -> Option<Timer> {
+        self.first().filter(|timer| timer.time <= time)?;
+        self.pop_first()
+    }
+
+    #[inline]
+    fn pop_first(&mut self) -> Option<Timer> {
+        let mut first = self.heap.peek_mut()?;
+        let Reverse((timer, leads)) = *first;
+        let lane = &mut self.lanes[timer.lane as usize];
+        self.len -= 1;
+        match lane.pop_front_if(|_| leads).and(lane.front()) {
+            Some(&next) => first.0.0 = next,
+            None => _ = PeekMut::pop(first),
+        }
+        Some(timer)
+    }
+
+    /// The timer that has so many before it in its lane.
+    #[inline]
+    pub fn ahead(&self, lane: u32, count: usize) -> Option<&Timer> {
+        self.lanes[lane as usize].get(count)
+    }
+
+    /// All of them, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = &Timer> {
+        let out_of_order = self.heap.iter().filter(|it| !it.0.1).map(|it| &it.0.0);
+        self.lanes.iter().flatten().chain(out_of_order)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.len * size_of::<Timer>()
+    }
+}
+
+impl Serialize for Timers {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        pack::list::serialize(self.iter(), serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (all, mut timers): (Vec<Timer>, _) =
+            (pack::list::deserialize(deserializer)?, Self::default());
+        all.into_iter().for_each(|timer| timers.add(timer));
+        Ok(timers)
+    }
+}

@@ -1,0 +1,25 @@
+//! The lists and the hash table that all state is kept in. Items are named by 32-bit numbers.
+
+pub mod chain;
+mod index;
+mod table;
+
+pub use index::Index;
+pub use table::{Row, Slab, Table, Values, heap_bytes};
+
+/// Stands for no item.
+pub const NONE: u32 = u32::MAX;
+
+/// Asks for the item `at` of `items`, or else their last, without waiting for it.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], at: usize) {
+    let place = items.as_ptr().wrapping_add(at.min(items.len().wrapping_sub(1)));
+    #[cfg(target_arch = "x86_64")]
+    #[expect(unsafe_code, reason = "a plain read waits, and docs/performance.md has the gain")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch accesses nothing, whatever its address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = place;
+}

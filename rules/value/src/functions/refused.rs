@@ -1,0 +1,61 @@
+//! The parts of CLIPS that are refused by name, each with its reason and its remedy.
+
+use crate::diagnostic::{Diagnostic, Span};
+
+/// Names, why they are refused, and what to do instead.
+const REFUSED: [(&str, &str, &str); 8] = [
+    (
+        "open close read readline read-number system load load* save bload bsave batch batch* rename \
+         remove chdir load-facts save-facts bload-facts bsave-facts get-char put-char unget-char seek \
+         tell rewind flush with-open-file dribble-on dribble-off operating-system set-locale fetch toss \
+         print-region get-region constructs-to-c mem-used mem-requests release-mem exit",
+        "rules cannot touch the host",
+        "give data with --input, take results from printout or --emit, and stop with (halt)",
+    ),
+    (
+        "time timer local-time gm-time",
+        "the wall clock would make runs differ",
+        "use (now), the time of the current step",
+    ),
+    (
+        "defclass definstances defmessage-handler make-instance unmake-instance modify-instance \
+         duplicate-instance initialize-instance send instances instancep instance-existp instance-name \
+         instance-namep instance-address instance-addressp instance-name-to-symbol symbol-to-instance-name \
+         class find-instance find-all-instances do-for-instance do-for-all-instances \
+         delayed-do-for-all-instances any-instancep",
+        "there are no objects (COOL)",
+        "use deftemplate and facts",
+    ),
+    ("defgeneric defmethod call-next-method", "there are no generic functions", "use deffunction"),
+    (
+        "focus pop-focus get-focus get-focus-stack clear-focus-stack set-current-module get-current-module",
+        "MAIN is the only module",
+        "order phases with salience or a control fact",
+    ),
+    (
+        "fact-index fact-index-to-fact timetag facts ppfact get-fact-list find-fact find-all-facts any-factp \
+         do-for-fact do-for-all-facts delayed-do-for-all-facts",
+        "facts may be spread over many peers, so they have no index and cannot be queried as a set",
+        "match the facts with a pattern, and bind an address with `?f <-`",
+    ),
+    (
+        "eval build assert-string str-assert check-syntax undefrule undeffacts undeftemplate undeffunction",
+        "the program cannot change or grow while it runs",
+        "write the code out, or call a function by name with funcall",
+    ),
+    (
+        "reset run clear refresh refresh-agenda agenda rules matches watch unwatch set-strategy get-strategy \
+         set-salience-evaluation set-fact-duplication set-dynamic-constraint-checking set-reset-globals \
+         set-sequence-operator-recognition setgen get-error clear-error set-error \
+         deftemplate-slot-names deftemplate-slot-multip deftemplate-slot-types",
+        "it controls or inspects the CLIPS environment, and here the meaning of a run is fixed",
+        "remove it; order rules with salience",
+    ),
+];
+
+/// The error for using `name`, if it is refused.
+pub fn refusal(name: &str, span: Span) -> Option<Diagnostic> {
+    let (_, why, help) =
+        REFUSED.iter().find(|(names, ..)| names.split(' ').any(|known| known == name))?;
+    Some(Diagnostic::new(span, format!("`{name}` is not supported: {why}")).help(*help))
+}
