@@ -51,6 +51,7 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Exchange {
     me: MemberId,
+    #[cfg_attr(not(feature = "planted-bugs"), expect(dead_code, reason = "it is always `None`"))]
     bug: Option<Bug>,
     chaos: Option<Chaos>,
     programs: BTreeMap<ProgramId, Channels>,
@@ -334,10 +335,15 @@ impl Exchange {
             Packet::Probe(turn) => {
                 channels.receivers.entry(channel).or_default().handle_probe(turn)
             }
-            Packet::Segment(mut segment) => {
+            Packet::Segment(segment) => {
                 let receiver = channels.receivers.entry(channel).or_default();
-                let mistake = self.bug.and_then(|bug| receiver.mistake(bug, &mut segment));
-                self.agenda.events.extend(mistake.map(|payload| Event::Deliver(channel, payload)));
+                #[cfg(feature = "planted-bugs")]
+                let segment = {
+                    let mut segment = segment;
+                    let mistake = self.bug.and_then(|bug| receiver.mistake(bug, &mut segment));
+                    self.agenda.events.extend(mistake.map(|it| Event::Deliver(channel, it)));
+                    segment
+                };
                 let can_wait = receiver.is_next(&segment)
                     && segment.content == Content::Data
                     && segment.bytes.len() < PROMPT_BYTES;

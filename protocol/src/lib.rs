@@ -38,14 +38,18 @@ pub mod voters;
 pub use counters::Counters;
 pub use ids::{ChannelId, Digest, Epoch, MemberId, ProgramId};
 
-/// A mistake that the simulator plants, to show that its checks would find it. No command of a real
-/// peer can switch one on.
+/// A mistake that the simulator plants, to show that its checks would find it.
+///
+/// Without the feature `planted-bugs` it has no variants, and the code of the mistakes is not compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
     /// Predecessors go on sending to an actor that is moving.
+    #[cfg(feature = "planted-bugs")]
     NoBuffering,
     /// A receiver delivers a segment that it has delivered before.
+    #[cfg(feature = "planted-bugs")]
     NoDuplicateCheck,
     /// A receiver delivers a message, and so its frontier, before an earlier one that is late.
+    #[cfg(feature = "planted-bugs")]
     FrontierOvertakes,
 }

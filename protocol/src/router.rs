@@ -77,6 +77,7 @@ pub struct Router<L> {
     /// The channels to other peers, which the network drives.
     pub exchange: Exchange,
     me: MemberId,
+    #[cfg_attr(not(feature = "planted-bugs"), expect(dead_code, reason = "it is always `None`"))]
     bug: Option<Bug>,
     programs: BTreeMap<ProgramId, Routed<L>>,
     events: VecDeque<Event<L>>,
@@ -140,7 +141,10 @@ impl<L: Letter> Router<L> {
     pub fn send(&mut self, epoch: Epoch, from: u32, to: u32, letter: L) {
         let (program, routed) = (epoch.program, self.programs.get_mut(&epoch.program));
         let Some(routed) = routed.filter(|routed| routed.program.epoch == epoch) else { return };
-        if routed.program.moves.contains_key(&to) && self.bug != Some(Bug::NoBuffering) {
+        let must_buffer = routed.program.moves.contains_key(&to);
+        #[cfg(feature = "planted-bugs")]
+        let must_buffer = must_buffer && self.bug != Some(Bug::NoBuffering);
+        if must_buffer {
             routed.buffers.entry(to).or_default().push((from, letter));
         } else if routed.program.peer_of(to) == Some(self.me) {
             self.events.push_back(Event::Deliver { program, from, to, letter });

@@ -9,7 +9,9 @@ use super::{
     ChannelError, Confirmation, Content, MAX_PAYLOAD, Payload, Segment, WINDOW_BYTES,
     WINDOW_SEGMENTS,
 };
-use crate::{Bug, Counters};
+#[cfg(feature = "planted-bugs")]
+use crate::Bug;
+use crate::Counters;
 
 /// Puts segments back in order and joins them into payloads.
 ///
@@ -28,6 +30,7 @@ pub struct Receiver {
 
 impl Receiver {
     /// What a receiver with this bug would deliver as soon as `segment` arrives, and should not.
+    #[cfg(feature = "planted-bugs")]
     pub(crate) fn mistake(&self, bug: Bug, segment: &mut Segment) -> Option<Payload> {
         let whole = segment.last && segment.content == Content::Data && self.unfinished.is_empty();
         match bug {

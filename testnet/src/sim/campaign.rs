@@ -45,6 +45,13 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
     range.ok_or("expected a seed such as 7, or a range such as 0..200")
 }
 
+#[cfg(not(feature = "planted-bugs"))]
+fn parse_bug(_: &str) -> Result<Bug, &'static str> {
+    Err("this build has no bugs to plant; use testnet/run.sh, or build with \
+         `cargo build -p rete-testnet --features planted-bugs`")
+}
+
+#[cfg(feature = "planted-bugs")]
 fn parse_bug(text: &str) -> Result<Bug, &'static str> {
     match text {
         "no-buffering" => Ok(Bug::NoBuffering),
