@@ -35,7 +35,6 @@ pub struct Heartbeat {
     /// For each program whose output it holds, the items of output and the rejects so far.
     pub outputs: Vec<(ProgramId, u64, u64)>,
     /// The programs for whose checkpoint it searches in vain.
-    #[serde(default)]
     pub stalled: Vec<ProgramId>,
 }
 

@@ -60,7 +60,6 @@ pub struct PeerStatus {
     /// Whether it is handing over its work, to go for good.
     pub leaving: bool,
     /// Whether it was told to stop, and stays a member.
-    #[serde(default)]
     pub stopping: bool,
     /// Whether it votes.
     pub voter: bool,
@@ -100,16 +99,12 @@ pub struct ProgramStatus {
     /// The bytes of its checkpoint.
     pub checkpoint_bytes: u64,
     /// Its subscriptions.
-    #[serde(default)]
     pub inputs: Vec<ConnectorStatus>,
     /// Its sinks.
-    #[serde(default)]
     pub sinks: Vec<ConnectorStatus>,
     /// The facts that its sinks have refused for good.
-    #[serde(default)]
     pub dead_letters: usize,
     /// Whether so much output waits for a sink that it takes no input.
-    #[serde(default)]
     pub refuses_input: bool,
 }
 
