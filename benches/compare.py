@@ -112,7 +112,7 @@ def parse_options() -> argparse.Namespace:
                         help="multiplies the number of events; several give a row each")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=positive(int), default=1,
-                        help="run the engines in turn this often, and take the least costs (1)")
+                        help="run each engine this often, and take the least costs (1)")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the CPU times")
     for part in ("clips", "drools", "peers"):
         parser.add_argument(f"--without-{part}", action="store_true", help="leave these runs out")

@@ -135,10 +135,10 @@ def switching(bench: Bench) -> None:
     head("", "the condition holds", "CPU s, checked after `on`", "CPU s, before `on`", "saved")
     for percent in (0, 10, 50, 100):
         span = period * percent // 100
-        turns = [(start + delay, "main", state) for start in range(0, count // 10, period)
+        switches = [(start + delay, "main", state) for start in range(0, count // 10, period)
                  for delay, state in ((0, "yes"), (span, "no")) if 0 < percent < 100]
         first = (0, "main", "yes" if percent else "no")
-        inputs = [*bench.table("switch", "at,name,on", turns or [first]), *stream]
+        inputs = [*bench.table("switch", "at,name,on", switches or [first]), *stream]
         expected = [line for start, end, line in matches if percent == 100
                     or start // period == end // period and end % period < span]
         late, early = (bench.run(TEMPLATES + rules, inputs, expected) for rules in (after, before))

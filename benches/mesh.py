@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=positive(float), default=10,
                         help="how long heavy takes one peer, and idle peers are watched (10)")
     parser.add_argument("--repeats", type=positive(int), default=3,
-                        help="how often each setting is run, in turn with the others (3)")
+                        help="how often each setting is run, alternating with the others (3)")
     parser.add_argument("--seed", type=int, default=1)
     add_binaries(parser)
     options = parser.parse_args()

@@ -32,14 +32,14 @@ def gap_after_kill(binaries: Path, args: list[str], victim: str) -> tuple[float,
     with tempfile.TemporaryDirectory() as data, Mesh(binaries, "auto", Path(data)) as mesh:
         mesh.join("abc")
         leader = mesh.status()["leader"]
-        door, third = (name for name in "abc" if name != leader)
+        entry, third = (name for name in "abc" if name != leader)
         place = Path(data) / "place"
         place.write_text(f"gate {third}\noutput {third}\n")
         run = Run(*mesh.spawn("rete", ["run", *args, "--place", str(place),
-                                       "--peer", mesh.urls[door]]))
+                                       "--peer", mesh.urls[entry]]))
         time.sleep(BEFORE)
         killed = time.perf_counter()
-        peers = {"leader": leader, "client's peer": door, "gate's peer": third}
+        peers = {"leader": leader, "client's peer": entry, "gate's peer": third}
         mesh.processes[peers[victim]].kill()
         _, lines = run.finish()
         return run.longest_gap(killed, killed + AFTER / 2), lines

@@ -29,7 +29,7 @@ impl Bookmark {
 
 /// What a batch does to the bookmarks, in one step with storing its feeds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Marking {
+pub enum BookmarkUpdate {
     /// Its feeder has got this far.
     Keep(Bookmark),
     /// Another feeder goes on from a bookmark, if that has not moved.
@@ -39,7 +39,8 @@ pub enum Marking {
         /// Its [`Bookmark::records`].
         records: u64,
         /// The feeder that has it from now on.
-        heir: u64,
+        #[serde(rename = "heir")]
+        successor: u64,
     },
     /// This feeder has finished, so its input counts again if it is sent again.
     Finish(u64),
@@ -56,17 +57,22 @@ impl Bookmarks {
     }
 
     /// Applies what a batch of `feeder` brings, when the input ends at `end`.
-    pub(crate) fn apply(&mut self, feeder: u64, marking: Marking, end: u64) -> Outcome {
-        let (owner, mut bookmark) = match marking {
-            Marking::Keep(bookmark) => (feeder, bookmark),
-            Marking::TakeOver { from, records, heir } => {
+    pub(crate) fn apply(
+        &mut self,
+        feeder: u64,
+        bookmark_update: BookmarkUpdate,
+        end: u64,
+    ) -> Outcome {
+        let (owner, mut bookmark) = match bookmark_update {
+            BookmarkUpdate::Keep(bookmark) => (feeder, bookmark),
+            BookmarkUpdate::TakeOver { from, records, successor } => {
                 let (_, left) = self.0.get(&from).ok_or(Refusal::Overtaken)?;
                 let left = Some(left.clone()).filter(|it| it.records() == records);
                 let bookmark = left.ok_or(Refusal::Overtaken)?;
                 self.0.remove(&from);
-                (heir, bookmark)
+                (successor, bookmark)
             }
-            Marking::Finish(feeder) => {
+            BookmarkUpdate::Finish(feeder) => {
                 self.0.remove(&feeder);
                 return Ok(());
             }

@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::channel::Packet;
-use crate::exchange::Parcel;
+use crate::exchange::PacketBatch;
 use crate::{ChannelId, Counters, MemberId};
 
 /// The longest delay that can be asked for.
@@ -85,14 +85,14 @@ impl Chaos {
         Self { faults, rng: SmallRng::seed_from_u64(faults.seed), held: BTreeMap::new(), serial: 0 }
     }
 
-    pub fn handle_parcel(
+    pub fn handle_packets(
         &mut self,
         now: Duration,
         peer: MemberId,
-        parcel: Parcel,
+        packets: PacketBatch,
         counters: &mut Counters,
     ) {
-        for item in parcel {
+        for item in packets {
             if self.rng.random_bool(self.faults.drop) {
                 counters.frames_dropped += u64::from(matches!(item.1, Packet::Segment(_)));
                 continue;

@@ -1,6 +1,6 @@
 //! All the channels of one peer, multiplexed by destination.
 //!
-//! The network pulls: it asks for a [`Parcel`] whenever it can write to a peer. So there is no
+//! The network pulls: it asks for a [`PacketBatch`] whenever it can write to a peer. So there is no
 //! queue between the channels and the socket, and all that gathered during one write shares the
 //! next.
 
@@ -13,8 +13,8 @@ use crate::channel::{ChannelError, Content, FIRST_PROBE, Packet, Payload, Receiv
 use crate::chaos::{Chaos, Faults};
 use crate::{Bug, ChannelId, Counters, MemberId, ProgramId};
 
-/// A parcel is closed once its packets weigh this much.
-pub const PARCEL_BYTES: usize = 512 << 10;
+/// A batch is closed once its packets weigh this much.
+pub const BATCH_BYTES: usize = 512 << 10;
 
 /// The most bytes kept for programs and moves that this peer has not heard of yet. What does not
 /// fit is not confirmed either, so it comes again.
@@ -25,7 +25,7 @@ pub const MAX_EARLY_BYTES: usize = 32 << 20;
 const PROMPT_BYTES: usize = 16 << 10;
 
 /// The packets that go to one peer in one write.
-pub type Parcel = Vec<(ChannelId, Packet)>;
+pub type PacketBatch = Vec<(ChannelId, Packet)>;
 
 /// Where an actor lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ pub struct Exchange {
     horizon: ProgramId,
     early: Vec<(MemberId, ChannelId, Packet)>,
     early_bytes: usize,
-    agenda: Agenda,
+    scheduler: Scheduler,
     counters: Counters,
 }
 
@@ -71,29 +71,29 @@ struct Channels {
     receivers: BTreeMap<ChannelId, Receiver>,
 }
 
-fn era(routes: &[Route], from: u32, to: u32) -> Option<u64> {
+fn generation(routes: &[Route], from: u32, to: u32) -> Option<u64> {
     Some(routes.get(from as usize)?.since.max(routes.get(to as usize)?.since))
 }
 
 /// What is waiting to be polled. A channel is in each peer's queue at most once.
 #[derive(Debug, Default)]
-struct Agenda {
+struct Scheduler {
     events: VecDeque<Event>,
-    turns: BTreeMap<MemberId, VecDeque<ChannelId>>,
+    queues: BTreeMap<MemberId, VecDeque<ChannelId>>,
     queued: BTreeSet<(MemberId, ChannelId)>,
     /// The confirmations that wait.
     owed: BTreeMap<MemberId, BTreeSet<ChannelId>>,
     owed_since: Duration,
 }
 
-impl Agenda {
+impl Scheduler {
     fn schedule(&mut self, peer: MemberId, channel: ChannelId) {
         if self.queued.insert((peer, channel)) {
-            let turns = self.turns.entry(peer).or_insert_with(|| {
+            let queues = self.queues.entry(peer).or_insert_with(|| {
                 self.events.push_back(Event::Transmit(peer));
                 VecDeque::new()
             });
-            turns.push_back(channel);
+            queues.push_back(channel);
         }
     }
 
@@ -113,8 +113,8 @@ impl Agenda {
     }
 
     fn next(&mut self, peer: MemberId) -> Option<ChannelId> {
-        let Some(channel) = self.turns.get_mut(&peer)?.pop_front() else {
-            self.turns.remove(&peer);
+        let Some(channel) = self.queues.get_mut(&peer)?.pop_front() else {
+            self.queues.remove(&peer);
             return None;
         };
         self.queued.remove(&(peer, channel));
@@ -124,9 +124,9 @@ impl Agenda {
     fn retain(&mut self, keep: impl Fn(&ChannelId) -> bool) {
         self.queued.retain(|(_, channel)| keep(channel));
         self.owed.values_mut().for_each(|channels| channels.retain(&keep));
-        self.turns.retain(|_, turns| {
-            turns.retain(&keep);
-            !turns.is_empty()
+        self.queues.retain(|_, queues| {
+            queues.retain(&keep);
+            !queues.is_empty()
         });
     }
 }
@@ -142,7 +142,7 @@ impl Exchange {
             horizon: ProgramId::default(),
             early: Vec::new(),
             early_bytes: 0,
-            agenda: Agenda::default(),
+            scheduler: Scheduler::default(),
             counters: Counters::default(),
         }
     }
@@ -159,11 +159,12 @@ impl Exchange {
         if channels.routes == routes {
             return;
         }
-        let keep =
-            |it: &ChannelId| it.program != program || era(&routes, it.from, it.to) == Some(it.era);
+        let keep = |it: &ChannelId| {
+            it.program != program || generation(&routes, it.from, it.to) == Some(it.generation)
+        };
         channels.senders.retain(|channel, _| keep(channel));
         channels.receivers.retain(|channel, _| keep(channel));
-        self.agenda.retain(keep);
+        self.scheduler.retain(keep);
         self.chaos.iter_mut().for_each(|chaos| chaos.retain(keep));
         channels.routes = routes;
     }
@@ -195,90 +196,91 @@ impl Exchange {
         substitute: Option<Bytes>,
     ) {
         let Some(channels) = self.programs.get_mut(&program) else { return };
-        let Some(era) = era(&channels.routes, from, to) else { return };
-        let channel = ChannelId { program, from, to, era };
+        let Some(generation) = generation(&channels.routes, from, to) else { return };
+        let channel = ChannelId { program, from, to, generation };
         match channels.senders.entry(channel).or_default().push(payload, substitute) {
-            Ok(()) => self.agenda.schedule(channels.routes[to as usize].peer, channel),
+            Ok(()) => self.scheduler.schedule(channels.routes[to as usize].peer, channel),
             Err(error) => self.break_program(program, error),
         }
     }
 
     /// Whether all that this actor has sent has been confirmed.
     pub fn is_settled(&self, program: ProgramId, from: u32) -> bool {
-        let [first, end] = [from, from + 1].map(|from| ChannelId { program, from, to: 0, era: 0 });
+        let [first, end] =
+            [from, from + 1].map(|from| ChannelId { program, from, to: 0, generation: 0 });
         let channels = self.programs.get(&program);
         channels
             .is_some_and(|it| it.senders.range(first..end).all(|(_, sender)| sender.is_settled()))
     }
 
-    /// Takes a parcel that `peer` sent.
-    pub fn handle_parcel(&mut self, now: Duration, peer: MemberId, parcel: Parcel) {
-        for (channel, packet) in parcel {
+    /// Takes a batch that `peer` sent.
+    pub fn handle_packets(&mut self, now: Duration, peer: MemberId, packets: PacketBatch) {
+        for (channel, packet) in packets {
             self.handle_packet(now, peer, channel, packet);
         }
     }
 
-    /// The next parcel for `peer`. Channels take turns, so a long payload holds up no other.
-    pub fn poll_transmit(&mut self, now: Duration, peer: MemberId) -> Option<Parcel> {
-        let Some(mut chaos) = self.chaos.take() else { return self.fill_parcel(now, peer) };
-        let (mut parcel, mut weight) = (Parcel::new(), 0);
-        while weight < PARCEL_BYTES {
+    /// The next batch for `peer`. Channels go round-robin, so a long payload holds up no other.
+    pub fn poll_transmit(&mut self, now: Duration, peer: MemberId) -> Option<PacketBatch> {
+        let Some(mut chaos) = self.chaos.take() else { return self.fill_batch(now, peer) };
+        let (mut packets, mut weight) = (PacketBatch::new(), 0);
+        while weight < BATCH_BYTES {
             if let Some((channel, packet)) = chaos.poll_packet(now, peer) {
                 weight += packet.weight();
-                parcel.push((channel, packet));
-            } else if let Some(fresh) = self.fill_parcel(now, peer) {
-                chaos.handle_parcel(now, peer, fresh, &mut self.counters);
+                packets.push((channel, packet));
+            } else if let Some(fresh) = self.fill_batch(now, peer) {
+                chaos.handle_packets(now, peer, fresh, &mut self.counters);
             } else {
                 break;
             }
         }
         self.chaos = Some(chaos);
-        (!parcel.is_empty()).then_some(parcel)
+        (!packets.is_empty()).then_some(packets)
     }
 
-    fn fill_parcel(&mut self, now: Duration, peer: MemberId) -> Option<Parcel> {
-        let mut parcel = Parcel::new();
+    fn fill_batch(&mut self, now: Duration, peer: MemberId) -> Option<PacketBatch> {
+        let mut packets = PacketBatch::new();
         let mut weight = 0;
-        if self.agenda.turns.get(&peer).is_some_and(|turns| !turns.is_empty()) {
-            self.agenda.schedule_owed(peer);
+        if self.scheduler.queues.get(&peer).is_some_and(|queues| !queues.is_empty()) {
+            self.scheduler.schedule_owed(peer);
         }
-        while weight < PARCEL_BYTES
-            && let Some(channel) = self.agenda.next(peer)
+        while weight < BATCH_BYTES
+            && let Some(channel) = self.scheduler.next(peer)
         {
             if let Some(packet) = self.next_packet(now, peer, channel) {
                 weight += packet.weight();
-                parcel.push((channel, packet));
+                packets.push((channel, packet));
             }
         }
-        (!parcel.is_empty()).then_some(parcel)
+        (!packets.is_empty()).then_some(packets)
     }
 
     /// The next thing to do. Drain this after every other call.
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.agenda.events.pop_front()
+        self.scheduler.events.pop_front()
     }
 
     /// When [`Self::handle_timeout`] next has something to do. It visits every sender.
     pub fn poll_timeout(&self) -> Option<Duration> {
         let senders = self.programs.values().flat_map(|channels| channels.senders.values());
         let held = self.chaos.iter().flat_map(Chaos::deadlines).map(|(_, due)| due);
-        let owed =
-            (!self.agenda.owed.is_empty()).then_some(self.agenda.owed_since + FIRST_PROBE / 2);
+        let owed = (!self.scheduler.owed.is_empty())
+            .then_some(self.scheduler.owed_since + FIRST_PROBE / 2);
         senders.filter_map(Sender::poll_timeout).chain(held).chain(owed).min()
     }
 
     /// Prepares the confirmations that wait, and a probe on each channel whose confirmation is overdue.
     pub fn handle_timeout(&mut self, now: Duration) {
-        while let Some((&peer, _)) = self.agenda.owed.first_key_value() {
-            self.agenda.schedule_owed(peer);
+        while let Some((&peer, _)) = self.scheduler.owed.first_key_value() {
+            self.scheduler.schedule_owed(peer);
         }
         let due = self.chaos.iter().flat_map(Chaos::deadlines).filter(|(_, due)| *due <= now);
-        self.agenda.events.extend(due.map(|(peer, _)| Event::Transmit(peer)));
+        self.scheduler.events.extend(due.map(|(peer, _)| Event::Transmit(peer)));
         for channels in self.programs.values_mut() {
             for (&channel, sender) in &mut channels.senders {
                 sender.handle_timeout(now);
                 if sender.wants_to_transmit() {
-                    self.agenda.schedule(channels.routes[channel.to as usize].peer, channel);
+                    self.scheduler.schedule(channels.routes[channel.to as usize].peer, channel);
                 }
             }
         }
@@ -297,7 +299,7 @@ impl Exchange {
         let sender = channels.senders.get_mut(&channel)?;
         let packet = sender.poll_transmit(now, &mut self.counters);
         if sender.wants_to_transmit() {
-            self.agenda.schedule(peer, channel);
+            self.scheduler.schedule(peer, channel);
         }
         packet
     }
@@ -313,9 +315,11 @@ impl Exchange {
             Packet::Confirmation(_) => (channel.to, channel.from),
             _ => (channel.from, channel.to),
         };
-        match era(&channels.routes, channel.from, channel.to) {
-            Some(era) if era < channel.era => return self.keep_early(peer, channel, packet),
-            Some(era) if era == channel.era => {}
+        match generation(&channels.routes, channel.from, channel.to) {
+            Some(generation) if generation < channel.generation => {
+                return self.keep_early(peer, channel, packet);
+            }
+            Some(generation) if generation == channel.generation => {}
             // A straggler from before a move or an epoch, whose contents arrived or no longer matter.
             _ => return,
         }
@@ -332,8 +336,8 @@ impl Exchange {
                     return;
                 }
             }
-            Packet::Probe(turn) => {
-                channels.receivers.entry(channel).or_default().handle_probe(turn)
+            Packet::Probe(serial) => {
+                channels.receivers.entry(channel).or_default().handle_probe(serial)
             }
             Packet::Segment(segment) => {
                 let receiver = channels.receivers.entry(channel).or_default();
@@ -341,7 +345,7 @@ impl Exchange {
                 let segment = {
                     let mut segment = segment;
                     let mistake = self.bug.and_then(|bug| receiver.mistake(bug, &mut segment));
-                    self.agenda.events.extend(mistake.map(|it| Event::Deliver(channel, it)));
+                    self.scheduler.events.extend(mistake.map(|it| Event::Deliver(channel, it)));
                     segment
                 };
                 let can_wait = receiver.is_next(&segment)
@@ -350,16 +354,18 @@ impl Exchange {
                 receiver.handle_segment(segment, &mut self.counters);
                 while let Some(payload) = receiver.poll_payload().transpose() {
                     match payload {
-                        Ok(whole) => self.agenda.events.push_back(Event::Deliver(channel, whole)),
+                        Ok(whole) => {
+                            self.scheduler.events.push_back(Event::Deliver(channel, whole))
+                        }
                         Err(error) => return self.break_program(channel.program, error),
                     }
                 }
                 if can_wait {
-                    return self.agenda.owe(now, peer, channel);
+                    return self.scheduler.owe(now, peer, channel);
                 }
             }
         }
-        self.agenda.schedule(peer, channel);
+        self.scheduler.schedule(peer, channel);
     }
 
     fn keep_early(&mut self, peer: MemberId, channel: ChannelId, packet: Packet) {
@@ -376,6 +382,6 @@ impl Exchange {
 
     fn break_program(&mut self, program: ProgramId, error: ChannelError) {
         self.close(program);
-        self.agenda.events.push_back(Event::Broken(program, error));
+        self.scheduler.events.push_back(Event::Broken(program, error));
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One life of a peer. A process that starts without its former state is a new member.
+/// One incarnation of a peer. A process that starts without its former state is a new member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u64);
 
@@ -47,10 +47,10 @@ pub struct ChannelId {
     /// The actor that receives.
     pub to: u32,
     /// The number of the latest move of either, or of the epoch. It only ever rises.
-    pub era: u64,
+    pub generation: u64,
 }
 
-/// The blake3 hash by which a piece of saved state is known.
+/// The blake3 hash by which a chunk of saved state is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
 

@@ -12,7 +12,7 @@
 //! | [`chaos`] | faults on purpose, on those channels |
 //! | [`router`] | messages between actors wherever they are, and the protocol that moves one |
 //! | [`state`] | what the mesh agrees on, and the commands that change it |
-//! | [`ledger`] | that state together with the input of each program |
+//! | [`replicated`] | that state together with the input of each program |
 //! | [`balance`] | which actors should move, and why |
 //! | [`liveness`] | heartbeats, and which peers seem to be gone |
 //! | [`ring`] | the first placement of actors |
@@ -27,9 +27,9 @@ pub mod exchange;
 pub mod feeders;
 pub mod frame;
 mod ids;
-pub mod ledger;
 pub mod liveness;
 mod migrate;
+pub mod replicated;
 pub mod ring;
 pub mod router;
 pub mod state;

@@ -1,6 +1,6 @@
 //! The senders of format version 1.
 //!
-//! It remembered a fixed number of them. Its batches, which name no term, must be taken or refused just
+//! It remembered a fixed number of them. Its batches, which name no retention, must be taken or refused just
 //! as they were then, or the feeds would get other numbers than its checkpoints know them by.
 
 use std::collections::BTreeMap;

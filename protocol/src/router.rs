@@ -23,10 +23,10 @@ use crate::state::{MeshState, Move, Program};
 use crate::{Bug, Epoch, MemberId, ProgramId};
 
 /// A message between actors, which needs no encoding as long as it stays on one peer.
-pub trait Letter {
-    /// The letter that arrived as these bytes.
+pub trait Envelope {
+    /// The message that arrived as these bytes.
     fn from_bytes(bytes: Bytes) -> Self;
-    /// The letter as bytes, and what may take its place if it is lost.
+    /// The message as bytes, and what may take its place if it is lost.
     fn into_bytes(self) -> (Bytes, Option<Bytes>);
 }
 
@@ -52,7 +52,7 @@ pub enum Event<L> {
     Start(Arc<Program>),
     /// Drop all that is here of this program.
     Stop(ProgramId),
-    /// Hand a letter to a local actor.
+    /// Hand a message to a local actor.
     Deliver {
         /// The program of both actors.
         program: ProgramId,
@@ -61,7 +61,7 @@ pub enum Event<L> {
         /// The receiver.
         to: u32,
         /// The message.
-        letter: L,
+        message: L,
     },
     /// Take the next step of a move.
     Step(Move, Step),
@@ -103,7 +103,7 @@ enum Departure {
     Committing,
 }
 
-impl<L: Letter> Router<L> {
+impl<L: Envelope> Router<L> {
     /// A router without programs, for the peer `me`.
     pub fn new(me: MemberId, bug: Option<Bug>) -> Self {
         let exchange = Exchange::new(me, bug);
@@ -125,7 +125,7 @@ impl<L: Letter> Router<L> {
         self.exchange.advance_horizon(now, state.next_program);
     }
 
-    /// Whether a letter to this actor would go to another peer now.
+    /// Whether a message to this actor would go to another peer now.
     pub fn is_remote(&self, epoch: Epoch, actor: u32) -> bool {
         self.programs
             .get(&epoch.program)
@@ -137,19 +137,19 @@ impl<L: Letter> Router<L> {
         self.programs.get(&moving.program).is_some_and(|routed| routed.program.is_open(moving))
     }
 
-    /// Takes a letter from a local actor. Nothing happens if its epoch is over.
-    pub fn send(&mut self, epoch: Epoch, from: u32, to: u32, letter: L) {
+    /// Takes a message from a local actor. Nothing happens if its epoch is over.
+    pub fn send(&mut self, epoch: Epoch, from: u32, to: u32, message: L) {
         let (program, routed) = (epoch.program, self.programs.get_mut(&epoch.program));
         let Some(routed) = routed.filter(|routed| routed.program.epoch == epoch) else { return };
         let must_buffer = routed.program.moves.contains_key(&to);
         #[cfg(feature = "planted-bugs")]
         let must_buffer = must_buffer && self.bug != Some(Bug::NoBuffering);
         if must_buffer {
-            routed.buffers.entry(to).or_default().push((from, letter));
+            routed.buffers.entry(to).or_default().push((from, message));
         } else if routed.program.peer_of(to) == Some(self.me) {
-            self.events.push_back(Event::Deliver { program, from, to, letter });
+            self.events.push_back(Event::Deliver { program, from, to, message });
         } else {
-            let (bytes, substitute) = letter.into_bytes();
+            let (bytes, substitute) = message.into_bytes();
             self.exchange.send(program, from, to, Payload::Data(bytes), substitute);
         }
     }
@@ -179,8 +179,8 @@ impl<L: Letter> Router<L> {
                 exchange::Event::Transmit(peer) => self.events.push_back(Event::Transmit(peer)),
                 exchange::Event::Deliver(channel, Payload::Data(bytes)) => {
                     let (program, from, to) = (channel.program, channel.from, channel.to);
-                    let letter = L::from_bytes(bytes);
-                    self.events.push_back(Event::Deliver { program, from, to, letter });
+                    let message = L::from_bytes(bytes);
+                    self.events.push_back(Event::Deliver { program, from, to, message });
                 }
                 exchange::Event::Deliver(channel, Payload::Marker(number)) => {
                     if let Some(routed) = self.programs.get_mut(&channel.program) {
@@ -275,11 +275,11 @@ impl<L: Letter> Router<L> {
         // The next move of this actor may be open already, and its marker must follow these.
         let here = program.peer_of(moving.actor) == Some(self.me);
         let (program, to) = (moving.program, moving.actor);
-        for (from, letter) in routed.buffers.remove(&to).unwrap_or_default() {
+        for (from, message) in routed.buffers.remove(&to).unwrap_or_default() {
             if here {
-                self.events.push_back(Event::Deliver { program, from, to, letter });
+                self.events.push_back(Event::Deliver { program, from, to, message });
             } else {
-                let (bytes, substitute) = letter.into_bytes();
+                let (bytes, substitute) = message.into_bytes();
                 self.exchange.send(program, from, to, Payload::Data(bytes), substitute);
             }
         }

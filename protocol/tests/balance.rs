@@ -109,11 +109,11 @@ fn a_saturated_peer_sheds_work_once_and_says_why() {
 }
 
 #[test]
-fn peers_take_turns_with_an_odd_actor_if_it_is_small() {
+fn peers_alternate_with_an_odd_actor_if_it_is_small() {
     let mut small = World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]);
     let mut large = World { bytes: 10 << 20, ..World::new(Policy::Auto, 2, &[1, 2, 1, 2, 1]) };
     assert!(matches!(small.run(5)[..], [3, 2] | [2, 3]) && large.run(5) == [3, 2]);
-    assert!(small.reasons.len() > 3 && small.reasons.iter().all(|it| it.contains("take turns")));
+    assert!(small.reasons.len() > 3 && small.reasons.iter().all(|it| it.contains("alternate")));
     assert!(large.reasons.is_empty());
 }
 

@@ -36,7 +36,7 @@ impl Pair {
         for packet in packets.iter().cloned() {
             match packet {
                 Packet::Segment(s) => self.receiver.handle_segment(s, &mut self.counters),
-                Packet::Probe(turn) => self.receiver.handle_probe(turn),
+                Packet::Probe(serial) => self.receiver.handle_probe(serial),
                 Packet::Confirmation(_) => unreachable!("senders do not confirm"),
             }
             while let Some(Payload::Data(bytes)) = self.receiver.poll_payload().unwrap() {
@@ -121,7 +121,7 @@ fn the_window_bounds_both_ends() {
     let sequence = WINDOW_SEGMENTS as u64;
     many.arrive(&[Packet::Segment(Segment {
         sequence,
-        turn: 1,
+        serial: 1,
         last: true,
         content: Content::Data,
         bytes: "x".into(),
@@ -134,6 +134,6 @@ fn the_window_bounds_both_ends() {
 fn a_confirmation_of_what_was_never_sent_is_ignored() {
     let mut pair = Pair::sending(["a"]);
     pair.transmit();
-    pair.sender.handle_confirmation(pair.now, &Confirmation { next: 9, ahead: vec![], turn: 1 });
+    pair.sender.handle_confirmation(pair.now, &Confirmation { next: 9, ahead: vec![], serial: 1 });
     assert!(!pair.sender.is_settled());
 }

@@ -1,4 +1,4 @@
-//! Three exchanges on a seeded network that loses, repeats and reorders parcels.
+//! Three exchanges on a seeded network that loses, repeats and reorders packets.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_protocol::channel::{MAX_SEGMENT, Payload};
 use rete_protocol::chaos::Faults;
-use rete_protocol::exchange::{Event, Exchange, Parcel, Route};
+use rete_protocol::exchange::{Event, Exchange, PacketBatch, Route};
 use rete_protocol::{ChannelId, Counters, MemberId, ProgramId};
 
 const PEERS: usize = 3;
@@ -22,9 +22,9 @@ struct Network {
     faulty: bool,
     now: Duration,
     peers: Vec<Exchange>,
-    /// Parcels by arrival time and serial number, with their source and destination.
-    in_transit: BTreeMap<(Duration, u64), (MemberId, MemberId, Parcel)>,
-    parcels: u64,
+    /// Batches by arrival time and serial number, with their source and destination.
+    in_transit: BTreeMap<(Duration, u64), (MemberId, MemberId, PacketBatch)>,
+    batches: u64,
     sent: Payloads,
     delivered: Payloads,
 }
@@ -37,7 +37,7 @@ impl Network {
             now: Duration::ZERO,
             peers: (0..PEERS as u64).map(|id| Exchange::new(MemberId(id), None)).collect(),
             in_transit: BTreeMap::new(),
-            parcels: 0,
+            batches: 0,
             sent: Payloads::new(),
             delivered: Payloads::new(),
         }
@@ -56,7 +56,7 @@ impl Network {
     }
 
     fn send(&mut self, from: u32, to: u32, size: usize) {
-        let channel = ChannelId { program: PROGRAM, from, to, era: 0 };
+        let channel = ChannelId { program: PROGRAM, from, to, generation: 0 };
         let mut payload = vec![0; size];
         self.rng.fill(&mut payload[..]);
         let payload = Payload::Data(Bytes::from(payload));
@@ -64,7 +64,7 @@ impl Network {
         self.peers[from as usize % PEERS].send(PROGRAM, from, to, payload, None);
     }
 
-    fn post(&mut self, from: MemberId, to: MemberId, parcel: Parcel) {
+    fn post(&mut self, from: MemberId, to: MemberId, packets: PacketBatch) {
         let (copies, delay) = match self.rng.random_range(0..10) {
             _ if !self.faulty => (1, 1..2),
             0..3 => (0, 1..2),
@@ -73,8 +73,8 @@ impl Network {
         };
         for _ in 0..copies {
             let arrival = self.now + Duration::from_millis(self.rng.random_range(delay.clone()));
-            self.parcels += 1;
-            self.in_transit.insert((arrival, self.parcels), (from, to, parcel.clone()));
+            self.batches += 1;
+            self.in_transit.insert((arrival, self.batches), (from, to, packets.clone()));
         }
     }
 
@@ -85,8 +85,8 @@ impl Network {
                 match event {
                     Event::Deliver(id, bytes) => self.delivered.entry(id).or_default().push(bytes),
                     Event::Transmit(to) => {
-                        while let Some(parcel) = self.peers[peer].poll_transmit(self.now, to) {
-                            self.post(MemberId(peer as u64), to, parcel);
+                        while let Some(packets) = self.peers[peer].poll_transmit(self.now, to) {
+                            self.post(MemberId(peer as u64), to, packets);
                         }
                     }
                     Event::Broken(_, error) => panic!("{error}"),
@@ -100,8 +100,8 @@ impl Network {
         };
         self.now = next;
         if arrival == Some(next) {
-            let (_, (from, to, parcel)) = self.in_transit.pop_first().unwrap();
-            self.peers[to.0 as usize].handle_parcel(next, from, parcel);
+            let (_, (from, to, packets)) = self.in_transit.pop_first().unwrap();
+            self.peers[to.0 as usize].handle_packets(next, from, packets);
         }
         self.peers.iter_mut().for_each(|peer| peer.handle_timeout(next));
         true
@@ -140,14 +140,14 @@ fn a_payload_of_many_windows_survives_faults() {
 }
 
 #[test]
-fn small_payloads_share_one_parcel_and_one_confirmation() {
+fn small_payloads_share_one_batch_and_one_confirmation() {
     let mut network = Network::new(0, false).opened();
     for _ in 0..100 {
         network.send(0, 1, 10);
         network.send(3, 4, 10);
     }
     assert_eq!(network.settle().frames_sent, 200);
-    assert_eq!(network.parcels, 2);
+    assert_eq!(network.batches, 2);
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn chaos_drops_repeats_and_delays_and_loses_nothing() {
 }
 
 #[test]
-fn frames_of_an_earlier_era_are_refused() {
+fn frames_of_an_earlier_generation_are_refused() {
     let mut network = Network::new(0, false).opened();
     let routes = (0..ACTORS)
         .map(|actor| Route { peer: MemberId(u64::from(actor) % PEERS as u64), since: 9 });

@@ -4,7 +4,7 @@ mod support;
 
 use std::sync::Arc;
 
-use rete_protocol::ledger::Ledger;
+use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::{
     Batch, Checkpoint, Command, Connector, Connectors, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS,
     Profile, Progress, Refusal,
@@ -25,7 +25,7 @@ fn a_name_is_free_again_once_its_peer_is_lost() {
 fn programs_get_distinct_names_and_fresh_ids() {
     let state = mesh(3, [deploy(0, &[1]), deploy(1, &[1]), Command::Remove(MAIN), deploy(2, &[1])]);
     let names: Vec<_> =
-        state.programs.iter().map(|(id, p)| (id.0, p.order.name.as_str())).collect();
+        state.programs.iter().map(|(id, p)| (id.0, p.config.name.as_str())).collect();
     assert_eq!(names, [(1, "main-2"), (2, "main")]);
 }
 
@@ -47,9 +47,9 @@ fn a_loss_restarts_only_the_programs_that_needed_the_peer() {
 }
 
 #[test]
-fn a_new_life_restarts_its_programs_where_they_are() {
+fn a_new_incarnation_restarts_its_programs_where_they_are() {
     let state =
-        mesh(2, [deploy(0, &[1, 2]), Command::Join(Profile { life: 1, ..profile(2, "b") })]);
+        mesh(2, [deploy(0, &[1, 2]), Command::Join(Profile { incarnation: 1, ..profile(2, "b") })]);
     assert_eq!((places(&state), state.counters.recoveries), (vec![1, 2], 1));
 }
 
@@ -92,38 +92,42 @@ fn a_peer_leaves_only_when_it_is_empty_and_not_the_last() {
 
 #[test]
 fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
-    let mut ledger = Ledger::default();
-    ledger.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
+    let mut replicated = ReplicatedState::default();
+    replicated.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
     let feed = |feeder, first, feeds: &[&'static str]| {
         let feeds = feeds.iter().map(|&text| text.into()).collect();
         Command::Feed(Batch {
-            term: Some(rete_protocol::feeders::Term::Long),
-            marking: None,
+            retention: Some(rete_protocol::feeders::Retention::Long),
+            bookmark_update: None,
             program: MAIN,
             ticket: 0,
             arrived: 0,
             feeder: Some(feeder),
             first,
             feeds,
-            marks: Vec::new(),
+            fingerprints: Vec::new(),
         })
     };
     for command in
         [feed(7, 0, &["a"]), feed(8, 0, &["x"]), feed(7, 0, &["a", "b"]), feed(7, 0, &["a"])]
     {
-        ledger.apply(command).unwrap();
+        replicated.apply(command).unwrap();
     }
-    assert_eq!(ledger.apply(feed(7, 3, &["d"])), Err(Refusal::OutOfOrder(2)));
-    let kept = |ledger: &Ledger| {
-        (0..9).filter_map(|n| ledger.input(MAIN)?.get(n).map(|it| it.1.clone())).collect::<Vec<_>>()
+    assert_eq!(replicated.apply(feed(7, 3, &["d"])), Err(Refusal::OutOfOrder(2)));
+    let kept = |replicated: &ReplicatedState| {
+        (0..9)
+            .filter_map(|n| replicated.input(MAIN)?.get(n).map(|it| it.1.clone()))
+            .collect::<Vec<_>>()
     };
-    assert_eq!(kept(&ledger), ["a", "x", "b"]);
+    assert_eq!(kept(&replicated), ["a", "x", "b"]);
 
     let holders = [MemberId(1)].into();
     let checkpoint =
         Checkpoint { number: 1, feeds: 2, drained: true, bytes: 0, parts: Vec::new(), holders };
-    ledger.apply(Command::Checkpoint(ledger.mesh.programs[&MAIN].epoch, checkpoint)).unwrap();
-    assert_eq!(kept(&ledger), ["b"]);
+    replicated
+        .apply(Command::Checkpoint(replicated.mesh.programs[&MAIN].epoch, checkpoint))
+        .unwrap();
+    assert_eq!(kept(&replicated), ["b"]);
 }
 
 #[test]
@@ -152,37 +156,48 @@ fn a_sink_never_goes_back_through_late_accounts_or_new_settings() {
     let connect = |revision| {
         Command::Connect(MAIN, Connectors { revision, states: sink(0), ..Connectors::default() })
     };
-    let account = |revision, position| Command::Account(MAIN, revision, sink(position));
-    let mut state =
-        mesh(1, [deploy(0, &[1]), connect(1), account(1, 9), account(1, 4), connect(2)]);
-    assert_eq!(state.apply(account(1, 20)), Err(Refusal::Overtaken));
+    let report = |revision, position| Command::ReportConnectors(MAIN, revision, sink(position));
+    let mut state = mesh(1, [deploy(0, &[1]), connect(1), report(1, 9), report(1, 4), connect(2)]);
+    assert_eq!(state.apply(report(1, 20)), Err(Refusal::Overtaken));
     assert_eq!(state.apply(connect(1)), Err(Refusal::Overtaken));
     assert_eq!(state.programs[&MAIN].connectors.states, sink(9));
 }
 
 #[test]
 fn senders_are_remembered_by_time_and_not_by_count() {
-    use rete_protocol::feeders::Term;
-    let mut ledger = Ledger::default();
-    ledger.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
-    let mut send = |term, feeder, first, second: i64| {
-        let (term, feeder, arrived) = (Some(term), Some(feeder), second * 1_000_000_000);
-        let (feeds, marks, marking) = (vec!["x".into()], Vec::new(), None);
-        let batch =
-            Batch { program: MAIN, ticket: 0, term, feeder, first, arrived, feeds, marks, marking };
-        let before = ledger.input(MAIN).map_or(0, |input| input.end());
-        ledger.apply(Command::Feed(batch)).unwrap();
-        ledger.input(MAIN).unwrap().end() - before
+    use rete_protocol::feeders::Retention;
+    let mut replicated = ReplicatedState::default();
+    replicated.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
+    let mut send = |retention, feeder, first, second: i64| {
+        let (retention, feeder, arrived) = (Some(retention), Some(feeder), second * 1_000_000_000);
+        let (feeds, fingerprints, bookmark_update) = (vec!["x".into()], Vec::new(), None);
+        let batch = Batch {
+            program: MAIN,
+            ticket: 0,
+            retention,
+            feeder,
+            first,
+            arrived,
+            feeds,
+            fingerprints,
+            bookmark_update,
+        };
+        let before = replicated.input(MAIN).map_or(0, |input| input.end());
+        replicated.apply(Command::Feed(batch)).unwrap();
+        replicated.input(MAIN).unwrap().end() - before
     };
     let (key, quiet) = (1, 2);
-    assert_eq!([send(Term::Long, key, 0, 0), send(Term::Long, quiet, 0, 0)], [1, 1]);
+    assert_eq!([send(Retention::Long, key, 0, 0), send(Retention::Long, quiet, 0, 0)], [1, 1]);
     for n in 0..36_000 {
-        send(if n % 2 == 0 { Term::Brief } else { Term::Long }, 10 + n as u64, 0, n / 10);
+        send(if n % 2 == 0 { Retention::Short } else { Retention::Long }, 10 + n as u64, 0, n / 10);
     }
-    assert_eq!(send(Term::Long, key, 0, 3600), 0);
+    assert_eq!(send(Retention::Long, key, 0, 3600), 0);
     // One batch from a peer whose clock is a day fast does not cut the hour short for the others.
-    send(Term::Long, 3, 0, 90_000);
-    assert_eq!(send(Term::Long, 10 + 18_001, 0, 3600), 0);
-    (0..200).for_each(|n| _ = send(Term::Brief, 100_000 + n, 0, 90_000 + n as i64));
-    assert_eq!([send(Term::Long, key, 0, 90_200), send(Term::Long, quiet, 1, 90_200)], [1, 1]);
+    send(Retention::Long, 3, 0, 90_000);
+    assert_eq!(send(Retention::Long, 10 + 18_001, 0, 3600), 0);
+    (0..200).for_each(|n| _ = send(Retention::Short, 100_000 + n, 0, 90_000 + n as i64));
+    assert_eq!(
+        [send(Retention::Long, key, 0, 90_200), send(Retention::Long, quiet, 1, 90_200)],
+        [1, 1]
+    );
 }

@@ -12,7 +12,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rete_node::input::{Filled, Merger, Options};
 use rete_protocol::channel::Payload;
-use rete_protocol::exchange::{Exchange, Parcel, Route};
+use rete_protocol::exchange::{Exchange, PacketBatch, Route};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::{MemberId, ProgramId};
 use rete_rules::{
@@ -188,18 +188,18 @@ fn frames() {
         }
         let mut arrived = false;
         for from in [0, 1, 0, 1] {
-            let Some(parcel) = peers[from].poll_transmit(now, MemberId(1 - from as u64)) else {
+            let Some(packets) = peers[from].poll_transmit(now, MemberId(1 - from as u64)) else {
                 break;
             };
-            let (sound, mut decoder) = (frame::encode(&parcel), Decoder::new(1 << 16));
+            let (sound, mut decoder) = (frame::encode(&packets), Decoder::new(1 << 16));
             let is_first = !std::mem::replace(&mut arrived, false) && from == 0;
             decoder.handle_bytes(&if is_first && rng.random() {
                 sound
             } else {
                 mutate(&sound, rng)
             });
-            while let Ok(Some(parcel)) = decoder.poll_message::<Parcel>() {
-                peers[1 - from].handle_parcel(now, MemberId(from as u64), parcel);
+            while let Ok(Some(packets)) = decoder.poll_message::<PacketBatch>() {
+                peers[1 - from].handle_packets(now, MemberId(from as u64), packets);
                 arrived = true;
             }
         }

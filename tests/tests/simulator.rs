@@ -32,12 +32,12 @@ fn a_seed_repeats_message_for_message() {
 }
 
 #[test]
-fn a_peer_joins_although_its_sponsor_leaves_before_it_answers() {
+fn a_peer_joins_although_its_contact_leaves_before_it_answers() {
     simulate(6097, None).unwrap();
 }
 
 #[test]
-fn peers_that_are_found_dead_during_the_roll_call_get_no_vote() {
+fn peers_that_are_found_dead_while_they_are_pinged_get_no_vote() {
     simulate(1754, None).unwrap();
 }
 

@@ -49,7 +49,7 @@ impl ProgramArgs {
 }
 
 pub(super) fn deploy(DeployArgs { name, run, revision }: &DeployArgs) -> Result<(), Failure> {
-    let plan = Plan::new(&run.lasting_spec()?, Target { parallelism: 1 })?;
+    let plan = Plan::new(&run.deployed_spec()?, Target { parallelism: 1 })?;
     // Input that cannot be opened must leave the mesh as it is.
     let (merger, settings) = run.input.open(&plan, run.rules.files(), &[])?;
     let mut connectors = run.connectors(&plan)?;

@@ -8,12 +8,12 @@ mod graph;
 mod help;
 mod input;
 mod inspect;
+mod login;
 mod mesh;
 mod options;
 mod output;
 mod revision;
 mod show;
-mod signing_in;
 mod spec;
 
 use std::process::ExitCode;
@@ -28,8 +28,8 @@ use crate::failure::{print, tell};
 use crate::peer::api::Question;
 use crate::run::{self, Live, Local, Ticker};
 use options::{Cli, Command, RulesArgs, RunArgs};
-pub(crate) use revision::{Daring, Revision};
-pub(crate) use spec::{Conduct, Layout};
+pub(crate) use revision::{ConsentArgs, Revision};
+pub(crate) use spec::{Layout, RuntimeArgs};
 
 /// How long a run keeps freed memory: long enough to reuse a batch, but not a table that it outgrew.
 const KEEP_FREED_MILLIS: std::ffi::c_long = 20;
@@ -61,16 +61,16 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run(&args),
         Command::Status(args) => print(&args.render()?),
         Command::Invite(peers) => print(&peers.invite()?),
-        Command::Token(peers) => signing_in::token(&peers),
-        Command::Dashboard(peers) => signing_in::dashboard(&peers),
+        Command::Token(peers) => login::token(&peers),
+        Command::Dashboard(peers) => login::dashboard(&peers),
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
         Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
         Command::Deploy(args) => deployed::deploy(&args),
-        Command::Undeploy { program, daring } => {
-            print(&program.connect()?.undeploy(daring.consent())?)
+        Command::Undeploy { program, consent_args } => {
+            print(&program.connect()?.undeploy(consent_args.consent())?)
         }
-        Command::Rollback { program, daring } => {
-            print(&program.connect()?.roll_back(daring.consent())?)
+        Command::Rollback { program, consent_args } => {
+            print(&program.connect()?.roll_back(consent_args.consent())?)
         }
         Command::Show(program) => print(&show::render(&program.connect()?.describe()?)),
         Command::Feed { program, input, replace } => deployed::feed(&program, &input, replace),
@@ -106,7 +106,7 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
     let plan = args.plan(Target { parallelism: threads })?;
-    let scrutiny = args.scrutiny(&plan)?;
+    let instrumentation = args.instrumentation(&plan)?;
     let (connectors, emissions) =
         (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
     let emitted: Vec<_> =
@@ -126,9 +126,9 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
     }
     args.mesh.check_local()?;
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);
-    let mut backend = Local::start(&plan, threads as usize, |actor| scrutiny.attach(actor));
+    let mut backend = Local::start(&plan, threads as usize, |actor| instrumentation.attach(actor));
     let result = run::drive(merger, &mut backend, settings);
-    scrutiny.report();
+    instrumentation.report();
     // The process is about to end, and freeing millions of facts one by one would only delay it.
     std::mem::forget(backend);
     result

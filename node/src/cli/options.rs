@@ -14,11 +14,11 @@ use super::input::InputArgs;
 use super::inspect::AskArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
-use super::{Conduct, Daring, Layout, help};
+use super::{ConsentArgs, Layout, RuntimeArgs, help};
 use crate::client::Watch;
 use crate::connect::Settings;
 use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
-use crate::run::{Scrutiny, ScrutinyArgs};
+use crate::run::{Instrumentation, InstrumentationArgs};
 use crate::{Failure, input};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
@@ -55,7 +55,7 @@ pub(super) enum Command {
         #[command(flatten)]
         program: ProgramArgs,
         #[command(flatten)]
-        daring: Daring,
+        consent_args: ConsentArgs,
     },
     /// Return a deployed program to the rules and options that it had before
     #[command(after_help = help::ROLLBACK)]
@@ -63,7 +63,7 @@ pub(super) enum Command {
         #[command(flatten)]
         program: ProgramArgs,
         #[command(flatten)]
-        daring: Daring,
+        consent_args: ConsentArgs,
     },
     /// Print the rules and options of a deployed program
     #[command(after_help = help::SHOW)]
@@ -200,9 +200,9 @@ pub(super) struct RunArgs {
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
-    conduct: Conduct,
+    runtime: RuntimeArgs,
     #[command(flatten)]
-    scrutiny: ScrutinyArgs,
+    instrumentation: InstrumentationArgs,
 
     /// After the last input, move the clock to this time, or on until every window and timer has run out
     #[arg(long, value_name = "TIME|end", allow_negative_numbers = true, help_heading = "Time")]
@@ -244,7 +244,7 @@ impl RunArgs {
             return Ok(Plan::new(&spec, target)?);
         }
         let minds_order = Plan::new(&spec, target)?.minds_order();
-        Ok(Plan::new(&self.conduct.for_subscriptions(spec, minds_order), target)?)
+        Ok(Plan::new(&self.runtime.for_subscriptions(spec, minds_order), target)?)
     }
 
     fn spec(&self) -> Result<Spec, Failure> {
@@ -252,39 +252,39 @@ impl RunArgs {
             has_input: !self.input.is_empty(),
             until: self.until().map_err(|why| Failure::Usage(format!("--until: {why}")))?,
             keep_going: self.input.rejects.is_some(),
-            ..self.conduct.for_run(self.rules.spec()?)
+            ..self.runtime.for_run(self.rules.spec()?)
         };
         self.output.add_sinks_to(&mut spec.emit)?;
         Ok(spec)
     }
 
     /// The same for a program that is deployed.
-    pub fn lasting_spec(&self) -> Result<Spec, Failure> {
+    pub fn deployed_spec(&self) -> Result<Spec, Failure> {
         if self.until.is_some() {
             return Err(Failure::Usage("--until is for `rete run`; the input of a deployed program never ends, so use --idle".into()));
         }
         self.rules.layout.check_for_deploy().map_err(Failure::Usage)?;
         self.output.check_for_deploy()?;
         self.check_unwatched()?;
-        Ok(self.conduct.for_deploy(self.spec()?))
+        Ok(self.runtime.for_deploy(self.spec()?))
     }
 
     /// The options that replace what a program remembers.
     pub fn given(&self) -> Vec<Setting> {
         let delivery = self.mesh.delivery.iter().map(|_| Setting::Delivery).collect();
-        [self.rules.layout.given(), self.conduct.given(), delivery].concat()
+        [self.rules.layout.given(), self.runtime.given(), delivery].concat()
     }
 
     /// What `--trace` and `--profile` ask for.
-    pub fn scrutiny(&self, plan: &Plan) -> Result<Scrutiny, Failure> {
+    pub fn instrumentation(&self, plan: &Plan) -> Result<Instrumentation, Failure> {
         if self.mesh.is_given() {
             self.check_unwatched()?;
         }
-        self.scrutiny.start(plan).map_err(Failure::Usage)
+        self.instrumentation.start(plan).map_err(Failure::Usage)
     }
 
     fn check_unwatched(&self) -> Result<(), Failure> {
-        if self.scrutiny.is_given() {
+        if self.instrumentation.is_given() {
             return Err(Failure::Usage("--trace and --profile are for a run in this process; on a mesh, use `rete why` and the page that each peer serves".into()));
         }
         Ok(())

@@ -10,7 +10,7 @@ use crate::peer::api::{Amendment, Deployment, RunRequest, Setting};
 const HEADING: &str = "Changing a program";
 
 #[derive(Args)]
-pub(crate) struct Daring {
+pub(crate) struct ConsentArgs {
     /// Go ahead even if that loses facts, values, open windows, timers or undelivered output
     #[arg(long, help_heading = HEADING)]
     force: bool,
@@ -19,7 +19,7 @@ pub(crate) struct Daring {
     dry_run: bool,
 }
 
-impl Daring {
+impl ConsentArgs {
     pub fn consent(&self) -> Consent {
         match self {
             Self { dry_run: true, .. } => Consent::DryRun,
@@ -32,7 +32,7 @@ impl Daring {
 #[derive(Args)]
 pub(crate) struct Revision {
     #[command(flatten)]
-    daring: Daring,
+    consent_args: ConsentArgs,
     /// End this subscription, or those of this template
     #[arg(long, value_name = "URL|TEMPLATE", help_heading = HEADING)]
     remove_input: Vec<String>,
@@ -54,7 +54,7 @@ impl Revision {
         let (remove_inputs, remove_sinks) = (self.remove_input.clone(), self.remove_sink.clone());
         Deployment {
             run,
-            consent: self.daring.consent(),
+            consent: self.consent_args.consent(),
             keep: Setting::value_variants().iter().copied().filter(is_kept).collect(),
             remove_emit: self.remove_emit.clone(),
             connectors: Amendment { set, remove_inputs, remove_sinks, reset: self.reset.clone() },

@@ -35,7 +35,7 @@ pub(crate) struct Layout {
 
 // How a program treats time, and what a step may use.
 #[derive(Args)]
-pub(crate) struct Conduct {
+pub(crate) struct RuntimeArgs {
     /// Wait this long, in event time, for events out of order [default: 0; for live input, 2s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Time")]
     lateness: Option<i64>,
@@ -111,7 +111,7 @@ pub(super) fn add_once(emit: &mut Vec<String>, template: &str) {
     }
 }
 
-impl Conduct {
+impl RuntimeArgs {
     /// The options that replace what a program remembers.
     pub fn given(&self) -> Vec<Setting> {
         given([

@@ -5,21 +5,21 @@ use ureq::http::Method;
 
 use super::streams::from_json;
 use super::{GRACE, Program};
-use crate::peer::api::{Affected, DeadLetterPage, POLL, Trouble};
+use crate::peer::api::{Affected, ApiError, DeadLetterPage, POLL};
 
 impl Program {
     /// Some of those that follow `from`, which is 0 or the `next` of a page. `id` picks one item.
-    pub fn dead_letters(&self, from: u64, id: Option<u64>) -> Result<DeadLetterPage, Trouble> {
+    pub fn dead_letters(&self, from: u64, id: Option<u64>) -> Result<DeadLetterPage, ApiError> {
         self.call_dead_letters(&Method::GET, from, id)
     }
 
     /// Has them sent again. Gives how many.
-    pub fn resend_dead_letters(&self, id: Option<u64>) -> Result<usize, Trouble> {
+    pub fn resend_dead_letters(&self, id: Option<u64>) -> Result<usize, ApiError> {
         self.call_dead_letters(&Method::POST, 0, id).map(|Affected { count }| count)
     }
 
     /// Removes them. Gives how many.
-    pub fn discard_dead_letters(&self, id: Option<u64>) -> Result<usize, Trouble> {
+    pub fn discard_dead_letters(&self, id: Option<u64>) -> Result<usize, ApiError> {
         self.call_dead_letters(&Method::DELETE, 0, id).map(|Affected { count }| count)
     }
 
@@ -28,7 +28,7 @@ impl Program {
         method: &Method,
         from: u64,
         id: Option<u64>,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, ApiError> {
         let query = [("from", Some(from).filter(|&it| it > 0)), ("id", id)];
         let query = query.into_iter().filter_map(|(name, it)| Some(format!("{name}={}", it?)));
         let route = format!("/dead-letters?{}", Vec::from_iter(query).join("&"));

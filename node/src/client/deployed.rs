@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rete_protocol::bookmarks::Marking;
+use rete_protocol::bookmarks::BookmarkUpdate;
 use rete_protocol::state::Consent;
 use rete_rules::{Feed, Plan, Target};
 use ureq::http::Method;
@@ -14,8 +14,8 @@ use super::streams::{Link, from_json};
 use super::{Call, Client, GRACE};
 use crate::Failure;
 use crate::peer::api::{
-    Cursor, Deployed, Deployment, POLL, ProgramStatus, Question, Reading, Reports, Status, Trouble,
-    Wanted,
+    ApiError, Cursor, Deployed, Deployment, POLL, ProgramStatus, Question, Reading, Reports,
+    Status, Wanted,
 };
 
 /// Longer than a peer works on a question.
@@ -47,8 +47,8 @@ fn summary(body: &[u8]) -> Result<String, Failure> {
 }
 
 /// For a change, status 409 means that it would lose something.
-pub(super) fn refusal(trouble: Trouble) -> Failure {
-    if let Trouble::Outdated(why) = trouble { Failure::Input(why) } else { trouble.into() }
+pub(super) fn refusal(error: ApiError) -> Failure {
+    if let ApiError::Outdated(why) = error { Failure::Input(why) } else { error.into() }
 }
 
 impl Program {
@@ -83,15 +83,15 @@ impl Program {
     }
 
     /// Which program it is, and where its output ends just now.
-    pub fn output_end(&self) -> Result<Reports, Trouble> {
+    pub fn output_end(&self) -> Result<Reports, ApiError> {
         Ok(self.link.read(Reading::new(Cursor::default(), Wanted::Nothing).at_once())?.0)
     }
 
     /// How it fares, if it is there.
-    pub fn status(&self) -> Result<Option<ProgramStatus>, Trouble> {
+    pub fn status(&self) -> Result<Option<ProgramStatus>, ApiError> {
         let call =
             |_| Call { method: Method::GET, path: "/status".into(), body: &[], timeout: GRACE };
-        let status: Status = from_json(&self.link.client.insist(call)?)?;
+        let status: Status = from_json(&self.link.client.call_with_retries(call)?)?;
         Ok(status.programs.into_iter().find(|it| it.deployed && it.name == self.name))
     }
 
@@ -103,11 +103,11 @@ impl Program {
             body: b"{}",
             timeout: 4 * POLL + GRACE,
         };
-        Ok(self.link.client.insist(call).map(drop)?)
+        Ok(self.link.client.call_with_retries(call).map(drop)?)
     }
 
     /// The answer to a question about it, as JSON.
-    pub fn ask(&self, question: &Question) -> Result<Vec<u8>, Trouble> {
+    pub fn ask(&self, question: &Question) -> Result<Vec<u8>, ApiError> {
         let (method, route, body) = match question {
             Question::Query(text, limit) => {
                 (Method::POST, format!("query?limit={limit}"), text.as_str())
@@ -115,7 +115,7 @@ impl Program {
             Question::Why(id) => (Method::GET, format!("why/{id}"), ""),
             Question::WhyNot(rule) => (Method::GET, format!("why-not/{}", escaped(rule)), ""),
         };
-        self.link.client.insist(|_| Call {
+        self.link.client.call_with_retries(|_| Call {
             method: method.clone(),
             path: format!("{}/{route}", self.link.path),
             body: body.as_bytes(),
@@ -124,10 +124,10 @@ impl Program {
     }
 
     /// Its present rules.
-    pub fn rules(&self) -> Result<Rules, Trouble> {
+    pub fn rules(&self) -> Result<Rules, ApiError> {
         let Deployed { ticket, spec, .. } = self.describe()?;
         let plan = Plan::new(&spec, Target { parallelism: 1 }).map_err(|error| {
-            Trouble::Failed(format!(
+            ApiError::Failed(format!(
                 "this release of rete cannot compile the program's rules:\n{error}"
             ))
         })?;
@@ -135,16 +135,22 @@ impl Program {
     }
 
     /// Changes a bookmark, in one step with storing a feed that has no records.
-    pub(super) fn mark(&self, feed: Feed, marking: Marking) -> Result<(), Trouble> {
+    pub(super) fn update_bookmark(
+        &self,
+        feed: Feed,
+        bookmark_update: BookmarkUpdate,
+    ) -> Result<(), ApiError> {
         let post = || {
             let (ticket, feeds) = (self.describe()?.ticket, [feed.clone()].into_iter());
-            self.link.post(ticket, rand::random(), 0, feeds, Some(marking.clone())).map(drop)
+            self.link
+                .post(ticket, rand::random(), 0, feeds, Some(bookmark_update.clone()))
+                .map(drop)
         };
-        post().or_else(|it| if let Trouble::Outdated(_) = it { post() } else { Err(it) })
+        post().or_else(|it| if let ApiError::Outdated(_) = it { post() } else { Err(it) })
     }
 
     /// Its rules and options, and how far its senders have got.
-    pub fn describe(&self) -> Result<Deployed, Trouble> {
+    pub fn describe(&self) -> Result<Deployed, ApiError> {
         from_json(&self.call(&Method::GET, "", 2 * POLL + GRACE)?)
     }
 
@@ -154,9 +160,9 @@ impl Program {
         method: &Method,
         route: &str,
         timeout: Duration,
-    ) -> Result<Vec<u8>, Trouble> {
+    ) -> Result<Vec<u8>, ApiError> {
         let path = format!("{}{route}", self.link.path);
-        self.link.client.insist(|_| Call {
+        self.link.client.call_with_retries(|_| Call {
             method: method.clone(),
             path: path.clone(),
             body: &[],

@@ -8,15 +8,15 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use rete_protocol::bookmarks::Marking;
+use rete_protocol::bookmarks::BookmarkUpdate;
 use rete_rules::{Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
 
 use super::deployed::{Program, Rules};
-use super::resume::{Marked, Resume};
+use super::resume::{Bookmarked, Resume};
 use super::streams::next_batch;
 use crate::Failure;
 use crate::failure::tell;
-use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
+use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
 use crate::run::Backend;
 
 /// How often the rules may turn out to have changed under one batch.
@@ -40,14 +40,14 @@ enum News {
     Passed(Option<u64>, Box<Lines>),
 }
 
-type Tell = Sender<Result<News, Trouble>>;
+type Tell = Sender<Result<News, ApiError>>;
 
 /// Its reports hold only its own rejects and receipts, and count only its own feeds.
 pub struct Feeder {
     id: u64,
     resume: Resume,
-    queue: Sender<Marked>,
-    news: (Tell, Receiver<Result<News, Trouble>>),
+    queue: Sender<Bookmarked>,
+    news: (Tell, Receiver<Result<News, ApiError>>),
     /// How many feeds it has posted. Some that it was given were stored already.
     posted: u64,
     /// For each feed that it was given and that has not passed, how many it had posted by then.
@@ -152,9 +152,9 @@ impl Backend for Feeder {
         self.is_complete = matches!(feed.stage, Stage::End | Stage::Abort);
         let (before, mut lines) = (self.posted, Box::<Lines>::default());
         if let Some(feed) = self.post_table(feed) {
-            lines.rejects = self.resume.take(feed, |marked| {
+            lines.rejects = self.resume.take(feed, |bookmarked| {
                 self.posted += 1;
-                _ = self.queue.send(marked);
+                _ = self.queue.send(bookmarked);
             })?;
         }
         self.given.push_back(self.posted);
@@ -212,19 +212,20 @@ fn post(
     program: &Program,
     read_for: &Rules,
     id: u64,
-    queue: &Receiver<Marked>,
+    queue: &Receiver<Bookmarked>,
     tell: &Tell,
-) -> Result<(), Trouble> {
+) -> Result<(), ApiError> {
     let (mut rules, mut first) = (read_for.clone(), 0);
     while let Some(feeds) = next_batch(queue, |(feed, _)| feed) {
-        let marking = feeds.last().and_then(|(_, bookmark)| bookmark.clone()).map(Marking::Keep);
+        let bookmark_update =
+            feeds.last().and_then(|(_, bookmark)| bookmark.clone()).map(BookmarkUpdate::Keep);
         for changes in 0.. {
             let fitted = feeds.iter().map(|(feed, _)| match rules.ticket == read_for.ticket {
                 true => feed.clone(),
                 false => feed.clone().translate(&read_for.plan, &rules.plan),
             });
-            match program.link.post(rules.ticket, id, first, fitted, marking.clone()) {
-                Err(Trouble::Outdated(_)) if changes < MAX_CHANGES => rules = program.rules()?,
+            match program.link.post(rules.ticket, id, first, fitted, bookmark_update.clone()) {
+                Err(ApiError::Outdated(_)) if changes < MAX_CHANGES => rules = program.rules()?,
                 result => {
                     first += feeds.len() as u64;
                     _ = tell.send(Ok(News::Stored(first, result?)));
@@ -236,7 +237,7 @@ fn post(
     Ok(())
 }
 
-fn follow(program: &Program, id: u64, mut cursor: Cursor, tell: &Tell) -> Result<(), Trouble> {
+fn follow(program: &Program, id: u64, mut cursor: Cursor, tell: &Tell) -> Result<(), ApiError> {
     let mut seen = Tally { rejects: cursor.rejects, ..Tally::default() };
     loop {
         let (answer, reports) = program.link.read(Reading::new(cursor, Wanted::Receipts))?;

@@ -27,7 +27,7 @@ pub use watch::Watch;
 use crate::Failure;
 use crate::failure::tell;
 use crate::peer::api::{
-    LeaveRequest, MESH_HEADER, MoveRequest, POLL, Problem, Progress, Status, Trouble,
+    ApiError, LeaveRequest, MESH_HEADER, MoveRequest, POLL, Problem, Progress, Status,
     is_loopback_url,
 };
 use crate::secrets::Token;
@@ -45,13 +45,13 @@ const WARN_AFTER: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 const MAX_RESPONSE: u64 = 2 << 30;
 /// The most URLs that a client remembers.
-const MAX_DOORS: usize = 256;
+const MAX_ENDPOINTS: usize = 256;
 
 /// A mesh that has answered.
 pub struct Client {
     agent: Agent,
     /// The URLs of its peers. The first is in use.
-    doors: Mutex<Vec<String>>,
+    endpoints: Mutex<Vec<String>>,
     status: Status,
 }
 
@@ -69,7 +69,7 @@ enum Miss {
     Absent(String),
     /// It does not let this client in.
     Denied(String),
-    Trouble(Trouble),
+    ApiError(ApiError),
 }
 
 /// Checks one URL of `--peer`, and returns it as `http://HOST:PORT`.
@@ -85,14 +85,16 @@ pub fn peer_url(text: &str) -> Result<String, String> {
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Input(why)
-            | Trouble::Unknown(why)
-            | Trouble::Lossy(why)
-            | Trouble::TooLarge(why) => Self::Input(why),
-            Trouble::Failed(why) | Trouble::Outdated(why) | Trouble::Busy(why) => Self::Mesh(why),
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::Input(why)
+            | ApiError::Unknown(why)
+            | ApiError::Lossy(why)
+            | ApiError::TooLarge(why) => Self::Input(why),
+            ApiError::Failed(why) | ApiError::Outdated(why) | ApiError::Busy(why) => {
+                Self::Mesh(why)
+            }
         }
     }
 }
@@ -112,15 +114,15 @@ impl Client {
             let cause = match call.send(&agent, url, None).map(|json| serde_json::from_slice(&json))
             {
                 Ok(Ok(status)) => {
-                    let doors = Mutex::new([&urls[index..], &urls[..index]].concat());
-                    let client = Self { agent, doors, status };
+                    let endpoints = Mutex::new([&urls[index..], &urls[..index]].concat());
+                    let client = Self { agent, endpoints, status };
                     client.learn(network::urls_in(&client.status));
                     return Ok(client);
                 }
                 Ok(Err(_)) => "it is not a rete peer of this release".into(),
                 Err(Miss::Absent(cause)) => cause,
                 Err(Miss::Denied(why)) => denial.insert(format!("{url} answered {why}")).clone(),
-                Err(Miss::Trouble(trouble)) => trouble.to_string(),
+                Err(Miss::ApiError(error)) => error.to_string(),
             };
             causes += &format!("\n  {url}: {cause}");
         }
@@ -136,13 +138,14 @@ impl Client {
 
     /// Moves an actor to a peer, and returns when it runs there.
     pub fn move_actor(&self, actor: &str, peer: &str) -> Result<(), Failure> {
-        Ok(self.see_through("/moves", &MoveRequest { actor: actor.into(), peer: peer.into() })?)
+        Ok(self
+            .repeat_until_done("/moves", &MoveRequest { actor: actor.into(), peer: peer.into() })?)
     }
 
     /// Has a peer hand over its work and leave, and returns when it has gone.
     pub fn dismiss(&self, peer: &str) -> Result<(), Failure> {
-        match self.see_through("/leaves", &LeaveRequest { peer: peer.into() }) {
-            Err(Trouble::Unknown(_)) if self.status.peers.iter().any(|it| it.name == peer) => {
+        match self.repeat_until_done("/leaves", &LeaveRequest { peer: peer.into() }) {
+            Err(ApiError::Unknown(_)) if self.status.peers.iter().any(|it| it.name == peer) => {
                 Ok(())
             }
             result => Ok(result?),
@@ -150,7 +153,7 @@ impl Client {
     }
 
     /// Repeats a request until it is done. The peers limit how long a move or a leave may take.
-    fn see_through(&self, path: &str, request: &impl Serialize) -> Result<(), Trouble> {
+    fn repeat_until_done(&self, path: &str, request: &impl Serialize) -> Result<(), ApiError> {
         let body = serde_json::to_vec(request).expect("a request is plain data");
         loop {
             let call = |_| Call {
@@ -159,58 +162,58 @@ impl Client {
                 body: &body,
                 timeout: 2 * POLL + GRACE,
             };
-            if streams::from_json::<Progress>(&self.insist(call)?)? == Progress::Done {
+            if streams::from_json::<Progress>(&self.call_with_retries(call)?)? == Progress::Done {
                 return Ok(());
             }
         }
     }
 
-    fn doors(&self) -> MutexGuard<'_, Vec<String>> {
-        self.doors.lock().unwrap_or_else(PoisonError::into_inner)
+    fn endpoints(&self) -> MutexGuard<'_, Vec<String>> {
+        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A loopback URL is taken only if no peer on another host can have been the one to tell it.
     fn learn<'a>(&self, urls: impl Iterator<Item = &'a String>) {
-        let mut doors = self.doors();
-        let all_local = doors.iter().all(|url| is_loopback_url(url));
+        let mut endpoints = self.endpoints();
+        let all_local = endpoints.iter().all(|url| is_loopback_url(url));
         for url in urls.filter_map(|url| peer_url(url).ok()) {
-            if !doors.contains(&url) && (all_local || !is_loopback_url(&url)) {
-                doors.truncate(MAX_DOORS - 1);
-                doors.insert(1, url);
+            if !endpoints.contains(&url) && (all_local || !is_loopback_url(&url)) {
+                endpoints.truncate(MAX_ENDPOINTS - 1);
+                endpoints.insert(1, url);
             }
         }
     }
 
     /// Tries the peer in use. If that cannot serve the call, the next one is in use afterwards.
     fn try_once(&self, call: &Call) -> (String, Result<Vec<u8>, Miss>) {
-        let url = self.doors()[0].clone();
+        let url = self.endpoints()[0].clone();
         let result = call.send(&self.agent, &url, Some(&self.status.mesh));
-        let mut doors = self.doors();
+        let mut endpoints = self.endpoints();
         if matches!(
             result,
-            Err(Miss::Absent(_) | Miss::Denied(_) | Miss::Trouble(Trouble::Busy(_)))
-        ) && doors[0] == url
+            Err(Miss::Absent(_) | Miss::Denied(_) | Miss::ApiError(ApiError::Busy(_)))
+        ) && endpoints[0] == url
         {
-            doors.rotate_left(1);
+            endpoints.rotate_left(1);
         }
         (url, result)
     }
 
     /// Makes a call through one peer after another, until one serves it or patience runs out. `call`
     /// is told how many tries have failed.
-    fn insist<'a>(&self, call: impl Fn(u32) -> Call<'a>) -> Result<Vec<u8>, Trouble> {
+    fn call_with_retries<'a>(&self, call: impl Fn(u32) -> Call<'a>) -> Result<Vec<u8>, ApiError> {
         let started = Instant::now();
         let (mut listened, mut cause, mut warned) = (started, None, false);
         for tries in 0.. {
             let (url, result) = self.try_once(&call(tries));
             match result {
                 Ok(body) => return Ok(body),
-                Err(Miss::Trouble(Trouble::Busy(why))) => {
+                Err(Miss::ApiError(ApiError::Busy(why))) => {
                     (listened, cause) = (Instant::now(), Some(format!("{url}: {why}")));
                 }
-                Err(Miss::Trouble(trouble)) => return Err(trouble),
+                Err(Miss::ApiError(error)) => return Err(error),
                 Err(Miss::Absent(why) | Miss::Denied(why)) if listened.elapsed() > PATIENCE.1 => {
-                    return Err(Trouble::Busy(format!(
+                    return Err(ApiError::Busy(format!(
                         "no peer of the mesh is left; {url}: {why}"
                     )));
                 }
@@ -227,7 +230,7 @@ impl Client {
             std::thread::sleep(RETRY_AFTER);
         }
         let (seconds, cause) = (PATIENCE.0.as_secs(), cause.unwrap_or_default());
-        Err(Trouble::Busy(format!("the mesh has not worked for {seconds} s; {cause}")))
+        Err(ApiError::Busy(format!("the mesh has not worked for {seconds} s; {cause}")))
     }
 }
 
@@ -248,18 +251,18 @@ impl Call<'_> {
         let problem = serde_json::from_slice::<Problem>(&body).map(|problem| problem.error);
         Err(match (problem, head.status) {
             (Err(_), status) => Miss::Absent(format!("it answered {status}")),
-            (Ok(why), StatusCode::CONFLICT) => Miss::Trouble(Trouble::Outdated(why)),
+            (Ok(why), StatusCode::CONFLICT) => Miss::ApiError(ApiError::Outdated(why)),
             (Ok(why), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 Miss::Denied(format!("{}: {why}", head.status))
             }
-            (Ok(why), StatusCode::NOT_FOUND) => Miss::Trouble(Trouble::Unknown(why)),
+            (Ok(why), StatusCode::NOT_FOUND) => Miss::ApiError(ApiError::Unknown(why)),
             (Ok(why), StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
-                Miss::Trouble(Trouble::Input(why))
+                Miss::ApiError(ApiError::Input(why))
             }
             (Ok(why), StatusCode::SERVICE_UNAVAILABLE | StatusCode::REQUEST_TIMEOUT) => {
-                Miss::Trouble(Trouble::Busy(why))
+                Miss::ApiError(ApiError::Busy(why))
             }
-            (Ok(why), _) => Miss::Trouble(Trouble::Failed(why)),
+            (Ok(why), _) => Miss::ApiError(ApiError::Failed(why)),
         })
     }
 }
@@ -268,7 +271,7 @@ impl From<ureq::Error> for Miss {
     fn from(error: ureq::Error) -> Self {
         Self::Absent(match error {
             ureq::Error::Timeout(_) => {
-                return Self::Trouble(Trouble::Busy("it does not answer".into()));
+                return Self::ApiError(ApiError::Busy("it does not answer".into()));
             }
             ureq::Error::Io(error) => error.to_string(),
             ureq::Error::Protocol(_) => "it does not speak HTTP; is that a peer's p2p port?".into(),

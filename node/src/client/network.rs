@@ -62,7 +62,7 @@ pub(super) fn urls_in(status: &Status) -> impl Iterator<Item = &String> {
 impl Client {
     /// The URL of the peer in use.
     pub fn url(&self) -> String {
-        self.doors()[0].clone()
+        self.endpoints()[0].clone()
     }
 
     /// How another peer joins this mesh.
@@ -73,7 +73,7 @@ impl Client {
             body: &[],
             timeout: ANSWER_TIMEOUT,
         };
-        serde_json::from_slice(&self.insist(call)?)
+        serde_json::from_slice(&self.call_with_retries(call)?)
             .map_err(|error| Failure::Mesh(format!("cannot read the peer's answer: {error}")))
     }
 }
@@ -89,8 +89,8 @@ mod tests {
     const C: &str = "http://127.0.0.1:3";
     const D: &str = "http://192.0.2.3:4";
 
-    /// The URLs that a client knows once it has the status of `a` from `door`.
-    fn learnt(door: &str) -> Vec<String> {
+    /// The URLs that a client knows once it has the status of `a` from `server`.
+    fn learnt(server: &str) -> Vec<String> {
         let peers =
             [("a", 1, A), ("b", 1, B), ("c", 2, C), ("d", 3, D)].map(|(name, host, url)| {
                 json!({"name": name, "alive": true, "leaving": false, "voter": true, "threads": 1,
@@ -100,11 +100,11 @@ mod tests {
             "programs": [], "actors": [], "arrivals": [],
             "counters": rete_protocol::Counters::default()});
         let status = serde_json::from_value(status).unwrap();
-        let client = Client { agent: agent(None), doors: vec![door.into()].into(), status };
+        let client = Client { agent: agent(None), endpoints: vec![server.into()].into(), status };
         client.learn(urls_in(&client.status));
-        let mut doors = client.doors().clone();
-        doors.sort();
-        doors
+        let mut endpoints = client.endpoints().clone();
+        endpoints.sort();
+        endpoints
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rete_protocol::bookmarks::{Bookmark, Marking};
+use rete_protocol::bookmarks::{Bookmark, BookmarkUpdate};
 use rete_rules::{Feed, Plan, Reject, Stage};
 
 use super::deployed::Program;
@@ -18,14 +18,14 @@ use crate::failure::tell;
 
 /// A file that is locked while its sender lives, so that one which is only slow is not taken over by
 /// another on the same machine.
-struct Presence(PathBuf, #[expect(dead_code, reason = "it holds the lock")] File);
+struct LockFile(PathBuf, #[expect(dead_code, reason = "it holds the lock")] File);
 
-impl Presence {
+impl LockFile {
     fn path(feeder: u64) -> PathBuf {
         std::env::temp_dir().join(format!("rete-feed-{feeder:016x}.lock"))
     }
 
-    fn announce(feeder: u64) -> Option<Self> {
+    fn acquire(feeder: u64) -> Option<Self> {
         let file = File::create_new(Self::path(feeder)).ok()?;
         file.try_lock().ok().map(|()| Self(Self::path(feeder), file))
     }
@@ -35,18 +35,18 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for LockFile {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.0);
     }
 }
 
 /// A feed that is ready to be posted, with the sender's bookmark after it.
-pub(super) type Marked = (Feed, Option<Bookmark>);
+pub(super) type Bookmarked = (Feed, Option<Bookmark>);
 
 /// How far a sender has read.
 #[derive(Clone, Default)]
-struct Trail {
+struct Prefix {
     records: u64,
     digest: u64,
     /// The digests at each doubling of the count.
@@ -55,7 +55,7 @@ struct Trail {
     is_dated: bool,
 }
 
-impl Trail {
+impl Prefix {
     fn pass(&mut self, (digest, is_dated): (u64, bool)) {
         (self.records, self.digest) = (self.records + 1, digest);
         self.is_dated |= is_dated;
@@ -82,14 +82,14 @@ pub(super) struct Resume {
     feeder: u64,
     /// A hash of the names of its inputs, if all are regular files.
     files: Option<u64>,
-    trail: Trail,
+    prefix: Prefix,
     /// The bookmarks that its input still agrees with, by their feeders.
     candidates: Vec<(u64, Bookmark)>,
     /// The feeds that are set aside, and how many.
     aside: Option<(BufWriter<File>, u64)>,
     /// The records among those that could not be read.
     bad: Vec<Reject>,
-    _presence: Option<Presence>,
+    _lock: Option<LockFile>,
 }
 
 fn no_room(error: impl std::fmt::Display) -> Failure {
@@ -105,31 +105,30 @@ impl Resume {
     ) -> Result<Self, Failure> {
         let mut candidates = program.describe()?.bookmarks;
         candidates.retain(|(owner, it)| {
-            it.files.is_none_or(|own| Some(own) == files) && !Presence::is_alive(*owner)
+            it.files.is_none_or(|own| Some(own) == files) && !LockFile::is_alive(*owner)
         });
-        let (program, plan, _presence) =
-            (program.clone(), plan.clone(), Presence::announce(feeder));
-        let (trail, aside, bad) = Default::default();
-        Ok(Self { program, plan, feeder, files, trail, candidates, aside, bad, _presence })
+        let (program, plan, _lock) = (program.clone(), plan.clone(), LockFile::acquire(feeder));
+        let (prefix, aside, bad) = Default::default();
+        Ok(Self { program, plan, feeder, files, prefix, candidates, aside, bad, _lock })
     }
 
     /// How many of the next records may be stored already.
     pub fn undecided(&self) -> u64 {
         let counts = self.candidates.iter().flat_map(|(_, it)| &it.digests);
-        let next = counts.map(|&(records, _)| records).filter(|&it| it > self.trail.records).min();
-        next.map_or(0, |next| next - self.trail.records)
+        let next = counts.map(|&(records, _)| records).filter(|&it| it > self.prefix.records).min();
+        next.map_or(0, |next| next - self.prefix.records)
     }
 
     /// Has `post` take what must be sent now. Gives the unreadable records of what need not be.
     pub fn take(
         &mut self,
         mut feed: Feed,
-        mut post: impl FnMut(Marked),
+        mut post: impl FnMut(Bookmarked),
     ) -> Result<Vec<Reject>, Failure> {
         let (mut stored, mut skipped) = (0, Vec::new());
-        let digests = Vec::from_iter(feed.digests(self.plan.program(), self.trail.digest));
+        let digests = Vec::from_iter(feed.digests(self.plan.program(), self.prefix.digest));
         for (digest, count) in digests.into_iter().zip(1..) {
-            self.trail.pass(digest);
+            self.prefix.pass(digest);
             if !self.candidates.is_empty() && self.take_over()? {
                 (stored, skipped, self.aside) = (count, std::mem::take(&mut self.bad), None);
             }
@@ -138,11 +137,11 @@ impl Resume {
         if matches!(feed.stage, Stage::End | Stage::Abort) {
             self.candidates.clear();
         }
-        let bookmark = self.trail.bookmark(self.files);
+        let bookmark = self.prefix.bookmark(self.files);
         if self.candidates.is_empty() {
             self.send_aside(&mut post).map_err(no_room)?;
             post((feed, bookmark));
-        } else if self.trail.records == 0 {
+        } else if self.prefix.records == 0 {
             post((feed, bookmark));
         } else {
             self.set_aside((feed, bookmark)).map_err(no_room)?;
@@ -152,16 +151,17 @@ impl Resume {
 
     /// Drops the candidates that the latest record contradicts, and takes over one that ends with it.
     fn take_over(&mut self) -> Result<bool, Failure> {
-        self.candidates.retain(|(_, bookmark)| !self.trail.contradicts(bookmark));
-        let records = self.trail.records;
+        self.candidates.retain(|(_, bookmark)| !self.prefix.contradicts(bookmark));
+        let records = self.prefix.records;
         while let Some(at) = self.candidates.iter().position(|(_, it)| it.records() == records) {
             let (from, _) = self.candidates.swap_remove(at);
             // Its source must hold the clock no longer.
             let end = Feed { stage: Stage::End, source: Some(from), ..Feed::default() };
-            let marking = Marking::TakeOver { from, records, heir: self.feeder };
-            let outcome = self.program.mark(end, marking);
+            let bookmark_update =
+                BookmarkUpdate::TakeOver { from, records, successor: self.feeder };
+            let outcome = self.program.update_bookmark(end, bookmark_update);
             if outcome.is_ok() {
-                _ = fs::remove_file(Presence::path(from));
+                _ = fs::remove_file(LockFile::path(from));
                 self.candidates.clear();
                 tell(format_args!(
                     "going on after {records} record(s), which an unfinished `rete feed` of this input has stored"
@@ -180,17 +180,17 @@ impl Resume {
         Ok(false)
     }
 
-    fn set_aside(&mut self, marked: Marked) -> io::Result<()> {
-        self.bad.extend(marked.0.sender.iter().flat_map(|sender| sender.bad.clone()));
+    fn set_aside(&mut self, bookmarked: Bookmarked) -> io::Result<()> {
+        self.bad.extend(bookmarked.0.sender.iter().flat_map(|sender| sender.bad.clone()));
         let (file, count) = match &mut self.aside {
             Some(aside) => aside,
             None => self.aside.insert((BufWriter::new(tempfile::tempfile()?), 0)),
         };
         *count += 1;
-        ciborium::into_writer(&marked, file).map_err(io::Error::other)
+        ciborium::into_writer(&bookmarked, file).map_err(io::Error::other)
     }
 
-    fn send_aside(&mut self, post: &mut impl FnMut(Marked)) -> io::Result<()> {
+    fn send_aside(&mut self, post: &mut impl FnMut(Bookmarked)) -> io::Result<()> {
         let Some((file, count)) = self.aside.take() else { return Ok(()) };
         self.bad.clear();
         let mut file = BufReader::new(file.into_inner()?);
@@ -202,10 +202,10 @@ impl Resume {
 
     /// Removes its bookmark. A program that has stopped or gone has no use for one.
     pub fn finish(&self) {
-        if self.trail.bookmark(self.files).is_some() {
-            _ = self.program.mark(
+        if self.prefix.bookmark(self.files).is_some() {
+            _ = self.program.update_bookmark(
                 Feed { stage: Stage::Stream, ..Feed::default() },
-                Marking::Finish(self.feeder),
+                BookmarkUpdate::Finish(self.feeder),
             );
         }
     }

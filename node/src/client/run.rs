@@ -13,7 +13,7 @@ use ureq::http::Method;
 use super::streams::{Link, next_batch};
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{Cursor, POLL, Reading, RunRequest, Trouble, Wanted};
+use crate::peer::api::{ApiError, Cursor, POLL, Reading, RunRequest, Wanted};
 use crate::run::Backend;
 
 /// How many peers are asked to remove a run. If none does, it goes when its lease runs out.
@@ -23,7 +23,7 @@ const END_ATTEMPTS: usize = 3;
 pub struct MeshRun {
     link: Link,
     feeds: Sender<Feed>,
-    reports: Receiver<Result<Report, Trouble>>,
+    reports: Receiver<Result<Report, ApiError>>,
 }
 
 impl MeshRun {
@@ -71,7 +71,7 @@ impl Drop for MeshRun {
     }
 }
 
-fn post_feeds(link: &Link, ticket: u64, queue: &Receiver<Feed>) -> Result<(), Trouble> {
+fn post_feeds(link: &Link, ticket: u64, queue: &Receiver<Feed>) -> Result<(), ApiError> {
     let mut first = 0;
     while let Some(feeds) = next_batch(queue, |feed| feed) {
         let count = feeds.len() as u64;
@@ -81,7 +81,7 @@ fn post_feeds(link: &Link, ticket: u64, queue: &Receiver<Feed>) -> Result<(), Tr
     Ok(())
 }
 
-fn read_reports(link: &Link, tell: &Sender<Result<Report, Trouble>>) -> Result<(), Trouble> {
+fn read_reports(link: &Link, tell: &Sender<Result<Report, ApiError>>) -> Result<(), ApiError> {
     let (mut cursor, mut seen) = (Cursor::default(), Tally::default());
     loop {
         let (answer, reports) = link.read(Reading::new(cursor, Wanted::All))?;

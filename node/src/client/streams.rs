@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use rete_protocol::bookmarks::Marking;
+use rete_protocol::bookmarks::BookmarkUpdate;
 use rete_protocol::frame::{self, Decoder, MAX_FRAME};
-use rete_protocol::ledger::MAX_BATCH;
+use rete_protocol::replicated::MAX_BATCH;
 use rete_protocol::state::{MAX_SPEC, Refusal};
 use rete_rules::{Feed, Message, Report};
 use serde::de::DeserializeOwned;
@@ -14,7 +14,7 @@ use ureq::http::Method;
 
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{Feeds, Reading, Reports, Trouble, allowance};
+use crate::peer::api::{ApiError, Feeds, Reading, Reports, allowance};
 
 /// Long enough to compile the largest rules, and to carry a large state over to them.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -29,11 +29,11 @@ pub struct Link {
     pub path: String,
 }
 
-pub fn unreadable(cause: impl std::fmt::Display) -> Trouble {
-    Trouble::Failed(format!("cannot read the peer's answer: {cause}"))
+pub fn unreadable(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::Failed(format!("cannot read the peer's answer: {cause}"))
 }
 
-pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Trouble> {
+pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(unreadable)
 }
 
@@ -70,7 +70,7 @@ impl Client {
             body: &json,
             timeout: DEPLOY_TIMEOUT,
         };
-        self.insist(call).map_err(super::deployed::refusal)
+        self.call_with_retries(call).map_err(super::deployed::refusal)
     }
 }
 
@@ -82,18 +82,18 @@ impl Link {
         feeder: u64,
         first: u64,
         feeds: impl Iterator<Item = Feed>,
-        marking: Option<Marking>,
-    ) -> Result<u64, Trouble> {
+        bookmark_update: Option<BookmarkUpdate>,
+    ) -> Result<u64, ApiError> {
         let feeds = feeds.map(|feed| Message::Feed(feed).encode().into()).collect();
-        let body = frame::encode(&Feeds { ticket, feeder, first, feeds, marking });
+        let body = frame::encode(&Feeds { ticket, feeder, first, feeds, bookmark_update });
         if body.len() > MAX_BATCH - MAX_FRAME {
-            return Err(Trouble::Input(format!(
+            return Err(ApiError::Input(format!(
                 "one batch of input is over {} MiB, which a mesh cannot take; make its records smaller",
                 MAX_BATCH >> 20
             )));
         }
         let (path, timeout) = (format!("{}/feeds", self.path), allowance(body.len()) + GRACE);
-        from_json(&self.client.insist(|_| Call {
+        from_json(&self.client.call_with_retries(|_| Call {
             method: Method::POST,
             path: path.clone(),
             body: &body,
@@ -102,8 +102,8 @@ impl Link {
     }
 
     /// The next output, and its reports decoded. There may be none.
-    pub fn read(&self, reading: Reading) -> Result<(Reports, Vec<Report>), Trouble> {
-        let body = self.client.insist(|tries| {
+    pub fn read(&self, reading: Reading) -> Result<(Reports, Vec<Report>), ApiError> {
+        let body = self.client.call_with_retries(|tries| {
             let mut reading = reading;
             reading.tries = tries;
             let path = format!("{}/reports?{}", self.path, reading.query());
@@ -113,7 +113,7 @@ impl Link {
         decoder.handle_bytes(&body);
         let answer = decoder.poll_message::<Reports>().map_err(unreadable)?;
         let answer = answer.ok_or_else(|| unreadable("it is cut short"))?;
-        self.client.learn(answer.doors.iter());
+        self.client.learn(answer.endpoints.iter());
         let reports = answer.excerpt.reports.iter().map(|bytes| Report::decode(bytes));
         let reports = reports.collect::<Result<_, _>>().map_err(unreadable)?;
         Ok((answer, reports))

@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::failure::{print, tell};
 use crate::input::BadRecord;
 use crate::output::{self, FactsOf, Table};
-use crate::peer::api::{Cursor, Reading, Trouble, Wanted};
+use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
 
 /// What to show.
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ impl Watch {
             let mut reading = Reading::new(cursor, wanted);
             reading.at_once = identity.is_none();
             let (answer, reports) = match program.link.read(reading) {
-                Err(Trouble::Unknown(_)) => break,
+                Err(ApiError::Unknown(_)) => break,
                 answer => answer?,
             };
             let (oldest, end) = (id_of(&answer.excerpt.start), answer.excerpt.end);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Letter;
+use super::SinkRecord;
 
 /// One line of `rete dead-letters`, or of the file that a run leaves.
 #[derive(Serialize, Deserialize)]
@@ -28,9 +28,9 @@ impl Undelivered {
         Self { id, sink: sink.into(), reason: reason.into(), resending: false, fact }
     }
 
-    /// The letter with which to send it again.
-    pub fn letter(&self) -> Letter {
-        Letter { id: self.id, json: self.fact.get().to_owned().into(), resends: 0 }
+    /// The record with which to send it again.
+    pub fn record(&self) -> SinkRecord {
+        SinkRecord { id: self.id, json: self.fact.get().to_owned().into(), resends: 0 }
     }
 
     /// Itself as JSON, with a line end.

@@ -16,7 +16,7 @@ const COPY_WINDOW: usize = 64;
 
 /// A topic filter, and the template that its messages are read as.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Interest {
+pub struct TopicFilter {
     pub(super) template: Option<String>,
     pub(super) filter: String,
 }
@@ -25,7 +25,7 @@ pub struct Interest {
 pub(super) struct Subscription {
     /// Its place among the inputs.
     pub input: usize,
-    pub interest: Interest,
+    pub topic_filter: TopicFilter,
     /// Whether QoS 0 will do.
     pub may_lose: bool,
     /// Once the broker has it: a number that is higher than for all that it had before.
@@ -39,7 +39,7 @@ pub(super) struct Filters {
     pub current: Vec<Subscription>,
     /// What the session had before, and may still have at the broker. With each, whether the broker is
     /// known to have accepted it.
-    pub former: Vec<(Interest, bool)>,
+    pub former: Vec<(TopicFilter, bool)>,
     /// By a hash of topic and template, that of the latest message.
     latest: HashMap<u64, u64>,
     /// The latest messages, each with the subscriptions that it has come for.
@@ -53,13 +53,13 @@ pub(super) fn tag(filter: &str) -> u32 {
 
 impl Filters {
     pub fn covering(&self, topic: &str) -> impl Iterator<Item = &Subscription> {
-        self.current.iter().filter(move |it| covers(&it.interest.filter, topic))
+        self.current.iter().filter(move |it| covers(&it.topic_filter.filter, topic))
     }
 
     /// The filters that the broker is to forget.
     pub fn obsolete(&self) -> impl Iterator<Item = &str> {
         let former = self.former.iter().map(|(it, _)| it.filter.as_str());
-        former.filter(|filter| self.current.iter().all(|it| it.interest.filter != *filter))
+        former.filter(|filter| self.current.iter().all(|it| it.topic_filter.filter != *filter))
     }
 
     /// A new connection repeats what was not acknowledged, and that must not pass for more messages.
@@ -79,12 +79,12 @@ impl Filters {
             false => self.covering(&publish.topic).collect(),
         };
         for one in all {
-            if chosen.iter().all(|it| it.interest.template != one.interest.template) {
+            if chosen.iter().all(|it| it.topic_filter.template != one.topic_filter.template) {
                 chosen.push(one);
             }
         }
         let place = |it: &Subscription| {
-            let template = it.interest.template.as_deref().unwrap_or_default();
+            let template = it.topic_filter.template.as_deref().unwrap_or_default();
             (it.input, hash([publish.topic.as_bytes(), template.as_bytes()]))
         };
         let mut places: Vec<_> = chosen.into_iter().map(place).collect();
@@ -116,12 +116,12 @@ impl Filters {
     /// Those that have brought a retained message, unless their template has had it through another.
     fn for_retained(&self, publish: &Publish, first_round: u64) -> Vec<&Subscription> {
         let Publish { topic, subscription_ids: tags, .. } = publish;
-        let gets_retained = |it: &Interest| !it.filter.starts_with("$share/");
-        let covering = self.covering(topic).filter(|it| gets_retained(&it.interest));
+        let gets_retained = |it: &TopicFilter| !it.filter.starts_with("$share/");
+        let covering = self.covering(topic).filter(|it| gets_retained(&it.topic_filter));
         let covering: Vec<_> =
             covering.filter_map(|it| Some((it.round.or(it.asked)?, it))).collect();
         let is_named =
-            |it: &Subscription| tags.is_empty() || tags.contains(&tag(&it.interest.filter));
+            |it: &Subscription| tags.is_empty() || tags.contains(&tag(&it.topic_filter.filter));
         let named = || covering.iter().filter(|(_, it)| is_named(it));
         if named().next().is_none() {
             // It is left over from a subscription that has been replaced.
@@ -130,13 +130,13 @@ impl Filters {
         let granted = named().filter_map(|(_, it)| it.round).max();
         let newest = granted.or_else(|| named().map(|(round, _)| *round).max());
         let is_first = |round: u64, one: &Subscription| {
-            let is_alike = |other: &Interest| other.template == one.interest.template;
+            let is_alike = |other: &TopicFilter| other.template == one.topic_filter.template;
             let has_had =
-                |it: &Interest| is_alike(it) && gets_retained(it) && covers(&it.filter, topic);
+                |it: &TopicFilter| is_alike(it) && gets_retained(it) && covers(&it.filter, topic);
             !self.former.iter().any(|(it, was_accepted)| *was_accepted && has_had(it))
                 && !covering.iter().any(|&(other_round, other)| {
                     other.round.is_some()
-                        && is_alike(&other.interest)
+                        && is_alike(&other.topic_filter)
                         && (other_round, other.input) < (round, one.input)
                 })
         };

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::broker::{Connection, SILENCE};
 use super::filters::{Subscription, tag};
-use super::inlet::{Delivery, Inlet, MAX_PAYLOAD};
+use super::queue::{Delivery, MAX_PAYLOAD, MessageQueue};
 use super::wire::{self, Keep, Packet, Publish, Version};
 use super::{Backoff, Session, hash, refused, unreachable};
 use crate::failure::tell;
@@ -17,7 +17,7 @@ use crate::failure::tell;
 const MOST_PINGS: u32 = 4;
 
 /// How a subscription fares: the round in which the broker has accepted it, or why it does not work.
-pub type Standing = Result<u64, Fault>;
+pub type SubscriptionStatus = Result<u64, Fault>;
 
 /// What one connection has asked of its broker, and what has come of it.
 #[derive(Default)]
@@ -31,8 +31,8 @@ struct Requests {
 }
 
 impl Requests {
-    fn standing(&self, subscription: &Subscription) -> Standing {
-        match self.answers.get(&subscription.interest.filter) {
+    fn status(&self, subscription: &Subscription) -> SubscriptionStatus {
+        match self.answers.get(&subscription.topic_filter.filter) {
             Some(0) if !subscription.may_lose => Err(refused(
                 "the broker grants only QoS 0, which loses messages whenever the connection is down; allow QoS 1 there, or accept that with ?qos=0 after the topic",
             )),
@@ -48,10 +48,14 @@ impl Requests {
 impl Session {
     /// Connects again and again, for ever. Tells `report` how each input fares whenever that is
     /// found out. By the time that one works, the broker has forgotten those that were given up.
-    pub async fn listen(mut self, inlet: Inlet, report: impl Fn(usize, Standing)) -> Infallible {
+    pub async fn listen(
+        mut self,
+        queue: MessageQueue,
+        report: impl Fn(usize, SubscriptionStatus),
+    ) -> Infallible {
         let mut backoff = Backoff::new(self.key());
         loop {
-            let Err(fault) = self.listen_once(&inlet, &report, &mut backoff).await;
+            let Err(fault) = self.listen_once(&queue, &report, &mut backoff).await;
             self.filters.current.iter().for_each(|it| report(it.input, Err(fault.clone())));
             backoff.pause().await;
         }
@@ -59,11 +63,11 @@ impl Session {
 
     async fn listen_once(
         &mut self,
-        inlet: &Inlet,
-        report: &impl Fn(usize, Standing),
+        queue: &MessageQueue,
+        report: &impl Fn(usize, SubscriptionStatus),
         backoff: &mut Backoff,
     ) -> Result<Infallible, Fault> {
-        let mut expecting = Some(inlet.expect_retained());
+        let mut expecting = Some(queue.expect_retained());
         let mut connection = self.open(Keep::Session).await?;
         let mut requests = self.begin(&mut connection);
         let (mut retries, mut retry_at) = (Backoff::new(self.key()), None);
@@ -72,8 +76,8 @@ impl Session {
         loop {
             if requests.open.is_empty() && !std::mem::replace(&mut is_reported, true) {
                 let all = &self.filters.current;
-                all.iter().for_each(|it| report(it.input, requests.standing(it)));
-                let is_refused = all.iter().any(|it| requests.standing(it).is_err());
+                all.iter().for_each(|it| report(it.input, requests.status(it)));
+                let is_refused = all.iter().any(|it| requests.status(it).is_err());
                 retry_at = is_refused.then(|| Instant::now() + retries.next());
                 // Its answer follows the retained messages.
                 connection.send(wire::PING.into());
@@ -81,8 +85,8 @@ impl Session {
             let packet = tokio::select! {
                 packet = connection.next(SILENCE) => packet?,
                 () = sleep_until(retry_at.unwrap_or(opened)), if retry_at.is_some() => {
-                    let refused = self.filters.current.iter().filter(|it| requests.standing(it).is_err());
-                    let filters = refused.map(|it| it.interest.filter.clone()).collect();
+                    let refused = self.filters.current.iter().filter(|it| requests.status(it).is_err());
+                    let filters = refused.map(|it| it.topic_filter.filter.clone()).collect();
                     self.subscribe(filters, &mut connection, &mut requests);
                     (retry_at, is_reported) = (None, false);
                     continue;
@@ -102,12 +106,12 @@ impl Session {
                         ));
                     }
                     let is_first = std::mem::take(&mut is_first);
-                    inlet.put(self.delivery(publish, &mut connection, is_first)).await;
+                    queue.put(self.delivery(publish, &mut connection, is_first)).await;
                 }
                 Packet::SubAck(id, code) => {
                     let Some(Some(filter)) = requests.open.remove(&id) else { continue };
                     for one in self.filters.current.iter_mut() {
-                        if one.interest.filter == filter {
+                        if one.topic_filter.filter == filter {
                             one.round = one.round.or(one.asked.take()).filter(|_| code < 0x80);
                         }
                     }
@@ -156,7 +160,7 @@ impl Session {
             connection.version == Version::Five || it.round.is_none_or(|it| it < self.first_round())
         };
         let due = self.filters.current.iter().filter(is_due);
-        let filters = due.map(|it| it.interest.filter.clone()).collect();
+        let filters = due.map(|it| it.topic_filter.filter.clone()).collect();
         let mut requests = Requests::default();
         self.subscribe(filters, connection, &mut requests);
         for filter in self.filters.obsolete() {
@@ -178,7 +182,7 @@ impl Session {
         let mut done = BTreeSet::new();
         for filter in filters.into_iter().filter(|filter| done.insert(filter.clone())) {
             let mut is_new = false;
-            for one in all.iter_mut().filter(|it| it.interest.filter == filter) {
+            for one in all.iter_mut().filter(|it| it.topic_filter.filter == filter) {
                 one.asked = one.round.is_none().then_some(round);
                 is_new |= one.round.is_none();
             }
@@ -202,34 +206,36 @@ impl Session {
         let content = hash([topic.as_bytes(), payload]);
         let inputs = self.filters.inputs(&publish, content, self.first_round());
         let (client, own_tag) = (self.client_id.as_bytes(), subscription_ids.first().copied());
-        let mark_of = |id: u16, tag: Option<u32>| match tag {
+        let fingerprint_of = |id: u16, tag: Option<u32>| match tag {
             Some(tag) => {
                 hash([client, &id.to_le_bytes(), &tag.to_le_bytes(), &content.to_le_bytes()])
             }
             None => hash([client, &id.to_le_bytes(), topic.as_bytes(), payload]),
         };
-        let mark = match *retain {
+        let fingerprint = match *retain {
             _ if inputs.is_empty() => None,
             true => {
                 let readers = self.filters.current.iter().filter(|it| inputs.contains(&it.input));
                 let templates =
-                    readers.map(|it| it.interest.template.as_deref().unwrap_or_default());
+                    readers.map(|it| it.topic_filter.template.as_deref().unwrap_or_default());
                 let templates = Vec::from_iter(templates).join(" ");
                 Some(hash([client, templates.as_bytes(), &content.to_le_bytes()]))
             }
-            false => id.map(|id| mark_of(id, own_tag)),
+            false => id.map(|id| fingerprint_of(id, own_tag)),
         };
         // The last connection may have ended between the copies of one message, whose ids are in a row.
-        let mut twins = Vec::new();
+        let mut aliases = Vec::new();
         if let Some((id, own_tag)) = id.zip(own_tag).filter(|_| is_first && !retain) {
-            let tags = self.filters.covering(topic).map(|it| tag(&it.interest.filter));
+            let tags = self.filters.covering(topic).map(|it| tag(&it.topic_filter.filter));
             let others: BTreeSet<_> = tags.filter(|&tag| tag != own_tag).collect();
             for back in 1..=others.len().min(16) as u16 {
-                twins.extend(others.iter().map(|&tag| mark_of(id.wrapping_sub(back), Some(tag))));
+                aliases.extend(
+                    others.iter().map(|&tag| fingerprint_of(id.wrapping_sub(back), Some(tag))),
+                );
             }
         }
-        let (receipt, is_fleeting) =
+        let (receipt, is_transient) =
             (id.map(|id| link.receipt(id)), self.is_of_run && !self.is_named());
-        Delivery { publish, inputs, mark, twins, receipt, is_fleeting, _room: None }
+        Delivery { publish, inputs, fingerprint, aliases, receipt, is_transient, _room: None }
     }
 }

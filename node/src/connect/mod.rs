@@ -5,13 +5,13 @@
 mod address;
 mod broker;
 mod dead;
+mod decoder;
 mod filters;
 mod http;
-mod inlet;
-mod intake;
 mod listen;
 mod proxy;
 mod publisher;
+mod queue;
 mod session;
 mod sink;
 mod tls;
@@ -28,12 +28,12 @@ use serde::{Deserialize, Serialize};
 use crate::input;
 pub use address::{PASSWORD_VARIABLE, Route};
 pub use dead::{Undelivered, template_of};
-pub use filters::Interest;
-pub use inlet::{Delivery, Inlet};
-pub use intake::{Intake, Parcel};
-pub use listen::Standing;
+pub use decoder::{MessageBatch, MessageDecoder};
+pub use filters::TopicFilter;
+pub use listen::SubscriptionStatus;
+pub use queue::{Delivery, MessageQueue};
 pub use session::{Owner, Session};
-pub use sink::{Courier, Fate, Letter};
+pub use sink::{SinkRecord, SinkWriter, WriteOutcome};
 pub use tls::Tls;
 pub use webhook::Receiver;
 
@@ -88,7 +88,7 @@ impl Settings {
                 ));
             }
         }
-        Intake::new(self, 0, plan)?;
+        MessageDecoder::new(self, 0, plan)?;
         self.tls.check()
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::address::Broker;
 use super::broker::Connection;
-use super::sink::{Fate, Letter, patience};
+use super::sink::{SinkRecord, WriteOutcome, patience};
 use super::wire::{self, Keep, Packet};
 use super::{Tls, refused, unreachable};
 
@@ -35,7 +35,7 @@ pub(super) struct Publisher {
     largest_taken: usize,
 }
 
-/// Why some of the facts that were published have no fate.
+/// Why some of the facts that were published have no outcome.
 enum Break {
     HungUp(Fault),
     TooLarge,
@@ -48,20 +48,20 @@ impl Publisher {
         Self { broker, topic, tls, may_lose, connection, is_wary, hang_ups, largest_taken }
     }
 
-    /// The fates of the first few letters, of which there must be one.
-    pub async fn publish(&mut self, letters: &[Letter]) -> Result<Vec<Fate>, Fault> {
+    /// The outcomes of the first few records, of which there must be one.
+    pub async fn publish(&mut self, records: &[SinkRecord]) -> Result<Vec<WriteOutcome>, Fault> {
         let mut connection = self.connect().await.inspect_err(|_| self.hang_ups = 0)?;
         let limit = connection.limits.maximum_packet.map_or(wire::MAX_NUMBER, |it| it as usize);
         let room = connection.limits.receive_maximum.map_or(AT_ONCE.0, |it| it as usize);
         let most = if self.is_wary { 1 } else { room.clamp(1, AT_ONCE.0) };
         let is_unconfirmed = connection.limits.maximum_qos == Some(0);
         let (mut sent, mut bytes) = (Vec::new(), 0);
-        for letter in letters.iter().take(most) {
+        for record in records.iter().take(most) {
             let id = connection.new_id();
             let packet = connection.version.publish(
                 (!is_unconfirmed).then_some(id),
                 &self.topic,
-                &letter.json,
+                &record.json,
             );
             let size = packet.len();
             if size > limit {
@@ -76,19 +76,19 @@ impl Publisher {
                 break;
             }
         }
-        let outcome = answers(&mut connection, &mut sent, bytes, is_unconfirmed).await;
-        if outcome.is_ok() {
+        let result = answers(&mut connection, &mut sent, bytes, is_unconfirmed).await;
+        if result.is_ok() {
             self.connection = Some((connection, Instant::now()));
         }
         let is_alone = sent.len() == 1;
-        let mut fates = Vec::new();
+        let mut outcomes = Vec::new();
         let mut refusal = None;
-        for ((_, answer), letter) in sent.into_iter().zip(letters) {
-            match answer.filter(|_| outcome.is_ok() || !is_unconfirmed) {
-                Some(Ok(fate)) => {
-                    let taken = if fate.is_ok() { letter.json.len() } else { 0 };
+        for ((_, answer), record) in sent.into_iter().zip(records) {
+            match answer.filter(|_| result.is_ok() || !is_unconfirmed) {
+                Some(Ok(outcome)) => {
+                    let taken = if outcome.is_ok() { record.json.len() } else { 0 };
                     self.largest_taken = self.largest_taken.max(taken);
-                    fates.push(fate);
+                    outcomes.push(outcome);
                 }
                 other => {
                     refusal = other.and_then(Result::err);
@@ -96,11 +96,11 @@ impl Publisher {
                 }
             }
         }
-        self.is_wary = outcome.is_err() || refusal.is_some();
+        self.is_wary = result.is_err() || refusal.is_some();
         let hang_ups = std::mem::take(&mut self.hang_ups);
-        let size = letters[0].json.len();
-        match outcome {
-            _ if !fates.is_empty() => Ok(fates),
+        let size = records[0].json.len();
+        match result {
+            _ if !outcomes.is_empty() => Ok(outcomes),
             Err(Break::TooLarge) if is_alone => {
                 Ok(vec![Err(format!("the broker refuses it: {}", wire::reason(TOO_LARGE)))])
             }
@@ -134,11 +134,11 @@ impl Publisher {
     }
 }
 
-/// Fills in what the broker says to each packet id: a fate, or why it is worth trying again. If it
+/// Fills in what the broker says to each packet id: an outcome, or why it is worth trying again. If it
 /// confirms nothing, its answer to a ping has to do.
 async fn answers(
     connection: &mut Connection,
-    sent: &mut [(u16, Option<Result<Fate, Fault>>)],
+    sent: &mut [(u16, Option<Result<WriteOutcome, Fault>>)],
     bytes: usize,
     mut awaits_ping: bool,
 ) -> Result<(), Break> {

@@ -4,7 +4,7 @@ use rete_protocol::state::Fault;
 
 use super::address::Broker;
 use super::broker::{Connection, SILENCE};
-use super::filters::{Filters, Interest, Subscription};
+use super::filters::{Filters, Subscription, TopicFilter};
 use super::wire::{Keep, Packet};
 use super::{Settings, Tls, hash, unreachable};
 
@@ -52,9 +52,10 @@ impl Session {
                 sessions.push(new);
                 sessions.len() - 1
             });
-            let interest = Interest { template: route.template.clone(), filter: filter.into() };
+            let topic_filter =
+                TopicFilter { template: route.template.clone(), filter: filter.into() };
             let (may_lose, round) = (route.may_lose, round_of(route.key()));
-            let subscription = Subscription { input, interest, may_lose, round, asked: None };
+            let subscription = Subscription { input, topic_filter, may_lose, round, asked: None };
             sessions[at].filters.current.push(subscription);
         }
         sessions
@@ -82,25 +83,25 @@ impl Session {
     }
 
     /// What it subscribes to.
-    pub fn interests(&self) -> Vec<Interest> {
-        self.filters.current.iter().map(|it| it.interest.clone()).collect()
+    pub fn topic_filters(&self) -> Vec<TopicFilter> {
+        self.filters.current.iter().map(|it| it.topic_filter.clone()).collect()
     }
 
     /// Notes what it was before its program's subscriptions changed.
     pub fn follow(&mut self, earlier: &Self) {
-        for Subscription { interest, round, .. } in &earlier.filters.current {
-            if self.filters.current.iter().all(|it| it.interest != *interest) {
-                self.filters.former.push((interest.clone(), round.is_some()));
+        for Subscription { topic_filter, round, .. } in &earlier.filters.current {
+            if self.filters.current.iter().all(|it| it.topic_filter != *topic_filter) {
+                self.filters.former.push((topic_filter.clone(), round.is_some()));
             }
         }
     }
 
     /// Notes what the broker has accepted from an earlier run.
-    pub fn inherit(&mut self, earlier: Vec<Interest>) {
-        for interest in earlier {
-            match self.filters.current.iter_mut().find(|it| it.interest == interest) {
+    pub fn inherit(&mut self, earlier: Vec<TopicFilter>) {
+        for topic_filter in earlier {
+            match self.filters.current.iter_mut().find(|it| it.topic_filter == topic_filter) {
                 Some(kept) => kept.round = Some(0),
-                None => self.filters.former.push((interest, true)),
+                None => self.filters.former.push((topic_filter, true)),
             }
         }
     }
@@ -112,7 +113,8 @@ impl Session {
         if connection.resumed {
             for subscription in &self.filters.current {
                 let id = connection.new_id();
-                connection.send(connection.version.unsubscribe(id, &subscription.interest.filter));
+                connection
+                    .send(connection.version.unsubscribe(id, &subscription.topic_filter.filter));
             }
             let answers = async {
                 for _ in &self.filters.current {

@@ -24,7 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// One fact on its way.
 #[derive(Clone)]
-pub struct Letter {
+pub struct SinkRecord {
     /// The id of its item.
     pub id: u64,
     /// The fact with its `"@id"`.
@@ -33,77 +33,82 @@ pub struct Letter {
     pub resends: u32,
 }
 
-impl From<&Item<'_>> for Letter {
+impl From<&Item<'_>> for SinkRecord {
     fn from(item: &Item) -> Self {
         Self { id: item.id, json: item.to_json().into(), resends: 0 }
     }
 }
 
-/// A letter has arrived, or this is why it never can.
-pub type Fate = Result<(), String>;
+/// A record has arrived, or this is why it never can.
+pub type WriteOutcome = Result<(), String>;
 
 /// A failed try, and how long the receiver has asked to be left alone.
-pub(super) type Setback = (Fault, Duration);
+pub(super) type RetryableError = (Fault, Duration);
 
 /// How long it may take to send this many bytes and get an answer.
 pub(super) fn patience(bytes: usize) -> Duration {
     ANSWER_TIMEOUT + Duration::from_secs((bytes / SLOWEST_LINK) as u64)
 }
 
-/// The way to one sink.
-pub struct Courier {
-    way: Way,
+/// Writes to one sink.
+pub struct SinkWriter {
+    destination: Destination,
     seed: u64,
 }
 
-enum Way {
+enum Destination {
     Webhook(Box<Webhook>),
     Topic(Box<Publisher>),
 }
 
-impl Courier {
+impl SinkWriter {
     /// It connects when it has something to deliver. `stream` tells this program's ids from those of
     /// any other. A `stand_in` takes the place of every webhook.
     pub fn new(route: &Route, tls: &Tls, stream: u64, stand_in: Option<Receiver>) -> Self {
-        let way = match route.address.clone() {
+        let destination = match route.address.clone() {
             Address::Webhook(url) => {
-                Way::Webhook(Box::new(Webhook::new(url, tls.clone(), stream, stand_in)))
+                Destination::Webhook(Box::new(Webhook::new(url, tls.clone(), stream, stand_in)))
             }
-            Address::Topic(broker, topic) => {
-                Way::Topic(Box::new(Publisher::new(broker, topic, tls.clone(), route.may_lose)))
-            }
+            Address::Topic(broker, topic) => Destination::Topic(Box::new(Publisher::new(
+                broker,
+                topic,
+                tls.clone(),
+                route.may_lose,
+            ))),
         };
-        Self { way, seed: stream ^ route.key() }
+        Self { destination, seed: stream ^ route.key() }
     }
 
-    /// Tries until the first of `letters` has met its fate. Gives that, and those of some that follow.
+    /// Tries until the first of `records` has an outcome. Gives that, and those of some that follow.
     /// Tells `report` of each fault, but for a first that may only have found its connection stale.
     pub async fn deliver(
         &mut self,
-        letters: &[Letter],
+        records: &[SinkRecord],
         mut report: impl FnMut(Fault),
-    ) -> Vec<Fate> {
+    ) -> Vec<WriteOutcome> {
         let (mut backoff, mut has_failed) = (Backoff::new(self.seed), false);
-        let Some(first) = letters.first() else { return Vec::new() };
+        let Some(first) = records.first() else { return Vec::new() };
         loop {
             let mut attempt = pin!(async {
-                match &mut self.way {
-                    Way::Webhook(webhook) => webhook.post(first).await.map(|fate| vec![fate]),
-                    Way::Topic(topic) => {
-                        topic.publish(letters).await.map_err(|fault| (fault, Duration::ZERO))
+                match &mut self.destination {
+                    Destination::Webhook(webhook) => {
+                        webhook.post(first).await.map(|outcome| vec![outcome])
+                    }
+                    Destination::Topic(topic) => {
+                        topic.publish(records).await.map_err(|fault| (fault, Duration::ZERO))
                     }
                 }
             });
-            let outcome = match timeout(SLOW_ANSWER, &mut attempt).await {
-                Ok(outcome) => outcome,
+            let result = match timeout(SLOW_ANSWER, &mut attempt).await {
+                Ok(result) => result,
                 Err(_) => {
                     report(unreachable(format!("it does not answer item {} in time", first.id)));
                     attempt.await
                 }
             };
-            let (fault, wait) = match outcome {
-                Ok(fates) => return fates,
-                Err(setback) => setback,
+            let (fault, wait) = match result {
+                Ok(outcomes) => return outcomes,
+                Err(error) => error,
             };
             if std::mem::replace(&mut has_failed, true) || !wait.is_zero() {
                 report(fault);

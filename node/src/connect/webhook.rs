@@ -8,7 +8,7 @@ use ureq::http::HeaderMap;
 use url::Url;
 
 use super::http::Client;
-use super::sink::{Fate, Letter, Setback, patience};
+use super::sink::{RetryableError, SinkRecord, WriteOutcome, patience};
 use super::{Tls, refused, tls, unreachable};
 
 /// How much of an answer is read, so that its connection can be used again.
@@ -43,13 +43,13 @@ impl Webhook {
         Self { url, tls, stream, stand_in, client: None, was_cut_off: false }
     }
 
-    pub async fn post(&mut self, letter: &Letter) -> Result<Fate, Setback> {
-        let answer = self.exchange(letter).await;
+    pub async fn post(&mut self, record: &SinkRecord) -> Result<WriteOutcome, RetryableError> {
+        let answer = self.exchange(record).await;
         self.was_cut_off = answer.is_err();
         let Answer { status, wait, text } = answer.map_err(|fault| (fault, Duration::ZERO))?;
         let name = ureq::http::StatusCode::from_u16(status)
             .map_or(status.to_string(), |it| it.to_string());
-        let reason = format!("the receiver answers item {} with {name}", letter.id);
+        let reason = format!("the receiver answers item {} with {name}", record.id);
         let fault = match status {
             200..300 => return Ok(Ok(())),
             300..400 => refused(reason + "; give the URL that it redirects to"),
@@ -62,13 +62,16 @@ impl Webhook {
         Err((fault, wait))
     }
 
-    async fn exchange(&mut self, letter: &Letter) -> Result<Answer, rete_protocol::state::Fault> {
+    async fn exchange(
+        &mut self,
+        record: &SinkRecord,
+    ) -> Result<Answer, rete_protocol::state::Fault> {
         // A receiver that remembers its answer to a key would only repeat its refusal.
-        let resends = (letter.resends > 0).then(|| format!("-{}", letter.resends));
+        let resends = (record.resends > 0).then(|| format!("-{}", record.resends));
         let stream = format!("{:016x}", self.stream);
-        let key = format!("{stream}-{}{}", letter.id, resends.unwrap_or_default());
+        let key = format!("{stream}-{}{}", record.id, resends.unwrap_or_default());
         if let Some(receiver) = self.stand_in {
-            let (delay, status) = receiver(self.url.as_str(), &key, &letter.json);
+            let (delay, status) = receiver(self.url.as_str(), &key, &record.json);
             sleep(delay).await;
             let status = status.ok_or_else(|| unreachable("the answer is lost"))?;
             return Ok(Answer { status, wait: Duration::ZERO, text: String::new() });
@@ -77,7 +80,7 @@ impl Webhook {
             Some(client) => client,
             None => self.client.insert(Client::new(&self.url, &self.tls).map_err(refused)?),
         };
-        let body = letter.json.clone();
+        let body = record.json.clone();
         let mut request = client
             .post(patience(body.len()))
             .content_type("application/json")

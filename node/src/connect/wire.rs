@@ -12,7 +12,7 @@ pub(super) const MAX_NUMBER: usize = (1 << 28) - 1;
 /// The seconds of silence after which a broker may take the client for dead.
 const KEEP_ALIVE: u16 = 60;
 /// How many messages a broker may have under way: no more than can be known when they come again.
-const RECEIVE_MAXIMUM: u16 = rete_protocol::ledger::MAX_MARKS as u16;
+const RECEIVE_MAXIMUM: u16 = rete_protocol::replicated::MAX_FINGERPRINTS as u16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {

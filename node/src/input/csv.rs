@@ -9,8 +9,8 @@ use super::cells::{Cells, MAX_CELLS};
 use super::format::{Extent, FENCE, Format, line_extent};
 use super::layout::{self, Layout, OP, TYPE, loosely_equal};
 use super::plain::PlainLines;
+use super::prescan::Prescan;
 use super::spelling::{PADDING, trim};
-use super::survey::Survey;
 use super::totals::{Label, Totals, Verdict};
 use super::{Context, Fault, Parsed, header};
 
@@ -48,7 +48,7 @@ pub(super) struct Csv {
     /// What in that record speaks of totals.
     label: Option<Label>,
     plain: Option<PlainLines>,
-    survey: Option<Survey>,
+    prescan: Option<Prescan>,
 }
 
 /// Whether `cell` is the name of a column, as a header may write it.
@@ -172,7 +172,7 @@ impl Csv {
         if context.template.is_some() || self.type_column.is_none() {
             self.given = Some(Mapping::new(layout::template_of(None, context)?, &header, context)?);
         } else if let Some((delimiter, column)) = self.delimiter.zip(self.type_column) {
-            self.survey = Some(Survey::new(header.clone(), delimiter, column));
+            self.prescan = Some(Prescan::new(header.clone(), delimiter, column));
         }
         self.header = header;
         Ok(())
@@ -418,8 +418,8 @@ impl Format for Csv {
         Some(Ok(()))
     }
 
-    fn survey(&mut self) -> Option<Survey> {
-        self.survey.take()
+    fn prescan(&mut self) -> Option<Prescan> {
+        self.prescan.take()
     }
 
     fn unfinished(&self) -> Option<&'static str> {

@@ -5,7 +5,7 @@ use rete_rules::Value;
 use super::csv::Csv;
 use super::facts::Facts;
 use super::json::Json;
-use super::survey::Survey;
+use super::prescan::Prescan;
 use super::{Context, Fault, Parsed};
 
 /// How many lines of comments are passed to see which format follows.
@@ -63,7 +63,7 @@ pub(super) trait Format: Send {
     }
 
     /// What to look for in all records, once, after a header that may not suit them all.
-    fn survey(&mut self) -> Option<Survey> {
+    fn prescan(&mut self) -> Option<Prescan> {
         None
     }
 

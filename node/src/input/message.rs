@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rete_protocol::ledger::MAX_BATCH;
+use rete_protocol::replicated::MAX_BATCH;
 use rete_rules::{Feed, Plan, Value, View};
 
 use super::bytes::Bytes;

@@ -1,4 +1,4 @@
-//! Reads the records of one file, pipe or message in turn, and gives each fault its place.
+//! Reads the records of one file, pipe or message in order, and gives each fault its place.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,7 +12,7 @@ use super::bytes::{Bytes, Progress};
 use super::encoding::{line_ends, western};
 use super::format::{Extent, Format, Kind};
 use super::notation::{Notation, Question};
-use super::survey::Survey;
+use super::prescan::Prescan;
 use super::{
     BadRecord, Context, Fault, Head, InputArg, MAX_RECORD_BYTES, Options, Parsed, Polled, Records,
     layout,
@@ -183,19 +183,19 @@ impl Reader {
         Some((len, outcome))
     }
 
-    /// Shows `survey` all records, unless they are still to come through a pipe.
+    /// Shows `prescan` all records, unless they are still to come through a pipe.
     #[cold]
-    fn survey(&self, mut survey: Survey) -> Result<(), Box<Fault>> {
+    fn prescan(&self, mut prescan: Prescan) -> Result<(), Box<Fault>> {
         if self.bytes.is_complete() && self.bytes.waiter().is_none() {
-            return survey.scan(self.bytes.rest(), true, &self.context).map(drop);
+            return prescan.scan(self.bytes.rest(), true, &self.context).map(drop);
         }
-        // What cannot be read is reported when its turn comes.
+        // What cannot be read is reported when the reader gets to it.
         let Some(Ok(mut bytes)) = self.path.as_deref().map(Bytes::open) else { return Ok(()) };
         while !bytes.is_complete()
             && bytes.rest().len() <= MAX_RECORD_BYTES
             && bytes.fill(self.context.options.encoding.as_deref()).is_ok()
         {
-            let len = survey.scan(bytes.rest(), bytes.is_complete(), &self.context)?;
+            let len = prescan.scan(bytes.rest(), bytes.is_complete(), &self.context)?;
             bytes.consume(len);
         }
         Ok(())
@@ -288,8 +288,8 @@ impl Reader {
             let polled = match (outcome, asked.filter(|it| !self.searched.contains(it))) {
                 (Ok(Some(parsed)), _) => Some(self.ready(parsed, row, self.context.line)),
                 (Ok(None), _) => {
-                    let survey = self.format.as_mut().and_then(|format| format.survey());
-                    if let Some(Err(fault)) = survey.map(|survey| self.survey(survey)) {
+                    let prescan = self.format.as_mut().and_then(|format| format.prescan());
+                    if let Some(Err(fault)) = prescan.map(|prescan| self.prescan(prescan)) {
                         return Err(Failure::Input(self.bad_record(*fault, len).to_string()));
                     }
                     None

@@ -25,7 +25,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 /// Balances whenever this peer leads.
 pub async fn run(peer: Arc<Peer>) {
     let policy = peer.setup.balance;
-    let (mut balancer, mut changes) = (None, peer.ledger.fed.subscribe());
+    let (mut balancer, mut changes) = (None, peer.applied.fed.subscribe());
     loop {
         let state = peer.state();
         let wanted =
@@ -51,7 +51,7 @@ pub async fn run(peer: Arc<Peer>) {
         let pause = READ_EVERY.0 * peers + READ_EVERY.1 * actors as u32;
         sleep(pause * if balancer.is_busy() { 1 } else { 3 }).await;
         if !balancer.is_busy() {
-            // Only input or a change of the mesh brings work, and either changes the ledger.
+            // Only input or a change of the mesh brings work, and either changes the replicated state.
             _ = timeout(LONGEST_REST, changes.changed()).await;
         }
     }

@@ -43,7 +43,7 @@ impl NameWait {
 /// Makes this peer the only member and the leader of a new mesh.
 pub async fn found(peer: &Peer) -> Result<()> {
     let me = &peer.setup.profile;
-    // An earlier life may have got that far.
+    // An earlier incarnation may have got that far.
     if !peer.raft.is_initialized().await? {
         peer.raft.initialize(BTreeMap::from([(me.id.0, BasicNode::new(&me.address))])).await?;
     }
@@ -65,8 +65,8 @@ pub async fn found(peer: &Peer) -> Result<()> {
 /// Joins through the first of the addresses that answers. Only one is asked, since they might
 /// belong to different meshes.
 pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
-    let sponsor = reach_any(peer, bootstrap).await?;
-    ask_to_join(peer, &sponsor).await.with_context(|| format!("cannot join through {sponsor}"))?;
+    let contact = reach_any(peer, bootstrap).await?;
+    ask_to_join(peer, &contact).await.with_context(|| format!("cannot join through {contact}"))?;
 
     let admitted = peer.until(|state| peer.is_member(state));
     timeout(JOIN_TIMEOUT, admitted).await.context("admitted, but the leader sent no log")?;
@@ -117,15 +117,15 @@ async fn reach(peer: &Peer, address: &str) -> Result<String> {
     }
 }
 
-async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
+async fn ask_to_join(peer: &Peer, contact: &str) -> Result<()> {
     let (deadline, mut name_wait) = (Instant::now() + JOIN_TIMEOUT, NameWait::default());
     loop {
         let request = Request::Join(peer.setup.profile.clone(), None);
-        match peer.control.call(sponsor, request, JOIN_TIMEOUT).await {
+        match peer.control.call(contact, request, JOIN_TIMEOUT).await {
             Ok(Response::Decided(Err(Refusal::NameTaken(_)))) if name_wait.goes_on() => {}
             Ok(Response::Decided(outcome)) => return Ok(outcome?),
             Ok(_) => return Err(mismatch()),
-            // The sponsor may have gone between admitting this peer and saying so.
+            // The contact may have gone between admitting this peer and saying so.
             Err(_) if peer.leader().is_some() && peer.is_member(&peer.state()) => return Ok(()),
             Err(error) if Instant::now() > deadline => return Err(error),
             Err(_) => {}
@@ -135,7 +135,7 @@ async fn ask_to_join(peer: &Peer, sponsor: &str) -> Result<()> {
 }
 
 /// Takes a newcomer's request to the leader.
-pub async fn sponsor(
+pub async fn forward_join(
     peer: &Arc<Peer>,
     from: MemberId,
     profile: Profile,

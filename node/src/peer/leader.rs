@@ -1,4 +1,4 @@
-//! The leader's duties: to write the log, and to keep members and voters in line with who lives.
+//! The leader's tasks: to write the log, and to keep members and voters in line with who lives.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use super::requests::Request;
 use super::{Peer, TICK};
 
 /// A leader without a majority would wait for ever.
-const DUTY_TIMEOUT: Duration = Duration::from_secs(8);
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(8);
 
-const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Puts a command in the log. A join or leave returns only once the voters have changed to suit,
 /// so a mesh survives a loss from the moment its third peer says that it is ready.
 pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
-    let duty = async {
+    let work = async {
         ensure!(leads(peer), "peer `{}` is not the leader", peer.setup.profile.name);
         if !matches!(command, Command::Join(_) | Command::Drain(_) | Command::Leave(..)) {
             return write(peer, command).await;
@@ -34,12 +34,12 @@ pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
         }
         Ok(outcome)
     };
-    timeout(DUTY_TIMEOUT, duty).await.ok().context("the voters do not answer")?
+    timeout(QUORUM_TIMEOUT, work).await.ok().context("the voters do not answer")?
 }
 
 /// The version of the mesh state, once a majority has confirmed that this peer still leads.
 pub async fn version(peer: &Peer) -> Result<u64> {
-    let confirmed = timeout(DUTY_TIMEOUT, peer.raft.ensure_linearizable(ReadPolicy::ReadIndex));
+    let confirmed = timeout(QUORUM_TIMEOUT, peer.raft.ensure_linearizable(ReadPolicy::ReadIndex));
     confirmed.await.ok().context("the voters do not answer")??;
     Ok(peer.state().version)
 }
@@ -51,12 +51,12 @@ pub async fn run(peer: Arc<Peer>) {
         if !leads(&peer) || peer.check_majority().is_err() {
             continue;
         }
-        let duty = async {
+        let work = async {
             let _alone = peer.changing_members.lock().await;
             record_liveness(&peer).await?;
             align_raft(&peer).await
         };
-        if let Ok(Err(error)) = timeout(DUTY_TIMEOUT, duty).await {
+        if let Ok(Err(error)) = timeout(QUORUM_TIMEOUT, work).await {
             tracing::debug!("cannot update the members yet: {error}");
         }
     }
@@ -122,7 +122,7 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         // that were chosen as alive must answer, even if they are found dead meanwhile.
         for &id in wanted.iter().filter(|&&id| id != peer.id && staying.contains(&(id, true))) {
             let address = &state.member(id).context("it is a member")?.profile.address;
-            peer.control.call(address, Request::Ping, ROLL_CALL_TIMEOUT).await?;
+            peer.control.call(address, Request::Ping, PING_TIMEOUT).await?;
         }
         peer.raft.change_membership(wanted.iter().map(|id| id.0), true).await?;
     }
@@ -131,11 +131,11 @@ async fn align_raft(peer: &Peer) -> Result<()> {
     let forgotten: BTreeSet<_> = nodes.filter(|&id| state.member(MemberId(id)).is_none()).collect();
     if !wanted.contains(&peer.id) {
         let any = || wanted.iter().copied().find(|&id| peer.is_alive(id));
-        hand_over(peer, heir(peer).or_else(any)).await?;
+        hand_over(peer, successor(peer).or_else(any)).await?;
     } else if !forgotten.is_empty() {
         peer.raft.change_membership(ChangeMembers::RemoveNodes(forgotten), true).await?;
     } else if state.member(peer.id).is_some_and(|it| it.stopping) && peer.is_member(&state) {
-        hand_over(peer, heir(peer)).await?;
+        hand_over(peer, successor(peer)).await?;
     }
     Ok(())
 }
@@ -147,15 +147,15 @@ pub fn staying(peer: &Peer, state: &MeshState) -> Vec<(MemberId, bool)> {
 }
 
 /// Another voter that could lead from now on.
-pub fn heir(peer: &Peer) -> Option<MemberId> {
+pub fn successor(peer: &Peer) -> Option<MemberId> {
     let (state, voters) = (peer.state(), peer.settled_voters());
     voters.into_iter().find(|&id| id != peer.id && state.takes_work(id) && peer.is_alive(id))
 }
 
 /// A leader that is about to go spares the others the wait for an election.
-async fn hand_over(peer: &Peer, heir: Option<MemberId>) -> Result<()> {
-    if let Some(heir) = heir {
-        peer.raft.trigger().transfer_leader(heir.0).await?;
+async fn hand_over(peer: &Peer, successor: Option<MemberId>) -> Result<()> {
+    if let Some(successor) = successor {
+        peer.raft.trigger().transfer_leader(successor.0).await?;
         while leads(peer) {
             sleep(TICK / 10).await;
         }

@@ -32,8 +32,8 @@ pub async fn go(peer: &Arc<Peer>) {
 async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
     // Without a folder it can never return, so its vote would be lost with it.
     let stays = peer.storage.is_some() && !peer.is_leaving(&peer.state());
-    let life = peer.setup.profile.life;
-    let command = if stays { Command::Stop(peer.id, life) } else { Command::Drain(peer.id) };
+    let incarnation = peer.setup.profile.incarnation;
+    let command = if stays { Command::Stop(peer.id, incarnation) } else { Command::Drain(peer.id) };
     if let Err(refusal) = peer.propose(command).await? {
         ensure!(matches!(refusal, Refusal::LastPeer(_)), refusal);
         let is_other = |id| id != peer.id && peer.is_alive(id);
@@ -88,7 +88,7 @@ fn is_relieved(peer: &Peer, state: &MeshState) -> bool {
     let mut checkpoints = state.programs.values().filter_map(|it| it.checkpoint.as_ref());
     state.member(peer.id).is_some_and(|member| member.stopping && !member.leaving)
         && !state.holds_actors(peer.id)
-        && (leader != peer.id || leader::heir(peer).is_none())
+        && (leader != peer.id || leader::successor(peer).is_none())
         && voters == peer.settled_voters()
         && voters::choose(&leader::staying(peer, state), leader, &present) == present
         && checkpoints.all(|checkpoint| {

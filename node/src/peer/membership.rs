@@ -28,7 +28,7 @@ pub struct Membership {
 #[derive(Default)]
 struct View {
     liveness: Liveness,
-    /// Each with the life that it is from.
+    /// Each with the incarnation that it is from.
     counters: HashMap<MemberId, (u64, Counters)>,
     outputs: HashMap<ProgramId, (u64, u64)>,
     stalled: HashMap<MemberId, Vec<ProgramId>>,
@@ -57,7 +57,7 @@ impl Membership {
         let view = lock(&self.view);
         view.counters
             .get(&profile.id)
-            .filter(|it| it.0 == profile.life)
+            .filter(|it| it.0 == profile.incarnation)
             .map(|it| it.1)
             .unwrap_or_default()
     }
@@ -122,7 +122,7 @@ pub async fn read_heartbeats(peer: Arc<Peer>, mut gossip: mpsc::Receiver<Gossip>
                 heartbeat.outputs.iter().map(|&(id, items, rejects)| (id, (items, rejects))),
             );
             view.stalled.insert(author, heartbeat.stalled);
-            view.counters.insert(author, (heartbeat.profile.life, heartbeat.counters));
+            view.counters.insert(author, (heartbeat.profile.incarnation, heartbeat.counters));
         } else {
             // It is either newer than this peer's state, or was forgotten while it was paused.
             let forgotten = heartbeat.version <= state.version && leader::leads(&peer);

@@ -5,16 +5,16 @@
 //! | `process` | a peer as a process: its ports, threads and signals |
 //! | `addresses`, `access` | where it can be reached, and the key and token that this takes |
 //! | `net` | libp2p, and the control, data and bulk streams to each peer |
-//! | `raft`, `agreement`, `leader` | the replicated log, proposing to it, and leading it |
+//! | `raft`, `consensus`, `leader` | the replicated log, proposing to it, and leading it |
 //! | `storage` | the data folder |
-//! | `lodging`, `scouting` | which of its user's folders it takes, by the mesh that it is sent to |
+//! | `data_dir`, `discovery` | which of its user's folders it takes, by the mesh that it is sent to |
 //! | `joining`, `rejoining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
 //! | `requests` | what peers ask of each other |
 //! | `hosting` | running the actors that are here, moving them and checkpointing them |
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
 //! | `connectors` | the leader's subscriptions and sinks for deployed programs |
 //! | `monitor` | what operators see: events, the overview and metrics |
-//! | [`api`], `door` | what clients see |
+//! | [`api`], `http` | what clients see |
 //!
 //! Tasks on one or two tokio threads do all the talking. Rules are compiled and matched on other threads,
 //! so no program can delay a heartbeat. All that a peer needs from its machine is in its [`Setup`],
@@ -22,16 +22,17 @@
 
 mod access;
 mod addresses;
-mod agreement;
 pub mod api;
 mod balancing;
 mod connectors;
-mod door;
+mod consensus;
+mod data_dir;
+mod discovery;
 mod hosting;
+mod http;
 mod joining;
 mod leader;
 mod leaving;
-mod lodging;
 mod membership;
 mod monitor;
 mod net;
@@ -40,7 +41,6 @@ mod process;
 mod raft;
 mod rejoining;
 mod requests;
-mod scouting;
 mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -49,7 +49,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
-use rete_protocol::ledger::Input;
+use rete_protocol::replicated::Input;
 use rete_protocol::state::{MeshState, Profile};
 use rete_protocol::{Bug, MemberId, ProgramId};
 use tokio::runtime::Handle;
@@ -58,8 +58,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::runtime::Pool;
-pub use door::{Door, Target};
-pub use hosting::backlog::OutletSetup;
+pub use hosting::backlog::OutputSetup;
+pub use http::{HttpServer, Target};
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
 pub use options::{LogFormat, Options, name as parse_name};
@@ -67,7 +67,7 @@ pub use process::run;
 use requests::{Request, Response};
 pub use storage::Folder;
 
-/// How often the periodic duties look at the mesh.
+/// How often the periodic tasks look at the mesh.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a peer waits for another's response.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,7 +87,7 @@ pub struct Setup {
     /// The bytes of past input and checkpoints that it keeps of each deployed program, while it votes.
     pub history: u64,
     /// How it treats output on its way to sinks.
-    pub outlet: OutletSetup,
+    pub output: OutputSetup,
     /// By how many bytes the log grows at least before a snapshot replaces it.
     pub snapshot_every: usize,
     /// The worker threads, which all programs share.
@@ -115,13 +115,13 @@ struct Peer {
     tasks: Handle,
     control: Control,
     bulk: Control,
-    surveys: Control,
+    survey: Control,
     raft: raft::Raft,
-    ledger: raft::Applied,
+    applied: raft::Applied,
     membership: membership::Membership,
     hosting: hosting::Hosting,
-    leases: door::Leases,
-    summaries: door::Summaries,
+    leases: http::Leases,
+    summaries: http::Summaries,
     monitor: monitor::Monitor,
     /// Held by the leader while it changes members or voters, which raft does one at a time.
     changing_members: tokio::sync::Mutex<()>,
@@ -136,7 +136,7 @@ impl Peer {
         self.started.elapsed()
     }
 
-    /// Waits for the next [`TICK`]. All periodic duties share these, so an idle peer seldom wakes.
+    /// Waits for the next [`TICK`]. All periodic tasks share these, so an idle peer seldom wakes.
     async fn tick(&self) {
         let passed = Duration::from_nanos((self.now().as_nanos() % TICK.as_nanos()) as u64);
         tokio::time::sleep(TICK - passed).await;
@@ -149,12 +149,12 @@ impl Peer {
 
     /// The mesh as far as this peer has applied the log.
     fn state(&self) -> Arc<MeshState> {
-        self.ledger.state.borrow().clone()
+        self.applied.state.borrow().clone()
     }
 
     /// Waits until the mesh is as `holds` wants it.
     async fn until(&self, mut holds: impl FnMut(&MeshState) -> bool) {
-        let mut watch = self.ledger.state.subscribe();
+        let mut watch = self.applied.state.subscribe();
         _ = watch.wait_for(|state| holds(state)).await;
     }
 
@@ -164,10 +164,14 @@ impl Peer {
         program: ProgramId,
         probe: impl Fn(&Input) -> Option<T>,
     ) -> Option<T> {
-        let mut fed = self.ledger.fed.subscribe();
+        let mut fed = self.applied.fed.subscribe();
         loop {
-            let found = self.ledger.read(|ledger| {
-                ledger.mesh.programs.get(&program).map(|_| ledger.input(program).and_then(&probe))
+            let found = self.applied.read(|replicated| {
+                replicated
+                    .mesh
+                    .programs
+                    .get(&program)
+                    .map(|_| replicated.input(program).and_then(&probe))
             })?;
             if found.is_some() {
                 return found;
@@ -177,18 +181,20 @@ impl Peer {
     }
 
     /// Waits until this peer must stop, and gives the reason.
-    async fn doom(&self) -> anyhow::Error {
+    async fn fatal_error(&self) -> anyhow::Error {
         let mut fatal = self.fatal.subscribe();
         let reason = fatal.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
         anyhow!(reason.unwrap_or_default())
     }
 
-    /// Whether the log has this life of this peer as a member.
+    /// Whether the log has this incarnation of this peer as a member.
     fn is_member(&self, state: &MeshState) -> bool {
-        state.member(self.id).is_some_and(|it| it.profile.life == self.setup.profile.life)
+        state
+            .member(self.id)
+            .is_some_and(|it| it.profile.incarnation == self.setup.profile.incarnation)
     }
 
-    /// Whether this life of this peer has been told to leave.
+    /// Whether this incarnation of this peer has been told to leave.
     fn is_leaving(&self, state: &MeshState) -> bool {
         self.is_member(state) && state.member(self.id).is_some_and(|it| it.leaving)
     }
@@ -206,7 +212,7 @@ impl Peer {
         let state = self.state();
         let member = state.member(id).context("it is not a member")?;
         let control = match request {
-            Request::Survey(_) => &self.surveys,
+            Request::Stats(_) => &self.survey,
             _ if request.is_bulky() => &self.bulk,
             _ => &self.control,
         };
@@ -244,7 +250,7 @@ impl Peer {
 /// A peer whose tasks are running.
 pub struct Running {
     peer: Arc<Peer>,
-    duties: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Running {
@@ -258,16 +264,16 @@ impl Running {
             threaded,
             fatal: fatal.clone(),
         });
-        let (raft, ledger) = raft::start(&setup, storage.clone(), control.clone()).await?;
+        let (raft, applied) = raft::start(&setup, storage.clone(), control.clone()).await?;
         let peer = Arc::new(Peer {
             id,
             started: Instant::now(),
             tasks: Handle::current(),
             bulk: Control::new(network.clone(), control::BULK),
-            surveys: Control::new(network.clone(), control::SURVEY),
+            survey: Control::new(network.clone(), control::SURVEY),
             membership: membership::Membership::new(),
             hosting: hosting::Hosting::new(&setup),
-            leases: door::Leases::default(),
+            leases: http::Leases::default(),
             summaries: Default::default(),
             monitor: monitor::Monitor::default(),
             changing_members: tokio::sync::Mutex::default(),
@@ -277,7 +283,7 @@ impl Running {
             setup,
             control,
             raft,
-            ledger,
+            applied,
         });
         for kind in [control::CONTROL, control::BULK, control::SURVEY] {
             let peer = peer.clone();
@@ -285,23 +291,23 @@ impl Running {
                 requests::answer(peer.clone(), from, request)
             })?;
         }
-        let mut duties = JoinSet::new();
-        hosting::start(&peer, &mut duties)?;
-        duties.spawn(membership::publish_heartbeats(peer.clone()));
-        duties.spawn(membership::read_heartbeats(peer.clone(), gossip));
-        duties.spawn(membership::watch_members(peer.clone()));
-        duties.spawn(raft::maintain(peer.raft.clone(), peer.ledger.clone(), peer.fatal.clone()));
-        duties.spawn(leader::run(peer.clone()));
-        duties.spawn(balancing::run(peer.clone()));
-        duties.spawn(connectors::run(peer.clone()));
-        duties.spawn(door::sum_up_stopped(peer.clone()));
-        duties.spawn(door::remove_abandoned(peer.clone()));
-        Ok(Self { peer, duties })
+        let mut tasks = JoinSet::new();
+        hosting::start(&peer, &mut tasks)?;
+        tasks.spawn(membership::publish_heartbeats(peer.clone()));
+        tasks.spawn(membership::read_heartbeats(peer.clone(), gossip));
+        tasks.spawn(membership::watch_members(peer.clone()));
+        tasks.spawn(raft::maintain(peer.raft.clone(), peer.applied.clone(), peer.fatal.clone()));
+        tasks.spawn(leader::run(peer.clone()));
+        tasks.spawn(balancing::run(peer.clone()));
+        tasks.spawn(connectors::run(peer.clone()));
+        tasks.spawn(http::sum_up_stopped(peer.clone()));
+        tasks.spawn(http::remove_abandoned(peer.clone()));
+        Ok(Self { peer, tasks })
     }
 
     /// What clients can ask of this peer.
-    pub fn door(&self) -> Door {
-        Door(self.peer.clone())
+    pub fn server(&self) -> HttpServer {
+        HttpServer(self.peer.clone())
     }
 
     /// Rejoins the stored mesh, or else joins one through one of these addresses, or else founds one.
@@ -314,7 +320,7 @@ impl Running {
             }
             anyhow::Ok(())
         };
-        tokio::select! { biased; error = self.peer.doom() => return Err(error), entered = enter => entered? }
+        tokio::select! { biased; error = self.peer.fatal_error() => return Err(error), entered = enter => entered? }
         self.peer.membership.beat_now();
         Ok(())
     }
@@ -322,7 +328,7 @@ impl Running {
     /// Serves until `stop` or the mesh asks it to leave, and then until it has handed over its work.
     pub async fn serve(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let peer = &self.peer;
-        let life = async {
+        let serving = async {
             tokio::select! {
                 () = stop => {}
                 () = peer.until(|state| peer.is_leaving(state)) => {}
@@ -335,10 +341,10 @@ impl Running {
         };
         tokio::select! {
         biased;
-        error = peer.doom() => Err(error),
-        result = life => result,
+        error = peer.fatal_error() => Err(error),
+        result = serving => result,
                     // Going on without one of them would leave a member that looks alive and does nothing.
-                    ended = self.duties.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
+                    ended = self.tasks.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
                 }
     }
 }

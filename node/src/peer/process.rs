@@ -15,8 +15,8 @@ use tokio::sync::oneshot;
 
 use super::access::Access;
 use super::addresses::{Addresses, warn_of_hidden};
-use super::door::http;
-use super::lodging::{self, Claim};
+use super::data_dir::{self, Claim};
+use super::http::routes;
 use super::net::swarm::Libp2p;
 use super::storage::Directory;
 use super::storage::identity::Identity;
@@ -63,7 +63,7 @@ async fn open_folder(options: &mut Options) -> Result<(Option<Arc<dyn Folder>>, 
     let (path, folder, claim) = match &options.data_dir {
         _ if options.in_memory => return Ok((None, None)),
         Some(path) => (path.clone(), Directory::open(path)?, None),
-        None => lodging::choose(options).await.map(|it| (it.0, it.1, Some(it.2)))?,
+        None => data_dir::choose(options).await.map(|it| (it.0, it.1, Some(it.2)))?,
     };
     tracing::info!(event = "folder_opened", "this peer keeps its data in {}", path.display());
     options.data_dir = Some(path);
@@ -81,13 +81,13 @@ async fn live(mut options: Options) -> Result<()> {
     identity.recall(&mut options);
     let addresses = Addresses::choose(&options)?;
     let access = Arc::new(Access::new(&options, &addresses)?);
-    let listener = http::bind(options.http).await?;
+    let listener = routes::bind(options.http).await?;
     let _listing = access.list(listener.local_addr()?)?;
     let (network, gossip) = Libp2p::start(identity.keypair()?, &addresses, &access.key).await?;
     let default_name = || format!("peer-{:.6}", network.id.to_string());
     let profile = Profile {
         id: network.id,
-        life: identity.life,
+        incarnation: identity.incarnation,
         name: options.name.clone().unwrap_or_else(default_name),
         address: network.address.to_string(),
         http: format!("http://{}", addresses.for_clients(listener.local_addr()?)),
@@ -98,7 +98,7 @@ async fn live(mut options: Options) -> Result<()> {
         (identity.listen, identity.http) = (Some(network.bound), Some(listener.local_addr()?));
         identity.advertise = options.advertise;
         identity.bootstrap = options.bootstrap.iter().map(Multiaddr::to_string).collect();
-        if identity.life == 0 {
+        if identity.incarnation == 0 {
             raft::create_log(&**folder)?;
         }
         identity.save(&**folder)?;
@@ -110,7 +110,7 @@ async fn live(mut options: Options) -> Result<()> {
         speed: measure_speed(),
         wall_clock: Box::new(wall_clock),
         history: options.history << 20,
-        outlet: super::OutletSetup::new(options.max_undelivered << 20),
+        output: super::OutputSetup::new(options.max_undelivered << 20),
         program_memory: options
             .program_memory
             .map_or(machine_memory() / 4, |it| it.saturating_mul(1 << 20)),
@@ -129,7 +129,7 @@ async fn live(mut options: Options) -> Result<()> {
         _ => Ok(()),
     };
     settle()?;
-    tokio::spawn(http::serve(running.door(), listener, access.clone()));
+    tokio::spawn(routes::serve(running.server(), listener, access.clone()));
 
     // A stored address serves only to finish joining. Another mesh may be there by now.
     let bootstrap =
@@ -143,7 +143,7 @@ async fn live(mut options: Options) -> Result<()> {
     if running.peer.is_member(&running.peer.state()) {
         access.keep_key()?;
     }
-    warn_of_hidden(&running.door().status().peers);
+    warn_of_hidden(&running.server().status().peers);
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(std::io::stdout(), "{ready}");
 

@@ -1,4 +1,4 @@
-//! A peer that starts with stored state tells its mesh of its new life.
+//! A peer that starts with stored state tells its mesh of its new incarnation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::requests::{Request, Response, mismatch};
 use super::{CALL_TIMEOUT, Peer, TICK};
 
 /// How many peers are asked at once.
-const SPONSORS_AT_ONCE: usize = 3;
+const CONTACTS_AT_ONCE: usize = 3;
 /// How long a peer that is still a member waits for the mesh before it serves anyway. It may be the
 /// first of several that must be back before any can answer.
 const QUICK_ANSWER: Duration = Duration::from_secs(2);
@@ -29,8 +29,8 @@ pub async fn rejoin(peer: &Arc<Peer>, bootstrap: &[String]) -> Result<()> {
     );
     // A peer that is a majority by itself would otherwise go on alone, as if it had joined.
     if answers.iter().all(|it| matches!(it, Ok(Err(_)))) {
-        let sponsors: Vec<_> = bootstrap.iter().cloned().map(Some).collect();
-        if let Ok(Some(cause)) = timeout(QUICK_ANSWER, shut_out(peer, &sponsors)).await {
+        let contacts: Vec<_> = bootstrap.iter().cloned().map(Some).collect();
+        if let Ok(Some(cause)) = timeout(QUICK_ANSWER, shut_out(peer, &contacts)).await {
             bail!("cannot rejoin through the --bootstrap peer: {cause}");
         }
     }
@@ -65,10 +65,10 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
     loop {
         let members = peer.state().members.clone().into_iter().map(|member| member.profile);
         let others = members.filter(|profile| profile.id != peer.id).map(|it| Some(it.address));
-        let sponsors: Vec<_> =
+        let contacts: Vec<_> =
             [None].into_iter().chain(bootstrap.iter().cloned().map(Some)).chain(others).collect();
-        for some in sponsors.chunks(SPONSORS_AT_ONCE) {
-            match select_ok(some.iter().map(|sponsor| Box::pin(ask(peer, sponsor.as_deref()))))
+        for some in contacts.chunks(CONTACTS_AT_ONCE) {
+            match select_ok(some.iter().map(|contact| Box::pin(ask(peer, contact.as_deref()))))
                 .await
             {
                 Ok((Err(Refusal::NameTaken(_)), _)) if name_wait.goes_on() => {}
@@ -77,7 +77,7 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
                 Err(error) => tracing::debug!("cannot rejoin yet: {error:#}"),
             }
         }
-        if let Some(cause) = shut_out(peer, &sponsors).await {
+        if let Some(cause) = shut_out(peer, &contacts).await {
             return cause;
         }
         sleep(TICK / 2).await;
@@ -85,9 +85,9 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
 }
 
 /// Asks the peer at an address, or else this one.
-async fn ask(peer: &Arc<Peer>, sponsor: Option<&str>) -> Result<Outcome> {
+async fn ask(peer: &Arc<Peer>, contact: Option<&str>) -> Result<Outcome> {
     let request = Request::Join(peer.setup.profile.clone(), peer.state().founder);
-    let response = match sponsor {
+    let response = match contact {
         Some(address) => peer.control.call(address, request, CALL_TIMEOUT).await?,
         None => timeout(4 * TICK, peer.call(peer.id, request)).await??,
     };
@@ -96,8 +96,8 @@ async fn ask(peer: &Arc<Peer>, sponsor: Option<&str>) -> Result<Outcome> {
 }
 
 /// Why this peer is refused, if all who answer refuse its key or its version.
-async fn shut_out(peer: &Peer, sponsors: &[Option<String>]) -> Option<String> {
-    let dials = sponsors.iter().flatten().map(|address| peer.setup.network.connect(address));
+async fn shut_out(peer: &Peer, contacts: &[Option<String>]) -> Option<String> {
+    let dials = contacts.iter().flatten().map(|address| peer.setup.network.connect(address));
     let failures: Option<Vec<_>> = join_all(dials).await.into_iter().map(Result::err).collect();
     let is_refusal =
         |cause: &anyhow::Error| matches!(cause.downcast_ref(), Some(Unconnected::Refused(_)));

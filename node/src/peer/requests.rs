@@ -14,8 +14,8 @@ use rete_rules::Summary;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Cursor, Excerpt, Question, Reading};
-use super::hosting::{self, checkpoint, inquiry, kept, moving};
-use super::monitor::{self, Survey};
+use super::hosting::{self, checkpoint, checkpoint_store, inspection, moving};
+use super::monitor::{self, PeerStats};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
 
@@ -39,15 +39,15 @@ pub enum Request {
     /// From the leader: how busy are you?
     Load,
     /// From a peer whose dashboard is open: how do you fare, and your part of this program?
-    Survey(Option<ProgramId>),
+    Stats(Option<ProgramId>),
     /// From the source of a move to its target: fetch this state and restore it.
     Offer(moving::Offer),
-    /// Send the bytes of this piece, from this offset.
-    Chunk(Digest, u64),
+    /// Send the bytes of this chunk, from this offset.
+    Range(Digest, u64),
     /// Which parts of the checkpoint at this barrier have you got?
     Parts(Epoch, Barrier),
     /// To a voter: fetch this checkpoint, each part from the peer that is listed for it.
-    Keep(Epoch, Checkpoint, Vec<MemberId>),
+    StoreCheckpoint(Epoch, Checkpoint, Vec<MemberId>),
     /// To the output's peer: send what follows this reader's cursor.
     Reports(Epoch, Reading),
     /// To the holder of a program's output: where that ends, and how the program fares.
@@ -55,7 +55,7 @@ pub enum Request {
     /// To the same: keep the output, and have the log stop the program.
     Conclude(Epoch, Stop),
     /// To a voter: answer this from the history of the program.
-    Inquire(ProgramId, Question),
+    Inspect(ProgramId, Question),
 }
 
 impl Request {
@@ -63,9 +63,9 @@ impl Request {
     pub fn is_bulky(&self) -> bool {
         matches!(
             self,
-            Self::Chunk(..)
+            Self::Range(..)
                 | Self::Reports(..)
-                | Self::Inquire(..)
+                | Self::Inspect(..)
                 | Self::Propose(Command::Feed(_))
         )
     }
@@ -73,7 +73,9 @@ impl Request {
     /// How long its response may take.
     pub fn patience(&self) -> Duration {
         match self {
-            Self::Offer(_) | Self::Keep(..) | Self::Conclude(..) => moving::TRANSFER_TIMEOUT,
+            Self::Offer(_) | Self::StoreCheckpoint(..) | Self::Conclude(..) => {
+                moving::TRANSFER_TIMEOUT
+            }
             _ if self.is_bulky() => 6 * CALL_TIMEOUT,
             _ => CALL_TIMEOUT,
         }
@@ -93,18 +95,18 @@ pub enum Response {
     Mesh(Option<MemberId>),
     /// For [`Request::Load`].
     Load(Load),
-    /// For [`Request::Survey`].
-    Survey(Box<Survey>),
-    /// The length of the piece, and some of its bytes.
-    Chunk(u64, Bytes),
-    /// For each actor, its pieces and their bytes.
+    /// For [`Request::Stats`].
+    Stats(Box<PeerStats>),
+    /// The length of the chunk, and some of its bytes.
+    Range(u64, Bytes),
+    /// For each actor, its chunks and their bytes.
     Parts(Vec<(u32, Vec<Digest>, u64)>),
     /// For [`Request::Reports`].
     Reports(Excerpt),
     /// For [`Request::Summary`].
     Summary(Cursor, Summary),
-    /// For [`Request::Inquire`].
-    Reply(inquiry::Reply),
+    /// For [`Request::Inspect`].
+    Reply(inspection::Reply),
     /// For a request that has no result.
     Noted,
     /// The request could not be served now.
@@ -134,7 +136,7 @@ pub fn dispatch(
         Ok(match request {
             Request::Raft(request) => Response::Raft(raft::answer(&peer.raft, *request).await?),
             Request::Join(profile, mesh) => {
-                Response::Decided(joining::sponsor(peer, from, profile, mesh).await?)
+                Response::Decided(joining::forward_join(peer, from, profile, mesh).await?)
             }
             Request::Propose(command) => Response::Decided(leader::decide(peer, command).await?),
             Request::Version => Response::Version(leader::version(peer).await?),
@@ -145,25 +147,27 @@ pub fn dispatch(
                 Response::Noted
             }
             Request::Load => Response::Load(hosting::load(peer)),
-            Request::Survey(of) => Response::Survey(Box::new(monitor::survey(peer, of).await)),
+            Request::Stats(of) => Response::Stats(Box::new(monitor::peer_stats(peer, of).await)),
             Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
-            Request::Chunk(digest, offset) => hosting::shelf::chunk(peer, digest, offset).await?,
+            Request::Range(digest, offset) => {
+                hosting::blob_store::read_range(peer, digest, offset).await?
+            }
             Request::Parts(epoch, barrier) => {
                 Response::Parts(checkpoint::parts(peer, epoch, barrier))
             }
-            Request::Keep(epoch, checkpoint, sources) => {
-                kept::keep(peer, epoch, checkpoint, &sources).await?;
+            Request::StoreCheckpoint(epoch, checkpoint, sources) => {
+                checkpoint_store::store(peer, epoch, checkpoint, &sources).await?;
                 Response::Noted
             }
-            Request::Inquire(program, question) => {
-                Response::Reply(inquiry::answer(peer, program, question).await?)
+            Request::Inspect(program, question) => {
+                Response::Reply(inspection::answer(peer, program, question).await?)
             }
             Request::Summary(epoch) => {
                 let (end, summary) = hosting::summary(peer, epoch)?;
                 Response::Summary(end, summary)
             }
             Request::Conclude(epoch, stop) => {
-                hosting::lasting::conclude(peer, epoch, stop).await.map(|()| Response::Noted)?
+                hosting::lifecycle::conclude(peer, epoch, stop).await.map(|()| Response::Noted)?
             }
             Request::Reports(epoch, reading) => {
                 peer.leases.renew(epoch.program);

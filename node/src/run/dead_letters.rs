@@ -5,14 +5,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::connect::{Letter, Undelivered};
+use crate::connect::{SinkRecord, Undelivered};
 use crate::failure::{tell, tell_text};
 
 #[derive(Default)]
-pub(super) struct DeadLetters(Mutex<Kept>);
+pub(super) struct DeadLetters(Mutex<State>);
 
 #[derive(Default)]
-struct Kept {
+struct State {
     /// It is made for the first letter, and is private to its owner.
     file: Option<(File, PathBuf)>,
     count: u64,
@@ -32,39 +32,39 @@ fn create() -> Option<(File, PathBuf)> {
 }
 
 impl DeadLetters {
-    fn kept(&self) -> MutexGuard<'_, Kept> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kept().count == 0
+        self.state().count == 0
     }
 
-    pub fn add(&self, letter: &Letter, sink: &str, reason: &str) {
-        let (mut kept, line) =
-            (self.kept(), Undelivered::new(letter.id, &letter.json, sink, reason).line());
-        if kept.count == 0 {
-            kept.file = create();
+    pub fn add(&self, record: &SinkRecord, sink: &str, reason: &str) {
+        let (mut state, line) =
+            (self.state(), Undelivered::new(record.id, &record.json, sink, reason).line());
+        if state.count == 0 {
+            state.file = create();
         }
-        kept.count += 1;
-        if kept.file.as_mut().is_none_or(|(file, _)| file.write_all(line.as_bytes()).is_err()) {
-            kept.printed += 1;
+        state.count += 1;
+        if state.file.as_mut().is_none_or(|(file, _)| file.write_all(line.as_bytes()).is_err()) {
+            state.printed += 1;
             tell_text(&line);
         }
     }
 
     /// Where they are, unless the user has been told.
     pub fn summary(&self) -> Option<String> {
-        let kept = &mut *self.kept();
-        let count = kept.count;
-        (std::mem::replace(&mut kept.told, count) < count).then(|| match &kept.file {
-            Some((_, path)) if kept.printed == 0 => format!(
+        let state = &mut *self.state();
+        let count = state.count;
+        (std::mem::replace(&mut state.told, count) < count).then(|| match &state.file {
+            Some((_, path)) if state.printed == 0 => format!(
                 "{count} dead letter(s) are in {0}\n  = help: `rete resend {0} --sink TEMPLATE=URL` sends them again",
                 path.display()
             ),
             _ => format!(
                 "of {count} dead letter(s), {} could not be written to a file, and are printed above",
-                kept.printed
+                state.printed
             ),
         })
     }

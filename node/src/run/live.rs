@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use rete_protocol::ledger::Marks;
+use rete_protocol::replicated::Fingerprints;
 use rete_protocol::state::Fault;
 use rete_rules::{Feed, Plan};
 use tokio::runtime::Runtime;
@@ -16,7 +16,10 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::Failure;
-use crate::connect::{Delivery, Inlet, Intake, Owner, Parcel, Session, Settings, Standing};
+use crate::connect::{
+    Delivery, MessageBatch, MessageDecoder, MessageQueue, Owner, Session, Settings,
+    SubscriptionStatus,
+};
 use crate::failure::tell;
 use crate::input::BadRecord;
 
@@ -31,12 +34,12 @@ pub struct Live {
     sessions: Vec<Session>,
     listening: JoinSet<std::convert::Infallible>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
-    intake: Intake,
-    seen: Marks,
+    decoder: MessageDecoder,
+    seen: Fingerprints,
     /// What has come and has not been fed.
-    open: Parcel,
+    open: MessageBatch,
     /// What has been, each with the number of feeds that must have passed.
-    fed: VecDeque<(u64, Parcel)>,
+    fed: VecDeque<(u64, MessageBatch)>,
     stopped: Arc<AtomicBool>,
     /// For each input, how its latest try went.
     heard: watch::Receiver<Vec<Option<Option<Fault>>>>,
@@ -46,11 +49,11 @@ impl Live {
     /// Returns once every subscription is accepted. `first` inputs come before them. From then on,
     /// SIGINT or SIGTERM ends the input; a second one ends the process.
     pub fn start(settings: &Settings, first: u32, plan: &Arc<Plan>) -> Result<Self, Failure> {
-        let intake = Intake::new(settings, first, plan).map_err(Failure::Input)?;
+        let decoder = MessageDecoder::new(settings, first, plan).map_err(Failure::Input)?;
         let (runtime, owned) = (super::runtime()?, (settings.clone(), plan.clone()));
         let reader =
-            move || std::future::ready(Intake::new(&owned.0, first, &owned.1).ok()).boxed();
-        let (inlet, deliveries, pass_on) = Inlet::open(reader);
+            move || std::future::ready(MessageDecoder::new(&owned.0, first, &owned.1).ok()).boxed();
+        let (queue, deliveries, pass_on) = MessageQueue::open(reader);
         runtime.spawn(pass_on);
         let (health, mut heard) = watch::channel(vec![None; settings.inputs.len()]);
         let (mut sessions, mut listening) =
@@ -58,8 +61,8 @@ impl Live {
         sessions.iter_mut().for_each(super::sessions::recall);
         for session in &sessions {
             let (health, routes) = (health.clone(), settings.inputs.clone());
-            let report = move |input: usize, standing: Standing| {
-                let fault = standing.err();
+            let report = move |input: usize, status: SubscriptionStatus| {
+                let fault = status.err();
                 health.send_modify(|all| match (all[input].replace(fault.clone()), &fault) {
                     (Some(None), Some(fault)) => {
                         tell(format_args!("warning: {}: {fault}; trying again", routes[input]))
@@ -70,7 +73,7 @@ impl Live {
                     _ => {}
                 });
             };
-            listening.spawn_on(session.clone().listen(inlet.clone(), report), runtime.handle());
+            listening.spawn_on(session.clone().listen(queue.clone(), report), runtime.handle());
         }
         let (seen, open, fed, stopped) = Default::default();
         let live = Self {
@@ -78,7 +81,7 @@ impl Live {
             sessions,
             listening,
             deliveries,
-            intake,
+            decoder,
             seen,
             open,
             fed,
@@ -122,7 +125,7 @@ impl Live {
     }
 
     /// Adds the messages that have come to `feed`, until it has about `most` records. They are
-    /// acknowledged once `number` feeds have passed. None if none has come; see [`Intake::read`].
+    /// acknowledged once `number` feeds have passed. None if none has come; see [`MessageDecoder::read`].
     pub(super) fn fill(
         &mut self,
         feed: &mut Feed,
@@ -137,17 +140,17 @@ impl Live {
             };
             self.open.add(next, &mut self.seen);
         }
-        let mut parcel = Some(std::mem::take(&mut self.open)).filter(|it| !it.is_empty())?;
-        let (taken, bad) = self.intake.read(parcel.deliveries(), feed);
-        self.open = parcel.split_off(taken);
-        self.fed.push_back((number, parcel));
+        let mut batch = Some(std::mem::take(&mut self.open)).filter(|it| !it.is_empty())?;
+        let (taken, bad) = self.decoder.read(batch.deliveries(), feed);
+        self.open = batch.split_off(taken);
+        self.fed.push_back((number, batch));
         Some(bad)
     }
 
     /// Acknowledges the messages of the first `passed` feeds.
     pub(super) fn passed(&mut self, passed: u64) {
-        while let Some((_, parcel)) = self.fed.pop_front_if(|(number, _)| *number <= passed) {
-            parcel.acknowledge();
+        while let Some((_, batch)) = self.fed.pop_front_if(|(number, _)| *number <= passed) {
+            batch.acknowledge();
         }
     }
 

@@ -18,19 +18,19 @@ pub struct Local {
     threads: usize,
 }
 
-struct Outlet<F> {
+struct InProcessHost<F> {
     reports: Sender<Report>,
     signal: F,
 }
 
-impl<F: Fn()> Outlet<F> {
+impl<F: Fn()> InProcessHost<F> {
     fn report(&self, report: Report) {
         _ = self.reports.send(report);
         (self.signal)();
     }
 }
 
-impl<F: Fn() + Send + Sync + 'static> Host for Outlet<F> {
+impl<F: Fn() + Send + Sync + 'static> Host for InProcessHost<F> {
     fn send(&self, job: &Job, _: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>) {
         for (to, message) in sent {
             match message {
@@ -50,7 +50,8 @@ impl Local {
     pub fn start(plan: &Arc<Plan>, threads: usize, prepare: impl Fn(Actor) -> Actor) -> Self {
         let pool = Pool::new(threads - 1);
         let (sender, reports) = crossbeam_channel::unbounded();
-        let job = pool.job(plan.actors().len(), Outlet { reports: sender, signal: pool.signal() });
+        let job =
+            pool.job(plan.actors().len(), InProcessHost { reports: sender, signal: pool.signal() });
         plan.actors()
             .iter()
             .for_each(|actor| job.install(actor.id, prepare(Actor::new(plan, actor.id))));

@@ -1,12 +1,12 @@
 //! The client's side of a run, the same in one process and on a mesh: read, feed, and print.
 
 mod dead_letters;
+mod instrumentation;
 mod live;
 mod local;
-mod outlets;
+mod outputs;
 mod pace;
 mod printer;
-mod scrutiny;
 mod sessions;
 mod sinks;
 mod stats;
@@ -21,12 +21,12 @@ use crate::Failure;
 use crate::failure::tell;
 use crate::input::{Filled, Merger};
 use crate::progress::Bar;
+pub use instrumentation::{Instrumentation, InstrumentationArgs};
 pub use live::Live;
 pub use local::Local;
-pub use outlets::Emission;
+pub use outputs::Emission;
 use pace::Pace;
 use printer::Printer;
-pub use scrutiny::{Scrutiny, ScrutinyArgs};
 pub use sinks::Sinks;
 use stats::Stats;
 pub use ticker::Ticker;

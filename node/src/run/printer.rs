@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rete_rules::{ByRule, LineKind, Pending, Reject, Report, add_by_rule};
 
 use super::Settings;
-use super::outlets::{self, Outlets};
+use super::outputs::{self, Outputs};
 use crate::Failure;
 use crate::failure::{print, tell, tell_text};
 use crate::input::BadRecord;
@@ -32,7 +32,7 @@ pub(super) struct Printer {
     /// The record at which the gate stopped, if rejects have nowhere to go.
     stopped_at: Option<Failure>,
     buffer: String,
-    outlets: Option<Outlets>,
+    outputs: Option<Outputs>,
     /// Whether the input is live, so that the gate stops for no record.
     is_live: bool,
     /// Whether the program is deployed, and so keeps its rejects.
@@ -53,7 +53,7 @@ fn cannot_write(path: &std::path::Path, error: impl std::fmt::Display) -> Failur
 
 impl Printer {
     pub fn new(settings: Settings, is_live: bool, is_deployed: bool) -> Result<Self, Failure> {
-        let create = |path: PathBuf| match outlets::create(&path) {
+        let create = |path: PathBuf| match outputs::create(&path) {
             Ok(file) => Ok((path, BufWriter::new(file))),
             Err(error) => Err(cannot_write(&path, error)),
         };
@@ -61,8 +61,8 @@ impl Printer {
         let (rejects, mut buffer) = (rejects.map(create).transpose()?, String::new());
         let is_plain =
             sinks.is_none() && emissions.iter().all(|it| it.table.is_none() && it.path.is_none());
-        let outlets =
-            (!is_plain).then(|| Outlets::open(emissions, sinks, &mut buffer)).transpose()?;
+        let outputs =
+            (!is_plain).then(|| Outputs::open(emissions, sinks, &mut buffer)).transpose()?;
         Ok(Self {
             counts: Counts::default(),
             input_names,
@@ -76,22 +76,22 @@ impl Printer {
             failed: ByRule::new(),
             pending: Pending::default(),
             buffer,
-            outlets,
+            outputs,
         })
     }
 
     /// Whether one of its files is a terminal, on which a progress bar would be in the way.
     pub fn has_terminal_file(&self) -> bool {
         self.rejects.iter().any(|(_, file)| file.get_ref().is_terminal())
-            || self.outlets.iter().any(Outlets::has_terminal_file)
+            || self.outputs.iter().any(Outputs::has_terminal_file)
     }
 
     pub fn print(&mut self, report: &Report) -> Result<(), Failure> {
         let lines = &report.lines;
-        if let Some(outlets) = &mut self.outlets {
+        if let Some(outputs) = &mut self.outputs {
             crate::output::items(report)
-                .try_for_each(|item| outlets.send(&item, &mut self.buffer))?;
-            outlets.flush()?;
+                .try_for_each(|item| outputs.send(&item, &mut self.buffer))?;
+            outputs.flush()?;
         }
         self.counts.firings += lines.firings;
         self.counts.lost += lines.lost;
@@ -103,7 +103,7 @@ impl Printer {
         }
         for (line, text) in lines.iter() {
             if matches!(line.kind, LineKind::Printed | LineKind::Emitted) {
-                self.buffer += if self.outlets.is_none() { text } else { "" };
+                self.buffer += if self.outputs.is_none() { text } else { "" };
                 continue;
             }
             self.counts.errors += if line.kind == LineKind::Error { line.count } else { 0 };
@@ -175,7 +175,7 @@ impl Printer {
     /// Sums up what went wrong, if `summarise`. Fails if a record was lost or a rule has failed.
     pub fn finish(&mut self, summarise: bool) -> Result<(), Failure> {
         self.flush_rejects()?;
-        self.outlets.iter().filter(|_| summarise).try_for_each(Outlets::finish)?;
+        self.outputs.iter().filter(|_| summarise).try_for_each(Outputs::finish)?;
         let warnings = self.warnings().into_iter().filter(|_| summarise);
         warnings.for_each(|warning| tell(format_args!("warning: {warning}")));
         let errors = (self.counts.errors > 0).then(|| {

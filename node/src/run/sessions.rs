@@ -22,8 +22,8 @@ pub(super) fn recall(session: &mut Session) {
 pub(super) fn remember(session: &Session) {
     let Some((home, name)) = place(session) else { return };
     let write = || {
-        let interests = serde_json::to_vec(&session.interests())?;
-        anyhow::Ok(std::fs::write(home.folder(FOLDER)?.join(&name), interests)?)
+        let topic_filters = serde_json::to_vec(&session.topic_filters())?;
+        anyhow::Ok(std::fs::write(home.folder(FOLDER)?.join(&name), topic_filters)?)
     };
     if let Err(error) = write() {
         tell(format_args!(

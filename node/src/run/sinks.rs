@@ -12,13 +12,13 @@ use tokio::time::timeout;
 
 use super::dead_letters::DeadLetters;
 use crate::Failure;
-use crate::connect::{Courier, Letter, Route, Settings, Undelivered, template_of};
+use crate::connect::{Route, Settings, SinkRecord, SinkWriter, Undelivered, template_of};
 use crate::failure::tell;
 use crate::output::{FactsOf, Item};
 
 /// The bytes of facts that may wait for one sink.
 const QUEUED_BYTES: usize = 64 << 20;
-/// How many of them a courier is offered at once.
+/// How many of them a writer is offered at once.
 const OFFERED: usize = 64;
 
 /// Sinks that are taking facts.
@@ -38,8 +38,8 @@ struct Sink {
 
 #[derive(Default)]
 struct Waiting {
-    /// They have at most [`QUEUED_BYTES`], and one letter.
-    letters: VecDeque<Letter>,
+    /// They have at most [`QUEUED_BYTES`], and one record.
+    records: VecDeque<SinkRecord>,
     bytes: usize,
     fault: Option<Fault>,
 }
@@ -51,8 +51,8 @@ impl Sinks {
             (super::runtime()?, rand::random(), Arc::<DeadLetters>::default());
         let start = |route: &Route| {
             let (name, waiting) = (route.to_string(), watch::Sender::default());
-            let courier = Courier::new(route, &settings.tls, stream, None);
-            runtime.spawn(serve(courier, name.clone(), waiting.clone(), dead.clone()));
+            let writer = SinkWriter::new(route, &settings.tls, stream, None);
+            runtime.spawn(serve(writer, name.clone(), waiting.clone(), dead.clone()));
             let facts = FactsOf::new(route.template.as_deref().unwrap_or_default());
             Sink { name, facts, waiting }
         };
@@ -63,7 +63,7 @@ impl Sinks {
     /// Queues an item for the sinks of its template.
     pub(super) fn send(&self, item: &Item) -> Result<(), Failure> {
         let mut sinks = self.sinks.iter().filter(|sink| sink.facts.has(item));
-        sinks.try_for_each(|sink| self.queue(sink, Letter::from(item)))
+        sinks.try_for_each(|sink| self.queue(sink, SinkRecord::from(item)))
     }
 
     /// Queues a dead letter for the sink that has its name, or else for those of its template.
@@ -73,13 +73,13 @@ impl Sinks {
             true => sink.name == dead.sink,
             false => template_of(&sink.name) == template_of(&dead.sink),
         };
-        self.sinks.iter().filter(is_for).try_for_each(|sink| self.queue(sink, dead.letter()))
+        self.sinks.iter().filter(is_for).try_for_each(|sink| self.queue(sink, dead.record()))
     }
 
-    fn queue(&self, sink: &Sink, letter: Letter) -> Result<(), Failure> {
+    fn queue(&self, sink: &Sink, record: SinkRecord) -> Result<(), Failure> {
         sink.waiting.send_modify(|waiting| {
-            waiting.bytes += letter.json.len();
-            waiting.letters.push_back(letter);
+            waiting.bytes += record.json.len();
+            waiting.records.push_back(record);
         });
         self.wait(sink, QUEUED_BYTES).map_err(|why| self.failure(vec![why]))
     }
@@ -107,12 +107,12 @@ impl Sinks {
                 timeout(self.patience, waiting.wait_for(|it| it.bytes < before)).await.is_ok()
             });
             if !is_moving {
-                let Waiting { letters, fault, .. } = &*waiting.borrow();
+                let Waiting { records, fault, .. } = &*waiting.borrow();
                 let why = fault.as_ref().map_or("it does not answer", |fault| &fault.reason);
                 return Err(format!(
                     "--sink {}: {} fact(s) were not delivered, as it has taken none for {:?}: {why}\n  = help: --sink-timeout waits longer, and a deployed program waits for ever",
                     sink.name,
-                    letters.len(),
+                    records.len(),
                     self.patience
                 ));
             }
@@ -122,23 +122,23 @@ impl Sinks {
     /// Makes dead letters of all that waits.
     fn give_up(&self) {
         for sink in &self.sinks {
-            let Waiting { letters, fault, .. } = sink.waiting.send_replace(Waiting::default());
+            let Waiting { records, fault, .. } = sink.waiting.send_replace(Waiting::default());
             let why = fault.as_ref().map_or("the run ended before it arrived", |it| &it.reason);
-            letters.iter().for_each(|letter| self.dead.add(letter, &sink.name, why));
+            records.iter().for_each(|record| self.dead.add(record, &sink.name, why));
         }
     }
 }
 
 async fn serve(
-    mut courier: Courier,
+    mut writer: SinkWriter,
     name: String,
     waiting: watch::Sender<Waiting>,
     dead: Arc<DeadLetters>,
 ) {
     let (mut watch, mut has_warned) = (waiting.subscribe(), false);
     loop {
-        let letters = match watch.wait_for(|it| !it.letters.is_empty()).await {
-            Ok(waiting) => Vec::from_iter(waiting.letters.iter().take(OFFERED).cloned()),
+        let records = match watch.wait_for(|it| !it.records.is_empty()).await {
+            Ok(waiting) => Vec::from_iter(waiting.records.iter().take(OFFERED).cloned()),
             Err(_) => return,
         };
         let note = |fault: Fault| {
@@ -147,23 +147,23 @@ async fn serve(
             }
             waiting.send_modify(|waiting| waiting.fault = Some(fault));
         };
-        let fates = courier.deliver(&letters, note).await;
+        let outcomes = writer.deliver(&records, note).await;
         waiting.send_modify(|waiting| {
             if waiting.fault.take().is_some() {
                 tell(format_args!("--sink {name}: it works again"));
             }
-            for fate in fates {
+            for outcome in outcomes {
                 // The run may have given up meanwhile.
-                let Some(letter) = waiting.letters.pop_front() else { return };
-                waiting.bytes -= letter.json.len();
-                if let Err(why) = fate {
+                let Some(record) = waiting.records.pop_front() else { return };
+                waiting.bytes -= record.json.len();
+                if let Err(why) = outcome {
                     if !std::mem::replace(&mut has_warned, true) {
                         tell(format_args!(
                             "warning: --sink {name}: item {} is a dead letter: {why}",
-                            letter.id
+                            record.id
                         ));
                     }
-                    dead.add(&letter, &name, &why);
+                    dead.add(&record, &name, &why);
                 }
             }
         });

@@ -1,4 +1,5 @@
-//! The actors of one program in this process, and their turns.
+//! The actors of one program in this process, and their polls. A *poll* is one call of an actor on a
+//! worker thread.
 //!
 //! An actor is in the ready queue at most once and runs on one thread at a time, so what it sends
 //! stays in order. Mailboxes have no limit of their own: the gate's credit bounds them all.
@@ -10,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rete_protocol::router::Letter;
+use rete_protocol::router::Envelope;
 use rete_rules::{Actor, ActorId, Barrier, Gauge, Message, Plan, WireError};
 use tokio::sync::oneshot;
 
@@ -18,7 +19,7 @@ use super::{Shared, lock};
 
 /// What the actors of a job need from the outside. Worker threads call it.
 pub trait Host: Send + Sync + 'static {
-    /// Carries the messages of one turn, even those for actors of the same job.
+    /// Carries the messages of one poll, even those for actors of the same job.
     fn send(&self, job: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>);
 
     /// The encoded feed with this number and when it arrived, if the gate is to fetch its input and it has come.
@@ -43,7 +44,7 @@ pub enum Mail {
     Packed(Bytes, Option<Bytes>),
 }
 
-impl Letter for Mail {
+impl Envelope for Mail {
     fn from_bytes(bytes: Bytes) -> Self {
         Self::Packed(bytes, None)
     }
@@ -56,10 +57,10 @@ impl Letter for Mail {
     }
 }
 
-/// What an actor has done since it came, and how it stood after its last turn.
+/// What an actor has done since it came, and how it stood after its last poll.
 #[derive(Clone, Debug, Default)]
-pub struct Meter {
-    /// The processor time of its turns.
+pub struct Metrics {
+    /// The processor time of its polls.
     pub busy: Duration,
     /// For the gate, the processor time of all the matchers.
     pub credited: Duration,
@@ -73,7 +74,7 @@ pub struct Meter {
     pub gauge: Gauge,
 }
 
-/// An actor that has been stopped between two turns.
+/// An actor that has been stopped between two polls.
 pub struct Withdrawn {
     /// The actor.
     pub actor: Actor,
@@ -92,7 +93,7 @@ type Probe = Box<dyn FnOnce(&Actor) + Send>;
 
 #[derive(Default)]
 struct Cell {
-    /// None during a turn, and while the actor is frozen or elsewhere.
+    /// None during a poll, and while the actor is frozen or elsewhere.
     actor: Option<Actor>,
     mail: Vec<(ActorId, Mail)>,
     /// Whether it may have something to do.
@@ -100,12 +101,12 @@ struct Cell {
     queued: bool,
     running: bool,
     takers: VecDeque<oneshot::Sender<Withdrawn>>,
-    meter: Meter,
-    /// The part of `meter.busy` that the output has been told of.
+    metrics: Metrics,
+    /// The part of `metrics.busy` that the output has been told of.
     reported: Duration,
     /// For the gate, the records that it has taken here.
     records: u64,
-    /// What is to measure it after its next turn.
+    /// What is to measure it after its next poll.
     probe: Option<Probe>,
 }
 
@@ -130,13 +131,13 @@ impl Job {
     /// Lets an actor run. Messages that came before it have waited.
     pub fn install(&self, id: ActorId, actor: Actor) {
         let mut cell = self.cell(id);
-        cell.meter.gauge = actor.gauge();
+        cell.metrics.gauge = actor.gauge();
         cell.actor = Some(actor.abandoned_by(&self.0.stopped));
         cell.due = true;
         self.settle(id, cell);
     }
 
-    /// Takes an actor out as soon as it is here and between two turns. All that it has sent has
+    /// Takes an actor out as soon as it is here and between two polls. All that it has sent has
     /// gone to the host by then.
     pub fn withdraw(&self, id: ActorId) -> oneshot::Receiver<Withdrawn> {
         let ((taker, withdrawn), mut cell) = (oneshot::channel(), self.cell(id));
@@ -149,14 +150,14 @@ impl Job {
     pub fn deliver(&self, from: ActorId, to: ActorId, mail: Mail) {
         let mut cell = self.cell(to);
         if let Mail::Plain(message) = &mail {
-            cell.meter.gauge.ready += message.changes() as u64;
+            cell.metrics.gauge.ready += message.changes() as u64;
         }
         cell.mail.push((from, mail));
         cell.due = true;
         self.settle(to, cell);
     }
 
-    /// Gives an actor a turn, if it is here.
+    /// Has an actor polled, if it is here.
     pub fn wake(&self, id: ActorId) {
         let mut cell = self.cell(id);
         cell.due = true;
@@ -164,9 +165,9 @@ impl Job {
     }
 
     /// The measurements of an actor, if it is here and not frozen.
-    pub fn meter(&self, id: ActorId) -> Option<Meter> {
+    pub fn metrics(&self, id: ActorId) -> Option<Metrics> {
         let cell = self.cell(id);
-        (cell.running || cell.actor.is_some()).then(|| cell.meter.clone())
+        (cell.running || cell.actor.is_some()).then(|| cell.metrics.clone())
     }
 
     /// The records that the gate has taken in this process, even if it has left since.
@@ -174,13 +175,13 @@ impl Job {
         self.cell(ActorId::GATE).records
     }
 
-    /// Has a worker call `probe` after a turn of the actor. It replaces one that still waits.
+    /// Has a worker call `probe` after a poll of the actor. It replaces one that still waits.
     pub fn probe(&self, id: ActorId, probe: impl FnOnce(&Actor) + Send + 'static) {
         self.cell(id).probe = Some(Box::new(probe));
         self.wake(id);
     }
 
-    /// Ends all turns, even in the middle of a step.
+    /// Ends all polls, even in the middle of a step.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::Relaxed);
     }
@@ -214,13 +215,13 @@ impl Job {
         let (mail, probe) = (std::mem::take(&mut cell.mail), cell.probe.take());
         drop(cell);
 
-        let turn = catch_unwind(AssertUnwindSafe(|| {
-            let more = self.turn(id, &mut actor, mail)?;
+        let polled = catch_unwind(AssertUnwindSafe(|| {
+            let more = self.poll(id, &mut actor, mail)?;
             // A job that was stopped may have left the actor in the middle of a step.
             probe.into_iter().filter(|_| !self.is_stopped()).for_each(|probe| probe(&actor));
             Ok::<_, WireError>(more)
         }));
-        let more = match turn {
+        let more = match polled {
             Ok(Ok(more)) => more,
             Ok(Err(error)) => return self.break_down(error.to_string()),
             Err(_) => return self.break_down("an actor panicked, which is a bug in rete".into()),
@@ -230,13 +231,13 @@ impl Job {
             gauge.ready +=
                 if let Mail::Plain(message) = mail { message.changes() as u64 } else { 0 };
         }
-        cell.records += gauge.records.saturating_sub(cell.meter.gauge.records);
-        (cell.actor, cell.running, cell.meter.gauge) = (Some(actor), false, gauge);
+        cell.records += gauge.records.saturating_sub(cell.metrics.gauge.records);
+        (cell.actor, cell.running, cell.metrics.gauge) = (Some(actor), false, gauge);
         cell.due |= more;
         self.settle(id, cell);
     }
 
-    fn turn(
+    fn poll(
         &self,
         id: ActorId,
         actor: &mut Actor,
@@ -265,20 +266,20 @@ impl Job {
         let (more, credited, applied, has_overrun) = result?;
         {
             let cell = &mut *self.cell(id);
-            cell.meter.busy += busy;
-            cell.meter.credited += credited;
-            cell.meter.applied += applied;
+            cell.metrics.busy += busy;
+            cell.metrics.credited += credited;
+            cell.metrics.applied += applied;
             // This must show before what the step has asserted fills other actors.
-            cell.meter.gauge.has_overrun = has_overrun;
+            cell.metrics.gauge.has_overrun = has_overrun;
             for (to, message) in &mut sent {
                 match message {
                     Message::Lines(lines, _) => {
-                        let reported = std::mem::replace(&mut cell.reported, cell.meter.busy);
-                        cell.meter.lines += lines.count() as u64;
-                        lines.busy = cell.meter.busy - reported;
+                        let reported = std::mem::replace(&mut cell.reported, cell.metrics.busy);
+                        cell.metrics.lines += lines.count() as u64;
+                        lines.busy = cell.metrics.busy - reported;
                     }
                     _ if message.changes() == 0 => {}
-                    _ => *cell.meter.sent.entry(to.0).or_default() += message.changes() as u64,
+                    _ => *cell.metrics.sent.entry(to.0).or_default() += message.changes() as u64,
                 }
             }
         }

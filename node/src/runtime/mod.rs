@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::time::{ClockId, clock_gettime};
 use rete_rules::ActorId;
 
-pub use job::{Host, Job, Mail, Meter, Withdrawn};
+pub use job::{Host, Job, Mail, Metrics, Withdrawn};
 
 /// Enough for the longest rule, whose joins recurse once for each condition.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -19,7 +19,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// How long turns took.
+/// How long polls took.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spent {
     /// On a processor.
@@ -41,8 +41,8 @@ struct Queue {
 struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
-    /// In a simulation, what each turn counts as. No clock is read then.
-    fixed_turn: Option<Duration>,
+    /// In a simulation, what each poll counts as. No clock is read then.
+    fixed_poll_time: Option<Duration>,
 }
 
 /// Threads that run the actors of any number of programs.
@@ -67,9 +67,9 @@ impl Pool {
         Self(shared)
     }
 
-    /// A pool whose actors run only inside [`Pool::step`], where each turn counts as `turn`.
-    pub fn simulated(turn: Duration) -> Self {
-        Self(Arc::new(Shared { fixed_turn: Some(turn), ..Shared::default() }))
+    /// A pool whose actors run only inside [`Pool::step`], where each poll counts as `poll_time`.
+    pub fn simulated(poll_time: Duration) -> Self {
+        Self(Arc::new(Shared { fixed_poll_time: Some(poll_time), ..Shared::default() }))
     }
 
     /// A job with room for this many actors, and none of them yet.
@@ -111,7 +111,7 @@ impl Pool {
         }
     }
 
-    /// How long all turns so far have taken.
+    /// How long all polls so far have taken.
     pub fn spent(&self) -> Spent {
         lock(&self.0.queue).spent
     }
@@ -142,8 +142,8 @@ impl Shared {
             || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
         let (started, before) = (Instant::now(), thread_time());
         let result = work();
-        let busy = self.fixed_turn.unwrap_or_else(|| thread_time().saturating_sub(before));
-        let taken = self.fixed_turn.unwrap_or_else(|| started.elapsed());
+        let busy = self.fixed_poll_time.unwrap_or_else(|| thread_time().saturating_sub(before));
+        let taken = self.fixed_poll_time.unwrap_or_else(|| started.elapsed());
         let spent = &mut lock(&self.queue).spent;
         (spent.busy, spent.taken) = (spent.busy + busy, spent.taken + taken);
         (result, busy)

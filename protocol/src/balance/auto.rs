@@ -19,9 +19,9 @@ const LEAST_STEP: f64 = 0.03;
 const PAYBACK: f64 = 10.0;
 /// A plan must have seemed worth it for this long, which sets a burst apart from a shift.
 const PERSISTENCE: Duration = Duration::from_millis(45);
-/// Peers take turns with an actor only if it pauses for less than this many seconds, and the one
-/// whose turn it is has at most this part of the other's load.
-const TURNS: (f64, f64) = (0.02, 0.85);
+/// Peers alternate with an actor only if it pauses for less than this many seconds, and the one
+/// that gets it has at most this part of the other's load.
+const ALTERNATING: (f64, f64) = (0.02, 0.85);
 /// The most moves in one plan.
 const MAX_MOVES: usize = 64;
 
@@ -35,7 +35,8 @@ impl Auto {
         let plan = relieve(model.clone());
         if plan.is_empty() {
             self.worthwhile_since = None;
-            return take_turns(&model).map_or_else(|| welcome(state, model), |turn| vec![turn]);
+            return alternate(&model)
+                .map_or_else(|| welcome(state, model), |decision| vec![decision]);
         }
         if *self.worthwhile_since.get_or_insert(now) + PERSISTENCE > now {
             return Vec::new();
@@ -97,9 +98,9 @@ fn relieve(mut model: Model) -> Vec<Decision> {
     moves[..kept].iter().map(|&(actor, to)| model.decision(actor, to, reason.clone())).collect()
 }
 
-/// Five equal actors do not divide between two peers, but the peers can take turns with the fifth.
+/// Five equal actors do not divide between two peers, but the peers can alternate with the fifth.
 /// It goes, with its waiting input, to the one that has caught up.
-fn take_turns(model: &Model) -> Option<Decision> {
+fn alternate(model: &Model) -> Option<Decision> {
     let (load, source) = model.bottleneck();
     let behind = |peer| {
         (0..model.actors.len())
@@ -108,7 +109,7 @@ fn take_turns(model: &Model) -> Option<Decision> {
     let (name, threads) = (&model.peers[source].name, model.peers[source].threads as usize);
     let has_room = |peer: &usize| {
         let it = &model.peers[*peer];
-        it.open && it.load() <= TURNS.1 * load && behind(*peer).count() <= it.threads as usize
+        it.open && it.load() <= ALTERNATING.1 * load && behind(*peer).count() <= it.threads as usize
     };
     let targets = (0..model.peers.len()).filter(has_room);
     let target =
@@ -116,14 +117,14 @@ fn take_turns(model: &Model) -> Option<Decision> {
     let swaps_the_loads = |actor: &usize| {
         let (it, (there, here)) = (&model.actors[*actor], model.loads_after(*actor, target));
         it.rested
-            && it.pause < TURNS.0
+            && it.pause < ALTERNATING.0
             && there <= (1.0 - LEAST_GAIN / 2.0) * load
             && here <= (1.0 + LEAST_GAIN) * load
             && is_odd(model, *actor, target)
     };
     let actor = behind(source).filter(swaps_the_loads).max_by_key(|&it| model.actors[it].ready)?;
     let reason = format!(
-        "`{name}` is behind, and the actors are too few to divide evenly, so peers take turns"
+        "`{name}` is behind, and the actors are too few to divide evenly, so peers alternate"
     );
     (load >= 1.0 - LEAST_GAIN && behind(source).count() > threads)
         .then(|| model.decision(actor, target, reason))

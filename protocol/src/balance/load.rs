@@ -25,9 +25,9 @@ pub struct Load {
     pub now: Duration,
     /// How fast one of its threads does a standard piece of work, in pieces a second.
     pub speed: f64,
-    /// The processor time of all its actors' turns so far.
+    /// The processor time of all its actors' polls so far.
     pub busy: Duration,
-    /// How long those turns took by the clock, which is longer if other processes compete.
+    /// How long those polls took by the clock, which is longer if other processes compete.
     pub taken: Duration,
     /// Its actors.
     pub actors: BTreeMap<ActorKey, ActorLoad>,
@@ -36,7 +36,7 @@ pub struct Load {
 /// What one actor has done on its present peer, and what it holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ActorLoad {
-    /// The processor time of its turns.
+    /// The processor time of its polls.
     pub busy: Duration,
     /// The changes that it has sent, by receiver.
     pub sent: BTreeMap<u32, u64>,
@@ -53,7 +53,7 @@ pub(super) struct PeerReading {
     pub last: Load,
     /// Whether it answered the latest call.
     pub fresh: bool,
-    /// The part of a turn's time in which its thread had a processor.
+    /// The part of a poll's time in which its thread had a processor.
     pub share: f64,
 }
 
@@ -102,7 +102,7 @@ impl Readings {
         });
         let speeds = loads.values().chain(self.peers.values().map(|peer| &peer.last));
         let fastest = speeds.map(|load| load.speed).fold(0.0, f64::max);
-        // A newcomer has had no turns to measure. Taken for faster than busy peers, it would get too much.
+        // A newcomer has had no polls to measure. Taken for faster than busy peers, it would get too much.
         let shares = self.peers.values().map(|peer| peer.share);
         let usual = shares.reduce(f64::max).unwrap_or(1.0);
         for (id, mut load) in loads {

@@ -4,9 +4,9 @@
 //! confirmed it. Of a payload that may be lost, it sends a substitute in place of a missing segment.
 //!
 //! Silence alone never causes a resend, because a busy receiver is silent too. Every transmission
-//! has a rising *turn*, and a confirmation repeats the highest turn seen. A segment is sent again
-//! only when a later turn has arrived and it has not. When confirmations stay away, the sender
-//! spends a turn on an empty probe, with exponential back-off, to get that evidence. Only on a channel
+//! has a rising *serial* number, and a confirmation repeats the highest serial seen. A segment is sent again
+//! only when a later serial has arrived and it has not. When confirmations stay away, the sender
+//! spends a serial on an empty probe, with exponential back-off, to get that evidence. Only on a channel
 //! that has lately lost a segment does it send the oldest ones again at once.
 
 mod receiver;
@@ -62,7 +62,7 @@ pub enum Content {
 pub enum Packet {
     /// Part of a payload, from the sender.
     Segment(Segment),
-    /// A request for a confirmation, from the sender. It holds its turn.
+    /// A request for a confirmation, from the sender. It holds its serial.
     Probe(u64),
     /// What has arrived, from the receiver.
     Confirmation(Confirmation),
@@ -86,8 +86,8 @@ impl Packet {
 pub struct Segment {
     /// Its place in the channel, from 0.
     pub sequence: u64,
-    /// The number of this transmission, from 1. A resend has a new turn.
-    pub turn: u64,
+    /// The number of this transmission, from 1. A resend has a new serial.
+    pub serial: u64,
     /// Whether the payload ends here.
     pub last: bool,
     /// What its bytes are.
@@ -103,8 +103,8 @@ pub struct Confirmation {
     pub next: u64,
     /// Later segments that have arrived too.
     pub ahead: Vec<Range<u64>>,
-    /// The highest turn that has arrived.
-    pub turn: u64,
+    /// The highest serial that has arrived.
+    pub serial: u64,
 }
 
 /// A limit was passed. The channel cannot keep its promise, so its program must end.

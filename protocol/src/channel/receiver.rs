@@ -19,7 +19,7 @@ use crate::Counters;
 #[derive(Debug, Default)]
 pub struct Receiver {
     next: u64,
-    turn: u64,
+    serial: u64,
     ahead: BTreeMap<u64, Segment>,
     ahead_bytes: usize,
     unfinished: Vec<Bytes>,
@@ -52,7 +52,7 @@ impl Receiver {
     /// Takes a segment. Drain [`Self::poll_payload`] next, and answer with
     /// [`Self::confirmation`] even if it was a duplicate: the earlier answer may have been lost.
     pub fn handle_segment(&mut self, segment: Segment, counters: &mut Counters) {
-        self.handle_probe(segment.turn);
+        self.handle_probe(segment.serial);
         if segment.sequence < self.next || self.ahead.contains_key(&segment.sequence) {
             counters.frames_duplicate += 1;
         } else if segment.sequence - self.next >= WINDOW_SEGMENTS as u64
@@ -72,8 +72,8 @@ impl Receiver {
     }
 
     /// Takes a probe. Answer with [`Self::confirmation`].
-    pub fn handle_probe(&mut self, turn: u64) {
-        self.turn = self.turn.max(turn);
+    pub fn handle_probe(&mut self, serial: u64) {
+        self.serial = self.serial.max(serial);
     }
 
     /// The next payload in order, once all of it has arrived.
@@ -115,6 +115,6 @@ impl Receiver {
                 _ => ahead.push(sequence..sequence + 1),
             }
         }
-        Confirmation { next: self.next, ahead, turn: self.turn }
+        Confirmation { next: self.next, ahead, serial: self.serial }
     }
 }

@@ -27,8 +27,8 @@ pub struct Sender {
     waiting_bytes: usize,
     /// Sequence numbers in `in_flight` that are due to be sent again.
     lost: BTreeSet<u64>,
-    turn: u64,
-    confirmed_turn: u64,
+    serial: u64,
+    confirmed_serial: u64,
     /// How many more time-outs count as a loss, because the network has lost a segment lately.
     hasty: u32,
     timer: ProbeTimer,
@@ -40,7 +40,7 @@ struct Slot {
     bytes: Bytes,
     substitute: Option<Bytes>,
     last: bool,
-    turn: u64,
+    serial: u64,
     /// The receiver holds this segment, but still lacks an earlier one.
     arrived: bool,
 }
@@ -89,7 +89,7 @@ impl Sender {
                 bytes,
                 substitute,
                 last,
-                turn: 0,
+                serial: 0,
                 arrived: false,
             });
             if last {
@@ -113,7 +113,7 @@ impl Sender {
         if !self.wants_to_transmit() {
             return None;
         }
-        self.turn += 1;
+        self.serial += 1;
         if self.in_flight.is_empty() {
             self.timer = ProbeTimer::start(now, FIRST_PROBE);
         } else if self.timer.due {
@@ -141,13 +141,13 @@ impl Sender {
             self.in_flight.push_back(slot);
             return Some(Packet::Segment(self.transmit(self.in_flight.len() - 1)));
         }
-        Some(Packet::Probe(self.turn))
+        Some(Packet::Probe(self.serial))
     }
 
-    /// Frees what has arrived, and marks as lost what a later turn has overtaken.
+    /// Frees what has arrived, and marks as lost what a later serial has overtaken.
     pub fn handle_confirmation(&mut self, now: Duration, confirmation: &Confirmation) {
         let end = self.first + self.in_flight.len() as u64;
-        if confirmation.next > end || confirmation.turn > self.turn {
+        if confirmation.next > end || confirmation.serial > self.serial {
             return;
         }
         let freed = confirmation.next.saturating_sub(self.first);
@@ -160,13 +160,13 @@ impl Sender {
                 self.in_flight[(sequence - self.first) as usize].arrived = true;
             }
         }
-        if confirmation.turn > self.confirmed_turn || self.in_flight.is_empty() {
+        if confirmation.serial > self.confirmed_serial || self.in_flight.is_empty() {
             self.timer = ProbeTimer::start(now, FIRST_PROBE);
         }
-        self.confirmed_turn = self.confirmed_turn.max(confirmation.turn);
+        self.confirmed_serial = self.confirmed_serial.max(confirmation.serial);
         self.lost = (self.first..)
             .zip(&self.in_flight)
-            .filter(|(_, slot)| !slot.arrived && slot.turn < self.confirmed_turn)
+            .filter(|(_, slot)| !slot.arrived && slot.serial < self.confirmed_serial)
             .map(|(sequence, _)| sequence)
             .collect();
         if !self.lost.is_empty() {
@@ -205,11 +205,11 @@ impl Sender {
 
     fn transmit(&mut self, index: usize) -> Segment {
         let slot = &mut self.in_flight[index];
-        slot.turn = self.turn;
+        slot.serial = self.serial;
         Segment {
             content: slot.content,
             sequence: self.first + index as u64,
-            turn: slot.turn,
+            serial: slot.serial,
             last: slot.last,
             bytes: slot.bytes.clone(),
         }

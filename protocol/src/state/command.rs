@@ -7,12 +7,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move, Order,
-    Placed, Posting, Profile, Stop,
+    Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move,
+    OutboxChange, Placed, Profile, ProgramConfig, Stop,
 };
-use crate::bookmarks::Marking;
-use crate::feeders::{MAX_FEEDERS, Term};
-use crate::ledger::MAX_INPUT;
+use crate::bookmarks::BookmarkUpdate;
+use crate::feeders::{MAX_FEEDERS, Retention};
+use crate::replicated::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
 /// Consecutive feeds from one feeder.
@@ -26,8 +26,8 @@ pub struct Batch {
     /// no other came first.
     pub feeder: Option<u64>,
     /// For how long the feeder is remembered. Batches of format version 1 have none.
-    #[serde(default)]
-    pub term: Option<Term>,
+    #[serde(rename = "term", default)]
+    pub retention: Option<Retention>,
     /// The number of the first of them among the feeder's, or else among all, from 0.
     pub first: u64,
     /// The wall time at which a peer took them, in nanoseconds.
@@ -35,11 +35,11 @@ pub struct Batch {
     /// The encoded feeds.
     pub feeds: Vec<Bytes>,
     /// Hashes of the broker's messages in them, by which a redelivery is known.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub marks: Vec<u64>,
+    #[serde(rename = "marks", default, skip_serializing_if = "Vec::is_empty")]
+    pub fingerprints: Vec<u64>,
     /// What they do to the bookmarks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub marking: Option<Marking>,
+    #[serde(rename = "marking", default, skip_serializing_if = "Option::is_none")]
+    pub bookmark_update: Option<BookmarkUpdate>,
 }
 
 /// An entry of the log.
@@ -51,14 +51,14 @@ pub enum Command {
     Lose(MemberId, Counters),
     /// A lost member answers again.
     Regain(MemberId),
-    /// This life of a member is to give up its actors. It stays a member.
+    /// This incarnation of a member is to give up its actors. It stays a member.
     Stop(MemberId, u64),
     /// A member is to give up its actors and its vote.
     Drain(MemberId),
     /// A member that holds nothing is stopping for good, with these totals.
     Leave(MemberId, Counters),
     /// Start a program with its actors on these peers.
-    Deploy(Order, Vec<Placed>),
+    Deploy(ProgramConfig, Vec<Placed>),
     /// Stop a program and forget it.
     Remove(ProgramId),
     /// Begin to change the rules of the program with this ticket.
@@ -94,24 +94,27 @@ pub enum Command {
     /// Set a program's subscriptions and sinks.
     Connect(ProgramId, Connectors),
     /// This is how those of this revision fare.
-    Account(ProgramId, u64, BTreeMap<u64, Connector>),
+    #[serde(rename = "Account")]
+    ReportConnectors(ProgramId, u64, BTreeMap<u64, Connector>),
     /// Change what a program owes its sinks.
-    Post(ProgramId, Posting),
-    /// The brokers have been told of the parting with this number.
-    Parted(u64),
+    #[serde(rename = "Post")]
+    UpdateOutbox(ProgramId, OutboxChange),
+    /// The brokers have been told of the unsubscribe with this number.
+    #[serde(rename = "Parted")]
+    Unsubscribed(u64),
 }
 
 impl Command {
     /// Roughly its size in bytes.
     pub fn weight(&self) -> usize {
         1024 + match self {
-            Self::Deploy(order, actors) | Self::Change(_, Change { order, actors, .. }) => {
-                order.spec.len() + 64 * actors.len()
+            Self::Deploy(config, actors) | Self::Change(_, Change { config, actors, .. }) => {
+                config.spec.len() + 64 * actors.len()
             }
             Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
             Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
             Self::Connect(_, connectors) => connectors.settings.len(),
-            Self::Post(_, Posting::Bury(letter)) => letter.json.len(),
+            Self::UpdateOutbox(_, OutboxChange::AddDeadLetter(letter)) => letter.json.len(),
             _ => 0,
         }
     }
@@ -126,9 +129,9 @@ impl fmt::Display for Command {
             Self::Stop(id, _) => write!(f, "stop {id}"),
             Self::Drain(id) => write!(f, "drain {id}"),
             Self::Leave(id, _) => write!(f, "leave {id}"),
-            Self::Deploy(order, _) => write!(f, "deploy {}", order.name),
+            Self::Deploy(config, _) => write!(f, "deploy {}", config.name),
             Self::Remove(id) => write!(f, "remove program {}", id.0),
-            Self::Change(_, change) => write!(f, "change {}", change.order.name),
+            Self::Change(_, change) => write!(f, "change {}", change.config.name),
             Self::Replace(epoch, ..) => write!(f, "replace program {}", epoch.program.0),
             Self::Fail(epoch, ..) => write!(f, "fail program {}", epoch.program.0),
             Self::Feed(batch) => write!(f, "feed program {}", batch.program.0),
@@ -139,9 +142,11 @@ impl fmt::Display for Command {
             Self::Checkpoint(epoch, _) => write!(f, "checkpoint program {}", epoch.program.0),
             Self::Hold(_, number, id) => write!(f, "{id} holds checkpoint {number}"),
             Self::Connect(id, _) => write!(f, "connect program {}", id.0),
-            Self::Account(id, ..) => write!(f, "account for the connectors of program {}", id.0),
-            Self::Post(id, _) => write!(f, "change the outbox of program {}", id.0),
-            Self::Parted(number) => write!(f, "forget parting {number}"),
+            Self::ReportConnectors(id, ..) => {
+                write!(f, "report on the connectors of program {}", id.0)
+            }
+            Self::UpdateOutbox(id, _) => write!(f, "change the outbox of program {}", id.0),
+            Self::Unsubscribed(number) => write!(f, "forget unsubscribe {number}"),
         }
     }
 }

@@ -103,8 +103,8 @@ impl Connectors {
         Ok(())
     }
 
-    /// Takes a holder's account of this revision. A late one sets no progress back.
-    pub(super) fn account(&mut self, revision: u64, states: BTreeMap<u64, Connector>) -> Outcome {
+    /// Takes a holder's report of this revision. A late one sets no progress back.
+    pub(super) fn report(&mut self, revision: u64, states: BTreeMap<u64, Connector>) -> Outcome {
         if revision != self.revision {
             return Err(Refusal::Overtaken);
         }

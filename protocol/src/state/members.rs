@@ -13,8 +13,9 @@ use crate::{Counters, MemberId};
 pub struct Profile {
     /// Its id.
     pub id: MemberId,
-    /// How often its process has started before. The actors of an earlier life are gone.
-    pub life: u64,
+    /// How often its process has started before. The actors of an earlier incarnation are gone.
+    #[serde(rename = "life")]
+    pub incarnation: u64,
     /// Its name, unique among the members.
     pub name: String,
     /// Where peers reach it.
@@ -34,7 +35,7 @@ pub struct Member {
     pub alive: bool,
     /// Whether it is giving up its actors and its vote.
     pub leaving: bool,
-    /// Whether this life of it was told to stop. It gives up its actors, and stays a member.
+    /// Whether this incarnation of it was told to stop. It gives up its actors, and stays a member.
     #[serde(default)]
     pub stopping: bool,
     /// Its totals when it was last lost. While it lives, its heartbeats have newer ones.
@@ -92,7 +93,7 @@ impl MeshState {
 
     pub(super) fn join(&mut self, profile: Profile) -> Outcome {
         let id = profile.id;
-        if self.member(id).is_some_and(|member| member.profile.life >= profile.life) {
+        if self.member(id).is_some_and(|member| member.profile.incarnation >= profile.incarnation) {
             return Ok(());
         }
         let others = self.members.iter().filter(|member| member.profile.id != id);
@@ -138,20 +139,20 @@ impl MeshState {
         }
     }
 
-    fn check_has_heir(&self, id: MemberId) -> Outcome {
-        let has_heir = self.members.iter().any(|it| it.profile.id != id && it.takes_work());
-        has_heir.then_some(()).ok_or_else(|| Refusal::LastPeer(self.name_of(id)))
+    fn check_has_successor(&self, id: MemberId) -> Outcome {
+        let has_successor = self.members.iter().any(|it| it.profile.id != id && it.takes_work());
+        has_successor.then_some(()).ok_or_else(|| Refusal::LastPeer(self.name_of(id)))
     }
 
-    pub(super) fn stop(&mut self, id: MemberId, life: u64) -> Outcome {
-        self.check_has_heir(id)?;
-        let member = self.member_mut(id).filter(|member| member.profile.life == life);
+    pub(super) fn stop(&mut self, id: MemberId, incarnation: u64) -> Outcome {
+        self.check_has_successor(id)?;
+        let member = self.member_mut(id).filter(|member| member.profile.incarnation == incarnation);
         member.ok_or(Refusal::Overtaken)?.stopping = true;
         Ok(())
     }
 
     pub(super) fn drain(&mut self, id: MemberId) -> Outcome {
-        self.check_has_heir(id)?;
+        self.check_has_successor(id)?;
         self.member_mut(id).into_iter().for_each(|member| member.leaving = true);
         Ok(())
     }
@@ -201,14 +202,14 @@ impl MeshState {
             let mut held = BTreeMap::<MemberId, u64>::new();
             program.actors.iter().for_each(|placed| *held.entry(placed.peer).or_default() += 1);
             for actor in orphans.into_iter().filter(|_| !stays) {
-                let heir = alive.clone().min_by_key(|member| {
+                let successor = alive.clone().min_by_key(|member| {
                     let count = held.get(&member.profile.id).unwrap_or(&0) + 1;
                     (member.is_draining(), (count << 16) / u64::from(member.profile.threads.max(1)))
                 });
-                if let Some(heir) = heir.map(|member| member.profile.id) {
-                    *held.entry(heir).or_default() += 1;
-                    program.actors[actor as usize].peer = heir;
-                    program.newcomers.remove(&heir);
+                if let Some(successor) = successor.map(|member| member.profile.id) {
+                    *held.entry(successor).or_default() += 1;
+                    program.actors[actor as usize].peer = successor;
+                    program.newcomers.remove(&successor);
                 }
             }
         }

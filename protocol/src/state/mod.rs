@@ -2,13 +2,15 @@
 //!
 //! Every peer applies the same commands in the same order. A command may be in the log twice, as
 //! its proposer tries again when an answer is lost, so each is harmless to repeat.
+//!
+//! Data folders hold fields and variants by name. A `serde(rename)` gives the name that is stored.
 
 mod command;
 mod connectors;
 mod members;
 mod outbox;
-mod partings;
 mod program;
+mod unsubscribes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,9 +21,11 @@ use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
 pub use connectors::{Connector, Connectors, Fault, Progress};
 pub use members::{Member, Profile};
-pub use outbox::{DeadLetter, Outbox, Posting, Selection};
-pub use partings::Parting;
-pub use program::{Change, Checkpoint, Consent, Delivery, Move, Order, Placed, Program, Stop};
+pub use outbox::{DeadLetter, Outbox, OutboxChange, Selection};
+pub use program::{
+    Change, Checkpoint, Consent, Delivery, Move, Placed, Program, ProgramConfig, Stop,
+};
+pub use unsubscribes::PendingUnsubscribe;
 
 /// The most live members.
 pub const MAX_MEMBERS: usize = 64;
@@ -33,7 +37,7 @@ pub const MAX_PROGRAMS: usize = 32;
 /// The most bytes in a program's spec.
 pub const MAX_SPEC: usize = 16 << 20;
 
-/// The replicated state of a mesh, but for the input of its programs.
+/// All that a mesh agrees on, but for the input of its programs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MeshState {
     /// How many commands have been applied, feeds aside.
@@ -49,19 +53,19 @@ pub struct MeshState {
     /// The totals that belong to no present member.
     pub counters: Counters,
     /// The subscriptions whose brokers may have to be told of their end, by the version that ended them.
-    #[serde(default)]
-    pub partings: BTreeMap<u64, Parting>,
+    #[serde(rename = "partings", default)]
+    pub unsubscribes: BTreeMap<u64, PendingUnsubscribe>,
 }
 
 impl MeshState {
     /// The program that was deployed under `ticket`.
     pub fn program_of(&self, ticket: u64) -> Option<&Arc<Program>> {
-        self.programs.values().find(|program| program.order.ticket == ticket)
+        self.programs.values().find(|program| program.config.ticket == ticket)
     }
 
     /// The program with this name.
     pub fn program_named(&self, name: &str) -> Option<&Arc<Program>> {
-        self.programs.values().find(|program| program.order.name == name)
+        self.programs.values().find(|program| program.config.name == name)
     }
 
     /// The program that is in this epoch, unless it has failed.
@@ -74,18 +78,18 @@ impl MeshState {
         self.programs.get(&moving.program).is_some_and(|program| program.is_open(moving))
     }
 
-    /// Applies the next command of the log. Feeds belong to the [`Ledger`](crate::ledger::Ledger).
+    /// Applies the next command of the log. Feeds belong to the [`ReplicatedState`](crate::replicated::ReplicatedState).
     pub fn apply(&mut self, command: Command) -> Outcome {
         self.version += 1;
-        self.note_parting(&command);
+        self.note_unsubscribe(&command);
         match command {
             Command::Join(profile) => return self.join(profile),
             Command::Lose(id, counters) => self.lose(id, counters),
             Command::Regain(id) => self.regain(id),
-            Command::Stop(id, life) => return self.stop(id, life),
+            Command::Stop(id, incarnation) => return self.stop(id, incarnation),
             Command::Drain(id) => return self.drain(id),
             Command::Leave(id, counters) => return self.leave(id, counters),
-            Command::Deploy(order, actors) => return self.deploy(order, actors),
+            Command::Deploy(config, actors) => return self.deploy(config, actors),
             Command::Remove(id) => drop(self.programs.remove(&id)),
             Command::Change(ticket, change) => return self.begin_change(ticket, change),
             Command::Replace(epoch, ticket, result) => return self.replace(epoch, ticket, result),
@@ -99,11 +103,13 @@ impl MeshState {
             }
             Command::Feed(_) | Command::Tick(..) => {}
             Command::Connect(id, next) => return self.program_mut(id)?.connectors.replace(next),
-            Command::Account(id, revision, states) => {
-                return self.program_mut(id)?.connectors.account(revision, states);
+            Command::ReportConnectors(id, revision, states) => {
+                return self.program_mut(id)?.connectors.report(revision, states);
             }
-            Command::Post(id, posting) => return self.program_mut(id)?.post(posting),
-            Command::Parted(number) => drop(self.partings.remove(&number)),
+            Command::UpdateOutbox(id, update) => {
+                return self.program_mut(id)?.update_outbox(update);
+            }
+            Command::Unsubscribed(number) => drop(self.unsubscribes.remove(&number)),
             Command::Move { program, actor, since, target } => {
                 return self.begin_move(program, actor, since, target);
             }
@@ -128,31 +134,31 @@ impl MeshState {
         self.programs.get_mut(&id).map(Arc::make_mut).ok_or(Refusal::NoProgram)
     }
 
-    fn deploy(&mut self, mut order: Order, actors: Vec<Placed>) -> Outcome {
-        if self.program_of(order.ticket).is_some() {
+    fn deploy(&mut self, mut config: ProgramConfig, actors: Vec<Placed>) -> Outcome {
+        if self.program_of(config.ticket).is_some() {
             return Ok(());
         }
-        let namesake = self.program_named(&order.name).filter(|_| order.lasting);
+        let namesake = self.program_named(&config.name).filter(|_| config.deployed);
         if namesake.is_some_and(|it| it.failure.is_none()) {
-            return Err(Refusal::ProgramNameTaken(order.name));
+            return Err(Refusal::ProgramNameTaken(config.name));
         }
         let stopped = namesake.map(|program| program.epoch.program);
         if stopped.is_none() && self.programs.len() >= MAX_PROGRAMS {
             return Err(Refusal::TooManyPrograms);
         }
-        if order.spec.len() > MAX_SPEC {
+        if config.spec.len() > MAX_SPEC {
             return Err(Refusal::SpecTooLarge);
         }
         actors.iter().try_for_each(|placed| self.check_takes_work(placed.peer))?;
-        let previous = stopped.and_then(|id| self.programs.remove(&id)).map(|it| it.order.clone());
-        let wanted = order.name.clone();
+        let previous = stopped.and_then(|id| self.programs.remove(&id)).map(|it| it.config.clone());
+        let wanted = config.name.clone();
         let mut suffix = 1;
-        while self.program_named(&order.name).is_some() {
+        while self.program_named(&config.name).is_some() {
             suffix += 1;
-            order.name = format!("{wanted}-{suffix}");
+            config.name = format!("{wanted}-{suffix}");
         }
         let mut program = Program {
-            order,
+            config,
             previous,
             epoch: Epoch { program: self.next_program, number: 0 },
             actors,
@@ -174,7 +180,7 @@ impl MeshState {
     fn begin_change(&mut self, ticket: u64, change: Change) -> Outcome {
         let program =
             self.program_of(ticket).filter(|it| it.failure.is_none()).ok_or(Refusal::Overtaken)?;
-        let is_repeat = program.changed.as_ref().is_some_and(|it| it.0 == change.order.ticket);
+        let is_repeat = program.changed.as_ref().is_some_and(|it| it.0 == change.config.ticket);
         if program.change.is_some() || is_repeat {
             return Err(Refusal::Changing);
         }
@@ -189,17 +195,18 @@ impl MeshState {
         result: Result<(Checkpoint, String), String>,
     ) -> Outcome {
         let change = self.running(epoch).and_then(|program| program.change.clone());
-        let mut change = change.filter(|it| it.order.ticket == ticket).ok_or(Refusal::Overtaken)?;
+        let mut change =
+            change.filter(|it| it.config.ticket == ticket).ok_or(Refusal::Overtaken)?;
         if let Ok((checkpoint, _)) = &result {
             self.check_holders(checkpoint)?;
             let stranded = change.actors.iter_mut().filter(|placed| !self.takes_work(placed.peer));
             stranded
                 .zip(checkpoint.holders.iter().cycle())
-                .for_each(|(placed, &heir)| placed.peer = heir);
+                .for_each(|(placed, &successor)| placed.peer = successor);
         }
         let (version, program) = (self.version, self.program_mut(epoch.program)?);
         let summary = result.map(|(checkpoint, summary)| {
-            program.previous = Some(std::mem::replace(&mut program.order, change.order));
+            program.previous = Some(std::mem::replace(&mut program.config, change.config));
             (program.actors, program.checkpoint) = (change.actors, Some(checkpoint));
             program.newcomers.clear();
             program.restart(version);

@@ -39,7 +39,8 @@ pub struct Outbox {
     dead: Arc<BTreeMap<u64, Arc<DeadLetter>>>,
     dead_bytes: usize,
     /// How many dead letters there have ever been, which is the number of the latest.
-    pub buried: u64,
+    #[serde(rename = "buried")]
+    pub last_dead: u64,
     /// The limit in bytes that the undelivered output has passed, if it has. Input is then refused.
     pub overflow: Option<u64>,
 }
@@ -55,9 +56,10 @@ pub struct Selection {
 
 /// A change to an [`Outbox`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Posting {
+pub enum OutboxChange {
     /// Keeps a letter, and moves its sink past it in the same step.
-    Bury(DeadLetter),
+    #[serde(rename = "Bury")]
+    AddDeadLetter(DeadLetter),
     /// These are to be sent again.
     Resend(Selection),
     /// These are not wanted.
@@ -106,10 +108,10 @@ impl Outbox {
 }
 
 impl Program {
-    pub(super) fn post(&mut self, posting: Posting) -> Outcome {
+    pub(super) fn update_outbox(&mut self, update: OutboxChange) -> Outcome {
         let outbox = &mut self.outbox;
-        match posting {
-            Posting::Bury(letter) => {
+        match update {
+            OutboxChange::AddDeadLetter(letter) => {
                 let progress = self.connectors.states.get_mut(&letter.sink);
                 let Some(Progress::Sink { position, .. }) = progress.map(|it| &mut it.progress)
                 else {
@@ -117,28 +119,28 @@ impl Program {
                 };
                 if *position < letter.item {
                     outbox.has_room().then_some(()).ok_or(Refusal::Overtaken)?;
-                    (*position, outbox.buried) = (letter.item, outbox.buried + 1);
+                    (*position, outbox.last_dead) = (letter.item, outbox.last_dead + 1);
                     outbox.dead_bytes += letter.json.len();
-                    Arc::make_mut(&mut outbox.dead).insert(outbox.buried, Arc::new(letter));
+                    Arc::make_mut(&mut outbox.dead).insert(outbox.last_dead, Arc::new(letter));
                 }
             }
-            Posting::Resend(which) => {
+            OutboxChange::Resend(which) => {
                 for number in outbox.numbers(which) {
                     if let Some(letter) = outbox.edit(number).filter(|it| !it.is_due) {
                         (letter.is_due, letter.resends) = (true, letter.resends.saturating_add(1));
                     }
                 }
             }
-            Posting::Discard(which) => {
+            OutboxChange::Discard(which) => {
                 outbox.numbers(which).into_iter().for_each(|number| outbox.remove(number))
             }
-            Posting::Settle(number, _, Ok(())) => outbox.remove(number),
-            Posting::Settle(number, resends, Err(reason)) => {
+            OutboxChange::Settle(number, _, Ok(())) => outbox.remove(number),
+            OutboxChange::Settle(number, resends, Err(reason)) => {
                 if let Some(letter) = outbox.edit(number).filter(|it| it.resends == resends) {
                     (letter.is_due, letter.reason) = (false, reason);
                 }
             }
-            Posting::Overflow(limit) => outbox.overflow = limit,
+            OutboxChange::Overflow(limit) => outbox.overflow = limit,
         }
         Ok(())
     }

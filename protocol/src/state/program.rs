@@ -56,16 +56,16 @@ pub struct Checkpoint {
     pub feeds: u64,
     /// Whether the gate had sent all of those on.
     pub drained: bool,
-    /// The size of all its pieces.
+    /// The size of all its chunks.
     pub bytes: u64,
-    /// For each actor, the pieces of its state.
+    /// For each actor, the chunks of its state.
     pub parts: Vec<Vec<Digest>>,
-    /// The members that have all the pieces.
+    /// The members that have all the chunks.
     pub holders: BTreeSet<MemberId>,
 }
 
 impl Checkpoint {
-    /// The pieces of all parts.
+    /// The chunks of all parts.
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         self.parts.iter().flatten().copied()
     }
@@ -73,7 +73,7 @@ impl Checkpoint {
 
 /// What a client asks the mesh to run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct ProgramConfig {
     /// Its name. If that is taken, a run gets `-2`, `-3` and so on added.
     pub name: String,
     /// A random number from the client, by which a repeated deployment is known.
@@ -85,19 +85,22 @@ pub struct Order {
     /// How its channels treat loss.
     pub delivery: Delivery,
     /// Whether it stays without a client, as a run does not.
-    pub lasting: bool,
+    #[serde(rename = "lasting")]
+    pub deployed: bool,
 }
 
 /// New rules for a program, which takes no input until it has them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     /// What it is to run.
-    pub order: Order,
+    #[serde(rename = "order")]
+    pub config: ProgramConfig,
     /// Where its new actors are to be.
     pub actors: Vec<Placed>,
     /// An empty feed. It ends the input under the old rules, and begins that under the new.
-    pub nudge: Bytes,
-    /// How many feeds the old rules get. The ledger fills this in.
+    #[serde(rename = "nudge")]
+    pub boundary: Bytes,
+    /// How many feeds the old rules get. The replicated state fills this in.
     pub feeds: u64,
     /// Whether it may lose anything.
     #[serde(default)]
@@ -130,10 +133,11 @@ pub struct Stop {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     /// What it runs.
-    pub order: Order,
+    #[serde(rename = "order")]
+    pub config: ProgramConfig,
     /// What it ran before that.
     #[serde(default)]
-    pub previous: Option<Order>,
+    pub previous: Option<ProgramConfig>,
     /// When it last started, from its checkpoint or from nothing.
     pub epoch: Epoch,
     /// Its actors, by their numbers in the plan.

@@ -2,14 +2,14 @@
 
 #![allow(dead_code, reason = "each test program uses some of it")]
 
-use rete_protocol::state::{Command, Delivery, MeshState, Move, Order, Placed, Profile};
+use rete_protocol::state::{Command, Delivery, MeshState, Move, Placed, Profile, ProgramConfig};
 use rete_protocol::{Counters, MemberId, ProgramId};
 
 pub const MAIN: ProgramId = ProgramId(0);
 
 pub fn profile(id: u64, name: &str) -> Profile {
     let (address, http) = Default::default();
-    Profile { id: MemberId(id), life: 0, name: name.into(), address, http, threads: 1 }
+    Profile { id: MemberId(id), incarnation: 0, name: name.into(), address, http, threads: 1 }
 }
 
 pub fn join(id: u64, name: &str) -> Command {
@@ -23,8 +23,14 @@ pub fn lose(id: u64) -> Command {
 /// A gate, an output, and matchers between them that are no neighbours, on these peers.
 pub fn deploy(ticket: u64, peers: &[u64]) -> Command {
     let (name, spec) = ("main".into(), "rules".into());
-    let order =
-        Order { name, ticket, spec, parallelism: 4, delivery: Delivery::Confirmed, lasting: false };
+    let config = ProgramConfig {
+        name,
+        ticket,
+        spec,
+        parallelism: 4,
+        delivery: Delivery::Confirmed,
+        deployed: false,
+    };
     let actors = (0..).zip(peers).map(|(actor, &peer)| Placed {
         name: format!("actor-{actor}"),
         peer: MemberId(peer),
@@ -35,7 +41,7 @@ pub fn deploy(ticket: u64, peers: &[u64]) -> Command {
             _ => vec![1],
         },
     });
-    Command::Deploy(order, actors.collect())
+    Command::Deploy(config, actors.collect())
 }
 
 /// Peers 1 to `count` after `commands`, each applied twice as a retry would.

@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::value_parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_node::peer::Door;
+use rete_node::peer::HttpServer;
 use rete_node::peer::api::Status;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
@@ -16,11 +16,11 @@ use rete_protocol::state::Delivery;
 use rete_rules::{Ending, MAX_SHARDS, Plan, Spec, Target};
 use rete_tests::harness::Outcome;
 
-use super::client::{Client, Reach};
+use super::client::{Client, ClientContext};
 use super::machine::Flags;
 use super::net::{Net, Volumes};
 use super::world::World;
-use super::{PATIENCE, alone, gather, road};
+use super::{PATIENCE, alone, gather, traffic};
 
 /// How long an idle mesh is left to settle, and then how long its messages are counted.
 const SETTLE: Duration = Duration::from_secs(3);
@@ -51,19 +51,19 @@ pub struct Census {
 }
 
 /// A mesh, and a client that talks to its first peer.
-struct Scene {
+struct Scenario {
     world: World,
     client: Client,
 }
 
-impl Scene {
+impl Scenario {
     /// Lets one quantum pass. The client is at work if some part of its input is `due`.
     fn step(&mut self, due: Option<f64>) -> Result<Option<Outcome>> {
         self.world.step().map_err(Error::msg)?;
         let World { now, machines, rng, .. } = &mut self.world;
-        let mut reach = Reach { now: *now, machines: &machines[..1], rng };
+        let mut context = ClientContext { now: *now, machines: &machines[..1], rng };
         let Some(due) = due else { return Ok(None) };
-        let has_ended = self.client.poll(&mut reach, due).map_err(Error::msg)?;
+        let has_ended = self.client.poll(&mut context, due).map_err(Error::msg)?;
         Ok(has_ended.then(|| std::mem::take(&mut self.client.reader.outcome)))
     }
 
@@ -97,18 +97,19 @@ impl Census {
     /// Runs it on this many peers, checks the output, and prints Markdown tables.
     pub fn run_and_print(&self, peers: usize) -> Result<()> {
         let mut rng = StdRng::seed_from_u64(self.seed);
-        let whole = Spec { sources: vec![road::rules()], has_input: true, ..Spec::default() };
+        let whole = Spec { sources: vec![traffic::rules()], has_input: true, ..Spec::default() };
         let spec = Spec { shards: self.shards, ..whole.clone() };
         let plan = compile(&whole, 1)?;
         let feeds =
-            road::feeds(plan.program(), self.events as usize, self.batch as usize, &mut rng);
+            traffic::feeds(plan.program(), self.events as usize, self.batch as usize, &mut rng);
         let mut expected = alone::run(&plan, &feeds)?.lines;
 
         let client = Client::new(spec.clone(), feeds.clone(), Delivery::Confirmed);
-        let mut scene = Scene { world: calm_mesh(peers, rng)?, client };
-        let (empty, waiting) = (scene.idle(None)?, scene.idle(Some(0.0))?);
-        let (outcome, taken) = scene.stream(Duration::from_secs(self.events.into()) / self.rate)?;
-        let busy = scene.world.net.take_sent();
+        let mut scenario = Scenario { world: calm_mesh(peers, rng)?, client };
+        let (empty, waiting) = (scenario.idle(None)?, scenario.idle(Some(0.0))?);
+        let (outcome, taken) =
+            scenario.stream(Duration::from_secs(self.events.into()) / self.rate)?;
+        let busy = scenario.world.net.take_sent();
 
         ensure!(outcome.ending == Ending::Done, "the run ended as {:?}", outcome.ending);
         let mut lines: Vec<_> = outcome.lines.into_iter().map(|(_, text)| text).collect();
@@ -117,8 +118,8 @@ impl Census {
         ensure!(!expected.is_empty(), "there is no output to compare; raise --events");
         ensure!(lines == expected, "the output is not that of one process");
 
-        let door = scene.world.leader().context("the mesh has no leader")?;
-        let (status, sharded) = (door.status(), compile(&spec, parallelism(door)?)?);
+        let server = scenario.world.leader().context("the mesh has no leader")?;
+        let (status, sharded) = (server.status(), compile(&spec, parallelism(server)?)?);
         println!(
             "{peers} peers took {} events in {:.1} simulated seconds, with {} actors and {} moves. \
              Their {} lines are those of one process.\n",
@@ -145,9 +146,9 @@ fn compile(spec: &Spec, parallelism: u32) -> Result<Arc<Plan>> {
 }
 
 /// That for which the mesh has planned its program.
-fn parallelism(door: &Door) -> Result<u32> {
-    let state = door.state();
-    Ok(state.programs.values().next().context("the program is gone")?.order.parallelism)
+fn parallelism(server: &HttpServer) -> Result<u32> {
+    let state = server.state();
+    Ok(state.programs.values().next().context("the program is gone")?.config.parallelism)
 }
 
 /// Equal peers with the defaults of `rete-peer`.

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
-use rete_node::peer::api::{Cursor, Feeds, Reading, Reports, RunRequest, Trouble, Wanted};
-use rete_node::peer::{Door, Target};
+use rete_node::peer::api::{ApiError, Cursor, Feeds, Reading, Reports, RunRequest, Wanted};
+use rete_node::peer::{HttpServer, Target};
 use rete_protocol::state::Delivery;
 use rete_rules::{Feed, Message, Report, Spec, Tally, WINDOW};
 use rete_tests::harness::Outcome;
@@ -18,7 +18,7 @@ use super::machine::Machine;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A request that is made until it is served.
-pub struct Call<T>(Option<(JoinHandle<Result<T, Trouble>>, Duration)>);
+pub struct Call<T>(Option<(JoinHandle<Result<T, ApiError>>, Duration)>);
 
 impl<T> Default for Call<T> {
     fn default() -> Self {
@@ -27,7 +27,7 @@ impl<T> Default for Call<T> {
 }
 
 /// What a request needs of the world.
-pub struct Reach<'a> {
+pub struct ClientContext<'a> {
     pub now: Duration,
     pub machines: &'a [Machine],
     pub rng: &'a mut StdRng,
@@ -36,23 +36,23 @@ pub struct Reach<'a> {
 impl<T: Send + 'static> Call<T> {
     pub fn poll<F>(
         &mut self,
-        reach: &mut Reach,
-        request: impl FnOnce(Door) -> F,
+        context: &mut ClientContext,
+        request: impl FnOnce(HttpServer) -> F,
     ) -> Result<Option<T>, String>
     where
-        F: Future<Output = Result<T, Trouble>> + Send + 'static,
+        F: Future<Output = Result<T, ApiError>> + Send + 'static,
     {
         let Some((mut task, deadline)) = self.0.take() else {
-            let task = reach.machines.iter().choose(reach.rng).and_then(|it| it.ask(request));
-            self.0 = task.map(|task| (task, reach.now + TIMEOUT));
+            let task = context.machines.iter().choose(context.rng).and_then(|it| it.ask(request));
+            self.0 = task.map(|task| (task, context.now + TIMEOUT));
             return Ok(None);
         };
         // A request that has timed out goes on in its peer, as it may in a real one.
         match (&mut task).now_or_never() {
             Some(Ok(Ok(answer))) => return Ok(Some(answer)),
-            Some(Ok(Err(Trouble::Busy(_))) | Err(_)) => {}
-            Some(Ok(Err(trouble))) => return Err(format!("the client was told: {trouble}")),
-            None => self.0 = (reach.now < deadline).then_some((task, deadline)),
+            Some(Ok(Err(ApiError::Busy(_))) | Err(_)) => {}
+            Some(Ok(Err(error))) => return Err(format!("the client was told: {error}")),
+            None => self.0 = (context.now < deadline).then_some((task, deadline)),
         }
         Ok(None)
     }
@@ -69,10 +69,14 @@ pub struct Reader {
 
 impl Reader {
     /// True once it has the last report.
-    pub fn poll(&mut self, reach: &mut Reach, target: Target<'static>) -> Result<bool, String> {
+    pub fn poll(
+        &mut self,
+        context: &mut ClientContext,
+        target: Target<'static>,
+    ) -> Result<bool, String> {
         let reading = Reading::new(self.cursor, Wanted::All);
-        let read = async move |door: Door| door.reports(target, reading).await;
-        let Some(Reports { excerpt, .. }) = self.reading.poll(reach, read)? else {
+        let read = async move |server: HttpServer| server.reports(target, reading).await;
+        let Some(Reports { excerpt, .. }) = self.reading.poll(context, read)? else {
             return Ok(false);
         };
         self.cursor = self.cursor.and(excerpt.end);
@@ -108,14 +112,14 @@ impl Client {
     }
 
     /// Goes on with the run, of whose input the part `due` has come. True at its end.
-    pub fn poll(&mut self, reach: &mut Reach, due: f64) -> Result<bool, String> {
+    pub fn poll(&mut self, context: &mut ClientContext, due: f64) -> Result<bool, String> {
         if !self.is_deployed {
             let request = &self.request;
-            let deploy = |door: Door| {
+            let deploy = |server: HttpServer| {
                 let request = request.clone();
-                async move { door.start_run(0, request).await }
+                async move { server.start_run(0, request).await }
             };
-            self.is_deployed = self.deploying.poll(reach, deploy)?.is_some();
+            self.is_deployed = self.deploying.poll(context, deploy)?.is_some();
         }
         if !self.is_deployed {
             return Ok(false);
@@ -124,14 +128,16 @@ impl Client {
         let (first, end) = (self.fed, due.min((self.reader.cursor.passed + WINDOW) as usize));
         if first < end {
             let feeds = self.feeds[first..end].to_vec();
-            let feeds = Feeds { ticket: 0, feeder: 0, first: first as u64, feeds, marking: None };
-            let feed = async move |door: Door| match door.feed(Target::Run(0), feeds).await {
-                // A rule has halted the program.
-                Err(Trouble::Input(_)) => Ok(None),
-                stored => stored.map(|_| Some(end)),
-            };
-            self.fed = self.feeding.poll(reach, feed)?.flatten().unwrap_or(self.fed);
+            let feeds =
+                Feeds { ticket: 0, feeder: 0, first: first as u64, feeds, bookmark_update: None };
+            let feed =
+                async move |server: HttpServer| match server.feed(Target::Run(0), feeds).await {
+                    // A rule has halted the program.
+                    Err(ApiError::Input(_)) => Ok(None),
+                    stored => stored.map(|_| Some(end)),
+                };
+            self.fed = self.feeding.poll(context, feed)?.flatten().unwrap_or(self.fed);
         }
-        self.reader.poll(reach, Target::Run(0))
+        self.reader.poll(context, Target::Run(0))
     }
 }

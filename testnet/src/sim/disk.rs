@@ -9,9 +9,9 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rete_node::peer::Folder;
 
-pub struct Disk(Mutex<Platter>);
+pub struct Disk(Mutex<DiskState>);
 
-struct Platter {
+struct DiskState {
     files: BTreeMap<String, Vec<u8>>,
     /// How many more writes of files with this prefix succeed, if the power is about to fail.
     fuse: Option<(&'static str, u32)>,
@@ -22,42 +22,42 @@ struct Platter {
 impl Disk {
     pub fn new(seed: u64) -> Self {
         let rng = SmallRng::seed_from_u64(seed);
-        Self(Mutex::new(Platter { files: BTreeMap::new(), fuse: None, has_failed: false, rng }))
+        Self(Mutex::new(DiskState { files: BTreeMap::new(), fuse: None, has_failed: false, rng }))
     }
 
-    fn platter(&self) -> MutexGuard<'_, Platter> {
+    fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().expect("the disk does not panic")
     }
 
     /// Tears one of the next few writes of some kind, and fails all after it.
-    pub fn doom(&self) {
-        let mut platter = self.platter();
-        let prefix = ["", "log", "piece", "snapshot"][platter.rng.random_range(0..4)];
-        platter.fuse = Some((prefix, platter.rng.random_range(0..4)));
+    pub fn arm_failure(&self) {
+        let mut state = self.state();
+        let prefix = ["", "log", "piece", "snapshot"][state.rng.random_range(0..4)];
+        state.fuse = Some((prefix, state.rng.random_range(0..4)));
     }
 
     /// Makes it sound again, and says whether it had failed.
-    pub fn mend(&self) -> bool {
-        let mut platter = self.platter();
-        platter.fuse = None;
-        std::mem::take(&mut platter.has_failed)
+    pub fn repair(&self) -> bool {
+        let mut state = self.state();
+        state.fuse = None;
+        std::mem::take(&mut state.has_failed)
     }
 
     /// Calls off a failure that has not come yet.
-    pub fn reprieve(&self) {
-        self.platter().fuse = None;
+    pub fn disarm_failure(&self) {
+        self.state().fuse = None;
     }
 
     /// `change` is told whether its write is the one that is torn.
-    fn write(&self, name: &str, change: impl FnOnce(&mut Platter, bool)) -> io::Result<()> {
-        let platter = &mut *self.platter();
-        if !platter.has_failed {
-            if let Some((_, left)) = platter.fuse.as_mut().filter(|it| name.starts_with(it.0)) {
-                (platter.has_failed, *left) = (*left == 0, left.saturating_sub(1));
+    fn write(&self, name: &str, change: impl FnOnce(&mut DiskState, bool)) -> io::Result<()> {
+        let state = &mut *self.state();
+        if !state.has_failed {
+            if let Some((_, left)) = state.fuse.as_mut().filter(|it| name.starts_with(it.0)) {
+                (state.has_failed, *left) = (*left == 0, left.saturating_sub(1));
             }
-            change(platter, platter.has_failed);
+            change(state, state.has_failed);
         }
-        if platter.has_failed { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if state.has_failed { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 }
 
@@ -67,15 +67,15 @@ impl Folder for Disk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.platter().files.keys().cloned().collect())
+        Ok(self.state().files.keys().cloned().collect())
     }
 
     fn read(&self, name: &str) -> io::Result<Option<Bytes>> {
-        Ok(self.platter().files.get(name).cloned().map(Into::into))
+        Ok(self.state().files.get(name).cloned().map(Into::into))
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write(name, |Platter { files, rng, .. }, is_torn| {
+        self.write(name, |DiskState { files, rng, .. }, is_torn| {
             let file = files.entry(name.into()).or_default();
             let start = file.len();
             file.extend(bytes);
@@ -91,14 +91,14 @@ impl Folder for Disk {
 
     fn put(&self, written: &[(String, Bytes)]) -> io::Result<()> {
         let first = written.first().map_or("", |(name, _)| name);
-        self.write(first, |Platter { files, rng, .. }, is_torn| {
-            let lasting = written.iter().filter(|_| !is_torn || rng.random());
-            files.extend(lasting.map(|(name, bytes)| (name.clone(), bytes.to_vec())));
+        self.write(first, |DiskState { files, rng, .. }, is_torn| {
+            let surviving = written.iter().filter(|_| !is_torn || rng.random());
+            files.extend(surviving.map(|(name, bytes)| (name.clone(), bytes.to_vec())));
         })
     }
 
     fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write(name, |Platter { files, rng, .. }, is_torn| {
+        self.write(name, |DiskState { files, rng, .. }, is_torn| {
             if !is_torn || rng.random() {
                 files.insert(name.into(), bytes.into());
             }
@@ -106,6 +106,6 @@ impl Folder for Disk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.write(name, |platter, _| drop(platter.files.remove(name)))
+        self.write(name, |state, _| drop(state.files.remove(name)))
     }
 }

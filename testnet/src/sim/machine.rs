@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_node::peer::{Door, Folder, Running, Setup};
+use rete_node::peer::{Folder, HttpServer, Running, Setup};
 use rete_node::runtime::Pool;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
@@ -42,28 +42,28 @@ pub struct Flags {
 
 /// What outlives a process.
 #[derive(Clone)]
-pub struct Body {
+pub struct Host {
     pub place: Place,
     pub id: MemberId,
-    pub life: u64,
+    pub incarnation: u64,
     pub disk: Option<Arc<Disk>>,
-    /// Whether it has been asked to stop or leave, in this life or an earlier one.
+    /// Whether it has been asked to stop or leave, in this incarnation or an earlier one.
     pub may_leave: bool,
 }
 
 /// A running process. Dropping it is a crash.
 pub struct Machine {
-    pub body: Body,
-    /// Whether it has been asked to stop or leave in this life.
+    pub host: Host,
+    /// Whether it has been asked to stop or leave in this incarnation.
     pub leaving: bool,
     pub paused: bool,
     /// The time that has passed in a pause, which its clock has yet to see.
     missed: Duration,
-    turns_per_quantum: u32,
+    polls_per_quantum: u32,
     pool: Arc<Pool>,
-    door: Arc<OnceLock<Door>>,
+    server: Arc<OnceLock<HttpServer>>,
     signal: Arc<Notify>,
-    life: JoinHandle<Result<()>>,
+    process: JoinHandle<Result<()>>,
     net: Net,
     runtime: Runtime,
 }
@@ -74,16 +74,16 @@ pub fn name(place: Place) -> String {
 }
 
 impl Machine {
-    /// Starts a peer that joins through `sponsor`, or founds a mesh.
+    /// Starts a peer that joins through `contact`, or founds a mesh.
     pub fn start(
         net: &Net,
         wall: &Arc<AtomicI64>,
-        body: Body,
-        sponsor: Option<Place>,
+        host: Host,
+        contact: Option<Place>,
         flags: Flags,
         rng: &mut StdRng,
     ) -> Self {
-        let Body { place, id, life, .. } = body;
+        let Host { place, id, incarnation, .. } = host;
         let (threads, speed) = if flags.alike {
             (1, 50)
         } else {
@@ -95,18 +95,18 @@ impl Machine {
         let setup = Setup {
             profile: Profile {
                 id,
-                life,
+                incarnation,
                 name: name(place),
                 address: place.to_string(),
                 http: String::new(),
                 threads,
             },
             network: Arc::new(socket),
-            folder: body.disk.clone().map(|disk| disk as Arc<dyn Folder>),
+            folder: host.disk.clone().map(|disk| disk as Arc<dyn Folder>),
             wall_clock: Box::new(move || wall.load(Ordering::Relaxed) + skew),
             program_memory: u64::MAX,
             history: 1 << 16,
-            outlet: super::sinks::OUTLET,
+            output: super::sinks::OUTPUT,
             snapshot_every: flags.snapshot_every,
             pool: pool.clone(),
             speed: speed.into(),
@@ -116,42 +116,42 @@ impl Machine {
             threaded: false,
             bug: flags.bug,
         };
-        let (door, signal) = (Arc::<OnceLock<Door>>::default(), Arc::<Notify>::default());
-        let (ready, stop, runtime) = (door.clone(), signal.clone(), seeded_runtime(rng.random()));
-        let life = runtime.spawn(async move {
+        let (server, signal) = (Arc::<OnceLock<HttpServer>>::default(), Arc::<Notify>::default());
+        let (ready, stop, runtime) = (server.clone(), signal.clone(), seeded_runtime(rng.random()));
+        let process = runtime.spawn(async move {
             let running = Running::start(setup, gossip).await?;
-            running.enter(&Vec::from_iter(sponsor.map(|place| place.to_string()))).await?;
-            _ = ready.set(running.door());
+            running.enter(&Vec::from_iter(contact.map(|place| place.to_string()))).await?;
+            _ = ready.set(running.server());
             running.serve(stop.notified()).await
         });
         let (leaving, paused, missed, net) = (false, false, Duration::ZERO, net.clone());
-        let turns_per_quantum = speed * threads;
+        let polls_per_quantum = speed * threads;
         Self {
-            body,
+            host,
             leaving,
             paused,
             missed,
-            turns_per_quantum,
+            polls_per_quantum,
             pool,
-            door,
+            server,
             signal,
-            life,
+            process,
             net,
             runtime,
         }
     }
 
     /// What clients can ask of it, once it is a member.
-    pub fn door(&self) -> Option<&Door> {
-        self.door.get()
+    pub fn server(&self) -> Option<&HttpServer> {
+        self.server.get()
     }
 
     /// Starts a client's request on it.
-    pub fn ask<F>(&self, request: impl FnOnce(Door) -> F) -> Option<JoinHandle<F::Output>>
+    pub fn ask<F>(&self, request: impl FnOnce(HttpServer) -> F) -> Option<JoinHandle<F::Output>>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        Some(self.runtime.spawn(request(self.door()?.clone())))
+        Some(self.runtime.spawn(request(self.server()?.clone())))
     }
 
     /// As SIGTERM would.
@@ -165,23 +165,23 @@ impl Machine {
             self.missed += QUANTUM;
             return None;
         }
-        let _span = tracing::error_span!("peer", name = self.body.place).entered();
+        let _span = tracing::error_span!("peer", name = self.host.place).entered();
         let missed = std::mem::take(&mut self.missed);
         self.runtime.block_on(async {
             if !missed.is_zero() {
                 tokio::time::advance(missed).await;
             }
-            _ = (0..self.turns_per_quantum).all(|_| self.pool.step(rng.random::<u32>() as usize));
+            _ = (0..self.polls_per_quantum).all(|_| self.pool.step(rng.random::<u32>() as usize));
             tokio::time::sleep(QUANTUM).await;
         });
-        let ended = self.life.is_finished().then(|| (&mut self.life).now_or_never())??;
+        let ended = self.process.is_finished().then(|| (&mut self.process).now_or_never())??;
         Some(ended.map_err(Into::into).flatten())
     }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        self.net.unplug(self.body.place);
+        self.net.unplug(self.host.place);
     }
 }
 

@@ -14,9 +14,9 @@ mod disk;
 mod machine;
 mod nemesis;
 mod net;
-mod road;
 mod senders;
 mod sinks;
+mod traffic;
 mod world;
 
 use std::time::Duration;
@@ -35,14 +35,14 @@ use rete_tests::trial::Trial;
 
 pub use campaign::{Campaign, Totals};
 pub use census::Census;
-use client::{Client, Reach};
+use client::{Client, ClientContext};
 use machine::Flags;
 use nemesis::{MAX_PEERS, Nemesis};
 use net::Net;
 use senders::Senders;
 use world::World;
 
-/// Every machine runs for this long in turn. A message takes at least as long.
+/// Every machine runs for this long, one after another. A message takes at least as long.
 const QUANTUM: Duration = Duration::from_millis(5);
 /// How long a mesh may take to form, and to finish once the faults have stopped.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -111,29 +111,30 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
     let mut world = form_mesh(seed, rng, bug)?;
     let mut nemesis = Nemesis::new(&mut world);
     let (began, length) = (world.now, Duration::from_secs_f64(world.rng.random_range(1.0..8.0)));
-    let mut storm = Duration::ZERO..length;
+    let mut fault_period = Duration::ZERO..length;
     if let Users::Deployed(start, senders) = &users {
         world.set_wall_clock(*start);
         let calm = senders.length().saturating_sub(length).mul_f64(world.rng.random());
-        storm = calm..calm + length;
+        fault_period = calm..calm + length;
     }
     let mut summary = Summary::default();
     loop {
         let elapsed = world.now - began;
-        nemesis.step(&mut world, storm.contains(&elapsed));
+        nemesis.step(&mut world, fault_period.contains(&elapsed));
         world.step()?;
         summary.peers = summary.peers.max(world.machines.len());
-        let mut reach = Reach { now: world.now, machines: &world.machines, rng: &mut world.rng };
+        let mut context =
+            ClientContext { now: world.now, machines: &world.machines, rng: &mut world.rng };
         let is_over = match &mut users {
-            Users::Run(client) => client.poll(&mut reach, elapsed.div_duration_f64(length))?,
+            Users::Run(client) => client.poll(&mut context, elapsed.div_duration_f64(length))?,
             Users::Deployed(_, it) => {
-                it.poll(&mut reach, &trial, elapsed, storm.contains(&elapsed))?
+                it.poll(&mut context, &trial, elapsed, fault_period.contains(&elapsed))?
             }
         };
         if is_over {
             break;
         }
-        if elapsed > storm.end + nemesis.slept + PATIENCE {
+        if elapsed > fault_period.end + nemesis.slept + PATIENCE {
             let status = world.leader().map(|it| it.status());
             return Err(match &users {
                 Users::Run(_) => format!("the run does not end: {status:?}"),
@@ -144,7 +145,7 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
 
     let status = wait(&mut world, "the mesh does not settle", |world| {
         nemesis.step(world, false);
-        let (leader, state) = world.leader().map(|door| (door.status(), door.state()))?;
+        let (leader, state) = world.leader().map(|server| (server.status(), server.state()))?;
         let is_still = state.programs.values().all(|program| program.moves.is_empty())
             && state
                 .members
@@ -156,9 +157,9 @@ pub fn simulate(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
             || world
                 .machines
                 .iter()
-                .filter(|it| it.door().is_some())
-                .all(|it| it.body.may_leave || state.is_alive(it.body.id));
-        (nemesis.is_calm() && is_still && is_healed && world.fallen.is_empty()).then_some(leader)
+                .filter(|it| it.server().is_some())
+                .all(|it| it.host.may_leave || state.is_alive(it.host.id));
+        (nemesis.is_calm() && is_still && is_healed && world.down.is_empty()).then_some(leader)
     })?;
     (summary.stops, summary.slept) = (nemesis.stops, nemesis.slept);
     if status.counters.recoveries > 0 && !nemesis.has_harmed {
@@ -221,12 +222,12 @@ fn gather(mut world: World, peers: usize) -> Result<World, String> {
         // Up to five join at once, each through any member.
         let members = world.machines.len();
         for _ in 0..members.clamp(1, 5).min(peers - members) {
-            let sponsor = (members > 0).then(|| world.rng.random_range(0..members));
-            world.add_peer(sponsor);
+            let contact = (members > 0).then(|| world.rng.random_range(0..members));
+            world.add_peer(contact);
         }
         let count = world.machines.len();
         wait(&mut world, "the mesh does not form", |world| {
-            (world.machines.iter().filter_map(|it| it.door()).count() == count).then_some(())
+            (world.machines.iter().filter_map(|it| it.server()).count() == count).then_some(())
         })?;
     }
     Ok(world)

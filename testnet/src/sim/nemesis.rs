@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
-use rete_node::peer::Door;
+use rete_node::peer::HttpServer;
 
 use super::QUANTUM;
 use super::machine::{Machine, name};
@@ -17,7 +17,7 @@ pub const MAX_PEERS: usize = 50;
 const SLEEP_SECONDS: Range<u64> = 20..90;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
-enum Deed {
+enum Action {
     Move,
     Abort,
     Join,
@@ -43,27 +43,27 @@ enum Deed {
     Blackout,
 }
 
-/// How often in a second each deed is done at most.
-const RATES: [(Deed, f64); 14] = [
-    (Deed::Move, 15.0),
-    (Deed::Abort, 4.0),
-    (Deed::Join, 1.0),
-    (Deed::Leave, 0.8),
-    (Deed::Reset, 2.0),
-    (Deed::Pause, 0.4),
-    (Deed::Sleep, 0.06),
-    (Deed::Partition, 0.4),
-    (Deed::Stop, 0.8),
-    (Deed::StopAll, 0.15),
-    (Deed::Crash, 0.8),
-    (Deed::CrashMover, 4.0),
-    (Deed::Tear, 1.0),
-    (Deed::Blackout, 0.15),
+/// How often in a second each action is done at most.
+const RATES: [(Action, f64); 14] = [
+    (Action::Move, 15.0),
+    (Action::Abort, 4.0),
+    (Action::Join, 1.0),
+    (Action::Leave, 0.8),
+    (Action::Reset, 2.0),
+    (Action::Pause, 0.4),
+    (Action::Sleep, 0.06),
+    (Action::Partition, 0.4),
+    (Action::Stop, 0.8),
+    (Action::StopAll, 0.15),
+    (Action::Crash, 0.8),
+    (Action::CrashMover, 4.0),
+    (Action::Tear, 1.0),
+    (Action::Blackout, 0.15),
 ];
 
 pub struct Nemesis {
-    /// Each seed leaves some deeds out, which lets the others meet more often.
-    rates: Vec<(Deed, f64)>,
+    /// Each seed leaves some actions out, which lets the others meet more often.
+    rates: Vec<(Action, f64)>,
     /// When the pause or partition ends, if there is one.
     heals_at: Option<Duration>,
     /// Whether a peer has crashed or been out of reach.
@@ -78,14 +78,14 @@ impl Nemesis {
     pub fn new(world: &mut World) -> Self {
         let harms = world.rng.random_bool(0.7);
         let mut rates = RATES.to_vec();
-        rates.retain(|(deed, _)| harms || *deed <= Deed::Reset);
+        rates.retain(|(action, _)| harms || *action <= Action::Reset);
         rates
             .iter_mut()
             .for_each(|(_, rate)| *rate *= [0.0, 0.3, 1.0, 1.0][world.rng.random_range(0..4)]);
         Self { rates, heals_at: None, has_harmed: false, stops: 0, slept: Duration::ZERO }
     }
 
-    /// Ends a pause or partition whose time is up, and does new deeds if it is `active`.
+    /// Ends a pause or partition whose time is up, and does new actions if it is `active`.
     pub fn step(&mut self, world: &mut World, active: bool) {
         if self.heals_at.take_if(|at| *at <= world.now).is_some() {
             tracing::info!("{:?}: healed", world.now);
@@ -96,15 +96,15 @@ impl Nemesis {
             world
                 .machines
                 .iter()
-                .filter_map(|it| it.body.disk.as_ref())
-                .for_each(|disk| disk.reprieve());
+                .filter_map(|it| it.host.disk.as_ref())
+                .for_each(|disk| disk.disarm_failure());
         }
         for index in (0..self.rates.len()).filter(|_| active) {
-            let (deed, rate) = self.rates[index];
+            let (action, rate) = self.rates[index];
             if world.rng.random_bool(rate * QUANTUM.as_secs_f64()) && !world.machines.is_empty() {
                 let subject = world.rng.random_range(0..world.machines.len());
-                if self.perform(world, deed, subject).is_some() {
-                    tracing::info!("{:?}: {deed:?} done", world.now);
+                if self.perform(world, action, subject).is_some() {
+                    tracing::info!("{:?}: {action:?} done", world.now);
                 }
             }
         }
@@ -115,55 +115,58 @@ impl Nemesis {
         self.heals_at.is_none()
     }
 
-    /// None if the deed is not possible now, or would be more than a mesh promises to survive.
-    fn perform(&mut self, world: &mut World, deed: Deed, subject: usize) -> Option<()> {
-        let place = world.machines[subject].body.place;
-        let state = world.machines[subject].door()?.state();
+    /// None if the action is not possible now, or would be more than a mesh promises to survive.
+    fn perform(&mut self, world: &mut World, action: Action, subject: usize) -> Option<()> {
+        let place = world.machines[subject].host.place;
+        let state = world.machines[subject].server()?.state();
         let program = state.programs.values().next();
-        let staying = world.machines.iter().filter(|it| !it.leaving && it.door().is_some()).count();
+        let staying =
+            world.machines.iter().filter(|it| !it.leaving && it.server().is_some()).count();
         // With data folders nothing is lost for good, so anything may happen at any time.
         let durable = world.flags.durable;
         let is_settled = self.is_calm() && (durable || staying == world.machines.len());
-        match deed {
-            Deed::Move => {
+        match action {
+            Action::Move => {
                 let actor = program?.actors.choose(&mut world.rng)?.name.clone();
                 let target = state.members.choose(&mut world.rng)?.profile.name.clone();
                 world.machines[subject]
-                    .ask(async move |door: Door| door.move_actor(&actor, &target).await);
+                    .ask(async move |server: HttpServer| server.move_actor(&actor, &target).await);
             }
-            Deed::Abort => {
+            Action::Abort => {
                 let moving = *program?.moves.values().choose(&mut world.rng)?;
-                world.machines[subject].ask(async move |door: Door| door.abort_move(moving).await);
+                world.machines[subject]
+                    .ask(async move |server: HttpServer| server.abort_move(moving).await);
             }
-            Deed::Join if world.machines.len() < MAX_PEERS && self.is_calm() => {
+            Action::Join if world.machines.len() < MAX_PEERS && self.is_calm() => {
                 world.add_peer(Some(place))
             }
-            Deed::Leave if staying > 1 && (durable || (self.is_calm() && is_whole(world))) => {
+            Action::Leave if staying > 1 && (durable || (self.is_calm() && is_whole(world))) => {
                 let other =
                     world.machines.iter().filter(|it| !it.leaving).choose(&mut world.rng)?;
                 if !durable && world.rng.random_bool(0.5) {
                     world.machines[subject].terminate();
                 } else {
-                    other.ask(async move |door: Door| door.dismiss(&name(place)).await)?;
+                    other
+                        .ask(async move |server: HttpServer| server.dismiss(&name(place)).await)?;
                 }
                 let leaver = &mut world.machines[subject];
-                (leaver.leaving, leaver.body.may_leave) = (true, true);
+                (leaver.leaving, leaver.host.may_leave) = (true, true);
             }
-            Deed::Stop if durable => self.stop(&mut world.machines[subject]),
-            Deed::StopAll if durable => world.machines.iter_mut().for_each(|it| self.stop(it)),
-            Deed::Sleep if is_settled => {
+            Action::Stop if durable => self.stop(&mut world.machines[subject]),
+            Action::StopAll if durable => world.machines.iter_mut().for_each(|it| self.stop(it)),
+            Action::Sleep if is_settled => {
                 let length = Duration::from_secs(world.rng.random_range(SLEEP_SECONDS));
                 world.machines[subject].paused = true;
                 self.heals_at = Some(world.now + length);
                 self.slept += length;
                 self.has_harmed = true;
             }
-            Deed::Reset => world.net.reset(place),
-            Deed::Pause | Deed::Partition if is_settled => {
-                if deed == Deed::Pause {
+            Action::Reset => world.net.reset(place),
+            Action::Pause | Action::Partition if is_settled => {
+                if action == Action::Pause {
                     world.machines[subject].paused = true;
                 } else {
-                    let others = world.machines.iter().map(|it| it.body.place);
+                    let others = world.machines.iter().map(|it| it.host.place);
                     let others = others.filter(|_| world.rng.random_bool(0.2));
                     world.net.partition(others.chain([place]).collect());
                 }
@@ -172,23 +175,23 @@ impl Nemesis {
                     Some(world.now + Duration::from_secs_f64(world.rng.random_range(0.0..longest)));
                 self.has_harmed = true;
             }
-            Deed::Crash if durable || (is_settled && survives_loss(world, subject)?) => {
+            Action::Crash if durable || (is_settled && survives_loss(world, subject)?) => {
                 self.crash(world, subject)
             }
-            Deed::CrashMover => {
+            Action::CrashMover => {
                 let moving = program?.moves.values().choose(&mut world.rng)?;
                 let id = *[moving.source, moving.target].choose(&mut world.rng)?;
                 return self.perform(
                     world,
-                    Deed::Crash,
-                    world.machines.iter().position(|it| it.body.id == id)?,
+                    Action::Crash,
+                    world.machines.iter().position(|it| it.host.id == id)?,
                 );
             }
-            Deed::Tear => {
-                world.machines[subject].body.disk.as_ref()?.doom();
+            Action::Tear => {
+                world.machines[subject].host.disk.as_ref()?.arm_failure();
                 self.has_harmed = true;
             }
-            Deed::Blackout if durable => {
+            Action::Blackout if durable => {
                 (0..world.machines.len()).for_each(|_| self.crash(world, 0))
             }
             _ => return None,
@@ -199,13 +202,13 @@ impl Nemesis {
     /// Its hand-over needs a majority, which other stops may take away.
     fn stop(&mut self, machine: &mut Machine) {
         machine.terminate();
-        (machine.leaving, machine.body.may_leave) = (true, true);
+        (machine.leaving, machine.host.may_leave) = (true, true);
         self.stops += 1;
         self.has_harmed = true;
     }
 
     fn crash(&mut self, world: &mut World, victim: usize) {
-        world.fell(victim);
+        world.take_down(victim);
         world.crashes.0 += 1;
         self.has_harmed = true;
     }
@@ -213,7 +216,11 @@ impl Nemesis {
 
 /// Whether every peer hears a leader and a majority.
 fn is_whole(world: &World) -> bool {
-    world.machines.iter().filter_map(|it| it.door()).all(|door| door.status().problem.is_none())
+    world
+        .machines
+        .iter()
+        .filter_map(|it| it.server())
+        .all(|server| server.status().problem.is_none())
 }
 
 /// Whether the mesh would keep a majority of its voters and a copy of its checkpoint, in the view of
@@ -225,12 +232,16 @@ fn survives_loss(world: &World, victim: usize) -> Option<bool> {
     let mut checkpoints = state.programs.values().filter_map(|program| program.checkpoint.as_ref());
     Some(
         voters.len() % 2 == 1
-            && world.machines.iter().filter_map(|it| it.door()).all(|door| door.voters() == voters)
-            && 2 * rest().filter(|it| voters.contains(&it.body.id)).count() > voters.len()
+            && world
+                .machines
+                .iter()
+                .filter_map(|it| it.server())
+                .all(|server| server.voters() == voters)
+            && 2 * rest().filter(|it| voters.contains(&it.host.id)).count() > voters.len()
             && state.members.iter().all(|member| {
-                member.alive == world.machines.iter().any(|it| it.body.id == member.profile.id)
+                member.alive == world.machines.iter().any(|it| it.host.id == member.profile.id)
             })
             && checkpoints
-                .all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.body.id))),
+                .all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.host.id))),
     )
 }

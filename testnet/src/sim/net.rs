@@ -29,9 +29,9 @@ pub type Volumes = BTreeMap<&'static str, (u64, u64)>;
 
 /// The network between all machines. Clones share it.
 #[derive(Clone)]
-pub struct Net(Arc<Mutex<Wires>>);
+pub struct Net(Arc<Mutex<NetState>>);
 
-struct Wires {
+struct NetState {
     now: Duration,
     rng: SmallRng,
     longest_latency: Duration,
@@ -66,24 +66,24 @@ struct Pipe {
 
 struct Transit {
     ends: (Place, Place),
-    cargo: Cargo,
+    payload: Payload,
 }
 
-enum Cargo {
+enum Payload {
     Bytes(u64, Vec<u8>),
     Close(u64),
     Gossip(Gossip),
 }
 
-impl Wires {
+impl NetState {
     fn is_cut(&self, (from, to): (Place, Place)) -> bool {
         self.island.contains(&from) != self.island.contains(&to)
     }
 
-    fn post(&mut self, ends: (Place, Place), not_before: Duration, cargo: Cargo) -> Duration {
+    fn post(&mut self, ends: (Place, Place), not_before: Duration, payload: Payload) -> Duration {
         let due = not_before.max(self.now + self.longest_latency.mul_f64(self.rng.random()));
         self.serial += 1;
-        self.under_way.insert((due, self.serial), Transit { ends, cargo });
+        self.under_way.insert((due, self.serial), Transit { ends, payload });
         due
     }
 
@@ -93,31 +93,31 @@ impl Wires {
     }
 
     /// False if the pipe is broken.
-    fn write(&mut self, pipe: u64, cargo: Cargo) -> bool {
+    fn write(&mut self, pipe: u64, payload: Payload) -> bool {
         let Some(&Pipe { protocol, ends, latest, .. }) = self.pipes.get(&pipe) else {
             return false;
         };
-        if let Cargo::Bytes(_, message) = &cargo {
+        if let Payload::Bytes(_, message) = &payload {
             self.count(protocol, message);
         }
-        let due = self.post(ends, latest, cargo);
+        let due = self.post(ends, latest, payload);
         self.pipes.entry(pipe).and_modify(|pipe| pipe.latest = due);
         true
     }
 
     fn arrive(&mut self, transit: Transit) {
-        match transit.cargo {
-            Cargo::Gossip(_) if self.is_cut(transit.ends) => {}
+        match transit.payload {
+            Payload::Gossip(_) if self.is_cut(transit.ends) => {}
             _ if self.is_cut(transit.ends) => self.stalled.push(transit),
-            Cargo::Gossip(gossip) => {
+            Payload::Gossip(gossip) => {
                 self.listeners.get(&transit.ends.1).map(|it| it.gossip.try_send(gossip));
             }
-            Cargo::Bytes(pipe, bytes) => {
+            Payload::Bytes(pipe, bytes) => {
                 let mark = self.now.as_micros() as u64 ^ (bytes.len() as u64) << 32;
                 self.trace = (self.trace ^ mark).wrapping_mul(0x100_0000_01b3);
                 self.pipes.get(&pipe).map(|pipe| pipe.sink.unbounded_send(Ok(bytes)));
             }
-            Cargo::Close(pipe) => drop(self.pipes.remove(&pipe)),
+            Payload::Close(pipe) => drop(self.pipes.remove(&pipe)),
         }
     }
 
@@ -137,7 +137,7 @@ impl Net {
     pub fn new(seed: u64, longest_latency: Duration) -> Self {
         let (now, listeners, pipes, under_way, stalled, island, serial, trace) = Default::default();
         let rng = SmallRng::seed_from_u64(seed);
-        let wires = Wires {
+        let state = NetState {
             now,
             rng,
             longest_latency,
@@ -151,60 +151,60 @@ impl Net {
             trace,
             sent: Volumes::new(),
         };
-        Self(Arc::new(Mutex::new(wires)))
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    fn wires(&self) -> MutexGuard<'_, Wires> {
+    fn state(&self) -> MutexGuard<'_, NetState> {
         self.0.lock().expect("the network does not panic")
     }
 
     /// Connects a machine, and gives the gossip that it hears.
     pub fn plug(&self, place: Place, id: MemberId) -> (Socket, mpsc::Receiver<Gossip>) {
         let (gossip, heard) = mpsc::channel(256);
-        self.wires().listeners.insert(place, Listener { id, protocols: BTreeMap::new(), gossip });
+        self.state().listeners.insert(place, Listener { id, protocols: BTreeMap::new(), gossip });
         (Socket { net: self.clone(), place, id }, heard)
     }
 
     /// From now on nothing listens there.
     pub fn unplug(&self, place: Place) {
-        let listener = self.wires().listeners.remove(&place);
+        let listener = self.state().listeners.remove(&place);
         drop(listener);
     }
 
     /// Delivers all that is due by `now`.
     pub fn advance(&self, now: Duration) {
-        let mut wires = self.wires();
-        for pipe in std::mem::take(&mut wires.closing) {
-            wires.write(pipe, Cargo::Close(pipe));
+        let mut state = self.state();
+        for pipe in std::mem::take(&mut state.closing) {
+            state.write(pipe, Payload::Close(pipe));
         }
-        wires.now = now;
-        while let Some(first) = wires.under_way.first_entry().filter(|it| it.key().0 <= now) {
+        state.now = now;
+        while let Some(first) = state.under_way.first_entry().filter(|it| it.key().0 <= now) {
             let transit = first.remove();
-            wires.arrive(transit);
+            state.arrive(transit);
         }
     }
 
     /// Cuts these machines off from all others. With none, the network is whole again.
     pub fn partition(&self, island: BTreeSet<Place>) {
-        let mut wires = self.wires();
-        wires.island = island;
-        for transit in std::mem::take(&mut wires.stalled) {
-            wires.arrive(transit);
+        let mut state = self.state();
+        state.island = island;
+        for transit in std::mem::take(&mut state.stalled) {
+            state.arrive(transit);
         }
     }
 
     /// Breaks every stream of a machine, and loses what is under way on them.
     pub fn reset(&self, place: Place) {
-        self.wires().pipes.retain(|_, pipe| pipe.ends.0 != place && pipe.ends.1 != place);
+        self.state().pipes.retain(|_, pipe| pipe.ends.0 != place && pipe.ends.1 != place);
     }
 
     pub fn trace(&self) -> u64 {
-        self.wires().trace
+        self.state().trace
     }
 
     /// What has been sent since the last call.
     pub fn take_sent(&self) -> Volumes {
-        std::mem::take(&mut self.wires().sent)
+        std::mem::take(&mut self.state().sent)
     }
 }
 
@@ -217,12 +217,12 @@ pub struct Socket {
 
 impl Socket {
     fn open_now(&self, address: &str, protocol: &'static str) -> Result<Box<dyn Duplex>> {
-        let (there, mut wires) = (address.parse()?, self.net.wires());
-        let listener = wires.listeners.get(&there).and_then(|it| it.protocols.get(protocol));
+        let (there, mut state) = (address.parse()?, self.net.state());
+        let listener = state.listeners.get(&there).and_then(|it| it.protocols.get(protocol));
         let incoming = listener.context("connection refused")?.clone();
         let (out, back) =
-            (wires.pipe(protocol, (self.place, there)), wires.pipe(protocol, (there, self.place)));
-        drop(wires);
+            (state.pipe(protocol, (self.place, there)), state.pipe(protocol, (there, self.place)));
+        drop(state);
         let end = |pipe, source: UnboundedReceiver<Written>| {
             Box::new(End { net: self.net.clone(), pipe, source: source.into_async_read() })
         };
@@ -234,10 +234,10 @@ impl Socket {
 impl Transport for Socket {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<String>> {
         Box::pin(async move {
-            let (there, wires) = (address.parse()?, self.net.wires());
+            let (there, state) = (address.parse()?, self.net.state());
             // Across a partition, a connection looks alive whatever has become of its other end.
             let seems_up =
-                wires.listeners.contains_key(&there) || wires.is_cut((self.place, there));
+                state.listeners.contains_key(&there) || state.is_cut((self.place, there));
             seems_up.then(|| address.into()).context("connection refused")
         })
     }
@@ -254,29 +254,29 @@ impl Transport for Socket {
         &self,
         protocol: &'static str,
     ) -> Result<BoxStream<'static, (MemberId, Box<dyn Duplex>)>> {
-        let ((incoming, streams), mut wires) = (unbounded(), self.net.wires());
-        let listener = wires.listeners.get_mut(&self.place).filter(|it| it.id == self.id);
+        let ((incoming, streams), mut state) = (unbounded(), self.net.state());
+        let listener = state.listeners.get_mut(&self.place).filter(|it| it.id == self.id);
         listener.context("it is unplugged")?.protocols.insert(protocol, incoming);
         Ok(streams.boxed())
     }
 
     fn publish(&self, message: Vec<u8>) -> BoxFuture<'_, ()> {
-        let mut wires = self.net.wires();
+        let mut state = self.net.state();
         let others: Vec<_> =
-            wires.listeners.keys().copied().filter(|&it| it != self.place).collect();
+            state.listeners.keys().copied().filter(|&it| it != self.place).collect();
         for there in others {
-            wires.count("gossip", &message);
-            wires.post(
+            state.count("gossip", &message);
+            state.post(
                 (self.place, there),
                 Duration::ZERO,
-                Cargo::Gossip((self.id, message.clone())),
+                Payload::Gossip((self.id, message.clone())),
             );
         }
         Box::pin(async {})
     }
 
     fn jitter(&self) -> Duration {
-        Duration::from_millis(self.net.wires().rng.random_range(1..=10))
+        Duration::from_millis(self.net.state().rng.random_range(1..=10))
     }
 }
 
@@ -299,7 +299,7 @@ impl AsyncRead for End {
 
 impl AsyncWrite for End {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = self.net.wires().write(self.pipe, Cargo::Bytes(self.pipe, bytes.into()));
+        let written = self.net.state().write(self.pipe, Payload::Bytes(self.pipe, bytes.into()));
         Poll::Ready(written.then_some(bytes.len()).ok_or(io::ErrorKind::BrokenPipe.into()))
     }
 
@@ -314,6 +314,6 @@ impl AsyncWrite for End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        self.net.wires().closing.insert(self.pipe);
+        self.net.state().closing.insert(self.pipe);
     }
 }

@@ -4,19 +4,19 @@
 use std::time::Duration;
 
 use rand::RngExt;
-use rete_node::peer::api::{Feeds, RunRequest, Trouble};
-use rete_node::peer::{Door, Target};
+use rete_node::peer::api::{ApiError, Feeds, RunRequest};
+use rete_node::peer::{HttpServer, Target};
 use rete_protocol::state::Delivery;
 use rete_rules::{Ending, Feed, Message, PlanMode};
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
 
 use super::QUANTUM;
-use super::client::{Call, Reach, Reader};
+use super::client::{Call, ClientContext, Reader};
 use super::sinks::Sinks;
 
 pub const NAME: &str = "simulated";
-/// How often in a second of the storm the program is deployed again.
+/// How often in a second of the fault period the program is deployed again.
 const CHANGE_RATE: f64 = 0.5;
 
 struct Sender {
@@ -70,34 +70,34 @@ impl Senders {
     /// Goes on, `elapsed` after the start. True once all has been stored, matched, read and delivered.
     pub fn poll(
         &mut self,
-        reach: &mut Reach,
+        context: &mut ClientContext,
         trial: &Trial,
         elapsed: Duration,
-        storms: bool,
+        has_faults: bool,
     ) -> Result<bool, String> {
         if self.is_over {
-            return self.sinks.settle(reach, &self.reader.outcome);
+            return self.sinks.settle(context, &self.reader.outcome);
         }
-        self.deploy(reach, storms)?;
-        if !self.is_deployed && self.ticket == 0 || !self.sinks.poll(reach, storms)? {
+        self.deploy(context, has_faults)?;
+        if !self.is_deployed && self.ticket == 0 || !self.sinks.poll(context, has_faults)? {
             return Ok(false);
         }
         // As with `rete deploy`, the facts of the first step are stored before all others.
         let begun = if self.senders[0].fed.0 == 0 { 1 } else { self.senders.len() };
         for (feeder, sender) in self.senders[..begun].iter_mut().enumerate() {
-            sender.feed(reach, self.ticket, feeder as u64, elapsed)?;
+            sender.feed(context, self.ticket, feeder as u64, elapsed)?;
         }
-        let doors = reach.machines.iter().filter_map(|it| it.door());
+        let servers = context.machines.iter().filter_map(|it| it.server());
         while !self.is_through()
             && let Some((arrived, bytes)) =
-                doors.clone().find_map(|door| door.stored(NAME, self.observer.feeds()))
+                servers.clone().find_map(|server| server.stored(NAME, self.observer.feeds()))
         {
             let Ok(Message::Feed(feed)) = Message::decode(&bytes, self.observer.plan()) else {
                 return Err("the log holds something that is no feed".into());
             };
             self.observer.take(trial, Feed { arrived, ..feed });
         }
-        self.reader.poll(reach, Target::Deployed(NAME))?;
+        self.reader.poll(context, Target::Deployed(NAME))?;
         let has_read = self.is_through() && self.reader.cursor.passed >= self.observer.feeds();
         self.is_over = has_read || self.reader.outcome.ending != Ending::Done;
         Ok(false)
@@ -122,26 +122,26 @@ impl Senders {
             && (!self.request.spec.auto_idle || self.observer.clock().waiting == 0)
     }
 
-    fn deploy(&mut self, reach: &mut Reach, storms: bool) -> Result<(), String> {
+    fn deploy(&mut self, context: &mut ClientContext, has_faults: bool) -> Result<(), String> {
         let spec = &mut self.request.spec;
         // After a `halt`, deploying would start the program afresh.
-        let may_change = storms
+        let may_change = has_faults
             && self.is_deployed
             && self.senders[0].fed.0 > 0
             && !spec.sources[0].text.contains("(halt)");
-        if may_change && reach.rng.random_bool(CHANGE_RATE * QUANTUM.as_secs_f64()) {
+        if may_change && context.rng.random_bool(CHANGE_RATE * QUANTUM.as_secs_f64()) {
             spec.mode =
-                [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][reach.rng.random_range(0..3)];
+                [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][context.rng.random_range(0..3)];
             spec.shards = spec.shards.map(|shards| shards % 3 + 1);
             (self.ticket, self.is_deployed) = (self.ticket + 1, false);
         }
         if !self.is_deployed {
             let (request, ticket) = (&self.request, self.ticket);
-            let deploy = |door: Door| {
+            let deploy = |server: HttpServer| {
                 let request = request.clone();
-                async move { door.deploy(NAME, ticket, request).await.map(drop) }
+                async move { server.deploy(NAME, ticket, request).await.map(drop) }
             };
-            self.is_deployed = self.deploying.poll(reach, deploy)?.is_some();
+            self.is_deployed = self.deploying.poll(context, deploy)?.is_some();
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Senders {
 impl Sender {
     fn feed(
         &mut self,
-        reach: &mut Reach,
+        context: &mut ClientContext,
         ticket: u64,
         feeder: u64,
         elapsed: Duration,
@@ -158,19 +158,20 @@ impl Sender {
         let (first, end) = (self.fed.0, self.feeds.partition_point(|(due, _)| *due <= elapsed));
         if first < end {
             let feeds = &self.feeds[first..end];
-            let feed = |door: Door| {
+            let feed = |server: HttpServer| {
                 let feeds =
                     feeds.iter().map(|(_, it)| Message::Feed(it.clone()).encode().into()).collect();
-                let feeds = Feeds { ticket, feeder, first: first as u64, feeds, marking: None };
+                let feeds =
+                    Feeds { ticket, feeder, first: first as u64, feeds, bookmark_update: None };
                 async move {
-                    match door.feed(Target::Deployed(NAME), feeds).await {
+                    match server.feed(Target::Deployed(NAME), feeds).await {
                         // The rules are being changed, or one of them has halted the program.
-                        Err(Trouble::Outdated(_) | Trouble::Input(_)) => Ok(None),
+                        Err(ApiError::Outdated(_) | ApiError::Input(_)) => Ok(None),
                         stored => stored.map(|all| Some((end, all))),
                     }
                 }
             };
-            self.fed = self.feeding.poll(reach, feed)?.flatten().unwrap_or(self.fed);
+            self.fed = self.feeding.poll(context, feed)?.flatten().unwrap_or(self.fed);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The webhooks of a simulated deployed program. In the storm they fail, hang, lose their answers and
+//! The webhooks of a simulated deployed program. In the fault period they fail, hang, lose their answers and
 //! go down for a while. Some facts they refuse for good, until these are sent again at the end.
 //!
 //! Each must get every fact of its template, in order, under one key. Output leaves memory after a few
@@ -11,18 +11,18 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_node::connect::Settings;
-use rete_node::peer::{Door, OutletSetup};
+use rete_node::peer::{HttpServer, OutputSetup};
 use rete_protocol::state::Delivery;
 use rete_rules::{LineKind, Spec};
 use rete_tests::harness::Outcome;
 use serde_json::Value;
 
-use super::client::{Call, Reach};
+use super::client::{Call, ClientContext};
 use super::senders::NAME;
 
 /// What every simulated peer is set up with.
-pub const OUTLET: OutletSetup =
-    OutletSetup { undelivered: 4000, segment: 400, in_memory: 500, receiver: Some(receive) };
+pub const OUTPUT: OutputSetup =
+    OutputSetup { undelivered: 4000, segment: 400, in_memory: 500, receiver: Some(receive) };
 
 const MOST_SINKS: usize = 2;
 const URL: &str = "http://sink.invalid/";
@@ -36,7 +36,7 @@ thread_local! {
 
 struct Receivers {
     rng: StdRng,
-    storms: bool,
+    has_faults: bool,
     is_down: bool,
     /// By URL and id.
     facts: BTreeMap<String, BTreeMap<u64, Received>>,
@@ -53,7 +53,7 @@ struct Received {
 impl Receivers {
     fn new(seed: u64) -> Self {
         let rng = StdRng::seed_from_u64(seed);
-        Self { rng, storms: false, is_down: false, facts: BTreeMap::new(), wrong: None }
+        Self { rng, has_faults: false, is_down: false, facts: BTreeMap::new(), wrong: None }
     }
 
     fn take(&mut self, url: &str, key: &str, body: &[u8]) -> Result<u16, String> {
@@ -81,12 +81,12 @@ impl Receivers {
 
 fn receive(url: &str, key: &str, body: &[u8]) -> (Duration, Option<u16>) {
     RECEIVERS.with_borrow_mut(|all| {
-        let trouble = if all.storms { all.rng.random_range(0..20) } else { u32::MAX };
-        if all.storms && all.is_down || trouble < 3 {
+        let fault = if all.has_faults { all.rng.random_range(0..20) } else { u32::MAX };
+        if all.has_faults && all.is_down || fault < 3 {
             return (Duration::ZERO, Some([401, 404, 429, 503][all.rng.random_range(0..4)]));
         }
         let status = all.take(url, key, body).map_err(|why| _ = all.wrong.get_or_insert(why)).ok();
-        match trouble {
+        match fault {
             3 => (Duration::ZERO, None),
             4 => (Duration::from_secs(4), status),
             _ => (Duration::ZERO, status),
@@ -117,9 +117,9 @@ impl Sinks {
     }
 
     /// Gives the deployed program its sinks, and them their faults. True once it has them.
-    pub fn poll(&mut self, reach: &mut Reach, storms: bool) -> Result<bool, String> {
+    pub fn poll(&mut self, context: &mut ClientContext, has_faults: bool) -> Result<bool, String> {
         RECEIVERS.with_borrow_mut(|all| {
-            (all.storms, all.is_down) = (storms, all.is_down ^ all.rng.random_bool(0.003));
+            (all.has_faults, all.is_down) = (has_faults, all.is_down ^ all.rng.random_bool(0.003));
             all.wrong.clone().map_or(Ok(()), Err)
         })?;
         if !self.is_connected {
@@ -127,16 +127,20 @@ impl Sinks {
                 self.templates.iter().enumerate().map(|(at, it)| format!("{it}={URL}{at}").parse());
             let settings =
                 Settings { sinks: routes.collect::<Result<_, _>>()?, ..Settings::default() };
-            let connect = async move |door: Door| door.connect(NAME, settings, 0).await;
-            self.is_connected = self.connecting.poll(reach, connect)?.is_some();
+            let connect = async move |server: HttpServer| server.connect(NAME, settings, 0).await;
+            self.is_connected = self.connecting.poll(context, connect)?.is_some();
         }
         Ok(self.is_connected)
     }
 
     /// Asks for the dead letters again. True once each sink has taken all of its facts in `output`.
-    pub fn settle(&mut self, reach: &mut Reach, output: &Outcome) -> Result<bool, String> {
-        self.poll(reach, false)?;
-        if reach.now < self.next_look {
+    pub fn settle(
+        &mut self,
+        context: &mut ClientContext,
+        output: &Outcome,
+    ) -> Result<bool, String> {
+        self.poll(context, false)?;
+        if context.now < self.next_look {
             return Ok(false);
         }
         let owed = self.owed.get_or_insert_with(|| {
@@ -160,9 +164,9 @@ impl Sinks {
                 }
             })?;
         }
-        let resend = async |door: Door| door.resend(NAME, None).await;
-        if !has_all && self.resending.poll(reach, resend)?.is_some() {
-            self.next_look = reach.now + Duration::from_millis(500);
+        let resend = async |server: HttpServer| server.resend(NAME, None).await;
+        if !has_all && self.resending.poll(context, resend)?.is_some() {
+            self.next_look = context.now + Duration::from_millis(500);
         }
         Ok(has_all)
     }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
-use rete_node::peer::{Door, Folder};
+use rete_node::peer::{Folder, HttpServer};
 use rete_protocol::MemberId;
 
 use super::QUANTUM;
 use super::disk::Disk;
-use super::machine::{Body, Flags, Machine, name};
+use super::machine::{Flags, Host, Machine, name};
 use super::net::{Net, Place};
 
 pub struct World {
@@ -22,7 +22,7 @@ pub struct World {
     pub net: Net,
     pub machines: Vec<Machine>,
     /// The machines that are down, and when each starts again.
-    pub fallen: Vec<(Duration, Body)>,
+    pub down: Vec<(Duration, Host)>,
     /// How many have crashed, and how many of those in the middle of a write.
     pub crashes: (u64, u64),
     pub flags: Flags,
@@ -38,7 +38,7 @@ impl World {
             rng,
             net,
             machines: Vec::new(),
-            fallen: Vec::new(),
+            down: Vec::new(),
             crashes: (0, 0),
             flags,
             wall: Arc::default(),
@@ -46,53 +46,54 @@ impl World {
         }
     }
 
-    /// Starts one more peer, which joins through `sponsor` or founds the mesh.
-    pub fn add_peer(&mut self, sponsor: Option<Place>) {
+    /// Starts one more peer, which joins through `contact` or founds the mesh.
+    pub fn add_peer(&mut self, contact: Option<Place>) {
         let disk = self.flags.durable.then(|| Arc::new(Disk::new(self.rng.random())));
-        let body = Body {
+        let host = Host {
             place: self.next_place,
             id: MemberId(self.rng.random()),
-            life: 0,
+            incarnation: 0,
             disk,
             may_leave: false,
         };
-        self.start(body, sponsor);
+        self.start(host, contact);
         self.next_place += 1;
     }
 
-    fn start(&mut self, body: Body, sponsor: Option<Place>) {
+    fn start(&mut self, host: Host, contact: Option<Place>) {
         let Self { net, wall, flags, rng, .. } = self;
-        self.machines.push(Machine::start(net, wall, body, sponsor, *flags, rng));
+        self.machines.push(Machine::start(net, wall, host, contact, *flags, rng));
     }
 
     /// Ends a process. If it has a data folder, it starts again soon.
-    pub fn fell(&mut self, index: usize) {
-        let body = self.machines.remove(index).body.clone();
-        tracing::info!("{:?}: {} is down", self.now, name(body.place));
-        if let Some(disk) = &body.disk {
-            disk.mend();
+    pub fn take_down(&mut self, index: usize) {
+        let host = self.machines.remove(index).host.clone();
+        tracing::info!("{:?}: {} is down", self.now, name(host.place));
+        if let Some(disk) = &host.disk {
+            disk.repair();
             let longest = [0.1, 2.0, 8.0][self.rng.random_range(0..3)];
             let at = self.now + Duration::from_secs_f64(self.rng.random_range(0.0..longest));
-            // A life counts from when it is on the disk.
-            let life = body.life + u64::from(disk.list().is_ok_and(|files| !files.is_empty()));
-            self.fallen.push((at, Body { life, ..body }));
+            // An incarnation counts from when it is on the disk.
+            let incarnation =
+                host.incarnation + u64::from(disk.list().is_ok_and(|files| !files.is_empty()));
+            self.down.push((at, Host { incarnation, ..host }));
         }
     }
 
     fn restart_due(&mut self) {
-        for (_, body) in self.fallen.extract_if(.., |(at, _)| *at <= self.now).collect::<Vec<_>>() {
+        for (_, host) in self.down.extract_if(.., |(at, _)| *at <= self.now).collect::<Vec<_>>() {
             // Only the founder may go without an address, and it needs none.
             let others =
-                self.machines.iter().filter(|it| it.door().is_some()).map(|it| it.body.place);
-            let sponsor = others.choose(&mut self.rng).or((body.place > 0).then_some(0));
-            self.start(body, sponsor);
+                self.machines.iter().filter(|it| it.server().is_some()).map(|it| it.host.place);
+            let contact = others.choose(&mut self.rng).or((host.place > 0).then_some(0));
+            self.start(host, contact);
         }
     }
 
-    /// The door of a peer that takes itself for the leader.
-    pub fn leader(&self) -> Option<&Door> {
-        let mut doors = self.machines.iter().filter(|it| !it.paused).filter_map(Machine::door);
-        doors.find(|door| door.leads())
+    /// The HTTP server of a peer that takes itself for the leader.
+    pub fn leader(&self) -> Option<&HttpServer> {
+        let mut servers = self.machines.iter().filter(|it| !it.paused).filter_map(Machine::server);
+        servers.find(|server| server.leads())
     }
 
     pub fn set_wall_clock(&self, nanos: i64) {
@@ -109,20 +110,21 @@ impl World {
         for index in (0..self.machines.len()).rev() {
             let machine = &mut self.machines[index];
             let Some(ended) = machine.step(&mut self.rng) else { continue };
-            let report = format!("{} stopped: {ended:#?}", name(machine.body.place));
+            let report = format!("{} stopped: {ended:#?}", name(machine.host.place));
             tracing::info!("{report}");
-            let is_torn = machine.body.disk.as_ref().is_some_and(|disk| disk.mend());
+            let is_torn = machine.host.disk.as_ref().is_some_and(|disk| disk.repair());
             match ended {
                 _ if is_torn => self.crashes = (self.crashes.0 + 1, self.crashes.1 + 1),
-                Ok(()) if machine.body.may_leave => {}
+                Ok(()) if machine.host.may_leave => {}
                 // A newcomer may fail to join while the mesh is in trouble.
-                Err(error) if machine.door().is_none() && !error.to_string().contains("disk") => {}
+                Err(error) if machine.server().is_none() && !error.to_string().contains("disk") => {
+                }
                 Err(error)
-                    if machine.body.may_leave && error.to_string().contains("let this peer go") => {
+                    if machine.host.may_leave && error.to_string().contains("let this peer go") => {
                 }
                 _ => return Err(report),
             }
-            self.fell(index);
+            self.take_down(index);
         }
         self.check_copies()
     }
@@ -131,9 +133,9 @@ impl World {
     fn check_copies(&self) -> Result<(), String> {
         let mut homes = BTreeMap::new();
         for machine in &self.machines {
-            for actor in machine.door().map(Door::live_actors).unwrap_or_default() {
-                if let Some(other) = homes.insert(actor, machine.body.place) {
-                    let [first, second] = [other, machine.body.place].map(name);
+            for actor in machine.server().map(HttpServer::live_actors).unwrap_or_default() {
+                if let Some(other) = homes.insert(actor, machine.host.place) {
+                    let [first, second] = [other, machine.host.place].map(name);
                     return Err(format!("actor {} is live on {first} and on {second}", actor.1));
                 }
             }

@@ -146,9 +146,9 @@ fn the_token_is_not_sent_to_whoever_takes_the_port_of_a_peer() {
     let (_running, mut killed) = (Plain::start(&net, &[]), Plain::start(&net, &[]));
     killed.process.child.kill().unwrap();
     killed.process.child.wait().unwrap();
-    let heir = TcpListener::bind(killed.url.trim_start_matches("http://")).unwrap();
+    let successor = TcpListener::bind(killed.url.trim_start_matches("http://")).unwrap();
     let _client = Process::start(net.rete().args(["status", "--peer", &killed.url]), &[]);
-    let lines = BufReader::new(heir.accept().unwrap().0).lines().map(Result::unwrap);
+    let lines = BufReader::new(successor.accept().unwrap().0).lines().map(Result::unwrap);
     let head = lines.take_while(|line| !line.is_empty()).collect::<String>().to_lowercase();
     assert!(head.starts_with("get /status") && !head.contains("authorization"), "{head}");
 }

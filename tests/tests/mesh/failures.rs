@@ -40,7 +40,7 @@ fn the_leader_is_killed() {
 
 #[test]
 fn the_clients_own_peer_is_killed() {
-    the_run_survives_the_death_of(|roles| roles.door);
+    the_run_survives_the_death_of(|roles| roles.entry);
 }
 
 /// The client knew only the founder, which also had the only copy of any checkpoint.
@@ -62,10 +62,10 @@ fn the_founder_is_killed_as_soon_as_a_third_peer_is_ready() {
 fn the_run_survives_a_pause_of(victim: fn(&Roles) -> usize) {
     let (mut net, roles, mut run) = run_on_three();
     let victim = victim(&roles);
-    let (name, witness) = (net.peers()[victim].name.clone(), (victim + 1) % 3);
+    let (name, observer) = (net.peers()[victim].name.clone(), (victim + 1) % 3);
     signal(&mut net, victim, Signal::SIGSTOP);
     run.feed();
-    let status = status_when(&net.peers()[witness], |it| counter(it, "recoveries") > 0);
+    let status = status_when(&net.peers()[observer], |it| counter(it, "recoveries") > 0);
     assert!(!holders(&status, "main/").contains(&name.as_str()), "{status}");
     run.assert_flows();
 
@@ -73,7 +73,7 @@ fn the_run_survives_a_pause_of(victim: fn(&Roles) -> usize) {
     run.feed();
     // The leader takes the peer back a moment after the others hear from it.
     eventually(|| {
-        let moved = ask(&net, witness, &format!("move speeding {name}")).wait();
+        let moved = ask(&net, observer, &format!("move speeding {name}")).wait();
         (moved.code == Some(0)).then_some(()).ok_or(moved.stderr)
     });
     run.finish().assert_same_as_local();
@@ -86,26 +86,26 @@ fn the_leader_is_paused() {
 
 #[test]
 fn the_clients_own_peer_is_paused() {
-    the_run_survives_a_pause_of(|roles| roles.door);
+    the_run_survives_a_pause_of(|roles| roles.entry);
 }
 
-/// Kills a peer during a move from `third` to `door`, which cannot end as `door` is paused.
+/// Kills a peer during a move from `third` to `entry`, which cannot end as `entry` is paused.
 fn the_run_survives_a_death_in_mid_move(victim: fn(&Roles) -> usize) -> Ended {
     let (mut net, roles, mut run) = run_on_three();
-    let (victim, target) = (victim(&roles), net.peers()[roles.door].name.clone());
+    let (victim, target) = (victim(&roles), net.peers()[roles.entry].name.clone());
     // The source must be able to begin without its predecessor's peer.
     let leader = net.peers()[roles.leader].name.clone();
     ask(&net, roles.leader, &format!("move gate {leader}")).wait().assert_succeeds();
 
-    signal(&mut net, roles.door, Signal::SIGSTOP);
+    signal(&mut net, roles.entry, Signal::SIGSTOP);
     run.feed();
     let mover = ask(&net, roles.leader, &format!("move speeding {target}"));
     status_when(&net.peers()[roles.third], |status| {
         status["actors"].as_array().unwrap().iter().any(|actor| actor["moving_to"] == *target)
     });
     signal(&mut net, victim, Signal::SIGKILL);
-    if victim != roles.door {
-        signal(&mut net, roles.door, Signal::SIGCONT);
+    if victim != roles.entry {
+        signal(&mut net, roles.entry, Signal::SIGCONT);
     }
     let moved = mover.wait();
     run.finish().assert_same_as_local();
@@ -119,7 +119,7 @@ fn the_source_of_a_move_is_killed() {
 
 #[test]
 fn the_target_of_a_move_is_killed() {
-    the_run_survives_a_death_in_mid_move(|roles| roles.door).assert_fails(1, "lost or leaving");
+    the_run_survives_a_death_in_mid_move(|roles| roles.entry).assert_fails(1, "lost or leaving");
 }
 
 #[test]
@@ -129,9 +129,9 @@ fn without_a_majority_a_run_waits_and_a_new_one_is_refused() {
         signal(&mut net, victim, Signal::SIGSTOP);
     }
     run.feed();
-    let door = &net.peers()[roles.door];
-    status_when(door, |it| it["majority"] == false && it["problem"].is_string());
-    let refused = Process::run(&net, &["--peer", &door.http], &[]);
+    let entry = &net.peers()[roles.entry];
+    status_when(entry, |it| it["majority"] == false && it["problem"].is_string());
+    let refused = Process::run(&net, &["--peer", &entry.http], &[]);
     refused.finish().assert_fails(3, "lost the majority");
 
     for victim in [roles.leader, roles.third] {

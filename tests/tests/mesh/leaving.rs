@@ -17,11 +17,11 @@ fn the_run_needs_no_recovery(leaver: fn(&Roles) -> usize, dismiss: fn(&mut Testn
     run.feed();
     assert_eq!(exit_code(&mut net.peers_mut()[leaver]), Some(0));
 
-    let (name, witness) = (net.peers()[leaver].name.as_str(), &net.peers()[(leaver + 1) % 3]);
-    let status = status_when(witness, |status| status["peers"].as_array().unwrap().len() == 2);
+    let (name, observer) = (net.peers()[leaver].name.as_str(), &net.peers()[(leaver + 1) % 3]);
+    let status = status_when(observer, |status| status["peers"].as_array().unwrap().len() == 2);
     assert!(!holders(&status, "main/").contains(&name), "{status}");
     run.finish().assert_same_as_local();
-    let status = witness.status().unwrap();
+    let status = observer.status().unwrap();
     assert!(counter(&status, "moves") > 0 && counter(&status, "recoveries") == 0, "{status}");
 }
 
@@ -37,7 +37,7 @@ fn the_leader_is_told_to_leave() {
 
 #[test]
 fn the_clients_own_peer_is_told_to_leave() {
-    the_run_needs_no_recovery(|roles| roles.door, rete_leave);
+    the_run_needs_no_recovery(|roles| roles.entry, rete_leave);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn sigterm_drains_the_leader() {
 fn all_peers_but_the_last_may_leave() {
     let (net, roles, mut run) = run_on_three();
     let leave = |peer: usize| ask(&net, roles.third, &format!("leave {}", net.peers()[peer].name));
-    for peer in [roles.door, roles.leader] {
+    for peer in [roles.entry, roles.leader] {
         leave(peer).wait().assert_succeeds();
         run.feed();
     }

@@ -56,7 +56,7 @@ fn every_peer_says_that_a_program_waits_for_a_lost_checkpoint() {
     checkpoint(&net);
     let has_all = || files(&net, 2, "piece-").iter().filter(|it| it.extension().is_none()).count();
     eventually(|| {
-        (has_all() >= files(&net, 0, "piece-").len()).then_some(()).ok_or("c lacks a piece".into())
+        (has_all() >= files(&net, 0, "piece-").len()).then_some(()).ok_or("c lacks a chunk".into())
     });
     kill_all(&mut net);
     (0..2).flat_map(|peer| files(&net, peer, "piece-")).for_each(|it| fs::remove_file(it).unwrap());

@@ -145,15 +145,15 @@ fn the_json_log_has_fields_for_what_happens_to_the_mesh() {
     let mut net = mesh_with(3, &["--balance", "off", "--log-format", "json"]);
     status_when(&net.peers()[0], |status| peers_with(status, "voter").len() == 3);
     assert_logs(&net.peers()[0], json!({"event": "peer_joined", "peer": "c", "level": "INFO"}));
-    let (old, witness) = (leader(&net), (leader(&net) + 1) % 3);
+    let (old, observer) = (leader(&net), (leader(&net) + 1) % 3);
     let name = net.peers()[old].name.clone();
     deploy(&net, old, "").assert_succeeds();
-    let command = format!("move p/gate {}", net.peers()[witness].name);
+    let command = format!("move p/gate {}", net.peers()[observer].name);
     ask(&net, old, &command).wait().assert_succeeds();
 
     net.peers_mut()[old].kill().unwrap();
-    let witness = &net.peers()[witness];
-    let status = status_when(witness, |it| it["leader"].is_string() && it["leader"] != name);
+    let observer = &net.peers()[observer];
+    let status = status_when(observer, |it| it["leader"].is_string() && it["leader"] != name);
     for fields in [
         json!({"event": "program_deployed", "program": "p"}),
         json!({"event": "actor_arrived", "actor": "p/gate", "from": name, "facts": 0}),
@@ -161,10 +161,10 @@ fn the_json_log_has_fields_for_what_happens_to_the_mesh() {
         json!({"event": "peer_lost", "peer": name, "level": "WARN"}),
         json!({"event": "program_recovered", "program": "p"}),
     ] {
-        assert_logs(witness, fields);
+        assert_logs(observer, fields);
     }
 
-    let port = witness.http.trim_start_matches("http://");
+    let port = observer.http.trim_start_matches("http://");
     let taken = ["--in-memory", "--log-format", "json", "--http", port];
     let ended = Process::start(net.rete_peer().args(taken), &[]).wait();
     ended.assert_fails(3, "cannot listen");

@@ -37,7 +37,7 @@ fn neighbours_that_are_told_to_move_at_once_all_arrive() {
     let moves = [
         ("gate", roles.third),
         ("speeding", roles.leader),
-        ("letter", roles.door),
+        ("letter", roles.entry),
         ("output", roles.leader),
     ];
     let movers = moves.map(|(actor, to)| ask(&net, to, &format!("move {actor} {}", name(to))));

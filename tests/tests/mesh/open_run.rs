@@ -15,10 +15,10 @@ pub struct OpenRun {
 }
 
 impl OpenRun {
-    /// Starts it through the peer `door` alone, with the lines of a `--place` file, and waits for
+    /// Starts it through the peer `entry` alone, with the lines of a `--place` file, and waits for
     /// its first output.
-    pub fn start(net: &Testnet, door: usize, place: &str, args: &[&str]) -> Self {
-        let usual = ["--peer", &net.peers()[door].http, "--plan", "rule", "--place", "place.txt"];
+    pub fn start(net: &Testnet, entry: usize, place: &str, args: &[&str]) -> Self {
+        let usual = ["--peer", &net.peers()[entry].http, "--plan", "rule", "--place", "place.txt"];
         let process = Process::run(net, &[&usual, args].concat(), &[("place.txt", place)]);
         let input = sightings();
         let lines: Vec<_> = input.split_inclusive('\n').collect();
@@ -54,7 +54,7 @@ pub struct Roles {
     /// It holds `letter`.
     pub leader: usize,
     /// The client's peer, which holds the gate and the output.
-    pub door: usize,
+    pub entry: usize,
     /// It holds `speeding`.
     pub third: usize,
 }
@@ -63,10 +63,10 @@ pub struct Roles {
 pub fn run_on_three() -> (Testnet, Roles, OpenRun) {
     let net = mesh(3);
     let leader = leader(&net);
-    let roles = Roles { leader, door: (leader + 1) % 3, third: (leader + 2) % 3 };
+    let roles = Roles { leader, entry: (leader + 1) % 3, third: (leader + 2) % 3 };
     let [leader, third] = [roles.leader, roles.third].map(|peer| &net.peers()[peer].name);
     let place = format!("letter {leader}\nspeeding {third}");
-    let mut run = OpenRun::start(&net, roles.door, &place, &[]);
+    let mut run = OpenRun::start(&net, roles.entry, &place, &[]);
     run.feed();
     (net, roles, run)
 }

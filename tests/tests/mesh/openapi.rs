@@ -42,7 +42,7 @@ fn the_document_has_every_route_and_describes_the_answers() {
     let peer = &net.peers()[0];
     let document: Value = call(peer, "GET /openapi.json", "").1.parse().unwrap();
     let paths = document["paths"].as_object().unwrap();
-    let source = std::fs::read_to_string(root().join("node/src/peer/door/http.rs")).unwrap();
+    let source = std::fs::read_to_string(root().join("node/src/peer/http/routes.rs")).unwrap();
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     assert_eq!(routed.collect::<BTreeSet<_>>(), paths.keys().map(String::as_str).collect());
 

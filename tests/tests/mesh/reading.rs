@@ -97,7 +97,7 @@ fn heavy_messages_are_stored_apart_and_one_that_is_too_large_is_a_reject() {
 
 #[test]
 #[ignore = "needs mosquitto and mosquitto-clients"]
-fn a_run_takes_heavy_messages_in_turn() {
+fn a_run_takes_heavy_messages_one_by_one() {
     let (net, broker) = (mesh(0), Mosquitto::open());
     let input = format!("Big={}", broker.url("a"));
     let args = ["run", "own.clp", "--input", &input, "--rejects", "/dev/stderr"];

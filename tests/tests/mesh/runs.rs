@@ -11,15 +11,15 @@ use super::support::{Process, holders, mesh, sightings, status_when};
 fn three_peers_all_hold_actors_and_print_what_one_process_prints() {
     let mut net = mesh(2);
     net.start_peers(1).unwrap();
-    let door = &net.peers()[1];
+    let entry = &net.peers()[1];
     for plan in ["auto", "node"] {
         let run =
-            Process::run(&net, &["--peer", &door.http, "--plan", plan], &[]).feed(&sightings());
-        let status = status_when(door, |status| !holders(status, "main/").is_empty());
+            Process::run(&net, &["--peer", &entry.http, "--plan", plan], &[]).feed(&sightings());
+        let status = status_when(entry, |status| !holders(status, "main/").is_empty());
         assert_eq!(holders(&status, "main/"), ["a", "b", "c"]);
         assert_eq!(holders(&status, "main/gate"), ["b"]);
         run.finish().assert_same_as_local();
-        status_when(door, |status| holders(status, "").is_empty());
+        status_when(entry, |status| holders(status, "").is_empty());
     }
     status_when(&net.peers()[0], |status| status["counters"]["frames_sent"].as_u64() > Some(0));
 }

@@ -80,7 +80,7 @@ fn packet(stream: &mut TcpStream) -> Option<(u8, Vec<u8>)> {
     stream.read_exact(&mut body).ok().map(|()| (kind, body))
 }
 
-/// A broker that speaks only 3.1.1. It answers subscriptions with these codes in turn and then grants
+/// A broker that speaks only 3.1.1. It answers subscriptions with these codes in order and then grants
 /// them, and hangs up on a message of over 500 bytes. Gives its port, and the facts that it has taken.
 pub fn old_broker(codes: &[u8]) -> (u16, Arc<Mutex<Vec<Value>>>) {
     let (codes, facts) =

@@ -128,7 +128,7 @@ fn a_damaged_checkpoint_is_healed_from_a_copy_or_stops_its_program() {
             files(&net, peer, "piece-").into_iter().map(|it| it.file_name().unwrap().to_owned());
         names.collect::<std::collections::BTreeSet<_>>()
     };
-    eventually(|| names(0).is_subset(&names(2)).then_some(()).ok_or("c lacks a piece".into()));
+    eventually(|| names(0).is_subset(&names(2)).then_some(()).ok_or("c lacks a chunk".into()));
     kill_all(&mut net);
     (0..2).flat_map(|peer| files(&net, peer, "piece-")).for_each(|path| flip_a_bit(&path));
     (0..3).for_each(|peer| net.restart(peer).unwrap());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use axum::http::Uri;
 use bytes::Bytes;
 use rete_protocol::ProgramId;
-use rete_protocol::bookmarks::{Bookmark, Marking};
+use rete_protocol::bookmarks::{Bookmark, BookmarkUpdate};
 use rete_protocol::state::Delivery;
 use rete_rules::{Clock, Report, Spec, Tally};
 use serde::{Deserialize, Serialize};
@@ -113,13 +113,13 @@ pub struct Feeds {
     /// The encoded feeds.
     pub feeds: Vec<Bytes>,
     /// What they do to the bookmarks.
-    pub marking: Option<Marking>,
+    pub bookmark_update: Option<BookmarkUpdate>,
 }
 
 impl Feeds {
     /// One feed with the sender's number `first`.
     pub fn single(ticket: u64, feeder: u64, first: u64, feed: Bytes) -> Self {
-        Self { ticket, feeder, first, feeds: vec![feed], marking: None }
+        Self { ticket, feeder, first, feeds: vec![feed], bookmark_update: None }
     }
 }
 
@@ -248,7 +248,7 @@ pub struct Reports {
     /// Its output.
     pub excerpt: Excerpt,
     /// The URLs of the live peers, any of which can take over from this one.
-    pub doors: Vec<String>,
+    pub endpoints: Vec<String>,
 }
 
 /// The JSON body of `POST /moves`.
@@ -279,7 +279,7 @@ pub enum Progress {
 
 /// Why a request was not served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Trouble {
+pub enum ApiError {
     /// The request was at fault. Status 400.
     #[error("{0}")]
     Input(String),

@@ -2,8 +2,8 @@
 //! what the log says when it changes.
 
 mod inputs;
-mod partings;
 mod sinks;
+mod unsubscribes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::{Peer, TICK};
 use crate::connect::{Owner, Route, Session, Settings, hash};
 
 /// The connectors of one program, as long as this peer holds them.
-struct Holding {
+struct ConnectorSet {
     peer: Arc<Peer>,
     /// The program when this began.
     program: Arc<Program>,
@@ -60,34 +60,34 @@ fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -
 fn sessions(state: &MeshState, program: &Program) -> Vec<Session> {
     let id = program.epoch.program;
     let mut sessions = sessions_of(state, id, &program.connectors);
-    for parting in state.partings.values().filter(|it| it.program == id) {
-        for old in sessions_of(state, id, &parting.connectors) {
+    for pending in state.unsubscribes.values().filter(|it| it.program == id) {
+        for old in sessions_of(state, id, &pending.connectors) {
             sessions.iter_mut().filter(|it| it.is_same(&old)).for_each(|it| it.follow(&old));
         }
     }
     sessions
 }
 
-/// While this peer leads, keeps one task for each program that has connectors, and one for each parting.
+/// While this peer leads, keeps one task for each program that has connectors, and one for each unsubscribe.
 pub async fn run(peer: Arc<Peer>) {
     let mut held: BTreeMap<ProgramId, (Arc<Program>, JoinSet<()>)> = BTreeMap::new();
-    let mut parting: BTreeMap<u64, JoinSet<()>> = BTreeMap::new();
-    let mut watch = peer.ledger.state.subscribe();
+    let mut unsubscribing: BTreeMap<u64, JoinSet<()>> = BTreeMap::new();
+    let mut watch = peer.applied.state.subscribe();
     loop {
         let state = watch.borrow_and_update().clone();
         if peer.leader() != Some(peer.id) {
             held.clear();
-            parting.clear();
+            unsubscribing.clear();
         } else {
             held.retain(|id, (old, _)| {
                 let new = state.programs.get(id);
                 let phase = |it: &Program| (it.connectors.revision, it.failure.is_some());
                 new.is_some_and(|new| phase(new) == phase(old))
             });
-            parting.retain(|number, _| state.partings.contains_key(number));
-            for (&number, it) in &state.partings {
-                parting.entry(number).or_insert_with(|| {
-                    JoinSet::from_iter([partings::see_through(peer.clone(), number, it.clone())])
+            unsubscribing.retain(|number, _| state.unsubscribes.contains_key(number));
+            for (&number, it) in &state.unsubscribes {
+                unsubscribing.entry(number).or_insert_with(|| {
+                    JoinSet::from_iter([unsubscribes::run(peer.clone(), number, it.clone())])
                 });
             }
             for (&id, program) in
@@ -113,17 +113,17 @@ async fn hold(peer: Arc<Peer>, program: Arc<Program>) {
         return;
     };
     let states = watch::Sender::new(program.connectors.states.clone());
-    let holding = Holding { peer, settings: settings(&program), program, states };
-    let sinks = holding.settings.sinks.iter().map(|route| sinks::serve(&holding, route));
-    tokio::join!(holding.account(), inputs::serve(&holding), join_all(sinks));
+    let connectors = ConnectorSet { peer, settings: settings(&program), program, states };
+    let sinks = connectors.settings.sinks.iter().map(|route| sinks::serve(&connectors, route));
+    tokio::join!(connectors.report(), inputs::serve(&connectors), join_all(sinks));
 }
 
-impl Holding {
+impl ConnectorSet {
     /// Notes how a connector fares, and its progress if it has made any.
     fn note(&self, route: &Route, is_sink: bool, fault: Option<Fault>, progress: Option<Progress>) {
         self.states.send_if_modified(|states| {
             let state = states.entry(key(route, is_sink)).or_default();
-            let program = &self.program.order.name;
+            let program = &self.program.config.name;
             match (&state.fault, &fault) {
                 (None, Some(fault)) => tracing::warn!(
                     event = "connector_failed",
@@ -147,7 +147,7 @@ impl Holding {
     }
 
     /// Puts each change in the log, but no more than one in a tick.
-    async fn account(&self) {
+    async fn report(&self) {
         let (id, revision) = (self.program.epoch.program, self.program.connectors.revision);
         let mut states = self.states.subscribe();
         loop {
@@ -156,13 +156,13 @@ impl Holding {
                 state.programs.get(&id).is_none_or(|it| it.connectors.states == latest)
             };
             if is_logged(&self.peer.state()) {
-                // The last account of an earlier leader may still come in.
+                // The last report of an earlier leader may still come in.
                 tokio::select! {
                     _ = states.changed() => {}
                     () = self.peer.until(|state| !is_logged(state)) => {}
                 }
             } else {
-                _ = self.peer.propose(Command::Account(id, revision, latest)).await;
+                _ = self.peer.propose(Command::ReportConnectors(id, revision, latest)).await;
                 sleep(TICK).await;
             }
         }

@@ -2,36 +2,36 @@
 
 use std::sync::Arc;
 
-use rete_protocol::state::{Command, DeadLetter, Fault, Posting, Program, Progress};
+use rete_protocol::state::{Command, DeadLetter, Fault, OutboxChange, Program, Progress};
 use rete_rules::Report;
 use tokio::time::sleep;
 
-use super::{Holding, identity, key};
-use crate::connect::{Courier, Fate, Letter, Route, template_of};
+use super::{ConnectorSet, identity, key};
+use crate::connect::{Route, SinkRecord, SinkWriter, WriteOutcome, template_of};
 use crate::output::{self, FactsOf};
-use crate::peer::api::{Cursor, Excerpt, Reading, Trouble, Wanted};
-use crate::peer::{Door, TICK, Target};
+use crate::peer::api::{ApiError, Cursor, Excerpt, Reading, Wanted};
+use crate::peer::{HttpServer, TICK, Target};
 
 /// After this many tries to read the output, the sink says that it cannot.
 const QUIET_TRIES: u32 = 5;
 
 struct Sink<'a> {
-    holding: &'a Holding,
+    connectors: &'a ConnectorSet,
     route: &'a Route,
-    courier: Courier,
+    writer: SinkWriter,
     position: u64,
     missed: u64,
 }
 
 /// Delivers the program's output, and the dead letters that are asked for again.
-pub(super) async fn serve(holding: &Holding, route: &Route) {
-    let Holding { peer, program, settings, .. } = holding;
+pub(super) async fn serve(connectors: &ConnectorSet, route: &Route) {
+    let ConnectorSet { peer, program, settings, .. } = connectors;
     let progress = program.connectors.states.get(&key(route, true)).map(|state| state.progress);
     let Some(Progress::Sink { position, missed }) = progress else { return };
-    let (id, door) = (program.epoch.program, Door(peer.clone()));
+    let (id, server) = (program.epoch.program, HttpServer(peer.clone()));
     let stream = identity(&peer.state(), id);
-    let courier = Courier::new(route, &settings.tls, stream, peer.setup.outlet.receiver);
-    let mut sink = Sink { holding, route, courier, position, missed };
+    let writer = SinkWriter::new(route, &settings.tls, stream, peer.setup.output.receiver);
+    let mut sink = Sink { connectors, route, writer, position, missed };
     let (mut tries, mut has_ended) = (0, false);
     sink.note(None);
     loop {
@@ -42,16 +42,16 @@ pub(super) async fn serve(holding: &Holding, route: &Route) {
         }
         let mut reading = Reading::new(Cursor::after_item(sink.position), Wanted::All);
         reading.tries = tries;
-        match door.reports(Target::Deployed(&program.order.name), reading).await {
+        match server.reports(Target::Deployed(&program.config.name), reading).await {
             Ok(answer) if answer.program == id => {
                 (has_ended, tries) = (sink.deliver(answer.excerpt).await, 0)
             }
-            Ok(_) | Err(Trouble::Unknown(_)) => return,
-            Err(trouble) => {
+            Ok(_) | Err(ApiError::Unknown(_)) => return,
+            Err(error) => {
                 tries += 1;
                 // A program that has stopped says so when there is nothing more.
-                if tries > QUIET_TRIES && matches!(trouble, Trouble::Busy(_)) {
-                    let reason = format!("the program's output cannot be read: {trouble}");
+                if tries > QUIET_TRIES && matches!(error, ApiError::Busy(_)) {
+                    let reason = format!("the program's output cannot be read: {error}");
                     sink.note(Some(Fault { reason, refused: false }));
                 }
                 sleep(TICK * tries.min(8)).await;
@@ -63,28 +63,31 @@ pub(super) async fn serve(holding: &Holding, route: &Route) {
 impl Sink<'_> {
     fn note(&self, fault: Option<Fault>) {
         let progress = Progress::Sink { position: self.position, missed: self.missed };
-        self.holding.note(self.route, true, fault, Some(progress));
+        self.connectors.note(self.route, true, fault, Some(progress));
     }
 
     fn program(&self) -> Option<Arc<Program>> {
-        self.holding.peer.state().programs.get(&self.holding.program.epoch.program).cloned()
+        self.connectors.peer.state().programs.get(&self.connectors.program.epoch.program).cloned()
     }
 
-    async fn send(&mut self, letters: &[Letter]) -> Vec<Fate> {
-        let (holding, route) = (self.holding, self.route);
-        self.courier.deliver(letters, |fault| holding.note(route, true, Some(fault), None)).await
+    async fn send(&mut self, records: &[SinkRecord]) -> Vec<WriteOutcome> {
+        let (connectors, route) = (self.connectors, self.route);
+        self.writer.deliver(records, |fault| connectors.note(route, true, Some(fault), None)).await
     }
 
     /// Whether the log has taken it.
-    async fn post(&self, posting: Posting) -> bool {
-        let Holding { peer, program, .. } = self.holding;
-        matches!(peer.propose(Command::Post(program.epoch.program, posting)).await, Ok(Ok(())))
+    async fn update_outbox(&self, update: OutboxChange) -> bool {
+        let ConnectorSet { peer, program, .. } = self.connectors;
+        matches!(
+            peer.propose(Command::UpdateOutbox(program.epoch.program, update)).await,
+            Ok(Ok(()))
+        )
     }
 
     /// True if the output ends with this excerpt.
     async fn deliver(&mut self, excerpt: Excerpt) -> bool {
         if excerpt.start.items > self.position {
-            let (name, route) = (&self.holding.program.order.name, self.route);
+            let (name, route) = (&self.connectors.program.config.name, self.route);
             let (from, to) = (self.position + 1, excerpt.start.items);
             tracing::warn!(
                 "program `{name}`, {route}: the items from {from} to {to} were gone before it was added"
@@ -95,17 +98,17 @@ impl Sink<'_> {
         let reports: Vec<_> = excerpt.reports.iter().flat_map(|it| Report::decode(it)).collect();
         let due = reports.iter().flat_map(output::items);
         let due = due.filter(|it| it.id > self.position && facts.has(it));
-        let letters: Vec<_> = due.map(|item| Letter::from(&item)).collect();
-        let mut rest = &letters[..];
+        let records: Vec<_> = due.map(|item| SinkRecord::from(&item)).collect();
+        let mut rest = &records[..];
         while !rest.is_empty() {
-            let fates = self.send(rest).await;
+            let outcomes = self.send(rest).await;
             let settled;
-            (settled, rest) = rest.split_at(fates.len());
-            for (letter, fate) in settled.iter().zip(fates) {
-                if let Err(reason) = fate {
-                    self.bury(letter, reason).await;
+            (settled, rest) = rest.split_at(outcomes.len());
+            for (record, outcome) in settled.iter().zip(outcomes) {
+                if let Err(reason) = outcome {
+                    self.add_dead_letter(record, reason).await;
                 }
-                self.position = letter.id;
+                self.position = record.id;
             }
             self.note(None);
         }
@@ -114,19 +117,19 @@ impl Sink<'_> {
         reports.iter().any(|report| report.ending.is_some())
     }
 
-    /// Returns once the log has the letter.
-    async fn bury(&mut self, letter: &Letter, reason: String) {
+    /// Returns once the log has the dead letter.
+    async fn add_dead_letter(&mut self, record: &SinkRecord, reason: String) {
         let (sink, name) = (key(self.route, true), self.route.to_string());
-        let program = &self.holding.program.order.name;
+        let program = &self.connectors.program.config.name;
         tracing::warn!(
             event = "dead_letter",
             program,
             connector = name,
-            item = letter.id,
+            item = record.id,
             reason,
             "a sink has refused a fact for good"
         );
-        let (item, json) = (letter.id, letter.json.clone());
+        let (item, json) = (record.id, record.json.clone());
         let dead = DeadLetter { item, sink, name, json, reason, resends: 0, is_due: false };
         loop {
             if self.program().is_some_and(|it| !it.outbox.has_room()) {
@@ -135,7 +138,7 @@ impl Sink<'_> {
                 );
                 self.note(Some(Fault { reason, refused: true }));
                 self.resend().await;
-            } else if self.post(Posting::Bury(dead.clone())).await {
+            } else if self.update_outbox(OutboxChange::AddDeadLetter(dead.clone())).await {
                 return;
             }
             sleep(TICK).await;
@@ -146,7 +149,7 @@ impl Sink<'_> {
     async fn resend(&mut self) {
         let Some(program) = self.program() else { return };
         let (own, template) = (key(self.route, true), self.route.template.as_deref());
-        let mut sinks = self.holding.settings.sinks.iter();
+        let mut sinks = self.connectors.settings.sinks.iter();
         let first = sinks.find(|it| it.template.as_deref() == template).map(|it| key(it, true));
         let is_own =
             |letter: &DeadLetter| match program.connectors.states.contains_key(&letter.sink) {
@@ -161,20 +164,23 @@ impl Sink<'_> {
                     it == number && now.is_due && now.resends == dead.resends
                 })
             };
-            let (holding, id) = (self.holding, program.epoch.program);
+            let (connectors, id) = (self.connectors, program.epoch.program);
             let is_over =
-                || holding.peer.until(|it| !it.programs.get(&id).is_some_and(|it| is_due(it)));
-            let letters =
-                [Letter { id: dead.item, json: dead.json.clone(), resends: dead.resends }];
+                || connectors.peer.until(|it| !it.programs.get(&id).is_some_and(|it| is_due(it)));
+            let records =
+                [SinkRecord { id: dead.item, json: dead.json.clone(), resends: dead.resends }];
             // It may be discarded while the receiver is down.
-            let fates = tokio::select! {
+            let outcomes = tokio::select! {
                 biased;
                 () = is_over() => Vec::new(),
-                fates = self.send(&letters) => fates,
+                outcomes = self.send(&records) => outcomes,
             };
             self.note(None);
-            for fate in fates {
-                while !self.post(Posting::Settle(number, dead.resends, fate.clone())).await {
+            for outcome in outcomes {
+                while !self
+                    .update_outbox(OutboxChange::Settle(number, dead.resends, outcome.clone()))
+                    .await
+                {
                     sleep(TICK).await;
                 }
                 is_over().await;

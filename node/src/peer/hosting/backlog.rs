@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rete_protocol::state::{Command, Posting, Program, Progress};
+use rete_protocol::state::{Command, OutboxChange, Program, Progress};
 use rete_rules::ActorId;
 use tokio::time::timeout;
 
@@ -18,7 +18,7 @@ const MOST_IN_MEMORY: u64 = 512 << 20;
 
 /// How a peer treats output on its way to sinks.
 #[derive(Clone, Copy)]
-pub struct OutletSetup {
+pub struct OutputSetup {
     /// The undelivered bytes of one program at which its input is refused.
     pub undelivered: u64,
     /// Reports are sealed into a segment once they have this many bytes.
@@ -29,7 +29,7 @@ pub struct OutletSetup {
     pub receiver: Option<Receiver>,
 }
 
-impl OutletSetup {
+impl OutputSetup {
     /// That of a real peer.
     pub fn new(undelivered: u64) -> Self {
         Self { undelivered, segment: 1 << 20, in_memory: KEPT_BYTES, receiver: None }
@@ -46,22 +46,26 @@ fn delivered(program: &Program) -> u64 {
 }
 
 /// While the output is here, keeps its journal within bounds, and the log told of whether it can be.
-pub async fn tend(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
-    let OutletSetup { undelivered, in_memory, .. } = peer.setup.outlet;
+pub async fn enforce_retention(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
+    let OutputSetup { undelivered, in_memory, .. } = peer.setup.output;
     let limit = if peer.storage.is_some() { undelivered } else { undelivered.min(MOST_IN_MEMORY) };
     loop {
         peer.tick().await;
         let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
-        if hosted.job.meter(ActorId::OUTPUT).is_none() {
+        if hosted.job.metrics(ActorId::OUTPUT).is_none() {
             continue;
         }
         let safe =
             program.checkpoint.as_ref().and_then(|it| it.parts.get(Program::OUTPUT as usize));
-        let waiting =
-            hosted.journal.tend(delivered(&program), safe.map_or(&[], |it| it), in_memory);
+        let waiting = hosted.journal.enforce_retention(
+            delivered(&program),
+            safe.map_or(&[], |it| it),
+            in_memory,
+        );
         let overflow = (waiting >= limit).then_some(limit);
         if overflow != program.outbox.overflow {
-            let command = Command::Post(hosted.epoch.program, Posting::Overflow(overflow));
+            let command =
+                Command::UpdateOutbox(hosted.epoch.program, OutboxChange::Overflow(overflow));
             _ = timeout(CALL_TIMEOUT, peer.propose(command)).await;
         }
     }

@@ -15,8 +15,8 @@ use rete_rules::{ActorId, Barrier, Message};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::blob_store::Chunk;
 use super::host::Hosted;
-use super::shelf::Piece;
 use crate::peer::requests::{Request, Response};
 use crate::peer::{Peer, lock};
 use crate::runtime::Mail;
@@ -37,15 +37,15 @@ pub const MAX_PENDING: usize = 3;
 #[derive(Default)]
 pub struct Parts {
     /// By barrier and actor.
-    written: Mutex<BTreeMap<Barrier, BTreeMap<u32, Vec<Piece>>>>,
+    written: Mutex<BTreeMap<Barrier, BTreeMap<u32, Vec<Chunk>>>>,
     /// The latest barrier that has reached the output here, and so has passed every actor.
     complete: watch::Sender<Barrier>,
 }
 
 impl Parts {
-    pub fn add(&self, actor: ActorId, barrier: Barrier, pieces: Vec<Piece>) {
+    pub fn add(&self, actor: ActorId, barrier: Barrier, chunks: Vec<Chunk>) {
         let mut written = lock(&self.written);
-        written.entry(barrier).or_default().insert(actor.0, pieces);
+        written.entry(barrier).or_default().insert(actor.0, chunks);
         if written.len() > MAX_PENDING {
             written.pop_first();
         }
@@ -69,15 +69,15 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
         let safe = number_of(&program);
         lock(&hosted.parts.written).retain(|barrier, _| barrier.number > safe);
-        let Some(meter) = hosted.job.meter(ActorId::GATE) else { continue };
+        let Some(metrics) = hosted.job.metrics(ActorId::GATE) else { continue };
 
         let bytes = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes);
         let worth = every.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
-        let input = peer.ledger.read(|it| it.input(hosted.epoch.program).map(|it| it.size()));
-        let is_due = meter.credited >= credited + worth
+        let input = peer.applied.read(|it| it.input(hosted.epoch.program).map(|it| it.size()));
+        let is_due = metrics.credited >= credited + worth
             || input.is_some_and(|size| size.0 >= MOST_INPUT.0 || size.1 >= MOST_INPUT.1)
             || begun.elapsed() >= LONGEST_INTERVAL;
-        let position = meter.gauge.position;
+        let position = metrics.gauge.position;
         let is_last = program
             .change
             .as_ref()
@@ -90,7 +90,7 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             every / 4
         };
         if (is_due || is_last) && begun.elapsed() >= wait && position.number > safe {
-            (last, begun, credited) = (position.number, Instant::now(), meter.credited);
+            (last, begun, credited) = (position.number, Instant::now(), metrics.credited);
             let barrier = Mail::Plain(Message::Barrier(position));
             hosted.job.deliver(ActorId::CLIENT, ActorId::GATE, barrier);
         }
@@ -103,13 +103,13 @@ pub async fn finish(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     loop {
         complete.changed().await?;
         let barrier = *complete.borrow_and_update();
-        if let Err(error) = secure(&peer, &hosted, barrier).await {
+        if let Err(error) = commit(&peer, &hosted, barrier).await {
             tracing::debug!("checkpoint {} is given up: {error:#}", barrier.number);
         }
     }
 }
 
-async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<()> {
+async fn commit(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<()> {
     let (epoch, state) = (hosted.epoch, peer.state());
     let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
     let ask = async |id| (id, peer.call(id, Request::Parts(epoch, barrier)).await);
@@ -123,23 +123,23 @@ async fn secure(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<(
     }
     ensure!(found.len() == hosted.started_as.actors.len(), "a part has gone");
     let (parts, sources): (_, Vec<_>) = found.into_values().unzip();
-    let checkpoint = spread(peer, epoch, barrier, bytes, parts, sources).await?;
+    let checkpoint = replicate(peer, epoch, barrier, bytes, parts, sources).await?;
     Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
 }
 
 /// Has most voters keep a checkpoint whose parts are all here.
-pub async fn spread_own(
+pub async fn replicate_own(
     peer: &Arc<Peer>,
     epoch: Epoch,
     barrier: Barrier,
-    parts: &[Vec<Piece>],
+    parts: &[Vec<Chunk>],
 ) -> Result<Checkpoint> {
-    let bytes = parts.iter().flatten().map(|piece| piece.bytes.len() as u64).sum();
-    let digests = parts.iter().map(|part| part.iter().map(|piece| piece.digest).collect());
-    spread(peer, epoch, barrier, bytes, digests.collect(), vec![peer.id; parts.len()]).await
+    let bytes = parts.iter().flatten().map(|chunk| chunk.bytes.len() as u64).sum();
+    let digests = parts.iter().map(|part| part.iter().map(|chunk| chunk.digest).collect());
+    replicate(peer, epoch, barrier, bytes, digests.collect(), vec![peer.id; parts.len()]).await
 }
 
-async fn spread(
+async fn replicate(
     peer: &Arc<Peer>,
     epoch: Epoch,
     Barrier { number, feeds, drained }: Barrier,
@@ -152,7 +152,7 @@ async fn spread(
     let (state, voters) = (peer.state(), peer.voters());
     let keep = |&id: &MemberId| {
         let (peer, request) =
-            (peer.clone(), Request::Keep(epoch, checkpoint.clone(), sources.clone()));
+            (peer.clone(), Request::StoreCheckpoint(epoch, checkpoint.clone(), sources.clone()));
         async move { peer.call(id, request).await.map(|_| id) }
     };
     let mut answers: FuturesUnordered<_> =
@@ -171,9 +171,9 @@ pub fn parts(peer: &Peer, epoch: Epoch, barrier: Barrier) -> Vec<(u32, Vec<Diges
         return Vec::new();
     };
     let written = lock(&hosted.parts.written);
-    let parts = written.get(&barrier).into_iter().flatten().map(|(&actor, pieces)| {
-        let bytes = pieces.iter().map(|piece| piece.bytes.len() as u64).sum();
-        (actor, pieces.iter().map(|piece| piece.digest).collect(), bytes)
+    let parts = written.get(&barrier).into_iter().flatten().map(|(&actor, chunks)| {
+        let bytes = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
+        (actor, chunks.iter().map(|chunk| chunk.digest).collect(), bytes)
     });
     parts.collect()
 }

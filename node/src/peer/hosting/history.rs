@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use rete_protocol::ledger::Ledger;
+use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::{Checkpoint, Program};
 use rete_protocol::{MemberId, ProgramId};
 
-use super::shelf::{self, Piece};
+use super::blob_store::{self, Chunk};
 use crate::peer::{Peer, lock};
 
 /// What a feed takes besides its bytes.
@@ -23,18 +23,18 @@ const LEAST_INPUT: u64 = 1 << 20;
 const MOST_SKIPPED: u32 = 8;
 
 #[derive(Default)]
-pub struct Histories(Mutex<BTreeMap<ProgramId, Past>>);
+pub struct Histories(Mutex<BTreeMap<ProgramId, ProgramHistory>>);
 
 /// The saved actors at one place in the input; none at the start.
 #[derive(Clone, Default)]
 pub struct Base {
     pub feeds: u64,
-    pub pieces: Vec<Piece>,
+    pub chunks: Vec<Chunk>,
 }
 
 /// Bases, oldest first, and every feed from the first of them on.
 #[derive(Clone, Default)]
-pub struct Past {
+pub struct ProgramHistory {
     ticket: u64,
     pub bases: Vec<Base>,
     /// The number of the first feed.
@@ -50,7 +50,7 @@ pub struct Past {
 
 impl Base {
     fn bytes(&self) -> u64 {
-        self.pieces.iter().map(|piece| piece.bytes.len() as u64).sum()
+        self.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum()
     }
 
     async fn fetch(
@@ -59,24 +59,26 @@ impl Base {
         sources: &[MemberId],
     ) -> Result<Self> {
         let own = Vec::from_iter(checkpoint.parts.iter().filter_map(|part| part.first().copied()));
-        Ok(Self { feeds: checkpoint.feeds, pieces: shelf::fetch(peer, &own, sources).await? })
+        Ok(Self { feeds: checkpoint.feeds, chunks: blob_store::fetch(peer, &own, sources).await? })
     }
 }
 
-impl Past {
+impl ProgramHistory {
     fn end(&self) -> u64 {
         self.first + self.feeds.len() as u64
     }
 
     /// Adds the new feeds. It starts again if the rules have changed, or if it has missed some.
-    fn follow(&mut self, ledger: &Ledger, program: &Program) {
+    fn follow(&mut self, replicated: &ReplicatedState, program: &Program) {
         let checkpoint = program.checkpoint.as_ref().filter(|_| program.failure.is_none());
         let covered = checkpoint.map_or(0, |checkpoint| checkpoint.feeds);
-        if self.ticket != program.order.ticket || self.end() < covered {
+        if self.ticket != program.config.ticket || self.end() < covered {
             let bases = program.checkpoint.is_none().then(Base::default).into_iter().collect();
-            *self = Self { ticket: program.order.ticket, bases, first: covered, ..Self::default() };
+            *self =
+                Self { ticket: program.config.ticket, bases, first: covered, ..Self::default() };
         }
-        while let Some(feed) = ledger.input(program.epoch.program).and_then(|it| it.get(self.end()))
+        while let Some(feed) =
+            replicated.input(program.epoch.program).and_then(|it| it.get(self.end()))
         {
             let bytes = feed.1.len() as u64 + FEED_OVERHEAD;
             (self.bytes, self.fresh) = (self.bytes + bytes, self.fresh + bytes);
@@ -140,22 +142,22 @@ impl Past {
 pub fn follow(peer: &Peer) {
     let mut all = lock(&peer.hosting.histories.0);
     let is_wanted = peer.setup.history > 0
-        && peer.state().programs.values().any(|program| program.order.lasting)
+        && peer.state().programs.values().any(|program| program.config.deployed)
         && peer.voters().contains(&peer.id);
     if !is_wanted {
         return all.clear();
     }
-    peer.ledger.read(|ledger| {
-        all.retain(|id, _| ledger.mesh.programs.contains_key(id));
-        for (&id, program) in ledger.mesh.programs.iter().filter(|(_, it)| it.order.lasting) {
-            all.entry(id).or_default().follow(ledger, program);
+    peer.applied.read(|replicated| {
+        all.retain(|id, _| replicated.mesh.programs.contains_key(id));
+        for (&id, program) in replicated.mesh.programs.iter().filter(|(_, it)| it.config.deployed) {
+            all.entry(id).or_default().follow(replicated, program);
         }
     });
 }
 
 /// Takes bases from the checkpoints that this peer holds, and keeps each history within its budget.
 pub async fn keep(peer: Arc<Peer>) {
-    let (budget, mut watch) = (peer.setup.history, peer.ledger.state.subscribe());
+    let (budget, mut watch) = (peer.setup.history, peer.applied.state.subscribe());
     while watch.changed().await.is_ok() {
         follow(&peer);
         for (id, program) in &peer.state().programs {
@@ -164,9 +166,9 @@ pub async fn keep(peer: Arc<Peer>) {
             else {
                 continue;
             };
-            let with_past = |act: &mut dyn FnMut(&mut Past) -> bool| {
+            let with_past = |act: &mut dyn FnMut(&mut ProgramHistory) -> bool| {
                 let mut all = lock(&peer.hosting.histories.0);
-                all.get_mut(id).filter(|past| past.ticket == program.order.ticket).is_some_and(act)
+                all.get_mut(id).filter(|past| past.ticket == program.config.ticket).is_some_and(act)
             };
             let mut base = None;
             if with_past(&mut |past| past.wants(checkpoint, budget))
@@ -184,12 +186,17 @@ pub async fn keep(peer: Arc<Peer>) {
 }
 
 /// A program, with as much of its past as this peer has, and its latest checkpoint as the last base.
-pub async fn recall(peer: &Arc<Peer>, id: ProgramId) -> Result<(Arc<Program>, Past)> {
+pub async fn recall(peer: &Arc<Peer>, id: ProgramId) -> Result<(Arc<Program>, ProgramHistory)> {
     let (program, mut past) = {
         let all = lock(&peer.hosting.histories.0);
         let mut past = all.get(&id).cloned().unwrap_or_default();
-        let program = peer.ledger.read(|ledger| {
-            ledger.mesh.programs.get(&id).inspect(|program| past.follow(ledger, program)).cloned()
+        let program = peer.applied.read(|replicated| {
+            replicated
+                .mesh
+                .programs
+                .get(&id)
+                .inspect(|program| past.follow(replicated, program))
+                .cloned()
         });
         (program.context("the program has been removed")?, past)
     };
@@ -197,7 +204,7 @@ pub async fn recall(peer: &Arc<Peer>, id: ProgramId) -> Result<(Arc<Program>, Pa
         _ if program.failure.is_some() => {}
         Some(latest) if past.bases.last().is_none_or(|last| last.feeds < latest.feeds) => {
             // A later checkpoint may replace it meanwhile.
-            match Base::fetch(peer, latest, &shelf::likely_holders(peer, &program)).await {
+            match Base::fetch(peer, latest, &blob_store::likely_holders(peer, &program)).await {
                 Ok(base) => past.add(base),
                 Err(error) if past.bases.is_empty() => return Err(error),
                 Err(_) => {}
@@ -214,17 +221,17 @@ mod tests {
     use super::*;
 
     /// A base of `saved` bytes before every ten feeds, which count as 1,000 bytes each.
-    fn past(bases: u64, saved: usize) -> Past {
-        let (mut past, shelf) = (Past::default(), shelf::Shelf::default());
+    fn past(bases: u64, saved: usize) -> ProgramHistory {
+        let (mut past, blobs) = (ProgramHistory::default(), blob_store::BlobStore::default());
         for feeds in (0..bases).map(|base| 10 * base) {
-            past.add(Base { feeds, pieces: vec![shelf.put(vec![0; saved].into())] });
+            past.add(Base { feeds, chunks: vec![blobs.put(vec![0; saved].into())] });
             past.feeds.extend(vec![(0, Bytes::from(vec![0; 1000 - FEED_OVERHEAD as usize])); 10]);
             past.bytes += 10_000;
         }
         past
     }
 
-    fn shrunk(mut past: Past, budget: u64) -> (Vec<u64>, u64, u64) {
+    fn shrunk(mut past: ProgramHistory, budget: u64) -> (Vec<u64>, u64, u64) {
         past.shrink(budget, 45);
         (past.bases.iter().map(|base| base.feeds).collect(), past.first, past.end())
     }

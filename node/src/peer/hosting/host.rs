@@ -6,21 +6,21 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Command, Delivery, Order, Placed, Program, Stop};
+use rete_protocol::state::{Command, Delivery, Placed, Program, ProgramConfig, Stop};
 use rete_protocol::{Digest, Epoch};
 use rete_rules::{Actor, ActorId, Barrier, Message, Plan, Spec, Target};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::flow::Flow;
+use super::blob_store::{self, Chunk};
 use super::journal::{Contents, Journal};
-use super::share::Remembered;
-use super::shelf::{self, Piece};
-use super::{backlog, checkpoint, lasting, moving, ticks};
+use super::output_metrics::OutputMetrics;
+use super::stats::StatsCache;
+use super::{backlog, checkpoint, lifecycle, moving, ticks};
 use crate::peer::requests::Request;
 use crate::peer::{Peer, TICK, lock};
-use crate::runtime::{Host, Job, Mail, Meter};
+use crate::runtime::{Host, Job, Mail, Metrics};
 
 /// How often the output's peer is asked to keep the last output, before a program stops without it.
 const CONCLUSIONS: u32 = 20;
@@ -38,8 +38,8 @@ pub struct Hosted {
     pub journal: Journal,
     pub parts: checkpoint::Parts,
     pub transit: Mutex<moving::Transit>,
-    pub flow: Flow,
-    pub remembered: Arc<Mutex<Remembered>>,
+    pub output_metrics: OutputMetrics,
+    pub stats_cache: Arc<Mutex<StatsCache>>,
     pub plan: PlanCell,
     /// None once it has stopped.
     tasks: Mutex<Option<JoinSet<()>>>,
@@ -56,16 +56,16 @@ impl Hosted {
     /// Mailboxes exist before the rules are compiled, so what arrives meanwhile waits in them.
     pub fn start(peer: &Arc<Peer>, program: Arc<Program>, plan: PlanCell) -> Arc<Self> {
         let hosted = Arc::new_cyclic(|hosted| {
-            let outlet = Outlet { peer: Arc::downgrade(peer), hosted: hosted.clone() };
+            let host = MeshHost { peer: Arc::downgrade(peer), hosted: hosted.clone() };
             Self {
                 epoch: program.epoch,
-                job: peer.setup.pool.job(program.actors.len(), outlet),
+                job: peer.setup.pool.job(program.actors.len(), host),
                 started_as: program,
                 journal: Journal::default(),
                 parts: checkpoint::Parts::default(),
                 transit: Mutex::default(),
-                flow: Flow::default(),
-                remembered: Arc::default(),
+                output_metrics: OutputMetrics::default(),
+                stats_cache: Arc::default(),
                 plan,
                 tasks: Mutex::new(Some(JoinSet::new())),
             }
@@ -74,11 +74,11 @@ impl Hosted {
         hosted.spawn(peer, checkpoint::begin(peer.clone(), hosted.clone()));
         hosted.spawn(peer, checkpoint::finish(peer.clone(), hosted.clone()));
         hosted.spawn(peer, guard_memory(peer.clone(), hosted.clone()));
-        if hosted.started_as.order.lasting {
+        if hosted.started_as.config.deployed {
             hosted.spawn(peer, ticks::tell_time(peer.clone(), hosted.clone()));
-            hosted.spawn(peer, backlog::tend(peer.clone(), hosted.clone()));
-            hosted.spawn(peer, lasting::change_rules(peer.clone(), hosted.clone()));
-            hosted.spawn(peer, lasting::record_end(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, backlog::enforce_retention(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, lifecycle::change_rules(peer.clone(), hosted.clone()));
+            hosted.spawn(peer, lifecycle::record_end(peer.clone(), hosted.clone()));
         }
         hosted
     }
@@ -97,9 +97,9 @@ impl Hosted {
     }
 
     /// The actors that are here and not frozen or dormant, with their measurements.
-    pub fn meters(&self) -> impl Iterator<Item = (u32, Meter)> {
+    pub fn actor_metrics(&self) -> impl Iterator<Item = (u32, Metrics)> {
         let actors = 0..self.started_as.actors.len() as u32;
-        actors.filter_map(|actor| Some((actor, self.job.meter(ActorId(actor))?)))
+        actors.filter_map(|actor| Some((actor, self.job.metrics(ActorId(actor))?)))
     }
 
     pub fn stop(&self) {
@@ -110,26 +110,26 @@ impl Hosted {
     pub async fn plan(&self, peer: &Peer) -> Result<Arc<Plan>> {
         let (program, memory) = (self.started_as.clone(), peer.setup.program_memory);
         let compiled = self.plan.get_or_try_init(async || {
-            peer.offload(move || compile(&program.order, &program.actors, memory)).await?
+            peer.offload(move || compile(&program.config, &program.actors, memory)).await?
         });
         compiled.await.cloned()
     }
 
-    /// The pieces of an actor whose own state is `saved`.
-    pub fn pieces(&self, peer: &Peer, actor: ActorId, saved: Vec<u8>) -> Vec<Piece> {
-        let shelf = &peer.hosting.shelf;
-        let mut pieces = vec![shelf.put(saved.into())];
+    /// The chunks of an actor whose own state is `saved`.
+    pub fn chunks(&self, peer: &Peer, actor: ActorId, saved: Vec<u8>) -> Vec<Chunk> {
+        let blobs = &peer.hosting.blobs;
+        let mut chunks = vec![blobs.put(saved.into())];
         if actor == ActorId::OUTPUT {
-            pieces.extend(self.journal.save(shelf));
+            chunks.extend(self.journal.save(blobs));
         }
-        pieces
+        chunks
     }
 
-    /// The actor that [`Self::pieces`] gave these for.
-    pub async fn restore(&self, peer: &Peer, id: ActorId, pieces: Vec<Piece>) -> Result<Restored> {
+    /// The actor that [`Self::chunks`] gave these for.
+    pub async fn restore(&self, peer: &Peer, id: ActorId, chunks: Vec<Chunk>) -> Result<Restored> {
         let plan = self.plan(peer).await?;
         let restore = move || {
-            let (own, rest) = pieces.split_first().context("a saved actor is empty")?;
+            let (own, rest) = chunks.split_first().context("a saved actor is empty")?;
             let journal = (id == ActorId::OUTPUT).then(|| Contents::restore(rest)).transpose()?;
             Ok(Restored { actor: Actor::restore(&plan, &own.bytes)?, journal })
         };
@@ -143,10 +143,10 @@ impl Hosted {
 }
 
 /// No step of the plan may grow by more than `memory`.
-pub fn compile(order: &Order, actors: &[Placed], memory: u64) -> Result<Arc<Plan>> {
-    let mut spec: Spec = from_cbor(&order.spec)?;
+pub fn compile(config: &ProgramConfig, actors: &[Placed], memory: u64) -> Result<Arc<Plan>> {
+    let mut spec: Spec = from_cbor(&config.spec)?;
     spec.budget.memory = spec.budget.memory.min(memory);
-    let plan = Plan::new(&spec, Target { parallelism: order.parallelism });
+    let plan = Plan::new(&spec, Target { parallelism: config.parallelism });
     let plan = plan.map_err(|error| anyhow!("{error}"))?;
     let planned = plan.actors().iter().map(|actor| &actor.name);
     ensure!(
@@ -171,11 +171,11 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             }
             Some(checkpoint) => {
                 let part = &checkpoint.parts[actor as usize];
-                let pieces = match id {
+                let chunks = match id {
                     ActorId::OUTPUT => recover_output(&peer, program, part).await?,
-                    _ => shelf::recover(&peer, program, part).await?,
+                    _ => blob_store::recover(&peer, program, part).await?,
                 };
-                hosted.restore(&peer, id, pieces).await?
+                hosted.restore(&peer, id, chunks).await?
             }
         };
         hosted.install(id, restored);
@@ -188,7 +188,7 @@ async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     if !actors.is_empty() {
         tracing::info!(
             event = "actors_started",
-            program = program.order.name,
+            program = program.config.name,
             actors = actors.len(),
             from_checkpoint = program.checkpoint.is_some(),
             "actors started here"
@@ -202,19 +202,19 @@ async fn recover_output(
     peer: &Arc<Peer>,
     program: &Program,
     part: &[Digest],
-) -> Result<Vec<Piece>> {
-    let mut pieces = shelf::recover(peer, program, part.get(..2).unwrap_or(part)).await?;
-    let head = Contents::restore(pieces.get(1..).unwrap_or_default())?;
-    let most = if program.order.lasting { peer.setup.outlet.in_memory } else { u64::MAX };
-    pieces.extend(shelf::recover(peer, program, &Vec::from_iter(head.recent(most))).await?);
-    Ok(pieces)
+) -> Result<Vec<Chunk>> {
+    let mut chunks = blob_store::recover(peer, program, part.get(..2).unwrap_or(part)).await?;
+    let head = Contents::restore(chunks.get(1..).unwrap_or_default())?;
+    let most = if program.config.deployed { peer.setup.output.in_memory } else { u64::MAX };
+    chunks.extend(blob_store::recover(peer, program, &Vec::from_iter(head.recent(most))).await?);
+    Ok(chunks)
 }
 
 async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let most = peer.setup.program_memory;
     // A step that has passed its budget ends the program itself, with all its output and the rule's name.
-    while hosted.meters().map(|(_, meter)| meter.gauge.bytes).sum::<u64>() <= most
-        || hosted.meters().any(|(_, meter)| meter.gauge.has_overrun)
+    while hosted.actor_metrics().map(|(_, metrics)| metrics.gauge.bytes).sum::<u64>() <= most
+        || hosted.actor_metrics().any(|(_, metrics)| metrics.gauge.has_overrun)
     {
         peer.tick().await;
     }
@@ -241,7 +241,7 @@ impl Peer {
         let peer = self.clone();
         self.tasks.spawn(async move {
             for _ in 0..CONCLUSIONS {
-                let program = peer.state().running(epoch).filter(|it| it.order.lasting).cloned();
+                let program = peer.state().running(epoch).filter(|it| it.config.deployed).cloned();
                 let Some(holder) = program.and_then(|it| it.peer_of(Program::OUTPUT)) else {
                     break;
                 };
@@ -259,51 +259,58 @@ impl Peer {
 }
 
 /// The job holds this, so it must not hold the job.
-struct Outlet {
+struct MeshHost {
     peer: Weak<Peer>,
     hosted: Weak<Hosted>,
 }
 
-impl Outlet {
+impl MeshHost {
     fn both(&self) -> Option<(Arc<Peer>, Arc<Hosted>)> {
         self.peer.upgrade().zip(self.hosted.upgrade())
     }
 }
 
-impl Host for Outlet {
+impl Host for MeshHost {
     /// They reach the router together, so that those for one peer share a write.
     fn send(&self, _: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>) {
         let Some((peer, hosted)) = self.both() else { return };
-        let (order, mut letters) = (&hosted.started_as.order, Vec::new());
+        let (config, mut outgoing) = (&hosted.started_as.config, Vec::new());
         for (to, message) in sent {
             if let Message::Report(report) = message {
-                hosted.flow.add(&peer, hosted.epoch.program, hosted.journal.end(), &report);
-                hosted.journal.add(report, &peer.hosting.shelf, peer.setup.outlet.segment);
+                hosted.output_metrics.add(
+                    &peer,
+                    hosted.epoch.program,
+                    hosted.journal.end(),
+                    &report,
+                );
+                hosted.journal.add(report, &peer.hosting.blobs, peer.setup.output.segment);
                 continue;
             }
             let is_remote = lock(&peer.hosting.inner).router.is_remote(hosted.epoch, to.0);
             let mail = if is_remote {
-                let may_lose = order.delivery == Delivery::BestEffort;
+                let may_lose = config.delivery == Delivery::BestEffort;
                 let substitute = may_lose.then(|| message.without_events(plan)).flatten();
                 Mail::Packed(message.encode().into(), substitute.map(|it| it.encode().into()))
             } else {
                 Mail::Plain(message)
             };
-            letters.push((to, mail));
+            outgoing.push((to, mail));
         }
         peer.with_router(|router, _| {
-            letters.into_iter().for_each(|(to, mail)| router.send(hosted.epoch, from.0, to.0, mail))
+            outgoing
+                .into_iter()
+                .for_each(|(to, mail)| router.send(hosted.epoch, from.0, to.0, mail))
         });
     }
 
     fn feed(&self, number: u64) -> Option<(i64, Bytes)> {
         let (peer, hosted) = self.both()?;
-        peer.ledger.read(|ledger| ledger.input(hosted.epoch.program)?.get(number).cloned())
+        peer.applied.read(|replicated| replicated.input(hosted.epoch.program)?.get(number).cloned())
     }
 
     fn part(&self, actor: ActorId, barrier: Barrier, bytes: Vec<u8>) {
         if let Some((peer, hosted)) = self.both() {
-            hosted.parts.add(actor, barrier, hosted.pieces(&peer, actor, bytes));
+            hosted.parts.add(actor, barrier, hosted.chunks(&peer, actor, bytes));
         }
     }
 

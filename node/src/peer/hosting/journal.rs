@@ -1,6 +1,6 @@
 //! The output that readers may still ask for. It moves, and is checkpointed, with the output actor.
 //!
-//! Older reports are sealed into pieces that never change, so a checkpoint copies only the new ones.
+//! Older reports are sealed into chunks that never change, so a checkpoint copies only the new ones.
 //! Those that a sink still needs are kept however old they are, but only in the checkpoint.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::shelf::{Piece, Shelf, absent};
+use super::blob_store::{BlobStore, Chunk, absent};
 use crate::peer::api::{Cursor, Excerpt, POLL, Reading, Wanted};
 
 /// The bytes of a deployed program's output that are kept for readers. A run keeps what its client has
@@ -43,12 +43,12 @@ pub struct Contents {
 struct Segment {
     end: Cursor,
     digest: Digest,
-    /// Where a head does not say, restoring takes it from the piece.
+    /// Where a head does not say, restoring takes it from the chunk.
     #[serde(default)]
     bytes: u64,
     /// None once it has left memory.
     #[serde(skip)]
-    piece: Option<Piece>,
+    chunk: Option<Chunk>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ struct Entry {
 
 impl Journal {
     /// Keeps a report, unless it has no news. Its totals are in the next one too.
-    pub fn add(&self, mut report: Report, shelf: &Shelf, segment_bytes: usize) {
+    pub fn add(&self, mut report: Report, blobs: &BlobStore, segment_bytes: usize) {
         let (before, end, ending) = (self.end(), Cursor::after(&report), report.ending.clone());
         let summary = std::mem::take(&mut report.summary);
         if ending.is_none() && end == before {
@@ -80,7 +80,7 @@ impl Journal {
                 contents.open_bytes -= replaced.report.len();
             }
             if contents.open_bytes >= segment_bytes {
-                contents.seal(shelf);
+                contents.seal(blobs);
             }
             (contents.end, contents.ending, contents.summary) = (end, ending, summary);
             contents.open_bytes += report.len();
@@ -133,7 +133,7 @@ impl Journal {
     /// Drops the old segments that end with the item `delivered` or before. Of the others that a
     /// checkpoint has made `safe`, only the latest `in_memory` bytes stay here. Gives the bytes that
     /// follow that item.
-    pub fn tend(&self, delivered: u64, safe: &[Digest], in_memory: u64) -> u64 {
+    pub fn enforce_retention(&self, delivered: u64, safe: &[Digest], in_memory: u64) -> u64 {
         let mut waiting = 0;
         self.0.send_if_modified(|contents| {
             let mut total: u64 = contents.sealed.iter().map(|segment| segment.bytes).sum();
@@ -145,10 +145,10 @@ impl Journal {
             }
             let old = contents.sealed.len() - contents.recent(in_memory).count();
             let mut old =
-                contents.sealed.range_mut(..old).filter(|it| it.piece.is_some()).peekable();
+                contents.sealed.range_mut(..old).filter(|it| it.chunk.is_some()).peekable();
             if old.peek().is_some() {
                 let safe = BTreeSet::from_iter(safe);
-                old.filter(|it| safe.contains(&it.digest)).for_each(|it| it.piece = None);
+                old.filter(|it| safe.contains(&it.digest)).for_each(|it| it.chunk = None);
             }
             let sealed = contents.sealed.iter().filter(|it| it.end.items > delivered);
             let open = contents.open.iter().filter(|it| it.end.items > delivered);
@@ -166,9 +166,9 @@ impl Journal {
         let sealed_end = total(contents.sealed.back().map_or(&contents.start, |it| &it.end));
         if end.saturating_sub(sealed_end) < count
             && let Some(segment) = contents.sealed.iter().find(|it| total(&it.end) == sealed_end)
-            && let Some(piece) = &segment.piece
+            && let Some(chunk) = &segment.chunk
         {
-            entries.splice(..0, from_cbor::<Vec<Entry>>(&piece.bytes).unwrap_or_default());
+            entries.splice(..0, from_cbor::<Vec<Entry>>(&chunk.bytes).unwrap_or_default());
         }
         entries.dedup_by_key(|entry| total(&entry.end));
         let recent = entries.into_iter().rev().take_while(|it| total(&it.end) + count > end);
@@ -176,11 +176,11 @@ impl Journal {
     }
 
     /// Its head, and then its segments. Those that have left memory are [`absent`].
-    pub fn save(&self, shelf: &Shelf) -> Vec<Piece> {
+    pub fn save(&self, blobs: &BlobStore) -> Vec<Chunk> {
         let contents = self.0.borrow().clone();
         let segments =
-            contents.sealed.iter().map(|it| it.piece.clone().unwrap_or_else(|| absent(it.digest)));
-        [shelf.put(to_cbor(&contents).into())].into_iter().chain(segments).collect()
+            contents.sealed.iter().map(|it| it.chunk.clone().unwrap_or_else(|| absent(it.digest)));
+        [blobs.put(to_cbor(&contents).into())].into_iter().chain(segments).collect()
     }
 
     pub fn replace(&self, contents: Contents) {
@@ -189,14 +189,14 @@ impl Journal {
 }
 
 impl Contents {
-    /// What [`Journal::save`] gave these pieces for. Segments that are in a checkpoint may be left out.
-    pub fn restore(pieces: &[Piece]) -> Result<Self> {
-        let (head, segments) = pieces.split_first().context("the output has no journal")?;
+    /// What [`Journal::save`] gave these chunks for. Segments that are in a checkpoint may be left out.
+    pub fn restore(chunks: &[Chunk]) -> Result<Self> {
+        let (head, segments) = chunks.split_first().context("the output has no journal")?;
         let mut contents: Self = from_cbor(&head.bytes)?;
         for segment in &mut contents.sealed {
-            let piece = segments.iter().find(|it| it.digest == segment.digest && !it.is_absent());
-            segment.bytes = piece.map_or(segment.bytes, |piece| piece.bytes.len() as u64);
-            segment.piece = piece.cloned();
+            let chunk = segments.iter().find(|it| it.digest == segment.digest && !it.is_absent());
+            segment.bytes = chunk.map_or(segment.bytes, |chunk| chunk.bytes.len() as u64);
+            segment.chunk = chunk.cloned();
         }
         Ok(contents)
     }
@@ -215,11 +215,11 @@ impl Contents {
         (self.end, self.summary.clone())
     }
 
-    fn seal(&mut self, shelf: &Shelf) {
+    fn seal(&mut self, blobs: &BlobStore) {
         let Some(end) = self.open.last().map(|entry| entry.end) else { return };
-        let piece = shelf.put(to_cbor(&std::mem::take(&mut self.open)).into());
-        let (digest, bytes) = (piece.digest, piece.bytes.len() as u64);
-        self.sealed.push_back(Segment { end, digest, bytes, piece: Some(piece) });
+        let chunk = blobs.put(to_cbor(&std::mem::take(&mut self.open)).into());
+        let (digest, bytes) = (chunk.digest, chunk.bytes.len() as u64);
+        self.sealed.push_back(Segment { end, digest, bytes, chunk: Some(chunk) });
         self.open_bytes = 0;
     }
 
@@ -238,9 +238,9 @@ impl Contents {
     }
 
     /// The next reports for a reader, from the segment that it needs or else from the open ones.
-    pub fn excerpt(&self, reading: &Reading, segment: Option<&Piece>) -> Result<Excerpt> {
+    pub fn excerpt(&self, reading: &Reading, segment: Option<&Chunk>) -> Result<Excerpt> {
         let sealed: Option<Vec<Entry>> =
-            segment.map(|piece| from_cbor(&piece.bytes)).transpose()?;
+            segment.map(|chunk| from_cbor(&chunk.bytes)).transpose()?;
         let end = sealed.as_ref().and_then(|it| it.last()).map_or(self.end, |entry| entry.end);
         let entries =
             sealed.as_ref().unwrap_or(&self.open).iter().filter(|entry| match reading.wanted {

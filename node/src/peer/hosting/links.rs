@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rete_protocol::MemberId;
 use rete_protocol::channel::FIRST_PROBE;
-use rete_protocol::exchange::Parcel;
+use rete_protocol::exchange::PacketBatch;
 use rete_protocol::frame::MAX_FRAME;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -39,18 +39,18 @@ impl Links {
     }
 }
 
-/// From now on, takes the parcels of other peers.
+/// From now on, takes the packets of other peers.
 pub fn accept(peer: &Arc<Peer>) -> Result<()> {
     let owned = peer.clone();
     stream::accept(&peer.setup.network, KIND, async move |from, reader, _writer| {
-        read_parcels(&owned, from, reader).await
+        read_packets(&owned, from, reader).await
     })
 }
 
-async fn read_parcels(peer: &Arc<Peer>, from: MemberId, mut reader: Reader) -> Result<()> {
+async fn read_packets(peer: &Arc<Peer>, from: MemberId, mut reader: Reader) -> Result<()> {
     loop {
-        let parcel: Parcel = reader.read().await?;
-        peer.with_router(|router, now| router.exchange.handle_parcel(now, from, parcel));
+        let packets: PacketBatch = reader.read().await?;
+        peer.with_router(|router, now| router.exchange.handle_packets(now, from, packets));
         peer.hosting.unconfirmed.notify_one();
         // libp2p streams never yield by themselves while they have data.
         tokio::task::consume_budget().await;
@@ -60,7 +60,7 @@ async fn read_parcels(peer: &Arc<Peer>, from: MemberId, mut reader: Reader) -> R
 /// What a broken stream swallowed is found by the channels' probes and sent again.
 async fn run_link(peer: Arc<Peer>, to: MemberId, wake: Arc<Notify>) {
     loop {
-        if let Err(error) = write_parcels(&peer, to, &wake).await {
+        if let Err(error) = write_packets(&peer, to, &wake).await {
             tracing::debug!("the data stream to {to} broke: {error}");
         }
         sleep(REDIAL_AFTER).await;
@@ -68,14 +68,14 @@ async fn run_link(peer: Arc<Peer>, to: MemberId, wake: Arc<Notify>) {
     }
 }
 
-async fn write_parcels(peer: &Arc<Peer>, to: MemberId, wake: &Notify) -> Result<()> {
+async fn write_packets(peer: &Arc<Peer>, to: MemberId, wake: &Notify) -> Result<()> {
     let address = peer.state().member(to).context("it is no member")?.profile.address.clone();
     let (mut reader, mut writer) = stream::open(&peer.setup.network, &address, KIND).await?;
     loop {
-        let parcel = peer.with_router(|router, now| router.exchange.poll_transmit(now, to));
+        let packets = peer.with_router(|router, now| router.exchange.poll_transmit(now, to));
         peer.hosting.unconfirmed.notify_one();
-        if let Some(parcel) = parcel {
-            writer.write(parcel).await?;
+        if let Some(packets) = packets {
+            writer.write(packets).await?;
             tokio::task::consume_budget().await;
             continue;
         }

@@ -1,19 +1,19 @@
 //! This peer's part of each program: it follows the log, and does what the [`Router`] says.
 
 pub mod backlog;
+pub mod blob_store;
 pub mod checkpoint;
-pub mod flow;
+pub mod checkpoint_store;
 mod history;
 mod host;
-pub mod inquiry;
+pub mod inspection;
 mod journal;
-pub mod kept;
-pub mod lasting;
+pub mod lifecycle;
 mod links;
 pub mod moving;
-pub mod share;
-pub mod shelf;
+pub mod output_metrics;
 pub mod stalls;
+pub mod stats;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -32,19 +32,19 @@ use tokio::task::JoinSet;
 
 use super::api::{Cursor, Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock, monitor};
-use crate::runtime::{Mail, Meter};
+use crate::runtime::{Mail, Metrics};
 use host::{Hosted, PlanCell};
-pub(super) use lasting::{DECLINED, PREVIEWED};
+pub(super) use lifecycle::{DECLINED, PREVIEWED};
 
 /// The programs as this peer takes part in them. Worker threads and tasks may all call it.
 pub struct Hosting {
     inner: Mutex<Inner>,
-    shelf: shelf::Shelf,
-    kept: kept::Kept,
+    blobs: blob_store::BlobStore,
+    checkpoints: checkpoint_store::CheckpointStore,
     pub stalls: stalls::Stalls,
     histories: history::Histories,
     /// Held while a question is answered, which takes a thread and a copy of its program.
-    inquiring: Arc<tokio::sync::Mutex<()>>,
+    inspecting: Arc<tokio::sync::Mutex<()>>,
     /// The latest moves to this peer.
     arrivals: Mutex<VecDeque<MoveTiming>>,
     /// Starts the channels' timer.
@@ -65,10 +65,10 @@ impl Hosting {
         let mut router = Router::new(setup.profile.id, setup.bug);
         router.exchange.set_faults(setup.faults);
         let (programs, plans, links) = Default::default();
-        let (shelf, kept, arrivals, unconfirmed) = Default::default();
+        let (blobs, checkpoints, arrivals, unconfirmed) = Default::default();
         let inner = Mutex::new(Inner { router, programs, plans, links });
-        let (histories, inquiring, stalls) = Default::default();
-        Self { inner, shelf, kept, stalls, histories, inquiring, arrivals, unconfirmed }
+        let (histories, inspecting, stalls) = Default::default();
+        Self { inner, blobs, checkpoints, stalls, histories, inspecting, arrivals, unconfirmed }
     }
 
     /// This peer's totals.
@@ -83,17 +83,19 @@ impl Hosting {
 
     /// For each program whose output is here, the items of output and the rejects so far.
     pub fn outputs(&self) -> Vec<(ProgramId, u64, u64)> {
-        let here = self.all().into_iter().filter(|it| it.job.meter(ActorId::OUTPUT).is_some());
+        let here = self.all().into_iter().filter(|it| it.job.metrics(ActorId::OUTPUT).is_some());
         here.map(|it| (it.epoch.program, it.journal.end()))
             .map(|(id, end)| (id, end.items, end.rejects))
             .collect()
     }
 
     /// The actors that are here and not frozen or dormant, with their measurements.
-    pub fn live_actors(&self) -> Vec<(Epoch, u32, Meter)> {
+    pub fn live_actors(&self) -> Vec<(Epoch, u32, Metrics)> {
         let mut live = Vec::new();
         for hosted in self.all() {
-            live.extend(hosted.meters().map(|(actor, meter)| (hosted.epoch, actor, meter)));
+            live.extend(
+                hosted.actor_metrics().map(|(actor, metrics)| (hosted.epoch, actor, metrics)),
+            );
         }
         live
     }
@@ -125,7 +127,7 @@ impl Peer {
         match event {
             Event::Start(program) => {
                 let id = program.epoch.program;
-                let plan = inner.plans.entry(program.order.ticket).or_default().clone();
+                let plan = inner.plans.entry(program.config.ticket).or_default().clone();
                 inner.programs.insert(id, Hosted::start(self, program, plan));
             }
             Event::Stop(program) => {
@@ -135,8 +137,8 @@ impl Peer {
                 }
                 self.membership.beat_now();
             }
-            Event::Deliver { program, from, to, letter } => {
-                inner.programs[&program].job.deliver(ActorId(from), ActorId(to), letter);
+            Event::Deliver { program, from, to, message } => {
+                inner.programs[&program].job.deliver(ActorId(from), ActorId(to), message);
             }
             Event::Step(moving, step) => {
                 moving::step(self, &inner.programs[&moving.program], moving, step);
@@ -157,7 +159,7 @@ impl Peer {
         });
         let inner = &mut *lock(&self.hosting.inner);
         inner.plans.retain(|ticket, _| {
-            inner.programs.values().any(|it| it.started_as.order.ticket == *ticket)
+            inner.programs.values().any(|it| it.started_as.config.ticket == *ticket)
         });
         inner.links.retain(|id| self.state().member(id).is_some());
         state
@@ -165,19 +167,19 @@ impl Peer {
 }
 
 /// Starts the tasks that host programs.
-pub fn start(peer: &Arc<Peer>, duties: &mut JoinSet<()>) -> Result<()> {
+pub fn start(peer: &Arc<Peer>, tasks: &mut JoinSet<()>) -> Result<()> {
     links::accept(peer)?;
-    duties.spawn(links::run_timer(peer.clone()));
-    duties.spawn(follow_state(peer.clone()));
-    duties.spawn(follow_input(peer.clone()));
-    duties.spawn(kept::repair(peer.clone()));
-    duties.spawn(kept::tidy(peer.clone()));
-    duties.spawn(history::keep(peer.clone()));
+    tasks.spawn(links::run_timer(peer.clone()));
+    tasks.spawn(follow_state(peer.clone()));
+    tasks.spawn(follow_input(peer.clone()));
+    tasks.spawn(checkpoint_store::repair(peer.clone()));
+    tasks.spawn(checkpoint_store::collect_garbage(peer.clone()));
+    tasks.spawn(history::keep(peer.clone()));
     Ok(())
 }
 
 async fn follow_state(peer: Arc<Peer>) {
-    let mut watch = peer.ledger.state.subscribe();
+    let mut watch = peer.applied.state.subscribe();
     loop {
         monitor::note_state(&peer, peer.follow_log());
         _ = watch.changed().await;
@@ -185,7 +187,7 @@ async fn follow_state(peer: Arc<Peer>) {
 }
 
 async fn follow_input(peer: Arc<Peer>) {
-    let mut fed = peer.ledger.fed.subscribe();
+    let mut fed = peer.applied.fed.subscribe();
     while fed.changed().await.is_ok() {
         peer.hosting.all().iter().for_each(|hosted| hosted.job.wake(ActorId::GATE));
         history::follow(&peer);
@@ -194,8 +196,8 @@ async fn follow_input(peer: Arc<Peer>) {
 
 /// This peer's running totals, for the balancer.
 pub fn load(peer: &Peer) -> Load {
-    let actors = peer.hosting.live_actors().into_iter().map(|(epoch, actor, meter)| {
-        let Meter { busy, applied, sent, gauge, .. } = meter;
+    let actors = peer.hosting.live_actors().into_iter().map(|(epoch, actor, metrics)| {
+        let Metrics { busy, applied, sent, gauge, .. } = metrics;
         (
             (epoch.program, actor),
             ActorLoad { busy, applied, sent, ready: gauge.ready, bytes: gauge.bytes },
@@ -218,7 +220,7 @@ pub async fn reports(peer: &Arc<Peer>, epoch: Epoch, reading: &Reading) -> Resul
     tokio::select! {
     biased;
     () = peer.until(|state| !is_here(state)) => bail!("the output is on another peer"),
-    contents = hosted.journal.read(reading, !hosted.started_as.order.lasting) => {
+    contents = hosted.journal.read(reading, !hosted.started_as.config.deployed) => {
         let program = peer.state().programs.get(&epoch.program).cloned().context("it has gone")?;
         excerpt(peer, &program, &contents, reading).await
     }
@@ -233,14 +235,15 @@ async fn excerpt(
     reading: &Reading,
 ) -> Result<Excerpt> {
     let Some(digest) = contents.needs(reading) else { return contents.excerpt(reading, None) };
-    let segment = shelf::fetch(peer, &[digest], &shelf::likely_holders(peer, program)).await?;
+    let segment =
+        blob_store::fetch(peer, &[digest], &blob_store::likely_holders(peer, program)).await?;
     contents.excerpt(reading, segment.first())
 }
 
 /// Where the output ends, and how the program fares. The output must be here.
 pub fn summary(peer: &Peer, epoch: Epoch) -> Result<(Cursor, Summary)> {
     let hosted = peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch);
-    let hosted = hosted.filter(|it| it.job.meter(ActorId::OUTPUT).is_some());
+    let hosted = hosted.filter(|it| it.job.metrics(ActorId::OUTPUT).is_some());
     Ok(hosted.context("the output is not here")?.journal.summary())
 }
 
@@ -251,8 +254,8 @@ async fn saved_journal(peer: &Arc<Peer>, program: &Program) -> Result<Option<jou
         .as_ref()
         .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.get(1..2));
     let Some(head) = head else { return Ok(None) };
-    let pieces = shelf::fetch(peer, head, &shelf::likely_holders(peer, program)).await?;
-    journal::Contents::restore(&pieces).map(Some)
+    let chunks = blob_store::fetch(peer, head, &blob_store::likely_holders(peer, program)).await?;
+    journal::Contents::restore(&chunks).map(Some)
 }
 
 /// Like [`summary`], for a program that has stopped.
@@ -279,7 +282,7 @@ pub async fn plan(peer: &Arc<Peer>, program: &Program) -> Result<Arc<Plan>> {
     let hosted = peer
         .hosting
         .get(program.epoch.program)
-        .filter(|it| it.started_as.order.ticket == program.order.ticket);
+        .filter(|it| it.started_as.config.ticket == program.config.ticket);
     hosted.context("this peer is not ready for the program")?.plan(peer).await
 }
 

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::blob_store;
 use super::host::{Hosted, Restored};
-use super::shelf;
 use crate::peer::api::MoveTiming;
 use crate::peer::requests::Request;
 use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
@@ -31,7 +31,7 @@ const ARRIVALS_SHOWN: usize = 64;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Offer {
     moving: Move,
-    pieces: Vec<Digest>,
+    chunks: Vec<Digest>,
     /// How long saving took.
     encode: Duration,
     /// How long the actor has been frozen.
@@ -114,11 +114,11 @@ async fn depart(
 ) -> Result<()> {
     let (id, mut copy) = (ActorId(moving.actor), withdrawn.await?);
     let (frozen, owned) = (Instant::now(), (peer.clone(), hosted.clone()));
-    let save = move || copy.save().map(|saved| (copy, owned.1.pieces(&owned.0, id, saved)));
-    let (copy, pieces) = peer.offload(save).await??;
-    let present = pieces.iter().enumerate().filter(|(at, it)| *at == 0 || !it.is_absent());
+    let save = move || copy.save().map(|saved| (copy, owned.1.chunks(&owned.0, id, saved)));
+    let (copy, chunks) = peer.offload(save).await??;
+    let present = chunks.iter().enumerate().filter(|(at, it)| *at == 0 || !it.is_absent());
     let (digests, encode) = (present.map(|(_, it)| it.digest).collect(), frozen.elapsed());
-    let offer = Offer { moving, pieces: digests, encode, frozen: encode };
+    let offer = Offer { moving, chunks: digests, encode, frozen: encode };
 
     let mut watch = steps.clone();
     let conclude = async {
@@ -126,10 +126,10 @@ async fn depart(
         let verdict = match handed.context("it takes too long").flatten() {
             Ok(()) => Command::Commit(moving),
             Err(error) => {
-                let Program { order, actors, .. } = &*hosted.started_as;
+                let Program { config, actors, .. } = &*hosted.started_as;
                 tracing::warn!(
                     event = "move_aborted",
-                    actor = format!("{}/{}", order.name, actors[moving.actor as usize].name),
+                    actor = format!("{}/{}", config.name, actors[moving.actor as usize].name),
                     reason = format!("{error:#}"),
                     "an actor stays here, as it cannot be moved"
                 );
@@ -149,7 +149,7 @@ async fn depart(
     if outcome == Step::Thaw {
         hosted.job.install(id, copy.actor);
     } else {
-        peer.discard((copy, pieces));
+        peer.discard((copy, chunks));
     }
     Ok(())
 }
@@ -183,12 +183,12 @@ pub async fn arrive(peer: &Arc<Peer>, offer: Offer) -> Result<()> {
     let hosted = peer.hosting.get(moving.program).context("the program is over")?;
 
     let started = Instant::now();
-    let pieces = shelf::fetch(peer, &offer.pieces, &[moving.source]).await?;
-    let (send, bytes) = (started.elapsed(), pieces.iter().map(|it| it.bytes.len() as u64).sum());
-    let restored = hosted.restore(peer, ActorId(moving.actor), pieces).await?;
+    let chunks = blob_store::fetch(peer, &offer.chunks, &[moving.source]).await?;
+    let (send, bytes) = (started.elapsed(), chunks.iter().map(|it| it.bytes.len() as u64).sum());
+    let restored = hosted.restore(peer, ActorId(moving.actor), chunks).await?;
     let program = &hosted.started_as;
     let timing = MoveTiming {
-        actor: format!("{}/{}", program.order.name, program.actors[moving.actor as usize].name),
+        actor: format!("{}/{}", program.config.name, program.actors[moving.actor as usize].name),
         from: state.name_of(moving.source),
         facts: restored.actor.gauge().facts,
         bytes,

@@ -43,7 +43,7 @@ pub fn describe(peer: &Peer) -> Option<String> {
     let (here, away): (Vec<_>, Vec<_>) = members.partition(|it| peer.is_alive(it.id));
     ids.extend(here.iter().flat_map(|it| peer.membership.stalled(it.id)));
     let waiting = state.programs.iter().filter(|(id, it)| ids.contains(id) && it.failure.is_none());
-    let names: Vec<_> = waiting.map(|(_, program)| program.order.name.as_str()).collect();
+    let names: Vec<_> = waiting.map(|(_, program)| program.config.name.as_str()).collect();
     let away: Vec<_> = away.iter().map(|it| it.name.as_str()).collect();
     let remedy = match away.join("`, `") {
         away if away.is_empty() => String::new(),

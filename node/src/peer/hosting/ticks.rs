@@ -34,8 +34,9 @@ pub async fn tell_time(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         let before = Instant::now();
         peer.tick_within(every.max(SHORTEST_WAIT)).await;
         let (state, end) =
-            peer.ledger.read(|it| (it.mesh.clone(), it.input(id).map_or(0, |input| input.end())));
-        let gauge = hosted.job.meter(ActorId::GATE).map(|meter| meter.gauge).unwrap_or_default();
+            peer.applied.read(|it| (it.mesh.clone(), it.input(id).map_or(0, |input| input.end())));
+        let gauge =
+            hosted.job.metrics(ActorId::GATE).map(|metrics| metrics.gauge).unwrap_or_default();
         let led_by = std::mem::replace(&mut leader, peer.leader()).filter(|&it| leader == Some(it));
         every = gauge.tick_every.unwrap_or(TICK);
         if let Some(leader) = led_by.filter(|_| gauge.tick_every.is_some())

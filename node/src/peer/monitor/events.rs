@@ -55,13 +55,13 @@ impl Event {
 
     fn of_move(self, state: &MeshState, program: &Program, actor: usize, to: MemberId) -> Self {
         let placed = &program.actors[actor];
-        let actor = Some(format!("{}/{}", program.order.name, placed.name));
+        let actor = Some(format!("{}/{}", program.config.name, placed.name));
         Self { actor, from: Some(state.name_of(placed.peer)), to: Some(state.name_of(to)), ..self }
     }
 
-    fn log(self, is_trouble: bool, message: &str) -> Self {
+    fn log(self, is_warning: bool, message: &str) -> Self {
         let Self { event, peer, program, actor, from, to, reason, .. } = &self;
-        if is_trouble {
+        if is_warning {
             tracing::warn!(event, peer, program, actor, from, to, reason, "{message}");
         } else {
             tracing::info!(event, peer, program, actor, from, to, reason, "{message}");
@@ -114,9 +114,9 @@ pub fn note_decision(peer: &Peer, state: &MeshState, decision: &Decision) {
 
 impl Events {
     fn compare_members(&mut self, peer: &Peer, before: &MeshState, after: &MeshState) {
-        let mut note = |name: &String, event, is_trouble, message| {
+        let mut note = |name: &String, event, is_warning, message| {
             Event { peer: Some(name.clone()), ..Event::new(peer, event) }
-                .log(is_trouble, message)
+                .log(is_warning, message)
                 .keep_in(&mut self.changes);
         };
         for member in before.members.iter().filter(|it| it.alive) {
@@ -134,18 +134,19 @@ impl Events {
         for member in after.members.iter().filter(|it| it.alive) {
             match before.member(member.profile.id) {
                 None => note(&member.profile.name, "peer_joined", false, "a peer has joined"),
-                Some(was) if was.alive && was.profile.life == member.profile.life => {}
+                Some(was) if was.alive && was.profile.incarnation == member.profile.incarnation => {
+                }
                 Some(_) => note(&member.profile.name, "peer_returned", false, "a peer is back"),
             }
         }
     }
 
     fn compare_programs(&mut self, peer: &Peer, before: &MeshState, after: &MeshState) {
-        let mut note = |program: &Program, event, is_trouble, message| {
+        let mut note = |program: &Program, event, is_warning, message| {
             let reason =
-                program.failure.as_ref().filter(|_| is_trouble).map(|it| it.reason.clone());
-            Event { program: Some(program.order.name.clone()), reason, ..Event::new(peer, event) }
-                .log(is_trouble, message)
+                program.failure.as_ref().filter(|_| is_warning).map(|it| it.reason.clone());
+            Event { program: Some(program.config.name.clone()), reason, ..Event::new(peer, event) }
+                .log(is_warning, message)
                 .keep_in(&mut self.changes);
         };
         for (_, gone) in before.programs.iter().filter(|it| !after.programs.contains_key(it.0)) {
@@ -158,7 +159,7 @@ impl Events {
                 Some(_) if now.failure.is_some() => {
                     note(now, "program_stopped", true, "a program has stopped");
                 }
-                Some(was) if was.order.ticket != now.order.ticket => {
+                Some(was) if was.config.ticket != now.config.ticket => {
                     note(now, "program_changed", false, "a program has new rules");
                 }
                 Some(was) if was.epoch != now.epoch => {

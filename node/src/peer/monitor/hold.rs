@@ -120,7 +120,7 @@ fn absent_actor(reading: &Reading, program: &Program) -> Option<Hold> {
     let (cause, text) = if let Some(moving) = program.moves.get(&actor) {
         let target = reading.state.name_of(moving.target);
         (Cause::Move, format!("`{name}` is moving from `{peer}` to `{target}`."))
-    } else if !reading.surveys.contains_key(&placed.peer) {
+    } else if !reading.peers.contains_key(&placed.peer) {
         (Cause::Recovery, format!("`{name}` is on peer `{peer}`, which does not answer."))
     } else if placed.since == program.epoch.number && program.checkpoint.is_some() {
         (Cause::Recovery, format!("`{name}` is being restored on `{peer}`."))
@@ -135,7 +135,7 @@ fn absent_actor(reading: &Reading, program: &Program) -> Option<Hold> {
 fn slowest_actor(peer: &Peer, reading: &Reading, program: &Program, plan: &Plan) -> Option<Hold> {
     let passed = reading.actor(Program::OUTPUT)?.1.frontier.feeds;
     let waiting = reading.feeds.checked_sub(passed).filter(|&feeds| feeds > 0)?;
-    let arrived = peer.ledger.read(|it| it.input(program.epoch.program)?.arrival(passed));
+    let arrived = peer.applied.read(|it| it.input(program.epoch.program)?.arrival(passed));
     // Feeds that only move the clock have no time, so their number has to tell.
     if !arrived.map_or(waiting > 2, |at| reading.wall.saturating_sub(at) >= BEHIND_AFTER) {
         return None;

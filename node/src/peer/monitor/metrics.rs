@@ -11,9 +11,9 @@ use rete_protocol::state::Program;
 use rete_rules::time::{NO_TIME, SECOND, from_nanos};
 
 use crate::peer::api::{Health, Status};
-use crate::peer::hosting::flow::{BOUNDS, Latency};
-use crate::peer::hosting::share;
-use crate::peer::{Door, Peer};
+use crate::peer::hosting::output_metrics::{BOUNDS, Latency};
+use crate::peer::hosting::stats;
+use crate::peer::{HttpServer, Peer};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -73,7 +73,7 @@ impl Families {
 
 /// The body of `GET /metrics`.
 pub fn metrics(peer: &Arc<Peer>) -> prometheus::Result<String> {
-    let (mut all, status) = (Families::default(), Door(peer.clone()).status());
+    let (mut all, status) = (Families::default(), HttpServer(peer.clone()).status());
     of_peer(&mut all, peer, &status);
     of_work(&mut all, peer);
     of_mesh(&mut all, &status);
@@ -105,9 +105,9 @@ fn of_peer(all: &mut Families, peer: &Peer, status: &Status) {
 /// What programs and actors have done here.
 fn of_work(all: &mut Families, peer: &Peer) {
     let state = peer.state();
-    for (id, totals) in share::totals(peer) {
+    for (id, totals) in stats::totals(peer) {
         let Some(program) = state.programs.get(&id) else { continue };
-        let labels = [("program", &*program.order.name)];
+        let labels = [("program", &*program.config.name)];
         for (name, help, value) in [
             ("records_total", "Records that the gate has taken here.", totals.records),
             ("firings_total", "Firings that the output has passed here.", totals.firings),
@@ -128,11 +128,12 @@ fn of_work(all: &mut Families, peer: &Peer) {
         let help = "From the arrival of a feed at a peer until it has passed the output here.";
         all.histogram("latency_seconds", help, &labels, &totals.latency);
     }
-    for (epoch, actor, meter) in peer.hosting.live_actors() {
+    for (epoch, actor, metrics) in peer.hosting.live_actors() {
         let Some(program) = state.running(epoch) else { continue };
         let name = &program.actors[actor as usize].name;
-        let (labels, gauge) = ([("program", &*program.order.name), ("actor", name)], meter.gauge);
-        let busy = meter.busy.as_secs_f64();
+        let (labels, gauge) =
+            ([("program", &*program.config.name), ("actor", name)], metrics.gauge);
+        let busy = metrics.busy.as_secs_f64();
         all.counter("actor_busy_seconds_total", "Processor time of an actor here.", &labels, busy);
         for (name, help, value) in [
             ("actor_facts", "Facts that an actor holds.", gauge.facts),
@@ -147,7 +148,7 @@ fn of_work(all: &mut Families, peer: &Peer) {
             all.gauge("actor_clock_seconds", "The event time of its frontier.", &labels, seconds);
         }
         if actor == Program::OUTPUT {
-            let feeds = peer.ledger.read(|it| it.input(epoch.program).map_or(0, |it| it.end()));
+            let feeds = peer.applied.read(|it| it.input(epoch.program).map_or(0, |it| it.end()));
             let waiting = feeds.saturating_sub(gauge.frontier.feeds) as f64;
             all.gauge("waiting_feeds", "Stored feeds that have not passed.", &labels[..1], waiting);
         }

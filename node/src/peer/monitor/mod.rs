@@ -20,7 +20,7 @@ use std::sync::Mutex;
 pub use events::{note_decision, note_leader, note_state};
 pub use metrics::metrics;
 pub use overview::{Overview, overview};
-pub use readings::{Survey, survey};
+pub use readings::{PeerStats, peer_stats};
 
 /// What this peer remembers for its operators.
 #[derive(Default)]

@@ -12,9 +12,9 @@ use super::events::{Event, KEPT};
 use super::hold::{self, Hold};
 use super::readings::{self, Pair};
 use crate::peer::api::Status;
-use crate::peer::hosting::flow::{Latency, Totals};
-use crate::peer::hosting::share::{self, Recent};
-use crate::peer::{Door, Peer, lock};
+use crate::peer::hosting::output_metrics::{Latency, Totals};
+use crate::peer::hosting::stats::{self, Recent};
+use crate::peer::{HttpServer, Peer, lock};
 
 /// The most rules whose memory is named.
 const RULES_SHOWN: usize = 30;
@@ -95,21 +95,21 @@ struct Memory {
 
 /// The mesh, with the program of this name, or else with the first by name.
 pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
-    let (status, state) = (Door(peer.clone()).fresh_status().await, peer.state());
-    let first = || state.programs.values().min_by_key(|program| &program.order.name);
+    let (status, state) = (HttpServer(peer.clone()).fresh_status().await, peer.state());
+    let first = || state.programs.values().min_by_key(|program| &program.config.name);
     let chosen = name.map_or_else(first, |name| state.program_named(name));
     let pair = readings::read(peer, chosen.map(|program| program.epoch.program)).await;
     let reading = &pair.later;
 
-    let load = |(&id, survey): (_, &readings::Survey)| {
+    let load = |(&id, answer): (_, &readings::PeerStats)| {
         let profile = &reading.state.member(id)?.profile;
         let busy = pair.between(id).map(|(earlier, later, seconds)| {
             let busy = later.busy.saturating_sub(earlier.busy).as_secs_f64();
             (busy / seconds / f64::from(profile.threads.max(1))).min(1.0)
         });
-        Some(Load { peer: profile.name.clone(), busy, bytes: survey.bytes })
+        Some(Load { peer: profile.name.clone(), busy, bytes: answer.bytes })
     };
-    let mut decisions: Vec<_> = reading.surveys.values().flat_map(|it| &it.decisions).collect();
+    let mut decisions: Vec<_> = reading.peers.values().flat_map(|it| &it.decisions).collect();
     decisions.sort_by_key(|decision| decision.at);
     let program = reading.program.and_then(|id| reading.state.programs.get(&id));
     let program = program.map(|it| detail(peer, &pair, it));
@@ -117,7 +117,7 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
     Overview {
         at: reading.wall / MILLISECOND,
         status,
-        loads: reading.surveys.iter().filter_map(load).collect(),
+        loads: reading.peers.iter().filter_map(load).collect(),
         events: events.changes.iter().rev().cloned().collect(),
         moves: events.moves.iter().rev().cloned().collect(),
         decisions: decisions.into_iter().rev().take(KEPT).cloned().collect(),
@@ -126,19 +126,19 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
 }
 
 fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
-    let (reading, plan) = (&pair.later, share::compiled(peer, program.epoch));
+    let (reading, plan) = (&pair.later, stats::compiled(peer, program.epoch));
     let mut memory = BTreeMap::<String, u64>::new();
-    let standings = (0..program.actors.len() as u32).filter_map(|actor| reading.actor(actor));
-    for (rule, bytes) in standings.flat_map(|(_, it)| it.usage.iter().flatten()) {
+    let actors = (0..program.actors.len() as u32).filter_map(|actor| reading.actor(actor));
+    for (rule, bytes) in actors.flat_map(|(_, it)| it.usage.iter().flatten()) {
         *memory.entry(rule.clone()).or_default() += bytes;
     }
-    let memory = share::largest(memory.into_iter().collect(), RULES_SHOWN);
+    let memory = stats::largest(memory.into_iter().collect(), RULES_SHOWN);
     let clock = reading.actor(Program::OUTPUT).map(|(_, output)| output.frontier.stamp.time);
     let (units, edges) = plan.as_ref().map(|plan| graph(pair, program, plan)).unwrap_or_default();
     let rates = rates(pair);
     let is_fed = rates.as_ref().map(|rates| rates.records > 0.0);
     Detail {
-        name: program.order.name.clone(),
+        name: program.config.name.clone(),
         records: reading.actor(Program::GATE).map(|(_, gate)| gate.records),
         clock: clock.filter(|&time| time != NO_TIME).map(|time| from_nanos(time, SECOND)),
         hold: hold::find(peer, reading, program, plan.as_deref(), is_fed),
@@ -146,7 +146,7 @@ fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
         units,
         edges,
         memory: memory.into_iter().map(|(rule, bytes)| Memory { rule, bytes }).collect(),
-        recent: reading.shares().find_map(|(_, share)| share.recent.clone()),
+        recent: reading.program_stats().find_map(|(_, stats)| stats.recent.clone()),
     }
 }
 
@@ -154,10 +154,10 @@ fn rates(pair: &Pair) -> Option<Rates> {
     pair.earlier.as_ref()?;
     let (mut rates, mut latency, nothing) =
         (Rates::default(), Latency::default(), Totals::default());
-    for (id, share) in pair.later.shares() {
+    for (id, stats) in pair.later.program_stats() {
         let Some((earlier, _, seconds)) = pair.between(id) else { continue };
-        let before = earlier.share.as_ref().filter(|it| it.epoch == share.epoch);
-        let (before, now) = (before.map_or(&nothing, |it| &it.totals), &share.totals);
+        let before = earlier.stats.as_ref().filter(|it| it.epoch == stats.epoch);
+        let (before, now) = (before.map_or(&nothing, |it| &it.totals), &stats.totals);
         let rate =
             |count: fn(&Totals) -> u64| count(now).saturating_sub(count(before)) as f64 / seconds;
         rates.records += rate(|it| it.records);
@@ -185,11 +185,11 @@ fn graph(pair: &Pair, program: &Program, plan: &Plan) -> (Vec<Unit>, Vec<Edge>) 
     let mut edges = BTreeMap::<(usize, usize), f64>::new();
     for (actor, placed) in (0..).zip(&program.actors) {
         let (unit, found) = (unit_of[actor as usize], pair.later.actor(actor));
-        let now = found.map(|(_, standing)| standing);
+        let now = found.map(|(_, actor_stats)| actor_stats);
         let before = found.and_then(|(id, _)| {
             let (earlier, _, seconds) = pair.between(id)?;
-            let share = earlier.share.as_ref().filter(|it| it.epoch == program.epoch)?;
-            Some((share.actors.get(&actor)?, seconds))
+            let stats = earlier.stats.as_ref().filter(|it| it.epoch == program.epoch)?;
+            Some((stats.actors.get(&actor)?, seconds))
         });
         // Every matcher hears the gate's frontier and reports to the output, which would hide the
         // ways that facts take.
@@ -197,7 +197,7 @@ fn graph(pair: &Pair, program: &Program, plan: &Plan) -> (Vec<Unit>, Vec<Edge>) 
         for &to in receivers.filter(|&&to| unit > output && to > output) {
             edges.entry((unit, to)).or_default();
         }
-        for (to, sent) in now.iter().flat_map(|standing| &standing.sent) {
+        for (to, sent) in now.iter().flat_map(|actor_stats| &actor_stats.sent) {
             let rate = before.map_or(0.0, |(before, seconds)| {
                 sent.saturating_sub(before.sent.get(to).copied().unwrap_or(0)) as f64 / seconds
             });
@@ -212,8 +212,8 @@ fn graph(pair: &Pair, program: &Program, plan: &Plan) -> (Vec<Unit>, Vec<Edge>) 
             busy: now.zip(before).map(|(now, (before, seconds))| {
                 now.busy.saturating_sub(before.busy).as_secs_f64() / seconds
             }),
-            facts: now.map(|standing| standing.facts),
-            bytes: now.map(|standing| standing.bytes),
+            facts: now.map(|actor_stats| actor_stats.facts),
+            bytes: now.map(|actor_stats| actor_stats.bytes),
         });
     }
     let (mut feeds, mut is_fed) = (vec![false; units.len()], vec![false; units.len()]);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::events::Event;
-use crate::peer::hosting::share::{self, Share, Standing};
+use crate::peer::hosting::stats::{self, ActorStats, ProgramStats};
 use crate::peer::requests::{Request, Response};
 use crate::peer::{Peer, lock};
 
@@ -24,32 +24,32 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(800);
 
 /// One peer's answer.
 #[derive(Serialize, Deserialize)]
-pub struct Survey {
+pub struct PeerStats {
     /// Its own clock.
     pub now: Duration,
-    /// The processor time of all its actors' turns so far.
+    /// The processor time of all its actors' polls so far.
     pub busy: Duration,
     /// Roughly the memory of all its actors.
     pub bytes: u64,
     /// What its balancer has decided while it led.
     pub decisions: Vec<Event>,
-    /// Its share of the program that was asked for.
-    pub share: Option<Share>,
+    /// Its statistics of the program that was asked for.
+    pub stats: Option<ProgramStats>,
 }
 
 /// This peer's answer.
-pub async fn survey(peer: &Peer, program: Option<ProgramId>) -> Survey {
-    let mut survey = Survey {
+pub async fn peer_stats(peer: &Peer, program: Option<ProgramId>) -> PeerStats {
+    let mut answer = PeerStats {
         now: peer.now(),
         busy: peer.setup.pool.spent().busy,
-        bytes: peer.hosting.live_actors().iter().map(|(.., meter)| meter.gauge.bytes).sum(),
+        bytes: peer.hosting.live_actors().iter().map(|(.., metrics)| metrics.gauge.bytes).sum(),
         decisions: lock(&peer.monitor.events).decisions.iter().cloned().collect(),
-        share: None,
+        stats: None,
     };
     if let Some(program) = program {
-        survey.share = share::measure(peer, program).await;
+        answer.stats = stats::measure(peer, program).await;
     }
-    survey
+    answer
 }
 
 /// The answers of the peers at one time.
@@ -61,24 +61,24 @@ pub struct Reading {
     pub program: Option<ProgramId>,
     /// How many feeds the program had had.
     pub feeds: u64,
-    pub surveys: BTreeMap<MemberId, Survey>,
+    pub peers: BTreeMap<MemberId, PeerStats>,
 }
 
 impl Reading {
     /// What each peer has of the program's present epoch.
-    pub fn shares(&self) -> impl Iterator<Item = (MemberId, &Share)> {
-        self.surveys.keys().filter_map(|&id| Some((id, self.share(id)?)))
+    pub fn program_stats(&self) -> impl Iterator<Item = (MemberId, &ProgramStats)> {
+        self.peers.keys().filter_map(|&id| Some((id, self.program_stats_of(id)?)))
     }
 
     /// The same for one peer.
-    pub fn share(&self, id: MemberId) -> Option<&Share> {
+    pub fn program_stats_of(&self, id: MemberId) -> Option<&ProgramStats> {
         let epoch = self.state.programs.get(&self.program?)?.epoch;
-        self.surveys.get(&id)?.share.as_ref().filter(|share| share.epoch == epoch)
+        self.peers.get(&id)?.stats.as_ref().filter(|stats| stats.epoch == epoch)
     }
 
-    /// How an actor stands, and where. The log may lag behind a move, so this goes by the answers.
-    pub fn actor(&self, actor: u32) -> Option<(MemberId, &Standing)> {
-        self.shares().find_map(|(id, share)| Some((id, share.actors.get(&actor)?)))
+    /// The statistics of an actor, and its peer. The log may lag behind a move, so this goes by the answers.
+    pub fn actor(&self, actor: u32) -> Option<(MemberId, &ActorStats)> {
+        self.program_stats().find_map(|(id, stats)| Some((id, stats.actors.get(&actor)?)))
     }
 }
 
@@ -91,9 +91,8 @@ pub struct Pair {
 
 impl Pair {
     /// Both answers of a peer, and the seconds between them.
-    pub fn between(&self, id: MemberId) -> Option<(&Survey, &Survey, f64)> {
-        let (earlier, later) =
-            (self.earlier.as_ref()?.surveys.get(&id)?, self.later.surveys.get(&id)?);
+    pub fn between(&self, id: MemberId) -> Option<(&PeerStats, &PeerStats, f64)> {
+        let (earlier, later) = (self.earlier.as_ref()?.peers.get(&id)?, self.later.peers.get(&id)?);
         (earlier.now < later.now).then(|| (earlier, later, (later.now - earlier.now).as_secs_f64()))
     }
 }
@@ -113,31 +112,34 @@ pub async fn read(peer: &Arc<Peer>, program: Option<ProgramId>) -> Pair {
         return last.clone();
     }
     let wall = (peer.setup.wall_clock)();
-    let (state, feeds) = peer.ledger.read(|ledger| {
-        (ledger.mesh.clone(), program.and_then(|id| ledger.input(id)).map_or(0, |it| it.end()))
+    let (state, feeds) = peer.applied.read(|replicated| {
+        (
+            replicated.mesh.clone(),
+            program.and_then(|id| replicated.input(id)).map_or(0, |it| it.end()),
+        )
     });
     let alive = state.members.iter().map(|it| it.profile.id).filter(|&id| peer.is_alive(id));
-    let ask =
-        async |id| match timeout(ANSWER_TIMEOUT, peer.call(id, Request::Survey(program))).await {
-            Ok(Ok(Response::Survey(survey))) => Some((id, *survey)),
-            _ => None,
-        };
+    let ask = async |id| match timeout(ANSWER_TIMEOUT, peer.call(id, Request::Stats(program))).await
+    {
+        Ok(Ok(Response::Stats(answer))) => Some((id, *answer)),
+        _ => None,
+    };
     let answers = join_all(alive.map(ask).collect::<Vec<_>>()).await;
-    let surveys = answers.into_iter().flatten().collect();
-    let mut later = Reading { began, wall, state, program, feeds, surveys };
+    let peers = answers.into_iter().flatten().collect();
+    let mut later = Reading { began, wall, state, program, feeds, peers };
     let earlier = last.map(|pair| pair.later);
-    earlier.iter().for_each(|earlier| keep_weights(earlier, &mut later));
+    earlier.iter().for_each(|earlier| keep_usages(earlier, &mut later));
     let pair = Pair { earlier, later: Arc::new(later) };
     lock(&peer.monitor.readings).insert(program, pair.clone());
     pair
 }
 
-/// An actor that has just moved has not been weighed on its new peer, but holds what it held.
-fn keep_weights(earlier: &Reading, later: &mut Reading) {
-    for share in later.surveys.values_mut().filter_map(|survey| survey.share.as_mut()) {
-        if earlier.state.running(share.epoch).is_some() {
-            for (&actor, standing) in share.actors.iter_mut().filter(|it| it.1.usage.is_none()) {
-                standing.usage = earlier.actor(actor).and_then(|(_, was)| was.usage.clone());
+/// An actor that has just moved has not been measured on its new peer, but holds what it held.
+fn keep_usages(earlier: &Reading, later: &mut Reading) {
+    for stats in later.peers.values_mut().filter_map(|answer| answer.stats.as_mut()) {
+        if earlier.state.running(stats.epoch).is_some() {
+            for (&actor, actor_stats) in stats.actors.iter_mut().filter(|it| it.1.usage.is_none()) {
+                actor_stats.usage = earlier.actor(actor).and_then(|(_, was)| was.usage.clone());
             }
         }
     }

@@ -17,7 +17,7 @@ use super::stream::{self, Kind, Reader, Writer};
 use crate::peer::lock;
 use crate::peer::requests::{Request, Response};
 
-/// The log and all small requests. The largest message is a snapshot of the ledger.
+/// The log and all small requests. The largest message is a snapshot of the replicated state.
 pub const CONTROL: Kind = Kind { protocol: "/rete/control", limit: 32 << 30 };
 /// Saved state, input and output. The largest message is a report.
 pub const BULK: Kind = Kind { protocol: "/rete/bulk", limit: 2 << 30 };

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::log::{Change, Contents, Marks};
+use super::log::{Change, Contents, HardState};
 use crate::peer::storage::flushed::Flushed;
 use crate::peer::storage::record::{self, Damage};
 use crate::peer::storage::{Folder, Storage, damaged};
@@ -35,7 +35,7 @@ struct Files {
     storage: Storage,
     /// Never empty.
     files: VecDeque<File>,
-    marks: Marks,
+    hard_state: HardState,
 }
 
 fn name(number: u64) -> String {
@@ -81,7 +81,7 @@ pub fn open(storage: Storage, is_new: bool) -> Result<(Contents, Queue)> {
     let bytes = files.back().map_or(0, |file| file.bytes as u64);
     Flushed { file: last, bytes }.save(folder)?;
     let (queue, changes) = mpsc::unbounded_channel();
-    tokio::spawn(Files { marks: contents.marks, storage, files }.write(changes));
+    tokio::spawn(Files { hard_state: contents.hard_state, storage, files }.write(changes));
     Ok((contents, queue))
 }
 
@@ -146,9 +146,9 @@ impl Files {
             self.files.push_back(std::mem::replace(&mut file, next));
         }
         if file.bytes == 0 {
-            changes.insert(0, Change::Marks(self.marks));
+            changes.insert(0, Change::HardState(self.hard_state));
         }
-        changes.iter().for_each(|change| self.marks.apply(change));
+        changes.iter().for_each(|change| self.hard_state.apply(change));
         file.end = file.end.max(end_of(&changes));
         let (number, before) = (file.number, file.bytes);
         let write = move |folder: &dyn Folder| {
@@ -163,7 +163,7 @@ impl Files {
     }
 
     async fn remove_covered(&mut self) -> io::Result<()> {
-        let covered = self.marks.purged.map_or(0, |purged| purged.index + 1);
+        let covered = self.hard_state.purged.map_or(0, |purged| purged.index + 1);
         while self.files.len() > 1
             && let Some(file) = self.files.pop_front_if(|file| file.end <= covered)
         {

@@ -32,7 +32,7 @@ pub struct Log {
 
 /// All of the log but its entries.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Marks {
+pub struct HardState {
     vote: Option<VoteOf<Types>>,
     committed: Option<LogIdOf<Types>>,
     pub purged: Option<LogIdOf<Types>>,
@@ -40,14 +40,15 @@ pub struct Marks {
 
 #[derive(Default)]
 pub struct Contents {
-    pub marks: Marks,
+    pub hard_state: HardState,
     entries: BTreeMap<u64, EntryOf<Types>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
     /// Begins a file, so that those before it can go.
-    Marks(Marks),
+    #[serde(rename = "Marks")]
+    HardState(HardState),
     Vote(VoteOf<Types>),
     Commit(Option<LogIdOf<Types>>),
     Append(Vec<EntryOf<Types>>),
@@ -55,10 +56,10 @@ pub enum Change {
     Purge(LogIdOf<Types>),
 }
 
-impl Marks {
+impl HardState {
     pub fn apply(&mut self, change: &Change) {
         match *change {
-            Change::Marks(marks) => *self = marks,
+            Change::HardState(hard_state) => *self = hard_state,
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Commit(committed) => self.committed = committed,
             Change::Purge(last) => self.purged = Some(last),
@@ -69,15 +70,15 @@ impl Marks {
 
 impl Contents {
     pub fn apply(&mut self, change: Change) {
-        self.marks.apply(&change);
+        self.hard_state.apply(&change);
         let end = |last: Option<LogIdOf<Types>>| last.map_or(0, |last| last.index + 1);
         match change {
             Change::Append(entries) => {
                 self.entries.extend(entries.into_iter().map(|entry| (entry.log_id.index, entry)));
             }
             Change::TruncateAfter(last) => drop(self.entries.split_off(&end(last))),
-            Change::Purge(_) | Change::Marks(_) => {
-                self.entries = self.entries.split_off(&end(self.marks.purged));
+            Change::Purge(_) | Change::HardState(_) => {
+                self.entries = self.entries.split_off(&end(self.hard_state.purged));
             }
             Change::Vote(_) | Change::Commit(_) => {}
         }
@@ -85,7 +86,7 @@ impl Contents {
 
     /// Whether the entries follow on from what was purged.
     pub fn is_gapless(&self) -> bool {
-        let first = self.marks.purged.map_or(0, |purged| purged.index + 1);
+        let first = self.hard_state.purged.map_or(0, |purged| purged.index + 1);
         self.entries.keys().zip(first..).all(|(&index, expected)| index == expected)
     }
 }
@@ -104,7 +105,7 @@ impl Log {
 
     /// The last entry that only a snapshot holds.
     pub fn purged(&self) -> Option<LogIdOf<Types>> {
-        lock(&self.contents).marks.purged
+        lock(&self.contents).hard_state.purged
     }
 
     /// Readers see the change at once. If it cannot be written, `done` is never called.
@@ -142,7 +143,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(lock(&self.contents).marks.vote)
+        Ok(lock(&self.contents).hard_state.vote)
     }
 }
 
@@ -153,8 +154,8 @@ impl RaftLogStorage<Types> for Log {
         let log = lock(&self.contents);
         let last = log.entries.values().next_back().map(|entry| entry.log_id);
         Ok(LogState {
-            last_purged_log_id: log.marks.purged,
-            last_log_id: last.or(log.marks.purged),
+            last_purged_log_id: log.hard_state.purged,
+            last_log_id: last.or(log.hard_state.purged),
         })
     }
 
@@ -173,7 +174,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
-        Ok(lock(&self.contents).marks.committed)
+        Ok(lock(&self.contents).hard_state.committed)
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>

@@ -1,4 +1,4 @@
-//! Applies the log to the [`Ledger`], publishes each new mesh state, and keeps the snapshot.
+//! Applies the log to the [`ReplicatedState`], publishes each new mesh state, and keeps the snapshot.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,7 @@ use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
-use rete_protocol::ledger::Ledger;
+use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::MeshState;
 use tokio::sync::{Notify, watch};
 
@@ -17,13 +17,13 @@ use crate::peer::storage::{Storage, damaged, record};
 
 const FILE: &str = "snapshot";
 
-/// It shares its programs and feeds with the ledger that it was taken from.
-pub type Snapshot = SnapshotOf<Types, Ledger>;
+/// It shares its programs and feeds with the replicated state that it was taken from.
+pub type Snapshot = SnapshotOf<Types, ReplicatedState>;
 
-/// The ledger as this peer has applied it so far.
+/// The replicated state as this peer has applied it so far.
 #[derive(Clone, Default)]
 pub struct Applied {
-    ledger: Arc<Mutex<Ledger>>,
+    replicated: Arc<Mutex<ReplicatedState>>,
     /// Its mesh state.
     pub state: watch::Sender<Arc<MeshState>>,
     /// Changes whenever a program may have more input.
@@ -33,15 +33,15 @@ pub struct Applied {
 }
 
 impl Applied {
-    /// Looks at the ledger, briefly.
-    pub fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
-        look(&lock(&self.ledger))
+    /// Looks at the replicated state, briefly.
+    pub fn read<T>(&self, look: impl FnOnce(&ReplicatedState) -> T) -> T {
+        look(&lock(&self.replicated))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = lock(&self.ledger);
-        let (result, mesh) = (change(&mut ledger), ledger.mesh.clone());
-        drop(ledger);
+    fn change<T>(&self, change: impl FnOnce(&mut ReplicatedState) -> T) -> T {
+        let mut replicated = lock(&self.replicated);
+        let (result, mesh) = (change(&mut replicated), replicated.mesh.clone());
+        drop(replicated);
         self.state
             .send_if_modified(|state| std::mem::replace(state, mesh).version != state.version);
         self.fed.send_replace(());
@@ -105,12 +105,12 @@ impl Machine {
 
     fn load(&mut self, Snapshot { meta, snapshot }: &Snapshot) {
         (self.last, self.membership) = (meta.last_log_id, meta.last_membership.clone());
-        self.applied.change(|ledger| *ledger = snapshot.clone());
+        self.applied.change(|replicated| *replicated = snapshot.clone());
     }
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Ledger;
+    type SnapshotData = ReplicatedState;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(
@@ -130,7 +130,7 @@ impl RaftStateMachine<Types> for Machine {
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Normal(command) => {
-                    outcome = self.applied.change(|ledger| ledger.apply(command))
+                    outcome = self.applied.change(|replicated| replicated.apply(command))
                 }
                 EntryPayload::Membership(membership) => {
                     self.membership = StoredMembership::new(self.last, membership);
@@ -141,7 +141,7 @@ impl RaftStateMachine<Types> for Machine {
             }
         }
         // A snapshot holds the input that no checkpoint covers, so it pays best just after one.
-        if self.growth > self.least_growth + 4 * self.applied.read(Ledger::weight) {
+        if self.growth > self.least_growth + 4 * self.applied.read(ReplicatedState::weight) {
             self.applied.overgrown.notify_one();
         }
         Ok(())
@@ -153,16 +153,16 @@ impl RaftStateMachine<Types> for Machine {
             last_log_id: self.last,
             last_membership: self.membership.clone(),
         };
-        let snapshot = Snapshot { meta, snapshot: self.applied.read(Ledger::clone) };
+        let snapshot = Snapshot { meta, snapshot: self.applied.read(ReplicatedState::clone) };
         Builder { snapshot, latest: self.latest.clone() }
     }
 
     async fn install_snapshot(
         &mut self,
         meta: &SnapshotMetaOf<Types>,
-        ledger: Ledger,
+        replicated: ReplicatedState,
     ) -> io::Result<()> {
-        let snapshot = Snapshot { meta: meta.clone(), snapshot: ledger };
+        let snapshot = Snapshot { meta: meta.clone(), snapshot: replicated };
         self.latest.offer(snapshot.clone()).await?;
         self.load(&snapshot);
         Ok(())
@@ -180,7 +180,7 @@ pub struct Builder {
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = Ledger;
+    type SnapshotData = ReplicatedState;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         self.latest.offer(self.snapshot.clone()).await?;

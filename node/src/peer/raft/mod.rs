@@ -1,4 +1,4 @@
-//! Agreement: openraft replicates the commands that change the [`Ledger`](rete_protocol::ledger::Ledger).
+//! Consensus: openraft replicates the commands that change the [`ReplicatedState`](rete_protocol::replicated::ReplicatedState).
 
 mod files;
 mod log;
@@ -31,7 +31,7 @@ openraft::declare_raft_types!(
 /// Election time-outs are drawn from the peer's id, so a simulation repeats.
 pub type Runtime = DeterministicRng<TokioRuntime>;
 
-/// A handle to this peer's part in the agreement. Its node id is the number in its member id.
+/// A handle to this peer's part in the consensus. Its node id is the number in its member id.
 pub type Raft = openraft::Raft<Types, machine::Machine>;
 
 /// Starts with the stored log, or else with an empty one, outside any mesh.
@@ -57,17 +57,17 @@ pub async fn start(
         allow_log_reversion: Some(true),
         ..Config::default()
     };
-    let (id, life) = (setup.profile.id.0, setup.profile.life);
+    let (id, incarnation) = (setup.profile.id.0, setup.profile.incarnation);
     let log = storage
         .clone()
-        .map(|storage| log::Log::open(storage, life == 0))
+        .map(|storage| log::Log::open(storage, incarnation == 0))
         .transpose()?
         .unwrap_or_default();
     let machine = machine::Machine::open(storage, log.purged(), setup.snapshot_every)?;
     let applied = machine.applied.clone();
     let dialler = network::Dialler { control, applied: applied.clone() };
     let raft = Raft::new(id, Arc::new(config.validate()?), dialler, log, machine);
-    Ok((Runtime::scope(id.wrapping_add(life), raft).await?, applied))
+    Ok((Runtime::scope(id.wrapping_add(incarnation), raft).await?, applied))
 }
 
 /// Takes snapshots, and stops the peer if openraft stops.

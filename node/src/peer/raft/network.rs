@@ -11,7 +11,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use rete_protocol::ledger::Ledger;
+use rete_protocol::replicated::ReplicatedState;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Snapshot;
@@ -30,7 +30,7 @@ pub enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Ledger),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, ReplicatedState),
     Transfer(TransferLeaderRequest<Types>),
 }
 
@@ -111,7 +111,7 @@ fn mismatch() -> Unreachable<Types> {
 }
 
 impl RaftNetworkV2<Types> for Remote {
-    type SnapshotData = Ledger;
+    type SnapshotData = ReplicatedState;
 
     async fn append_entries(
         &mut self,

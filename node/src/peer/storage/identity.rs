@@ -20,7 +20,8 @@ pub struct Identity {
     /// The private key, as libp2p encodes it.
     key: Bytes,
     /// How often it has started before.
-    pub life: u64,
+    #[serde(rename = "life")]
+    pub incarnation: u64,
     /// The rest is as it was last time, and serves where the command line is silent.
     pub name: Option<String>,
     pub listen: Option<SocketAddr>,
@@ -34,16 +35,16 @@ fn new_key() -> Result<Bytes> {
 }
 
 impl Identity {
-    /// The stored identity in its next life, or else a new one.
+    /// The stored identity in its next incarnation, or else a new one.
     pub fn open(folder: Option<&dyn Folder>) -> Result<Self> {
         if let Some(folder) = folder {
             if let Some(earlier) = record::read::<Self>(folder, FILE)? {
                 // Nothing tells whether this one never joined or has lost its log, so it may not vote.
                 let is_in_doubt = Flushed::read(folder)?.is_none() && is_unused(folder)?;
                 if is_in_doubt && !earlier.bootstrap.is_empty() {
-                    return Ok(Self { key: new_key()?, life: 0, ..earlier });
+                    return Ok(Self { key: new_key()?, incarnation: 0, ..earlier });
                 }
-                return Ok(Self { life: earlier.life + 1, ..earlier });
+                return Ok(Self { incarnation: earlier.incarnation + 1, ..earlier });
             }
             if !is_unused(folder)? {
                 return Err(damaged(folder, FILE, "it is missing"));
@@ -51,7 +52,7 @@ impl Identity {
         }
         Ok(Self {
             key: new_key()?,
-            life: 0,
+            incarnation: 0,
             name: None,
             listen: None,
             advertise: None,

@@ -7,7 +7,7 @@
 //! | `log-N` | the replicated log, with the input of programs |
 //! | `flushed` | how much of the log has reached the disk |
 //! | `snapshot` | what the log before those files amounts to |
-//! | `piece-DIGEST` | a piece of a checkpoint, named by its blake3 hash |
+//! | `piece-DIGEST` | a chunk of a checkpoint, named by its blake3 hash |
 
 mod directory;
 pub mod flushed;

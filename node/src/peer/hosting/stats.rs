@@ -1,0 +1,217 @@
+//! The statistics of a program on this peer, measured when somebody asks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rete_protocol::{Epoch, ProgramId};
+use rete_rules::{ActorId, Frontier, Plan, Report};
+use serde::{Deserialize, Serialize};
+
+use super::host::Hosted;
+use super::output_metrics::Totals;
+use crate::input::BadRecord;
+use crate::output;
+use crate::peer::{Peer, lock};
+use crate::runtime::Metrics;
+
+/// The least time between two walks of an actor's memory.
+const MEASURE_EVERY: Duration = Duration::from_secs(5);
+/// After a walk, an actor is left alone for this many times as long as it took.
+const REST_PER_WALK: u32 = 100;
+/// The most rules of one actor that are named. The memory of the others is summed.
+const RULES_NAMED: usize = 64;
+/// The name of that sum.
+pub const OTHER_RULES: &str = "other rules";
+/// How many of the latest items and rejects are shown, and how many characters of each text.
+const SHOWN: (u64, usize) = (20, 400);
+
+/// The statistics of one program on one peer.
+#[derive(Serialize, Deserialize)]
+pub struct ProgramStats {
+    pub epoch: Epoch,
+    pub totals: Totals,
+    /// Those that run here.
+    pub actors: BTreeMap<u32, ActorStats>,
+    /// If the output is here.
+    pub recent: Option<Recent>,
+}
+
+/// The statistics of one actor; see [`Metrics`] and [`rete_rules::Gauge`].
+#[derive(Serialize, Deserialize)]
+pub struct ActorStats {
+    pub busy: Duration,
+    /// By receiver, the changes or the pieces of output.
+    pub sent: BTreeMap<u32, u64>,
+    pub facts: u64,
+    pub bytes: u64,
+    pub records: u64,
+    pub has_clock: bool,
+    pub has_idled: bool,
+    pub frontier: Frontier,
+    /// Its bytes by rule, once it has been measured here.
+    pub usage: Option<Vec<(String, u64)>>,
+}
+
+/// The latest output and rejects of a program, newest first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Recent {
+    output: Vec<Item>,
+    rejects: Vec<Rejected>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Item {
+    id: u64,
+    text: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Rejected {
+    id: u64,
+    file: String,
+    line: u64,
+    reason: String,
+    record: String,
+}
+
+/// The measurements that are too dear to take for every request.
+#[derive(Default)]
+pub struct StatsCache {
+    usages: BTreeMap<u32, CachedUsage>,
+    /// With the items and the rejects that there had been.
+    recent: ((u64, u64), Recent),
+}
+
+#[derive(Default)]
+struct CachedUsage {
+    usage: Option<Vec<(String, u64)>>,
+    /// When it may be measured again, by the peer's clock.
+    due: Duration,
+}
+
+/// What each program has done here in its present epoch.
+pub fn totals(peer: &Peer) -> Vec<(ProgramId, Totals)> {
+    peer.hosting.all().iter().map(|it| (it.epoch.program, totals_of(peer, it))).collect()
+}
+
+fn totals_of(peer: &Peer, hosted: &Hosted) -> Totals {
+    Totals {
+        records: hosted.job.records(),
+        ..hosted.output_metrics.totals(peer, hosted.epoch.program)
+    }
+}
+
+/// The plan of an epoch, unless it is still being compiled.
+pub fn compiled(peer: &Peer, epoch: Epoch) -> Option<Arc<Plan>> {
+    peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch)?.plan.get().cloned()
+}
+
+/// Measures a program. It waits for no actor, so the memory by rule is from an earlier request.
+pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
+    let hosted = peer.hosting.get(program)?;
+    let stats_of = |(actor, Metrics { busy, mut sent, lines, gauge, .. })| {
+        sent.extend((lines > 0).then_some((ActorId::OUTPUT.0, lines)));
+        let actor_stats = ActorStats {
+            busy,
+            sent,
+            facts: gauge.facts,
+            bytes: gauge.bytes,
+            records: gauge.records,
+            has_clock: gauge.has_clock,
+            has_idled: gauge.has_idled,
+            frontier: gauge.frontier,
+            usage: memory_usage(peer.now(), &hosted, actor),
+        };
+        (actor, actor_stats)
+    };
+    let actors: BTreeMap<_, _> = hosted.actor_metrics().map(stats_of).collect();
+    lock(&hosted.stats_cache).usages.retain(|actor, _| actors.contains_key(actor));
+    let (epoch, totals) = (hosted.epoch, totals_of(peer, &hosted));
+    // A run keeps only the output that its client has not read.
+    let recent = if hosted.started_as.config.deployed && actors.contains_key(&ActorId::OUTPUT.0) {
+        peer.offload(move || recent(&hosted)).await.ok()
+    } else {
+        None
+    };
+    Some(ProgramStats { epoch, totals, actors, recent })
+}
+
+/// The memory of an actor as last measured. If that is old, a worker measures it again.
+fn memory_usage(now: Duration, hosted: &Hosted, id: u32) -> Option<Vec<(String, u64)>> {
+    let usages = &mut lock(&hosted.stats_cache).usages;
+    let cached = usages.entry(id).or_default();
+    if cached.due <= now {
+        cached.due = now + MEASURE_EVERY;
+        let stats_cache = hosted.stats_cache.clone();
+        hosted.job.probe(ActorId(id), move |actor| {
+            let started = Instant::now();
+            let usage = actor.usage().into_iter().map(|it| (it.rule, it.bytes)).collect();
+            let due = now + MEASURE_EVERY.max(REST_PER_WALK * started.elapsed());
+            let usage = Some(largest(usage, RULES_NAMED));
+            lock(&stats_cache).usages.insert(id, CachedUsage { usage, due });
+        });
+    }
+    cached.usage.clone()
+}
+
+/// The `count` rules that take the most, largest first, and then the sum of the others.
+pub fn largest(mut usage: Vec<(String, u64)>, count: usize) -> Vec<(String, u64)> {
+    let mut rest: u64 = usage.extract_if(.., |it| it.0 == OTHER_RULES).map(|it| it.1).sum();
+    usage.retain(|it| it.1 > 0);
+    usage.sort_by_key(|it| std::cmp::Reverse(it.1));
+    rest += usage.drain(count.min(usage.len())..).map(|it| it.1).sum::<u64>();
+    usage.extend((rest > 0).then(|| (OTHER_RULES.into(), rest)));
+    usage
+}
+
+fn recent(hosted: &Hosted) -> Recent {
+    let (end, (seen, mut recent)) =
+        (hosted.journal.end(), lock(&hosted.stats_cache).recent.clone());
+    if end.items != seen.0 {
+        let reports = hosted.journal.latest(SHOWN.0, |cursor| cursor.items);
+        recent.output = latest(&reports, |report| {
+            let items = output::items(report).filter(|it| it.id + SHOWN.0 > report.tally.items);
+            items.map(|it| Item { id: it.id, text: shorten(it.text) }).collect()
+        });
+    }
+    if end.rejects != seen.1 {
+        let reports = hosted.journal.latest(SHOWN.0, |cursor| cursor.rejects);
+        recent.rejects = latest(&reports, |report| {
+            let rejects = &report.lines.rejects;
+            let rejects = &rejects[rejects.len().saturating_sub(SHOWN.0 as usize)..];
+            let ids = (report.tally.rejects + 1).saturating_sub(rejects.len() as u64)..;
+            let show = |(id, reject)| {
+                let BadRecord { file, line, reason, record, .. } = BadRecord::rejected(reject, &[]);
+                let [file, reason, record] = [file, reason, record].map(|it| shorten(&it));
+                Rejected { id, file, line, reason, record }
+            };
+            ids.zip(rejects).map(show).collect()
+        });
+    }
+    lock(&hosted.stats_cache).recent = ((end.items, end.rejects), recent.clone());
+    recent
+}
+
+/// The newest of what `pick` finds in reports that come newest first.
+fn latest<T>(reports: &[bytes::Bytes], pick: impl Fn(&Report) -> Vec<T>) -> Vec<T> {
+    let reports = reports.iter().flat_map(|bytes| Report::decode(bytes));
+    reports.flat_map(|report| pick(&report).into_iter().rev()).take(SHOWN.0 as usize).collect()
+}
+
+fn shorten(text: &str) -> String {
+    let text = text.trim_end();
+    text.char_indices().nth(SHOWN.1).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_rules_are_summed_and_no_byte_is_lost() {
+        let named = |all: &[(&str, u64)]| all.iter().map(|it| (it.0.into(), it.1)).collect();
+        let usage = named(&[("a", 1), (OTHER_RULES, 50), ("b", 9), ("c", 0), ("d", 5)]);
+        assert_eq!(largest(usage, 2), named(&[("b", 9), ("d", 5), (OTHER_RULES, 51)]));
+    }
+}

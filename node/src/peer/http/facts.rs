@@ -1,0 +1,169 @@
+//! Input as text, for clients that are not `rete`.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rete_protocol::ProgramId;
+use rete_protocol::feeders::Retention;
+use rete_protocol::frame::to_cbor;
+use rete_rules::{ByRule, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally};
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use super::{HttpServer, Target, busy, stopped, within};
+use crate::connect::hash;
+use crate::input::{BadRecord, InputArg, Messages, Numbering, Options};
+use crate::peer::api::{ApiError, Cursor, Feeds, POLL, Reading, Wanted, allowance};
+use crate::peer::{TICK, hosting};
+
+/// How many of the rejects an answer shows.
+const SHOWN: usize = 20;
+/// The name of a request's body in messages.
+const BODY: &str = "request";
+/// How long an answer waits for the program to get to its facts.
+const VERDICT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a request waits for a slower source to catch up.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The JSON response to `POST /programs/NAME/facts`.
+#[derive(Serialize)]
+pub struct Stored {
+    stored: usize,
+    pub rejected: usize,
+    /// None if the program has not got to the facts in time.
+    #[serde(flatten)]
+    pub timing: Option<Timing>,
+    rejects: Vec<BadRecord>,
+}
+
+/// How many of the stored events were not on time.
+#[derive(Default, Serialize)]
+pub struct Timing {
+    late: u64,
+    early: u64,
+    missed: ByRule,
+}
+
+impl HttpServer {
+    /// Reads `body` like a file, and stores it. With a `key`, repeating that stores nothing more.
+    pub async fn add_facts(
+        &self,
+        name: &str,
+        template: Option<String>,
+        options: Options,
+        key: Option<&[u8]>,
+        body: Bytes,
+    ) -> Result<Stored, ApiError> {
+        let peer = &self.0;
+        // Other options make other facts of the same body, which must not pass for a repeat.
+        let feeder = key.map_or_else(rand::random, |key| {
+            hash([
+                key,
+                template.as_deref().unwrap_or_default().as_bytes(),
+                &to_cbor(&options),
+                &body,
+            ])
+        });
+        if let Some(program) = Target::Deployed(name).find(&peer.state()) {
+            let room = self.await_room(program.epoch.program, feeder, false);
+            timeout(ROOM_TIMEOUT, room).await.map_err(|_| {
+                ApiError::Busy(
+                    "too much input waits for a slower source; `rete status` names it".into(),
+                )
+            })?;
+        }
+        let retention = if key.is_some() { Retention::Long } else { Retention::Short };
+        let input = InputArg { template, path: BODY.into() };
+        let work = async {
+            loop {
+                peer.catch_up().await.map_err(busy)?;
+                let program = self.find(Target::Deployed(name)).await?;
+                program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
+                super::streams::check_outbox(&program)?;
+                let plan = hosting::plan(peer, &program).await.map_err(busy)?;
+                let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
+                let (reader, body) =
+                    (reader.map_err(|it| ApiError::Input(it.to_string()))?, body.clone());
+                let read = peer.offload(move || read(reader, &body, feeder)).await.map_err(busy)?;
+                let (feed, answer) = read
+                    .map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
+                let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
+                match self.store_for(retention, &program, feeds, Vec::new()).await {
+                    Err(ApiError::Outdated(_) | ApiError::Busy(_)) => sleep(TICK).await,
+                    result => return result.map(|end| (program.epoch.program, end, answer)),
+                }
+            }
+        };
+        let (program, end, mut answer) =
+            within(peer, 8 * POLL + allowance(body.len()), work).await?;
+        // The facts are stored, so from here on the sender must not be told to try again.
+        let verdict = timeout(VERDICT_TIMEOUT, self.verdict(name, program, feeder, end - 1)).await;
+        if let Ok(lines) = verdict {
+            answer.complete(lines);
+        }
+        Ok(answer)
+    }
+
+    /// The rejects and the receipt of the feed with this number, which is all that `feeder` has sent.
+    /// Of a program that stops before it gets there, what it has said until then.
+    async fn verdict(&self, name: &str, program: ProgramId, feeder: u64, feed: u64) -> Lines {
+        let mut cursor = Cursor { rejects: 0, passed: feed, ..Cursor::after_item(u64::MAX) };
+        let (mut lines, mut seen) = (Lines::default(), Tally::default());
+        while cursor.passed == feed {
+            let reading = Reading::new(cursor, Wanted::Receipts);
+            let excerpt = match self.reports(Target::Deployed(name), reading).await {
+                Ok(reports) if reports.program == program => reports.excerpt,
+                Err(ApiError::Busy(_)) => {
+                    sleep(TICK).await;
+                    continue;
+                }
+                _ => break,
+            };
+            for mut report in excerpt.reports.iter().flat_map(|bytes| Report::decode(bytes)) {
+                report.keep_unseen(&mut seen);
+                let is_own = |it: &Reject| it.sent_by.as_ref().is_some_and(|it| it.0 == feeder);
+                lines.rejects.extend(report.lines.rejects.into_iter().filter(is_own));
+                lines.receipts.extend(report.lines.receipts.iter().filter(|it| it.feed == feed));
+            }
+            cursor = cursor.and(excerpt.end);
+            self.0.summaries.note_clock(program, excerpt.clock);
+        }
+        lines
+    }
+}
+
+impl Stored {
+    /// Adds what the program has found. Its rejects begin with those that could not be read.
+    fn complete(&mut self, lines: Lines) {
+        let timing = self.timing.insert(Timing::default());
+        for receipt in &lines.receipts {
+            (timing.late, timing.early) =
+                (timing.late.max(receipt.late), timing.early.max(receipt.early));
+        }
+        for reject in lines.rejects.iter().skip(self.rejected) {
+            match &reject.rule {
+                Some(rule) => *timing.missed.entry(rule.clone()).or_default() += 1,
+                None => {
+                    (self.stored, self.rejected) =
+                        (self.stored.saturating_sub(1), self.rejected + 1)
+                }
+            }
+            if self.rejects.len() < SHOWN {
+                self.rejects.push(BadRecord::rejected(reject, &[]));
+            }
+        }
+    }
+}
+
+fn read(mut reader: Messages, body: &Bytes, feeder: u64) -> Result<(Bytes, Stored), String> {
+    let mut feed = Feed { stage: Stage::End, source: Some(feeder), ..Feed::default() };
+    let bad = reader.read(body, "", &mut feed, &mut 0).map_err(|it| it.to_string())?;
+    if reader.has_burst() {
+        return Err(bad.into_iter().map(|it| it.reason).collect());
+    }
+    let rejects = bad.iter().take(SHOWN).cloned().collect();
+    let answer = Stored { stored: feed.records.len(), rejected: bad.len(), timing: None, rejects };
+    let bad = bad.into_iter().map(|record| record.sent_by(feeder)).collect();
+    feed.sender = Some(Box::new(Sender { id: feeder, files: vec![BODY.into()], bad }));
+    Ok((Message::Feed(feed).encode().into(), answer))
+}

@@ -1,0 +1,50 @@
+//! The routes for operators: the dashboard's data, metrics and health.
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::HttpServer;
+use super::routes::ErrorResponse;
+use crate::peer::api::ApiError;
+use crate::peer::monitor;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OverviewQuery {
+    program: Option<String>,
+}
+
+pub(super) async fn overview(
+    State(server): State<HttpServer>,
+    query: Result<Query<OverviewQuery>, QueryRejection>,
+) -> Result<impl IntoResponse, ErrorResponse> {
+    let overview: monitor::Overview = monitor::overview(&server.0, query?.program.as_deref()).await;
+    Ok(([(CACHE_CONTROL, "no-store")], Json(overview)))
+}
+
+pub(super) async fn metrics(
+    State(server): State<HttpServer>,
+) -> Result<impl IntoResponse, ErrorResponse> {
+    let text = monitor::metrics(&server.0)
+        .map_err(|error| ErrorResponse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+/// Whether clients should be sent here. It asks no other peer, so it answers at once.
+pub(super) async fn health(State(server): State<HttpServer>) -> Result<Json<Value>, ErrorResponse> {
+    let (peer, state) = (&server.0, server.state());
+    let problem = if !peer.is_member(&state) || !state.is_alive(peer.id) {
+        Some("this peer is not back in its mesh yet".into())
+    } else if !state.takes_work(peer.id) {
+        Some("this peer is leaving or stopping".into())
+    } else {
+        peer.blocker()
+    };
+    problem.map_or(Ok(Json(json!({"healthy": true}))), |why| Err(ApiError::Busy(why).into()))
+}

@@ -1,0 +1,92 @@
+//! The mesh as this peer sees it.
+
+use rete_rules::Summary;
+use rete_rules::time::{SECOND, from_nanos};
+
+use crate::peer::Peer;
+use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
+
+/// Puts together the log's view, which may be stale without a majority, and this peer's own.
+pub(super) fn status(peer: &Peer) -> Status {
+    let state = peer.state();
+    let voters = peer.settled_voters();
+    let mut counters = state.counters;
+    let mut peers = Vec::new();
+    for member in &state.members {
+        let profile = &member.profile;
+        let recent = if profile.id == peer.id {
+            peer.hosting.counters()
+        } else {
+            peer.membership.counters(profile)
+        };
+        counters = counters.plus(if member.alive {
+            member.counters.latest(recent)
+        } else {
+            member.counters
+        });
+        peers.push(PeerStatus {
+            name: profile.name.clone(),
+            alive: peer.is_alive(profile.id),
+            leaving: member.leaving,
+            stopping: member.stopping,
+            voter: voters.contains(&profile.id),
+            threads: profile.threads,
+            p2p: profile.address.clone(),
+            http: profile.http.clone(),
+        });
+    }
+    peers.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let actors = state.programs.values().filter(|it| it.failure.is_none()).flat_map(|program| {
+        (0..).zip(&program.actors).map(|(actor, placed)| ActorStatus {
+            moving_to: program.moves.get(&actor).map(|moving| state.name_of(moving.target)),
+            name: format!("{}/{}", program.config.name, placed.name),
+            peer: state.name_of(placed.peer),
+        })
+    });
+    let here = peer.hosting.outputs();
+    let programs = state.programs.iter().map(|(&id, program)| {
+        let own = here.iter().find(|it| it.0 == id).map(|it| (it.1, it.2));
+        let (output, rejects) = own.unwrap_or_else(|| peer.membership.output(id));
+        let (end, Summary { late, missed, errors, clock }) = peer.summaries.get(id);
+        let (output, rejects) = (output.max(end.items), rejects.max(end.rejects));
+        let (seconds, holder) = (|nanos| from_nanos(nanos, SECOND), clock.holder().map(|it| it.id));
+        let sources = clock.sources.into_iter().map(|source| SourceStatus {
+            name: source.name,
+            time: source.time.map(seconds),
+            holds_clock: holder == Some(source.id),
+            held_back: source.held_back_from.is_some(),
+        });
+        let [inputs, sinks] = super::connectors::statuses(&state, peer.leader(), program, output);
+        ProgramStatus {
+            inputs,
+            sinks,
+            dead_letters: program.outbox.dead_letters(),
+            refuses_input: program.outbox.overflow.is_some() && program.failure.is_none(),
+            name: program.config.name.clone(),
+            deployed: program.config.deployed,
+            stopped: program.failure.as_ref().map(|stop| stop.reason.clone()),
+            output,
+            rejects,
+            late,
+            missed,
+            errors,
+            clock: clock.time.map(seconds),
+            waiting: clock.waiting,
+            sources: sources.collect(),
+            checkpoint_bytes: program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes),
+        }
+    });
+    Status {
+        mesh: state.founder.map(|id| id.to_string()).unwrap_or_default(),
+        peer: peer.setup.profile.name.clone(),
+        leader: peer.leader().map(|id| state.name_of(id)),
+        majority: peer.check_majority().is_ok(),
+        problem: peer.blocker(),
+        arrivals: peer.hosting.arrivals(),
+        peers,
+        programs: programs.collect(),
+        actors: actors.collect(),
+        counters,
+    }
+}

@@ -1,0 +1,165 @@
+//! Input to a program and output from it, the same for a run and for a deployed program.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rete_protocol::feeders::Retention;
+use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
+use tokio::time::sleep;
+
+use super::{HttpServer, Target, busy, stopped, within};
+use crate::peer::api::{
+    ApiError, Excerpt, Feeds, Reading, Reports, allowance, is_loopback_url, shares_machine,
+};
+use crate::peer::hosting;
+use crate::peer::requests::{Request, Response};
+
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// Fails while so much output waits for a sink that the program takes no input.
+pub(super) fn check_outbox(program: &Program) -> Result<(), ApiError> {
+    program.outbox.overflow.into_iter().try_for_each(|limit| {
+        Err(ApiError::Busy(format!(
+            "program `{}` takes no input, as {} MiB of its output wait for a sink; `rete status` shows which, and why",
+            program.config.name,
+            limit >> 20
+        )))
+    })
+}
+
+impl HttpServer {
+    /// Puts feeds in the log; repeats are ignored. Gives how many feeds the program has had from all
+    /// senders, up to these at least.
+    pub async fn feed(&self, target: Target<'_>, feeds: Feeds) -> Result<u64, ApiError> {
+        let (peer, ticket) = (&self.0, feeds.ticket);
+        let limit = allowance(feeds.feeds.iter().map(Bytes::len).sum());
+        let work = async {
+            let mut found = self.find(target).await?;
+            if found.config.ticket != ticket {
+                peer.catch_up().await.map_err(busy)?;
+                found = self.find(target).await?;
+            }
+            if found.config.deployed && found.config.ticket == ticket && found.failure.is_none() {
+                let checked =
+                    hosting::check_feeds(peer, &found, feeds.feeds.clone()).await.map_err(busy)?;
+                let has_records = checked
+                    .map_err(|cause| ApiError::Input(format!("a feed is invalid: {cause}")))?;
+                // Deploying sends a feed without records, and may be what mends the sink.
+                if has_records {
+                    check_outbox(&found)?;
+                }
+            }
+            self.store(&found, feeds, Vec::new()).await
+        };
+        within(peer, limit, work).await
+    }
+
+    /// The same for feeds that are known to be sound.
+    pub(in crate::peer) async fn store(
+        &self,
+        found: &Program,
+        feeds: Feeds,
+        fingerprints: Vec<u64>,
+    ) -> Result<u64, ApiError> {
+        self.store_for(Retention::Long, found, feeds, fingerprints).await
+    }
+
+    /// The same, and says for how long a repeat must be known.
+    pub(super) async fn store_for(
+        &self,
+        retention: Retention,
+        found: &Program,
+        feeds: Feeds,
+        fingerprints: Vec<u64>,
+    ) -> Result<u64, ApiError> {
+        let (peer, Feeds { ticket, feeder, first, feeds, bookmark_update }) = (&self.0, feeds);
+        let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
+        let arrived = (peer.setup.wall_clock)();
+        let batch = Batch {
+            program,
+            ticket,
+            feeder: Some(feeder),
+            retention: Some(retention),
+            first,
+            arrived,
+            feeds,
+            fingerprints,
+            bookmark_update,
+        };
+        peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
+            Refusal::Backlog | Refusal::Changing | Refusal::TooManyFeeders => {
+                ApiError::Busy(it.to_string())
+            }
+            Refusal::Changed => ApiError::Outdated(it.to_string()),
+            Refusal::Stopped(stop) => stopped(found, &stop),
+            _ => ApiError::Failed(it.to_string()),
+        })?;
+        let end = peer.until_fed(program, |input| input.end_for(feeder, next)).await;
+        end.ok_or_else(|| ApiError::Failed(Refusal::NoProgram.to_string()))
+    }
+
+    /// The reports after the reader's cursor, or none if none comes soon.
+    pub async fn reports(
+        &self,
+        target: Target<'_>,
+        mut reading: Reading,
+    ) -> Result<Reports, ApiError> {
+        let (peer, before, patience) = (&self.0, self.0.state(), reading.patience());
+        // The client must hear of a newcomer at once, as it may soon be the only peer left.
+        let has_newcomer = |state: &MeshState| {
+            state.members.iter().any(|member| before.member(member.profile.id).is_none())
+        };
+        let work = async {
+            loop {
+                let program = self.find(target).await?;
+                tokio::select! {
+                biased;
+                () = peer.until(has_newcomer), if !reading.at_once => reading.at_once = true,
+                read = self.read(&program, reading) => if let Some(excerpt) = read? {
+                    return Ok((program.epoch.program, excerpt));
+                },
+                }
+            }
+        };
+        let (program, excerpt) = within(peer, patience, work).await?;
+        if excerpt.reports.is_empty() {
+            peer.check_majority().map_err(busy)?;
+        }
+        // The loopback of another machine is of no use to the client.
+        let (state, here) = (peer.state(), &peer.setup.profile.address);
+        let live = state.members.iter().filter(|it| it.alive).map(|it| &it.profile);
+        let endpoints = live
+            .filter(|it| !is_loopback_url(&it.http) || shares_machine(here, &it.address))
+            .map(|it| it.http.clone());
+        Ok(Reports { program, excerpt, endpoints: endpoints.collect() })
+    }
+
+    /// None if it is worth trying again.
+    async fn read(
+        &self,
+        program: &Arc<Program>,
+        reading: Reading,
+    ) -> Result<Option<Excerpt>, ApiError> {
+        let peer = &self.0;
+        if let Some(stop) = &program.failure {
+            let excerpt = hosting::saved_reports(peer, program, &reading).await.ok().flatten();
+            let has_news =
+                |it: &Excerpt| !it.reports.is_empty() || !reading.cursor().has_passed(&it.end);
+            return excerpt.filter(has_news).map(Some).ok_or_else(|| stopped(program, stop));
+        }
+        let holder = program.actors[Program::OUTPUT as usize].peer;
+        let is_over = |state: &MeshState| {
+            state.running(program.epoch).and_then(|it| it.peer_of(Program::OUTPUT)) != Some(holder)
+        };
+        tokio::select! {
+            biased;
+            () = peer.until(is_over) => {}
+            response = peer.call(holder, Request::Reports(program.epoch, reading)) => match response {
+                Ok(Response::Reports(excerpt)) => return Ok(Some(excerpt)),
+                _ => sleep(RETRY_AFTER).await,
+            },
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,245 @@
+//! All that the log amounts to: the mesh state, and each program's input since its checkpoint.
+//!
+//! The two are apart because feeds are many, and the mesh state is copied when it changes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::ProgramId;
+use crate::bookmarks::{BookmarkUpdate, Bookmarks};
+use crate::feeders::{Feeders, MAX_FEEDERS, Place, Retention};
+use crate::migrate::FirstFeeders;
+use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
+
+/// The most bytes in one batch of feeds.
+pub const MAX_BATCH: usize = 256 << 20;
+/// A program takes no more input while it has this many bytes since its last checkpoint.
+pub const MAX_INPUT: usize = 512 << 20;
+/// The most feeders of one program that are remembered for good as having been taken over.
+const MAX_TAKEN_OVER: usize = 4096;
+/// The most [`Batch::fingerprints`] of one program that are remembered.
+pub const MAX_FINGERPRINTS: usize = 4096;
+
+/// The state machine of the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicatedState {
+    /// Members, programs and placement.
+    pub mesh: Arc<MeshState>,
+    inputs: BTreeMap<ProgramId, Input>,
+}
+
+/// The feeds of one program, in the order in which its gate takes them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    first: u64,
+    /// Each with the wall time at which it came.
+    feeds: VecDeque<(i64, Bytes)>,
+    bytes: usize,
+    feeders: FirstFeeders,
+    /// By their [`Retention`].
+    #[serde(rename = "terms", default)]
+    retained: [Feeders; 2],
+    #[serde(default)]
+    taken_over: VecDeque<u64>,
+    #[serde(rename = "marks", default)]
+    fingerprints: Fingerprints,
+    /// When the last feed before `first` came. A checkpoint may cover it while the gate is still at it.
+    #[serde(default)]
+    last_covered: i64,
+    #[serde(default)]
+    bookmarks: Bookmarks,
+}
+
+/// The hashes of the latest messages from brokers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprints(VecDeque<u64>);
+
+impl Fingerprints {
+    /// Remembers one more, and forgets the oldest beyond [`MAX_FINGERPRINTS`].
+    pub fn add(&mut self, fingerprint: u64) {
+        if self.0.len() == MAX_FINGERPRINTS {
+            self.0.pop_front();
+        }
+        self.0.push_back(fingerprint);
+    }
+
+    /// Whether it is among them.
+    pub fn has(&self, fingerprint: u64) -> bool {
+        self.0.contains(&fingerprint)
+    }
+}
+
+impl Input {
+    /// The fingerprints of the latest messages in it, also those that a checkpoint covers.
+    pub fn fingerprints(&self) -> &Fingerprints {
+        &self.fingerprints
+    }
+
+    /// How far the senders have got that have not finished.
+    pub fn bookmarks(&self) -> &Bookmarks {
+        &self.bookmarks
+    }
+
+    /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
+    pub fn get(&self, number: u64) -> Option<&(i64, Bytes)> {
+        self.feeds.get(number.checked_sub(self.first)? as usize)
+    }
+
+    /// When a feed came, for any that has not passed the output. The mesh's own feeds have no time.
+    pub fn arrival(&self, number: u64) -> Option<i64> {
+        let covered = (self.first.checked_sub(1) == Some(number)).then_some(self.last_covered);
+        covered.or(self.get(number).map(|feed| feed.0)).filter(|&arrived| arrived != 0)
+    }
+
+    /// The number that the next feed will get.
+    pub fn end(&self) -> u64 {
+        self.first + self.feeds.len() as u64
+    }
+
+    /// How many feeds are kept, and their bytes.
+    pub fn size(&self) -> (usize, usize) {
+        (self.feeds.len(), self.bytes)
+    }
+
+    /// Where the input ended after a feeder's latest feed, once it has all those before `next`.
+    pub fn end_for(&self, feeder: u64, next: u64) -> Option<u64> {
+        self.place_of(feeder).filter(|place| place.0 >= next).map(|(_, end)| end)
+    }
+
+    fn place_of(&self, feeder: u64) -> Option<Place> {
+        self.retained.iter().find_map(|it| it.get(feeder)).or_else(|| self.feeders.get(feeder))
+    }
+
+    fn push(&mut self, arrived: i64, feed: Bytes) {
+        self.bytes += feed.len();
+        self.feeds.push_back((arrived, feed));
+    }
+
+    /// What is here already is accepted again whatever has become of the program since.
+    fn add(&mut self, program: &Program, batch: Batch) -> Outcome {
+        for retention in
+            [Retention::Short, Retention::Long].into_iter().filter(|_| batch.retention.is_some())
+        {
+            self.retained[retention as usize].pass(batch.arrived, retention);
+        }
+        let peers = batch.retention.map(|retention| &self.retained[retention as usize]);
+        let (is_full, has_forgotten) =
+            peers.map_or((false, false), |it| (it.len() >= MAX_FEEDERS, it.has_forgotten));
+        let next = match batch.feeder.map(|feeder| self.place_of(feeder)) {
+            Some(Some((next, _))) => next,
+            Some(None) if is_full => return Err(Refusal::TooManyFeeders),
+            // It has been quiet for longer than any batch is tried again.
+            Some(None) if has_forgotten => batch.first,
+            Some(None) => 0,
+            None if batch.first == self.end() => batch.first,
+            None => return Err(Refusal::Overtaken),
+        };
+        let repeated = next.checked_sub(batch.first).ok_or(Refusal::OutOfOrder(next))?;
+        let Some(fresh) = batch.feeds.get(repeated as usize..).filter(|it| !it.is_empty()) else {
+            return Ok(());
+        };
+        match &program.failure {
+            Some(stop) => return Err(Refusal::Stopped(stop.clone())),
+            None if program.change.is_some() => return Err(Refusal::Changing),
+            None if program.config.ticket != batch.ticket => return Err(Refusal::Changed),
+            None if self.bytes >= MAX_INPUT => return Err(Refusal::Backlog),
+            None => {}
+        }
+        batch
+            .feeder
+            .into_iter()
+            .try_for_each(|feeder| self.update_bookmark(feeder, batch.bookmark_update.clone()))?;
+        fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone()));
+        batch.fingerprints.iter().for_each(|&fingerprint| self.fingerprints.add(fingerprint));
+        let place = (next.saturating_add(fresh.len() as u64), self.end());
+        match (batch.feeder, batch.retention) {
+            (Some(feeder), Some(retention)) => {
+                self.retained[retention as usize].insert(feeder, place)
+            }
+            (Some(feeder), None) => self.feeders.insert(feeder, place),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn update_bookmark(&mut self, feeder: u64, bookmark_update: Option<BookmarkUpdate>) -> Outcome {
+        if self.taken_over.contains(&feeder) {
+            return Err(Refusal::TakenOver);
+        }
+        let Some(bookmark_update) = bookmark_update else { return Ok(()) };
+        let left = if let BookmarkUpdate::TakeOver { from, .. } = bookmark_update {
+            Some(from)
+        } else {
+            None
+        };
+        self.bookmarks.apply(feeder, bookmark_update, self.end())?;
+        self.taken_over.extend(left);
+        self.taken_over.drain(..self.taken_over.len().saturating_sub(MAX_TAKEN_OVER));
+        Ok(())
+    }
+
+    fn drop_before(&mut self, number: u64) {
+        while self.first < number
+            && let Some((arrived, feed)) = self.feeds.pop_front()
+        {
+            (self.first, self.last_covered) = (self.first + 1, arrived);
+            self.bytes -= feed.len();
+        }
+    }
+}
+
+impl ReplicatedState {
+    /// A program's input, once it has had any.
+    pub fn input(&self, program: ProgramId) -> Option<&Input> {
+        self.inputs.get(&program)
+    }
+
+    /// Roughly its size in bytes.
+    pub fn weight(&self) -> usize {
+        let programs =
+            self.mesh.programs.values().map(|it| it.config.spec.len() + 64 * it.actors.len());
+        let input =
+            |it: &Input| it.bytes + 16 * it.retained.iter().map(Feeders::len).sum::<usize>();
+        programs.chain(self.inputs.values().map(input)).sum()
+    }
+
+    /// Applies the next command of the log.
+    pub fn apply(&mut self, mut command: Command) -> Outcome {
+        let pending = match &mut command {
+            Command::Feed(batch) => {
+                let program = self.mesh.programs.get(&batch.program).ok_or(Refusal::NoProgram)?;
+                return self.inputs.entry(batch.program).or_default().add(program, batch.clone());
+            }
+            Command::Tick(epoch, feed) => {
+                self.mesh
+                    .running(*epoch)
+                    .filter(|it| it.change.is_none())
+                    .ok_or(Refusal::Overtaken)?;
+                self.inputs.entry(epoch.program).or_default().push(0, feed.clone());
+                return Ok(());
+            }
+            Command::Change(ticket, change) => self.mesh.program_of(*ticket).map(|program| {
+                change.feeds = self.inputs.get(&program.epoch.program).map_or(0, Input::end) + 1;
+                (program.epoch.program, change.boundary.clone())
+            }),
+            Command::Replace(epoch, ..) => self.mesh.running(*epoch).and_then(|program| {
+                Some((epoch.program, program.change.as_ref()?.boundary.clone()))
+            }),
+            _ => None,
+        };
+        let outcome = Arc::make_mut(&mut self.mesh).apply(command);
+        if let Some((program, boundary)) = pending.filter(|_| outcome.is_ok()) {
+            self.inputs.entry(program).or_default().push(0, boundary);
+        }
+        self.inputs.retain(|id, input| {
+            let Some(program) = self.mesh.programs.get(id) else { return false };
+            let covered = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.feeds);
+            input.drop_before(if program.failure.is_some() { u64::MAX } else { covered });
+            true
+        });
+        outcome
+    }
+}
