@@ -12,7 +12,7 @@
 //! | [`chaos`] | faults on purpose, on those channels |
 //! | [`router`] | messages between actors wherever they are, and the protocol that moves one |
 //! | [`state`] | what the mesh agrees on, and the commands that change it |
-//! | [`ledger`] | that state together with the input of each program |
+//! | [`replicated`] | that state together with the input of each program |
 //! | [`balance`] | which actors should move, and why |
 //! | [`liveness`] | heartbeats, and which peers seem to be gone |
 //! | [`ring`] | the first placement of actors |
@@ -27,9 +27,9 @@ pub mod exchange;
 pub mod feeders;
 pub mod frame;
 mod ids;
-pub mod ledger;
 pub mod liveness;
 mod migrate;
+pub mod replicated;
 pub mod ring;
 pub mod router;
 pub mod state;
@@ -38,14 +38,18 @@ pub mod voters;
 pub use counters::Counters;
 pub use ids::{ChannelId, Digest, Epoch, MemberId, ProgramId};
 
-/// A mistake that the simulator plants, to show that its checks would find it. No command of a real
-/// peer can switch one on.
+/// A mistake that the simulator plants, to show that its checks would find it.
+///
+/// Without the feature `planted-bugs` it has no variants, and the code of the mistakes is not compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
     /// Predecessors go on sending to an actor that is moving.
+    #[cfg(feature = "planted-bugs")]
     NoBuffering,
     /// A receiver delivers a segment that it has delivered before.
+    #[cfg(feature = "planted-bugs")]
     NoDuplicateCheck,
     /// A receiver delivers a message, and so its frontier, before an earlier one that is late.
+    #[cfg(feature = "planted-bugs")]
     FrontierOvertakes,
 }

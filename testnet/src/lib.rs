@@ -17,13 +17,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-pub use nix::sys::signal::Signal;
-
 use tempfile::TempDir;
 
 use group::Group;
-pub use peer::Peer;
+pub use nix::sys::signal::Signal;
 use peer::Starting;
+
+pub use peer::Peer;
 
 /// The folder with `rete` and `rete-peer`: that of the running program or, for a test, its parent.
 pub fn binaries() -> Result<PathBuf> {

@@ -101,7 +101,7 @@ impl Script {
             .choose(rng)
             .expect("several");
         let spec = Spec {
-            lasting: true,
+            deployed: true,
             idle,
             auto_idle,
             max_ahead,

@@ -44,7 +44,7 @@ impl Live {
         let mut spec = Spec {
             sources: vec![Source { name: "rules.clp".into(), text: format!("{TEMPLATES}{rules}") }],
             has_input: true,
-            lasting: true,
+            deployed: true,
             lateness: 2 * SECOND,
             auto_idle: true,
             max_ahead: Some(3600 * SECOND),
@@ -154,7 +154,7 @@ fn without_a_limit_the_clock_follows_the_data() {
 #[test]
 fn a_run_that_ends_matches_early_events_without_going_to_their_time() {
     let mut live =
-        Live::with(&format!("{EACH}{SILENT}"), |it| (it.lasting, it.subscribes) = (false, true));
+        Live::with(&format!("{EACH}{SILENT}"), |it| (it.deployed, it.subscribes) = (false, true));
     live.send(0, Stage::End, &facts(&[("healthy", NOW), ("fast", NOW + 1200)]));
     assert_eq!(live.printed(), [format!("healthy {NOW}"), format!("fast {}", NOW + 1200)]);
 }

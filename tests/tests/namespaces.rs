@@ -11,8 +11,9 @@ mod support;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use lab::{Host, command, output, with_hosts};
 use serde_json::Value;
+
+use lab::{Host, command, output, with_hosts};
 use support::{Process, eventually, holders, peers_with, sightings};
 
 const FOUNDER: &str = "rete-peer --listen /ip4/0.0.0.0/tcp/4001";

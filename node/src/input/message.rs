@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rete_dataflow::{Feed, Plan, Value, View};
-use rete_protocol::ledger::MAX_BATCH;
+use rete_protocol::replicated::MAX_BATCH;
 
 use super::bytes::Bytes;
 use super::{BadRecord, InputArg, Options, Polled, Reader, Records};

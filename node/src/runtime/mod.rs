@@ -1,15 +1,15 @@
 //! Worker threads that run actors. Actors of one process exchange their messages by pointer.
 
 mod job;
+mod spares;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+pub use job::{Host, Job, Mail, Metrics, Withdrawn};
 use nix::time::{ClockId, clock_gettime};
 use rete_dataflow::ActorId;
-
-pub use job::{Host, Job, Mail, Meter, Withdrawn};
 
 /// Enough for the longest rule, whose joins recurse once for each condition.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -19,7 +19,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// How long turns took.
+/// How long polls took.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spent {
     /// On a processor.
@@ -32,6 +32,9 @@ pub struct Spent {
 struct Queue {
     ready: VecDeque<(Job, ActorId)>,
     spent: Spent,
+    /// The polls that run, each with its job and its start, and how many spare threads there are.
+    running: Vec<(Job, ActorId, Instant)>,
+    spares: usize,
     /// Whether [`Pool::help`] should return.
     signalled: bool,
     closed: bool,
@@ -41,8 +44,8 @@ struct Queue {
 struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
-    /// In a simulation, what each turn counts as. No clock is read then.
-    fixed_turn: Option<Duration>,
+    /// In a simulation, what each poll counts as. No clock is read then.
+    fixed_poll_time: Option<Duration>,
 }
 
 /// Threads that run the actors of any number of programs.
@@ -67,9 +70,16 @@ impl Pool {
         Self(shared)
     }
 
-    /// A pool whose actors run only inside [`Pool::step`], where each turn counts as `turn`.
-    pub fn simulated(turn: Duration) -> Self {
-        Self(Arc::new(Shared { fixed_turn: Some(turn), ..Shared::default() }))
+    /// The same for several programs, none of which can keep the others from running.
+    pub fn for_programs(threads: usize) -> Self {
+        let pool = Self::new(threads);
+        spares::watch(Arc::clone(&pool.0), threads);
+        pool
+    }
+
+    /// A pool whose actors run only inside [`Pool::step`], where each poll counts as `poll_time`.
+    pub fn simulated(poll_time: Duration) -> Self {
+        Self(Arc::new(Shared { fixed_poll_time: Some(poll_time), ..Shared::default() }))
     }
 
     /// A job with room for this many actors, and none of them yet.
@@ -111,7 +121,7 @@ impl Pool {
         }
     }
 
-    /// How long all turns so far have taken.
+    /// How long all polls so far have taken.
     pub fn spent(&self) -> Spent {
         lock(&self.0.queue).spent
     }
@@ -128,6 +138,17 @@ impl Drop for Pool {
 }
 
 impl Shared {
+    /// Polls the ready actor at this place, if there is one.
+    fn run(&self, mut queue: MutexGuard<Queue>, place: usize) -> bool {
+        let Some((job, id)) = queue.ready.remove(place) else { return false };
+        let started = Instant::now();
+        queue.running.push((job.clone(), id, started));
+        drop(queue);
+        job.run(id);
+        lock(&self.queue).running.retain(|it| !(it.0.is(&job) && (it.1, it.2) == (id, started)));
+        true
+    }
+
     fn schedule(&self, job: &Job, id: ActorId) {
         let mut queue = lock(&self.queue);
         if !queue.closed {
@@ -142,8 +163,8 @@ impl Shared {
             || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
         let (started, before) = (Instant::now(), thread_time());
         let result = work();
-        let busy = self.fixed_turn.unwrap_or_else(|| thread_time().saturating_sub(before));
-        let taken = self.fixed_turn.unwrap_or_else(|| started.elapsed());
+        let busy = self.fixed_poll_time.unwrap_or_else(|| thread_time().saturating_sub(before));
+        let taken = self.fixed_poll_time.unwrap_or_else(|| started.elapsed());
         let spent = &mut lock(&self.queue).spent;
         (spent.busy, spent.taken) = (spent.busy + busy, spent.taken + taken);
         (result, busy)
@@ -154,11 +175,9 @@ fn work(shared: &Shared) {
     loop {
         let idle = |queue: &mut Queue| queue.ready.is_empty() && !queue.closed;
         let waited = shared.changed.wait_while(lock(&shared.queue), idle);
-        let Some((job, id)) = waited.unwrap_or_else(PoisonError::into_inner).ready.pop_front()
-        else {
+        if !shared.run(waited.unwrap_or_else(PoisonError::into_inner), 0) {
             return;
-        };
-        job.run(id);
+        }
     }
 }
 

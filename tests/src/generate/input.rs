@@ -25,8 +25,8 @@ pub fn records(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
     let disorder = if dice.chance(25) { lateness + 3 } else { lateness };
     let mut now = dice.between(0, 3);
     // Facts that never leave pile up, and joins over them would pass the budget.
-    let lasting = inputs().filter(|template| !template.has(Kind::Time)).count() as i64;
-    for _ in 0..dice.between(24, 40) - 5 * lasting {
+    let deployed = inputs().filter(|template| !template.has(Kind::Time)).count() as i64;
+    for _ in 0..dice.between(24, 40) - 5 * deployed {
         let recent = dice.any(records.iter().rev().take(6)).cloned();
         let record = match (dice.below(100), recent) {
             (0..8, Some(recent)) => Record { retract: true, ..recent },

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use rete_dataflow::{History, PlanMode, Support, Unanswered};
 use rete_tests::reference::records;
 
-use super::recording::{Recording, lasting, walk};
+use super::recording::{Recording, deployed, walk};
 
 const SHOP: &str = r#"
 (defglobal ?*sold* = 0)
@@ -34,7 +34,7 @@ const DAY: &str = "
 
 /// Every record is a feed of its own.
 fn recording(rules: &str, input: &str) -> Recording {
-    let (plan, input) = (lasting(rules, &[], PlanMode::Node, 2), records(input));
+    let (plan, input) = (deployed(rules, &[], PlanMode::Node, 2), records(input));
     let all = (0..).map(|seed| Recording::new(Arc::clone(&plan), &input, seed));
     { all }.find(|it| it.feeds.len() > input.len()).unwrap()
 }

@@ -9,7 +9,7 @@ use rete_tests::generate::Case;
 use rete_tests::reference;
 use rete_tests::trial::Trial;
 
-use super::recording::{Recording, lasting, walk};
+use super::recording::{Recording, deployed, walk};
 
 /// Each case that does not stop, with its recording and the reference's memory at its end.
 fn cases() -> impl Iterator<Item = (u64, Case, Recording, Vec<String>)> {
@@ -17,7 +17,7 @@ fn cases() -> impl Iterator<Item = (u64, Case, Recording, Vec<String>)> {
         let case = Trial::new(seed)?.case;
         let memory = reference::memory(&case.rules, &case.input)?;
         let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][seed as usize % 3];
-        let plan = lasting(&case.rules, &case.options.emit, mode, 1 + seed as u32 % 4);
+        let plan = deployed(&case.rules, &case.options.emit, mode, 1 + seed as u32 % 4);
         let recording = Recording::new(plan, &case.input, seed);
         Some((seed, case, recording, memory))
     })

@@ -20,13 +20,13 @@ pub struct Recording {
     pub items: Vec<String>,
 }
 
-pub fn lasting(rules: &str, emit: &[String], mode: PlanMode, shards: u32) -> Arc<Plan> {
+pub fn deployed(rules: &str, emit: &[String], mode: PlanMode, shards: u32) -> Arc<Plan> {
     let spec = Spec {
         sources: vec![Source { name: "rules.clp".into(), text: rules.into() }],
         emit: emit.to_vec(),
         has_input: true,
         keep_going: true,
-        lasting: true,
+        deployed: true,
         mode,
         shards: Some(shards),
         ..Spec::default()

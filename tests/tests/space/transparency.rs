@@ -6,14 +6,10 @@ use rete_tests::harness::Outcome;
 use super::programs::Generator;
 use super::{error_count, run, spec};
 
-/// What each step printed; in its order if that is `exact`.
-fn printed(outcome: &Outcome, exact: bool) -> Vec<String> {
+/// What each step printed.
+fn printed(outcome: &Outcome) -> Vec<String> {
     let lines = outcome.lines.iter().filter(|(line, _)| line.kind == LineKind::Printed);
-    let mut lines: Vec<_> = lines.map(|(line, text)| format!("{:?} {text}", line.stamp)).collect();
-    if !exact {
-        lines.sort();
-    }
-    lines
+    lines.map(|(line, text)| format!("{:?} {text}", line.stamp)).collect()
 }
 
 #[test]
@@ -27,8 +23,8 @@ fn random_programs_fire_alike_with_and_without_indexes() {
         let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][seed as usize % 3];
         let divided = Spec { mode, shards: Some(1 + seed as u32 % 2), ..whole.clone() };
         let outcome = run(&whole, &facts, seed);
-        for (outcome, exact) in [(&outcome, true), (&run(&divided, &facts, seed), false)] {
-            let [found, wanted] = [outcome, &expected].map(|it| printed(it, exact));
+        for outcome in [&outcome, &run(&divided, &facts, seed)] {
+            let [found, wanted] = [outcome, &expected].map(printed);
             let odd = wanted.iter().zip(&found).find(|(wanted, found)| wanted != found);
             assert!(found == wanted, "seed {seed}, at {odd:?}\n{rules}{}", facts.join("\n"));
         }
@@ -36,7 +32,7 @@ fn random_programs_fire_alike_with_and_without_indexes() {
         let [errors, again, all] =
             [&outcome, &run(&whole, &facts, !seed), &expected].map(error_count);
         assert!(errors == again, "seed {seed}: the errors differ between two runs");
-        firings += printed(&outcome, true).len();
+        firings += printed(&outcome).len();
         errors_spared += usize::from(errors < all);
     }
     let count = seeds.count();

@@ -15,12 +15,11 @@ mod metrics;
 mod overview;
 mod readings;
 
-use std::sync::Mutex;
-
 pub use events::{note_decision, note_leader, note_state};
 pub use metrics::metrics;
 pub use overview::{Overview, overview};
-pub use readings::{Survey, survey};
+pub use readings::{PeerStats, peer_stats};
+use std::sync::Mutex;
 
 /// What this peer remembers for its operators.
 #[derive(Default)]

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use futures::io::{ReadHalf, WriteHalf};
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
-
 use rete_protocol::MemberId;
 use rete_protocol::frame::{self, Decoder, FrameError};
 use serde::de::DeserializeOwned;

@@ -1,4 +1,4 @@
-//! Agreement: openraft replicates the commands that change the [`Ledger`](rete_protocol::ledger::Ledger).
+//! Consensus: openraft replicates the commands that change the [`ReplicatedState`](rete_protocol::replicated::ReplicatedState).
 
 mod files;
 mod log;
@@ -12,16 +12,14 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::TokioRuntime;
 use openraft::{Config, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
-
 use rete_protocol::state::{Command, Outcome};
-
-pub use files::create as create_log;
-pub use machine::Applied;
-pub use network::{RaftRequest, RaftResponse, answer};
 
 use super::Setup;
 use super::net::control::Control;
 use super::storage::{Fatal, Storage};
+pub use files::create as create_log;
+pub use machine::Applied;
+pub use network::{RaftRequest, RaftResponse, answer};
 
 openraft::declare_raft_types!(
     /// The types of the mesh's log.
@@ -31,7 +29,7 @@ openraft::declare_raft_types!(
 /// Election time-outs are drawn from the peer's id, so a simulation repeats.
 pub type Runtime = DeterministicRng<TokioRuntime>;
 
-/// A handle to this peer's part in the agreement. Its node id is the number in its member id.
+/// A handle to this peer's part in the consensus. Its node id is the number in its member id.
 pub type Raft = openraft::Raft<Types, machine::Machine>;
 
 /// Starts with the stored log, or else with an empty one, outside any mesh.
@@ -57,17 +55,17 @@ pub async fn start(
         allow_log_reversion: Some(true),
         ..Config::default()
     };
-    let (id, life) = (setup.profile.id.0, setup.profile.life);
+    let (id, incarnation) = (setup.profile.id.0, setup.profile.incarnation);
     let log = storage
         .clone()
-        .map(|storage| log::Log::open(storage, life == 0))
+        .map(|storage| log::Log::open(storage, incarnation == 0))
         .transpose()?
         .unwrap_or_default();
     let machine = machine::Machine::open(storage, log.purged(), setup.snapshot_every)?;
     let applied = machine.applied.clone();
     let dialler = network::Dialler { control, applied: applied.clone() };
     let raft = Raft::new(id, Arc::new(config.validate()?), dialler, log, machine);
-    Ok((Runtime::scope(id.wrapping_add(life), raft).await?, applied))
+    Ok((Runtime::scope(id.wrapping_add(incarnation), raft).await?, applied))
 }
 
 /// Takes snapshots, and stops the peer if openraft stops.

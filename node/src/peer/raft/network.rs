@@ -11,14 +11,14 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use rete_protocol::ledger::Ledger;
+use rete_protocol::MemberId;
+use rete_protocol::replicated::ReplicatedState;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Snapshot;
 use super::{Applied, Raft, Runtime, Types};
 use crate::peer::net::control::Control;
 use crate::peer::requests::{Request, Response};
-use rete_protocol::MemberId;
 
 /// openraft suggests one heartbeat's time for an append, in which a large entry would never get
 /// through. It limits heartbeats and votes by itself, so one generous limit serves all calls.
@@ -30,7 +30,7 @@ pub enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Ledger),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, ReplicatedState),
     Transfer(TransferLeaderRequest<Types>),
 }
 
@@ -111,7 +111,7 @@ fn mismatch() -> Unreachable<Types> {
 }
 
 impl RaftNetworkV2<Types> for Remote {
-    type SnapshotData = Ledger;
+    type SnapshotData = ReplicatedState;
 
     async fn append_entries(
         &mut self,

@@ -7,7 +7,7 @@
 //! | `log-N` | the replicated log, with the input of programs |
 //! | `flushed` | how much of the log has reached the disk |
 //! | `snapshot` | what the log before those files amounts to |
-//! | `piece-DIGEST` | a piece of a checkpoint, named by its blake3 hash |
+//! | `piece-DIGEST` | a chunk of a checkpoint, named by its blake3 hash |
 
 mod directory;
 pub mod flushed;
@@ -18,9 +18,8 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::watch;
-
 pub use directory::Directory;
+use tokio::sync::watch;
 
 /// A folder of files. What a method has written survives a crash from when it returns.
 pub trait Folder: Send + Sync {

@@ -1,4 +1,4 @@
-//! Runs a lasting program in one thread, and changes its rules as a mesh does.
+//! Runs a deployed program in one thread, and changes its rules as a mesh does.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub fn spec(rules: &str) -> Spec {
         sources: vec![Source { name: "rules.clp".to_owned(), text: rules.to_owned() }],
         has_input: true,
         keep_going: true,
-        lasting: true,
+        deployed: true,
         budget: Budget { firings: 10_000, ..Budget::default() },
         ..Spec::default()
     }

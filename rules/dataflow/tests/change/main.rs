@@ -1,4 +1,4 @@
-//! Changing the rules of a lasting program while it runs.
+//! Changing the rules of a deployed program while it runs.
 
 mod facts;
 mod host;

@@ -19,7 +19,7 @@ fn trials() -> impl Iterator<Item = (u64, Trial, StdRng)> {
     });
     let trials =
         seeds.filter_map(|seed| Some((seed, Trial::new(seed)?, StdRng::seed_from_u64(seed))));
-    // Only an event starts the clock of a lasting program.
+    // Only an event starts the clock of a deployed program.
     trials.filter(|(_, trial, _)| times(trial).any(|time| time.is_some()))
 }
 

@@ -263,7 +263,7 @@ fn a_program_changes_only_between_steps() {
     let mut host = Host::new(whole(&spec("")));
     host.change(whole(&rules));
     assert_eq!(host.tally.items, 1);
-    assert!(host.switch(whole(&Spec { lasting: false, ..rules.clone() })).is_err());
+    assert!(host.switch(whole(&Spec { deployed: false, ..rules.clone() })).is_err());
     host.switch(whole(&rules)).unwrap();
     assert!(host.switch(whole(&rules)).unwrap_err().contains("steps left"));
     host.feed(&["(n 2)"]);

@@ -20,7 +20,7 @@ pub fn history(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
             records.push(assertion(schema, template, &schema.observed(Kind::Key), (0, 0)));
         }
     }
-    let mut lasting = records.clone();
+    let mut deployed = records.clone();
     let disorder = if dice.chance(15) { lateness + 2 } else { lateness };
     let mut now = dice.between(0, 3);
     let intervals: Vec<_> = events.iter().copied().filter(|it| it.has_slot(SINCE)).collect();
@@ -28,11 +28,11 @@ pub fn history(schema: &Schema, lateness: i64) -> (Vec<Record>, i64) {
         let recent = dice.pick(&records[records.len().saturating_sub(6)..]).clone();
         let record = match dice.below(100) {
             0..4 => Record { retract: true, ..recent },
-            4..7 => Record { retract: true, ..dice.pick(&lasting).clone() },
+            4..7 => Record { retract: true, ..dice.pick(&deployed).clone() },
             7..11 => records[records.len() - 1].clone(),
             11..18 => {
-                lasting.push(assertion(schema, dice.pick::<&Template>(&plain), &key, (0, 0)));
-                lasting[lasting.len() - 1].clone()
+                deployed.push(assertion(schema, dice.pick::<&Template>(&plain), &key, (0, 0)));
+                deployed[deployed.len() - 1].clone()
             }
             _ => {
                 if dice.chance(35) {

@@ -20,7 +20,7 @@ impl Scope<'_> {
         let form = dice.below(100);
         let mut conditions = Vec::new();
         if dice.chance(30) {
-            conditions.push(self.lasting());
+            conditions.push(self.deployed());
         }
         match form {
             0..14 => conditions.push(self.viewed()),
@@ -53,7 +53,7 @@ impl Scope<'_> {
     }
 
     /// A condition whose matches come and go, and last long enough for something to happen.
-    fn lasting(&mut self) -> String {
+    fn deployed(&mut self) -> String {
         let keyed = self.keyed();
         let is_plain = |it: &&Template| it.level == 0 && !it.table && !it.has(Kind::Time);
         let plain = self.dice.any(self.schema.templates.iter().filter(is_plain));

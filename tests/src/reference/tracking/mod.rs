@@ -12,16 +12,15 @@ mod statistics;
 
 use std::rc::Rc;
 
-pub use aggregate::Aggregate;
-pub use body::{Body, Earlier};
-pub use held_for::For;
-pub use latest::Latest;
-
 use super::clock::Clock;
 use super::fact::Fact;
 use super::layers::Layer;
 use super::matching::View;
 use super::value::{Value, compare_all};
+pub use aggregate::Aggregate;
+pub use body::{Body, Earlier};
+pub use held_for::For;
+pub use latest::Latest;
 
 pub enum Operator {
     Latest(Latest),
