@@ -4,7 +4,6 @@ mod api;
 mod calls;
 mod faults;
 mod refusals;
-mod travel;
 
 use rete_rules::{Builder, Fact, Output, Rules};
 

@@ -198,7 +198,6 @@ impl Value {
 
     /// The string of the first `len` bytes of `window`, if they are ASCII and few. It is made faster
     /// than by [`Value::string`].
-
     #[inline(always)]
     pub fn short_string(window: &[u8; 16], len: usize) -> Option<Self> {
         Inline::ascii(Tag::String, window, len).map(|inline| Self(Content::Inline(inline)))

@@ -1,8 +1,8 @@
 //! Modules inside a spec, as a mesh stores and sends it.
 
-use rete_rules::{Plan, Source, Spec, Target};
+use rete_dataflow::{Plan, Source, Spec, Target};
 
-use crate::assert_says;
+
 
 const PADDING: usize = 300_000;
 const TARGET: Target = Target { parallelism: 1 };
