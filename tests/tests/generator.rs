@@ -4,7 +4,7 @@ use rete_tests::generate::{self, Case};
 use rete_tests::reference::{self, Ending, Run};
 
 /// How each form starts, with a comma after it.
-const FORMS: &str = "(window ,(latest ,(not (window ,(not (latest ,(exists (window ,\
+const FORMS: &str = "(window ,(latest ,(changed ,(not (window ,(not (latest ,(exists (window ,\
     (exists (latest ,s (latest ,?k) (window ,<- (window ,<- (latest ,(exists (aggregate ,\
     (aggregate (by ,(aggregate (?,(tumble ,(hop ,(session ,(count),(count ,(count-distinct ,(sum ,\
     (avg ,(min ?,(max ?,(stddev ,(slope ,(first ,(last ,(collect ,(window-start),(window-end),\

@@ -2,8 +2,6 @@
 
 use rete_dataflow::{Plan, Source, Spec, Target};
 
-
-
 const PADDING: usize = 300_000;
 const TARGET: Target = Target { parallelism: 1 };
 
@@ -47,4 +45,10 @@ fn a_spec_without_modules_is_stored_without_the_field() {
     let json = serde_json::to_string(&Spec::default()).unwrap();
     assert!(!json.contains("modules"), "{json}");
     assert!(serde_json::from_str::<Spec>(&json).unwrap().modules.is_empty());
+}
+
+#[track_caller]
+fn assert_says(text: impl ToString, words: &str) {
+    let text = text.to_string();
+    assert!(text.contains(words), "`{words}` is not in:\n{text}");
 }

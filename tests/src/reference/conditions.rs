@@ -66,6 +66,8 @@ pub struct Pattern {
     pub window: Option<i64>,
     /// The N and the `by` variables.
     pub latest: Option<(usize, Vec<Name>)>,
+    /// The variable that must change, and the `by` variables.
+    pub changed: Option<(Name, Vec<Name>)>,
     pub closing: Option<Closing>,
     /// The operator whose events it reads in place of memory.
     pub held_by: Option<usize>,
@@ -198,6 +200,9 @@ pub fn pattern(form: &Form, address: Option<Name>, templates: &Templates) -> Pat
         }
         ("latest", [count, rest @ ..]) if inner.latest.is_none() => {
             inner.latest = Some((count.count(), split_by(rest).0));
+        }
+        ("changed", [Form::Variable { name, .. }, rest @ ..]) => {
+            inner.changed = Some((name.clone(), split_by(rest).0));
         }
         ("tumble", [length, _]) => inner.closing = hop(length, length),
         ("hop", [length, every, _]) => inner.closing = hop(length, every),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::conditions::{Condition, Pattern, Summary, SummaryKind};
 use super::on::On;
 use super::template::Templates;
-use super::tracking::{Aggregate, Body, Earlier, For, Latest, Operator};
+use super::tracking::{Aggregate, Body, Changed, Earlier, For, Latest, Operator};
 use super::value::{Name, distinct};
 use super::variables;
 
@@ -61,10 +61,11 @@ impl Extraction<'_> {
     fn pattern(&mut self, pattern: &Pattern) -> Condition {
         self.parts.reads.insert(pattern.template.clone());
         self.parts.windows.extend(pattern.window.map(|length| (pattern.template.clone(), length)));
-        let Some((count, by)) = &pattern.latest else {
-            return Condition::Pattern(pattern.clone());
-        };
-        let operator = self.add(Operator::Latest(Latest::new(*count, by, pattern)));
+        let operator = self.add(match (&pattern.latest, &pattern.changed) {
+            (Some((count, by)), _) => Operator::Latest(Latest::new(*count, by, pattern)),
+            (_, Some((value, by))) => Operator::Changed(Changed::new(value, by, pattern)),
+            _ => return Condition::Pattern(pattern.clone()),
+        });
         Condition::Pattern(Pattern { held_by: Some(operator), window: None, ..pattern.clone() })
     }
 

@@ -62,8 +62,10 @@ impl<'a> RuleState<'a> {
     pub fn rematch(&mut self, facts: &[Rc<Fact>], recency: u64, supports: &mut Support) -> bool {
         self.touch();
         for (tracker, held) in self.trackers.iter().zip(&mut self.held) {
-            if let Tracker::Latest(latest, _) = tracker {
-                held.retain(|fact| latest.sees(fact, facts));
+            match tracker {
+                Tracker::Latest(latest, _) => held.retain(|fact| latest.sees(fact, facts)),
+                Tracker::Changed(changed, ..) => held.retain(|fact| changed.sees(fact, facts)),
+                _ => {}
             }
         }
         let view = View { facts, held: &self.held, detections: &self.detections };

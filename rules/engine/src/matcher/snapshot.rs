@@ -1,5 +1,6 @@
 //! The memory of a program in a form that no plan has shaped, and how it is read from an actor.
 
+use crate::network::TaskKind;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -213,8 +214,20 @@ impl Engine<'_> {
     /// Adds to `passed` what its tokens prove of the tests that have a salt.
     pub fn verdicts(&self, numbers: &[u32], passed: &mut HashSet<(u64, Chain)>) {
         let (state, before) = (&self.state, salts_before(self.network));
+        let streams =
+            HashMap::<_, _>::from_iter(self.network.operators.tasks.iter().filter_map(|task| {
+                let TaskKind::Select(selection) = &task.kind else { return None };
+                Some((selection.alpha, &self.network.alphas[selection.stream as usize].checks.list))
+            }));
         for id in state.tokens.live() {
             let token = &state.tokens[id];
+            // An event that has been chosen has passed the tests of its stream.
+            let stream = streams
+                .get(&self.network.memories[token.memory as usize].alpha)
+                .filter(|_| token.fact != NONE);
+            for salt in stream.into_iter().copied().flatten().filter_map(|check| check.salt) {
+                passed.insert((salt, vec![(numbers[token.fact as usize], 0)]));
+            }
             for &salt in &before[token.memory as usize] {
                 let chain = match self.network.memories[token.memory as usize].role {
                     // A witness does not say how its fact was taken apart.

@@ -67,7 +67,10 @@ pub(crate) struct Selection {
     pub pattern: u32,
     pub selector: Selector,
     pub by: Vec<u32>,
-    /// The node that is shown the chosen events.
+    /// Which shard has a key.
+    pub owner: ShardBy,
+    /// The node that passes its stream, and the one that is shown the chosen events.
+    pub stream: u32,
     pub alpha: u32,
 }
 

@@ -1,6 +1,7 @@
 //! The operators. Each owns its state, and meets the engine through [`Operator`] alone.
 
 mod aggregate;
+mod changed;
 mod fuzzy;
 mod latest;
 mod limits;
@@ -17,6 +18,7 @@ use crate::network::Network;
 /// Every kind, in the order in which their timers of one instant fire.
 const KINDS: &[Kind] = &[
     kind::<latest::Latest>,
+    kind::<changed::Changed>,
     kind::<aggregate::Aggregates>,
     kind::<limits::Limits>,
     kind::<patterns::Patterns>,

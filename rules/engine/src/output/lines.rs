@@ -136,7 +136,7 @@ impl Cause {
             Self::WindowClosed => "a window that it belongs in had closed",
             Self::WindowPassed => "it was too old for the rule's `window`",
             Self::AbsenceDecided => "the time of the `absent` that it starts was over",
-            Self::Superseded => "`latest` already had a newer event of its key",
+            Self::Superseded => "`latest` or `changed` already had a newer event of its key",
             Self::Overtaken => {
                 "the rule had moved on for its key, so a match may be missing or wrong"
             }

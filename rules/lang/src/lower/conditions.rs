@@ -8,7 +8,7 @@ use rete_value::diagnostic::Span;
 use super::declare::Declared;
 use super::expr::Scope;
 use super::query::Written;
-use super::windows::WINDOWS;
+use super::windows::{Choice, WINDOWS};
 use super::{Construct, Lowering, Setup, Target};
 use crate::syntax::Form;
 
@@ -26,8 +26,8 @@ pub(super) struct Viewed<'a> {
     pub form: &'a Form,
     pub address: Option<&'a Form>,
     pub window: Option<Window>,
-    /// The count and the `by` variables.
-    pub latest: Option<(usize, &'a [Form])>,
+    /// With the `by` variables.
+    pub selection: Option<(Choice<'a>, &'a [Form])>,
 }
 
 /// What a condition stands directly inside.
@@ -305,7 +305,12 @@ impl Lowering {
                     _ if WINDOWS.contains(&keyword) => {
                         self.window(form, address).map(Element::Pattern)
                     }
-                    _ => Ok(Element::Pattern(Viewed { form, address, window: None, latest: None })),
+                    _ => Ok(Element::Pattern(Viewed {
+                        form,
+                        address,
+                        window: None,
+                        selection: None,
+                    })),
                 };
                 return vec![vec![element.unwrap_or_else(|error| {
                     self.errors.push(error);

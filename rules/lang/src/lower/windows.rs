@@ -1,5 +1,6 @@
-//! The forms that wrap one pattern: `window`, `latest`, `tumble`, `hop` and `session`.
+//! The forms that wrap one pattern: `window`, `latest`, `changed`, `tumble`, `hop` and `session`.
 
+use rete_program::{Body, Op};
 use rete_program::{Pattern, Selection, Selector, Window};
 use rete_value::Value;
 use rete_value::diagnostic::Diagnostic;
@@ -10,7 +11,14 @@ use super::conditions::{Element, Nesting, Viewed};
 use super::expr::Scope;
 use crate::syntax::Form;
 
-pub(super) const WINDOWS: [&str; 5] = ["window", "latest", "tumble", "hop", "session"];
+pub(super) const WINDOWS: [&str; 6] = ["window", "latest", "changed", "tumble", "hop", "session"];
+
+/// A [`Selector`] as it is written.
+#[derive(Clone, Copy)]
+pub(super) enum Choice<'a> {
+    Latest(usize),
+    Changed(&'a Form),
+}
 
 /// The error for a form that does not have its `shape`.
 pub(crate) fn usage(form: &Form, shape: &str) -> Diagnostic {
@@ -68,15 +76,20 @@ impl Lowering {
         let (head, args) = form.call().unwrap_or_default();
         let shape = match head {
             "latest" => "COUNT (by ?key...) PATTERN",
+            "changed" => "?value (by ?key...) PATTERN",
             "hop" => "DURATION EVERY PATTERN",
             _ => "DURATION PATTERN",
         };
         let fixed = |length, every| Some(Window::Fixed { length, every });
-        let (window, latest, rest) = match (head, args) {
+        let (window, selection, rest) = match (head, args) {
             (_, [first, ..]) if first.list().is_some() => return Err(usage(form, shape)),
             ("latest", [size, rest @ ..]) => {
                 let mut rest = rest;
-                (None, Some((count(size)?, take_by(&mut rest)?)), rest)
+                (None, Some((Choice::Latest(count(size)?), take_by(&mut rest)?)), rest)
+            }
+            ("changed", [value, rest @ ..]) if value.variable().is_some() => {
+                let mut rest = rest;
+                (None, Some((Choice::Changed(value), take_by(&mut rest)?)), rest)
             }
             ("window", [size, rest @ ..]) => (Some(Window::Sliding(length(size)?)), None, rest),
             ("session", [gap, rest @ ..]) => (Some(Window::Session(length(gap)?)), None, rest),
@@ -97,24 +110,25 @@ impl Lowering {
             form: inner.form,
             address: address.or(inner.address),
             window: window.or(inner.window),
-            latest: latest.or(inner.latest),
+            selection: selection.or(inner.selection),
         };
-        let twice = window.and(inner.window).is_some() || latest.and(inner.latest).is_some();
-        if twice || viewed.latest.is_some() && viewed.window.is_some_and(Window::closes) {
+        let twice = window.and(inner.window).is_some() || selection.and(inner.selection).is_some();
+        if twice || viewed.selection.is_some() && viewed.window.is_some_and(Window::closes) {
             return Err(Diagnostic::new(form.head_span(), "these windows cannot be combined")
-                .help("a pattern can have one `window` and one `latest`"));
+                .help("a pattern can have one `window`, and one `latest` or `changed`"));
         }
         Ok(viewed)
     }
 
     pub(super) fn viewed(&mut self, viewed: &Viewed, at: Nesting, scope: &mut Scope) -> Pattern {
-        let Viewed { form, address, window, latest } = *viewed;
+        let Viewed { form, address, window, selection } = *viewed;
+        let is_latest = matches!(selection, Some((Choice::Latest(_), _)));
         let mut pattern = Pattern {
             window,
-            brief: latest.is_some(),
-            ..self.pattern(form, address, latest.is_some(), scope)
+            brief: selection.is_some(),
+            ..self.pattern(form, address, is_latest, scope)
         };
-        if window.is_some() || latest.is_some() {
+        if window.is_some() || selection.is_some() {
             self.require_event(&pattern, "a window");
         }
         if window.is_some_and(Window::closes) && at != Nesting::Aggregate {
@@ -124,21 +138,37 @@ impl Lowering {
                 "use `(window D PATTERN)` here",
             );
         }
-        let Some((count, variables)) = latest else { return pattern };
-        let mut by = Vec::new();
-        for variable in variables {
+        let Some((choice, variables)) = selection else { return pattern };
+        let mut column_of = |variable: &Form| {
             let place = variable.variable().and_then(|name| scope.place(name));
-            match (0..pattern.direct).find(|&column| Some(pattern.variable(column)) == place) {
-                Some(column) => by.push(column),
-                None => self.error(
-                    variable.span,
-                    "the pattern of this `latest` does not bind this variable",
-                    "bind it to a whole slot of that pattern",
-                ),
+            let column =
+                (0..pattern.direct).find(|&column| Some(pattern.variable(column)) == place);
+            if column.is_none() {
+                let name = if is_latest { "latest" } else { "changed" };
+                let message = format!("the pattern of this `{name}` does not bind this variable");
+                self.error(variable.span, message, "bind it to a whole slot of that pattern");
             }
-        }
-        let selecting = pattern.selection.map_or(0, |latest| latest.selecting);
-        pattern.selection = Some(Selection { selector: Selector::Latest(count), by, selecting });
+            column
+        };
+        let by = variables.iter().filter_map(&mut column_of).collect();
+        let (selector, selecting) = match choice {
+            Choice::Latest(count) => {
+                (Selector::Latest(count), pattern.selection.map_or(0, |it| it.selecting))
+            }
+            Choice::Changed(value) => {
+                let (column, direct) = (column_of(value).unwrap_or(0), pattern.direct);
+                let reads_parts = |test: &Body| {
+                    test.expr
+                        .any(&|op| matches!(op, Op::Field { place, .. } if place.column >= direct))
+                };
+                pattern.tests.sort_by_key(reads_parts);
+                (
+                    Selector::Changed(column),
+                    pattern.tests.partition_point(|test| !reads_parts(test)),
+                )
+            }
+        };
+        pattern.selection = Some(Selection { selector, by, selecting });
         pattern
     }
 

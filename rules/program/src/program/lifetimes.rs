@@ -1,5 +1,6 @@
 //! Warnings of events that stay for ever, or that leave before their rule is done with them.
 
+use super::{Selection, Selector};
 use std::collections::{BTreeMap, HashSet};
 
 use rete_value::diagnostic::Diagnostic;
@@ -25,7 +26,12 @@ pub(super) fn lint(program: &Program) -> Vec<Diagnostic> {
         for pattern in rule.patterns() {
             let (kept, longest) =
                 needs.entry(pattern.template).or_insert((false, Some((0, false))));
-            *kept |= pattern.is_plain() && rule.actions.is_some() && rule.inference.is_none()
+            let is_changed =
+                matches!(pattern.selection, Some(Selection { selector: Selector::Changed(_), .. }));
+            let is_joined = is_changed && pattern.window.is_none() && rule.patterns().len() > 1;
+            *kept |= (pattern.is_plain() || is_joined)
+                && rule.actions.is_some()
+                && rule.inference.is_none()
                 || !repeats[pattern.template as usize];
             *longest = longest.zip(need(rule, pattern, distances.as_ref())).map(|(a, b)| a.max(b));
             lifetimes.check_window(pattern);

@@ -56,6 +56,8 @@ pub struct Selection {
 pub enum Selector {
     /// The last so many.
     Latest(usize),
+    /// Those that differ in this column from the one before.
+    Changed(u32),
 }
 
 impl Selector {
@@ -63,6 +65,7 @@ impl Selector {
     pub fn name(self) -> &'static str {
         match self {
             Self::Latest(_) => "latest",
+            Self::Changed(_) => "changed",
         }
     }
 }

@@ -72,12 +72,18 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The pattern in a `latest`, or in a `changed` on its number.
     pub(super) fn latest(&self, pattern: &str, keyed: bool) -> String {
         let count = self.dice.pick(&[1, 1, 2, 3]);
+        let number = pattern.split_once(&format!("({} ?", NUMBER.name));
+        let head = match number.and_then(|(_, rest)| rest.split(['&', ')']).next()) {
+            Some(variable) if self.dice.chance(30) => format!("changed ?{variable}"),
+            _ => format!("latest {count}"),
+        };
         if keyed && self.dice.chance(88) {
-            format!("(latest {count} (by {KEY_VARIABLE}) {pattern})")
+            format!("({head} (by {KEY_VARIABLE}) {pattern})")
         } else {
-            format!("(latest {count} {pattern})")
+            format!("({head} {pattern})")
         }
     }
 }

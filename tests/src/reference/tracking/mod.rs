@@ -1,10 +1,11 @@
-//! The operators that catch up: `latest`, `aggregate` and `for`.
+//! The operators that catch up: `latest`, `changed`, `aggregate` and `for`.
 //!
 //! Each holds a list of facts for the rule's conditions to read, and says at a catch-up what that
 //! list must become.
 
 mod aggregate;
 mod body;
+mod changed;
 mod closing;
 mod held_for;
 mod latest;
@@ -19,11 +20,13 @@ use super::matching::View;
 use super::value::{Value, compare_all};
 pub use aggregate::Aggregate;
 pub use body::{Body, Earlier};
+pub use changed::Changed;
 pub use held_for::For;
 pub use latest::Latest;
 
 pub enum Operator {
     Latest(Latest),
+    Changed(Changed),
     Aggregate(Aggregate),
     For(For),
 }
@@ -32,6 +35,8 @@ pub enum Operator {
 pub enum Tracker<'a> {
     /// With the last arrival that it has seen.
     Latest(&'a Latest, u64),
+    /// The same, and with all the events that it has had.
+    Changed(&'a Changed, u64, Vec<Rc<Fact>>),
     Aggregate(aggregate::Groups<'a>),
     For(&'a For, Vec<held_for::Spell>),
 }
@@ -62,6 +67,7 @@ impl<'a> Tracker<'a> {
     pub fn new(operator: &'a Operator) -> Self {
         match operator {
             Operator::Latest(latest) => Self::Latest(latest, 0),
+            Operator::Changed(changed) => Self::Changed(changed, 0, Vec::new()),
             Operator::Aggregate(aggregate) => Self::Aggregate(aggregate::Groups::new(aggregate)),
             Operator::For(held_for) => Self::For(held_for, Vec::new()),
         }
@@ -71,6 +77,7 @@ impl<'a> Tracker<'a> {
     pub fn catch_up(&mut self, now: &mut CatchUp) -> Vec<Rc<Fact>> {
         match self {
             Self::Latest(latest, seen) => latest.catch_up(seen, now),
+            Self::Changed(changed, seen, history) => changed.catch_up(seen, history, now),
             Self::Aggregate(groups) => groups.catch_up(now),
             Self::For(held_for, spells) => held_for.catch_up(spells, now),
         }
@@ -92,7 +99,7 @@ impl<'a> Tracker<'a> {
     /// The next instant after now at which time alone changes what it holds.
     pub fn next_instant(&self, clock: &Clock) -> Option<i64> {
         match self {
-            Self::Latest(..) => None,
+            Self::Latest(..) | Self::Changed(..) => None,
             Self::Aggregate(groups) => groups.next_closing(),
             Self::For(held_for, spells) => held_for.next_instant(spells, clock),
         }

@@ -73,7 +73,17 @@ impl Builder<'_> {
         self.feeds(stream.identity, chosen.identity);
         let (pattern, selector, by, alpha) =
             (pattern.id, selection.selector, selection.by.clone(), chosen.source);
-        let task = self.task(TaskKind::Select(network::Selection { pattern, selector, by, alpha }));
+        let divides = |&column: &u32| self.shard_by[pattern as usize] == ShardBy::Column(column);
+        let owner =
+            by.iter().position(divides).map_or(ShardBy::All, |at| ShardBy::Column(at as u32));
+        let task = self.task(TaskKind::Select(network::Selection {
+            pattern,
+            selector,
+            by,
+            owner,
+            stream: stream.source,
+            alpha,
+        }));
         self.hook(&stream, task, 0);
         chosen
     }
