@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Run workloads on rete, CLIPS and Drools, check that they print the same, and compare costs.
 
+Some also run on the floor, a program in `floor/` that was written for that workload alone.
 Exits with 1 if any output differs. Times are measured and shown, never judged.
 """
 
@@ -18,6 +19,8 @@ import rivals
 from measure import Run, least, measure
 from options import add_binaries, add_names, positive
 from report import Judge, head, row
+
+FLOORED = ("traffic", "flights", "orders", "heavy")
 
 
 @dataclass
@@ -41,6 +44,13 @@ class Result:
     def against(self, rival: str) -> str:
         return f"{self.runs[rival].cpu / self.runs['rete'].cpu:.1f}" if rival in self.runs else ""
 
+    def floor(self) -> list[str]:
+        """The CPU time of the floor, which needs one more digit, and rete's as a multiple of it."""
+        if "floor" not in self.runs:
+            return ["", ""]
+        cpu = self.runs["floor"].cpu
+        return [f"{cpu:.3f}", f"{self.runs['rete'].cpu / cpu:.1f}" if cpu else ""]
+
 
 def engines(options: argparse.Namespace, workload: str, folder: Path,
             args: list[str]) -> dict[str, Callable[[], Run]]:
@@ -49,6 +59,8 @@ def engines(options: argparse.Namespace, workload: str, folder: Path,
         "rete": partial(measure, rete, ["run", *args, "--threads", "1"]),
         "2 threads": partial(measure, rete, ["run", *args, "--threads", "2"]),
     }
+    if workload in FLOORED:
+        chosen["floor"] = partial(measure, options.binaries / "rete-floor", [workload, str(folder)])
     if not options.without_peers:
         chosen["3 peers"] = partial(measure, testnet, ["-n", "3", "--threads", "1", "run", *args])
     if not options.without_clips:
@@ -76,7 +88,7 @@ def compare(options: argparse.Namespace, workload: str, scale: float, judge: Jud
 def print_cpu(it: Result) -> None:
     row(it.label, len(it.runs["rete"].lines), *it.costs("cpu", "rete", "CLIPS", "Drools"),
         "" if it.drools_cold is None else f"{it.drools_cold:.2f}",
-        it.against("CLIPS"), it.against("Drools"), it.verdict)
+        it.against("CLIPS"), it.against("Drools"), *it.floor(), it.verdict)
 
 
 def print_wall(results: list[Result]) -> None:
@@ -120,6 +132,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.without_drools and not (rivals.DROOLS / "built").exists():
         parser.error("Drools is not installed; run benches/setup.sh, or pass --without-drools")
+    if set(options.workloads) & set(FLOORED) and not (options.binaries / "rete-floor").is_file():
+        parser.error(f"no rete-floor in {options.binaries}; build with `--workspace`")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"no folder {options.chart.parent} for the chart")
     return options
@@ -128,7 +142,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options, judge, results = parse_options(), Judge(), []
     head("CPU seconds on one thread.", "workload", "lines", "rete", "CLIPS", "Drools, warm",
-         "Drools, cold", "CLIPS ÷ rete", "warm Drools ÷ rete", "output")
+         "Drools, cold", "CLIPS ÷ rete", "warm Drools ÷ rete", "floor", "rete ÷ floor", "output")
     for workload in options.workloads:
         for scale in options.scale:
             results.append(compare(options, workload, scale, judge))
