@@ -37,4 +37,5 @@ mod mesh {
     mod time;
     mod tokens;
     mod undelivered;
+    mod upgrading;
 }

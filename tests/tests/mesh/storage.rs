@@ -204,10 +204,14 @@ fn a_full_disk_stops_the_peer_with_a_clear_error_and_loses_nothing_acknowledged(
 
 /// The only peer of a mesh, started on one of the stored folders; see their README.
 fn open_folder(name: &str) -> Testnet {
+    open_packed(&rete_tests::command::root().join("tests/folders").join(name))
+}
+
+/// The only peer of a mesh, started on a copy of a folder whose files are gzipped.
+pub fn open_packed(fixture: &Path) -> Testnet {
     let mut net = durable(0);
     let folder = net.data_dir(0).unwrap();
     fs::create_dir(&folder).unwrap();
-    let fixture = rete_tests::command::root().join("tests/folders").join(name);
     for packed in fs::read_dir(fixture).unwrap().map(|entry| entry.unwrap().path()) {
         let mut file = File::create(folder.join(packed.file_stem().unwrap())).unwrap();
         std::io::copy(&mut GzDecoder::new(File::open(packed).unwrap()), &mut file).unwrap();
