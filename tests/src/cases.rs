@@ -21,8 +21,11 @@ pub struct Case {
     /// Further arguments of the command.
     #[serde(default)]
     pub args: Vec<String>,
-    /// The lines of standard output in any order, if they are checked.
+    /// The lines of standard output, if they are checked.
     pub expect: Option<Vec<String>>,
+    /// Whether their order counts.
+    #[serde(default)]
+    pub ordered: bool,
     /// The exit status.
     #[serde(default)]
     pub status: i32,
@@ -36,8 +39,10 @@ impl Case {
     pub fn output_fault(&self, output: &str) -> Option<String> {
         let mut expected: Vec<_> = self.expect.as_ref()?.iter().map(String::as_str).collect();
         let mut lines: Vec<_> = output.lines().collect();
-        expected.sort_unstable();
-        lines.sort_unstable();
+        if !self.ordered {
+            expected.sort_unstable();
+            lines.sort_unstable();
+        }
         (lines != expected).then(|| format!("printed {lines:?}, expected {expected:?}"))
     }
 }

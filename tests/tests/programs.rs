@@ -90,6 +90,11 @@ fn operator_cases() {
 }
 
 #[test]
+fn order_cases() {
+    run_cases("order");
+}
+
+#[test]
 fn missing_value_cases() {
     run_cases("missing");
 }

@@ -45,6 +45,11 @@ fn the_operator_cases_pass() {
     pass_cases("operators", 50);
 }
 
+#[test]
+fn the_order_cases_pass() {
+    pass_cases("order", 5);
+}
+
 fn pass_cases(file: &str, at_least: usize) {
     // An error that names the source file is a refusal, which is no part of the reference.
     let refused = |case: &cases::Case| case.stderr.iter().any(|word| word == "rules.clp");
