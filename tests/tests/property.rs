@@ -5,9 +5,9 @@
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::{Plan, PlanMode, Spec, Target};
-use rete_tests::harness;
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
+use rete_tests::{harness, inline};
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1000;
 
@@ -90,4 +90,12 @@ fn every_plan_matches_late_and_early_events_as_the_reference_does() {
         seeds.map(check_live).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
     println!("{count} seeds: {late} late events, and {missed} times a rule was named");
     assert!(count < 100 || late > count && missed > count, "too few events are late");
+}
+
+#[test]
+fn a_retraction_takes_the_repetition_of_an_event_that_changed_has_chosen() {
+    let rules = "(deftemplate A (declare (time at)) (slot at) (slot n))
+        (defrule seen (aggregate (?count (count)) (changed ?n (A (n ?n)))) => (print ?count))";
+    let facts = ["(A (at 1) (n 1))", "(A (at 1) (n 1))", "-(A (at 1) (n 1))", "(A (at 2) (n 2))"];
+    assert_eq!(inline::run(&inline::spec(rules), &facts.map(String::from), 0).shown(), "012");
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rete_expr::collections::{NONE, Row, Table, Values};
+use rete_expr::{FactId, identity_hash};
 use rete_program::{Program, RuleId, Selector};
 use rete_value::Value;
 use serde::{Deserialize, Serialize};
@@ -19,9 +20,9 @@ pub(super) struct Changed {
     heap_bytes: usize,
 }
 
-/// The value and the time of the last event of a key.
+/// The value and the time of the last event of a key, and the greatest time of a chosen one.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Last(Value, i64);
+struct Last(Value, i64, i64);
 
 /// For each rule and pattern: its keys, and the numbers of the facts that it still sees.
 #[derive(Default)]
@@ -38,6 +39,20 @@ fn parts(task: &TaskKind) -> Option<(&Selection, usize)> {
 fn tasks(network: &Network) -> impl Iterator<Item = (TaskId, RuleId, &Selection)> {
     let all = network.operators.tasks.iter().zip(0..);
     all.filter_map(|(task, id)| Some((id, task.rule, parts(&task.kind)?.0)))
+}
+
+/// Whether an event that `selection` shows is equal to `fact`.
+fn repeats_shown(engine: &mut Engine, selection: &Selection, fact: FactId) -> bool {
+    let template = engine.vm.facts[fact].template;
+    if !engine.vm.facts.is_indexed(template) {
+        engine.vm.facts.start_index(template);
+    }
+    let (facts, tokens, row) = (&engine.vm.facts, &engine.state.tokens, engine.vm.row(fact));
+    let shows = |token| engine.network.memories[tokens[token].memory as usize].alpha;
+    facts.with_hash(template, identity_hash(&[], row)).any(|other| {
+        facts.row(other) == row
+            && tokens.of_fact(facts, other).any(|token| shows(token) == selection.alpha)
+    })
 }
 
 impl Changed {
@@ -60,35 +75,46 @@ impl Operator for Changed {
         let (task, replay) = (engine.task(id), engine.work.replay.clone());
         let Some((selection, column)) = parts(&task.kind) else { return };
         engine.sort_events(&mut inbox.arrived, task.layer);
-        let mut chosen = Vec::new();
+        let (mut chosen, mut passed_over) = (Vec::new(), Vec::new());
         for &(token, _) in &inbox.arrived {
             let fact = engine.state.tokens[token].fact;
-            let is_chosen = if let Some(replay) = &replay {
+            let (is_chosen, may_repeat) = if let Some(replay) = &replay {
                 let known = replay
                     .states
                     .get::<Exported>()
                     .and_then(|it| it.0.get(&(task.rule, selection.pattern)));
-                known.is_some_and(|(_, seen)| seen.contains(&replay.numbers[fact as usize]))
+                (known.is_some_and(|(_, seen)| seen.contains(&replay.numbers[fact as usize])), true)
             } else {
                 let (row, time) = (engine.vm.row(fact), engine.vm.event_time(fact));
                 let key = self
                     .keys
-                    .find_or_add(id.into(), selection.key(row), || Last(Value::VOID, time));
+                    .find_or_add(id.into(), selection.key(row), || Last(Value::VOID, time, time));
                 let is_superseded = engine.work.is_late && self.keys[key].1 > time;
                 let differs = !is_superseded && self.keys[key].0 != row[column];
+                let greatest = self.keys[key].2.max(if differs { time } else { i64::MIN });
                 match is_superseded {
                     true => engine.miss(task.rule, Cause::Superseded),
-                    false => self.set(key, Last(row[column].clone(), time)),
+                    false => self.set(key, Last(row[column].clone(), time, greatest)),
                 }
-                differs
+                (differs, time <= greatest)
             };
             chosen.extend(is_chosen.then_some((fact, engine.vm.facts[fact].serial)));
-            engine.drop_event(token);
+            let entry = &engine.network.entries[engine.vm.facts[fact].template as usize];
+            match !is_chosen && may_repeat && entry.transient {
+                true => passed_over.push((token, fact)),
+                false => engine.drop_event(token),
+            }
         }
         for (fact, serial) in chosen {
             // One may lose its logical support through another.
             if engine.vm.facts[fact].serial == serial {
                 engine.show_selected(selection, fact);
+            }
+        }
+        // A retraction takes the newest of equal events, so the repetition of a chosen one stays.
+        for (token, fact) in passed_over {
+            if !repeats_shown(engine, selection, fact) {
+                engine.drop_event(token);
             }
         }
     }
