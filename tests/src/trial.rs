@@ -22,7 +22,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// The trial of this seed. None if a step passes its budget, as which one may depend on the plan.
+    /// The trial of this seed. None if it is too much work for the reference, or if a step passes
+    /// its budget, as which one may depend on the plan.
     pub fn new(seed: u64) -> Option<Self> {
         let mut case = generate::case(seed);
         // An ordered fact that the rules never mention cannot be emitted, and the reader drops it.

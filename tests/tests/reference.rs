@@ -149,3 +149,10 @@ fn a_retraction_removes_one_of_two_equal_events() {
     let firings: Vec<_> = run.steps.iter().map(|step| step.printed.len()).collect();
     assert_eq!(firings, [1, 0, 0, 0, 1]);
 }
+
+#[test]
+fn a_run_of_too_much_work_is_over_budget_although_nothing_fires() {
+    let facts: String = (0..60).map(|n| format!("(n {n})")).collect();
+    let run = run("(defrule r (n ?) (n ?) (n ?) (n ?) (n ?) (never) =>)", &facts);
+    assert_eq!(run.ending, Ending::OverBudget);
+}

@@ -11,6 +11,7 @@ use super::matching::{Match, break_tie};
 use super::on::Watch;
 use super::program::{Program, Rule};
 use super::rule_state::{RuleState, Support};
+use super::work::spend;
 
 /// A match that was chosen to fire.
 pub struct Chosen<'a> {
@@ -72,6 +73,7 @@ impl<'a> Agenda<'a> {
 
     /// Finds anew all matches of the rules that `affected` picks, and tells whether a test failed.
     pub fn rematch(&mut self, facts: &[Rc<Fact>], affected: impl Fn(usize) -> bool) -> bool {
+        spend(2 * facts.len());
         let mut failed = false;
         for (_, state) in self.rules.iter_mut().enumerate().filter(|(rule, _)| affected(*rule)) {
             let recency = if self.firing == Some(state.layer) { self.firings } else { 0 };
@@ -86,6 +88,7 @@ impl<'a> Agenda<'a> {
 
     /// Whether the match that gave this support has lasted until now.
     pub fn holds(&self, support: Support) -> bool {
+        spend(self.rules.iter().map(|state| state.supports.len()).sum());
         self.rules.iter().any(|state| state.supports.values().any(|&held| held == support))
     }
 
@@ -124,6 +127,7 @@ impl<'a> Agenda<'a> {
                 rule,
                 is_turn,
             };
+            spend(5 * state.activations.len());
             for activation in state.activations.values().filter(|activation| !activation.done) {
                 waiting.push((rank(activation.recency, false), Some(&activation.matched)));
             }

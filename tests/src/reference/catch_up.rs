@@ -9,6 +9,7 @@ use super::matching::{Detection, Match, View};
 use super::memory::Memory;
 use super::rule_state::RuleState;
 use super::tracking::CatchUp;
+use super::work::spend;
 
 impl Memory<'_> {
     /// Lets every layer catch up that nothing waiting is ahead of.
@@ -83,6 +84,7 @@ impl Memory<'_> {
             arrivals: &mut self.arrivals,
             failed: &mut self.failed,
         });
+        spend(before.len() * after.len());
         let among = |facts: &[Rc<Fact>], fact| facts.iter().any(|other| Rc::ptr_eq(other, fact));
         for new in after.iter().filter(|fact| !among(&before, fact)) {
             self.agenda.rules[rule].held[operator].push(new.clone());

@@ -10,6 +10,7 @@ use super::functions::{Bindings, Failure, Outcome, Scope, connect, lookup};
 use super::joins;
 use super::reader::Form;
 use super::value::{Name, Value, compare_all};
+use super::work::spend;
 
 /// All that the conditions of one rule can read.
 #[derive(Clone, Copy, Default)]
@@ -92,7 +93,10 @@ pub fn match_one(pattern: &Pattern, fact: &Rc<Fact>, bindings: &Bindings) -> Fou
 fn collect(partial: Match, view: View, run: impl FnOnce(&mut Search, Next)) -> Found {
     let mut search = Search { view, partial, failures: BTreeSet::new() };
     let mut matches = Vec::new();
-    run(&mut search, &mut |search| matches.push(search.partial.clone()));
+    run(&mut search, &mut |search| {
+        spend(100);
+        matches.push(search.partial.clone());
+    });
     Found { matches, failures: search.failures }
 }
 
@@ -158,10 +162,12 @@ impl Search<'_> {
     }
 
     fn fact(&mut self, pattern: &Pattern, fact: &Rc<Fact>, next: Next) {
+        spend(1);
         if fact.content.template.name != pattern.template || !fact.in_window(pattern.window) {
             return;
         }
         let bound = self.partial.bindings.len();
+        spend(15);
         self.partial.push(fact);
         if let Some(name) = &pattern.address {
             self.partial.bindings.push((name.clone(), Value::Address(fact.address)));
@@ -173,6 +179,7 @@ impl Search<'_> {
     fn results(&mut self, operator: usize, variables: &[Name], next: Next) {
         let bound = self.partial.bindings.len();
         for result in &self.view.held[operator] {
+            spend(10);
             self.partial.push(result);
             if variables.iter().zip(&result.content.slots).all(|(name, it)| self.unify(name, it)) {
                 next(self);

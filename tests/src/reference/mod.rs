@@ -27,6 +27,7 @@ mod template;
 mod tracking;
 mod value;
 mod variables;
+mod work;
 
 use clock::Phase;
 pub use live::Batch;
@@ -109,7 +110,8 @@ pub enum Ending {
     Done,
     /// A rule called `halt` in the last step.
     Halted,
-    /// The last step passed the budget, and is incomplete.
+    /// A step passed the budget of firings, or the run the bound on its work. That step is
+    /// incomplete or missing.
     OverBudget,
 }
 
@@ -160,8 +162,7 @@ pub fn run(rules: &str, input: &[Record], options: &Options) -> Run {
     let program = Program::parse(rules);
     let schedule = input::schedule(&program, input, options.lateness);
     let mut machine = Machine::new(&program, options);
-    let ending = play(&mut machine, &schedule, options.until).err();
-    let ending = ending.unwrap_or(Ending::Done);
+    let ending = ending_of(|| play(&mut machine, &schedule, options.until));
     Run {
         in_vain: machine.in_vain.clone(),
         steps: machine.into_steps(),
@@ -186,14 +187,16 @@ pub fn run_live(
     let schedule = live::schedule(&program, batches, max_ahead)?;
     let (mut machine, clock) =
         (Machine::new(&program, options), batches.last().and_then(|it| it.clock));
-    let ending = take_input(&mut machine, &schedule)
-        .and_then(|()| machine.timed_steps(clock, Phase::Expiry));
+    let ending = ending_of(|| {
+        take_input(&mut machine, &schedule)?;
+        machine.timed_steps(clock, Phase::Expiry)
+    });
     Ok(Run {
         has_leeway: machine.has_leeway,
         in_vain: machine.in_vain.clone(),
         steps: machine.into_steps(),
         late: schedule.late,
-        ending: ending.err().unwrap_or(Ending::Done),
+        ending,
     })
 }
 
@@ -204,8 +207,12 @@ pub fn run_live(
 pub fn memory(rules: &str, input: &[Record]) -> Option<Vec<String>> {
     let (program, options) = (Program::parse(rules), Options::default());
     let mut machine = Machine::new(&program, &options);
-    take_input(&mut machine, &input::schedule(&program, input, 0)).ok()?;
-    Some(machine.facts())
+    let ending = ending_of(|| take_input(&mut machine, &input::schedule(&program, input, 0)));
+    (ending == Ending::Done).then(|| machine.facts())
+}
+
+fn ending_of(steps: impl FnOnce() -> Result<(), Ending>) -> Ending {
+    work::bounded(steps).map_or(Ending::OverBudget, |it| it.err().unwrap_or(Ending::Done))
 }
 
 fn take_input(machine: &mut Machine, schedule: &input::Schedule) -> Result<(), Ending> {

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::rc::Rc;
 
+use super::work::spend;
+
 /// The name of a template, slot or variable.
 pub type Name = Rc<str>;
 
@@ -109,6 +111,7 @@ pub fn compare_all(a: &[Value], b: &[Value]) -> Ordering {
 pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in items {
+        spend(kept.len());
         if !kept.contains(&item) {
             kept.push(item);
         }

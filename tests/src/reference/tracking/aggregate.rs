@@ -10,6 +10,7 @@ use crate::reference::fact::Fact;
 use crate::reference::functions::values;
 use crate::reference::matching::{Identity, Match, View, break_tie};
 use crate::reference::value::{Name, Value, distinct};
+use crate::reference::work::spend;
 
 pub struct Aggregate {
     pub body: Body,
@@ -115,6 +116,7 @@ impl<'a> Groups<'a> {
         let aggregate = self.aggregate;
         let mut matches = aggregate.body.matches(now.view, now.failed);
         let ids: Vec<_> = matches.iter().map(|found| aggregate.id(found)).collect();
+        spend(2 * self.members.len() * ids.len());
         self.members.retain(|member| member.lapsed || ids.contains(&member.id));
         for member in &mut self.members {
             member.lapsed &= !ids.contains(&member.id);
@@ -156,6 +158,7 @@ impl<'a> Groups<'a> {
             distinct(self.members.iter().map(|member| member.group().to_vec()))
         };
         let row = |group: &Vec<Value>| {
+            spend(self.members.len());
             let members: Vec<_> = self.members.iter().filter(|it| it.group() == *group).collect();
             self.aggregate.row(group, &members, None)
         };
@@ -197,6 +200,7 @@ impl<'a> Groups<'a> {
         if self.closing.is_some() && clock.now().is_some_and(|now| clock.closes(now)) {
             let matches = self.aggregate.body.matches(view, &mut false);
             let ids: Vec<_> = matches.iter().map(|found| self.aggregate.id(found)).collect();
+            spend(self.members.len() * ids.len());
             self.members.iter_mut().for_each(|member| member.lapsed = !ids.contains(&member.id));
         }
     }

@@ -8,6 +8,7 @@ use crate::reference::fact::Fact;
 use crate::reference::matching::match_one;
 use crate::reference::reader::Form;
 use crate::reference::value::Name;
+use crate::reference::work::spend;
 
 pub struct Changed {
     /// The slots of the value and of the `by` variables.
@@ -47,6 +48,7 @@ impl Changed {
 
     /// Whether an event is among the `facts` in memory, and in its window.
     pub fn sees(&self, fact: &Rc<Fact>, facts: &[Rc<Fact>]) -> bool {
+        spend(facts.len() / 4);
         facts.iter().any(|other| other.arrival == fact.arrival)
             && fact.in_window(self.stream.window)
     }

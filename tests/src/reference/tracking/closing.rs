@@ -4,6 +4,7 @@ use super::aggregate::Member;
 use crate::reference::clock::Clock;
 use crate::reference::conditions::Closing;
 use crate::reference::value::{Value, distinct};
+use crate::reference::work::spend;
 
 /// A window of one group that is not empty.
 pub struct Window {
@@ -26,6 +27,7 @@ pub fn open(closing: Closing, members: &[Member]) -> Vec<Window> {
             Closing::Hop { length, .. } => (length, ends.chunks(1).collect()),
             Closing::Session { gap } => (gap, ends.chunk_by(|a, b| b - a < gap).collect()),
         };
+        spend(2 * members.len() * (runs.len() + 1));
         for run in runs {
             let inside = own().filter(|(_, it)| it.ends.iter().any(|end| run.contains(end)));
             windows.push(Window {

@@ -7,6 +7,7 @@ use crate::reference::clock::Clock;
 use crate::reference::fact::Fact;
 use crate::reference::functions::values;
 use crate::reference::value::{Name, Value, distinct};
+use crate::reference::work::spend;
 
 pub struct For {
     pub body: Body,
@@ -31,6 +32,7 @@ impl For {
     pub fn catch_up(&self, spells: &mut Vec<Spell>, now: &mut CatchUp) -> Vec<Rc<Fact>> {
         let matches = self.body.matches(now.view, now.failed);
         let rows = distinct(matches.iter().map(|(_, it)| values(&it.bindings, &self.variables)));
+        spend(2 * rows.len() * spells.len());
         for spell in spells.iter_mut() {
             spell.holds = rows.contains(&spell.row);
         }

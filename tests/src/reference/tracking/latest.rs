@@ -8,6 +8,7 @@ use crate::reference::fact::Fact;
 use crate::reference::matching::match_one;
 use crate::reference::reader::Form;
 use crate::reference::value::Name;
+use crate::reference::work::spend;
 
 pub struct Latest {
     count: usize,
@@ -43,6 +44,7 @@ impl Latest {
 
     /// Whether an event is among the `facts` in memory, and in its stream.
     pub fn sees(&self, fact: &Rc<Fact>, facts: &[Rc<Fact>]) -> bool {
+        spend(facts.len() / 4);
         facts.iter().any(|other| other.arrival == fact.arrival)
             && !match_one(&self.stream, fact, &Vec::new()).matches.is_empty()
     }

@@ -18,6 +18,7 @@ use super::fact::Fact;
 use super::layers::Layer;
 use super::matching::View;
 use super::value::{Value, compare_all};
+use super::work::spend;
 pub use aggregate::Aggregate;
 pub use body::{Body, Earlier};
 pub use changed::Changed;
@@ -54,6 +55,7 @@ pub struct CatchUp<'c> {
 impl CatchUp<'_> {
     /// One result for each row. A result that has not changed stays the same fact.
     fn results(&mut self, mut rows: Vec<Vec<Value>>) -> Vec<Rc<Fact>> {
+        spend(rows.len() * self.held.len());
         rows.sort_by(|a, b| compare_all(a, b));
         let result = |row: Vec<Value>| {
             let unchanged = self.held.iter().find(|fact| fact.content.slots == row).cloned();
