@@ -24,20 +24,20 @@ pub enum Next<'a> {
     Firing(Chosen<'a>),
     /// A match that `once-per` or `throttle` does not let fire.
     Discarded,
-    /// The rule of this number takes a trigger of its `on`.
-    Turn(usize),
+    /// The rule of this number takes an event or a deadline of its `on`, or its next detection.
+    Detect(usize),
 }
 
 /// Salience and layer number. The least goes first.
 type Priority = (Reverse<i64>, usize);
 
-/// A match or a turn. The fields are in the order in which they decide.
+/// A match, or a rule that wants to detect. The fields are in the order in which they decide.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     priority: Priority,
     recency: Reverse<u64>,
     rule: usize,
-    is_turn: bool,
+    detects: bool,
 }
 
 pub struct Agenda<'a> {
@@ -106,7 +106,7 @@ impl<'a> Agenda<'a> {
     /// Takes what is first in order. If that is a firing, it has begun.
     pub fn next(&mut self, clock: &Clock) -> Option<Next<'a>> {
         let (Rank { rule, .. }, matched) = self.first_in_order(clock)?;
-        let Some(matched) = matched.cloned() else { return Some(Next::Turn(rule)) };
+        let Some(matched) = matched.cloned() else { return Some(Next::Detect(rule)) };
         let state = &mut self.rules[rule];
         state.activations.get_mut(&matched.identity)?.done = true;
         if !self.silences[state.rule.source].admit(&matched.bindings, clock) {
@@ -121,17 +121,17 @@ impl<'a> Agenda<'a> {
     fn first_in_order(&self, clock: &Clock) -> Option<(Rank, Option<&Match>)> {
         let mut waiting = Vec::new();
         for (rule, state) in self.rules.iter().enumerate() {
-            let rank = |recency, is_turn| Rank {
+            let rank = |recency, detects| Rank {
                 priority: priority(state),
                 recency: Reverse(recency),
                 rule,
-                is_turn,
+                detects,
             };
             spend(5 * state.activations.len());
             for activation in state.activations.values().filter(|activation| !activation.done) {
                 waiting.push((rank(activation.recency, false), Some(&activation.matched)));
             }
-            waiting.extend(state.wants_turn(clock).then(|| (rank(0, true), None)));
+            waiting.extend(state.wants_to_detect(clock).then(|| (rank(0, true), None)));
         }
         waiting.into_iter().min_by(|(a, first), (b, second)| match first.zip(*second) {
             Some((first, second)) if a == b => {

@@ -1,4 +1,4 @@
-//! What happens between firings: operators catch up, and rules with `on` take their turns.
+//! What happens between firings: operators catch up, and rules with `on` detect.
 
 use std::rc::Rc;
 
@@ -27,13 +27,14 @@ impl Memory<'_> {
         self.agenda.firing = None;
     }
 
-    pub fn take_turn(&mut self, rule: usize) {
+    /// Lets one thing happen to the `on` of a rule, and its next detection make matches.
+    pub fn detect(&mut self, rule: usize) {
         let state = &mut self.agenda.rules[rule];
         // A check asserts and retracts nothing, so the watch misses nothing while it is away.
         let mut watch = state.watch.take().expect("the rule has `on`");
         let earlier = state.earlier.clone();
         let clock = self.clock;
-        let failed = watch.turn(&earlier, clock, &mut |it, bindings| {
+        let failed = watch.advance(&earlier, clock, &mut |it, bindings| {
             let holds = self.check(rule, it, bindings);
             self.agenda.rules[rule].drop_detection();
             self.catch_up_rule(rule);

@@ -73,7 +73,8 @@ impl<'a> Machine<'a> {
         self.begin_step(StepId::Input { number, time: entry.time });
         self.memory.clock.is_late = entry.is_late;
         if let Some(time) = entry.content.time().filter(|_| entry.is_late) {
-            self.has_leeway |= self.memory.agenda.watches().any(|it| it.is_forbidden_from(time));
+            let Memory { agenda, clock, .. } = &mut self.memory;
+            self.has_leeway |= agenda.watches().any(|it| it.is_forbidden_from(time, clock));
         }
         if entry.retract {
             let is_found = self.memory.retract_input(&entry.content);
@@ -97,9 +98,6 @@ impl<'a> Machine<'a> {
         let memory = &mut self.memory;
         memory.clock.round += 1;
         memory.clock.extra_round = extra;
-        for watch in memory.agenda.watches() {
-            watch.free_stale(&memory.clock);
-        }
         memory.expire();
     }
 
@@ -141,7 +139,7 @@ impl<'a> Machine<'a> {
             match memory.agenda.next(&memory.clock) {
                 None => break,
                 Some(Next::Discarded) => {}
-                Some(Next::Turn(rule)) => memory.take_turn(rule),
+                Some(Next::Detect(rule)) => memory.detect(rule),
                 Some(Next::Firing(_)) if printed.len() == self.options.budget => {
                     return Err(Ending::OverBudget);
                 }

@@ -152,7 +152,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn retract(&mut self, fact: &Fact) {
-        self.agenda.watches().for_each(|watch| watch.withdraw(fact));
+        self.agenda.watches().for_each(|watch| watch.withdraw(fact, &self.clock));
         self.remove(fact);
     }
 
@@ -202,7 +202,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Brings the matches of some rules up to date, then retracts the oldest fact that has no
-    /// support left. That retraction settles in turn, until every fact has support.
+    /// support left. That retraction settles likewise, until every fact has support.
     pub fn settle(&mut self, affected: impl Fn(usize) -> bool) {
         self.failed |= self.agenda.rematch(&self.facts, affected);
         let all_lost =

@@ -1,4 +1,4 @@
-//! Turns text into nested forms.
+//! Reads text as nested forms.
 
 use std::fmt;
 use std::iter::Peekable;

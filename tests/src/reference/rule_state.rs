@@ -131,8 +131,8 @@ impl<'a> RuleState<'a> {
         self.touch();
     }
 
-    pub fn wants_turn(&self, clock: &Clock) -> bool {
-        self.watch.as_ref().is_some_and(|watch| watch.wants_turn(&self.earlier, clock))
+    pub fn wants_to_detect(&self, clock: &Clock) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.is_behind(&self.earlier, clock))
     }
 
     /// The results of windows that have closed: all that it holds, expires and is no event.
@@ -158,9 +158,8 @@ impl<'a> RuleState<'a> {
 
     pub fn next_timer(&self, clock: &Clock) -> Option<(i64, Phase)> {
         let tracked = self.trackers.iter().filter_map(|tracker| tracker.next_instant(clock));
-        let timers = self.watch.iter().flat_map(Watch::timers);
-        let timers =
-            timers.map(|it| (it.due, if it.of_absent { Phase::Absence } else { Phase::Expiry }));
-        tracked.map(|time| (time, Phase::Expiry)).chain(timers).min()
+        let deadlines = self.watch.iter().flat_map(|watch| watch.deadlines(clock));
+        let deadlines = deadlines.map(|(_, deadline)| (deadline.time, deadline.phase));
+        tracked.map(|time| (time, Phase::Expiry)).chain(deadlines).min()
     }
 }

@@ -8,6 +8,7 @@ use crate::reference::conditions::{Condition, Pattern};
 use crate::reference::reader::Form;
 use crate::reference::value::Name;
 use crate::reference::variables;
+use crate::reference::work::spend;
 
 pub type Names = BTreeSet<Name>;
 
@@ -18,6 +19,12 @@ pub enum Context {
     Chronicle,
     Continuous,
     Cumulative,
+}
+
+impl Context {
+    pub fn uses_up(self) -> bool {
+        matches!(self, Self::Chronicle | Self::Continuous | Self::Cumulative)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +101,8 @@ pub struct Node {
     pub visible: Names,
     /// Those of them that nothing outside it binds.
     pub own: Names,
+    /// The variables for each value of which `recent` keeps one occurrence, or `repeat` a run.
+    pub key: Names,
 }
 
 impl Node {
@@ -115,11 +124,9 @@ impl Node {
             )
     }
 
-    /// The variables for each value of which `recent` keeps one occurrence.
-    pub fn key(&self) -> Names {
-        let sides = if let Operator::Any(_) = self.operator { self.operands.len() } else { 2 };
-        let certain = self.operands[..sides].iter().map(Self::certain);
-        certain.reduce(|a, b| &a & &b).unwrap_or_default()
+    pub fn have_one_key(&self, a: &Occurrence, b: &Occurrence) -> bool {
+        spend(5);
+        a.agrees_on(b, &self.key)
     }
 
     /// This node and all below it, in post-order.
@@ -127,7 +134,7 @@ impl Node {
         self.operands.iter().flat_map(Self::all).chain([self]).collect()
     }
 
-    /// Fills in `visible` and `own`, given what is bound before `on` and anywhere outside this node.
+    /// Fills in `visible`, `own` and `key`, given what is bound before `on` and anywhere outside this node.
     pub fn scope(&mut self, earlier: &Names, outside: &Names) {
         for side in 0..self.operands.len() {
             let others = self.operands.iter().enumerate().filter(|(other, _)| *other != side);
@@ -138,6 +145,16 @@ impl Node {
         let inner: Names = self.parts().flat_map(|part| part.visible.iter().cloned()).collect();
         self.visible = &(&inner | earlier) | &self.bound_here();
         self.own = &self.visible - outside;
+        self.key = match (&self.operator, &self.operands[..]) {
+            (Operator::Repeat { by, .. }, [x]) => {
+                x.visible.difference(&x.own).chain(by).cloned().collect()
+            }
+            (operator, all) => {
+                let sides = if let Operator::Any(_) = operator { all.len() } else { 2 };
+                let certain = all.iter().take(sides).map(Self::certain);
+                certain.reduce(|a, b| &a & &b).unwrap_or_default()
+            }
+        };
     }
 
     /// What every occurrence binds.

@@ -8,6 +8,7 @@ use crate::reference::functions::{Bindings, Pure, lookup};
 use crate::reference::reader::Form;
 use crate::reference::value::{Name, Value};
 use crate::reference::variables;
+use crate::reference::work::spend;
 
 /// A time, and the step that orders points of that time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +71,7 @@ impl Occurrence {
     /// Both together, if their variables unify and no event is in both. Nil unifies with nothing,
     /// but all occurrences carry the `earlier` variables, whether their events join on them or not.
     pub fn join(&self, other: &Self, earlier: &Bindings) -> Option<Self> {
+        spend(80);
         let differs = |(name, value): &(Name, Value)| {
             let is_missing = *value == Value::nil() && lookup(earlier, name).is_none();
             lookup(&self.bindings, name).is_some_and(|own| own != value || is_missing)

@@ -95,10 +95,11 @@ impl Parser<'_> {
             tests: Vec::new(),
             visible: Names::new(),
             own: Names::new(),
+            key: Names::new(),
         }
     }
 
-    /// Turns the constraints that use variables of other operands into tests.
+    /// Takes out the constraints that use variables of other operands, and gives them as tests.
     fn take_outside_tests(&self, pattern: &mut Pattern) -> Vec<Rc<Form>> {
         let (mut known, mut tests) = (self.earlier.clone(), Vec::new());
         for (index, field) in pattern.slots.iter_mut().flat_map(|(_, it)| it).enumerate() {
