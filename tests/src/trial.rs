@@ -79,7 +79,7 @@ pub(crate) fn compare_steps(
 }
 
 fn plan(case: &Case, mode: PlanMode, shards: u32, parallelism: u32) -> Arc<Plan> {
-    let spec = Spec {
+    let mut spec = Spec {
         sources: vec![Source { name: "random.clp".to_owned(), text: case.rules.clone() }],
         emit: case.options.emit.clone(),
         has_input: true,
@@ -91,6 +91,7 @@ fn plan(case: &Case, mode: PlanMode, shards: u32, parallelism: u32) -> Arc<Plan>
         budget: Budget { firings: 10_000, ..Budget::default() },
         ..Spec::default()
     };
+    spec.read_modules(generate::read_module).expect("the module is built in");
     Plan::new(&spec, Target { parallelism }).unwrap_or_else(|error| panic!("{error}\n{case}"))
 }
 
@@ -102,6 +103,7 @@ fn json(value: &Value) -> serde_json::Value {
         _ if *value == Value::NIL => serde_json::Value::Null,
         (Some(fields), _) => fields.iter().map(json).collect(),
         (_, Some(text)) => text.into(),
+        _ if let Some(float) = value.as_float() => float.into(),
         _ => value.to_string().parse().expect("the engine and the reference agree on syntax"),
     }
 }

@@ -4,10 +4,10 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_dataflow::{Plan, PlanMode, Spec, Target};
+use rete_dataflow::{Budget, Ending, Plan, PlanMode, Spec, Target};
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
-use rete_tests::{harness, inline};
+use rete_tests::{generate, harness, inline};
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1000;
 
@@ -46,6 +46,44 @@ fn every_plan_fires_what_the_reference_fires() {
         count < 100 || sharded > count && layered > count,
         "too few plans divide their program"
     );
+}
+
+/// Tells whether the program draws, and ends within its budget.
+fn check_draws(seed: u64) -> bool {
+    let Some(rules) = generate::case(seed).with_open_draws() else { return false };
+    let Some(trial) = Trial::new(seed) else { return false };
+    let (mut spec, mut random) = (trial.whole.spec().clone(), StdRng::seed_from_u64(seed));
+    spec.sources[0].text.clone_from(&rules);
+    let mut run = |spec: &Spec, parallelism| {
+        let plan = Plan::new(spec, Target { parallelism }).unwrap();
+        harness::run(&plan, &trial.case.input, random.random())
+    };
+    let budget = Budget { firings: 200, ..spec.budget };
+    let whole = run(&Spec { budget, ..spec.clone() }, 1);
+    if matches!(whole.ending, Ending::Overrun(_)) {
+        return false;
+    }
+    for (mode, offset) in [PlanMode::Rule, PlanMode::Node, PlanMode::Auto].into_iter().zip(0..) {
+        let shards = Some(1 + ((seed / 2 + offset) % 4) as u32);
+        let divided = run(&Spec { mode, shards, ..spec.clone() }, 3);
+        let (expected, actual) = (whole.shown(), divided.shown());
+        let odd = expected.lines().zip(actual.lines()).find(|(one, other)| one != other);
+        assert!(
+            expected == actual,
+            "seed {seed}, {mode:?} with {shards:?}: {odd:?}\n{}",
+            trial.case
+        );
+    }
+    true
+}
+
+#[test]
+fn every_plan_draws_what_one_actor_draws() {
+    let seeds = rete_tests::seeds(0..500);
+    let count = seeds.clone().count();
+    let drawing = seeds.filter(|&seed| check_draws(seed)).count();
+    println!("{count} seeds: {drawing} programs draw");
+    assert!(count < 200 || drawing * 20 > count, "too few programs draw");
 }
 
 /// Gives how many events were late, and how often a rule was named for one.

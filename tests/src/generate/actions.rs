@@ -25,6 +25,7 @@ impl Scope<'_> {
                 actions.extend(dice.chance(8).then(|| self.mutation(address)));
             }
         }
+        actions.extend(self.printing_call());
         if dice.chance(2) {
             actions.push(format!("(bind ?ratio (/ 6 {}))", self.operand(Kind::Number)));
         }

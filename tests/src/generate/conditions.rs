@@ -141,6 +141,7 @@ impl<'a> Scope<'a> {
             _ if template.table && slot.kind == Kind::Key && self.dice.chance(70) => {
                 self.variable(Kind::Key)
             }
+            _ if slot.kind.is_spatial() => self.dice.chance(80).then(|| self.fresh(slot.kind)),
             _ if self.dice.chance(25) => unconstrained(template, slot),
             _ if slot.kind == Kind::Words => Some(self.segments()),
             _ if self.dice.chance(45) => Some(self.fresh(slot.kind)),

@@ -1,22 +1,29 @@
 //! Seeded random programs with their input, on which the engine is compared with the reference.
 //!
 //! Domains are tiny, so that joins, duplicates and ties really occur. Each rule prints one line that
-//! starts with its name. The program of an even seed is valid CLIPS apart from the `declare` in its
-//! templates. That of an odd seed has windows, aggregates and event patterns too.
+//! starts with its name. The program of an even seed has the conditions of CLIPS, and that of an odd
+//! seed has windows, aggregates and event patterns too. Either may have deffunctions, a module,
+//! positions, a `deffuzzy` and draws.
 
 mod actions;
 mod conditions;
 mod dice;
+mod extras;
+mod functions;
+mod fuzzy;
 mod input;
+mod relations;
 mod rule;
 mod schema;
 mod scope;
+mod space;
 mod temporal;
 
 use std::fmt;
 
 use crate::reference::{Options, Record, SECOND};
 use dice::Dice;
+use extras::Extras;
 use schema::Schema;
 
 /// A program, one input file and the options of the run.
@@ -33,10 +40,12 @@ pub struct Case {
 /// The case of this seed, which is the same on every platform.
 pub fn case(seed: u64) -> Case {
     let dice = Dice::new(seed);
-    let schema = Schema::random(&dice, seed % 2 == 1);
+    let schema = Schema::random(&dice, seed % 2 == 1, Extras::random(&dice, seed));
     let mut constructs = schema.constructs();
     constructs.extend(input::deffacts(&schema));
-    constructs.extend(rule::rules(&schema));
+    let rules = rule::rules(&schema).join("\n");
+    constructs.extend(functions::definitions(&schema, &rules));
+    constructs.push(rules);
 
     let lateness = *dice.pick(&[0, 0, 2, 5]);
     let records = if schema.temporal { temporal::history } else { input::records };
@@ -55,6 +64,20 @@ pub fn case(seed: u64) -> Case {
         budget: if schema.temporal { 100 } else { 200 },
     };
     Case { rules: constructs.join("\n") + "\n", input, options }
+}
+
+/// Reads the file that the `defwasm` of a case names, for `Spec::read_modules`.
+pub fn read_module(_path: &str) -> Result<Vec<u8>, String> {
+    Ok(functions::MODULE.into())
+}
+
+impl Case {
+    /// Its rules with real draws of `random` and `gensym`, which the reference cannot follow. None
+    /// if it draws nothing.
+    pub fn with_open_draws(&self) -> Option<String> {
+        let open = |rules: String, (known, open): &(&str, &str)| rules.replace(known, open);
+        Some(functions::DRAWS.iter().fold(self.rules.clone(), open)).filter(|it| *it != self.rules)
+    }
 }
 
 /// All that is needed to study a failure.

@@ -1,5 +1,6 @@
 //! Puts conditions and actions together into the rules of a program.
 
+use super::fuzzy;
 use super::schema::{Kind, Schema, Template};
 use super::scope::Scope;
 use super::temporal::Expression;
@@ -62,6 +63,14 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
     let iterated = dice.any(derived().filter(|it| schema.temporal && it.has(Kind::Time)));
     if let Some(template) = iterated.filter(|_| dice.chance(30)) {
         rules.push(iteration(schema, &format!("r{}", rules.len()), template));
+    }
+    if let Some(into) = derived().find(|template| template.is_scored)
+        && let sources = schema.templates.iter().filter(|it| it.level < into.level)
+        && let Some(from) = dice.any(sources.filter(|it| it.has(Kind::Time)))
+    {
+        let [model, printing] = fuzzy::constructs(schema, from, into, &format!("r{}", rules.len()));
+        rules.push(printing);
+        rules.insert(dice.below(rules.len() + 1), model);
     }
     rules
 }
@@ -126,6 +135,7 @@ fn left_side<'a>(
     while left.conditions.len() < length {
         let condition = match left.conditions.len() {
             0 => opening(&mut left.scope, wants_time),
+            _ if let Some(relation) = left.scope.relation(30) => relation,
             _ if long_join => left.scope.join(),
             _ => left.scope.condition(),
         };

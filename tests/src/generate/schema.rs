@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::dice::Dice;
+use super::extras::Extras;
 
 /// What a slot or variable holds. Keeping kinds apart keeps expressions from failing by accident.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,6 +13,16 @@ pub enum Kind {
     Word,
     Words,
     Time,
+    Lat,
+    Lon,
+    /// A polygon.
+    Area,
+}
+
+impl Kind {
+    pub fn is_spatial(self) -> bool {
+        matches!(self, Self::Lat | Self::Lon | Self::Area)
+    }
 }
 
 /// How far the rules may act on what they, or rules before them, read.
@@ -41,6 +52,9 @@ const WORDS: Slot = Slot { name: "m", kind: Kind::Words };
 pub const TIME: Slot = Slot { name: "at", kind: Kind::Time };
 /// The start of an interval.
 pub const SINCE: Slot = Slot { name: "from", kind: Kind::Time };
+pub const LAT: Slot = Slot { name: "lat", kind: Kind::Lat };
+pub const LON: Slot = Slot { name: "lon", kind: Kind::Lon };
+pub const AREA: Slot = Slot { name: "area", kind: Kind::Area };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Shape {
@@ -59,6 +73,8 @@ pub struct Template {
     pub table: bool,
     /// Whether rules may remove its facts, which puts all its users in one layer.
     pub mutable: bool,
+    /// Whether a `deffuzzy` asserts it. It then has a slot `score` too.
+    pub is_scored: bool,
     declarations: Vec<String>,
 }
 
@@ -118,6 +134,7 @@ pub struct Schema<'a> {
     pub sharded: bool,
     /// Whether the rules use windows, aggregates and event patterns.
     pub temporal: bool,
+    pub extras: Extras,
     pub flow: Flow,
     /// The highest level of a template.
     pub depth: usize,
@@ -132,7 +149,7 @@ pub struct Schema<'a> {
 }
 
 impl<'a> Schema<'a> {
-    pub fn random(dice: &'a Dice, temporal: bool) -> Self {
+    pub fn random(dice: &'a Dice, temporal: bool, extras: Extras) -> Self {
         let sharded = dice.chance(55);
         let mut schema = Self {
             dice,
@@ -149,10 +166,12 @@ impl<'a> Schema<'a> {
             templates: Vec::new(),
             globals: if !sharded && dice.chance(30) { &["?*g*", "?*h*"] } else { &[] },
             keys: *dice.pick(KEYS),
-            numbers: *dice.pick(NUMBERS),
+            // A `deffuzzy` gives floats.
+            numbers: *dice.pick(if extras.fuzzy { &NUMBERS[2..] } else { NUMBERS }),
             words: *dice.pick(WORD_VALUES),
             gaps: (if dice.chance(30) { 15 } else { 0 }, if dice.chance(25) { 15 } else { 0 }),
             names: Cell::new(0),
+            extras,
         };
         if temporal {
             let further = *dice.pick(&[Shape::Point, Shape::Point, Shape::Interval]);
@@ -171,6 +190,10 @@ impl<'a> Schema<'a> {
             for _ in 0..dice.between(1, 2) {
                 schema.add_template(level, schema.shape());
             }
+        }
+        let may_score = |it: &&mut Template| it.level > 0 && !it.ordered && !it.has_slot(SINCE);
+        if let Some(template) = dice.any(schema.templates.iter_mut().filter(may_score)) {
+            template.is_scored = schema.extras.fuzzy;
         }
         schema
     }
@@ -201,6 +224,7 @@ impl<'a> Schema<'a> {
         slots.extend(event.then_some(TIME));
         slots.extend(interval.then_some(SINCE));
         if !ordered {
+            slots.extend(self.places(20));
             dice.shuffle(&mut slots);
         }
         let mut declarations = Vec::new();
@@ -236,6 +260,7 @@ impl<'a> Schema<'a> {
             ordered,
             table: false,
             mutable,
+            is_scored: false,
             declarations,
         });
     }
@@ -243,6 +268,7 @@ impl<'a> Schema<'a> {
     fn add_table(&mut self) {
         let mut slots = vec![OTHER_KEY, NUMBER];
         slots.extend(self.dice.chance(40).then_some(WORD));
+        slots.extend(self.places(80));
         self.templates.push(Template {
             name: "Table".into(),
             level: 0,
@@ -250,12 +276,26 @@ impl<'a> Schema<'a> {
             ordered: false,
             table: true,
             mutable: false,
+            is_scored: false,
             declarations: self.dice.chance(50).then(|| "(key j)".into()).into_iter().collect(),
         });
     }
 
+    /// The slots of a position if the program has a site, and with this chance that of an area.
+    fn places(&self, percent: usize) -> &'static [Slot] {
+        match self.extras.site {
+            Some(_) if self.dice.chance(percent) => &[LAT, LON, AREA],
+            Some(_) => &[LAT, LON],
+            None => &[],
+        }
+    }
+
     fn domain(&self, kind: Kind) -> Domain {
+        let site = || self.extras.site.expect("only a program with a site has positions");
         match kind {
+            Kind::Lat => (site().lats, ""),
+            Kind::Lon => (site().lons, ""),
+            Kind::Area => (site().areas, ""),
             Kind::Key => self.keys,
             Kind::Number => self.numbers,
             Kind::Word | Kind::Words => self.words,
@@ -279,7 +319,9 @@ impl<'a> Schema<'a> {
     pub fn observed(&self, kind: Kind) -> String {
         let percent = match kind {
             Kind::Key => self.gaps.0,
-            Kind::Number => self.gaps.1,
+            Kind::Number | Kind::Lon => self.gaps.1,
+            // It is no latitude.
+            Kind::Lat if self.gaps.0 > 0 && self.dice.chance(4) => return "91".into(),
             _ => 0,
         };
         if self.dice.chance(percent) { "nil".into() } else { self.constant(kind) }
@@ -305,6 +347,7 @@ impl<'a> Schema<'a> {
                 if kind == Kind::Number && types.is_empty() { " (default 1)" } else { "" };
             parts.push(format!("({keyword} {name}{types}{default})"));
         }
+        parts.extend(template.is_scored.then(|| "(slot score)".into()));
         format!("(deftemplate {})", parts.join(" "))
     }
 }

@@ -53,6 +53,9 @@ impl<'a> Scope<'a> {
             Kind::Word => 's',
             Kind::Words => 'm',
             Kind::Time => 't',
+            Kind::Lat => 'y',
+            Kind::Lon => 'x',
+            Kind::Area => 'z',
         };
         let name = match self.schema.temporal {
             true => self.schema.name(letter),
@@ -101,6 +104,11 @@ impl<'a> Scope<'a> {
 
     /// A number from a finite set, however often it is fed back.
     pub fn arithmetic(&self) -> String {
+        self.numeric_call(&self.operand(Kind::Number)).unwrap_or_else(|| self.formula())
+    }
+
+    /// The same from built-in functions alone.
+    pub fn formula(&self) -> String {
         let (a, b) = (self.operand(Kind::Number), self.operand(Kind::Number));
         match self.dice.below(4) {
             0 => format!("(mod (+ {a} 1) 3)"),
@@ -110,8 +118,14 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// An expression about this variable that cannot fail in a condition.
+    /// An expression about this variable that cannot fail in a condition, unless a module traps.
     pub fn predicate(&self, name: &str, kind: Kind) -> String {
+        let call = (kind == Kind::Number).then(|| self.testing_call(name));
+        call.flatten().unwrap_or_else(|| self.comparison(name, kind))
+    }
+
+    /// The same from built-in functions alone.
+    pub fn comparison(&self, name: &str, kind: Kind) -> String {
         let dice = self.dice;
         let other = Some(self.operand(kind)).filter(|other| other != name);
         let other = other.unwrap_or_else(|| self.schema.constant(kind));
@@ -134,7 +148,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// An expression about the bound variables that cannot fail in a condition, if any is bound.
+    /// An expression of predicates about the bound variables, if any is bound.
     pub fn truth(&self) -> Option<String> {
         let simple =
             || self.dice.any(self.variables.iter()).map(|(name, kind)| self.predicate(name, *kind));

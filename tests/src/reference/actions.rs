@@ -19,15 +19,20 @@ pub fn fire(
     globals: &mut BTreeMap<Name, Value>,
 ) -> String {
     let Chosen { rule, matched, support } = chosen;
+    let may_repeat = rule.parts.on.is_some() || rule.fuzzy.is_some();
     let mut firing = Firing {
         templates,
         memory,
         globals,
         bindings: matched.bindings,
-        assertion: Assertion { support, address: None, may_repeat: rule.parts.on.is_some() },
+        assertion: Assertion { support, address: None, may_repeat },
         printed: String::new(),
     };
-    firing.memory.failed |= firing.evaluate_all(&rule.actions).is_err();
+    if firing.evaluate_all(&rule.actions).is_err() {
+        firing.memory.failed = true;
+        // A failure leaves no half line.
+        firing.printed.truncate(firing.printed.rfind('\n').map_or(0, |end| end + 1));
+    }
     firing.printed
 }
 
@@ -45,6 +50,10 @@ impl Scope for Firing<'_, '_> {
         &self.bindings
     }
 
+    fn output(&mut self) -> Option<&mut String> {
+        Some(&mut self.printed)
+    }
+
     /// Every action gives `FALSE`: no test uses the value of one.
     fn effect(&mut self, form: &Form) -> Outcome {
         if let Form::Global(name) = form {
@@ -58,7 +67,6 @@ impl Scope for Firing<'_, '_> {
             ("modify", [address, changes @ ..]) => self.modify(address, changes)?,
             ("duplicate", [address, changes @ ..]) => self.duplicate(address, changes)?,
             ("bind", [variable, expression]) => self.bind(variable, expression)?,
-            ("printout", arguments) => self.printout(arguments)?,
             ("halt", []) => self.memory.agenda.has_halted = true,
             _ => panic!("{form} is an unknown action"),
         }
@@ -133,20 +141,6 @@ impl Firing<'_, '_> {
             Form::Global(name) => drop(self.globals.insert(name.clone(), value)),
             Form::Variable { name, .. } => self.bindings.push((name.clone(), value)),
             _ => panic!("{variable} cannot be bound"),
-        }
-        Ok(())
-    }
-
-    fn printout(&mut self, arguments: &[Form]) -> Outcome<()> {
-        let ends_own_line = matches!(arguments[0], Form::Constant(Value::String(_)));
-        for argument in &arguments[usize::from(!ends_own_line)..] {
-            match self.evaluate(argument)? {
-                Value::Symbol(name) if &*name == "crlf" => self.printed.push('\n'),
-                value => self.printed.push_str(&value.printed()),
-            }
-        }
-        if ends_own_line {
-            self.printed.push('\n');
         }
         Ok(())
     }

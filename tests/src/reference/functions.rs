@@ -1,9 +1,11 @@
-//! Expressions, and the functions that have no effects.
+//! Expressions, and the functions that change neither facts nor variables.
 
 use std::cmp::Ordering;
 
 use super::reader::Form;
 use super::value::{Name, Value};
+use super::work::spend;
+use super::{module, space};
 
 /// Why an expression has no value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +14,9 @@ pub enum Stop {
     Failure,
     /// It is part of a condition, and needs a number where it has nil.
     Unknown,
+    /// It leaves its loop, or its deffunction.
+    Break,
+    Return,
 }
 
 pub use Stop::Failure;
@@ -48,8 +53,9 @@ pub fn values(bindings: &Bindings, names: &[Name]) -> Vec<Value> {
 pub trait Scope {
     fn bindings(&self) -> &Bindings;
 
-    fn is_condition(&self) -> bool {
-        false
+    /// What an action has printed so far. A condition has no output.
+    fn output(&mut self) -> Option<&mut String> {
+        None
     }
 
     /// Evaluates a global, or a call that is not one of the functions here.
@@ -65,6 +71,16 @@ pub trait Scope {
             Form::Global(_) => return self.effect(form),
             _ => form.call(),
         };
+        spend(20);
+        if let Form::List(items) = form
+            && let Form::Function(_, functions) = &items[0]
+        {
+            let arguments = self.evaluate_all(arguments)?;
+            return functions.call(name, &arguments, self.output());
+        }
+        if name == "printout" {
+            return self.printout(arguments).map(|()| Value::boolean(false));
+        }
         if let "and" | "or" = name {
             let truths = arguments.iter().map(|it| Ok(self.evaluate(it)?.is_true()));
             return connect(name == "or", truths).map(Value::boolean);
@@ -88,7 +104,7 @@ pub trait Scope {
     /// Calls one of the functions here.
     fn apply(&mut self, name: &str, arguments: &[Form]) -> Outcome {
         let values = self.evaluate_all(arguments)?;
-        let meets_nil = self.is_condition() && values.contains(&Value::nil());
+        let meets_nil = self.output().is_none() && values.contains(&Value::nil());
         let is_written = |form: &Form| matches!(form, Form::Constant(_));
         let asks_for_nil = arguments.iter().any(|form| form.symbol() == Some("nil"))
             && !arguments.iter().all(is_written);
@@ -98,6 +114,19 @@ pub trait Scope {
         }
         let result = function(name).and_then(|function| function(&values));
         result.ok_or(if meets_nil { Stop::Unknown } else { Failure })
+    }
+
+    fn printout(&mut self, arguments: &[Form]) -> Outcome<()> {
+        let ends_own_line = matches!(arguments[0], Form::Constant(Value::String(_)));
+        let end = ends_own_line.then(|| Form::Constant(Value::symbol("crlf")));
+        for argument in arguments[usize::from(!ends_own_line)..].iter().chain(&end) {
+            let text = match self.evaluate(argument)? {
+                Value::Symbol(name) if &*name == "crlf" => "\n".into(),
+                value => value.printed(),
+            };
+            self.output().expect("a condition does not print").push_str(&text);
+        }
+        Ok(())
     }
 
     fn evaluate_all(&mut self, forms: &[Form]) -> Outcome<Vec<Value>> {
@@ -129,10 +158,6 @@ impl Scope for Pure<'_> {
         self.bindings
     }
 
-    fn is_condition(&self) -> bool {
-        true
-    }
-
     fn effect(&mut self, form: &Form) -> Outcome {
         match (form.as_call(), self.previous) {
             (Some(("prev", [variable])), Some(previous)) => Pure::new(previous).evaluate(variable),
@@ -141,7 +166,7 @@ impl Scope for Pure<'_> {
     }
 }
 
-type Function = fn(&[Value]) -> Option<Value>;
+pub type Function = fn(&[Value]) -> Option<Value>;
 
 fn function(name: &str) -> Option<Function> {
     Some(match name {
@@ -169,6 +194,16 @@ fn function(name: &str) -> Option<Function> {
         "==" => |v| truth(v[1..].iter().all(|other| alike(&v[0], other))),
         "!=" => |v| truth((0..v.len()).all(|i| v[..i].iter().all(|other| !alike(&v[i], other)))),
         "not" => |v| truth(!v[0].is_true()),
+        "abs" => |v| match v[0] {
+            Value::Integer(integer) => integer.checked_abs().map(Value::Integer),
+            _ => Some(Value::Float(v[0].number()?.abs())),
+        },
+        // The manual does not say what is drawn, so a program must not depend on that.
+        "random" => |v| {
+            assert_eq!(v[0], v[1], "only a range of one value has a known result");
+            Some(v[0].clone())
+        },
+        "gensym" => |_| Some(Value::symbol("gen")),
         "integer" => |v| match v[0] {
             Value::Float(float) => Some(Value::Integer(float as i64)),
             Value::Integer(integer) => Some(Value::Integer(integer)),
@@ -183,7 +218,7 @@ fn function(name: &str) -> Option<Function> {
             let place = multifield(&v[1])?.iter().position(|field| *field == v[0]);
             Some(place.map_or(Value::boolean(false), |place| Value::Integer(place as i64 + 1)))
         },
-        _ => return None,
+        _ => return space::function(name).or_else(|| module::function(name)),
     })
 }
 

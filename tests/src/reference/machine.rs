@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::actions;
 use super::agenda::Next;
 use super::clock::Phase;
+use super::fuzzy::Key;
 use super::input::Entry;
 use super::memory::{Assertion, Memory};
 use super::program::Program;
@@ -18,6 +19,8 @@ pub struct Machine<'a> {
     options: &'a Options,
     memory: Memory<'a>,
     globals: BTreeMap<Name, Value>,
+    /// Those of each `deffuzzy`, by the number of its rule.
+    keys: BTreeMap<usize, Vec<Key>>,
     steps: Vec<Step>,
     /// See [`super::Run::has_leeway`].
     pub has_leeway: bool,
@@ -32,6 +35,7 @@ impl<'a> Machine<'a> {
             options,
             memory: Memory::new(program),
             globals: program.globals.clone(),
+            keys: BTreeMap::new(),
             steps: Vec::new(),
             has_leeway: false,
             in_vain: Vec::new(),
@@ -143,7 +147,11 @@ impl<'a> Machine<'a> {
                 Some(Next::Firing(_)) if printed.len() == self.options.budget => {
                     return Err(Ending::OverBudget);
                 }
-                Some(Next::Firing(chosen)) => {
+                Some(Next::Firing(mut chosen)) => {
+                    if let Some(fuzzy) = &chosen.rule.fuzzy {
+                        let keys = self.keys.entry(chosen.rule.source).or_default();
+                        fuzzy.conclude(keys, &mut chosen.matched.bindings);
+                    }
                     let templates = &self.program.templates;
                     printed.push(actions::fire(chosen, templates, memory, &mut self.globals));
                     memory.end_firing();

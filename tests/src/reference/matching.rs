@@ -261,10 +261,6 @@ impl Scope for Search<'_> {
         &self.partial.bindings
     }
 
-    fn is_condition(&self) -> bool {
-        true
-    }
-
     fn effect(&mut self, form: &Form) -> Outcome {
         panic!("{form} is unknown in a condition")
     }

@@ -17,7 +17,7 @@ pub struct Assertion {
     pub support: Option<Support>,
     /// What it takes over as the result of a `modify`.
     pub address: Option<u64>,
-    /// Whether an event may equal one in memory, as those of input and of `on` rules may.
+    /// Whether an event may equal one in memory, as those of input, `on` and `deffuzzy` may.
     pub may_repeat: bool,
 }
 

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::alerts::Limits;
 use super::conditions::{self, Condition};
+use super::deffunctions::Deffunctions;
+use super::fuzzy::Fuzzy;
 use super::operators::{self, Parts};
 use super::reader::{Form, read};
 use super::template::{Content, Templates, constant};
@@ -18,6 +20,8 @@ pub struct Rule {
     pub conditions: Vec<Condition>,
     pub parts: Parts,
     pub actions: Vec<Form>,
+    /// The `deffuzzy` that it stands for.
+    pub fuzzy: Option<Fuzzy>,
 }
 
 impl Rule {
@@ -44,7 +48,10 @@ pub struct Program {
 impl Program {
     pub fn parse(source: &str) -> Self {
         let mut program = Self::default();
-        for construct in read(source) {
+        let constructs = read(source);
+        let functions = Deffunctions::among(&constructs);
+        for mut construct in constructs {
+            functions.link(&mut construct);
             match construct.call() {
                 ("defglobal", definitions) => program.add_globals(definitions),
                 ("deftemplate", [name, body @ ..]) => {
@@ -56,6 +63,8 @@ impl Program {
                     program.facts.extend(facts);
                 }
                 ("defrule", [_, body @ ..]) => program.add_rule(without_comment(body)),
+                ("deffuzzy", [_, body @ ..]) => program.add_fuzzy(without_comment(body)),
+                ("deffunction" | "defwasm", _) => {}
                 _ => panic!("{construct} is an unknown construct"),
             }
         }
@@ -69,6 +78,12 @@ impl Program {
             };
             self.globals.insert(name.clone(), constant(value));
         }
+    }
+
+    fn add_fuzzy(&mut self, body: &[Form]) {
+        let (fuzzy, rule) = Fuzzy::parse(body, &self.templates);
+        self.add_rule(&read(&rule));
+        self.rules.last_mut().expect("it has one branch").fuzzy = Some(fuzzy);
     }
 
     fn add_rule(&mut self, mut body: &[Form]) {
@@ -95,7 +110,7 @@ impl Program {
                 self.windows.entry(template.clone()).or_default().insert(*length);
             }
             let (source, actions) = (self.limits.len(), body[arrow + 1..].to_vec());
-            self.rules.push(Rule { source, salience, conditions, parts, actions });
+            self.rules.push(Rule { source, salience, conditions, parts, actions, fuzzy: None });
         }
         self.limits.push(limits);
     }

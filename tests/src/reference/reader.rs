@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::iter::Peekable;
+use std::rc::Rc;
 use std::str::Chars;
 
+use super::deffunctions::Deffunctions;
 use super::value::{Name, Value, write_list};
 
 /// A piece of source. Expressions and actions are interpreted in this shape.
@@ -16,6 +18,8 @@ pub enum Form {
         multi: bool,
     },
     Global(Name),
+    /// The symbol with which a call of one of these functions starts.
+    Function(Name, Rc<Deffunctions>),
     /// One of `&`, `|` and `~`.
     Connective(char),
     List(Vec<Form>),
@@ -24,7 +28,7 @@ pub enum Form {
 impl Form {
     pub fn symbol(&self) -> Option<&str> {
         match self {
-            Self::Constant(Value::Symbol(name)) => Some(name),
+            Self::Constant(Value::Symbol(name)) | Self::Function(name, _) => Some(name),
             _ => None,
         }
     }
@@ -64,6 +68,7 @@ impl fmt::Display for Form {
             Self::Constant(value) => write!(f, "{value}"),
             Self::Variable { name, multi } => write!(f, "{}?{name}", if *multi { "$" } else { "" }),
             Self::Global(name) => write!(f, "?*{name}*"),
+            Self::Function(name, _) => f.write_str(name),
             Self::Connective(sign) => write!(f, "{sign}"),
             Self::List(items) => write_list(f, items),
         }

@@ -97,6 +97,10 @@ impl Template {
         found.unwrap_or_else(|| panic!("{} has no slot {name}", self.name))
     }
 
+    pub fn time_slot(&self) -> Option<&Name> {
+        self.time.map(|(slot, _)| &self.slots[slot].name)
+    }
+
     pub fn is_event(&self) -> bool {
         self.time.is_some()
     }
@@ -206,9 +210,13 @@ impl PartialEq for Content {
 
 impl fmt::Display for Content {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let exactly = |field: &Value| match field {
+            Value::Float(float) => format!(" {float:?}"),
+            _ => format!(" {field}"),
+        };
         write!(f, "({}", self.template.name)?;
         for (slot, value) in self.template.slots.iter().zip(&self.slots) {
-            let fields: String = value.fields().iter().map(|field| format!(" {field}")).collect();
+            let fields: String = value.fields().iter().map(exactly).collect();
             if self.template.ordered {
                 f.write_str(&fields)?;
             } else {

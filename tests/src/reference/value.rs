@@ -42,6 +42,10 @@ impl Value {
         !matches!(self, Self::Symbol(name) if &**name == "FALSE")
     }
 
+    pub fn integer(&self) -> Option<i64> {
+        if let Self::Integer(integer) = *self { Some(integer) } else { None }
+    }
+
     pub fn number(&self) -> Option<f64> {
         match *self {
             Self::Integer(integer) => Some(integer as f64),

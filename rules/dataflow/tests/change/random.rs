@@ -6,14 +6,14 @@ use rete_dataflow::time::Stamp;
 use rete_dataflow::{
     Ending, Feed, Idle, LineKind, Plan, PlanMode, Spec, Stage, Target, TemplateKind,
 };
-use rete_tests::generate::Case;
+use rete_tests::generate::{self, Case};
 use rete_tests::harness::{Outcome, read_fact};
 use rete_tests::trial::Trial;
 
 use crate::host::{self, Host};
 
 fn trials() -> impl Iterator<Item = (u64, Trial, StdRng)> {
-    let seeds = std::env::var("RETE_SEEDS").map_or(0..60, |range| {
+    let seeds = std::env::var("RETE_SEEDS").map_or(100..160, |range| {
         let (from, to) = range.split_once("..").expect("RETE_SEEDS is FROM..TO");
         from.parse().unwrap()..to.parse().unwrap()
     });
@@ -21,6 +21,12 @@ fn trials() -> impl Iterator<Item = (u64, Trial, StdRng)> {
         seeds.filter_map(|seed| Some((seed, Trial::new(seed)?, StdRng::seed_from_u64(seed))));
     // Only an event starts the clock of a deployed program.
     trials.filter(|(_, trial, _)| times(trial).any(|time| time.is_some()))
+}
+
+fn spec(rules: &str) -> Spec {
+    let mut spec = host::spec(rules);
+    spec.read_modules(generate::read_module).unwrap();
+    spec
 }
 
 /// For each record, its time if it is an event that enters.
@@ -50,7 +56,7 @@ fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRn
     let Case { input, options, .. } = &trial.case;
     let mut plan = |rules: &str, lateness| {
         let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][random.random_range(0..3)];
-        let spec = Spec { emit: options.emit.clone(), lateness, ..host::spec(rules) };
+        let spec = Spec { emit: options.emit.clone(), lateness, ..spec(rules) };
         host::plan(&spec, (mode, random.random_range(1..=4)))
     };
     let feed = |host: &Host, from: usize, to: usize| {
@@ -188,7 +194,7 @@ fn tests_that_draw_lots_are_not_run_again() {
     for (seed, trial, mut random) in trials() {
         let rules = &*trial.case.rules.replace("&:(", "&:(> (random 0 3) 0)&:(");
         if rules == trial.case.rules
-            || Plan::new(&host::spec(rules), Target { parallelism: 1 }).is_err()
+            || Plan::new(&spec(rules), Target { parallelism: 1 }).is_err()
         {
             continue;
         }

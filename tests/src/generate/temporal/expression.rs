@@ -133,6 +133,9 @@ impl Writer<'_, '_> {
             (0..8, _) => format!("{number}&~{}", schema.constant(Kind::Number)),
             (8..20, Some(other)) => format!("{number}&:(>= {number} {other})"),
             (20..26, Some(other)) => format!("{number}&~{other}"),
+            (26..50, _) if let Some(test) = self.scope.steady_call(&number) => {
+                format!("{number}&:{test}")
+            }
             _ => number.clone(),
         };
         let text = template.write(&[KEY, NUMBER, TIME], |slot| match slot.kind {

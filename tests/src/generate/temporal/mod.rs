@@ -28,7 +28,9 @@ impl Scope<'_> {
             40..50 => conditions.push(self.held_for()),
             _ => conditions.push(self.on(dated, known)),
         }
-        if dice.chance(if form < 14 { 65 } else { 25 }) {
+        if let Some(relation) = self.relation(12) {
+            conditions.push(relation);
+        } else if dice.chance(if form < 14 { 65 } else { 25 }) {
             match dice.below(10) {
                 0..4 => conditions.push(self.quantified()),
                 4 | 5 => conditions.push(self.viewed()),

@@ -40,6 +40,7 @@ impl<'a> Scope<'a> {
                 Some(format!("~{}", self.schema.constant(Kind::Number)))
             }
             name if name == TIME.name && timed => Some(self.fresh(Kind::Time)),
+            _ if slot.kind.is_spatial() && timed => Some(self.fresh(slot.kind)),
             name if name != TIME.name && name != SINCE.name && dice.chance(35) => {
                 Some(self.fresh(slot.kind))
             }
@@ -55,10 +56,16 @@ impl<'a> Scope<'a> {
             (0..10, _) => format!("{name}&~{a}"),
             (10..14, _) => format!("{name}&{a}|{b}"),
             (14..22, _) => format!("{name}&:({} {name} 1)", self.dice.pick(&[">=", "<="])),
+            (40..80, _) if let Some(test) = self.steady_call(&name) => format!("{name}&:{test}"),
             (22..34, Some(earlier)) => format!("{name}&:(>= {name} {earlier})"),
             (34..40, Some(earlier)) => format!("{name}&~{earlier}"),
             _ => name,
         }
+    }
+
+    /// A test by a function, which may stand in any view as it draws nothing.
+    pub(super) fn steady_call(&self, name: &str) -> Option<String> {
+        self.testing_call(name).filter(|test| !test.contains("(random "))
     }
 
     /// The pattern in a `window`, a `latest`, or both.

@@ -51,7 +51,7 @@ pub fn result(function: &str, rows: &[&[Value]], bounds: Option<(i64, i64)>) -> 
 }
 
 fn integer_sum(values: impl Iterator<Item = Value>) -> Option<Value> {
-    let integer = |value| if let Value::Integer(it) = value { Some(i128::from(it)) } else { None };
+    let integer = |value: Value| value.integer().map(i128::from);
     values.map(integer).sum::<Option<i128>>()?.try_into().ok().map(Value::Integer)
 }
 
