@@ -137,3 +137,17 @@ fn a_retraction_takes_the_repetition_of_an_event_that_changed_has_chosen() {
     let facts = ["(A (at 1) (n 1))", "(A (at 1) (n 1))", "-(A (at 1) (n 1))", "(A (at 2) (n 2))"];
     assert_eq!(inline::run(&inline::spec(rules), &facts.map(String::from), 0).shown(), "012");
 }
+
+#[test]
+fn the_timers_of_events_from_one_firing_keep_their_order_under_every_plan() {
+    let rules = "(deftemplate A (declare (time at)) (slot at) (slot n))
+        (defrule make (A (n 0)) => (assert (A (at 1) (n 2)) (A (at 1) (n 1))))
+        (defrule later (side ?side) (on (plus (A (n ?n&~0)) 1s))
+          => (print ?n ?side) (if (> ?n 2) then (assert (A (at 2) (n 0)))))
+        (defrule apart (side c) => (print c))";
+    let facts = ["(side a)", "(side b)", "(A (at 1) (n 0))", "(A (at 3) (n 0))"].map(String::from);
+    for mode in [PlanMode::Auto, PlanMode::Rule] {
+        let outcome = inline::run(&Spec { mode, ..inline::spec(rules) }, &facts[..], 0);
+        assert!(outcome.shown().starts_with("2a2b1a1b"), "{mode:?}: {}", outcome.shown());
+    }
+}

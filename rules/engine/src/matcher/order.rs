@@ -103,7 +103,12 @@ impl Engine<'_> {
     pub(super) fn place_event(&mut self, fact: FactId) {
         let order = &mut self.work.order;
         let position = match (self.work.firing, order.leaders.last()) {
-            (Some(_), Some(leader)) => leader.position.clone(),
+            // The events of one leader go by their own order, before anything that follows from them.
+            (Some(_), Some(leader)) => {
+                let mut position = leader.position.clone();
+                position.number(self.vm.facts[fact].serial);
+                position
+            }
             _ if !self.work.tasks.is_input || order.arrival.is_empty() => return,
             _ => Position::default().extend(&order.arrival).clone(),
         };
