@@ -151,3 +151,12 @@ fn the_timers_of_events_from_one_firing_keep_their_order_under_every_plan() {
         assert!(outcome.shown().starts_with("2a2b1a1b"), "{mode:?}: {}", outcome.shown());
     }
 }
+
+#[test]
+fn equal_branches_draw_different_symbols_in_different_actors() {
+    let spec = inline::spec("(defrule r (or (n ?a) (n ?b)) => (println (gensym)))");
+    let [whole, divided] = [PlanMode::Auto, PlanMode::Rule]
+        .map(|mode| inline::run(&Spec { mode, ..spec.clone() }, &["(n 1)".into()], 0).shown());
+    assert_eq!(whole, divided);
+    assert_ne!(whole.lines().next(), whole.lines().nth(1));
+}

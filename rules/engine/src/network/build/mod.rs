@@ -389,7 +389,8 @@ impl<'a> Builder<'a> {
                 level: tail.level,
                 support,
                 layout: self.layout.clone(),
-                salt: rule.effects.draws.then(|| identity.salt()),
+                // Equal branches have one identity, and may run in different actors.
+                salt: rule.effects.draws.then(|| identity.salt() ^ rule.branch as u64),
             });
         }
     }
