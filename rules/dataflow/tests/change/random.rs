@@ -193,8 +193,7 @@ fn a_rule_that_comes_and_goes_fires_alike_under_all_plans_and_disturbs_no_other(
 fn tests_that_draw_lots_are_not_run_again() {
     for (seed, trial, mut random) in trials() {
         let rules = &*trial.case.rules.replace("&:(", "&:(> (random 0 3) 0)&:(");
-        if rules == trial.case.rules
-            || Plan::new(&spec(rules), Target { parallelism: 1 }).is_err()
+        if rules == trial.case.rules || Plan::new(&spec(rules), Target { parallelism: 1 }).is_err()
         {
             continue;
         }
