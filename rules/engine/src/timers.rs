@@ -4,7 +4,7 @@
 //! The heap holds only the first of each lane, and the few that come out of order.
 
 use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
+
 use std::collections::{BinaryHeap, VecDeque};
 
 use rete_value::pack::{self, packed};
@@ -24,8 +24,9 @@ packed!(struct Timer { time, serial, lane, item });
 #[derive(Clone, Default)]
 pub(crate) struct Timers {
     lanes: Vec<VecDeque<Timer>>,
-    /// Each with whether it is the first of its lane.
-    heap: BinaryHeap<Reverse<(Timer, bool)>>,
+    /// The earliest, and the others that are not behind one in a lane. Each with whether it is in its lane.
+first: Option<(Timer, bool)>,
+heap: BinaryHeap<Reverse<(Timer, bool)>>,
     len: usize,
 }
 
@@ -44,17 +45,25 @@ impl Timers {
             {
                 lane.push_back(timer)
             }
-            Some(_) => self.heap.push(Reverse((timer, false))),
+            Some(_) => self.offer((timer, false)),
             None => {
                 lane.push_back(timer);
-                self.heap.push(Reverse((timer, true)));
+                self.offer((timer, true));
             }
         }
     }
 
+    fn offer(&mut self, mut new: (Timer, bool)) {
+        let Some(first) = &mut self.first else { return self.first = Some(new) };
+        if new < *first {
+            std::mem::swap(first, &mut new);
+        }
+        self.heap.push(Reverse(new));
+    }
+
     #[inline(always)]
     pub fn first(&self) -> Option<&Timer> {
-        self.heap.peek().map(|Reverse((timer, _))| timer)
+        self.first.as_ref().map(|(timer, _)| timer)
     }
 
     /// Takes the earliest timer, if it is due at `time`.
@@ -66,14 +75,16 @@ impl Timers {
 
     #[inline]
     fn pop_first(&mut self) -> Option<Timer> {
-        let mut first = self.heap.peek_mut()?;
-        let Reverse((timer, leads)) = *first;
+        let (timer, leads) = self.first?;
         let lane = &mut self.lanes[timer.lane as usize];
         self.len -= 1;
-        match lane.pop_front_if(|_| leads).and(lane.front()) {
-            Some(&next) => first.0.0 = next,
-            None => _ = PeekMut::pop(first),
-        }
+        self.first = match lane.pop_front_if(|_| leads).and(lane.front()) {
+            Some(&next) => match self.heap.peek_mut().filter(|other| other.0.0 < next) {
+                Some(mut other) => Some(std::mem::replace(&mut other.0, (next, true))),
+                None => Some((next, true)),
+            },
+            None => self.heap.pop().map(|Reverse(other)| other),
+        };
         Some(timer)
     }
 
@@ -85,7 +96,7 @@ impl Timers {
 
     /// All of them, in no order.
     pub fn iter(&self) -> impl Iterator<Item = &Timer> {
-        let out_of_order = self.heap.iter().filter(|it| !it.0.1).map(|it| &it.0.0);
+        let out_of_order = self.heap.iter().map(|it| &it.0).chain(&self.first).filter(|it| !it.1).map(|it| &it.0);
         self.lanes.iter().flatten().chain(out_of_order)
     }
 

@@ -149,26 +149,25 @@ impl Facts {
     /// Moves the values from `first` up off `stack` and into a row.
     #[inline(always)]
     pub fn add_row(&mut self, stack: &mut Vec<Value>, first: usize) -> u32 {
-        let values = &mut stack[first..];
-        let (class, capacity) = size_class(values.len() as u32);
-        let row = self.free_rows[class].pop().unwrap_or_else(|| {
-            self.values.resize(self.values.len() + capacity, Value::VOID);
-            (self.values.len() - capacity) as u32
-        });
-        let cells = &mut self.values[row as usize..][..values.len()];
-        for (cell, value) in cells.iter_mut().zip(values) {
-            std::mem::swap(cell, value);
-            if !cell.is_inline() {
-                self.heap_bytes += cell.heap_bytes();
-            }
-        }
-        stack.truncate(first);
-        row
+    let len = stack.len() - first;
+    let (class, capacity) = size_class(len as u32);
+    let row = self.free_rows[class].pop().unwrap_or_else(|| {
+        self.values.resize(self.values.len() + capacity, Value::VOID);
+        (self.values.len() - capacity) as u32
+    });
+    for cell in self.values[row as usize..][..len].iter_mut().rev() {
+        let value = stack.pop().unwrap_or_default();
+        self.heap_bytes += value.heap_bytes();
+        // An unused row holds nothing that has to be freed.
+        std::mem::forget(std::mem::replace(cell, value));
     }
+    row
+}
 
     #[inline(always)]
     pub fn release_row(&mut self, row: u32, len: u32) {
-        for cell in &mut self.values[row as usize..][..len as usize] {
+        let len_to_free = if self.heap_bytes == 0 { 0 } else { len as usize };
+for cell in &mut self.values[row as usize..][..len_to_free] {
             if !cell.is_inline() {
                 self.heap_bytes -= std::mem::take(cell).heap_bytes();
             }

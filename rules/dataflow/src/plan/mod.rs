@@ -78,6 +78,8 @@ pub struct Plan {
     pub(crate) repeats: Vec<bool>,
     /// For each template, whether the order of its facts within a step can show in the output.
     pub(crate) shows_order: Vec<bool>,
+/// For each template, whether there is one matcher, and that gets all its facts.
+pub(crate) takes_all: Vec<bool>,
     actors: Vec<ActorInfo>,
     unsharded: Vec<Diagnostic>,
 }
@@ -123,8 +125,10 @@ impl Plan {
         let mut shows_order =
             Vec::from_iter(program.templates.iter().map(|it| it.timing.is_some()));
         program.emitted().for_each(|id| shows_order[id as usize] = true);
-        Arc::new(Self {
-            shows_order,
+        let is_alone = actors.len() == ActorId::FIRST_MATCHER as usize + 1;
+let is_read = |id| is_alone && routes.readers(id).next().is_some();
+let takes_all = (0..program.templates.len() as TemplateId).map(is_read).collect();
+Arc::new(Self { shows_order, takes_all,
             spec: spec.clone(),
             minds_order: program.rules.iter().any(|rule| rule.minds_order(&program)),
             program,

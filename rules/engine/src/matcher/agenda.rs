@@ -4,6 +4,9 @@
 //! form a stack. A batch is put in order only when its turn comes, since most matches of a search
 //! are gone by then. A match that ends is not sought out; its token's serial shows that it is gone.
 
+use super::tokens::Token;
+use rete_expr::FactId;
+use rete_value::Value;
 use std::cmp::Ordering;
 
 use rete_expr::Facts;
@@ -21,7 +24,14 @@ pub(crate) struct Activation {
     pub serial: u64,
 }
 
-type Recency = SmallVec<[u64; 4]>;
+/// A match with what orders it, read once.
+struct Ranked {
+    activation: Activation,
+    /// When the rules of its layer made its facts, the latest first.
+    recency: SmallVec<[u64; 4]>,
+    /// Its facts, the last first.
+    facts: SmallVec<[FactId; 8]>,
+}
 
 /// How often a batch has been asked for its next match.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -112,33 +122,38 @@ impl Judge<'_> {
             .then_with(|| if self.tokens[a].fact == NONE { Ordering::Equal } else { compare(a, b) })
     }
 
-    /// When the rules of its layer made the facts of a match, the latest first.
-    fn recency(&self, activation: &Activation) -> Recency {
+    /// Recency counts only among the matches that one firing has made.
+    fn rank(&self, activation: Activation, is_recent: bool) -> Ranked {
         let layer = self.network.terminals[activation.terminal as usize].layer;
-        let facts = self.tokens.lineage(activation.token).filter(|link| link.fact != NONE);
-        let own = facts.map(|link| &self.facts[link.fact]).filter(|fact| fact.maker == layer);
-        let mut recency = Recency::from_iter(own.map(|fact| fact.recency));
-        recency.sort_unstable_by(|a, b| b.cmp(a));
-        recency
+        let mut ranked = Ranked { activation, recency: SmallVec::new(), facts: SmallVec::new() };
+        for &Token { fact, .. } in self.tokens.lineage(activation.token).filter(|link| link.fact != NONE) {
+            ranked.facts.push(fact);
+            if is_recent && self.facts[fact].maker == layer {
+                ranked.recency.push(self.facts[fact].recency);
+            }
+        }
+        ranked.recency.sort_unstable_by(|a, b| b.cmp(a));
+        ranked
     }
 
-    fn compare(
-        &self,
-        (a, a_made): &(Activation, Recency),
-        (b, b_made): &(Activation, Recency),
-    ) -> Ordering {
-        let order = a.terminal.cmp(&b.terminal).then_with(|| b_made.cmp(a_made));
-        order.then_with(|| self.break_tie(a.token, b.token))
+    fn compare(&self, a: &Ranked, b: &Ranked) -> Ordering {
+        let order = a.activation.terminal.cmp(&b.activation.terminal).then_with(|| b.recency[..].cmp(&a.recency));
+        let by_values = || {
+            let mut pairs = a.facts.iter().zip(&b.facts).rev().filter(|(a, b)| a != b);
+            pairs.find_map(|(&a, &b)| Some(self.fields(a).cmp(self.fields(b))).filter(|it| it.is_ne()))
+        };
+        order.then_with(|| by_values().unwrap_or_else(|| self.break_tie(a.activation.token, b.activation.token)))
+    }
+
+    #[inline]
+    fn fields(&self, fact: FactId) -> &[Value] {
+        self.program.template(self.facts[fact].template).fields(self.facts.row(fact))
     }
 
     /// The order of two matches of the same conditions.
     pub(crate) fn break_tie(&self, a: TokenId, b: TokenId) -> Ordering {
         let fact = |token| &self.facts[self.tokens[token].fact];
-        let fields = |token| {
-            self.program
-                .template(fact(token).template)
-                .fields(self.facts.row(self.tokens[token].fact))
-        };
+        let fields = |token| self.fields(self.tokens[token].fact);
         // The value before a row of parts numbers the ways in which the fact was taken apart.
         let way = |token| {
             (self.tokens[token].row != fact(token).row)
@@ -149,8 +164,7 @@ impl Judge<'_> {
             .then_with(|| self.by_level(a, b, &|a, b| way(a).cmp(&way(b))))
     }
 
-    /// Drops the matches from `start` on that have ended, and puts the next one last. Recency counts
-    /// only if one firing has made them.
+    /// Drops the matches from `start` on that have ended, and puts the next one last. 
     fn arrange(
         &self,
         list: &mut Vec<Activation>,
@@ -160,12 +174,13 @@ impl Judge<'_> {
     ) {
         list.extract_if(start.., |activation| !self.is_live(activation)).for_each(drop);
         let batch = &mut list[start..];
-        let dated =
-            |it: Activation| (it, if is_recent { self.recency(&it) } else { Recency::new() });
+        let dated = |it| self.rank(it, is_recent);
         if *asked == Asked::Once {
-            let mut sorted = Vec::from_iter(batch.iter().copied().map(dated));
-            sorted.sort_unstable_by(|a, b| self.compare(b, a));
-            batch.iter_mut().zip(sorted).for_each(|(place, (activation, _))| *place = activation);
+            let ranked = Vec::from_iter(batch.iter().copied().map(dated));
+let mut sorted = Vec::from_iter(&ranked);
+// Matches are often made in their order or against it, which this sort is quick at.
+sorted.sort_by(|a, b| self.compare(b, a));
+batch.iter_mut().zip(sorted).for_each(|(place, ranked)| *place = ranked.activation);
             *asked = Asked::Often;
         } else if let Some(first) = batch.iter().map(|it| it.terminal).min() {
             let rivals = (0..batch.len()).filter(|&at| batch[at].terminal == first);

@@ -1,5 +1,6 @@
 //! Finds the alpha nodes that a fact passes, taking it apart where a pattern has multifields.
 
+use rete_expr::Fact;
 use rete_expr::FactId;
 use rete_program::{Constant, Item, Sequence};
 use rete_value::Value;
@@ -36,9 +37,15 @@ impl<'a> Engine<'a> {
         self.work.test_failed = false;
         self.vm.matched[0] = fact;
         if let Some(all) = entry.index.unindexed() {
-            for &alpha in all.iter().rev() {
-                self.test_alpha(alpha, fact);
-            }
+            let Fact { row, len, .. } = self.vm.facts[fact];
+for &id in all.iter().rev() {
+    let alpha = &self.network.alphas[id as usize];
+    if alpha.takes_all {
+        self.work.passed.push((id, row));
+    } else if !alpha.screen.stops(&self.vm.facts.values[row as usize..][..len as usize]) {
+        self.test_alpha(id, fact);
+    }
+}
         } else {
             self.test_some_alphas(fact, |_| true);
         }

@@ -90,7 +90,7 @@ impl Engine<'_> {
         newest.into_iter().for_each(|fact| self.retract_fact(fact));
     }
 
-    fn check_time(&mut self, id: TemplateId, first: usize, span: Span) -> Flow<()> {
+    pub(super) fn check_time(&mut self, id: TemplateId, first: usize, span: Span) -> Flow<()> {
         let template = self.program.template(id);
         let checked = template
             .timing
@@ -116,25 +116,6 @@ impl Engine<'_> {
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
-    pub(crate) fn modify_fact(&mut self, fact: FactId, first: usize, span: Span) -> Flow<Value> {
-        if self.vm.row(fact) == self.vm.stack_from(first) {
-            return Ok(self.vm.address(fact));
-        }
-        let template = self.vm.facts[fact].template;
-        self.check_time(template, first, span)?;
-        self.work.is_replacing = true;
-        self.retract_fact(fact);
-        let address = self.enter(template, first, true, Some(fact));
-        let work = &mut self.work;
-        work.is_replacing = false;
-        if !work.postponed.is_empty() {
-            std::mem::swap(&mut work.postponed, &mut work.unwitnessed);
-            self.fill_gaps();
-            self.retract_unsupported();
-        }
-        self.charge_firing();
-        self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
-    }
 
     fn has_lost_support(&self) -> bool {
         self.work.support.is_some_and(|(token, serial)| self.state.tokens[token].serial != serial)
@@ -405,7 +386,10 @@ impl Engine<'_> {
             facts.by_address.remove(&address);
         }
         self.work.retracted.push(fact);
-        self.unmatch_fact(fact);
+match self.work.changed.take() {
+Some(changed) => self.unmatch_changed(fact, changed),
+None => self.unmatch_fact(fact),
+}
     }
 
     /// Frees the retracted facts, once no firing can read them.

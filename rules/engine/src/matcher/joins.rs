@@ -1,5 +1,6 @@
 //! Finds the pairs of a join, from either side.
 
+use super::tokens::Token;
 use rete_expr::collections::NONE;
 use rete_expr::{Checks, Failure, Side};
 use rete_value::{Number, Value};
@@ -11,15 +12,6 @@ use crate::network::{Band, Join, JoinKind, Memory, Role};
 const MAX_EXACT: f64 = 9e15;
 
 impl<'a> Engine<'a> {
-    #[inline(always)]
-    fn joins_with(&mut self, join: &Join) -> bool {
-        for (left, right) in &join.equal {
-            if self.vm.field(*left) != self.vm.field(*right) {
-                return false;
-            }
-        }
-        self.all_pass(&join.checks)
-    }
 
     /// Whether the match in the registers has `nil` where `join` takes none, and so has no partner.
     /// Each search asks this of its own side once, so that no pair needs to.
@@ -107,9 +99,14 @@ impl<'a> Engine<'a> {
     /// Loads the fact of `right`, and tells whether it joins.
     #[inline(always)]
     pub(crate) fn joins_right(&mut self, join: &Join, right: TokenId) -> bool {
-        let right = &self.state.tokens[right];
-        self.set_level(join.level, right.fact, right.row);
-        self.joins_with(join)
+        let &Token { fact, row, .. } = &self.state.tokens[right];
+for (left, right) in &join.equal {
+    if *self.vm.field(*left) != self.vm.facts.values[(row + right.column) as usize] {
+        return false;
+    }
+}
+self.set_level(join.level, fact, row);
+join.checks.list.is_empty() || self.all_pass(&join.checks)
     }
 
     /// Pairs a new token with the right side of each join of its memory.

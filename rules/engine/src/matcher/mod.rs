@@ -10,6 +10,7 @@ mod change;
 mod formulas;
 mod joins;
 mod late;
+mod modify;
 mod nearby;
 mod negation;
 mod observer;
@@ -105,7 +106,7 @@ pub(crate) struct Work {
     pub is_prepared: bool,
     /// None while it runs.
     pub operators: Vec<Option<Box<dyn Operator>>>,
-    /// What they held when one last ran.
+    /// What they held when they were last all asked.
     bytes_of_operators: usize,
     pub observers: Vec<Box<dyn Observer>>,
     agenda: agenda::Agenda,
@@ -143,6 +144,8 @@ pub(crate) struct Work {
     /// Whether a fact is being modified, and those of the tokens that wait for its successor.
     is_replacing: bool,
     postponed: Vec<(TokenId, u64)>,
+/// The columns that change, until that fact has left.
+changed: Option<u64>,
     /// Facts, by serial, that have lost their last logical support.
     unsupported: BinaryHeap<Reverse<(u64, FactId)>>,
     /// Retracted facts, whose values the firing may still read.
@@ -192,7 +195,7 @@ impl<'a> Engine<'a> {
             work.tasks.prepare(network, &work.operators);
             work.ranges.resize_with(network.ranges.len(), Default::default);
             work.last_fired = vec![0; step::REMEMBERED];
-            work.bytes_of_operators = work.operator_bytes();
+            
             engine.open_spatial_indexes();
         }
         engine.tell_bytes();

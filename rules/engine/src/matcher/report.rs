@@ -59,7 +59,7 @@ impl Engine<'_> {
                 text.clear();
             }
         }
-        self.tell_bytes();
+        self.vm.spending.output_bytes = self.work.lines.bytes();
     }
 
     pub(crate) fn add_line(&mut self, kind: LineKind, text: &str) {

@@ -162,9 +162,7 @@ impl<'a> Engine<'a> {
         self.with_operator(self.work.tasks.operators[id as usize], |operator, engine| {
             operator.perform(engine, id, &mut inbox);
         });
-        if self.work.operators.iter().all(Option::is_some) {
-            self.work.bytes_of_operators = self.work.operator_bytes();
-        }
+        
         if self.check_memory().is_err() {
             self.work.culprit.get_or_insert(task.rule);
         }

@@ -186,7 +186,25 @@ impl Tokens {
         self.free.push(id);
     }
 
-    /// The tokens whose own level holds `fact`.
+    /// Makes the tokens of one fact, which read no row, those of another.
+#[inline]
+pub(crate) fn hand_over(&mut self, facts: &mut Facts, from: FactId, to: FactId) {
+    let (first, mut last) = (std::mem::replace(&mut facts[from].tokens, NONE), NONE);
+    let mut next = first;
+    while next != NONE {
+        self[next].fact = to;
+        (last, next) = (next, self[next].same_fact.next);
+    }
+    if last != NONE {
+        let own = std::mem::replace(&mut facts[to].tokens, first);
+        self[last].same_fact.next = own;
+        if own != NONE {
+            self[own].same_fact.previous = last;
+        }
+    }
+}
+
+/// The tokens whose own level holds `fact`.
     pub(crate) fn of_fact(&self, facts: &Facts, fact: FactId) -> impl Iterator<Item = TokenId> {
         let some = |id| (id != NONE).then_some(id);
         std::iter::successors(some(facts[fact].tokens), move |&id| some(self[id].same_fact.next))

@@ -30,7 +30,9 @@ pub(crate) struct Entry {
     pub forwarded: bool,
     /// Whether some actor emits its facts.
     pub is_emitted: bool,
-    /// The index of its lifetime.
+    /// Whether a witness may outlast a `modify` of one.
+pub keeps_witnesses: bool,
+/// The index of its lifetime.
     pub lifetime: u32,
     /// The buckets that a new fact is likely to reach.
     pub probes: Vec<Probe>,

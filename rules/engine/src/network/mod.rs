@@ -14,6 +14,7 @@ mod late;
 mod names;
 mod operators;
 mod probes;
+mod screen;
 mod sharding;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ use rete_program::{Constant, RuleId, Sequence, Shape, TemplateId, Window};
 use rete_value::Value;
 use rete_value::space::Metric;
 use serde::{Deserialize, Serialize};
+pub(crate) use screen::Screen;
 pub use sharding::{Filter, KeyGroups, ShardBy};
 
 pub(crate) type OutletId = u32;
@@ -94,7 +96,9 @@ pub(crate) struct Alpha {
     pub direct: u32,
     pub exact: bool,
     pub constants: Vec<Constant>,
-    /// Passes only the facts that this shard owns.
+    /// A test that is run before all others, as it is cheap and rules facts out without an error.
+pub screen: Screen,
+/// Passes only the facts that this shard owns.
     pub owner: Option<ShardBy>,
     pub sequences: Vec<Sequence>,
     /// Constants in the columns that come from `sequences`.
@@ -140,7 +144,10 @@ pub(crate) struct Memory {
     pub alpha: u32,
     /// The columns that have a *maximum*, a number that none of its facts exceeds there; and that maximum.
     pub maxima: Vec<(u32, u32)>,
-    /// Its numbers among the ranges of the network.
+    /// For the witnesses of a patient `not`: a bit for each column that they depend on. The last bit
+/// stands for all further ones.
+pub reads: Option<u64>,
+/// Its numbers among the ranges of the network.
     pub ranges: Vec<u32>,
     /// Present if it is *virtual*: it keeps no tokens until it has shown that it should.
     pub derivation: Option<u32>,
@@ -168,7 +175,7 @@ impl Memory {
             before,
             has_scaffolds,
             event_joins: Vec::new(),
-            ranges: Vec::new(),
+            ranges: Vec::new(), reads: None,
         }
     }
 }

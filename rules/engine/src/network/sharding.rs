@@ -54,8 +54,11 @@ impl KeyGroups {
 
     /// Those that a plan gives to one shard.
     pub fn of_shard(shard: u32, shards: u32) -> Self {
-        let each = Self::count(shards) / shards;
-        Self::new(shards, shard * each..(shard + 1) * each)
+        let (count, mut members) = (Self::count(shards), [0; _]);
+let (start, end) = (shard * count / shards, (shard + 1) * count / shards);
+let below = |bit: u32, word: u32| u64::MAX.unbounded_shr(64 - bit.saturating_sub(64 * word).min(64));
+(0..).zip(&mut members).for_each(|(word, bits)| *bits = below(end, word) & !below(start, word));
+Self { count, members }
     }
 
     /// Whether they have the first group, which answers for what has no key.

@@ -385,16 +385,12 @@ impl Gate {
         &mut self,
         time: i64,
         kind: ChangeKind,
-        template: TemplateId,
-        row: &[Value],
-        outbox: &mut Outbox,
-    ) {
-        self.frontier.stamp.time = time;
+        template: TemplateId, row: &mut [Value], outbox: &mut Outbox, ) { self.frontier.stamp.time = time;
         if !self.dated && time != NO_TIME {
             self.dated = true;
             outbox.start_clock(self.frontier.stamp);
         }
-        outbox.add(self.frontier.stamp, kind, template, row);
+        outbox.take(self.frontier.stamp, kind, template, row);
         self.frontier.stamp.sequence += 1;
     }
 
@@ -412,9 +408,9 @@ impl Gate {
     }
 
     #[inline]
-    fn admit_held(&mut self, time: i64, held: Held, outbox: &mut Outbox) {
+    fn admit_held(&mut self, time: i64, mut held: Held, outbox: &mut Outbox) {
         let stamp = Stamp { time, ..self.frontier.stamp };
-        self.admit(time, held.kind, held.template, &held.row, outbox);
+        self.admit(time, held.kind, held.template, &mut held.row, outbox);
         let Some(awaited) = held.awaited else { return };
         awaited.more.iter().for_each(|it| outbox.add(stamp, it.kind, it.template, &it.row));
         outbox.origins.extend(awaited.origin.map(|origin| Reject { stamp, ..origin }));

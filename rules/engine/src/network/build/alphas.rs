@@ -1,5 +1,6 @@
 //! Builds the nodes that test one fact alone.
 
+use crate::network::Screen;
 use rete_expr::Position;
 use rete_program::{Constant, Pattern, Program, TemplateKind, Zone};
 
@@ -123,8 +124,7 @@ impl Builder<'_> {
             && sequences.is_empty()
             && checks.is_empty()
             && owner.is_none();
-        self.network.alphas.push(Alpha {
-            takes_all,
+        self.network.alphas.push(Alpha { takes_all, screen: if self.program.unindexed { Screen::OPEN } else { Screen::of(pattern) },
             direct,
             exact,
             constants,

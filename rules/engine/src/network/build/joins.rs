@@ -1,5 +1,6 @@
 //! Builds the nodes that follow the first of a chain: tests, joins and groups.
 
+use rete_program::{Op, Program};
 use rete_expr::Side;
 use rete_expr::{Outcomes, Stored};
 use rete_program::{Condition, Pattern, Place};
@@ -29,6 +30,23 @@ pub(super) fn find_maxima(Network { joins, memories, maxima, .. }: &mut Network)
             *maxima += 1;
         }
     }
+}
+
+/// A bit for each column on which it depends whether a fact matches `pattern`, if that is all.
+fn columns_read(program: &Program, pattern: &Pattern) -> Option<u64> {
+    let is_simple = pattern.is_plain() && pattern.sequences.is_empty() && program.template(pattern.template).timing.is_none();
+    let mut columns = Vec::from_iter(pattern.constants.iter().map(|it| it.column));
+    columns.extend(pattern.joins.iter().map(|(column, _)| *column));
+    let tests = || pattern.tests.iter().chain(&pattern.join_tests);
+    tests().for_each(|test| {
+        test.expr.walk(&mut |op| match op {
+            Op::Field { place, .. } if place.pattern == pattern.id => columns.push(place.column),
+            _ => {}
+        })
+    });
+    let reads_all = tests().any(|test| test.expr.any(&|op| matches!(op, Op::Address(_))));
+    let bits = columns.into_iter().fold(0, |bits, column| bits | 1 << column.min(63));
+    (is_simple && !reads_all ).then_some(bits)
 }
 
 impl Builder<'_> {
@@ -144,7 +162,9 @@ impl Builder<'_> {
                 _ => {
                     let memory = builder.store(&left, Some(left_key), Role::Negation(id));
                     builder.locate(memory, left_place);
-                    (memory, builder.memory(&right, None, Role::Witness))
+                    let witnesses = builder.memory(&right, None, Role::Witness);
+builder.network.memories[witnesses as usize].reads = columns_read(program, pattern).filter(|_| !builder.network.keeps_all);
+(memory, witnesses)
                 }
             };
             if let Role::Joins(joins) = &mut builder.network.memories[left as usize].role {

@@ -116,7 +116,7 @@ impl Operator for Patterns {
             + self.watchers.bytes()
             + self.queues.bytes()
             + timers
-            + self.scratch.bytes
+            
     }
 
     fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {

@@ -126,7 +126,7 @@ impl<'a> Run<'_, 'a> {
             return self.triggers(id).waiting.clear();
         }
         if self.triggers(id).waiting.is_empty() {
-            self.own.scratch.bytes = 0;
+            self.engine.vm.spending.scratch_bytes = 0;
             self.take_trigger(id, detector);
         }
         if self.triggers(id).current.is_none()
@@ -307,7 +307,7 @@ impl<'a> Run<'_, 'a> {
         }
         let serial = self.own.instances[instance].serial;
         let row = Vec::from_iter(row);
-        self.own.scratch.bytes += size_of::<(u64, u64, Vec<Value>)>() + size_of_val(&*row);
+        self.engine.vm.spending.scratch_bytes += size_of::<(u64, u64, Vec<Value>)>() + size_of_val(&*row);
         self.triggers(id).waiting.push_back((instance, serial, row));
         true
     }

@@ -12,6 +12,8 @@ const FIRINGS_PER_FACT: u64 = 100;
 const TURNS_PER_FACT: u64 = 10_000;
 /// How many turns pass between two looks at the rest of the budget.
 const TURNS_UNCHECKED: u64 = 1 << 10;
+/// The same for small changes of memory.
+const CHANGES_UNCHECKED: u32 = 32;
 /// The pairs that joins try, and the bytes that functions handle, in about the time of a turn.
 const PAIRS_PER_TURN: u64 = 4;
 const BYTES_PER_TURN: usize = 64;
@@ -46,11 +48,14 @@ pub struct Spending {
     turns: u64,
     /// How many pairs may be tried before they are counted as turns.
     pairs_left: u64,
+changes: u32,
     /// Present from the step's first look at its memory on.
     start: Option<Start>,
     /// What the engine holds beside the machine, and its output, as it last told.
     pub matcher_bytes: usize,
     pub output_bytes: usize,
+/// What an operator that is running holds for now.
+pub scratch_bytes: usize,
     /// The limit that it has passed.
     pub passed: String,
 }
@@ -69,7 +74,7 @@ impl Default for Spending {
         let (facts, firings, turns, start, matcher_bytes, output_bytes, passed) =
             Default::default();
         let pairs_left = PAIRS_PER_TURN * TURNS_UNCHECKED;
-        Self { facts, firings, turns, pairs_left, start, matcher_bytes, output_bytes, passed }
+        Self { facts, firings, turns, pairs_left, changes: 0, scratch_bytes: 0, start, matcher_bytes, output_bytes, passed }
     }
 }
 
@@ -77,8 +82,15 @@ impl Spending {
     #[inline]
     pub fn begin_step(&mut self) {
         (self.facts, self.firings, self.turns, self.start) = (0, 0, 0, None);
-        self.pairs_left = PAIRS_PER_TURN * TURNS_UNCHECKED;
-    }
+        (self.pairs_left, self.changes) = (PAIRS_PER_TURN * TURNS_UNCHECKED, 0);
+}
+
+/// Counts a small change of memory, and tells whether it is time for a look at that.
+#[inline(always)]
+pub fn is_look_due(&mut self) -> bool {
+    self.changes = self.changes.wrapping_add(1);
+    self.changes.is_multiple_of(CHANGES_UNCHECKED)
+}
 
     /// A measure of the step's work so far, in firings.
     #[inline]
@@ -188,7 +200,7 @@ impl Machine<'_> {
     #[inline]
     fn bytes(&self) -> usize {
         let output = OUTPUT_COPIES * (self.spending.output_bytes + self.printers.bytes());
-        let running = size_of_val(&*self.stack) + self.native_bytes;
+        let running = size_of_val(&*self.stack) + self.native_bytes + self.spending.scratch_bytes;
         self.facts.bytes() + self.global_bytes + self.spending.matcher_bytes + running + output
     }
 
