@@ -1,4 +1,4 @@
-//! What happens between firings: operators catch up, and rules with `on` take their turns.
+//! What happens between firings: operators catch up, and rules with `on` detect.
 
 use std::rc::Rc;
 
@@ -9,6 +9,7 @@ use super::matching::{Detection, Match, View};
 use super::memory::Memory;
 use super::rule_state::RuleState;
 use super::tracking::CatchUp;
+use super::work::spend;
 
 impl Memory<'_> {
     /// Lets every layer catch up that nothing waiting is ahead of.
@@ -26,13 +27,14 @@ impl Memory<'_> {
         self.agenda.firing = None;
     }
 
-    pub fn take_turn(&mut self, rule: usize) {
+    /// Lets one thing happen to the `on` of a rule, and its next detection make matches.
+    pub fn detect(&mut self, rule: usize) {
         let state = &mut self.agenda.rules[rule];
         // A check asserts and retracts nothing, so the watch misses nothing while it is away.
         let mut watch = state.watch.take().expect("the rule has `on`");
         let earlier = state.earlier.clone();
         let clock = self.clock;
-        let failed = watch.turn(&earlier, clock, &mut |it, bindings| {
+        let failed = watch.advance(&earlier, clock, &mut |it, bindings| {
             let holds = self.check(rule, it, bindings);
             self.agenda.rules[rule].drop_detection();
             self.catch_up_rule(rule);
@@ -83,6 +85,7 @@ impl Memory<'_> {
             arrivals: &mut self.arrivals,
             failed: &mut self.failed,
         });
+        spend(before.len() * after.len());
         let among = |facts: &[Rc<Fact>], fact| facts.iter().any(|other| Rc::ptr_eq(other, fact));
         for new in after.iter().filter(|fact| !among(&before, fact)) {
             self.agenda.rules[rule].held[operator].push(new.clone());

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::actions;
 use super::agenda::Next;
 use super::clock::Phase;
+use super::fuzzy::Key;
 use super::input::Entry;
 use super::memory::{Assertion, Memory};
 use super::program::Program;
@@ -18,6 +19,8 @@ pub struct Machine<'a> {
     options: &'a Options,
     memory: Memory<'a>,
     globals: BTreeMap<Name, Value>,
+    /// Those of each `deffuzzy`, by the number of its rule.
+    keys: BTreeMap<usize, Vec<Key>>,
     steps: Vec<Step>,
     /// See [`super::Run::has_leeway`].
     pub has_leeway: bool,
@@ -32,6 +35,7 @@ impl<'a> Machine<'a> {
             options,
             memory: Memory::new(program),
             globals: program.globals.clone(),
+            keys: BTreeMap::new(),
             steps: Vec::new(),
             has_leeway: false,
             in_vain: Vec::new(),
@@ -73,7 +77,8 @@ impl<'a> Machine<'a> {
         self.begin_step(StepId::Input { number, time: entry.time });
         self.memory.clock.is_late = entry.is_late;
         if let Some(time) = entry.content.time().filter(|_| entry.is_late) {
-            self.has_leeway |= self.memory.agenda.watches().any(|it| it.is_forbidden_from(time));
+            let Memory { agenda, clock, .. } = &mut self.memory;
+            self.has_leeway |= agenda.watches().any(|it| it.is_forbidden_from(time, clock));
         }
         if entry.retract {
             let is_found = self.memory.retract_input(&entry.content);
@@ -97,9 +102,6 @@ impl<'a> Machine<'a> {
         let memory = &mut self.memory;
         memory.clock.round += 1;
         memory.clock.extra_round = extra;
-        for watch in memory.agenda.watches() {
-            watch.free_stale(&memory.clock);
-        }
         memory.expire();
     }
 
@@ -141,11 +143,15 @@ impl<'a> Machine<'a> {
             match memory.agenda.next(&memory.clock) {
                 None => break,
                 Some(Next::Discarded) => {}
-                Some(Next::Turn(rule)) => memory.take_turn(rule),
+                Some(Next::Detect(rule)) => memory.detect(rule),
                 Some(Next::Firing(_)) if printed.len() == self.options.budget => {
                     return Err(Ending::OverBudget);
                 }
-                Some(Next::Firing(chosen)) => {
+                Some(Next::Firing(mut chosen)) => {
+                    if let Some(fuzzy) = &chosen.rule.fuzzy {
+                        let keys = self.keys.entry(chosen.rule.source).or_default();
+                        fuzzy.conclude(keys, &mut chosen.matched.bindings);
+                    }
                     let templates = &self.program.templates;
                     printed.push(actions::fire(chosen, templates, memory, &mut self.globals));
                     memory.end_firing();

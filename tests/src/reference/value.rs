@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::rc::Rc;
 
+use super::work::spend;
+
 /// The name of a template, slot or variable.
 pub type Name = Rc<str>;
 
@@ -38,6 +40,10 @@ impl Value {
 
     pub fn is_true(&self) -> bool {
         !matches!(self, Self::Symbol(name) if &**name == "FALSE")
+    }
+
+    pub fn integer(&self) -> Option<i64> {
+        if let Self::Integer(integer) = *self { Some(integer) } else { None }
     }
 
     pub fn number(&self) -> Option<f64> {
@@ -109,6 +115,7 @@ pub fn compare_all(a: &[Value], b: &[Value]) -> Ordering {
 pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in items {
+        spend(kept.len());
         if !kept.contains(&item) {
             kept.push(item);
         }
