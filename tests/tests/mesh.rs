@@ -26,6 +26,7 @@ mod mesh {
     mod reading;
     mod redeploying;
     mod requests;
+    mod runaways;
     mod runs;
     mod sinks;
     mod sleeping;

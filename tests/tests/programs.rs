@@ -95,6 +95,11 @@ fn order_cases() {
 }
 
 #[test]
+fn runaway_cases() {
+    run_cases("runaways");
+}
+
+#[test]
 fn missing_value_cases() {
     run_cases("missing");
 }

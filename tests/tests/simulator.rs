@@ -1,5 +1,9 @@
 //! Simulated meshes keep the promise, and the simulator would notice if they did not.
 
+use std::cell::RefCell;
+use std::io;
+use std::sync::Once;
+
 use rete_protocol::Bug;
 use rete_testnet::sim::{Campaign, simulate};
 
@@ -31,14 +35,51 @@ fn a_seed_repeats_message_for_message() {
     }
 }
 
+/// The modules that say when they meet the rare situations for which seeds are pinned.
+const FILTER: &str = "rete_node::peer::joining=debug,rete_node::peer::leader=debug";
+
+thread_local! {
+    /// A seed runs on one thread, and so do all its peers.
+    static LOG: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+struct ThreadLog;
+
+impl io::Write for ThreadLog {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        LOG.with_borrow_mut(|log| log.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Checks that `seed` passes, and that a peer logs `situation` on the way.
+fn passes_through(seed: u64, situation: &str) {
+    static LOGGING: Once = Once::new();
+    LOGGING.call_once(|| {
+        tracing_subscriber::fmt().with_env_filter(FILTER).with_writer(|| ThreadLog).init();
+        // Other tests may have passed the same lines meanwhile.
+        tracing::callsite::rebuild_interest_cache();
+    });
+    LOG.take();
+    simulate(seed, None).unwrap();
+    assert!(
+        String::from_utf8(LOG.take()).unwrap().contains(situation),
+        "seed {seed} no longer reaches what it is pinned for. Find one that does:\n\
+         RETE_LOG=rete_testnet=error,{FILTER} testnet/run.sh simulate --seeds 0..10000 2>&1 | grep '{situation}'"
+    );
+}
+
 #[test]
 fn a_peer_joins_although_its_contact_leaves_before_it_answers() {
-    simulate(6097, None).unwrap();
+    passes_through(6097, "admitted, although the contact did not answer");
 }
 
 #[test]
 fn peers_that_are_found_dead_while_they_are_pinged_get_no_vote() {
-    simulate(1754, None).unwrap();
+    passes_through(1754, "a chosen voter was found dead before its ping");
 }
 
 #[test]

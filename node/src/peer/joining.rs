@@ -125,7 +125,10 @@ async fn ask_to_join(peer: &Peer, contact: &str) -> Result<()> {
             Ok(Response::Decided(outcome)) => return Ok(outcome?),
             Ok(_) => return Err(mismatch()),
             // The contact may have gone between admitting this peer and saying so.
-            Err(_) if peer.leader().is_some() && peer.is_member(&peer.state()) => return Ok(()),
+            Err(_) if peer.leader().is_some() && peer.is_member(&peer.state()) => {
+                tracing::debug!("admitted, although the contact did not answer");
+                return Ok(());
+            }
             Err(error) if Instant::now() > deadline => return Err(error),
             Err(_) => {}
         }

@@ -121,6 +121,9 @@ async fn align_raft(peer: &Peer) -> Result<()> {
         // One that has only just died would leave the new voters without a majority for good. All
         // that were chosen as alive must answer, even if they are found dead meanwhile.
         for &id in wanted.iter().filter(|&&id| id != peer.id && staying.contains(&(id, true))) {
+            if !peer.is_alive(id) {
+                tracing::debug!("a chosen voter was found dead before its ping");
+            }
             let address = &state.member(id).context("it is a member")?.profile.address;
             peer.control.call(address, Request::Ping, PING_TIMEOUT).await?;
         }

@@ -7,7 +7,8 @@
 //! 3. Send the gate [`Feed`]s, and take [`Report`]s from the output. What they say depends only on the spec
 //!    and on the input.
 //! 4. For a move or a checkpoint, use [`Actor::save`] or a [`Barrier`]. [`carry_over`] fits a checkpoint to
-//!    other rules, and a [`History`] answers questions about the past.
+//!    other rules, [`Actor::save_key_groups`] takes a shard apart, and a [`History`] answers questions about
+//!    the past.
 //!
 //! Each module uses only those before it.
 //!
@@ -30,7 +31,7 @@ pub use actor::{
     Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary, TablePart, Tally, Tick,
     WINDOW, WireError, add_by_rule, settle,
 };
-pub use change::{Carried, carry_over};
+pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{
     Answer, Base, Diagnosis, Explanation, History, Moment, Reason, Row, Step, Support, Unanswered,
 };

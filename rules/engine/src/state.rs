@@ -1,5 +1,6 @@
 //! All that an actor remembers between two runs, and the one form in which that is saved.
 
+use rete_value::time::Stamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -80,6 +81,16 @@ impl State {
     /// The facts and the output made since the last call.
     pub fn take_output(&mut self) -> (Changes, Printed) {
         (std::mem::take(&mut self.work.changes), std::mem::take(&mut self.work.lines))
+    }
+
+    /// The round that ran last, unless the step that starts its newest rules is still to come.
+    pub fn last_round(&self) -> Option<Stamp> {
+        self.memory.stamp
+    }
+
+    /// Whether it has called `halt`.
+    pub fn has_halted(&self) -> bool {
+        self.matches.has_halted
     }
 
     /// Whether a step has passed its budget.

@@ -25,8 +25,8 @@ packed!(struct Timer { time, serial, lane, item });
 pub(crate) struct Timers {
     lanes: Vec<VecDeque<Timer>>,
     /// The earliest, and the others that are not behind one in a lane. Each with whether it is in its lane.
-first: Option<(Timer, bool)>,
-heap: BinaryHeap<Reverse<(Timer, bool)>>,
+    first: Option<(Timer, bool)>,
+    heap: BinaryHeap<Reverse<(Timer, bool)>>,
     len: usize,
 }
 
@@ -96,7 +96,8 @@ impl Timers {
 
     /// All of them, in no order.
     pub fn iter(&self) -> impl Iterator<Item = &Timer> {
-        let out_of_order = self.heap.iter().map(|it| &it.0).chain(&self.first).filter(|it| !it.1).map(|it| &it.0);
+        let out_of_order =
+            self.heap.iter().map(|it| &it.0).chain(&self.first).filter(|it| !it.1).map(|it| &it.0);
         self.lanes.iter().flatten().chain(out_of_order)
     }
 

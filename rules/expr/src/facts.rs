@@ -1,5 +1,6 @@
 //! The facts of one actor: their values lie side by side in one arena, in rows that are used again.
 
+use crate::collections::make_room;
 use std::collections::BTreeMap;
 
 use rete_program::TemplateId;
@@ -149,25 +150,26 @@ impl Facts {
     /// Moves the values from `first` up off `stack` and into a row.
     #[inline(always)]
     pub fn add_row(&mut self, stack: &mut Vec<Value>, first: usize) -> u32 {
-    let len = stack.len() - first;
-    let (class, capacity) = size_class(len as u32);
-    let row = self.free_rows[class].pop().unwrap_or_else(|| {
-        self.values.resize(self.values.len() + capacity, Value::VOID);
-        (self.values.len() - capacity) as u32
-    });
-    for cell in self.values[row as usize..][..len].iter_mut().rev() {
-        let value = stack.pop().unwrap_or_default();
-        self.heap_bytes += value.heap_bytes();
-        // An unused row holds nothing that has to be freed.
-        std::mem::forget(std::mem::replace(cell, value));
+        let len = stack.len() - first;
+        let (class, capacity) = size_class(len as u32);
+        let row = self.free_rows[class].pop().unwrap_or_else(|| {
+            make_room(&mut self.values, capacity);
+            self.values.resize(self.values.len() + capacity, Value::VOID);
+            (self.values.len() - capacity) as u32
+        });
+        for cell in self.values[row as usize..][..len].iter_mut().rev() {
+            let value = stack.pop().unwrap_or_default();
+            self.heap_bytes += value.heap_bytes();
+            // An unused row holds nothing that has to be freed.
+            std::mem::forget(std::mem::replace(cell, value));
+        }
+        row
     }
-    row
-}
 
     #[inline(always)]
     pub fn release_row(&mut self, row: u32, len: u32) {
         let len_to_free = if self.heap_bytes == 0 { 0 } else { len as usize };
-for cell in &mut self.values[row as usize..][..len_to_free] {
+        for cell in &mut self.values[row as usize..][..len_to_free] {
             if !cell.is_inline() {
                 self.heap_bytes -= std::mem::take(cell).heap_bytes();
             }
@@ -209,6 +211,7 @@ for cell in &mut self.values[row as usize..][..len_to_free] {
                 id
             }
             None => {
+                make_room(&mut self.slab, 1);
                 self.slab.push(fact);
                 self.slab.len() as FactId - 1
             }

@@ -75,6 +75,7 @@ impl Campaign {
         };
         let work = || {
             while let Some(seed) = next() {
+                let _span = tracing::error_span!("seed", seed).entered();
                 let result = catch_unwind(|| simulate(seed, self.plant));
                 match result.unwrap_or_else(|_| Err("it panicked".into())) {
                     Ok(summary) => shared_now().1.passed.push(summary),

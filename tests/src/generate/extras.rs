@@ -11,7 +11,7 @@ pub struct Extras {
     pub functions: bool,
     pub module: bool,
     /// Whether it calls `random` and `gensym`.
-    pub lots: bool,
+    pub draws: bool,
     pub fuzzy: bool,
     /// Where its facts are, if they have positions.
     pub site: Option<&'static Site>,
@@ -22,7 +22,7 @@ impl Extras {
         Self {
             functions: dice.chance(30),
             module: dice.chance(15) && seed >= FIRST_WITH_ALL,
-            lots: dice.chance(15),
+            draws: dice.chance(15),
             fuzzy: dice.chance(20) && seed >= FIRST_WITH_ALL,
             site: dice.chance(20).then(|| dice.pick(&SITES)),
         }

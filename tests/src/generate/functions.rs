@@ -87,7 +87,7 @@ impl Scope<'_> {
         let (dice, extras) = (self.dice, &self.schema.extras);
         let b = self.operand(Kind::Number);
         Some(match dice.below(10) {
-            0..3 if extras.lots => format!("(mod (+ {a} {}) 3)", dice.pick(&DRAWS[..3]).0),
+            0..3 if extras.draws => format!("(mod (+ {a} {}) 3)", dice.pick(&DRAWS[..3]).0),
             0..6 if extras.module => match dice.below(5) {
                 0 | 1 => format!("(wasm-mix (integer {a}) (integer {b}))"),
                 2 => format!("(wasm-share (integer {a}))"),
@@ -121,7 +121,7 @@ impl Scope<'_> {
         Some(match dice.below(10) {
             0 if extras.functions => format!("(tell {a} {b})"),
             1 if extras.functions => format!("(printout t \"so \" (tell {a} {b}) crlf)"),
-            2..5 if extras.lots => format!("(printout t \"drew \" {} crlf)", DRAWS[3].0),
+            2..5 if extras.draws => format!("(printout t \"drew \" {} crlf)", DRAWS[3].0),
             5..8 => format!("(printout t \"got \" {} crlf)", self.numeric_call(&a)?),
             _ => return None,
         })

@@ -8,22 +8,22 @@ use super::support::{
     status_when,
 };
 
-const ECHO: &str = r#"
+pub const ECHO: &str = r#"
 (deftemplate Ping (declare (time at) (expires 1s)) (slot at (type INTEGER)) (slot n (type INTEGER)))
 (deftemplate Note (slot n (type INTEGER)))
 (deftemplate Seen (slot n))
 (defrule ping (Ping (n ?n)) => (printout t "ping " ?n crlf))
 "#;
 
-fn deploy_text(net: &Testnet, rules: &str, args: &str) -> Ended {
+pub fn deploy_text(net: &Testnet, rules: &str, args: &str) -> Ended {
     ask_with(net, 0, &format!("deploy own.clp {args}"), &[("own.clp", rules)]).wait()
 }
 
-fn feed_text(net: &Testnet, args: &str, csv: &str) -> Ended {
+pub fn feed_text(net: &Testnet, args: &str, csv: &str) -> Ended {
     ask_with(net, 0, &format!("feed {args}=in.csv"), &[("in.csv", csv)]).wait()
 }
 
-fn so_far(net: &Testnet, args: &str) -> Vec<String> {
+pub fn so_far(net: &Testnet, args: &str) -> Vec<String> {
     let watched = ask(net, 0, &format!("watch {args} --no-follow")).wait();
     watched.assert_succeeds();
     watched.stdout.lines().map(Into::into).collect()
@@ -153,42 +153,4 @@ fn unchanged_rules_go_on_as_if_nothing_had_happened() {
         deploy_text(&net, &rules, &args).assert_succeeds();
     }
     ask(&net, 2, "watch p --no-follow").wait().assert_same_as_local();
-}
-
-#[test]
-fn a_runaway_program_stops_alone() {
-    let net = mesh_with(1, &["--program-memory", "16"]);
-    let rules = format!("{ECHO}(defrule grow (Note (n ?n)) => (assert (Note (n (+ ?n 1)))))");
-    for (name, rules) in [("loop", &*rules), ("leak", ECHO), ("sound", ECHO)] {
-        deploy_text(&net, rules, &format!("--name {name} --lateness 0")).assert_succeeds();
-    }
-    feed_text(&net, "loop --input Ping", "at,n\n1,7\n").assert_succeeds();
-    feed_text(&net, "loop --input Note", "n\n0\n").assert_stopped_or_stored();
-    let rows: String = (0..600_000).map(|n| format!("{n}\n")).collect();
-    feed_text(&net, "leak --input Note", &format!("n\n{rows}")).assert_stopped_or_stored();
-
-    let status = status_when(&net.peers()[0], |it| {
-        (0..2).all(|at| it["programs"][at]["stopped"].is_string())
-    });
-    assert!(status["programs"][1]["stopped"].as_str().unwrap().contains("--program-memory"));
-    let watched = ask(&net, 0, "watch loop").wait();
-    watched.assert_fails(1, "grow");
-    assert_eq!(watched.stdout, "ping 7\n", "its output outlives it");
-    feed_text(&net, "loop --input Ping", "at,n\n2,8\n").assert_fails(1, "has stopped");
-
-    deploy_text(&net, ECHO, "--name loop --lateness 0").assert_succeeds();
-    for name in ["sound", "loop"] {
-        feed_text(&net, &format!("{name} --input Ping"), "at,n\n1,9\n").assert_succeeds();
-        assert_eq!(so_far(&net, name), ["ping 9"]);
-    }
-}
-
-impl Ended {
-    /// The program may stop before or after the last of the input is through.
-    #[track_caller]
-    fn assert_stopped_or_stored(&self) {
-        if self.code != Some(0) {
-            self.assert_fails(1, "has stopped");
-        }
-    }
 }

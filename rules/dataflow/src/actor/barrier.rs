@@ -26,6 +26,10 @@ pub(super) struct Alignment {
 }
 
 impl Alignment {
+    pub fn is_empty(&self) -> bool {
+        self.arrived.is_empty()
+    }
+
     /// Gives the message back if it comes before the barrier.
     pub fn admit(&mut self, from: ActorId, message: Message) -> Option<Message> {
         match message {

@@ -1,5 +1,7 @@
 //! Takes the actors of one plan apart at a checkpoint, and puts together those of another.
 
+use super::{WireError, wire};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 use rete_engine::State;
@@ -52,7 +54,7 @@ impl Handover {
     /// The step in which the change takes effect; none if not even the first step has been sent.
     ///
     /// It comes after all that have run and before the next input. It has the number of the last
-    /// input, so that later steps get the numbers, and draw the lots, that they would have.
+    /// input, so that later steps get the numbers, and the random values, that they would have.
     pub fn step(&self) -> Option<Stamp> {
         let next = self.gate.frontier.stamp;
         Some(Stamp { sequence: next.sequence.checked_sub(1)?, ..next })
@@ -90,5 +92,39 @@ impl Handover {
             Actor { plan, id: ActorId(id), role, alignment, abandoned: None }.save()
         };
         roles.zip(0..).map(save).collect()
+    }
+}
+
+/// The state of some key groups of one unit, which has run every step before `frontier`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KeyedState {
+    pub unit: usize,
+    pub groups: Vec<u32>,
+    pub frontier: Frontier,
+    pub state: State,
+}
+
+impl KeyedState {
+    pub fn encode(&self) -> Vec<u8> {
+        wire::encode(wire::ACTOR_VERSION, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
+        wire::decode(wire::ACTOR_VERSION, bytes)
+    }
+}
+
+impl Actor {
+    /// For a matcher that has run all that it was sent, its state and how far it has come.
+    pub(crate) fn resting_state(&mut self) -> Option<(&mut State, Frontier)> {
+        let Role::Matcher(matcher) = &mut self.role else { return None };
+        let frontier = matcher.rests_at().filter(|_| self.alignment.is_empty())?;
+        Some((&mut matcher.state, frontier))
+    }
+
+    /// The matcher that gives these.
+    pub(crate) fn resting(plan: &Arc<Plan>, id: ActorId, frontier: Frontier, state: State) -> Self {
+        let role = Role::Matcher(Box::new(Matcher::at(plan, id, frontier, state)));
+        Self { plan: Arc::clone(plan), id, role, alignment: Default::default(), abandoned: None }
     }
 }

@@ -119,6 +119,12 @@ impl Matcher {
         (idle && self.sent == frontier).then_some(self.state)
     }
 
+    /// The frontier of all its senders, if it has run all that they have sent.
+    pub fn rests_at(&self) -> Option<Frontier> {
+        let rests = |input: &Input| input.batches.is_empty() && input.frontier == self.sent;
+        self.inputs.iter().all(rests).then_some(self.sent)
+    }
+
     pub fn senders(&self) -> usize {
         self.inputs.len()
     }

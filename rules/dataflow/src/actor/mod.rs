@@ -32,7 +32,7 @@ pub use barrier::Barrier;
 pub(crate) use defaults::fill_defaults;
 pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
-pub(crate) use handover::Handover;
+pub(crate) use handover::{Handover, KeyedState};
 
 pub use message::{Ending, Frontier, Lines, Message, Reject, Report, Tally};
 pub use settle::{Settled, settle};
@@ -104,6 +104,11 @@ impl Actor {
     /// that means nothing.
     pub fn abandoned_by(self, flag: &Arc<AtomicBool>) -> Self {
         Self { abandoned: Some(Arc::clone(flag)), ..self }
+    }
+
+    /// Its number in its plan.
+    pub fn id(&self) -> ActorId {
+        self.id
     }
 
     /// The plan that it belongs to.

@@ -45,17 +45,25 @@ impl<'a> Outbox<'a> {
     }
 
     /// Like [`Self::add`], but it may take the values.
-#[inline(always)]
-pub fn take(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &mut [Value]) {
-    match self.batches.first_mut() {
-        Some((_, only)) if self.plan.takes_all[template as usize] && kind != ChangeKind::Sweep => {
-            only[0].push(stamp, kind, template, row.iter_mut().map(std::mem::take))
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        stamp: Stamp,
+        kind: ChangeKind,
+        template: TemplateId,
+        row: &mut [Value],
+    ) {
+        match self.batches.first_mut() {
+            Some((_, only))
+                if self.plan.takes_all[template as usize] && kind != ChangeKind::Sweep =>
+            {
+                only[0].push(stamp, kind, template, row.iter_mut().map(std::mem::take))
+            }
+            _ => self.add(stamp, kind, template, row),
         }
-        _ => self.add(stamp, kind, template, row),
     }
-}
 
-/// Adds input. Where a step has several facts, their order can show in that of the output.
+    /// Adds input. Where a step has several facts, their order can show in that of the output.
     #[inline]
     pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
         let is_further = std::mem::replace(&mut self.last, stamp) == stamp;

@@ -3,6 +3,7 @@
 //! An actor may hold more than its rules need, and how much more depends on the plan. The snapshot takes
 //! only what every plan holds: plain facts from their keepers, and events by the rules that read them.
 
+use rete_engine::{KeyGroups, Rete};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
@@ -29,6 +30,8 @@ struct Gatherer<'a> {
     lost: HashMap<u32, TemplateId>,
     /// The layer that made each fact, with its recency there.
     made: HashMap<u32, (u32, u64)>,
+    /// Whether it takes every fact, as the rules stay in the same unit.
+    takes_all: bool,
 }
 
 /// The snapshot of `states`, whose facts still have the templates of `plan`.
@@ -38,9 +41,7 @@ pub(super) fn snapshot(
     comparison: &Comparison,
     summary: &mut Summary,
 ) -> Snapshot {
-    let (snapshot, verdicts, numbers, precedes, lost, made) = Default::default();
-    let mut gatherer =
-        Gatherer { plan, comparison, snapshot, verdicts, numbers, precedes, lost, made };
+    let mut gatherer = Gatherer::new(plan, comparison, false);
     gatherer.snapshot.globals = globals(plan, &states, comparison, summary);
     if plan.program.leaks_addresses() {
         gatherer.snapshot.last_address = states.first().map_or(0, State::last_address);
@@ -64,27 +65,32 @@ pub(super) fn snapshot(
             );
         }
     }
-    let Gatherer { mut snapshot, mut verdicts, numbers, precedes, lost, made, .. } = gatherer;
-    for (_, template) in
-        lost.into_iter().filter(|&(number, _)| snapshot.facts[number as usize].is_none())
+    for (_, &template) in gatherer
+        .lost
+        .iter()
+        .filter(|&(&number, _)| gatherer.snapshot.facts[number as usize].is_none())
     {
         let why = "no unchanged rule needs them".to_owned();
         summary.drop("event", &plan.program.template(template).name, why);
     }
-    let layers = unchanged_layers(&plan.program, comparison);
-    for (fact, number) in snapshot.facts.iter_mut().zip(0..) {
-        let made =
-            made.get(&number).and_then(|(layer, recency)| Some((*layers.get(layer)?, *recency)));
-        fact.iter_mut().for_each(|fact| fact.made = made);
+    gatherer.finish()
+}
+
+/// The snapshot of some `states` of one unit, each with its key groups.
+pub(super) fn of_unit(
+    plan: &Plan,
+    (unit, rete): (&Unit, &Rete),
+    states: &mut [(&mut State, KeyGroups)],
+) -> Snapshot {
+    let comparison = Comparison::new(&plan.program, &plan.program);
+    let mut gatherer = Gatherer::new(plan, &comparison, true);
+    for (at, (state, groups)) in states.iter_mut().enumerate() {
+        // A unit whose rules bind globals or pass addresses around has no keys.
+        (gatherer.snapshot.globals, gatherer.snapshot.last_address) =
+            (state.globals().to_vec(), state.last_address());
+        plan.run(state, rete, groups.leading(at == 0), |engine| gatherer.read(unit, 0, engine));
     }
-    let unsteady = plan.program.rules.iter().map(|rule| rule.effects.unsteady_tests);
-    verdicts.rules =
-        unsteady.zip(&comparison.rules).filter_map(|(is, new)| new.filter(|_| is)).collect();
-    snapshot.verdicts = Arc::new(verdicts);
-    let mut repetitions = vec![0; snapshot.facts.len()];
-    numbers.into_iter().for_each(|((.., before), number)| repetitions[number as usize] = before);
-    snapshot.order = order(&plan.program, &snapshot.facts, &repetitions, precedes);
-    snapshot
+    gatherer.finish()
 }
 
 /// The new number of each layer that has the same rules as before. Only there does the recency of facts
@@ -134,7 +140,35 @@ fn globals(
     values
 }
 
-impl Gatherer<'_> {
+impl<'a> Gatherer<'a> {
+    fn new(plan: &'a Plan, comparison: &'a Comparison<'a>, takes_all: bool) -> Self {
+        let (snapshot, verdicts, numbers, precedes, lost, made) = Default::default();
+        Self { plan, comparison, snapshot, verdicts, numbers, precedes, lost, made, takes_all }
+    }
+
+    fn finish(self) -> Snapshot {
+        let Gatherer {
+            mut snapshot, mut verdicts, numbers, precedes, made, plan, comparison, ..
+        } = self;
+        let layers = unchanged_layers(&plan.program, comparison);
+        for (fact, number) in snapshot.facts.iter_mut().zip(0..) {
+            let made = made
+                .get(&number)
+                .and_then(|(layer, recency)| Some((*layers.get(layer)?, *recency)));
+            fact.iter_mut().for_each(|fact| fact.made = made);
+        }
+        let unsteady = plan.program.rules.iter().map(|rule| rule.effects.unsteady_tests);
+        verdicts.rules =
+            unsteady.zip(&comparison.rules).filter_map(|(is, new)| new.filter(|_| is)).collect();
+        snapshot.verdicts = Arc::new(verdicts);
+        let mut repetitions = vec![0; snapshot.facts.len()];
+        numbers
+            .into_iter()
+            .for_each(|((.., before), number)| repetitions[number as usize] = before);
+        snapshot.order = order(&plan.program, &snapshot.facts, &repetitions, precedes);
+        snapshot
+    }
+
     fn read(&mut self, unit: &Unit, shard: u32, engine: &mut Engine) {
         let (program, kept_rules) = (&self.plan.program, &self.comparison.rules);
         let (mut keepers, mut unsteady) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
@@ -192,7 +226,9 @@ impl Gatherer<'_> {
             if ordered.contains(&id) {
                 self.precedes.extend(last.replace(number).map(|later| (number, later)));
             }
-            if template.timing.is_none() {
+            if self.takes_all {
+                self.snapshot.facts[number as usize] = Some(stored.fact);
+            } else if template.timing.is_none() {
                 let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
                 if owner.is_some_and(|owner| owner.unwrap_or(0) == shard) {
                     self.snapshot.facts[number as usize] = Some(KeptFact { era: 0, ..stored.fact });

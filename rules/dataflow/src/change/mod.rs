@@ -15,6 +15,7 @@
 mod compare;
 mod convert;
 mod gather;
+mod regroup;
 mod summary;
 
 use std::collections::HashSet;
@@ -29,6 +30,8 @@ use crate::plan::Plan;
 use compare::Comparison;
 use convert::Converter;
 use summary::Summary;
+
+pub use regroup::RegroupError;
 
 /// The state of a program under its new rules.
 #[derive(Clone, Debug)]

@@ -56,13 +56,13 @@ pub struct Reason {
     /// Where it came from.
     pub from: Support,
     /// The rule that fired.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// Its file and line.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
     /// The clock at that firing.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<String>,
     /// The facts that it matched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

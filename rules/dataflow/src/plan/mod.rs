@@ -78,8 +78,8 @@ pub struct Plan {
     pub(crate) repeats: Vec<bool>,
     /// For each template, whether the order of its facts within a step can show in the output.
     pub(crate) shows_order: Vec<bool>,
-/// For each template, whether there is one matcher, and that gets all its facts.
-pub(crate) takes_all: Vec<bool>,
+    /// For each template, whether there is one matcher, and that gets all its facts.
+    pub(crate) takes_all: Vec<bool>,
     actors: Vec<ActorInfo>,
     unsharded: Vec<Diagnostic>,
 }
@@ -105,6 +105,13 @@ impl Plan {
         if whole || shards == 1 {
             groups.iter_mut().for_each(|group| group.keys = None);
         }
+        // Each shard of a join by distance has to index every event, which two threads do not pay for.
+        if spec.shards.is_none() && shards == 2 && !spec.version.keeps_first_plan() {
+            groups
+                .iter_mut()
+                .filter(|it| it.indexes_events_everywhere(&program))
+                .for_each(|it| it.keys = None);
+        }
         let mut units = match spec.mode {
             PlanMode::Auto => units::fuse(&program, &groups, shards, parallelism),
             PlanMode::Node if !whole => {
@@ -126,9 +133,11 @@ impl Plan {
             Vec::from_iter(program.templates.iter().map(|it| it.timing.is_some()));
         program.emitted().for_each(|id| shows_order[id as usize] = true);
         let is_alone = actors.len() == ActorId::FIRST_MATCHER as usize + 1;
-let is_read = |id| is_alone && routes.readers(id).next().is_some();
-let takes_all = (0..program.templates.len() as TemplateId).map(is_read).collect();
-Arc::new(Self { shows_order, takes_all,
+        let is_read = |id| is_alone && routes.readers(id).next().is_some();
+        let takes_all = (0..program.templates.len() as TemplateId).map(is_read).collect();
+        Arc::new(Self {
+            shows_order,
+            takes_all,
             spec: spec.clone(),
             minds_order: program.rules.iter().any(|rule| rule.minds_order(&program)),
             program,

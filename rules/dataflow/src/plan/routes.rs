@@ -1,5 +1,6 @@
 //! Which actors get a fact. Cheap tests run before it is sent, so most facts go to few.
 
+use rete_engine::KeyGroups;
 use std::collections::BTreeMap;
 
 use rete_engine::{Filter, ShardBy};
@@ -98,6 +99,18 @@ impl Routes {
         self.0[template as usize]
             .iter()
             .any(|reader| reader.unit == unit && reader.needs_owner_test)
+    }
+
+    /// Whether a shard of `unit` that has these key groups may need `row`.
+    pub fn is_needed(
+        &self,
+        template: TemplateId,
+        row: &[Value],
+        unit: usize,
+        groups: &KeyGroups,
+    ) -> bool {
+        let readers = self.0[template as usize].iter().filter(|reader| reader.unit == unit);
+        readers.flat_map(|reader| &reader.ways).any(|(by, _)| groups.hold(*by, row))
     }
 
     /// Calls `send` once with each unit and shard that gets `row` from the shard `own` of a unit.

@@ -1,5 +1,6 @@
 //! The three ways to make units of groups. Groups come after all that feed them, and so do units.
 
+use rete_program::Pattern;
 use std::collections::BTreeMap;
 
 use petgraph::unionfind::UnionFind;
@@ -30,6 +31,18 @@ impl Group {
                 output: None,
                 shard_by,
             }
+        })
+    }
+
+    /// Whether each of its shards would keep all events of some template in a spatial index.
+    pub(super) fn indexes_events_everywhere(&self, program: &Program) -> bool {
+        self.parts(program).any(|part| {
+            let patterns = program.rules[part.rule].patterns();
+            let is_everywhere = |it: &&Pattern| {
+                program.template(it.template).timing.is_some()
+                    && part.shard_by[it.id as usize] == ShardBy::All
+            };
+            patterns.iter().any(|it| it.proximity.is_some()) && patterns.iter().any(is_everywhere)
         })
     }
 

@@ -45,7 +45,7 @@ pub fn feed<'a>(
 
 pub struct Host {
     pub plan: Arc<Plan>,
-    actors: Vec<Actor>,
+    pub actors: Vec<Actor>,
     pub lines: Vec<(Line, String)>,
     pub rejects: Vec<Reject>,
     pub tally: Tally,
@@ -115,7 +115,7 @@ pub enum Act<'a> {
     Said(&'a str),
 }
 
-/// Plays `acts` under every pair of plans, which take turns. Summaries must not depend on them.
+/// Plays `acts` under every pair of plans, which alternate. Summaries must not depend on them.
 pub fn play(first: &Spec, acts: &[Act]) {
     let mut agreed = None;
     for pair in DIVISIONS.iter().flat_map(|&a| DIVISIONS.map(|b| [a, b])) {

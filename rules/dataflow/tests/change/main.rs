@@ -2,6 +2,7 @@
 
 mod facts;
 mod host;
+mod key_groups;
 mod modules;
 mod random;
 mod rules;

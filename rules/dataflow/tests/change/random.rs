@@ -12,7 +12,7 @@ use rete_tests::trial::Trial;
 
 use crate::host::{self, Host};
 
-fn trials() -> impl Iterator<Item = (u64, Trial, StdRng)> {
+pub fn trials() -> impl Iterator<Item = (u64, Trial, StdRng)> {
     let seeds = std::env::var("RETE_SEEDS").map_or(100..160, |range| {
         let (from, to) = range.split_once("..").expect("RETE_SEEDS is FROM..TO");
         from.parse().unwrap()..to.parse().unwrap()
@@ -44,7 +44,7 @@ fn loaded(trial: &Trial) -> usize {
     records.take_while(|(record, time)| !record.retract && time.is_none()).count()
 }
 
-fn places<const N: usize>(trial: &Trial, random: &mut StdRng) -> [usize; N] {
+pub fn places<const N: usize>(trial: &Trial, random: &mut StdRng) -> [usize; N] {
     let mut places = [0; N].map(|_| random.random_range(loaded(trial)..=trial.case.input.len()));
     places.sort_unstable();
     places
@@ -53,6 +53,17 @@ fn places<const N: usize>(trial: &Trial, random: &mut StdRng) -> [usize; N] {
 /// Starts with the rules `first`, and changes them before the given records, each time under a
 /// random plan. A last change takes away the lateness, so that all input is matched.
 fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRng) -> Outcome {
+    run_with(trial, first, changes, random, |_| {})
+}
+
+/// Like [`run`], and calls `at_rest` halfway to each change.
+pub fn run_with(
+    trial: &Trial,
+    first: &str,
+    changes: &[(usize, &str)],
+    random: &mut StdRng,
+    mut at_rest: impl FnMut(&mut Host),
+) -> Outcome {
     let Case { input, options, .. } = &trial.case;
     let mut plan = |rules: &str, lateness| {
         let mode = [PlanMode::Auto, PlanMode::Rule, PlanMode::Node][random.random_range(0..3)];
@@ -69,7 +80,13 @@ fn run(trial: &Trial, first: &str, changes: &[(usize, &str)], random: &mut StdRn
     for (at, rules, lateness) in
         changes.iter().map(|&(at, rules)| (at, rules, options.lateness)).chain([last])
     {
-        host.send(feed(&host, std::mem::replace(&mut fed, at), at));
+        let middle = fed.midpoint(at);
+        host.send(feed(&host, fed, middle));
+        if host.ending.is_none() {
+            at_rest(&mut host);
+        }
+        host.send(feed(&host, middle, at));
+        fed = at;
         if host.ending.is_none() {
             host.change(plan(rules, lateness));
         }
@@ -190,11 +207,10 @@ fn a_rule_that_comes_and_goes_fires_alike_under_all_plans_and_disturbs_no_other(
 }
 
 #[test]
-fn tests_that_draw_lots_are_not_run_again() {
+fn tests_that_call_random_are_not_run_again() {
     for (seed, trial, mut random) in trials() {
         let rules = &*trial.case.rules.replace("&:(", "&:(> (random 0 3) 0)&:(");
-        if rules == trial.case.rules
-            || Plan::new(&spec(rules), Target { parallelism: 1 }).is_err()
+        if rules == trial.case.rules || Plan::new(&spec(rules), Target { parallelism: 1 }).is_err()
         {
             continue;
         }

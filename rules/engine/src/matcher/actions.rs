@@ -104,7 +104,7 @@ impl<'a> Context<'a> for Engine<'a> {
         self.each_operator(|operator, engine| {
             result = operator.call(engine, fuzzy, first, span).unwrap_or(result);
         });
-        
+
         result
     }
 

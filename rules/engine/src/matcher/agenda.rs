@@ -126,7 +126,9 @@ impl Judge<'_> {
     fn rank(&self, activation: Activation, is_recent: bool) -> Ranked {
         let layer = self.network.terminals[activation.terminal as usize].layer;
         let mut ranked = Ranked { activation, recency: SmallVec::new(), facts: SmallVec::new() };
-        for &Token { fact, .. } in self.tokens.lineage(activation.token).filter(|link| link.fact != NONE) {
+        for &Token { fact, .. } in
+            self.tokens.lineage(activation.token).filter(|link| link.fact != NONE)
+        {
             ranked.facts.push(fact);
             if is_recent && self.facts[fact].maker == layer {
                 ranked.recency.push(self.facts[fact].recency);
@@ -137,12 +139,20 @@ impl Judge<'_> {
     }
 
     fn compare(&self, a: &Ranked, b: &Ranked) -> Ordering {
-        let order = a.activation.terminal.cmp(&b.activation.terminal).then_with(|| b.recency[..].cmp(&a.recency));
+        let order = a
+            .activation
+            .terminal
+            .cmp(&b.activation.terminal)
+            .then_with(|| b.recency[..].cmp(&a.recency));
         let by_values = || {
             let mut pairs = a.facts.iter().zip(&b.facts).rev().filter(|(a, b)| a != b);
-            pairs.find_map(|(&a, &b)| Some(self.fields(a).cmp(self.fields(b))).filter(|it| it.is_ne()))
+            pairs.find_map(|(&a, &b)| {
+                Some(self.fields(a).cmp(self.fields(b))).filter(|it| it.is_ne())
+            })
         };
-        order.then_with(|| by_values().unwrap_or_else(|| self.break_tie(a.activation.token, b.activation.token)))
+        order.then_with(|| {
+            by_values().unwrap_or_else(|| self.break_tie(a.activation.token, b.activation.token))
+        })
     }
 
     #[inline]
@@ -164,7 +174,7 @@ impl Judge<'_> {
             .then_with(|| self.by_level(a, b, &|a, b| way(a).cmp(&way(b))))
     }
 
-    /// Drops the matches from `start` on that have ended, and puts the next one last. 
+    /// Drops the matches from `start` on that have ended, and puts the next one last.
     fn arrange(
         &self,
         list: &mut Vec<Activation>,
@@ -177,10 +187,10 @@ impl Judge<'_> {
         let dated = |it| self.rank(it, is_recent);
         if *asked == Asked::Once {
             let ranked = Vec::from_iter(batch.iter().copied().map(dated));
-let mut sorted = Vec::from_iter(&ranked);
-// Matches are often made in their order or against it, which this sort is quick at.
-sorted.sort_by(|a, b| self.compare(b, a));
-batch.iter_mut().zip(sorted).for_each(|(place, ranked)| *place = ranked.activation);
+            let mut sorted = Vec::from_iter(&ranked);
+            // Matches are often made in their order or against it, which this sort is quick at.
+            sorted.sort_by(|a, b| self.compare(b, a));
+            batch.iter_mut().zip(sorted).for_each(|(place, ranked)| *place = ranked.activation);
             *asked = Asked::Often;
         } else if let Some(first) = batch.iter().map(|it| it.terminal).min() {
             let rivals = (0..batch.len()).filter(|&at| batch[at].terminal == first);

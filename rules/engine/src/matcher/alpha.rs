@@ -38,14 +38,15 @@ impl<'a> Engine<'a> {
         self.vm.matched[0] = fact;
         if let Some(all) = entry.index.unindexed() {
             let Fact { row, len, .. } = self.vm.facts[fact];
-for &id in all.iter().rev() {
-    let alpha = &self.network.alphas[id as usize];
-    if alpha.takes_all {
-        self.work.passed.push((id, row));
-    } else if !alpha.screen.stops(&self.vm.facts.values[row as usize..][..len as usize]) {
-        self.test_alpha(id, fact);
-    }
-}
+            for &id in all.iter().rev() {
+                let alpha = &self.network.alphas[id as usize];
+                if alpha.takes_all {
+                    self.work.passed.push((id, row));
+                } else if !alpha.screen.stops(&self.vm.facts.values[row as usize..][..len as usize])
+                {
+                    self.test_alpha(id, fact);
+                }
+            }
         } else {
             self.test_some_alphas(fact, |_| true);
         }

@@ -102,9 +102,9 @@ impl Engine<'_> {
     /// The order in which two facts have arrived for a rule of `layer`.
     pub(crate) fn arrival_order(&self, a: FactId, b: FactId, layer: u32) -> Ordering {
         if a == b {
-return Ordering::Equal;
-}
-let source = |fact| self.source(fact, layer);
+            return Ordering::Equal;
+        }
+        let source = |fact| self.source(fact, layer);
         let content =
             |fact| (self.vm.event_time(fact), &self.vm.template_of(fact).name, self.vm.row(fact));
         let order = match source(a).cmp(&source(b)) {

@@ -116,7 +116,6 @@ impl Engine<'_> {
         self.check_memory().map(|()| address.map_or(Value::FALSE, Value::address))
     }
 
-
     fn has_lost_support(&self) -> bool {
         self.work.support.is_some_and(|(token, serial)| self.state.tokens[token].serial != serial)
     }
@@ -386,10 +385,10 @@ impl Engine<'_> {
             facts.by_address.remove(&address);
         }
         self.work.retracted.push(fact);
-match self.work.changed.take() {
-Some(changed) => self.unmatch_changed(fact, changed),
-None => self.unmatch_fact(fact),
-}
+        match self.work.changed.take() {
+            Some(changed) => self.unmatch_changed(fact, changed),
+            None => self.unmatch_fact(fact),
+        }
     }
 
     /// Frees the retracted facts, once no firing can read them.

@@ -12,7 +12,6 @@ use crate::network::{Band, Join, JoinKind, Memory, Role};
 const MAX_EXACT: f64 = 9e15;
 
 impl<'a> Engine<'a> {
-
     /// Whether the match in the registers has `nil` where `join` takes none, and so has no partner.
     /// Each search asks this of its own side once, so that no pair needs to.
     #[inline(always)]
@@ -100,13 +99,13 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     pub(crate) fn joins_right(&mut self, join: &Join, right: TokenId) -> bool {
         let &Token { fact, row, .. } = &self.state.tokens[right];
-for (left, right) in &join.equal {
-    if *self.vm.field(*left) != self.vm.facts.values[(row + right.column) as usize] {
-        return false;
-    }
-}
-self.set_level(join.level, fact, row);
-join.checks.list.is_empty() || self.all_pass(&join.checks)
+        for (left, right) in &join.equal {
+            if *self.vm.field(*left) != self.vm.facts.values[(row + right.column) as usize] {
+                return false;
+            }
+        }
+        self.set_level(join.level, fact, row);
+        join.checks.list.is_empty() || self.all_pass(&join.checks)
     }
 
     /// Pairs a new token with the right side of each join of its memory.

@@ -126,7 +126,7 @@ pub(crate) struct Work {
     renewal: Option<renewal::Renewal>,
     /// Whether tests are run a second time, so that their faults have been reported.
     repeats_tests: bool,
-    /// How often each match that draws lots has fired in this step.
+    /// How often each match that calls `random` has fired in this step.
     drawn: HashMap<u64, u64>,
     /// The terminal that is firing, and the token and serial that support what it asserts.
     pub firing: Option<u32>,
@@ -144,8 +144,8 @@ pub(crate) struct Work {
     /// Whether a fact is being modified, and those of the tokens that wait for its successor.
     is_replacing: bool,
     postponed: Vec<(TokenId, u64)>,
-/// The columns that change, until that fact has left.
-changed: Option<u64>,
+    /// The columns that change, until that fact has left.
+    changed: Option<u64>,
     /// Facts, by serial, that have lost their last logical support.
     unsupported: BinaryHeap<Reverse<(u64, FactId)>>,
     /// Retracted facts, whose values the firing may still read.
@@ -195,7 +195,7 @@ impl<'a> Engine<'a> {
             work.tasks.prepare(network, &work.operators);
             work.ranges.resize_with(network.ranges.len(), Default::default);
             work.last_fired = vec![0; step::REMEMBERED];
-            
+
             engine.open_spatial_indexes();
         }
         engine.tell_bytes();

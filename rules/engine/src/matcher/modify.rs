@@ -46,7 +46,10 @@ impl Engine<'_> {
         let mut doomed = std::mem::take(&mut self.work.tasks.doomed);
         for id in self.state.tokens.of_fact(&self.vm.facts, fact) {
             let token = &self.state.tokens[id];
-            if self.network.memories[token.memory as usize].reads.is_none_or(|reads| reads & changed != 0) {
+            if self.network.memories[token.memory as usize]
+                .reads
+                .is_none_or(|reads| reads & changed != 0)
+            {
                 doomed.push((id, token.serial));
             }
         }

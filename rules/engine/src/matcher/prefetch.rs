@@ -146,7 +146,7 @@ impl Engine<'_> {
             match self.network.memories[token.memory as usize].role {
                 _ if token.link >= SCAFFOLD => {}
                 Role::Witness if self.network.memories[token.memory as usize].reads.is_some() => {}
-Role::Witness => next.token(tokens, token.link, Reason::Ancestor, hops),
+                Role::Witness => next.token(tokens, token.link, Reason::Ancestor, hops),
                 Role::Negation(_) => next.token(tokens, token.link, Reason::OfParent, hops),
                 _ => {}
             }

@@ -3,6 +3,7 @@
 //! Older rules match the facts again without firing, which gives them back their tokens. The newest
 //! rules share no node with them, and get the plain facts in the first step of their era.
 
+use crate::network::ROOT;
 use std::sync::Arc;
 
 use rete_expr::collections::NONE;
@@ -36,6 +37,31 @@ impl Engine<'_> {
         ages: &Ages,
         opening: Stamp,
     ) -> Option<Changes> {
+        self.rebuild(snapshot, numbers, partials, (ages, opening), false)
+    }
+
+    /// The same for rules that have not changed, and go on after the round `last`.
+    pub fn resume(
+        &mut self,
+        snapshot: &Snapshot,
+        numbers: &[u32],
+        ages: &Ages,
+        last: Stamp,
+    ) -> Option<()> {
+        self.rebuild(snapshot, numbers, &Changes::default(), (ages, last), true)?;
+        (self.vm.stamp, self.state.history.opening) = (Some(last), Stamp::FIRST);
+        Some(())
+    }
+
+    /// `have_begun`: whether the newest rules have seen the plain facts.
+    fn rebuild(
+        &mut self,
+        snapshot: &Snapshot,
+        numbers: &[u32],
+        partials: &Changes,
+        (ages, opening): (&Ages, Stamp),
+        have_begun: bool,
+    ) -> Option<Changes> {
         self.state.history = History { ages: ages.clone(), opening, eras: Vec::new() };
         (self.vm.stamp, self.vm.facts.last_address) = (Some(opening), snapshot.last_address);
         (0..).zip(&snapshot.globals).for_each(|(id, value)| self.vm.set_global(id, value.clone()));
@@ -52,13 +78,13 @@ impl Engine<'_> {
         let replay = Arc::new(Replay { states: Arc::clone(&snapshot.operators), numbers });
         self.vm.recall = Some(self.recall_from(&snapshot.verdicts, &replay));
         self.work.replay = Some(Arc::clone(&replay));
-        for &root in self.network.older_roots.values() {
+        for root in self.network.older_roots.values().copied().chain(have_begun.then_some(ROOT)) {
             self.pass_through(root, NONE, 0);
             self.settle();
         }
         self.forget_firings();
         for (_, fact) in kept {
-            self.replay_fact(fact);
+            self.replay_fact(fact, have_begun);
             self.forget_firings();
         }
         for (change, row) in partials.after((0, 0)) {
@@ -81,7 +107,7 @@ impl Engine<'_> {
 
     /// The fact stays even if no rule here sees it, so that duplicates, keys and retraction treat it
     /// alike in every actor.
-    fn replay_fact(&mut self, kept: &KeptFact) {
+    fn replay_fact(&mut self, kept: &KeptFact, have_begun: bool) {
         let (template, Machine { facts, stack, .. }) =
             (self.program.template(kept.template), &mut self.vm);
         let address = kept.address.unwrap_or_else(|| facts.new_address());
@@ -93,7 +119,7 @@ impl Engine<'_> {
             history.eras.pop_if(|(_, era)| *era == kept.era);
             history.eras.push((facts[fact].serial, kept.era));
         }
-        let newest = if is_event { kept.era } else { history.ages.now - 1 };
+        let newest = if is_event { kept.era } else { history.ages.now - u32::from(!have_begun) };
         let (time, now) = (self.vm.event_time(fact), self.vm.time());
         let sees = |window: Window| window.closes() || window.end(time) > now;
         self.test_some_alphas(fact, |alpha| alpha.born <= newest && alpha.window.is_none_or(sees));

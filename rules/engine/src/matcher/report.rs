@@ -101,7 +101,7 @@ impl Engine<'_> {
             Stop::Overrun => self.blame_check(check),
             Stop::Unknown => self.work.test_was_unknown = true,
             Stop::Fault if self.work.repeats_tests => self.vm.fault = None,
-            Stop::Fault if self.groups.has_first() || !check.replicated => {
+            Stop::Fault if self.groups.leads() || !check.replicated => {
                 self.report_fault(rules, check.level, Side::Conditions, "the test counts as false");
             }
             Stop::Fault | Stop::Break | Stop::Return => {}

@@ -46,7 +46,7 @@ pub struct KeptFact {
     pub made: Option<(u32, u64)>,
 }
 
-/// What tests gave that read the clock, draw lots or read a global that changes. Run again, they
+/// What tests gave that read the clock, call `random` or read a global that changes. Run again, they
 /// might give something else.
 #[derive(Default)]
 pub struct Verdicts {

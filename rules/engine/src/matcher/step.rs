@@ -28,11 +28,11 @@ impl Engine<'_> {
         let mut due = self.state.expiry.first().filter(|it| it.time <= sent.time).map(at);
         if self.network.operators.any {
             let mut first = due.unwrap_or(sent);
-first = self.state.windows.first().map_or(first, |timer| first.min(at(timer)));
-for operator in self.work.operators.iter().flatten() {
-    first = operator.next_timer().map_or(first, |next| first.min(next));
-}
-due = Some(first).filter(|&first| first < sent);
+            first = self.state.windows.first().map_or(first, |timer| first.min(at(timer)));
+            for operator in self.work.operators.iter().flatten() {
+                first = operator.next_timer().map_or(first, |next| first.min(next));
+            }
+            due = Some(first).filter(|&first| first < sent);
         }
         due.map_or(sent, |due| due.max(Stamp { round: last.round + 1, ..last }).min(sent))
     }
@@ -181,9 +181,9 @@ due = Some(first).filter(|&first| first < sent);
 
     /// Tells the machine what it has to count beside its own memory.
     pub(super) fn tell_bytes(&mut self) {
-if self.work.operators.iter().all(Option::is_some) {
-self.work.bytes_of_operators = self.work.operator_bytes();
-}
+        if self.work.operators.iter().all(Option::is_some) {
+            self.work.bytes_of_operators = self.work.operator_bytes();
+        }
         let (work, spending) = (&self.work, &mut self.vm.spending);
         spending.matcher_bytes =
             self.state.bytes() + work.bytes_of_operators + work.order.bytes + work.changes.bytes();
@@ -193,7 +193,11 @@ self.work.bytes_of_operators = self.work.operator_bytes();
     /// Follows a small change of memory.
     #[inline(always)]
     pub(crate) fn check_memory(&mut self) -> Flow<()> {
-        if self.vm.spending.is_look_due() || self.vm.overrun { self.look_at_memory() } else { Ok(()) }
+        if self.vm.spending.is_look_due() || self.vm.overrun {
+            self.look_at_memory()
+        } else {
+            Ok(())
+        }
     }
 
     #[inline(never)]

@@ -162,7 +162,7 @@ impl<'a> Engine<'a> {
         self.with_operator(self.work.tasks.operators[id as usize], |operator, engine| {
             operator.perform(engine, id, &mut inbox);
         });
-        
+
         if self.check_memory().is_err() {
             self.work.culprit.get_or_insert(task.rule);
         }
@@ -218,7 +218,7 @@ impl<'a> Engine<'a> {
     /// Reports the fault of a task, for the match of this level in the registers.
     #[cold]
     pub(crate) fn task_failed(&mut self, id: TaskId, level: u32, replicated: bool, outcome: &str) {
-        if self.groups.has_first() || !replicated {
+        if self.groups.leads() || !replicated {
             self.report_fault(&[self.task(id).rule], level, Side::Conditions, outcome);
         }
     }

@@ -2,6 +2,7 @@
 //! its parent's children, its fact's tokens, and those of its hash in its memory.
 
 use rete_expr::collections::chain::Links;
+use rete_expr::collections::make_room;
 use rete_expr::collections::{Index, NONE};
 use rete_expr::collections::{chain, prefetch};
 use rete_expr::{FactId, Facts};
@@ -121,6 +122,7 @@ impl Tokens {
                 id
             }
             None => {
+                make_room(&mut self.slab, 1);
                 self.slab.push(token);
                 self.slab.len() as TokenId - 1
             }
@@ -187,24 +189,24 @@ impl Tokens {
     }
 
     /// Makes the tokens of one fact, which read no row, those of another.
-#[inline]
-pub(crate) fn hand_over(&mut self, facts: &mut Facts, from: FactId, to: FactId) {
-    let (first, mut last) = (std::mem::replace(&mut facts[from].tokens, NONE), NONE);
-    let mut next = first;
-    while next != NONE {
-        self[next].fact = to;
-        (last, next) = (next, self[next].same_fact.next);
-    }
-    if last != NONE {
-        let own = std::mem::replace(&mut facts[to].tokens, first);
-        self[last].same_fact.next = own;
-        if own != NONE {
-            self[own].same_fact.previous = last;
+    #[inline]
+    pub(crate) fn hand_over(&mut self, facts: &mut Facts, from: FactId, to: FactId) {
+        let (first, mut last) = (std::mem::replace(&mut facts[from].tokens, NONE), NONE);
+        let mut next = first;
+        while next != NONE {
+            self[next].fact = to;
+            (last, next) = (next, self[next].same_fact.next);
+        }
+        if last != NONE {
+            let own = std::mem::replace(&mut facts[to].tokens, first);
+            self[last].same_fact.next = own;
+            if own != NONE {
+                self[own].same_fact.previous = last;
+            }
         }
     }
-}
 
-/// The tokens whose own level holds `fact`.
+    /// The tokens whose own level holds `fact`.
     pub(crate) fn of_fact(&self, facts: &Facts, fact: FactId) -> impl Iterator<Item = TokenId> {
         let some = |id| (id != NONE).then_some(id);
         std::iter::successors(some(facts[fact].tokens), move |&id| some(self[id].same_fact.next))

@@ -31,8 +31,8 @@ pub(crate) struct Entry {
     /// Whether some actor emits its facts.
     pub is_emitted: bool,
     /// Whether a witness may outlast a `modify` of one.
-pub keeps_witnesses: bool,
-/// The index of its lifetime.
+    pub keeps_witnesses: bool,
+    /// The index of its lifetime.
     pub lifetime: u32,
     /// The buckets that a new fact is likely to reach.
     pub probes: Vec<Probe>,

@@ -35,8 +35,8 @@ pub(crate) use rete_expr::{Check, Checks, Guard};
 use rete_program::{Constant, RuleId, Sequence, Shape, TemplateId, Window};
 use rete_value::Value;
 use rete_value::space::Metric;
-use serde::{Deserialize, Serialize};
 pub(crate) use screen::Screen;
+use serde::{Deserialize, Serialize};
 pub use sharding::{Filter, KeyGroups, ShardBy};
 
 pub(crate) type OutletId = u32;
@@ -97,8 +97,8 @@ pub(crate) struct Alpha {
     pub exact: bool,
     pub constants: Vec<Constant>,
     /// A test that is run before all others, as it is cheap and rules facts out without an error.
-pub screen: Screen,
-/// Passes only the facts that this shard owns.
+    pub screen: Screen,
+    /// Passes only the facts that this shard owns.
     pub owner: Option<ShardBy>,
     pub sequences: Vec<Sequence>,
     /// Constants in the columns that come from `sequences`.
@@ -145,9 +145,9 @@ pub(crate) struct Memory {
     /// The columns that have a *maximum*, a number that none of its facts exceeds there; and that maximum.
     pub maxima: Vec<(u32, u32)>,
     /// For the witnesses of a patient `not`: a bit for each column that they depend on. The last bit
-/// stands for all further ones.
-pub reads: Option<u64>,
-/// Its numbers among the ranges of the network.
+    /// stands for all further ones.
+    pub reads: Option<u64>,
+    /// Its numbers among the ranges of the network.
     pub ranges: Vec<u32>,
     /// Present if it is *virtual*: it keeps no tokens until it has shown that it should.
     pub derivation: Option<u32>,
@@ -175,7 +175,8 @@ impl Memory {
             before,
             has_scaffolds,
             event_joins: Vec::new(),
-            ranges: Vec::new(), reads: None,
+            ranges: Vec::new(),
+            reads: None,
         }
     }
 }

@@ -81,7 +81,7 @@ impl Content<'_> {
     pub fn tests<'b>(&self, tests: impl IntoIterator<Item = &'b Body>, own: Option<u32>) -> String {
         let mut out = String::new();
         tests.into_iter().for_each(|test| self.expr(&test.expr, own, &mut out));
-        // Two rules that draw lots do not share the result.
+        // Two rules that call `random` do not share the result.
         let rule = &self.program.rules[self.rule];
         if rule.effects.unsteady_tests && !out.is_empty() {
             out.push_str(&rule.name);

@@ -16,7 +16,9 @@ impl Screen {
 
     /// For a constant that `pattern` wants, or else for the comparisons that its tests begin with.
     pub(super) fn of(pattern: &Pattern) -> Self {
-        if let Some(wanted) = pattern.constants.iter().find(|it| it.equal && it.column < pattern.direct) {
+        if let Some(wanted) =
+            pattern.constants.iter().find(|it| it.equal && it.column < pattern.direct)
+        {
             let (least, most) = wanted.value.as_int().map_or((1, 0), |n| (n, n));
             return Self { column: wanted.column as usize, least, most };
         }
@@ -36,6 +38,8 @@ impl Screen {
 
     #[inline(always)]
     pub fn stops(&self, row: &[Value]) -> bool {
-        row.get(self.column).and_then(Value::as_int).is_some_and(|n| n < self.least || n > self.most)
+        row.get(self.column)
+            .and_then(Value::as_int)
+            .is_some_and(|n| n < self.least || n > self.most)
     }
 }

@@ -35,6 +35,8 @@ impl ShardBy {
 pub struct KeyGroups {
     count: u32,
     members: [u64; 2 * KEY_GROUPS as usize / 64],
+    /// Whether they answer for what has no key, of which every shard has a copy.
+    leads: bool,
 }
 
 impl KeyGroups {
@@ -49,26 +51,41 @@ impl KeyGroups {
         for group in groups.into_iter().filter(|&group| group < count) {
             members[group as usize / 64] |= 1 << (group % 64);
         }
-        Self { count, members }
+        Self { count, members, leads: members[0] & 1 == 1 }
+    }
+
+    /// Their numbers.
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        (0..self.count).filter(|&group| self.has(group))
     }
 
     /// Those that a plan gives to one shard.
     pub fn of_shard(shard: u32, shards: u32) -> Self {
         let (count, mut members) = (Self::count(shards), [0; _]);
-let (start, end) = (shard * count / shards, (shard + 1) * count / shards);
-let below = |bit: u32, word: u32| u64::MAX.unbounded_shr(64 - bit.saturating_sub(64 * word).min(64));
-(0..).zip(&mut members).for_each(|(word, bits)| *bits = below(end, word) & !below(start, word));
-Self { count, members }
+        let (start, end) = (shard * count / shards, (shard + 1) * count / shards);
+        let below = |bit: u32, word: u32| {
+            u64::MAX.unbounded_shr(64 - bit.saturating_sub(64 * word).min(64))
+        };
+        (0..)
+            .zip(&mut members)
+            .for_each(|(word, bits)| *bits = below(end, word) & !below(start, word));
+        Self { count, members, leads: members[0] & 1 == 1 }
     }
 
-    /// Whether they have the first group, which answers for what has no key.
+    /// Whether they answer for what has no key. By default those with the first group do.
     #[inline]
-    pub fn has_first(&self) -> bool {
-        self.has(0)
+    pub fn leads(&self) -> bool {
+        self.leads
     }
 
+    /// The same groups, which answer for what has no key or do not.
+    pub fn leading(self, leads: bool) -> Self {
+        Self { leads, ..self }
+    }
+
+    /// Whether they have the group with this number.
     #[inline]
-    fn has(&self, group: u32) -> bool {
+    pub fn has(&self, group: u32) -> bool {
         self.members[group as usize / 64] >> (group % 64) & 1 == 1
     }
 
@@ -81,7 +98,7 @@ Self { count, members }
     /// Whether their shard is the one that answers for `row`.
     #[inline]
     pub fn own(&self, by: ShardBy, row: &[Value]) -> bool {
-        self.has(by.shard(row, self.count).unwrap_or(0))
+        by.shard(row, self.count).map_or(self.leads, |group| self.has(group))
     }
 }
 

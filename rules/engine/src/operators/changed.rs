@@ -26,7 +26,9 @@ struct Last(Value, i64, i64);
 
 /// For each rule and pattern: its keys, and the numbers of the facts that it still sees.
 #[derive(Default)]
-struct Exported(HashMap<(RuleId, u32), (HashMap<Values, Last>, HashSet<u32>)>);
+struct Exported(HashMap<(RuleId, u32), (Keys, HashSet<u32>)>);
+
+type Keys = HashMap<Values, Last>;
 
 fn parts(task: &TaskKind) -> Option<(&Selection, usize)> {
     let TaskKind::Select(selection @ Selection { selector: Selector::Changed(column), .. }) = task

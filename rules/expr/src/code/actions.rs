@@ -54,7 +54,9 @@ fn print_pieces<H: Host>(
                 items.iter().for_each(|item| print_item(item, cx.vm().printer(channel)));
             }
         }
-    } if cx.vm().spending.is_look_due() { cx.vm().check_memory() } else { Ok(()) } }
+    }
+    if cx.vm().spending.is_look_due() { cx.vm().check_memory() } else { Ok(()) }
+}
 
 /// Prints `lead` and `pieces`. If one of them fails, only whole lines stay: half a line would run
 /// into the output of whichever firing came next.

@@ -13,7 +13,7 @@ use wide::u32x8;
 use super::NONE;
 
 const PLACES: usize = 7;
-/// The most hashes for each line before the table grows.
+/// The most hashes for each line before a table grows. A small one takes half as many.
 const LOAD: usize = 4;
 /// A table of this many lines is in the cache anyway.
 const CACHED_LINES: usize = 128;
@@ -141,7 +141,8 @@ impl Index {
             return std::mem::replace(&mut self.lines[line].ids[place], id);
         }
         self.insert(hash.max(1), id);
-        if self.len > LOAD * self.lines.len() {
+        let load = if self.lines.len() < CACHED_LINES { LOAD / 2 } else { LOAD };
+        if self.len > load * self.lines.len() {
             self.grow();
         }
         NONE

@@ -23,3 +23,14 @@ pub fn prefetch<T>(items: &[T], at: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = place;
 }
+
+/// Makes room for `more` items. Room that is not written to costs no memory, but each move of a list
+/// does, so a slab grows fourfold until it is large.
+#[inline]
+pub fn make_room<T>(slab: &mut Vec<T>, more: usize) {
+    const LARGE: usize = 256 << 20;
+    if slab.capacity() - slab.len() < more {
+        let extra = if size_of_val(&**slab) < LARGE { 3 * slab.len() } else { slab.len() / 2 };
+        slab.reserve_exact(extra.max(more));
+    }
+}

@@ -364,14 +364,18 @@ impl std::hash::Hash for Value {
 /// The order that breaks ties on the agenda: numbers, symbols, strings, multifields, addresses.
 impl Ord for Value {
     #[inline]
-fn cmp(&self, other: &Self) -> Ordering {
-if let (Content::Inline(a), Content::Inline(b)) = (&self.0, &other.0) && let Some(order) = a.order(b) { return order; }
-self.order(other)
-}
+    fn cmp(&self, other: &Self) -> Ordering {
+        if let (Content::Inline(a), Content::Inline(b)) = (&self.0, &other.0)
+            && let Some(order) = a.order(b)
+        {
+            return order;
+        }
+        self.order(other)
+    }
 }
 
 impl Value {
-fn order(&self, other: &Self) -> Ordering {
+    fn order(&self, other: &Self) -> Ordering {
         // The second comparison settles integers that a float cannot tell apart.
         let mixed = |n: i64, x: f64| {
             let by_value = (n as f64).total_cmp(&(x + 0.0)).then(i128::from(n).cmp(&(x as i128)));
@@ -399,7 +403,8 @@ fn order(&self, other: &Self) -> Ordering {
 
 impl PartialOrd for Value {
     #[inline]
-fn partial_cmp(&self, other: &Self) -> Option<Ordering> { Some(self.cmp(other))
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -385,7 +385,11 @@ impl Gate {
         &mut self,
         time: i64,
         kind: ChangeKind,
-        template: TemplateId, row: &mut [Value], outbox: &mut Outbox, ) { self.frontier.stamp.time = time;
+        template: TemplateId,
+        row: &mut [Value],
+        outbox: &mut Outbox,
+    ) {
+        self.frontier.stamp.time = time;
         if !self.dated && time != NO_TIME {
             self.dated = true;
             outbox.start_clock(self.frontier.stamp);

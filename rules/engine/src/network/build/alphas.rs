@@ -124,7 +124,9 @@ impl Builder<'_> {
             && sequences.is_empty()
             && checks.is_empty()
             && owner.is_none();
-        self.network.alphas.push(Alpha { takes_all, screen: if self.program.unindexed { Screen::OPEN } else { Screen::of(pattern) },
+        self.network.alphas.push(Alpha {
+            takes_all,
+            screen: if self.program.unindexed { Screen::OPEN } else { Screen::of(pattern) },
             direct,
             exact,
             constants,

@@ -1,9 +1,9 @@
 //! Builds the nodes that follow the first of a chain: tests, joins and groups.
 
-use rete_program::{Op, Program};
 use rete_expr::Side;
 use rete_expr::{Outcomes, Stored};
 use rete_program::{Condition, Pattern, Place};
+use rete_program::{Op, Program};
 use rete_value::functions::Comparison;
 
 use super::late::Shared;
@@ -34,7 +34,9 @@ pub(super) fn find_maxima(Network { joins, memories, maxima, .. }: &mut Network)
 
 /// A bit for each column on which it depends whether a fact matches `pattern`, if that is all.
 fn columns_read(program: &Program, pattern: &Pattern) -> Option<u64> {
-    let is_simple = pattern.is_plain() && pattern.sequences.is_empty() && program.template(pattern.template).timing.is_none();
+    let is_simple = pattern.is_plain()
+        && pattern.sequences.is_empty()
+        && program.template(pattern.template).timing.is_none();
     let mut columns = Vec::from_iter(pattern.constants.iter().map(|it| it.column));
     columns.extend(pattern.joins.iter().map(|(column, _)| *column));
     let tests = || pattern.tests.iter().chain(&pattern.join_tests);
@@ -46,7 +48,7 @@ fn columns_read(program: &Program, pattern: &Pattern) -> Option<u64> {
     });
     let reads_all = tests().any(|test| test.expr.any(&|op| matches!(op, Op::Address(_))));
     let bits = columns.into_iter().fold(0, |bits, column| bits | 1 << column.min(63));
-    (is_simple && !reads_all ).then_some(bits)
+    (is_simple && !reads_all).then_some(bits)
 }
 
 impl Builder<'_> {
@@ -163,8 +165,9 @@ impl Builder<'_> {
                     let memory = builder.store(&left, Some(left_key), Role::Negation(id));
                     builder.locate(memory, left_place);
                     let witnesses = builder.memory(&right, None, Role::Witness);
-builder.network.memories[witnesses as usize].reads = columns_read(program, pattern).filter(|_| !builder.network.keeps_all);
-(memory, witnesses)
+                    builder.network.memories[witnesses as usize].reads =
+                        columns_read(program, pattern).filter(|_| !builder.network.keeps_all);
+                    (memory, witnesses)
                 }
             };
             if let Role::Joins(joins) = &mut builder.network.memories[left as usize].role {

@@ -163,14 +163,15 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     fuse_filters(&mut network);
     for (join, id) in network.joins.iter_mut().zip(0..) {
         join.is_patient &= !builder.rigid.contains(&id);
-if join.kind != JoinKind::Inner && (!join.is_patient || program.unindexed) {
-    network.memories[join.witnesses as usize].reads = None;
-} }
-let spared = network.memories.iter().filter(|memory| memory.reads.is_some());
-let alphas = HashSet::<_>::from_iter(spared.map(|memory| memory.alpha));
-for entry in &mut network.entries {
-    entry.keeps_witnesses = entry.alphas.iter().any(|alpha| alphas.contains(alpha));
-}
+        if join.kind != JoinKind::Inner && (!join.is_patient || program.unindexed) {
+            network.memories[join.witnesses as usize].reads = None;
+        }
+    }
+    let spared = network.memories.iter().filter(|memory| memory.reads.is_some());
+    let alphas = HashSet::<_>::from_iter(spared.map(|memory| memory.alpha));
+    for entry in &mut network.entries {
+        entry.keeps_witnesses = entry.alphas.iter().any(|alpha| alphas.contains(alpha));
+    }
     if !program.unindexed {
         virtual_memories::choose(program, &builder.rigid, &mut network);
         joins::find_maxima(&mut network);

@@ -112,11 +112,7 @@ impl Operator for Patterns {
 
     fn bytes(&self) -> usize {
         let timers = self.absences.bytes() + self.wakes.bytes() + self.deadlines.bytes();
-        self.instances.bytes()
-            + self.watchers.bytes()
-            + self.queues.bytes()
-            + timers
-            
+        self.instances.bytes() + self.watchers.bytes() + self.queues.bytes() + timers
     }
 
     fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {

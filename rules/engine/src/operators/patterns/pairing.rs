@@ -169,7 +169,7 @@ impl Run<'_, '_> {
     ) -> bool {
         if site.node.context == Context::Cumulative {
             self.note_held(&both);
-choice.held.extend(both.lasts_at_most(site.node.within).then_some((partners, both)));
+            choice.held.extend(both.lasts_at_most(site.node.within).then_some((partners, both)));
         } else if self.give(site, both, out) {
             choice.paired = true;
             choice.used.extend(partners.into_iter().filter(|_| site.node.context.uses_up()));

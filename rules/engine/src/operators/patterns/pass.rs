@@ -56,7 +56,6 @@ pub(super) struct Scratch {
     pub made: Vec<(TokenId, u64)>,
     /// The position of the pass that runs, if the timers that it sets need one.
     pub cause: Position,
-    
 }
 
 impl Scratch {
@@ -190,18 +189,21 @@ impl Run<'_, '_> {
         let passes = new.lasts_at_most(node.within)
             && self.holds(site, &new.values, node.tests.iter())
             && (!node.decides || self.detect(site.pass, &new));
-        if passes { self.note_held(&new);
-out.push(new); }
+        if passes {
+            self.note_held(&new);
+            out.push(new);
+        }
         passes
     }
 
     /// Counts an occurrence that this trigger holds against the budget.
-#[inline]
-pub(super) fn note_held(&mut self, occurrence: &Occurrence) {
-    self.engine.vm.spending.scratch_bytes += size_of::<Occurrence>() + size_of_val(&*occurrence.values);
-}
+    #[inline]
+    pub(super) fn note_held(&mut self, occurrence: &Occurrence) {
+        self.engine.vm.spending.scratch_bytes +=
+            size_of::<Occurrence>() + size_of_val(&*occurrence.values);
+    }
 
-/// Whether `both` passes the deferred tests of this stage, as far as their operands take part.
+    /// Whether `both` passes the deferred tests of this stage, as far as their operands take part.
     #[inline]
     pub(super) fn passes_deferred(&mut self, site: Site, stage: usize, both: &Occurrence) -> bool {
         let tests = site.node.deferred[stage].iter();

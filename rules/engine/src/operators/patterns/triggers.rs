@@ -307,7 +307,8 @@ impl<'a> Run<'_, 'a> {
         }
         let serial = self.own.instances[instance].serial;
         let row = Vec::from_iter(row);
-        self.engine.vm.spending.scratch_bytes += size_of::<(u64, u64, Vec<Value>)>() + size_of_val(&*row);
+        self.engine.vm.spending.scratch_bytes +=
+            size_of::<(u64, u64, Vec<Value>)>() + size_of_val(&*row);
         self.triggers(id).waiting.push_back((instance, serial, row));
         true
     }

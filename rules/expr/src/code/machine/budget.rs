@@ -48,14 +48,14 @@ pub struct Spending {
     turns: u64,
     /// How many pairs may be tried before they are counted as turns.
     pairs_left: u64,
-changes: u32,
+    changes: u32,
     /// Present from the step's first look at its memory on.
     start: Option<Start>,
     /// What the engine holds beside the machine, and its output, as it last told.
     pub matcher_bytes: usize,
     pub output_bytes: usize,
-/// What an operator that is running holds for now.
-pub scratch_bytes: usize,
+    /// What an operator that is running holds for now.
+    pub scratch_bytes: usize,
     /// The limit that it has passed.
     pub passed: String,
 }
@@ -74,7 +74,18 @@ impl Default for Spending {
         let (facts, firings, turns, start, matcher_bytes, output_bytes, passed) =
             Default::default();
         let pairs_left = PAIRS_PER_TURN * TURNS_UNCHECKED;
-        Self { facts, firings, turns, pairs_left, changes: 0, scratch_bytes: 0, start, matcher_bytes, output_bytes, passed }
+        Self {
+            facts,
+            firings,
+            turns,
+            pairs_left,
+            changes: 0,
+            scratch_bytes: 0,
+            start,
+            matcher_bytes,
+            output_bytes,
+            passed,
+        }
     }
 }
 
@@ -83,14 +94,14 @@ impl Spending {
     pub fn begin_step(&mut self) {
         (self.facts, self.firings, self.turns, self.start) = (0, 0, 0, None);
         (self.pairs_left, self.changes) = (PAIRS_PER_TURN * TURNS_UNCHECKED, 0);
-}
+    }
 
-/// Counts a small change of memory, and tells whether it is time for a look at that.
-#[inline(always)]
-pub fn is_look_due(&mut self) -> bool {
-    self.changes = self.changes.wrapping_add(1);
-    self.changes.is_multiple_of(CHANGES_UNCHECKED)
-}
+    /// Counts a small change of memory, and tells whether it is time for a look at that.
+    #[inline(always)]
+    pub fn is_look_due(&mut self) -> bool {
+        self.changes = self.changes.wrapping_add(1);
+        self.changes.is_multiple_of(CHANGES_UNCHECKED)
+    }
 
     /// A measure of the step's work so far, in firings.
     #[inline]
