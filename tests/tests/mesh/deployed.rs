@@ -4,7 +4,7 @@ use rete_testnet::Testnet;
 use serde_json::Value;
 
 use super::support::{
-    Ended, Process, RULES, ask, ask_with, deploy, eventually, feed, mesh, mesh_with, sightings_in,
+    Ended, Process, RULES, ask, ask_with, deploy, eventually, feed, mesh, sightings_in,
     status_when,
 };
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use rete_rules::time::parse_duration;
-use rete_rules::{Fact, InputError, Output, Rules, syntax};
+use rete_dataflow::syntax;
+use rete_dataflow::time::parse_duration;
+use rete_rules::{Fact, InputError, Output, Rules};
 use rete_tests::cases::{self, Case};
 use rete_tests::command::Project;
 
