@@ -2,6 +2,7 @@
 //! its parent's children, its fact's tokens, and those of its hash in its memory.
 
 use rete_expr::collections::chain::Links;
+use rete_expr::collections::make_room;
 use rete_expr::collections::{Index, NONE};
 use rete_expr::collections::{chain, prefetch};
 use rete_expr::{FactId, Facts};
@@ -121,6 +122,7 @@ impl Tokens {
                 id
             }
             None => {
+                make_room(&mut self.slab, 1);
                 self.slab.push(token);
                 self.slab.len() as TokenId - 1
             }
@@ -184,6 +186,24 @@ impl Tokens {
         }
         self[id].serial = 0;
         self.free.push(id);
+    }
+
+    /// Makes the tokens of one fact, which read no row, those of another.
+    #[inline]
+    pub(crate) fn hand_over(&mut self, facts: &mut Facts, from: FactId, to: FactId) {
+        let (first, mut last) = (std::mem::replace(&mut facts[from].tokens, NONE), NONE);
+        let mut next = first;
+        while next != NONE {
+            self[next].fact = to;
+            (last, next) = (next, self[next].same_fact.next);
+        }
+        if last != NONE {
+            let own = std::mem::replace(&mut facts[to].tokens, first);
+            self[last].same_fact.next = own;
+            if own != NONE {
+                self[own].same_fact.previous = last;
+            }
+        }
     }
 
     /// The tokens whose own level holds `fact`.

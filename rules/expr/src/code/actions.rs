@@ -55,7 +55,7 @@ fn print_pieces<H: Host>(
             }
         }
     }
-    cx.vm().check_memory()
+    if cx.vm().spending.is_look_due() { cx.vm().check_memory() } else { Ok(()) }
 }
 
 /// Prints `lead` and `pieces`. If one of them fails, only whole lines stay: half a line would run

@@ -386,7 +386,7 @@ impl Gate {
         time: i64,
         kind: ChangeKind,
         template: TemplateId,
-        row: &[Value],
+        row: &mut [Value],
         outbox: &mut Outbox,
     ) {
         self.frontier.stamp.time = time;
@@ -394,7 +394,7 @@ impl Gate {
             self.dated = true;
             outbox.start_clock(self.frontier.stamp);
         }
-        outbox.add(self.frontier.stamp, kind, template, row);
+        outbox.take(self.frontier.stamp, kind, template, row);
         self.frontier.stamp.sequence += 1;
     }
 
@@ -412,9 +412,9 @@ impl Gate {
     }
 
     #[inline]
-    fn admit_held(&mut self, time: i64, held: Held, outbox: &mut Outbox) {
+    fn admit_held(&mut self, time: i64, mut held: Held, outbox: &mut Outbox) {
         let stamp = Stamp { time, ..self.frontier.stamp };
-        self.admit(time, held.kind, held.template, &held.row, outbox);
+        self.admit(time, held.kind, held.template, &mut held.row, outbox);
         let Some(awaited) = held.awaited else { return };
         awaited.more.iter().for_each(|it| outbox.add(stamp, it.kind, it.template, &it.row));
         outbox.origins.extend(awaited.origin.map(|origin| Reject { stamp, ..origin }));

@@ -1,5 +1,6 @@
 //! Builds the nodes that test one fact alone.
 
+use crate::network::Screen;
 use rete_expr::Position;
 use rete_program::{Constant, Pattern, Program, TemplateKind, Zone};
 
@@ -125,6 +126,7 @@ impl Builder<'_> {
             && owner.is_none();
         self.network.alphas.push(Alpha {
             takes_all,
+            screen: if self.program.unindexed { Screen::OPEN } else { Screen::of(pattern) },
             direct,
             exact,
             constants,

@@ -168,6 +168,7 @@ impl Run<'_, '_> {
         out: &mut Vec<Occurrence>,
     ) -> bool {
         if site.node.context == Context::Cumulative {
+            self.note_held(&both);
             choice.held.extend(both.lasts_at_most(site.node.within).then_some((partners, both)));
         } else if self.give(site, both, out) {
             choice.paired = true;

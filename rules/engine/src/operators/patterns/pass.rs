@@ -56,8 +56,6 @@ pub(super) struct Scratch {
     pub made: Vec<(TokenId, u64)>,
     /// The position of the pass that runs, if the timers that it sets need one.
     pub cause: Position,
-    /// What the detections hold that wait to fire.
-    pub bytes: usize,
 }
 
 impl Scratch {
@@ -192,9 +190,17 @@ impl Run<'_, '_> {
             && self.holds(site, &new.values, node.tests.iter())
             && (!node.decides || self.detect(site.pass, &new));
         if passes {
+            self.note_held(&new);
             out.push(new);
         }
         passes
+    }
+
+    /// Counts an occurrence that this trigger holds against the budget.
+    #[inline]
+    pub(super) fn note_held(&mut self, occurrence: &Occurrence) {
+        self.engine.vm.spending.scratch_bytes +=
+            size_of::<Occurrence>() + size_of_val(&*occurrence.values);
     }
 
     /// Whether `both` passes the deferred tests of this stage, as far as their operands take part.
