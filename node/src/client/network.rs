@@ -94,7 +94,7 @@ mod tests {
         let peers =
             [("a", 1, A), ("b", 1, B), ("c", 2, C), ("d", 3, D)].map(|(name, host, url)| {
                 json!({"name": name, "alive": true, "leaving": false, "voter": true, "threads": 1,
-                   "p2p": format!("/ip4/192.0.2.{host}/tcp/9"), "http": url})
+                   "stopping": false, "p2p": format!("/ip4/192.0.2.{host}/tcp/9"), "http": url})
             });
         let status = json!({"mesh": "", "peer": "a", "majority": true, "peers": peers,
             "programs": [], "actors": [], "arrivals": [],

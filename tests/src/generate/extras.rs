@@ -3,10 +3,6 @@
 use super::dice::Dice;
 use super::space::{SITES, Site};
 
-/// The programs of lower seeds have no module and no `deffuzzy`, for the tests that build a spec from
-/// the rules alone and ask each rule for its conditions.
-const FIRST_WITH_ALL: u64 = 100;
-
 pub struct Extras {
     pub functions: bool,
     pub module: bool,
@@ -18,12 +14,12 @@ pub struct Extras {
 }
 
 impl Extras {
-    pub fn random(dice: &Dice, seed: u64) -> Self {
+    pub fn random(dice: &Dice) -> Self {
         Self {
             functions: dice.chance(30),
-            module: dice.chance(15) && seed >= FIRST_WITH_ALL,
+            module: dice.chance(15),
             draws: dice.chance(15),
-            fuzzy: dice.chance(20) && seed >= FIRST_WITH_ALL,
+            fuzzy: dice.chance(20),
             site: dice.chance(20).then(|| dice.pick(&SITES)),
         }
     }

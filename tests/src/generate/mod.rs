@@ -40,7 +40,7 @@ pub struct Case {
 /// The case of this seed, which is the same on every platform.
 pub fn case(seed: u64) -> Case {
     let dice = Dice::new(seed);
-    let schema = Schema::random(&dice, seed % 2 == 1, Extras::random(&dice, seed));
+    let schema = Schema::random(&dice, seed % 2 == 1, Extras::random(&dice));
     let mut constructs = schema.constructs();
     constructs.extend(input::deffacts(&schema));
     let rules = rule::rules(&schema).join("\n");

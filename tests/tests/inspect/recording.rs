@@ -21,7 +21,7 @@ pub struct Recording {
 }
 
 pub fn deployed(rules: &str, emit: &[String], mode: PlanMode, shards: u32) -> Arc<Plan> {
-    let spec = Spec {
+    let mut spec = Spec {
         sources: vec![Source { name: "rules.clp".into(), text: rules.into() }],
         emit: emit.to_vec(),
         has_input: true,
@@ -31,6 +31,7 @@ pub fn deployed(rules: &str, emit: &[String], mode: PlanMode, shards: u32) -> Ar
         shards: Some(shards),
         ..Spec::default()
     };
+    spec.read_modules(rete_tests::generate::read_module).unwrap();
     Plan::new(&spec, Target { parallelism: 3 }).unwrap_or_else(|error| panic!("{error}"))
 }
 

@@ -4,8 +4,7 @@ use rete_testnet::Testnet;
 use serde_json::Value;
 
 use super::support::{
-    Ended, Process, RULES, ask, ask_with, deploy, eventually, feed, mesh, sightings_in,
-    status_when,
+    Ended, Process, RULES, ask, ask_with, deploy, eventually, feed, mesh, sightings_in, status_when,
 };
 
 pub const ECHO: &str = r#"
