@@ -153,6 +153,17 @@ impl<A: Pack, B: Pack> Pack for (A, B) {
     }
 }
 
+impl<T: Pack> Pack for Option<Box<T>> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        self.is_some().pack(out);
+        self.iter().for_each(|item| item.pack(out));
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        bool::unpack(from)?.then(|| T::unpack(from).map(Box::new)).transpose()
+    }
+}
+
 fn pack_all<T: Pack>(items: &[T], out: &mut Vec<u8>) {
     put_unsigned(out, items.len() as u64);
     items.iter().for_each(|item| item.pack(out));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::fact::Fact;
 use super::functions::Bindings;
 use super::layers::Layer;
-use super::matching::{Detection, Match, View};
+use super::matching::{Detection, Match, Past, View};
 use super::memory::Memory;
 use super::rule_state::RuleState;
 use super::tracking::CatchUp;
@@ -78,7 +78,12 @@ impl Memory<'_> {
         let state = &mut self.agenda.rules[rule];
         let before = state.held[operator].clone();
         let after = state.trackers[operator].catch_up(&mut CatchUp {
-            view: View { facts: &self.facts, held: &state.held, detections: &state.detections },
+            view: View {
+                facts: &self.facts,
+                held: &state.held,
+                detections: &state.detections,
+                settled: &state.settled,
+            },
             held: &before,
             clock: self.clock,
             layer: state.layer,
@@ -94,6 +99,16 @@ impl Memory<'_> {
         for old in before.iter().filter(|fact| !among(&after, fact)) {
             self.agenda.rules[rule].held[operator].retain(|fact| !Rc::ptr_eq(fact, old));
             self.settle(|other| other == rule);
+        }
+        let state = &mut self.agenda.rules[rule];
+        if state.rule.parts.settles.contains(&operator) {
+            // Copies, since a fact notes in itself which windows it has left.
+            let facts = self.facts.iter().map(|fact| Rc::new(Fact::clone(fact))).collect();
+            let now = Past { facts, held: state.held.clone() };
+            if state.settled[operator] != now {
+                state.settled[operator] = now;
+                self.settle(|other| other == rule);
+            }
         }
     }
 }

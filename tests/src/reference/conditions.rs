@@ -12,6 +12,11 @@ pub enum Condition {
     Test(Form),
     /// Holds when the conjunction has no match.
     Not(Vec<Condition>),
+    /// A `Not` of several patterns with operators among them. It is as it was when the last had caught up.
+    Settled {
+        operator: usize,
+        inner: Vec<Condition>,
+    },
     /// Always holds. The conditions before it are the rule's `logical` ones.
     EndOfLogical,
     /// An `aggregate` or a `for` as it was read. It is matched as `Results`.

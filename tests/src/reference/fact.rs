@@ -9,7 +9,7 @@ use super::template::Content;
 use super::value::{Value, compare_all};
 
 /// A fact in memory, or what stands for one in a match: a result or a detection.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fact {
     /// Grows with each fact that enters, also by `modify`.
     pub arrival: u64,

@@ -19,6 +19,26 @@ pub struct View<'a> {
     /// What each of its operators holds.
     pub held: &'a [Vec<Rc<Fact>>],
     pub detections: &'a [Detection],
+    /// How all that was when each operator had last caught up. It is empty within such a past.
+    pub settled: &'a [Past],
+}
+
+#[derive(Clone, Default)]
+pub struct Past {
+    pub facts: Vec<Rc<Fact>>,
+    pub held: Vec<Vec<Rc<Fact>>>,
+}
+
+impl PartialEq for Past {
+    fn eq(&self, other: &Self) -> bool {
+        let marks = |past: &Self| {
+            let lists = past.held.iter().chain([&past.facts]);
+            Vec::from_iter(lists.map(|list| {
+                Vec::from_iter(list.iter().map(|fact| (fact.arrival, fact.outlived.get())))
+            }))
+        };
+        marks(self) == marks(other)
+    }
 }
 
 pub struct Detection {
@@ -128,6 +148,17 @@ impl Search<'_> {
             Condition::Not(inner) => {
                 let mut found = false;
                 self.conditions(inner, &mut |_| found = true);
+                if !found {
+                    self.conditions(rest, next);
+                }
+            }
+            Condition::Settled { operator, inner } => {
+                let mut found = false;
+                self.conditions(inner, &mut |_| found = true);
+                if let Some(Past { facts, held }) = self.view.settled.get(*operator) {
+                    let then = View { facts, held, ..View::default() };
+                    found = !find_from(self.partial.clone(), inner, then).matches.is_empty();
+                }
                 if !found {
                     self.conditions(rest, next);
                 }

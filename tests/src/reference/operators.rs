@@ -15,6 +15,8 @@ use super::variables;
 pub struct Parts {
     /// In the order in which they catch up: source order, inner ones first.
     pub operators: Vec<Operator>,
+    /// Those after which a negation settles.
+    pub settles: BTreeSet<usize>,
     pub on: Option<On>,
     /// The templates that it reads, at any depth.
     pub reads: BTreeSet<Name>,
@@ -29,6 +31,15 @@ pub fn extract(conditions: &[Condition], templates: &Templates) -> (Vec<Conditio
     (extraction.conjunction(conditions, Earlier::default()), extraction.parts)
 }
 
+fn count_patterns(conditions: &[Condition]) -> usize {
+    let count = |condition: &Condition| match condition {
+        Condition::Not(inner) | Condition::Settled { inner, .. } => count_patterns(inner),
+        Condition::Pattern(_) | Condition::Results { .. } => 1,
+        _ => 0,
+    };
+    conditions.iter().map(count).sum()
+}
+
 struct Extraction<'a> {
     templates: &'a Templates,
     parts: Parts,
@@ -40,7 +51,20 @@ impl Extraction<'_> {
         for condition in conditions {
             let extracted = match condition {
                 Condition::Pattern(pattern) => self.pattern(pattern),
-                Condition::Not(inner) => Condition::Not(self.conjunction(inner, earlier.clone())),
+                Condition::Not(inner) => {
+                    let first = self.parts.operators.len();
+                    let inner = self.conjunction(inner, earlier.clone());
+                    match (first..self.parts.operators.len())
+                        .last()
+                        .filter(|_| count_patterns(&inner) > 1)
+                    {
+                        Some(operator) => {
+                            self.parts.settles.insert(operator);
+                            Condition::Settled { operator, inner }
+                        }
+                        None => Condition::Not(inner),
+                    }
+                }
                 Condition::Summary(summary) => self.summary(summary, &earlier),
                 Condition::On(body) => {
                     let position = earlier.conditions.len();
@@ -86,7 +110,7 @@ impl Extraction<'_> {
         let mut variables = [variables::exported(summary), shared].concat();
         let operator = match summary.kind.clone() {
             SummaryKind::Aggregate { by, calls } => {
-                Operator::Aggregate(Aggregate { body, by, calls })
+                Operator::Aggregate(Aggregate { body, by, calls, so_far: self.parts.on.is_some() })
             }
             SummaryKind::For(length) => {
                 variables = distinct(variables);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::clock::{Clock, Phase};
 use super::fact::Fact;
 use super::layers::Layer;
-use super::matching::{Detection, Identity, Match, View, find, find_from};
+use super::matching::{Detection, Identity, Match, Past, View, find, find_from};
 use super::on::Watch;
 use super::program::Rule;
 use super::tracking::Tracker;
@@ -31,6 +31,7 @@ pub struct RuleState<'a> {
     /// One for each operator, as is `held`.
     pub trackers: Vec<Tracker<'a>>,
     pub held: Vec<Vec<Rc<Fact>>>,
+    pub settled: Vec<Past>,
     /// Whether a catch-up could change anything. It only saves time.
     pub stale: bool,
     pub watch: Option<Watch<'a>>,
@@ -50,6 +51,13 @@ impl<'a> RuleState<'a> {
             failures: BTreeSet::new(),
             trackers: rule.parts.operators.iter().map(Tracker::new).collect(),
             held: vec![Vec::new(); rule.parts.operators.len()],
+            settled: vec![
+                Past {
+                    facts: Vec::new(),
+                    held: vec![Vec::new(); rule.parts.operators.len()]
+                };
+                rule.parts.operators.len()
+            ],
             stale: false,
             watch: rule.parts.on.as_ref().map(|on| Watch::new(on, layer)),
             earlier: Vec::new(),
@@ -68,7 +76,8 @@ impl<'a> RuleState<'a> {
                 _ => {}
             }
         }
-        let view = View { facts, held: &self.held, detections: &self.detections };
+        let view =
+            View { facts, held: &self.held, detections: &self.detections, settled: &self.settled };
         let found = find(&self.rule.conditions, view);
         let failed = !found.failures.is_subset(&self.failures);
         self.failures = found.failures;
@@ -102,7 +111,8 @@ impl<'a> RuleState<'a> {
     /// Matches the conditions after `on` for the last detection, and tells whether they hold.
     pub fn check_last_detection(&mut self, facts: &[Rc<Fact>], failed: &mut bool) -> bool {
         let on = self.rule.parts.on.as_ref().expect("the rule has `on`");
-        let view = View { facts, held: &self.held, detections: &self.detections };
+        let view =
+            View { facts, held: &self.held, detections: &self.detections, settled: &self.settled };
         let start = self.detections[self.detections.len() - 1].matched.clone();
         let found = find_from(start, &self.rule.conditions[on.position + 1..], view);
         *failed |= !found.failures.is_empty();
@@ -152,7 +162,8 @@ impl<'a> RuleState<'a> {
 
     pub fn after_expiry(&mut self, facts: &[Rc<Fact>], clock: &Clock) {
         self.touch();
-        let view = View { facts, held: &self.held, detections: &self.detections };
+        let view =
+            View { facts, held: &self.held, detections: &self.detections, settled: &self.settled };
         self.trackers.iter_mut().for_each(|tracker| tracker.after_expiry(view, clock));
     }
 

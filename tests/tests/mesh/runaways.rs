@@ -4,7 +4,7 @@ use rete_testnet::Testnet;
 use rete_tests::cases;
 
 use super::deployed::{ECHO, deploy_text, feed_text, so_far};
-use super::support::{Ended, ask, ask_with, mesh_with, status_when};
+use super::support::{Ended, ask, ask_with, holders, mesh_with, status_when};
 
 /// One peer with little memory for each program, which runs the program `sound`.
 fn small_peer() -> Testnet {
@@ -36,13 +36,9 @@ fn each_kind_of_runaway_is_stopped_by_name() {
 #[test]
 fn other_programs_answer_during_an_endless_step() {
     let net = small_peer();
-    let rules = "(deftemplate go (declare (time n)) (slot n)) (defrule spin (go) => (while TRUE))";
-    deploy_text(&net, rules, "--name endless --lateness 0 --max-turns 1000000000000000")
-        .assert_succeeds();
-    let _feed = ask_with(&net, 0, "feed endless --input go=in.csv", &[("in.csv", "n\n1\n")]);
-    status_when(&net.peers()[0], |it| {
-        it["programs"].as_array().unwrap().iter().any(|it| it["clock"].is_number())
-    });
+    let args = "deploy own.clp --name endless --max-turns 1000000000000000";
+    let _deployment = ask_with(&net, 0, args, &[("own.clp", "(defrule spin => (while TRUE))")]);
+    status_when(&net.peers()[0], |it| !holders(it, "endless/").is_empty());
     (0..5).for_each(|n| assert_answers(&net, "sound", n));
 }
 
@@ -51,7 +47,7 @@ fn a_rule_with_too_many_branches_is_refused_by_name() {
     let net = small_peer();
     let ors: String = (0..12).map(|n| format!("(or (a{n}) (b{n})) ")).collect();
     let rules = format!("(defrule wide {ors}{} =>)", "(c ?) ".repeat(500));
-    deploy_text(&net, &rules, "--name wide").assert_fails(2, "`wide` is too large");
+    deploy_text(&net, &rules, "--name wide").assert_fails(1, "`wide` is too large");
     assert_answers(&net, "sound", 1);
 }
 

@@ -5,7 +5,9 @@
 
 use ciborium::Value as Cbor;
 use rete_engine::{Line, State};
+use rete_value::Value;
 use rete_value::pack::{Malformed, Pack, Reader};
+use rete_value::time::Stamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -111,7 +113,7 @@ fn each_operator(mut old: Cbor) -> Outcome {
     ]);
     rename(&mut graphs, "duty", "task");
     set(&mut graphs, "wakes", wakes);
-    set(field(&mut graphs, "queues").ok_or(UNEXPECTED)?, "causes", Cbor::Map(Vec::new()));
+    queues(field(&mut graphs, "queues").ok_or(UNEXPECTED)?)?;
     for (operator, names) in
         [(&mut graphs, ["absences", "deadlines"]), (&mut sessions, ["wakes", "closes"])]
     {
@@ -133,6 +135,24 @@ fn each_operator(mut old: Cbor) -> Outcome {
         let is_written = !state.is_null() && ciborium::into_writer(&state, &mut bytes).is_ok();
         (name, if is_written { bytes.into() } else { Cbor::Null })
     })))
+}
+
+/// No waiting occurrence had a run that could be cut.
+fn queues(queues: &mut Cbor) -> Outcome<()> {
+    type Moment = (i64, (i64, u64));
+    type Place = (u64, (Stamp, (u32, (u32, u32))));
+    type Occurrence = ((Moment, Moment), (i64, (Vec<Value>, Vec<(u64, u64)>)));
+    set(queues, "causes", Cbor::Map(Vec::new()));
+    let entries = field(queues, "entries")
+        .and_then(|it| field(it, "items")?.as_array_mut())
+        .ok_or(UNEXPECTED)?;
+    for entry in entries.iter_mut().filter_map(Cbor::as_bytes_mut) {
+        let mut rest = Reader(entry);
+        <(Place, Occurrence)>::unpack(&mut rest)?;
+        let end = entry.len() - rest.0.len();
+        entry.insert(end, 0);
+    }
+    Ok(())
 }
 
 /// Timers were saved as lanes, and a heap with the first of each lane and those out of order.

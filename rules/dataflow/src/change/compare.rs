@@ -1,10 +1,10 @@
-//! Which templates, globals and rules of a program are unchanged in another.
+//! Which templates and globals of a program are unchanged in another, and which rules keep their state.
 
 use std::collections::{HashMap, HashSet};
 
 use rete_lang::syntax::{self, Form, FormKind};
 use rete_program::{
-    Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, Template, TemplateId,
+    Condition, Expr, Op, Program, Rule, RuleId, Slot, SlotDefault, Special, Template, TemplateId,
     without_module,
 };
 use rete_value::diagnostic::Span;
@@ -19,6 +19,8 @@ pub(super) struct Comparison<'a> {
     pub globals: Vec<Option<usize>>,
     /// None for a keeper, which has no state of its own.
     pub rules: Vec<Option<RuleId>>,
+    /// The names of those among them that are edited, but in nothing that their state depends on.
+    pub edited: HashSet<&'a str>,
 }
 
 /// Something that a rule can depend on, by its index in the old program.
@@ -59,8 +61,8 @@ pub(super) fn words_at(program: &Program, span: Span) -> String {
     words(&syntax::read(text, span.file).0)
 }
 
-/// The words of each construct, by its keyword and name.
-fn constructs(program: &Program) -> HashMap<(String, String), String> {
+/// The body of each construct, by its keyword and name.
+fn constructs(program: &Program) -> HashMap<(String, String), Vec<Form>> {
     let mut all = HashMap::new();
     for form in program.sources[..program.rule_files]
         .iter()
@@ -70,9 +72,39 @@ fn constructs(program: &Program) -> HashMap<(String, String), String> {
         let Some(name) = name.symbol().map(without_module) else { continue };
         let first = body.first().and_then(Form::literal).map(Value::view);
         let body = &body[usize::from(matches!(first, Some(View::String(_))))..];
-        all.insert((keyword.to_owned(), name.to_owned()), words(body));
+        all.insert((keyword.to_owned(), name.to_owned()), body.to_vec());
     }
     all
+}
+
+/// The words of a `defrule` that its state depends on: not its salience or its actions, and its last
+/// tests only if `last_tests_count`.
+fn stateful_words(body: &[Form], last_tests_count: bool) -> String {
+    let is_call = |form: &Form, name: &str| form.call().is_some_and(|(head, _)| head == name);
+    let mut forms = Vec::new();
+    for form in body.iter().take_while(|form| form.symbol() != Some("=>")) {
+        match form.call() {
+            Some(("declare", all)) => {
+                forms.extend(all.iter().filter(|it| !is_call(it, "salience")).cloned())
+            }
+            _ => forms.push(form.clone()),
+        }
+    }
+    while forms.pop_if(|form| !last_tests_count && is_call(form, "test")).is_some() {}
+    words(&forms)
+}
+
+/// Whether the last pattern of `rule` is an operator's result. No test after that decides what is kept.
+fn ends_in_operator(rule: &Rule) -> bool {
+    let last = rule.conditions.iter().rfind(|it| !matches!(it, Condition::Test(_)));
+    last.and_then(Condition::as_pattern).is_some_and(|pattern| pattern.source.is_some())
+}
+
+/// Whether `rule` can have state that the plain facts would not give back.
+fn has_past(program: &Program, rule: &Rule) -> bool {
+    let reads_events =
+        rule.patterns().iter().any(|it| program.template(it.template).timing.is_some());
+    reads_events || rule.follows_time() || !rule.limits.is_empty()
 }
 
 /// All that can differ between two templates that a `deffuzzy` implies.
@@ -156,7 +188,7 @@ impl<'a> Comparison<'a> {
         let (before, after) = (constructs(old), constructs(new));
         let same_words = |keyword: &str, name: &str| {
             let key = (keyword.to_owned(), name.to_owned());
-            before.get(&key) == after.get(&key)
+            before.get(&key).map(|it| words(it)) == after.get(&key).map(|it| words(it))
         };
         let templates = old.templates.iter().map(|template| {
             let id = new.template_id(&template.name)?;
@@ -186,22 +218,47 @@ impl<'a> Comparison<'a> {
             }
         };
         let successors: HashMap<_, _> = branches(new).collect();
-        let mut rules = vec![None; old.rules.len()];
-        let mut changed = HashSet::new();
-        for (key @ (name, written, _), id) in branches(old) {
-            let rule = &old.rules[id];
-            rules[id] = successors.get(&key).copied().filter(|&other| {
-                (!written || same_words("defrule", name) && same_words("deffuzzy", name))
-                    && model_text(old, id) == model_text(new, other)
-                    && rule.salience == new.rules[other].salience
-                    && depends_only_on(old, rule, alike)
-            });
-            changed.extend(rules[id].is_none().then_some((name, written)));
-        }
         // The branches of an `or` change together.
-        for ((name, written, _), id) in branches(old) {
-            rules[id].take_if(|_| changed.contains(&(name, written)));
+        let mut whole = HashMap::<_, Vec<_>>::new();
+        for (key @ (name, written, _), id) in branches(old) {
+            whole.entry((name, written)).or_default().push((id, successors.get(&key).copied()));
         }
-        Self { old, new, templates, globals, rules }
+        let (mut rules, mut edited) = (vec![None; old.rules.len()], HashSet::new());
+        for ((name, written), pairs) in whole {
+            let pairs: Option<Vec<_>> =
+                pairs.into_iter().map(|(id, other)| Some((id, other?))).collect();
+            let Some(pairs) = pairs else { continue };
+            let is_unchanged = (!written
+                || same_words("defrule", name) && same_words("deffuzzy", name))
+                && pairs.iter().all(|&(id, other)| {
+                    model_text(old, id) == model_text(new, other)
+                        && old.rules[id].salience == new.rules[other].salience
+                        && depends_only_on(old, &old.rules[id], alike)
+                });
+            let keeps_state = || {
+                let (key, branches) = (("defrule".to_owned(), name.to_owned()), || {
+                    pairs.iter().map(|it| &old.rules[it.0])
+                });
+                let last_tests_count = !branches().all(ends_in_operator);
+                let stateful = |rule: &Rule| {
+                    let mut rule = Rule { actions: None, ..rule.clone() };
+                    while rule
+                        .conditions
+                        .pop_if(|it| !last_tests_count && matches!(it, Condition::Test(_)))
+                        .is_some()
+                    {}
+                    rule
+                };
+                before.get(&key).zip(after.get(&key)).is_some_and(|(a, b)| {
+                    stateful_words(a, last_tests_count) == stateful_words(b, last_tests_count)
+                }) && branches().any(|rule| has_past(old, rule))
+                    && branches().all(|rule| depends_only_on(old, &stateful(rule), alike))
+            };
+            if is_unchanged || written && keeps_state() {
+                edited.extend((!is_unchanged).then_some(name));
+                pairs.iter().for_each(|&(id, other)| rules[id] = Some(other));
+            }
+        }
+        Self { old, new, templates, globals, rules, edited }
     }
 }

@@ -13,8 +13,8 @@ const SHOWN: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Summary {
-    /// The names of the rules that are kept, new, changed and dropped.
-    rules: [Vec<String>; 4],
+    /// The names of the rules that are kept, edited, new, changed and dropped.
+    rules: [Vec<String>; 5],
     /// The globals that start again from a new definition.
     reset: Vec<String>,
     facts: usize,
@@ -55,9 +55,10 @@ impl Summary {
         let names = |program| written(program).map(|(_, name)| name).collect::<HashSet<_>>();
         let (before, after) = (names(old), names(new));
         let unchanged: HashSet<_> = comparison.rules.iter().flatten().collect();
-        let [mut kept, mut added, mut changed] = [const { Vec::new() }; 3];
+        let [mut kept, mut edited, mut added, mut changed] = [const { Vec::new() }; 4];
         for (id, name) in written(new) {
             match (unchanged.contains(&id), before.contains(name)) {
+                (true, _) if comparison.edited.contains(name.as_str()) => edited.push(name.clone()),
                 (true, _) => kept.push(name.clone()),
                 (false, false) => added.push(name.clone()),
                 (false, true) => changed.push(name.clone()),
@@ -68,7 +69,7 @@ impl Summary {
             same.is_none() && global.bound && new.globals.iter().any(|g| g.name == global.name)
         });
         Self {
-            rules: [kept, added, changed, gone.cloned().collect()],
+            rules: [kept, edited, added, changed, gone.cloned().collect()],
             reset: reset.map(|(global, _)| format!("?*{}*", global.name)).collect(),
             ..Self::default()
         }
@@ -113,7 +114,7 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let kinds = ["kept", "added", "changed", "dropped"].iter().zip(&self.rules);
+        let kinds = ["kept", "edited", "added", "changed", "dropped"].iter().zip(&self.rules);
         for (kind, names) in kinds.filter(|(_, names)| !names.is_empty()) {
             writeln!(f, "{kind} {}: {}", counted(names.len(), "rule"), list(names))?;
         }

@@ -107,7 +107,7 @@ impl Spec {
             deployed,
             is_live,
             halts_at_once: is_current,
-            folds_tests: is_current,
+            keeps_first_network: !is_current,
             unindexed,
         };
         rete_lang::compile(&options, request)

@@ -1,7 +1,7 @@
 //! Specs that were stored in format version 1.
 //!
 //! Saved actors fit only the plan that they were saved under. Version 1 planned a program that calls
-//! `halt` like any other, and kept the tests inside a negation apart from its pattern. So a program
+//! `halt` like any other, and built other nodes for some negations, runs and aggregates. So a program
 //! keeps that plan until it is next deployed, which carries its state over.
 
 use rete_value::time::SECOND;

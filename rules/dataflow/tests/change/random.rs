@@ -215,6 +215,50 @@ fn a_rule_that_comes_and_goes_fires_alike_under_all_plans_and_disturbs_no_other(
     assert!(count < 30 || 3 * fired > count, "the new rule fired in only {fired} of {count} runs");
 }
 
+/// The program with other words in what its rules print.
+fn with_edits(rules: &str, has_past: impl Fn(&str) -> bool) -> String {
+    let mut pieces = rules.split("(defrule ");
+    let mut text = pieces.next().unwrap().to_owned();
+    for rule in pieces {
+        let name = rule.split_whitespace().next().unwrap();
+        text += "(defrule ";
+        text += &match has_past(name) {
+            true => rule.replace(
+                &format!("(printout t \"{name}\""),
+                &format!("(printout t \"was-{name}\""),
+            ),
+            false => rule.to_owned(),
+        };
+    }
+    text
+}
+
+#[test]
+fn edited_rules_go_on_like_those_that_were_never_different() {
+    let (mut count, mut edited) = (0, 0);
+    for (seed, trial, mut random) in trials() {
+        let (program, rules) = (trial.whole.program(), trial.case.rules.as_str());
+        let reads_events = |name: &str| {
+            let patterns = program
+                .rules
+                .iter()
+                .filter(|rule| rule.name == name)
+                .flat_map(|rule| rule.patterns());
+            patterns.into_iter().any(|it| program.template(it.template).timing.is_some())
+        };
+        let (other, [a, b, c]) = (&*with_edits(rules, reads_events), places(&trial, &mut random));
+        let mut outcome = run(&trial, other, &[(a, rules), (b, other), (c, rules)], &mut random);
+        for (_, text) in outcome.lines.iter_mut().filter(|(_, text)| text.contains("was-")) {
+            (*text, edited) = (text.replace("was-", ""), edited + 1);
+        }
+        if let Err(difference) = trial.judge(&outcome) {
+            panic!("seed {seed}: {difference}\n{}", trial.case);
+        }
+        count += 1;
+    }
+    assert!(count < 30 || edited > count, "only {edited} lines of edited rules in {count} runs");
+}
+
 #[test]
 fn tests_that_call_random_are_not_run_again() {
     for (seed, trial, mut random) in trials() {

@@ -270,3 +270,28 @@ fn a_program_changes_only_between_steps() {
     assert!(host.switch(whole(&rules)).unwrap_err().contains("has stopped"));
     assert!(rete_dataflow::carry_over(&host.plan, &[], &host.plan).is_err());
 }
+
+#[test]
+fn a_new_threshold_text_or_salience_keeps_windows_timers_and_limits() {
+    let version = |limit: u32, text: &str, salience: i32| {
+        with(&[&format!(
+            "(defglobal ?*limit* = {limit})
+             (defrule busy (declare (salience {salience}) (once-per ?r))
+               (aggregate (by ?r) (?n (count)) (window 9s (door (room ?r)))) (test (>= ?n ?*limit*))
+               => (println {text} \" busy \" ?r ?n))
+             (defrule silent (on (absent (motion (room ?r)) (motion (room ?r)) 5s))
+               => (println {text} \" silent \" ?r))"
+        )])
+    };
+    let (x, y) = ("(door (at 1) (room x))", "(door (at 1) (room y))");
+    play(
+        &version(4, "old", 0),
+        &[
+            Feed(&[x, x, x, x, y, y, "(motion (at 2) (room x))"], &["old busy x4"]),
+            Change(version(3, "new", 5), &[]),
+            Said("edited 2 rules: busy, silent"),
+            Feed(&["(door (at 3) (room x))", "(door (at 3) (room y))"], &["new busy y3"]),
+            Feed(&["(door (at 8) (room z))"], &["new silent x"]),
+        ],
+    );
+}

@@ -6,7 +6,7 @@ use rete_expr::Side;
 use rete_expr::collections::NONE;
 
 use super::{Engine, TokenId};
-use crate::network::{Group, Join, JoinKind, Role};
+use crate::network::{Group, Join, JoinKind, Role, TaskId};
 
 /// The `link` of a token whose witness has left, until another has been sought.
 pub(crate) const SEEKING: TokenId = NONE - 1;
@@ -92,8 +92,26 @@ impl<'a> Engine<'a> {
     }
 
     pub(crate) fn unsettle(&mut self, owner: TokenId) {
-        let order = self.group_of(owner).map_or(0, |(group, _)| group.memories.end);
-        self.work.unsettled.push(Reverse((order, self.state.tokens[owner].serial, owner)));
+        let Some((group, _)) = self.group_of(owner) else { return };
+        let unsettled = Reverse((group.memories.end, self.state.tokens[owner].serial, owner));
+        match group.waits_for {
+            Some(task) => {
+                self.mark(task);
+                self.work.tasks.unsettled[task as usize].push(unsettled);
+            }
+            None => self.work.unsettled.push(unsettled),
+        }
+    }
+
+    /// Settles the groups that have waited for `task`. So all that changes in one, up to a catch-up, is one change.
+    #[inline]
+    pub(super) fn settle_after(&mut self, task: TaskId) {
+        let waiting = &mut self.work.tasks.unsettled[task as usize];
+        if !waiting.is_empty() {
+            self.work.unsettled.extend(waiting.drain(..));
+            self.settle_groups();
+            self.retract_unsupported();
+        }
     }
 
     /// Lets groups pass or stop their tokens, now that the fact has reached all their conditions. A

@@ -1,5 +1,6 @@
 //! Schedules the tasks of the operators, and keeps what their hooks have noted for them.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use rete_expr::collections::NONE;
@@ -9,7 +10,7 @@ use rete_value::Value;
 
 use super::Operator;
 use super::{Engine, Event, TokenId};
-use crate::network::{Hook, Role, TaskId, TaskKind};
+use crate::network::{Hook, MemoryId, Role, TaskId, TaskKind};
 use crate::network::{Network, Selection, Task};
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ pub(crate) struct Inbox {
 pub(crate) struct Tasks {
     /// None while its task is performed and nothing new has come.
     inboxes: Vec<Option<Box<Inbox>>>,
+    /// For each, the owners of the groups that settle after it, as in [`super::Work::unsettled`].
+    pub unsettled: Vec<Vec<Reverse<(MemoryId, u64, TokenId)>>>,
     /// For each, the place of its operator.
     operators: Vec<usize>,
     /// A bit for each that has work, by rank, and how many are set.
@@ -49,6 +52,7 @@ impl Tasks {
     pub(super) fn prepare(&mut self, network: &Network, operators: &[Option<Box<dyn Operator>>]) {
         let tasks = &network.operators.tasks;
         self.inboxes.resize_with(tasks.len(), || None);
+        self.unsettled.resize_with(tasks.len(), Vec::new);
         self.marked.resize(tasks.len().div_ceil(64), 0);
         let owner = |task: &Task| operators.iter().flatten().position(|it| it.performs(&task.kind));
         self.operators =
@@ -162,6 +166,7 @@ impl<'a> Engine<'a> {
         self.with_operator(self.work.tasks.operators[id as usize], |operator, engine| {
             operator.perform(engine, id, &mut inbox);
         });
+        self.settle_after(id);
 
         if self.check_memory().is_err() {
             self.work.culprit.get_or_insert(task.rule);

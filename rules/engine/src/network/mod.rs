@@ -237,6 +237,8 @@ pub(crate) struct Group {
     /// The memories of its conditions, which nothing else shares. The end also orders groups: one
     /// comes after all that feed it.
     pub memories: std::ops::Range<MemoryId>,
+    /// The last task inside it, if it has several patterns. It then settles only after that task.
+    pub waits_for: Option<TaskId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

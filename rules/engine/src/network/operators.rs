@@ -190,6 +190,7 @@ pub(crate) struct EventNode {
     pub columns: Vec<u32>,
     pub key: Vec<u32>,
     pub third_key: Vec<u32>,
+    pub may_be_cut: bool,
     pub marker: Option<u32>,
     pub tests: Vec<Check>,
     /// Each with its marker.

@@ -369,7 +369,8 @@ impl Lowering {
                             "combine events with operators inside it, or assert an event in another rule",
                         );
                     }
-                    Condition::Pattern(self.on(form, scope))
+                    scope.is_after_on = true;
+Condition::Pattern(self.on(form, scope))
                 }
                 Element::Group { wanted, inner } => {
                     let outer = scope.variables.len();

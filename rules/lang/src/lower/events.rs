@@ -151,6 +151,7 @@ impl Expression<'_> {
             tests: Vec::new(),
             deferred: Default::default(),
             run_test: None,
+            may_be_cut: false,
         };
         let (filled, certain, partitions, pending) = Default::default();
         let mut lowered = Lowered { expr, filled, certain, partitions, pending };
@@ -254,6 +255,8 @@ impl Expression<'_> {
             lowered.expr.third_key = x.certain.intersection(&third.certain).copied().collect();
         }
 
+        lowered.expr.may_be_cut = matches!(operator, Operator::Repeat { min, max } if min < max)
+            && !self.lowering.keeps_first_network;
         let cumulative = shape.context == Context::Cumulative;
         let gathers = |at: usize| match operator {
             Operator::Repeat { .. } => true,

@@ -55,6 +55,8 @@ pub(super) struct Scope {
     pub of_events: Vec<Place>,
     /// Inside the `while` of a `repeat`, the pattern that stands for its `on`.
     pub repeating: Option<u32>,
+    /// Whether an `on` has come before.
+    pub is_after_on: bool,
     /// Variables that were bound inside a negation or a query, and ended with it.
     ended: Vec<String>,
     locals: u32,

@@ -40,6 +40,7 @@ pub const MAX_SOURCE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 struct Lowering {
+    keeps_first_network: bool,
     program: Program,
     function_ids: HashMap<String, u32>,
     foreign_ids: HashMap<String, (u32, Arity)>,
@@ -75,8 +76,9 @@ pub struct Options<'a> {
     pub is_live: bool,
     pub halts_at_once: bool,
     pub unindexed: bool,
-    /// Whether the tests after the only pattern of a negation become part of that.
-    pub folds_tests: bool,
+    /// Whether its network must be that of format version 1, which has no tests folded into negations, no
+    /// runs that are cut, and no totals of open windows.
+    pub keeps_first_network: bool,
 }
 
 /// Checks the sources as one program. With a `request`, hidden rules find the matches that it asks for.
@@ -92,7 +94,8 @@ pub fn compile(
             "error: the rules, with their models and modules, are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
         )]));
     }
-    let mut lowering = Lowering::default();
+    let mut lowering =
+        Lowering { keeps_first_network: options.keeps_first_network, ..Lowering::default() };
     lowering.program.sources = files().cloned().collect();
     (lowering.program.rule_files, lowering.program.unindexed) = (sources.len(), options.unindexed);
     registered
@@ -126,8 +129,10 @@ pub fn compile(
     (program.deployed, program.is_live) = (options.deployed, options.is_live);
     program.halts_at_once =
         program.rules.iter().any(|rule| rule.effects.halts) && options.halts_at_once;
-    for rule in
-        program.rules.iter_mut().filter(|it| options.folds_tests && !it.effects.unsteady_tests)
+    for rule in program
+        .rules
+        .iter_mut()
+        .filter(|it| !options.keeps_first_network && !it.effects.unsteady_tests)
     {
         conditions::fold_tests(&mut rule.conditions);
     }

@@ -234,11 +234,15 @@ impl Lowering {
         pattern.event_joins = of_events.map(|(column, _)| *column).collect();
 
         let closing = self.closing(written, &branches);
-        let pinned = written.wait.is_none() && written.by.is_empty() && closing.is_none();
+        let so_far = closing.is_some() && scope.is_after_on && !self.keeps_first_network;
+        let pinned =
+            written.wait.is_none() && written.by.is_empty() && (closing.is_none() || so_far);
         let demanded = outer.iter().filter(|_| pinned || correlated);
         let demand = demanded.map(|(_, it)| Body { expr: it.expr(span), locals: 0 }).collect();
         let functions = written.results.iter().map(|(_, function, _)| *function).collect();
-        let kind = written.wait.map_or(QueryKind::Aggregate { functions, closing }, QueryKind::For);
+        let kind = written
+            .wait
+            .map_or(QueryKind::Aggregate { functions, closing, so_far }, QueryKind::For);
         pattern.nested = at != Nesting::Rule;
         let query = Query { kind, width, branches, demand, pinned, parameters };
         Pattern { source: Some(Source::Query(Box::new(query))), ..pattern }

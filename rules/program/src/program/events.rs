@@ -158,6 +158,8 @@ pub struct EventExpr {
     pub deferred: [Vec<Deferred>; 3],
     /// The `while` of a `repeat`. Column 2c is the new value of c, and 2c + 1 the one before.
     pub run_test: Option<Body>,
+    /// Whether it is a `repeat` whose runs the operators around it may cut.
+    pub may_be_cut: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -139,7 +139,12 @@ impl Aggregator {
 #[derive(Clone, Debug)]
 pub enum QueryKind {
     For(i64),
-    Aggregate { functions: Vec<Aggregator>, closing: Option<Window> },
+    /// With `so_far`, its result is that of the window which is open, and not of one that closes.
+    Aggregate {
+        functions: Vec<Aggregator>,
+        closing: Option<Window>,
+        so_far: bool,
+    },
 }
 
 impl QueryKind {
@@ -151,6 +156,11 @@ impl QueryKind {
     #[inline]
     pub fn closing(&self) -> Option<Window> {
         if let Self::Aggregate { closing, .. } = self { *closing } else { None }
+    }
+
+    #[inline]
+    pub fn is_so_far(&self) -> bool {
+        matches!(self, Self::Aggregate { so_far: true, .. })
     }
 
     /// Whether the order in which it takes in matches can show. A late event can join a session through another.

@@ -243,7 +243,8 @@ impl Writer<'_, '_> {
 
     fn repeat(&self) -> Expression {
         let dice = self.scope.dice;
-        let mut operator = format!("repeat {}", dice.pick(&["1 2", "2 2", "2 3", "2 *", "3 3"]));
+        let mut operator =
+            format!("repeat {}", dice.pick(&["1 2", "1 *", "2 2", "2 3", "2 *", "3 3"]));
         if self.style.keyed && !self.scope.has_key() {
             operator += &format!(" (by {KEY_VARIABLE})");
         }

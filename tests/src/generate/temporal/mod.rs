@@ -34,6 +34,7 @@ impl Scope<'_> {
             match dice.below(10) {
                 0..4 => conditions.push(self.quantified()),
                 4 | 5 => conditions.push(self.viewed()),
+                6 | 7 if form >= 50 => conditions.extend(self.aggregate(false)),
                 6 | 7 => conditions.extend(self.sliding_aggregate(false)),
                 _ => conditions.push(self.condition()),
             }
@@ -86,10 +87,14 @@ impl Scope<'_> {
             inner.view(&pattern, keyed)
         };
         match self.dice.below(20) {
-            0..9 => format!("(not {})", view()),
-            9..15 => format!("(exists {})", view()),
-            15 => format!("(not (and {} {}))", view(), view()),
-            16 => format!("(exists {} {})", view(), view()),
+            0..7 => format!("(not {})", view()),
+            7..12 => format!("(exists {})", view()),
+            12 | 13 => format!("(not (and {} {}))", view(), view()),
+            14 | 15 => format!("(exists {} {})", view(), view()),
+            16 | 17 => format!(
+                "(exists {})",
+                [(); 2].map(|()| inner.sliding_aggregate(false).join(" ")).join(" ")
+            ),
             _ => format!("(exists {})", inner.sliding_aggregate(false).join(" ")),
         }
     }

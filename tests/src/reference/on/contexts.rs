@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::expression::{Context, Node};
 use super::history::Dated;
 use super::occurrence::Occurrence;
+use crate::reference::clock::Clock;
 use crate::reference::work::spend;
 
 /// Occurrences of operands, and what they make together.
@@ -40,7 +41,7 @@ pub fn most(node: &Node) -> usize {
 
 /// Of the candidates for one new occurrence, those that fit the `within`. Under `cumulative`, all
 /// that differ only in the own variables of operands become one.
-pub fn offered(node: &Node, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
+pub fn offered(node: &Node, mut candidates: Vec<Candidate>, clock: &Clock) -> Vec<Candidate> {
     candidates.retain(|candidate| candidate.whole.lasts_at_most(node.within));
     if node.context != Context::Cumulative {
         return candidates;
@@ -57,11 +58,15 @@ pub fn offered(node: &Node, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
     for Candidate { parts, whole } in &mut groups {
         parts[1..].sort_by_key(|part| part.serial);
         parts.dedup_by_key(|part| part.serial);
+        *whole = whole.clone().whole();
+        let end = whole.end.time;
         for operand in &node.operands {
             let waited = parts[1..].iter().filter(|part| part.node == operand.id);
-            let waited = Vec::from_iter(waited.map(|part| &part.occurrence));
+            let waited = Vec::from_iter(
+                waited.map(|part| part.occurrence.cut_old(node, end, clock).whole()),
+            );
             if !waited.is_empty() {
-                whole.gather(&waited, &operand.own);
+                whole.gather(&Vec::from_iter(&waited), &operand.own);
             }
         }
     }

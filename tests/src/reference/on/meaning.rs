@@ -6,6 +6,7 @@ use super::contexts::{Candidate, most, offered, sets};
 use super::expression::{Node, Operator, Relation};
 use super::history::{Choice, Dated, Happening, History};
 use super::occurrence::{Moment, Occurrence};
+use super::runs::{Spare, Taken};
 use crate::reference::clock::Clock;
 use crate::reference::conditions::Pattern;
 use crate::reference::functions::Pure;
@@ -68,9 +69,14 @@ impl Present<'_> {
         if !whole.lasts_at_most(node.within) {
             return false;
         }
+        whole = whole.cut_old(node, whole.end.time, &self.clock);
         whole.pending.extend(node.tests.iter().cloned());
         let is_root = node.id == self.root.id;
         let tested = whole.tested((!is_root).then_some(&node.visible), self.failed);
+        let around = self.root.all().into_iter().find_map(|outer| {
+            Some(outer.takes(outer.operands.iter().position(|it| it.id == node.id)?))
+        });
+        let tested = tested.map(|it| it.taken(around.unwrap_or(Taken::Whole)));
         let Some(occurrence) = tested.filter(|it| !is_root || (self.counts)(it)) else {
             return false;
         };
@@ -83,7 +89,8 @@ impl Present<'_> {
 
     /// Admits those that the context chooses, and tells whether there are any.
     fn admit_chosen(&mut self, node: &Node, candidates: Vec<Candidate>) -> bool {
-        let admitted = offered(node, candidates).into_iter().map(|it| self.admit(node, it));
+        let admitted =
+            offered(node, candidates, &self.clock).into_iter().map(|it| self.admit(node, it));
         admitted.filter(|&is_admitted| is_admitted).take(most(node)).count() > 0
     }
 
@@ -140,12 +147,24 @@ impl Present<'_> {
         mut parts: Vec<Rc<Dated>>,
     ) -> Option<Candidate> {
         let earlier = &self.history.earlier;
-        let join = |whole: Occurrence, part: &Rc<Dated>| whole.join(&part.occurrence, earlier);
-        let whole = parts.iter().try_fold(new.occurrence.clone(), join)?;
+        let mut all = Vec::from_iter(parts.iter().chain([new]));
+        all.sort_by_key(|it| it.node);
+        let mut all = Vec::from_iter(all.into_iter().map(|it| it.occurrence.clone()));
+        match (&node.operator, &mut all[..]) {
+            (Operator::Related(Relation::Seq) | Operator::Without, [x, y]) => *y = y.after(x),
+            (Operator::Related(Relation::During | Relation::Finishes), [x, y]) => {
+                *x = x.cut(|it| it.start.time <= y.start.time)
+            }
+            _ => {}
+        }
+        let last = all[all.len() - 1].clone().whole();
+        let whole =
+            all[1..].iter().try_fold(all[0].clone(), |whole, part| whole.join(part, earlier))?;
+        let whole = whole.cut_old(node, whole.end.time, &self.clock);
         let whole = whole.tested(Some(&node.visible), self.failed)?;
         if let Operator::Without = node.operator {
             let between = self.history.forbidders(node, &parts[0]);
-            for n in between.filter(|n| n.precedes(&new.occurrence)) {
+            for n in between.filter(|n| n.precedes(&last)) {
                 let Some(all) = whole.join(n, earlier) else { continue };
                 // The tests that X and Y have left are for an operator further out.
                 let all = Occurrence { pending: n.pending.clone(), ..all };
@@ -182,12 +201,15 @@ impl Present<'_> {
         let last = node.operands.len() - 1;
         for y in self.operand(node, last, is_used) {
             let closed = self.choose(node, &y);
-            for mut it in if node.is_guard(last) { Vec::new() } else { offered(node, closed) } {
+            for mut it in
+                if node.is_guard(last) { Vec::new() } else { offered(node, closed, &self.clock) }
+            {
                 if let Operator::Aperiodic { .. } = node.operator {
                     let held = self.history.held_for(node, &it.parts[1..], &self.clock);
                     let mut ns = Vec::from_iter(held.iter().map(|n| &n.occurrence));
                     let (y, earlier) = (&y.occurrence, &self.history.earlier);
                     ns.retain(|n| n.precedes(y) && n.join(y, earlier).is_some());
+                    it.whole = it.whole.whole();
                     it.whole.gather(&ns, &node.operands[1].own);
                 }
                 self.admit(node, it);
@@ -223,8 +245,17 @@ impl Present<'_> {
         self.history.choices[node.id].push(Choice { by: x, xs: run.clone() });
         if run.len() >= *min {
             let all = Vec::from_iter(run.iter().map(|x| &x.occurrence));
+            let names =
+                Vec::from_iter(operand.own.iter().filter(|name| !by.contains(name)).cloned());
+            let (spare, needed) = all.split_at(all.len() - min);
             let mut whole = all[0].clone();
-            whole.gather(&all, operand.own.iter().filter(|name| !by.contains(name)));
+            whole.gather(&all, &names);
+            whole.start = needed.iter().map(|x| x.start).min().expect("MIN is at least 1");
+            whole.events.retain(|event| needed.iter().any(|x| x.holds(event)));
+            whole.spare.extend(
+                (!spare.is_empty())
+                    .then(|| Spare { names, xs: spare.iter().copied().cloned().collect() }),
+            );
             self.admit(node, Candidate { parts: run, whole });
         }
     }

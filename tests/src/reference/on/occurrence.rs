@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::expression::Names;
+use super::runs::Spare;
 use crate::reference::fact::Fact;
 use crate::reference::functions::{Bindings, Pure, lookup};
 use crate::reference::reader::Form;
@@ -26,11 +27,15 @@ pub struct Occurrence {
     pub bindings: Bindings,
     /// The tests that wait for variables of other operands.
     pub pending: Vec<Rc<Form>>,
+    pub passed: Vec<Rc<Form>>,
+    /// What may be cut from its runs. That is in its variables, but not in its start or its events.
+    pub spare: Vec<Spare>,
 }
 
 impl Occurrence {
     pub fn instant(moment: Moment, bindings: Bindings) -> Self {
-        Self { start: moment, end: moment, events: Vec::new(), bindings, pending: Vec::new() }
+        let (events, pending, passed, spare) = Default::default();
+        Self { start: moment, end: moment, events, bindings, pending, passed, spare }
     }
 
     pub fn of_event(event: &Rc<Fact>, step: u64, bindings: Bindings) -> Self {
@@ -52,12 +57,16 @@ impl Occurrence {
         limit.is_none_or(|limit| self.end.time - self.start.time <= limit)
     }
 
+    pub fn all_events(&self) -> impl Iterator<Item = &Rc<Fact>> {
+        self.events.iter().chain(self.spare.iter().flat_map(|run| &run.xs).flat_map(|x| &x.events))
+    }
+
     pub fn holds(&self, fact: &Fact) -> bool {
-        self.events.iter().any(|event| event.arrival == fact.arrival)
+        self.all_events().any(|event| event.arrival == fact.arrival)
     }
 
     pub fn shares_event(&self, other: &Self) -> bool {
-        other.events.iter().any(|event| self.holds(event))
+        other.all_events().any(|event| self.holds(event))
     }
 
     pub fn value(&self, name: &str) -> Value {
@@ -84,6 +93,8 @@ impl Occurrence {
         let new = other.bindings.iter().filter(|(name, _)| lookup(&self.bindings, name).is_none());
         both.bindings.extend(new.cloned());
         both.pending.extend(other.pending.iter().cloned());
+        both.passed.extend(other.passed.iter().cloned());
+        both.spare.extend(other.spare.iter().cloned());
         Some(both)
     }
 
@@ -105,6 +116,8 @@ impl Occurrence {
                 self.pending.push(test);
             } else if !Pure::new(&self.bindings_of(&names)).holds(&test, failed) {
                 return None;
+            } else if !self.spare.is_empty() {
+                self.passed.push(test);
             }
         }
         Some(self)
@@ -114,7 +127,7 @@ impl Occurrence {
         names.into_iter().map(|name| (name.clone(), self.value(name))).collect()
     }
 
-    fn cover(&mut self, other: &Self) {
+    pub fn cover(&mut self, other: &Self) {
         self.start = self.start.min(other.start);
         self.end = self.end.max(other.end);
         for event in &other.events {

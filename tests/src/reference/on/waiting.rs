@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::expression::{Context, Node, Operator};
 use super::history::{Dated, Happening, History};
 use super::occurrence::Occurrence;
+use super::runs::Taken;
 use crate::reference::clock::Clock;
 use crate::reference::fact::Fact;
 use crate::reference::work::spend;
@@ -45,8 +46,13 @@ impl History {
         later: &Dated,
         failed: &mut bool,
     ) -> Option<Occurrence> {
-        let later = Some(&later.occurrence).filter(|later| x.occurrence.precedes(later))?;
-        let both = x.occurrence.join(later, &self.earlier)?;
+        let side = node.operands.iter().position(|operand| operand.id == later.node)?;
+        let (clock, later) =
+            (later.clock, Some(&later.occurrence).filter(|later| x.occurrence.precedes(later))?);
+        let mut both = x.occurrence.join(&later.after(&x.occurrence), &self.earlier)?;
+        if let Taken::ToFit = node.takes(side) {
+            both = both.cut_old(node, both.end.time, &clock);
+        }
         let known = node.operands.iter().flat_map(|operand| &operand.visible).cloned().collect();
         both.tested(Some(&known), failed)
     }
@@ -56,7 +62,7 @@ impl History {
         for node in root.all() {
             for (side, operand) in node.operands.iter().enumerate() {
                 let waiting = self.waiting(node, side, clock);
-                let events = waiting.iter().flat_map(|x| &x.occurrence.events);
+                let events = waiting.iter().flat_map(|x| x.occurrence.all_events());
                 let equal = events.filter(|event| event.content == fact.content);
                 if let Some(event) = equal.max_by_key(|event| event.arrival).cloned() {
                     self.happenings.push(Happening::Retraction { operand: operand.id, event });

@@ -16,6 +16,8 @@ pub struct Aggregate {
     pub body: Body,
     pub by: Vec<Name>,
     pub calls: Vec<Call>,
+    /// Whether it comes after `on`, and so gives a window that is open in place of one that closes.
+    pub so_far: bool,
 }
 
 /// What tells a match of an aggregate's conditions from the others.
@@ -142,6 +144,10 @@ impl<'a> Groups<'a> {
         }
 
         match self.closing {
+            Some(closing) if aggregate.so_far => {
+                self.close_windows(closing, now);
+                self.summarise_open(closing, now)
+            }
             Some(closing) => self.close_windows(closing, now),
             None => self.summarise(now),
         }
@@ -161,6 +167,24 @@ impl<'a> Groups<'a> {
             spend(self.members.len());
             let members: Vec<_> = self.members.iter().filter(|it| it.group() == *group).collect();
             self.aggregate.row(group, &members, None)
+        };
+        now.results(groups.iter().map(row).collect())
+    }
+
+    /// A result for the oldest open window of each group, if that has begun.
+    fn summarise_open(&self, closing: Closing, now: &mut CatchUp) -> Vec<Rc<Fact>> {
+        let mut open = closing::open(closing, &self.members);
+        open.retain(|window| Some(window.start) <= now.clock.now());
+        let groups = match self.aggregate.by.is_empty() {
+            true => self.aggregate.body.earlier.rows(now.view),
+            false => distinct(open.iter().map(|window| window.group.clone())),
+        };
+        let row = |group: &Vec<Value>| {
+            let window = open.iter().find(|window| window.group == *group);
+            let members = Vec::from_iter(
+                window.iter().flat_map(|it| &it.places).map(|&place| &self.members[place]),
+            );
+            self.aggregate.row(group, &members, window.map(|it| (it.start, it.end)))
         };
         now.results(groups.iter().map(row).collect())
     }
@@ -205,7 +229,11 @@ impl<'a> Groups<'a> {
         }
     }
 
-    pub fn next_closing(&self) -> Option<i64> {
-        closing::open(self.closing?, &self.members).iter().map(|window| window.end).min()
+    pub fn next_change(&self, clock: &Clock) -> Option<i64> {
+        let is_awaited = |start| self.aggregate.so_far && Some(start) > clock.now();
+        closing::open(self.closing?, &self.members)
+            .iter()
+            .map(|it| if is_awaited(it.start) { it.start } else { it.end })
+            .min()
     }
 }

@@ -102,7 +102,7 @@ impl<'a> Tracker<'a> {
     pub fn next_instant(&self, clock: &Clock) -> Option<i64> {
         match self {
             Self::Latest(..) | Self::Changed(..) => None,
-            Self::Aggregate(groups) => groups.next_closing(),
+            Self::Aggregate(groups) => groups.next_change(clock),
             Self::For(held_for, spells) => held_for.next_instant(spells, clock),
         }
     }

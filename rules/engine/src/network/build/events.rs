@@ -1,6 +1,6 @@
 //! Builds the event graph of an `on`, sharing equal sub-expressions with other rules.
 //!
-//! Rules can share a node if nothing of theirs reaches into it: no guard, no timer, no event that is
+//! Rules can share a node if nothing of theirs reaches into it: no guard, no timer, no cut, no event that is
 //! used up elsewhere, and only input, of which a step has one event.
 
 use std::fmt::Write;
@@ -139,9 +139,9 @@ impl Builder<'_> {
 
     /// `swayed`: what happens around it decides which events it gets or keeps.
     fn operand(&mut self, site: &Site, expr: &EventExpr, swayed: bool) -> (Operand, Identity) {
-        let mut timed = false;
-        expr.walk(&mut |inner| timed |= inner.operator.has_timer());
-        let common = !(site.guarded || swayed || timed || expr.leaf.is_some())
+        let mut is_own = false;
+        expr.walk(&mut |inner| is_own |= inner.operator.has_timer() || inner.may_be_cut);
+        let common = !(site.guarded || swayed || is_own || expr.leaf.is_some())
             && site.on.patterns_in(expr).into_iter().all(|leaf| self.is_input(leaf));
         let mut content = String::new();
         self.describe(site, expr, &expr.columns, &mut content);
@@ -219,6 +219,7 @@ impl Builder<'_> {
             columns: expr.columns.clone(),
             key: expr.key.clone(),
             third_key: expr.third_key.clone(),
+            may_be_cut: expr.may_be_cut,
             marker: expr.marker,
             tests: self.checks(&expr.tests, info, &at),
             deferred,

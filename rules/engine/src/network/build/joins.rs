@@ -202,15 +202,17 @@ impl Builder<'_> {
         let (next, first_stream) = (Tail { level: tail.level + 1, ..next }, self.streams.len());
         let outlet = self.share((tail.outlet, ROOT, next.identity), |builder, outlet| {
             let (owners, inner) = (builder.store(&tail, None, Role::Witness), builder.outlet());
-            let used_before = builder.used.len();
+            let (used_before, first_task) = (builder.used.len(), builder.next_task());
             let start = Tail { outlet: inner, identity: tail.identity, ..next };
             builder.group_depth += 1;
             let last =
                 conditions.iter().fold(start, |tail, condition| builder.condition(condition, tail));
             builder.group_depth -= 1;
             let end = builder.store(&last, None, Role::Result(tail.level)) + 1;
+            let waits_for =
+                (first_task..builder.next_task()).last().filter(|_| count_patterns(conditions) > 1);
             builder.network.memories[owners as usize].role =
-                Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end });
+                Role::Group(Group { wanted, inner, outlet, memories: owners + 1..end, waits_for });
             builder.node(next.identity, &[tail.identity, last.identity], String::new);
             builder.used_inside.insert(outlet, builder.used.split_off(used_before));
         });
@@ -221,4 +223,13 @@ impl Builder<'_> {
         self.node(next.identity, &[], String::new);
         Tail { outlet, ..next }
     }
+}
+
+/// A query counts as one.
+fn count_patterns(conditions: &[Condition]) -> usize {
+    let count = |condition: &Condition| match condition {
+        Condition::Group { inner, .. } => count_patterns(inner),
+        other => usize::from(other.as_pattern().is_some()),
+    };
+    conditions.iter().map(count).sum()
 }

@@ -164,7 +164,7 @@ impl Run<'_, '_> {
             }
         }
         rows.sort_unstable();
-        for row in rows {
+        for row in rows.into_iter().filter(|_| !query.kind.is_so_far()) {
             let fact = self.engine.show_hidden(query.results, row);
             self.engine.expire_now(fact);
         }
@@ -180,21 +180,18 @@ impl Run<'_, '_> {
     ) -> Option<i64> {
         let (now, closes) = (self.engine.vm.time(), self.engine.closes_windows());
         loop {
-            let own = &mut *self.own;
-            let group = &mut own.groups[id];
-            let closing = group.closing.as_mut()?;
+            let closing = self.own.groups[id].closing.as_mut()?;
             let (start, end) = closing.next(window, now - i64::from(closes))?;
             if end > now || end == i64::MAX {
                 return Some(end).filter(|&end| end > now);
             }
-            let entering = closing.members.range((closing.counted.min(end), 0)..(end, 0));
-            let entering = Vec::from_iter(entering.map(|(_, &member)| member));
+
             let done = closing.members.iter().take_while(|((time, _), _)| window.end(*time) <= end);
             let done = Vec::from_iter(done.map(|(_, &member)| member));
-            (closing.counted, closing.closed) = (end, end);
-            entering.into_iter().for_each(|member| group.count(query, &own.members[member], 1));
+            closing.closed = end;
+            self.count_until(query, id, end);
             let row = self.row_of(query, id, Some((start, end)));
-            if self.engine.is_observed() {
+            if self.engine.is_observed() && !query.kind.is_so_far() {
                 let closing = self.own.groups[id].closing.as_ref()?;
                 let count = closing.members.range(..(end, 0)).count();
                 self.engine.notify(Event::Aggregated {
@@ -220,6 +217,35 @@ impl Run<'_, '_> {
         }
     }
 
+    /// Makes the totals of a group those of its members before `end`.
+    fn count_until(&mut self, query: &Query, id: u32, end: i64) {
+        let own = &mut *self.own;
+        let group = &mut own.groups[id];
+        let Some(closing) = &mut group.closing else { return };
+        let before = std::mem::replace(&mut closing.counted, end);
+        let between = closing.members.range((before.min(end), 0)..(before.max(end), 0));
+        for member in Vec::from_iter(between.map(|(_, &member)| member)) {
+            group.count(query, &own.members[member], if end > before { 1 } else { -1 });
+        }
+    }
+
+    /// Makes the totals of `group` those of its oldest open window that has begun, and gives the bounds of that.
+    pub(super) fn count_open_window(
+        &mut self,
+        id: TaskId,
+        query: &Query,
+        group: u32,
+    ) -> Option<(i64, i64)> {
+        let (now, window) = (self.engine.vm.time(), query.kind.closing()?);
+        let next = self.own.groups[group].closing.as_mut()?.next(window, now);
+        let open = next.filter(|&(start, _)| start <= now);
+        self.count_until(query, group, open.map_or(NO_TIME, |(_, end)| end));
+        if let Some((start, _)) = next.filter(|_| open.is_none()) {
+            self.wake_at(id, group, start);
+        }
+        open
+    }
+
     /// Whether this shard answers for the group of `query` that has this key.
     pub(super) fn owns_group(&self, query: &Query, key: &[Value]) -> bool {
         self.engine.groups.own(query.owner, key)
@@ -229,7 +255,11 @@ impl Run<'_, '_> {
     pub(super) fn open_windows(&self) -> u64 {
         let groups = self.own.groups.iter().filter_map(|(_, row)| {
             let TaskKind::Query(query) = self.engine.kind_of(row.0 as TaskId) else { return None };
-            let closing = row.2.closing.as_ref().filter(|_| self.owns_group(query, &row.1))?;
+            let closing = row
+                .2
+                .closing
+                .as_ref()
+                .filter(|_| !query.kind.is_so_far() && self.owns_group(query, &row.1))?;
             Some(closing.open(query.kind.closing()?, self.engine.vm.time()))
         });
         groups.sum()

@@ -174,12 +174,12 @@ impl Run<'_, '_> {
         }
         let mut changes = std::mem::take(&mut self.own.changes);
         let mut outdated = std::mem::take(&mut self.own.outdated);
-        match query.kind.closing() {
-            Some(window) => self.close_windows(id, query, window, &inbox.touched, &lapsed),
-            None => {
-                for &group in &inbox.touched {
-                    self.revise(id, query, group, &mut changes, &mut outdated);
-                }
+        if let Some(window) = query.kind.closing() {
+            self.close_windows(id, query, window, &inbox.touched, &lapsed);
+        }
+        if query.kind.closing().is_none() || query.kind.is_so_far() {
+            for &group in &inbox.touched {
+                self.revise(id, query, group, &mut changes, &mut outdated);
             }
         }
         for &id in &inbox.touched {
@@ -349,6 +349,7 @@ impl Run<'_, '_> {
         changes: &mut Vec<(u32, Vec<Value>)>,
         outdated: &mut Vec<FactId>,
     ) {
+        let bounds = self.count_open_window(id, query, group);
         let (now, state) = (self.engine.vm.time(), &mut self.own.groups[group]);
         let matches = match query.kind {
             QueryKind::For(wait) if state.members > 0 => {
@@ -360,9 +361,10 @@ impl Run<'_, '_> {
                 since != NO_TIME && due <= now
             }
             _ if query.pinned => state.demand > 0,
+            _ if query.kind.is_so_far() => bounds.is_some(),
             _ => state.members > 0,
         };
-        let new = matches.then(|| self.row_of(query, group, None));
+        let new = matches.then(|| self.row_of(query, group, bounds));
         let old = Some(self.own.groups[group].result).filter(|&fact| fact != NONE);
         if new.as_deref() != old.map(|fact| self.engine.vm.row(fact)) {
             self.own.groups[group].result = NONE;

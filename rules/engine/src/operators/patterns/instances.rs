@@ -153,6 +153,7 @@ impl Run<'_, '_> {
                 expires: i64::MAX,
                 values,
                 events: Default::default(),
+                slack: None,
             };
             let instance = detector.queues_of(instance);
             let mut entry = Entry::new(Queue { instance, node: id, side: 0 }, occurrence);

@@ -9,6 +9,7 @@ mod occurrence;
 mod pairing;
 mod pass;
 mod queues;
+mod runs;
 mod snapshot;
 mod spans;
 mod triggers;

@@ -7,6 +7,7 @@ use rete_value::pack::packed;
 use rete_value::time::{Phase, Stamp};
 use smallvec::SmallVec;
 
+use super::runs::Slack;
 use crate::network::EventNode;
 
 /// A time, and the step that orders points of that time.
@@ -48,9 +49,10 @@ pub(super) struct Occurrence {
     /// Void where a column is not bound.
     pub values: Vec<Value>,
     pub events: SmallVec<[Event; 2]>,
+    pub slack: Option<Box<Slack>>,
 }
 
-packed!(struct Occurrence { start, end, expires, values, events });
+packed!(struct Occurrence { start, end, expires, values, events, slack });
 
 pub(super) fn or_nil(value: &Value) -> Value {
     if value.is_void() { Value::NIL } else { value.clone() }
@@ -129,7 +131,9 @@ impl Occurrence {
         self.fits(other).then_some(())?;
         let pairs = self.values.iter().zip(&other.values);
         let values = pairs.map(|(a, b)| if a.is_void() { b.clone() } else { a.clone() }).collect();
-        let mut both = Self { values, events: self.events.clone(), ..*self };
+        let slack =
+            (self.slack.is_some() || other.slack.is_some()).then(|| Slack::of_both(self, other));
+        let mut both = Self { values, events: self.events.clone(), slack, ..*self };
         both.cover(other);
         Some(both)
     }
@@ -164,6 +168,9 @@ impl Occurrence {
 
     #[inline]
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.values) + heap_bytes(&self.values) + size_of_val(&*self.events)
+        size_of_val(&*self.values)
+            + heap_bytes(&self.values)
+            + size_of_val(&*self.events)
+            + self.slack.as_deref().map_or(0, Slack::bytes)
     }
 }

@@ -9,6 +9,7 @@ use super::Run;
 use super::occurrence::Occurrence;
 use super::pass::Site;
 use super::queues::{Entry, EntryId};
+use super::runs::Partner;
 
 pub(super) type Partners = SmallVec<[EntryId; 2]>;
 
@@ -78,11 +79,13 @@ impl Run<'_, '_> {
             let other = &self.entry(id).occurrence;
             let (x, y) = if side == 0 { (arrival, other) } else { (other, arrival) };
             let length = x.end.time.max(y.end.time).saturating_sub(x.start.time.min(y.start.time));
+            let (new, waiting) = (Partner::New(arrival), Partner::Waiting(id));
+            let (first, second) = if side == 0 { (new, waiting) } else { (waiting, new) };
             if x.relates(relation, y)
                 && site.node.within.is_none_or(|limit| length <= limit)
-                && let Some(both) = arrival.join(other)
+                && let Some((both, start)) = self.join_to_fit(site, first, relation, second)
                 && self.passes_deferred(site, 0, &both)
-                && !self.is_forbidden(site, id, arrival)
+                && !self.is_forbidden(site, id, arrival, start)
                 && !self.offer(site, smallvec![id], both, choice, out)
             {
                 return;
@@ -128,14 +131,15 @@ impl Run<'_, '_> {
     fn combine(
         &mut self,
         site: Site,
-        (partners, so_far): (Partners, Occurrence),
+        (partners, mut so_far): (Partners, Occurrence),
         waiting: &[EntryId],
         more: usize,
         choice: &mut Choice,
         out: &mut Vec<Occurrence>,
     ) -> bool {
         if more == 0 {
-            return !self.passes_deferred(site, 0, &so_far)
+            return !self.cut_to_fit(site, &mut so_far)
+                || !self.passes_deferred(site, 0, &so_far)
                 || self.offer(site, partners, so_far, choice, out);
         }
         waiting.iter().enumerate().all(|(at, &id)| {
@@ -213,12 +217,15 @@ impl Run<'_, '_> {
         for (partners, all) in &mut groups {
             partners.sort_unstable_by_key(|&id| self.entry(id).serial);
             partners.dedup();
+            all.make_whole();
+            let end = all.end.time;
             for (operand, side) in operands.iter().zip(0..) {
                 let entries =
                     partners.iter().map(|&id| self.entry(id)).filter(|it| it.queue.side == side);
-                let parts = Vec::from_iter(entries.map(|entry| &entry.occurrence));
+                let parts =
+                    Vec::from_iter(entries.map(|it| self.as_part(site, &it.occurrence, end)));
                 if !parts.is_empty() {
-                    all.gather(&parts, &operand.own);
+                    all.gather(&Vec::from_iter(parts.iter().map(AsRef::as_ref)), &operand.own);
                 }
             }
         }

@@ -80,7 +80,12 @@ impl Run<'_, '_> {
         if !self.reaches(site.pass.trigger, operand.node) {
             return Vec::new();
         }
-        self.occurrences(site.pass, operand, spent && site.node.operator.exports(side))
+        let mut all =
+            self.occurrences(site.pass, operand, spent && site.node.operator.exports(side));
+        all.iter_mut()
+            .filter(|it| it.slack.is_some())
+            .for_each(|it| it.become_operand(site.node, side));
+        all
     }
 
     #[inline]
@@ -169,7 +174,11 @@ impl Run<'_, '_> {
                     values[to as usize] = row[from as usize].clone();
                 }
                 let events = SmallVec::from_buf_and_len([event; 2], 1);
-                self.give(site, Occurrence { start, end, expires, values, events }, out);
+                self.give(
+                    site,
+                    Occurrence { start, end, expires, values, events, slack: None },
+                    out,
+                );
             }
         }
     }
@@ -187,9 +196,11 @@ impl Run<'_, '_> {
             new.values[marker as usize] = Value::TRUE;
         }
         let passes = new.lasts_at_most(node.within)
+            && self.cut_to_fit(site, &mut new)
             && self.holds(site, &new.values, node.tests.iter())
             && (!node.decides || self.detect(site.pass, &new));
         if passes {
+            new.slack.iter_mut().for_each(|slack| slack.tested.push(site.id));
             self.note_held(&new);
             out.push(new);
         }
@@ -212,7 +223,7 @@ impl Run<'_, '_> {
     }
 
     #[inline]
-    fn holds<'c>(
+    pub(super) fn holds<'c>(
         &mut self,
         site: Site,
         values: &[Value],
@@ -290,8 +301,8 @@ impl Run<'_, '_> {
         let run = queues.oldest(queue, key.iter());
         if queues.newest(&run).is_some_and(|(_, len)| length.contains(&len)) {
             let parts = Vec::from_iter(queues.rest(run).map(|id| &queues.entries[id].occurrence));
-            let mut new = parts[0].clone();
-            new.gather(&parts, &node.operands[0].own);
+            let needed = if node.may_be_cut { *length.start() } else { parts.len() };
+            let new = Occurrence::run(&parts, needed, &node.operands[0].own);
             if self.give(site, new, out) && node.context == Context::Chronicle {
                 let run = self.queues().oldest(queue, key.iter());
                 self.queues().clear(run);

@@ -66,13 +66,19 @@ impl Run<'_, '_> {
             };
             let new = ExportedInstance { birth: self.own.instances[id].birth, entries: Vec::new() };
             let instance = exported.instances.entry((rule, digest, age)).or_insert(new);
-            for (node, place) in self.nodes_of(detector.root.node).into_iter().zip(0..) {
+            let nodes = self.nodes_of(detector.root.node);
+            for (&node, place) in nodes.iter().zip(0..) {
                 let (entries, node) =
                     (waiting.get(&(detector.queues_of(id), node)), self.event_node(node));
                 for id in entries.into_iter().flatten() {
                     let mut entry = queues.entries[*id].clone();
                     let partition = entry.occurrence.key(&node.partitions).cloned().collect();
                     entry.queue.node = place;
+                    for tested in
+                        entry.occurrence.slack.iter_mut().flat_map(|slack| &mut slack.tested)
+                    {
+                        *tested = nodes.iter().take_while(|&it| it != tested).count() as NodeId;
+                    }
                     entry
                         .occurrence
                         .rearrange(node.columns.len(), node.columns.iter().copied().zip(0..));
@@ -119,6 +125,9 @@ impl Run<'_, '_> {
             let node = self.event_node(nodes[place as usize]);
             entry.queue =
                 Queue { instance: detector.queues_of(id), node: nodes[place as usize], side };
+            for tested in entry.occurrence.slack.iter_mut().flat_map(|slack| &mut slack.tested) {
+                *tested = nodes[*tested as usize];
+            }
             entry.occurrence.rearrange(node.width, (0..).zip(node.columns.iter().copied()));
             if self.engine.groups.hold(node.owner, &entry.occurrence.values)
                 && (detector.guarded

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rete_program::{Context, Operator};
+use rete_program::{Context, Operator, Relation};
 use smallvec::smallvec;
 
 use super::Run;
@@ -10,6 +10,7 @@ use super::occurrence::{Moment, Occurrence};
 use super::pairing::{Choice, Partners};
 use super::pass::Site;
 use super::queues::{BY_THIRD_KEY, Entry, EntryId};
+use super::runs::Partner;
 use crate::network::Forbidding;
 use crate::output::Cause;
 
@@ -47,6 +48,8 @@ impl Run<'_, '_> {
         if later.lacks_key(key) {
             return;
         }
+        let is_match = node.operator.exports(side)
+            && (node.operator, side) != (Operator::Aperiodic { star: true }, 1);
         let stage = usize::from(node.operator.middle() == Some(side));
         let mut cursor = self.queues().oldest(site.queue(list), later.key(key));
         while let Some(id) = self.queues().next(&mut cursor)
@@ -55,7 +58,12 @@ impl Run<'_, '_> {
             let x = &self.entry(id).occurrence;
             if !self.entry(id).trails
                 && x.precedes(later)
-                && let Some(both) = x.join(later)
+                && let Some(both) = match is_match {
+                    true => self
+                        .join_to_fit(site, Partner::Waiting(id), Relation::Seq, Partner::New(later))
+                        .map(|it| it.0),
+                    false => x.join(later),
+                }
                 && self.passes_deferred(site, stage, &both)
                 && !visit(self, id, both)
             {
@@ -118,18 +126,24 @@ impl Run<'_, '_> {
         });
     }
 
-    /// Whether an N lies between the entry `x` and `y`.
+    /// Whether an N lies between the entry `x` and `y`, which is cut to begin at `start`.
     #[inline]
-    pub(super) fn is_forbidden(&mut self, site: Site, x: EntryId, y: &Occurrence) -> bool {
+    pub(super) fn is_forbidden(
+        &mut self,
+        site: Site,
+        x: EntryId,
+        y: &Occurrence,
+        start: Moment,
+    ) -> bool {
         if site.node.operator != Operator::Without
             || !matches!(site.node.forbidding, Forbidding::Some)
         {
-            return self.entry(x).forbidden < y.start;
+            return self.entry(x).forbidden < start;
         }
         let queues = &self.own.queues;
         let fits = |&n: &EntryId| {
             let n = &queues.entries[n].occurrence;
-            n.precedes(y) && n.fits(y)
+            n.end < start && n.fits(y)
         };
         Vec::from_iter(queues.trailing(x, 1).filter(fits)).into_iter().any(|n| {
             let all = self.with_n(site, x, n).and_then(|both| both.join(y));
@@ -171,6 +185,7 @@ impl Run<'_, '_> {
             }
         }
         let parts = Vec::from_iter(ns.into_values().map(|n| &self.entry(n).occurrence));
+        all.make_whole();
         all.gather(&parts, &site.node.operands[1].own);
     }
 

@@ -287,7 +287,8 @@ impl<'a> Run<'_, 'a> {
     /// Takes an occurrence of the whole expression, and tells whether the conditions after it hold.
     pub(super) fn detect(&mut self, pass: &Pass, occurrence: &Occurrence) -> bool {
         let &Pass { task: id, detector, instance, .. } = pass;
-        let interval = [occurrence.start, occurrence.end].map(|it| from_nanos(it.time, SECOND));
+        let interval =
+            [occurrence.earliest(), occurrence.end].map(|it| from_nanos(it.time, SECOND));
         let row = occurrence.values.iter().map(or_nil).chain(interval.map(Value::float));
         if self.engine.is_observed() {
             let (template, row) = (detector.template, &Vec::from_iter(row.clone()));
