@@ -3,6 +3,8 @@
 
 #[path = "shortcuts/expressions.rs"]
 mod expressions;
+#[path = "shortcuts/negations.rs"]
+mod negations;
 #[path = "shortcuts/ranges.rs"]
 mod ranges;
 #[path = "shortcuts/tables.rs"]

@@ -1,12 +1,12 @@
 //! All that an actor remembers between two runs, and the one form in which that is saved.
 
-use rete_value::time::Stamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rete_expr::{Budget, Facts, Memory};
 use rete_program::{Program, TemplateId};
 use rete_value::Value;
+use rete_value::time::Stamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 

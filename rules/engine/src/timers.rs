@@ -4,7 +4,6 @@
 //! The heap holds only the first of each lane, and the few that come out of order.
 
 use std::cmp::Reverse;
-
 use std::collections::{BinaryHeap, VecDeque};
 
 use rete_value::pack::{self, packed};

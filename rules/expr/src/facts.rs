@@ -1,6 +1,5 @@
 //! The facts of one actor: their values lie side by side in one arena, in rows that are used again.
 
-use crate::collections::make_room;
 use std::collections::BTreeMap;
 
 use rete_program::TemplateId;
@@ -9,6 +8,7 @@ use rete_value::{Value, hash_all};
 use serde::{Deserialize, Serialize};
 
 use crate::collections::chain::{self, Links};
+use crate::collections::make_room;
 use crate::collections::{Index, NONE, prefetch};
 
 pub type FactId = u32;

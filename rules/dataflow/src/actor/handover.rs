@@ -1,16 +1,16 @@
 //! Takes the actors of one plan apart at a checkpoint, and puts together those of another.
 
-use super::{WireError, wire};
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 use rete_engine::State;
 use rete_value::time::Stamp;
+use serde::{Deserialize, Serialize};
 
 use super::gate::{Gate, Held};
 use super::matcher::Matcher;
 use super::output::Output;
 use super::{Actor, ActorId, Frontier, Role};
+use super::{WireError, wire};
 use crate::plan::Plan;
 
 /// The gate and the output of a program that stands still.

@@ -3,13 +3,13 @@
 //! An actor may hold more than its rules need, and how much more depends on the plan. The snapshot takes
 //! only what every plan holds: plain facts from their keepers, and events by the rules that read them.
 
-use rete_engine::{KeyGroups, Rete};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rete_engine::Filter;
 use rete_engine::{Engine, KeptFact, Snapshot, State, Stored, Verdicts};
+use rete_engine::{KeyGroups, Rete};
 use rete_program::{Program, RuleId, TemplateId};
 use rete_value::Value;
 

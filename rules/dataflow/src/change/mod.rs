@@ -29,9 +29,8 @@ use crate::actor::{Actor, Handover, Held};
 use crate::plan::Plan;
 use compare::Comparison;
 use convert::Converter;
-use summary::Summary;
-
 pub use regroup::RegroupError;
+use summary::Summary;
 
 /// The state of a program under its new rules.
 #[derive(Clone, Debug)]

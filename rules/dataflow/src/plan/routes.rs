@@ -1,8 +1,8 @@
 //! Which actors get a fact. Cheap tests run before it is sent, so most facts go to few.
 
-use rete_engine::KeyGroups;
 use std::collections::BTreeMap;
 
+use rete_engine::KeyGroups;
 use rete_engine::{Filter, ShardBy};
 use rete_program::{Program, TemplateId};
 use rete_value::Value;

@@ -1,10 +1,10 @@
 //! The three ways to make units of groups. Groups come after all that feed them, and so do units.
 
-use rete_program::Pattern;
 use std::collections::BTreeMap;
 
 use petgraph::unionfind::UnionFind;
 use rete_engine::{Part, Rete, ShardBy};
+use rete_program::Pattern;
 use rete_program::{Condition, Program, Rule, RuleId, Template, TemplateKind, Write};
 
 use super::keys::Key;

@@ -4,18 +4,21 @@
 //! form a stack. A batch is put in order only when its turn comes, since most matches of a search
 //! are gone by then. A match that ends is not sought out; its token's serial shows that it is gone.
 
-use super::tokens::Token;
-use rete_expr::FactId;
-use rete_value::Value;
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
+use rete_expr::FactId;
 use rete_expr::Facts;
 use rete_expr::collections::NONE;
 use rete_program::Program;
+use rete_value::Value;
 use smallvec::SmallVec;
 
+use super::tokens::Token;
 use super::tokens::{TokenId, Tokens};
 use crate::network::Network;
+
+/// So many matches are sorted soonest by comparing them.
+const FEW: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Activation {
@@ -174,6 +177,41 @@ impl Judge<'_> {
             .then_with(|| self.by_level(a, b, &|a, b| way(a).cmp(&way(b))))
     }
 
+    /// Puts the next match last.
+    fn sort(&self, batch: &mut [Activation], is_recent: bool) {
+        let ranked = Vec::from_iter(batch.iter().map(|&it| self.rank(it, is_recent)));
+        let mut sorted = Vec::from_iter(&ranked);
+        // Matches are often made in their order or against it, which this sort is quick at.
+        sorted.sort_by(|a, b| self.compare(b, a));
+        batch.iter_mut().zip(sorted).for_each(|(place, ranked)| *place = ranked.activation);
+    }
+
+    /// The same for a large batch of one firing. A short key orders most of it, in less time and memory.
+    fn sort_by_recency(&self, batch: &mut [Activation]) {
+        let keyed = batch.iter().map(|&activation| {
+            let (recency, mut is_exact) = (self.rank(activation, true).recency, true);
+            let ages: [u32; 4] = std::array::from_fn(|at| {
+                let age = recency.get(at).and_then(|made| {
+                    u32::try_from(self.facts.last_serial.checked_sub(*made)?).ok()
+                });
+                is_exact &= age.is_some_and(|age| age < u32::MAX);
+                age.filter(|_| is_exact).unwrap_or(u32::MAX)
+            });
+            (ages, activation)
+        });
+        let (mut keyed, key) =
+            (Vec::from_iter(keyed), |it: &([u32; 4], Activation)| (it.1.terminal, it.0));
+        keyed.sort_unstable_by_key(|it| Reverse(key(it)));
+        let mut rest = batch;
+        for tied in keyed.chunk_by(|a, b| key(a) == key(b)) {
+            let places = rest.split_off_mut(..tied.len()).unwrap_or_default();
+            places.iter_mut().zip(tied).for_each(|(place, it)| *place = it.1);
+            if tied.len() > 1 {
+                self.sort(places, true);
+            }
+        }
+    }
+
     /// Drops the matches from `start` on that have ended, and puts the next one last.
     fn arrange(
         &self,
@@ -186,11 +224,11 @@ impl Judge<'_> {
         let batch = &mut list[start..];
         let dated = |it| self.rank(it, is_recent);
         if *asked == Asked::Once {
-            let ranked = Vec::from_iter(batch.iter().copied().map(dated));
-            let mut sorted = Vec::from_iter(&ranked);
-            // Matches are often made in their order or against it, which this sort is quick at.
-            sorted.sort_by(|a, b| self.compare(b, a));
-            batch.iter_mut().zip(sorted).for_each(|(place, ranked)| *place = ranked.activation);
+            if is_recent && batch.len() > FEW {
+                self.sort_by_recency(batch)
+            } else {
+                self.sort(batch, is_recent)
+            }
             *asked = Asked::Often;
         } else if let Some(first) = batch.iter().map(|it| it.terminal).min() {
             let rivals = (0..batch.len()).filter(|&at| batch[at].terminal == first);

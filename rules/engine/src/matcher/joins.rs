@@ -1,10 +1,10 @@
 //! Finds the pairs of a join, from either side.
 
-use super::tokens::Token;
 use rete_expr::collections::NONE;
 use rete_expr::{Checks, Failure, Side};
 use rete_value::{Number, Value};
 
+use super::tokens::Token;
 use super::{Engine, TokenId};
 use crate::network::{Band, Join, JoinKind, Memory, Role};
 

@@ -3,7 +3,6 @@
 //! Older rules match the facts again without firing, which gives them back their tokens. The newest
 //! rules share no node with them, and get the plain facts in the first step of their era.
 
-use crate::network::ROOT;
 use std::sync::Arc;
 
 use rete_expr::collections::NONE;
@@ -15,6 +14,7 @@ use super::snapshot::link;
 use super::snapshot::{ANY_WAY, Chain, History, KeptFact, Snapshot, Verdicts};
 use super::{Engine, OperatorStates, Origin};
 use crate::network::NodeInfo;
+use crate::network::ROOT;
 use crate::network::{Ages, Role};
 use crate::output::{Changes, Part, Position};
 

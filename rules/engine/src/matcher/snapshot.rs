@@ -1,6 +1,5 @@
 //! The memory of a program in a form that no plan has shaped, and how it is read from an actor.
 
-use crate::network::TaskKind;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use rete_value::{Value, fingerprint};
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Export, OperatorStates, TokenId};
+use crate::network::TaskKind;
 use crate::network::{Ages, Alpha, Checks, Era, JoinKind, Network, OutletId, ROOT, Role, Target};
 
 /// A partial match: for each fact its number in the snapshot, and the way in which it was taken apart.

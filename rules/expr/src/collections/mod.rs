@@ -25,12 +25,17 @@ pub fn prefetch<T>(items: &[T], at: usize) {
 }
 
 /// Makes room for `more` items. Room that is not written to costs no memory, but each move of a list
-/// does, so a slab grows fourfold until it is large.
+/// does. So a slab grows fourfold, and then in one leap to where it is large.
 #[inline]
 pub fn make_room<T>(slab: &mut Vec<T>, more: usize) {
+    const LEAP_FROM: usize = 12 << 20;
     const LARGE: usize = 256 << 20;
     if slab.capacity() - slab.len() < more {
-        let extra = if size_of_val(&**slab) < LARGE { 3 * slab.len() } else { slab.len() / 2 };
+        let extra = match size_of_val(&**slab) {
+            ..LEAP_FROM => 3 * slab.len(),
+            LEAP_FROM..LARGE => (LARGE / size_of::<T>() - slab.len()).max(slab.len() / 2),
+            _ => slab.len() / 2,
+        };
         slab.reserve_exact(extra.max(more));
     }
 }

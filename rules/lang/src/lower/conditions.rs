@@ -87,25 +87,6 @@ fn length(elements: &[Element]) -> usize {
     elements.iter().map(one).sum()
 }
 
-/// Moves the tests that follow the only pattern of a negation into that pattern. The negation then
-/// needs one witness, and no count of all that match.
-pub(super) fn fold_tests(conditions: &mut [Condition]) {
-    for condition in conditions {
-        let Condition::Group { inner, .. } = condition else { continue };
-        if let [Condition::Pattern(only), tests @ ..] = inner.as_mut_slice()
-            && only.source.is_none()
-            && tests.iter().all(|it| matches!(it, Condition::Test(_)))
-        {
-            let bodies = tests
-                .iter()
-                .filter_map(|it| if let Condition::Test(it) = it { Some(it) } else { None });
-            only.join_tests.extend(bodies.cloned());
-            inner.truncate(1);
-        }
-        fold_tests(inner);
-    }
-}
-
 /// The conjunction that holds when no branch does.
 fn negate(branches: Branches) -> Vec<Element> {
     let one = |mut inner: Vec<_>| match (inner.pop(), inner.is_empty()) {

@@ -13,6 +13,7 @@ mod operators;
 mod pattern;
 mod query;
 mod questions;
+mod rewrites;
 mod setup;
 mod template;
 mod windows;
@@ -76,7 +77,7 @@ pub struct Options<'a> {
     pub is_live: bool,
     pub halts_at_once: bool,
     pub unindexed: bool,
-    /// Whether its network must be that of format version 1, which has no tests folded into negations, no
+    /// Whether its network must be that of format version 1, which has no conditions rewritten, no
     /// runs that are cut, and no totals of open windows.
     pub keeps_first_network: bool,
 }
@@ -134,7 +135,10 @@ pub fn compile(
         .iter_mut()
         .filter(|it| !options.keeps_first_network && !it.effects.unsteady_tests)
     {
-        conditions::fold_tests(&mut rule.conditions);
+        rewrites::fold_tests(&mut rule.conditions);
+    }
+    if !options.keeps_first_network && !options.unindexed {
+        rewrites::hoist_negations(&mut program);
     }
     mark_read_slots(&mut program);
     if !options.unindexed {

@@ -1,6 +1,5 @@
 //! Warnings of events that stay for ever, or that leave before their rule is done with them.
 
-use super::{Selection, Selector};
 use std::collections::{BTreeMap, HashSet};
 
 use rete_value::diagnostic::Diagnostic;
@@ -8,6 +7,7 @@ use rete_value::time::{MILLISECOND, SECOND, duration_text};
 
 use super::distances::{Distance, Distances};
 use super::{Context, EventExpr, On, Operator, Pattern, Program, Rule, TemplateId, Window};
+use super::{Selection, Selector};
 
 struct Lifetimes<'a> {
     program: &'a Program,

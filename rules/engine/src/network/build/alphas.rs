@@ -1,11 +1,11 @@
 //! Builds the nodes that test one fact alone.
 
-use crate::network::Screen;
 use rete_expr::Position;
 use rete_program::{Constant, Pattern, Program, TemplateKind, Zone};
 
 use super::late::Stream;
 use super::{Builder, Tail};
+use crate::network::Screen;
 use crate::network::ShardBy;
 use crate::network::{Alpha, Check, Memory, Network, OutletId, ROOT};
 

@@ -74,7 +74,7 @@ impl Run<'_, '_> {
     }
 
     /// The new occurrences of one operand of `site`. An event that is `spent` can only forbid and close.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrivals(&mut self, site: Site, side: usize, spent: bool) -> Vec<Occurrence> {
         let operand = &site.node.operands[side];
         if !self.reaches(site.pass.trigger, operand.node) {
