@@ -74,12 +74,12 @@ fn passes_through(seed: u64, situation: &str) {
 
 #[test]
 fn a_peer_joins_although_its_contact_leaves_before_it_answers() {
-    passes_through(6097, "admitted, although the contact did not answer");
+    passes_through(137, "admitted, although the contact did not answer");
 }
 
 #[test]
 fn peers_that_are_found_dead_while_they_are_pinged_get_no_vote() {
-    passes_through(1754, "a chosen voter was found dead before its ping");
+    passes_through(148, "a chosen voter was found dead before its ping");
 }
 
 #[test]

@@ -25,17 +25,11 @@ pub fn prefetch<T>(items: &[T], at: usize) {
 }
 
 /// Makes room for `more` items. Room that is not written to costs no memory, but each move of a list
-/// does. So a slab grows fourfold, and then in one leap to where it is large.
+/// does, so a small slab grows fourfold.
 #[inline]
 pub fn make_room<T>(slab: &mut Vec<T>, more: usize) {
-    const LEAP_FROM: usize = 12 << 20;
-    const LARGE: usize = 256 << 20;
-    if slab.capacity() - slab.len() < more {
-        let extra = match size_of_val(&**slab) {
-            ..LEAP_FROM => 3 * slab.len(),
-            LEAP_FROM..LARGE => (LARGE / size_of::<T>() - slab.len()).max(slab.len() / 2),
-            _ => slab.len() / 2,
-        };
-        slab.reserve_exact(extra.max(more));
+    const SMALL: usize = 4 << 20;
+    if slab.capacity() - slab.len() < more && size_of_val(&**slab) <= SMALL {
+        slab.reserve_exact(more.max(3 * slab.len()));
     }
 }
