@@ -103,7 +103,8 @@ fn why_not_blames_no_condition_of_a_rule_that_has_fired_over_time() {
     let (mut counted, mut followed) = (0, 0);
     for (seed, case, recording, _) in cases() {
         // The one `deffuzzy` has no conditions to ask about.
-        for rule in recording.plan.program().rule_names().filter(|&rule| rule != "blur") {
+        for rule in recording.plan.program().rule_names().into_iter().filter(|&rule| rule != "blur")
+        {
             let answer = recording.ask([0], |it| it.why_not(rule));
             let answer = answer.unwrap_or_else(|why| panic!("seed {seed}, {rule}: {why}\n{case}"));
             let context = || format!("seed {seed}, {rule}: {answer:#?}\n{case}");
