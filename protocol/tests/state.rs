@@ -201,3 +201,15 @@ fn senders_are_remembered_by_time_and_not_by_count() {
         [1, 1]
     );
 }
+
+#[test]
+fn a_late_repeat_of_a_request_does_not_bring_back_a_program_that_was_removed() {
+    let deployment = |ticket| {
+        let Command::Deploy(mut config, actors) = deploy(ticket, &[1]) else { unreachable!() };
+        config.deployed = true;
+        Command::Deploy(config, actors)
+    };
+    let mut state = mesh(3, [deployment(7), Command::Remove(MAIN)]);
+    assert_eq!(state.apply(deployment(7)), Err(Refusal::Overtaken));
+    assert_eq!(state.apply(deployment(8)), Ok(()));
+}

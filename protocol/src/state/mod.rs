@@ -12,7 +12,7 @@ mod outbox;
 mod program;
 mod unsubscribes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,8 @@ pub const MAX_LOST: usize = MAX_MEMBERS;
 pub const MAX_PROGRAMS: usize = 32;
 /// The most bytes in a program's spec.
 pub const MAX_SPEC: usize = 16 << 20;
+/// How many deployments are remembered after they were replaced or removed.
+const MAX_SUPERSEDED: usize = 1024;
 
 /// All that a mesh agrees on, but for the input of its programs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +57,10 @@ pub struct MeshState {
     /// The subscriptions whose brokers may have to be told of their end, by the version that ended them.
     #[serde(rename = "partings", default)]
     pub unsubscribes: BTreeMap<u64, PendingUnsubscribe>,
+    /// The tickets of the latest deployments that were replaced or removed. A request that was held up
+    /// in a sleeping peer must not bring one back.
+    #[serde(default)]
+    pub superseded: VecDeque<u64>,
 }
 
 impl MeshState {
@@ -90,7 +96,7 @@ impl MeshState {
             Command::Drain(id) => return self.drain(id),
             Command::Leave(id, counters) => return self.leave(id, counters),
             Command::Deploy(config, actors) => return self.deploy(config, actors),
-            Command::Remove(id) => drop(self.programs.remove(&id)),
+            Command::Remove(id) => drop(self.remove(id)),
             Command::Change(ticket, change) => return self.begin_change(ticket, change),
             Command::Replace(epoch, ticket, result) => return self.replace(epoch, ticket, result),
             Command::Fail(epoch, stop, last) => {
@@ -134,9 +140,27 @@ impl MeshState {
         self.programs.get_mut(&id).map(Arc::make_mut).ok_or(Refusal::NoProgram)
     }
 
+    fn remove(&mut self, id: ProgramId) -> Option<Arc<Program>> {
+        let program = self.programs.remove(&id)?;
+        if program.config.deployed {
+            self.supersede(program.config.ticket);
+        }
+        Some(program)
+    }
+
+    fn supersede(&mut self, ticket: u64) {
+        if self.superseded.len() == MAX_SUPERSEDED {
+            self.superseded.pop_front();
+        }
+        self.superseded.push_back(ticket);
+    }
+
     fn deploy(&mut self, mut config: ProgramConfig, actors: Vec<Placed>) -> Outcome {
         if self.program_of(config.ticket).is_some() {
             return Ok(());
+        }
+        if self.superseded.contains(&config.ticket) {
+            return Err(Refusal::Overtaken);
         }
         let namesake = self.program_named(&config.name).filter(|_| config.deployed);
         if namesake.is_some_and(|it| it.failure.is_none()) {
@@ -150,7 +174,7 @@ impl MeshState {
             return Err(Refusal::SpecTooLarge);
         }
         actors.iter().try_for_each(|placed| self.check_takes_work(placed.peer))?;
-        let previous = stopped.and_then(|id| self.programs.remove(&id)).map(|it| it.config.clone());
+        let previous = stopped.and_then(|id| self.remove(id)).map(|it| it.config.clone());
         let wanted = config.name.clone();
         let mut suffix = 1;
         while self.program_named(&config.name).is_some() {
@@ -205,6 +229,7 @@ impl MeshState {
                 .for_each(|(placed, &successor)| placed.peer = successor);
         }
         let (version, program) = (self.version, self.program_mut(epoch.program)?);
+        let replaced = result.is_ok().then_some(program.config.ticket);
         let summary = result.map(|(checkpoint, summary)| {
             program.previous = Some(std::mem::replace(&mut program.config, change.config));
             (program.actors, program.checkpoint) = (change.actors, Some(checkpoint));
@@ -213,6 +238,7 @@ impl MeshState {
             summary
         });
         (program.change, program.changed) = (None, Some((ticket, summary)));
+        replaced.into_iter().for_each(|ticket| self.supersede(ticket));
         Ok(())
     }
 

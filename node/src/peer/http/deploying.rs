@@ -134,6 +134,9 @@ fn verdict(
         }
         Some((_, Err(why))) => Err(ApiError::Input(format!("`{name}` keeps its rules: {why}"))),
         None if state.program_of(config.ticket).is_some() => Ok(format!("deployed `{name}`")),
+        None if state.superseded.contains(&config.ticket) => Err(ApiError::Input(format!(
+            "`{name}` was deployed, but has been changed or removed since; `rete show` prints its rules"
+        ))),
         None if earlier.is_some_and(is_same) => {
             Ok(format!("`{name}` is unchanged, and has kept all its rules and facts"))
         }

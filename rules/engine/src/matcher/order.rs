@@ -89,6 +89,18 @@ impl Engine<'_> {
         }
     }
 
+    /// Adds to `position` the less urgent firing that `rule` interrupts, if there is one. What such firings
+    /// give the rule is taken in their order, and not sorted.
+    pub(crate) fn place_interruption(&self, rule: usize, position: &mut Position) {
+        let priority = self.program.rules[rule].priority;
+        match self.work.order.leaders.last().filter(|leader| leader.priority > priority) {
+            Some(leader) => {
+                position.tag(1).append(&leader.position, false).number(self.vm.spending.firings)
+            }
+            None => position.tag(0),
+        };
+    }
+
     /// The position of the detection whose matches `rule` is about to put on the agenda.
     pub(crate) fn detection_position(&mut self, rule: usize) -> &mut Position {
         self.work.order.detections.entry(rule as u32).or_default()

@@ -219,7 +219,8 @@ impl<'a> Run<'_, 'a> {
     fn pass_placed(&mut self, pass: &Pass, is_alone: bool) {
         if self.engine.network.places_output && (pass.detector.guarded || !is_alone) {
             let Patterns { triggers, scratch, instances, .. } = &mut *self.own;
-            scratch.cause.clear().tag(1).append(&triggers[pass.task as usize].position, false);
+            self.engine.place_interruption(self.engine.task(pass.task).rule, scratch.cause.clear());
+            scratch.cause.append(&triggers[pass.task as usize].position, false);
             self.engine.place_match(instances[pass.instance].token, &mut scratch.cause);
         }
         self.pass(pass);
