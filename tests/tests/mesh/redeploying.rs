@@ -87,12 +87,17 @@ fn a_change_that_loses_a_window_a_timer_or_a_global_needs_force() {
         ("(defrule r (for 1m (window 5m (E))) => (println 1))", "timers of `r`"),
         ("(defglobal ?*n* = 1) (defrule r (E) => (bind ?*n* 7))", "value of ?*n*"),
     ] {
-        let changed = format!("{template}{}", rule.replace(" 1)", " 2)"));
+        let changed = format!(
+            "{template}{}",
+            rule.replace("1m", "2m").replace("(k b)", "(k c)").replace("= 1)", "= 2)")
+        );
         // Before any event, there is nothing to lose.
         deploy(&net, &changed, "--lateness 0", "").assert_succeeds();
         deploy(&net, &format!("{template}{rule}"), "--input E=in.csv", "at,k\n1,a\n")
             .assert_succeeds();
         deploy(&net, &format!("{template}{rule}(defrule other (E) =>)"), "", "").assert_succeeds();
+        deploy(&net, &format!("{template}{}", rule.replace("println 1", "println 2")), "", "")
+            .assert_succeeds();
         deploy(&net, &changed, "", "").assert_fails(1, loss);
         deploy(&net, &changed, "--force", "").assert_succeeds();
         said(&net, "undeploy p");
