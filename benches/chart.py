@@ -1,6 +1,6 @@
 """A bar chart of CPU times as SVG. It has no background, and colours that suit light and dark."""
 
-COLOURS = {"rete": "#e8590c", "Drools": "#4c8dd6", "CLIPS": "#939ba5"}
+COLOURS = {"rete": "#e8590c", "Drools": "#4c8dd6", "Flink": "#9775d8", "CLIPS": "#939ba5"}
 INK = "#768390"
 # In pixels: the whole width, where bars start, the longest bar, and the heights.
 WIDTH, LEFT, LONGEST = 740, 124, 440
@@ -31,7 +31,7 @@ def draw(workloads: dict[str, dict[str, float]]) -> str:
     """From the seconds of each engine on each workload."""
     title = "CPU time on one thread"
     shapes = [f"<title>{title}</title>", text(LEFT, 20, title, 'font-size="16" font-weight="600"'),
-              text(LEFT, 39, "Shorter is faster. Drools is warm. Each workload has its own scale.")]
+              text(LEFT, 39, "Shorter is faster. Drools and Flink are warm. Each workload has its own scale.")]
     top = TOP
     for workload, seconds in workloads.items():
         shapes += bars(workload, seconds, top)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run workloads on rete, CLIPS and Drools, check that they print the same, and compare costs.
+"""Run workloads on rete and its rivals, check that they print the same, and compare costs.
 
 Some also run on the floor, a program in `floor/` that was written for that workload alone.
 Exits with 1 if any output differs. Times are measured and shown, never judged.
@@ -20,7 +20,7 @@ from measure import Run, least, measure
 from options import add_binaries, add_names, positive
 from report import Judge, head, row
 
-FLOORED = ("traffic", "flights", "orders", "heavy")
+FLOORED = ("traffic", "flights", "orders", "heavy", *generate.STREAMS)
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Result:
     workload: str
     scale: float
     runs: dict[str, Run]
-    drools_cold: float | None
+    java_cold: float | None
     verdict: str
 
     @property
@@ -63,7 +63,10 @@ def engines(options: argparse.Namespace, workload: str, folder: Path,
         chosen["floor"] = partial(measure, options.binaries / "rete-floor", [workload, str(folder)])
     if not options.without_peers:
         chosen["3 peers"] = partial(measure, testnet, ["-n", "3", "--threads", "1", "run", *args])
-    if not options.without_clips:
+    if workload in generate.STREAMS:
+        if not options.without_flink:
+            chosen["Flink"] = partial(rivals.flink, workload, folder)
+    elif not options.without_clips:
         chosen["CLIPS"] = partial(rivals.clips, args)
     if not options.without_drools and workload in rivals.PORTED:
         chosen["Drools"] = partial(rivals.drools, workload, folder)
@@ -80,32 +83,33 @@ def compare(options: argparse.Namespace, workload: str, scale: float, judge: Jud
     verdicts = {name: judge.verdict(expected, *(run.lines for run in its))
                 for name, its in runs.items()}
     wrong = [f"{name} {verdict}" for name, verdict in verdicts.items() if verdict != "equal"]
+    java_runs = runs.get("Drools") or runs.get("Flink", [])
     return Result(workload, scale, {name: least(its) for name, its in runs.items()},
-                  min(map(rivals.cold_cpu, runs.get("Drools", [])), default=None),
+                  min(map(rivals.cold_cpu, java_runs), default=None),
                   ", ".join(wrong) or "equal")
 
 
-def print_cpu(it: Result) -> None:
-    row(it.label, len(it.runs["rete"].lines), *it.costs("cpu", "rete", "CLIPS", "Drools"),
-        "" if it.drools_cold is None else f"{it.drools_cold:.2f}",
-        it.against("CLIPS"), it.against("Drools"), *it.floor(), it.verdict)
+def print_cpu(it: Result, *others: str) -> None:
+    row(it.label, len(it.runs["rete"].lines), *it.costs("cpu", "rete", *others),
+        "" if it.java_cold is None else f"{it.java_cold:.2f}",
+        *map(it.against, others), *it.floor(), it.verdict)
 
 
 def print_wall(results: list[Result]) -> None:
     head("Wall seconds. The time on peers includes starting them.", "workload", "1 thread",
-         "2 threads", "times faster", "3 peers", "CLIPS", "Drools, warm")
+         "2 threads", "times faster", "3 peers", "CLIPS", "Drools, warm", "Flink, warm")
     for it in results:
         row(it.label, *it.costs("wall", "rete", "2 threads"),
             f"{it.runs['rete'].wall / it.runs['2 threads'].wall:.2f}",
-            *it.costs("wall", "3 peers", "CLIPS", "Drools"))
+            *it.costs("wall", "3 peers", "CLIPS", "Drools", "Flink"))
 
 
 def print_memory(results: list[Result]) -> None:
     head("Peak MB: the whole process for rete, what the engine adds to its process for CLIPS, and "
-         "the whole JVM, with a fixed heap of 2 GB, for Drools.",
-         "workload", "1 thread", "2 threads", "CLIPS", "Drools")
+         "the whole JVM, with a heap of 2 GB for Drools and 2 to 3 GB for Flink.",
+         "workload", "1 thread", "2 threads", "CLIPS", "Drools", "Flink")
     for it in results:
-        row(it.label, *it.costs("megabytes", "rete", "2 threads", "CLIPS", "Drools"))
+        row(it.label, *it.costs("megabytes", "rete", "2 threads", "CLIPS", "Drools", "Flink"))
 
 
 def print_growth(results: list[Result]) -> None:
@@ -126,12 +130,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=positive(int), default=1,
                         help="run each engine this often, and take the least costs (1)")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the CPU times")
-    for part in ("clips", "drools", "peers"):
+    for part in ("clips", "drools", "flink", "peers"):
         parser.add_argument(f"--without-{part}", action="store_true", help="leave these runs out")
     add_binaries(parser)
     options = parser.parse_args()
     if not options.without_drools and not (rivals.DROOLS / "built").exists():
         parser.error("Drools is not installed; run benches/setup.sh, or pass --without-drools")
+    if not options.without_flink and not (rivals.FLINK / "built").exists():
+        parser.error("Flink is not installed; run benches/setup.sh, or pass --without-flink")
     if set(options.workloads) & set(FLOORED) and not (options.binaries / "rete-floor").is_file():
         parser.error(f"no rete-floor in {options.binaries}; build with `--workspace`")
     if options.chart and not options.chart.parent.is_dir():
@@ -139,14 +145,28 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    options, judge, results = parse_options(), Judge(), []
-    head("CPU seconds on one thread.", "workload", "lines", "rete", "CLIPS", "Drools, warm",
-         "Drools, cold", "CLIPS ÷ rete", "warm Drools ÷ rete", "floor", "rete ÷ floor", "output")
-    for workload in options.workloads:
+def compare_all(options: argparse.Namespace, workloads: list[str], judge: Judge,
+                *others: str) -> list[Result]:
+    """Prints a table of CPU times as they come. The last of `others` runs on a JVM."""
+    results = []
+    if workloads:
+        *rest, java = others
+        head(f"CPU seconds on one thread, against {' and '.join(others)}.", "workload", "lines",
+             "rete", *rest, f"{java}, warm", f"{java}, cold", *(f"{it} ÷ rete" for it in rest),
+             f"warm {java} ÷ rete", "floor", "rete ÷ floor", "output")
+    for workload in workloads:
         for scale in options.scale:
             results.append(compare(options, workload, scale, judge))
-            print_cpu(results[-1])
+            print_cpu(results[-1], *others)
+    return results
+
+
+def main() -> None:
+    options, judge = parse_options(), Judge()
+    streams = [it for it in options.workloads if it in generate.STREAMS]
+    rules = [it for it in options.workloads if it not in streams]
+    results = compare_all(options, rules, judge, "CLIPS", "Drools")
+    results += compare_all(options, streams, judge, "Flink")
     print_wall(results)
     print_memory(results)
     if len(options.scale) > 1:

@@ -1,4 +1,4 @@
-"""CLIPS and Drools, as benches/setup.sh installs them. Each times itself."""
+"""CLIPS, Drools and Flink, as benches/setup.sh installs them. Each times itself."""
 
 import sys
 from dataclasses import replace
@@ -8,9 +8,10 @@ from measure import Run, measure
 
 HERE = Path(__file__).resolve().parent
 DROOLS = HERE.parent / "target" / "drools"
+FLINK = HERE.parent / "target" / "flink"
 # The workloads whose rules have a port in drools/.
 PORTED = ("traffic", "flights", "orders", "alerts", "chain", "heavy")
-JVM = ["-XX:+UseSerialGC", "-Xms2g", "-Xmx2g", "-Xmn1g",
+JVM = ["-XX:+UseSerialGC", "-Xms2g", "-Xmn1g",
        "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"]
 
 
@@ -28,13 +29,23 @@ def clips(args: list[str]) -> Run:
                    megabytes=own["megabytes"])
 
 
-def drools(workload: str, folder: Path) -> Run:
+def java(flags: list[str], path: str, workload: str, folder: Path) -> Run:
     """The times are those of a second pass, and the memory is that of the whole JVM."""
-    path = f"{DROOLS / 'classes'}:{DROOLS / 'drools.jar'}"
-    run = measure(Path("java"), [*JVM, "-cp", path, "bench.Main", workload, str(folder)])
+    run = measure(Path("java"), [*JVM, *flags, "-cp", path, "bench.Main", workload, str(folder)])
     own = figures(run)
     return replace(run, cpu=own["cpu-seconds"], wall=own["wall-seconds"])
 
 
-def cold_cpu(drools_run: Run) -> float:
-    return figures(drools_run)["cold-cpu-seconds"]
+def drools(workload: str, folder: Path) -> Run:
+    return java(["-Xmx2g"], f"{DROOLS / 'classes'}:{DROOLS / 'drools.jar'}", workload, folder)
+
+
+def flink(workload: str, folder: Path) -> Run:
+    # Compiler threads must not end, as their time is subtracted.
+    flags = ["-Xmx3g", "-XX:-UseDynamicNumberOfCompilerThreads",
+             "--add-opens=java.base/java.util=ALL-UNNAMED"]
+    return java(flags, f"{FLINK / 'classes'}:{FLINK / 'lib'}/*", workload, folder)
+
+
+def cold_cpu(java_run: Run) -> float:
+    return figures(java_run)["cold-cpu-seconds"]

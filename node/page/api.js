@@ -18,7 +18,7 @@
  * @typedef {{records: number, firings: number, items: number, latency_p50: ?number, latency_p99: ?number}} Rates
  * @typedef {{id: number, file: string, line: number, reason: string, record: string}} Reject
  * @typedef {{name: string, records: ?number, clock: ?number, hold: {cause: string, actor: ?string, text: string},
- *   rates: ?Rates, units: Unit[], edges: Edge[], memory: {rule: string, bytes: number}[],
+ *   rates: ?Rates, units: Unit[], edges: Edge[], memory: {rule: string, keys: number, bytes: number}[],
  *   recent: ?{output: {id: number, text: string}[], rejects: Reject[]}}} Detail
  * @typedef {{at: number, status: Status, loads: {peer: string, busy: ?number, bytes: number}[],
  *   events: MeshEvent[], moves: MeshEvent[], decisions: MeshEvent[], program: ?Detail}} Overview

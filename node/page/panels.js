@@ -73,7 +73,7 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
   say("memory-total", memory.length ? `about ${bytes(memory.reduce((sum, it) => sum + it.bytes, 0))}` : "");
   list("memory", memory, "No memory in use so far.", (it) => [
     html("span", "rule", it.rule),
-    html("span", "quiet", bytes(it.bytes)),
+    html("span", "quiet", (it.keys ? `${it.keys.toLocaleString("en")} keys, ` : "") + bytes(it.bytes)),
     bar(it.bytes / most),
   ]);
 

@@ -95,6 +95,12 @@ pub fn feeds(program: &Program, input: &[Record], random: &mut StdRng) -> VecDeq
         feed.values.extend(row);
     }
     feeds.extend([feed, Feed { stage: Stage::End, ..Feed::default() }]);
+    let retracts_event = |record: &rete_dataflow::Record| {
+        record.retract && program.template(record.template).timing.is_some()
+    };
+    let is_append_only =
+        !feeds.iter().flat_map(|feed| &feed.records).any(retracts_event) && random.random_bool(0.8);
+    feeds.iter_mut().for_each(|feed| feed.is_append_only = is_append_only);
     feeds
 }
 

@@ -121,9 +121,15 @@ fn check_says_how_long_events_must_stay() {
         ("(window 2m (Sighting))".to_owned(), "expire after 1m, before this window"),
         ("(on (absent (E) (Sighting) 1m))".to_owned(), "before their timer is due"),
         ("(window 1h (E))".to_owned(), ""),
-        ("(aggregate (by ?k) (?n (count)) (latest 5 (by ?k) (E (k ?k))))".to_owned(), ""),
+        (
+            "(aggregate (by ?k) (?n (count)) (latest 5 (by ?k) (E (k ?k))))".to_owned(),
+            "`latest` remembers every key",
+        ),
+        ("(latest 5 (E))".to_owned(), ""),
+        ("(on (repeat 3 3 (by ?k) (E (k ?k))))".to_owned(), "`repeat` remembers every key"),
         (format!("(on (within 1m {sequence}))"), ""),
-        (format!("(on {sequence} (context recent))"), ""),
+        (format!("(on {sequence} (context recent))"), "`recent` remembers every key"),
+        (format!("(on (within 1m {sequence}) (context recent))"), ""),
     ] {
         let done = check(&format!(
             "(deftemplate E (declare (time at)) (slot at) (slot k)) (defrule r {conditions} =>)"

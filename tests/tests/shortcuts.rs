@@ -1,8 +1,10 @@
-//! Guards, kernels and virtual memories change no output and no error: random programs give the same
-//! with them and without. `RETE_SEEDS=FROM..TO` chooses the seeds.
+//! Guards, kernels, machine code, virtual memories and state by key change no output and no error: random
+//! programs give the same with them and without. `RETE_SEEDS=FROM..TO` chooses the seeds.
 
 #[path = "shortcuts/expressions.rs"]
 mod expressions;
+#[path = "shortcuts/keys.rs"]
+mod keys;
 #[path = "shortcuts/negations.rs"]
 mod negations;
 #[path = "shortcuts/ranges.rs"]

@@ -44,16 +44,25 @@ pub struct Csv {
     at: usize,
 }
 
+/// Opens or reads `TEMPLATE.csv`, and names it in an error.
+pub fn with_file<T>(
+    folder: &Path,
+    template: &str,
+    open: fn(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let path = folder.join(format!("{template}.csv"));
+    open(&path)
+        .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
+}
+
 /// The rows of `TEMPLATE.csv`. `row` must take every cell of one.
 pub fn rows<T>(
     folder: &Path,
     template: &str,
     mut row: impl FnMut(&mut Csv) -> T,
 ) -> io::Result<Vec<T>> {
-    let path = folder.join(format!("{template}.csv"));
-    let named = |error| io::Error::other(format!("cannot read {}: {error}", path.display()));
     // Names point into the file until the process ends.
-    let bytes: &[u8] = fs::read(&path).map_err(named)?.leak();
+    let bytes: &[u8] = with_file(folder, template, |path| fs::read(path))?.leak();
     let header = bytes.iter().take_while(|&&byte| byte != b'\n').count();
     let mut csv = Csv { bytes, at: header + 1 };
     let mut rows = Vec::with_capacity(bytes.len() / 12);

@@ -8,6 +8,7 @@ mod flights;
 mod hash;
 mod heavy;
 mod orders;
+mod streams;
 mod traffic;
 
 use std::ffi::OsString;
@@ -25,6 +26,11 @@ fn parse(args: &[OsString]) -> Option<(Workload, &Path)> {
         "flights" => flights::run,
         "orders" => orders::run,
         "heavy" => heavy::run,
+        "cardtest" => streams::cardtest,
+        "silence" => streams::silence,
+        "tumble" => streams::tumble,
+        "sliding" => streams::sliding,
+
         _ => return None,
     };
     Some((workload, Path::new(folder)))
@@ -33,7 +39,9 @@ fn parse(args: &[OsString]) -> Option<(Workload, &Path)> {
 fn main() -> ExitCode {
     let args = Vec::from_iter(std::env::args_os().skip(1));
     let Some((workload, folder)) = parse(&args) else {
-        eprintln!("usage: rete-floor traffic|flights|orders|heavy FOLDER");
+        eprintln!(
+            "usage: rete-floor traffic|flights|orders|heavy|cardtest|silence|tumble|sliding FOLDER"
+        );
         return ExitCode::from(2);
     };
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());

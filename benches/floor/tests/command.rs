@@ -52,3 +52,19 @@ fn wrong_arguments_are_explained() {
     let (code, _, stderr) = floor(&["heavy", "."], &[]);
     assert!(code == Some(1) && stderr.contains("Sample.csv"), "{stderr}");
 }
+
+#[test]
+fn each_stream_workload_holds_at_the_edge_of_its_window() {
+    let run = |workload, rows: &str| {
+        let (payments, beats) = (format!("at,card,cents\n{rows}"), format!("at,device\n{rows}"));
+        floor(&[workload, "."], &[("Payment.csv", &payments), ("Heartbeat.csv", &beats)]).1
+    };
+    let tried = "0,7,1\n5,7,2\n600000,7,50001\n600001,7,50001\n";
+    assert_eq!(run("cardtest", tried), "tested 7 0 5 600000 50001\n");
+    assert_eq!(run("silence", "0,7\n60000,7\n120001,7\n"), "silent 7 60000\nsilent 7 120001\n");
+    assert_eq!(run("tumble", "0,7,200000\n59999,7,1\n60000,7,1\n"), "minute 7 0 2 200001\n");
+    assert_eq!(
+        run("sliding", "0,7,250000\n599999,7,1\n600000,7,1\n"),
+        "velocity 7 599999 2 250001\n"
+    );
+}

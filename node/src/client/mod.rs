@@ -101,13 +101,18 @@ impl From<ApiError> for Failure {
 impl Client {
     /// Connects to the first of these peers that answers. Each URL comes from [`peer_url`].
     pub fn connect(urls: &[String], token: Option<&Token>) -> Result<Self, Failure> {
+        Self::connect_asking(urls, token, "/status")
+    }
+
+    /// The same, and its [`status`](Self::status) has the memory of each rule.
+    pub fn connect_and_measure(urls: &[String], token: Option<&Token>) -> Result<Self, Failure> {
+        Self::connect_asking(urls, token, "/status?memory=true")
+    }
+
+    fn connect_asking(urls: &[String], token: Option<&Token>, path: &str) -> Result<Self, Failure> {
         let agent = network::agent(token);
-        let call = Call {
-            method: Method::GET,
-            path: "/status".into(),
-            body: &[],
-            timeout: ANSWER_TIMEOUT,
-        };
+        let call =
+            Call { method: Method::GET, path: path.into(), body: &[], timeout: ANSWER_TIMEOUT };
         let (mut causes, mut denial) = (String::new(), None);
         for (index, url) in urls.iter().enumerate() {
             let cause = match call.send(&agent, url, None).map(|json| serde_json::from_slice(&json))

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::peer::api::{ConnectorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
+use crate::peer::api::{
+    ConnectorStatus, PeerStatus, ProgramStatus, RuleMemory, SourceStatus, Status,
+};
 
 /// The peers, the actors and the counters as aligned text.
 pub fn status_table(status: &Status) -> String {
@@ -54,6 +56,7 @@ pub fn status_table(status: &Status) -> String {
         }),
     );
     sections.extend(table(["PROGRAM", "RULE", "ERRORS", "MISSED LATE EVENTS"], status, rules));
+    sections.extend(table(["PROGRAM", "HELD BY", "KEYS", "BYTES"], status, memory));
     sections.extend(table(["PROGRAM", "SOURCE", "TIME", "STATE"], status, sources));
     sections.extend(table(["PROGRAM", "KIND", "CONNECTOR", "PEER", "STATE"], status, connectors));
     sections.push(if status.actors.is_empty() {
@@ -97,6 +100,13 @@ fn rules(program: &ProgramStatus) -> Vec<[String; 4]> {
         [program.name.clone(), rule.clone(), errors, missed]
     };
     names.into_iter().map(row).collect()
+}
+
+fn memory(program: &ProgramStatus) -> Vec<[String; 4]> {
+    let row = |it: &RuleMemory| {
+        [program.name.clone(), it.rule.clone(), it.keys.to_string(), it.bytes.to_string()]
+    };
+    program.memory.iter().map(row).collect()
 }
 
 fn sources(program: &ProgramStatus) -> Vec<[String; 4]> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use rete_dataflow::{TemplateId, TemplateKind, Value};
+use rete_dataflow::{Record, TemplateId, TemplateKind, Value};
 
 use super::cells::{Cells, MAX_CELLS};
 use super::format::{Extent, FENCE, Format, line_extent};
@@ -12,7 +12,7 @@ use super::plain::PlainLines;
 use super::prescan::Prescan;
 use super::spelling::{PADDING, trim};
 use super::totals::{Label, Totals, Verdict};
-use super::{Context, Fault, Parsed, header};
+use super::{Context, Fault, Parsed, Run, has_room, header};
 
 /// Where each slot of one template comes from.
 struct Mapping {
@@ -137,6 +137,24 @@ impl Mapping {
 impl Csv {
     pub fn new(candidates: [u8; 4]) -> Self {
         Self { candidates, ..Self::default() }
+    }
+
+    /// Adds a plain line to `values`, unless it is dated after `last`.
+    #[inline(always)]
+    fn add_plain_line(
+        &mut self,
+        bytes: &[u8],
+        context: &Context,
+        values: &mut Vec<Value>,
+        last: i64,
+    ) -> Option<(usize, Parsed)> {
+        let (Mapping { layout, totals, .. }, first) = (self.given.as_mut()?, values.len());
+        let len = self.plain.as_ref()?.read(bytes, &mut layout.readers, context, values)?;
+        let parsed = layout.finish(&values[first..], false, context, |_| String::new()).ok()??;
+        parsed.time.is_none_or(|time| time <= last).then(|| {
+            totals.add(&values[first..]);
+            (len, parsed)
+        })
     }
 
     /// Skips what stands above the header. `None` once the header is next.
@@ -308,11 +326,35 @@ impl Format for Csv {
         context: &Context,
         row: &mut Vec<Value>,
     ) -> Option<(usize, Parsed)> {
-        let Mapping { layout, totals, .. } = self.given.as_mut()?;
-        let len = self.plain.as_ref()?.read(bytes, &mut layout.readers, context, row)?;
-        let parsed = layout.finish(row, false, context, |_| String::new()).ok()??;
-        totals.add(row);
-        Some((len, parsed))
+        row.clear();
+        self.add_plain_line(bytes, context, row, i64::MAX)
+    }
+
+    fn plain_lines(&mut self, bytes: &[u8], context: &mut Context, run: &mut Run) -> usize {
+        let mut rest = bytes;
+        while has_room(run.feed, run.most) {
+            let first = run.feed.values.len();
+            let Some((len, Parsed { template, time, .. })) =
+                self.add_plain_line(rest, context, &mut run.feed.values, run.last)
+            else {
+                run.feed.values.truncate(first);
+                break;
+            };
+            let (width, line) = ((run.feed.values.len() - first) as u32, context.line);
+            run.feed.records.push(Record {
+                template,
+                len: width,
+                retract: false,
+                source: run.source,
+                line,
+            });
+            (rest, run.time, context.line) = (&rest[len..], time.unwrap_or(run.time), line + 1);
+        }
+        bytes.len() - rest.len()
+    }
+
+    fn may_retract(&self) -> bool {
+        self.header.is_empty() || self.op_column.is_some()
     }
 
     fn extent(&mut self, bytes: &[u8], last: bool, context: &Context) -> Extent {

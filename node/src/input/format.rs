@@ -6,7 +6,7 @@ use super::csv::Csv;
 use super::facts::Facts;
 use super::json::Json;
 use super::prescan::Prescan;
-use super::{Context, Fault, Parsed};
+use super::{Context, Fault, Parsed, Run};
 
 /// How many lines of comments are passed to see which format follows.
 const MAX_COMMENTS: usize = 1000;
@@ -30,6 +30,16 @@ pub(super) trait Format: Send {
         _row: &mut Vec<Value>,
     ) -> Option<(usize, Parsed)> {
         None
+    }
+
+    /// The same for all such lines at the start of `bytes` that belong to `run`.
+    fn plain_lines(&mut self, _bytes: &[u8], _context: &mut Context, _run: &mut Run) -> usize {
+        0
+    }
+
+    /// Whether any of its records from now on may be a retraction.
+    fn may_retract(&self) -> bool {
+        true
     }
 
     /// Finds the record at the start of `bytes`, which are not empty. `last`: no more will come.

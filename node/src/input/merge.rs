@@ -8,11 +8,14 @@ use rete_dataflow::time::NO_TIME;
 use rete_dataflow::{Feed, Plan, Stage, Value};
 
 use super::bytes::Waiter;
-use super::{BadRecord, Head, InputArg, Options, Polled, Progress, Reader, Records, sort};
+use super::{
+    BadRecord, Head, InputArg, MAX_FEED_VALUES, Options, Polled, Progress, Reader, Records, Run,
+    has_room, sort,
+};
 use crate::Failure;
 
-/// A feed is full once it has read about this many values, however few records that is.
-const MAX_FEED_VALUES: usize = 1 << 16;
+/// How many records an input takes one by one after a run that was too short.
+const PAUSE: u32 = 8;
 
 struct Input {
     records: Box<dyn Records>,
@@ -22,6 +25,8 @@ struct Input {
     row: Vec<Value>,
     /// The time of its latest event, which a plain fact after it keeps to.
     time: i64,
+    /// How many more records it takes one by one.
+    pause: u32,
 }
 
 /// Why [`Merger::fill`] has stopped adding to a feed.
@@ -44,6 +49,8 @@ pub struct Merger {
     loading: Option<usize>,
     /// The input that was pending last.
     stalled: usize,
+    /// Whether no input can retract, once that is known.
+    is_append_only: Option<bool>,
     progress: Vec<Progress>,
 }
 
@@ -60,10 +67,10 @@ impl Merger {
             } else {
                 Box::new(reader)
             };
-            Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME })
+            Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME, pause: 0 })
         };
         let inputs = inputs.iter().zip(0..).map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { inputs, loading: Some(0), stalled: 0, progress })
+        Ok(Self { inputs, loading: Some(0), stalled: 0, is_append_only: None, progress })
     }
 
     /// How far each input that is a regular file has been read.
@@ -110,8 +117,7 @@ impl Merger {
 
     /// Adds records to `feed` until it has `most`, and sets its stage.
     pub fn fill(&mut self, feed: &mut Feed, most: usize) -> Result<Filled, Failure> {
-        let has_room =
-            |feed: &Feed| feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES;
+        let has_room = |feed: &Feed| has_room(feed, most);
         while let Some(index) = self.loading {
             feed.stage = Stage::Load;
             if let Some(stop) = self.look_ahead(index)? {
@@ -139,10 +145,18 @@ impl Merger {
                 }
                 index += 1;
             }
-            match self.inputs.iter_mut().min_by_key(|input| input.time) {
-                Some(earliest) => earliest.take(feed),
-                None => return Ok(Filled::End),
-            }
+            // Each input has shown its format by now.
+            feed.is_append_only = *self.is_append_only.get_or_insert_with(|| {
+                self.inputs.iter().all(|input| !input.records.may_retract())
+            });
+            let Some(earliest) = (0..self.inputs.len()).min_by_key(|&at| self.inputs[at].time)
+            else {
+                return Ok(Filled::End);
+            };
+            let others = self.inputs.iter().enumerate().filter(|(at, _)| *at != earliest);
+            let last =
+                others.map(|(at, other)| other.time.saturating_sub((at < earliest).into())).min();
+            self.inputs[earliest].take_run(feed, most, last.unwrap_or(i64::MAX));
         }
         Ok(Filled::Full)
     }
@@ -168,5 +182,20 @@ impl Input {
     fn take(&mut self, feed: &mut Feed) {
         feed.records.extend(self.head.take().map(|head| head.record));
         feed.values.append(&mut self.row);
+    }
+
+    /// Takes its head, and those after it up to the time `last` that are quick to read. A line that
+    /// turns out to be later is read twice, so this pays only while its records come in runs.
+    #[inline]
+    fn take_run(&mut self, feed: &mut Feed, most: usize, last: i64) {
+        self.take(feed);
+        self.pause = self.pause.saturating_sub(1);
+        if self.pause == 0 {
+            let (before, mut run) =
+                (feed.records.len(), Run { feed, most, source: 0, time: self.time, last });
+            self.records.read_run(&mut run);
+            self.time = run.time;
+            self.pause = if run.feed.records.len() > before + 1 { 0 } else { PAUSE };
+        }
     }
 }

@@ -32,7 +32,7 @@ mod zone;
 use std::fmt;
 use std::path::PathBuf;
 
-use rete_dataflow::{Record, TemplateId, Value};
+use rete_dataflow::{Feed, Record, TemplateId, Value};
 
 use crate::Failure;
 pub use bytes::Progress;
@@ -46,6 +46,9 @@ pub use time::parse_moment;
 
 /// The most bytes that one record may have.
 const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// A feed is full once it has read about this many values, however few records that is.
+const MAX_FEED_VALUES: usize = 1 << 16;
 
 /// One `--input [TEMPLATE=]FILE`.
 #[derive(Clone, Debug)]
@@ -179,10 +182,35 @@ enum Polled {
     End,
 }
 
+/// Records of one input that go straight into a feed.
+struct Run<'f> {
+    feed: &'f mut Feed,
+    /// The most records in that.
+    most: usize,
+    source: u32,
+    /// The time of the latest event, and the last time that belongs to the run.
+    time: i64,
+    last: i64,
+}
+
+/// Whether `feed` has fewer than the `most` records, and not too many values.
+#[inline]
+fn has_room(feed: &Feed, most: usize) -> bool {
+    feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES
+}
+
 /// A sequence of records.
 trait Records {
     /// Reads the next record into `row`, which it clears first.
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure>;
+
+    /// Adds as many of the next records to `run` as are quick to read.
+    fn read_run(&mut self, _run: &mut Run) {}
+
+    /// Whether any record that is still to come may be a retraction.
+    fn may_retract(&self) -> bool {
+        true
+    }
 
     /// Brings its [`Progress`] up to date, which is otherwise done once for each chunk of bytes.
     fn note_progress(&self) {}

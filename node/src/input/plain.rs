@@ -157,21 +157,23 @@ impl PlainLines {
         self.stops[usize::from(*bytes.get(len)?)].then_some((value, len))
     }
 
-    /// Reads the line at the start of `bytes` into `row`, and gives its length.
+    /// Adds the line at the start of `bytes` to `values`, and gives its length. Without one, what it has added
+    /// means nothing.
     #[inline(always)]
     pub fn read(
         &self,
         bytes: &[u8],
         readers: &mut [CellReader],
         context: &Context,
-        row: &mut Vec<Value>,
+        values: &mut Vec<Value>,
     ) -> Option<usize> {
         if self.may_be_special[usize::from(*bytes.first()?)] && self.is_special(bytes) {
             return None;
         }
-        row.clear();
+        let first = values.len();
         // Writing a constant is cheaper than cloning a value, which may be shared.
-        row.resize_with(self.slots, || Value::VOID);
+        values.resize_with(first + self.slots, || Value::VOID);
+        let row = &mut values[first..];
         self.defaults.iter().for_each(|(slot, default)| row[*slot] = default.clone());
         let (mut rest, mut end) = (bytes, self.delimiter);
         for column in &self.columns {

@@ -15,7 +15,7 @@ use super::notation::{Notation, Question};
 use super::prescan::Prescan;
 use super::{
     BadRecord, Context, Fault, Head, InputArg, MAX_RECORD_BYTES, Options, Parsed, Polled, Records,
-    layout,
+    Run, layout,
 };
 use crate::Failure;
 
@@ -349,6 +349,19 @@ impl Records for Reader {
         self.bytes.consume(len);
         self.context.line += 1;
         Ok(self.ready(parsed, row, self.context.line - 1))
+    }
+
+    fn read_run(&mut self, run: &mut Run) {
+        run.source = self.source;
+        let len = self
+            .format
+            .as_mut()
+            .map_or(0, |it| it.plain_lines(self.bytes.rest(), &mut self.context, run));
+        self.bytes.consume(len);
+    }
+
+    fn may_retract(&self) -> bool {
+        self.format.as_ref().is_none_or(|format| format.may_retract())
     }
 
     fn note_progress(&self) {

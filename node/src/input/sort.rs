@@ -97,6 +97,7 @@ pub(super) struct Sorter<R> {
     run_values: usize,
     filling: Block,
     place: StreamPlace,
+    has_retraction: bool,
     runs: Vec<Run>,
     /// The next time of each run; of equal times, that of the earlier run comes first.
     heads: BinaryHeap<Reverse<(i64, usize)>>,
@@ -115,6 +116,7 @@ impl<R> Sorter<R> {
             run_values,
             filling: Block::default(),
             place: StreamPlace::default(),
+            has_retraction: false,
             runs: Vec::new(),
             heads: BinaryHeap::new(),
         }
@@ -128,10 +130,15 @@ impl<R> Sorter<R> {
 }
 
 impl<R: Records> Records for Sorter<R> {
+    fn may_retract(&self) -> bool {
+        self.has_retraction || self.input.is_some()
+    }
+
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
         while let Some(input) = &mut self.input {
             match input.poll(row)? {
                 Polled::Ready(head) => {
+                    self.has_retraction |= head.record.retract;
                     head.time.into_iter().for_each(|time| self.place.pass(time));
                     let time = self.place.untimed(head.is_event && head.record.retract);
                     self.filling.push(head.record, time, head.is_event, row.drain(..));

@@ -34,6 +34,7 @@ pub use actor::{
 pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{
     Answer, Base, Diagnosis, Explanation, History, Moment, Reason, Row, Step, Support, Unanswered,
+    carry_over_and_fill,
 };
 pub use plan::{
     ActorId, ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until, Version,

@@ -20,8 +20,7 @@ mod state;
 mod timers;
 
 pub use matcher::{
-    Engine, Functions, KeptFact, LOOK_AHEAD, Origin, Rete, Snapshot, Stored, Traces, Usage,
-    Verdicts,
+    Engine, Functions, KeptFact, Origin, Rete, Snapshot, Stored, Traces, Usage, Verdicts,
 };
 pub use network::{Ages, Era, Filter, KeyGroups, Layout, NodeInfo, Part, ShardBy};
 pub use observers::{Cost, Profile, provenance};

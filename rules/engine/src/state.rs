@@ -55,7 +55,11 @@ impl<'de> Deserialize<'de> for State {
 impl State {
     /// That before the first step.
     pub fn new(program: &Program, rete: &Rete) -> Self {
-        let indexed = rete.network.entries.iter().map(|it| it.looked_up && it.finder.is_none());
+        let indexed = rete
+            .network
+            .entries
+            .iter()
+            .map(|it| it.looked_up && it.finder.is_none() && it.keyed_finder.is_none());
         let memory = Memory::new(program, Facts::new(indexed));
         Self { memory, matches: Matches::new(&rete.network), work: Work::default() }
     }
@@ -134,7 +138,10 @@ impl State {
 
     /// Roughly the bytes that it holds.
     pub fn bytes(&self) -> usize {
-        self.memory.bytes() + self.matches.bytes() + self.work.operator_bytes()
+        self.memory.bytes()
+            + self.matches.bytes()
+            + self.work.keyed_bytes()
+            + self.work.operator_bytes()
     }
 
     /// Whose memory it is, by name, and without those that hold nothing.

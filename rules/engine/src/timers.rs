@@ -65,6 +65,12 @@ impl Timers {
         self.first.as_ref().map(|(timer, _)| timer)
     }
 
+    /// The time of the earliest, or the end of time.
+    #[inline(always)]
+    pub fn due(&self) -> i64 {
+        self.first().map_or(i64::MAX, |timer| timer.time)
+    }
+
     /// Takes the earliest timer, if it is due at `time`.
     #[inline(always)]
     pub fn pop(&mut self, time: i64) -> Option<Timer> {

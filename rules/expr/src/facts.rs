@@ -25,11 +25,12 @@ pub struct Fact {
     pub template: TemplateId,
     /// The first of the tokens that hold it.
     pub tokens: u32,
-    /// What `modify` made of it, until the firing ends.
-    pub successor: FactId,
+    /// A bit for each alpha memory of its template that holds it.
+    pub memories: u32,
     /// How many matches support it; 0 if it needs none.
     pub supports: u32,
     hash: u32,
+    /// Once it has left, the next is its successor.
     same_hash: Links,
     /// Orders facts by arrival; 0 once it has left.
     pub serial: u64,
@@ -41,7 +42,15 @@ pub struct Fact {
     pub recency: u64,
 }
 
-packed!(struct Fact { row, len, template, tokens, successor, supports, hash, same_hash, serial, address, maker, recency });
+packed!(struct Fact { row, len, template, tokens, memories, supports, hash, same_hash, serial, address, maker, recency });
+
+impl Fact {
+    /// What `modify` made of a fact that has left, until the firing ends.
+    #[inline]
+    pub fn successor(&mut self) -> &mut FactId {
+        &mut self.same_hash.next
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Facts {
@@ -147,30 +156,30 @@ impl Facts {
         self.last_address
     }
 
-    /// Moves the values from `first` up off `stack` and into a row.
+    /// Moves `values` into a row. What is left in their place holds nothing outside itself.
     #[inline(always)]
-    pub fn add_row(&mut self, stack: &mut Vec<Value>, first: usize) -> u32 {
-        let len = stack.len() - first;
-        let (class, capacity) = size_class(len as u32);
-        let row = self.free_rows[class].pop().unwrap_or_else(|| {
-            make_room(&mut self.values, capacity);
-            self.values.resize(self.values.len() + capacity, Value::VOID);
-            (self.values.len() - capacity) as u32
-        });
-        for cell in self.values[row as usize..][..len].iter_mut().rev() {
-            let value = stack.pop().unwrap_or_default();
+    pub fn add_row(&mut self, values: &mut [Value]) -> u32 {
+        let (class, capacity) = size_class(values.len() as u32);
+        let row = self.free_rows[class].pop().unwrap_or_else(|| self.new_row(capacity));
+        for (cell, value) in self.values[row as usize..].iter_mut().zip(values) {
             self.heap_bytes += value.heap_bytes();
-            // An unused row holds nothing that has to be freed.
-            std::mem::forget(std::mem::replace(cell, value));
+            std::mem::swap(cell, value);
         }
         row
     }
 
+    fn new_row(&mut self, capacity: usize) -> u32 {
+        make_room(&mut self.values, capacity);
+        self.values.resize_with(self.values.len() + capacity, || Value::VOID);
+        (self.values.len() - capacity) as u32
+    }
+
     #[inline(always)]
     pub fn release_row(&mut self, row: u32, len: u32) {
-        let len_to_free = if self.heap_bytes == 0 { 0 } else { len as usize };
-        for cell in &mut self.values[row as usize..][..len_to_free] {
-            if !cell.is_inline() {
+        if self.heap_bytes > 0 {
+            for cell in
+                self.values[row as usize..][..len as usize].iter_mut().filter(|it| !it.is_inline())
+            {
                 self.heap_bytes -= std::mem::take(cell).heap_bytes();
             }
         }
@@ -182,6 +191,7 @@ impl Facts {
         self.parts.entry(fact).or_default().push((row, len));
     }
 
+    /// Adds a fact whose values it pops off `stack`, from `first` up.
     #[inline]
     pub fn add(
         &mut self,
@@ -190,13 +200,21 @@ impl Facts {
         first: usize,
         address: u64,
     ) -> FactId {
+        let fact = self.add_from(template, &mut stack[first..], address);
+        stack.truncate(first);
+        fact
+    }
+
+    /// Adds a fact, and takes its values as [`Self::add_row`] does.
+    #[inline(always)]
+    pub fn add_from(&mut self, template: TemplateId, values: &mut [Value], address: u64) -> FactId {
         self.last_serial += 1;
         let fact = Fact {
-            len: (stack.len() - first) as u32,
-            row: self.add_row(stack, first),
+            len: values.len() as u32,
+            row: self.add_row(values),
             template,
             tokens: NONE,
-            successor: NONE,
+            memories: 0,
             supports: 0,
             hash: 0,
             same_hash: Links::NONE,
@@ -219,18 +237,23 @@ impl Facts {
     }
 
     /// Frees a fact that is in no index and no token.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: FactId) {
         self[id].serial = 0;
         self.release_row(self[id].row, self[id].len);
         if !self.parts.is_empty() {
-            self.parts
-                .remove(&id)
-                .into_iter()
-                .flatten()
-                .for_each(|(row, len)| self.release_row(row, len));
+            self.release_parts(id);
         }
         self.free.push(id);
+    }
+
+    #[inline(never)]
+    fn release_parts(&mut self, id: FactId) {
+        self.parts
+            .remove(&id)
+            .into_iter()
+            .flatten()
+            .for_each(|(row, len)| self.release_row(row, len));
     }
 
     #[inline]
@@ -264,14 +287,30 @@ impl Facts {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unindex(&mut self, id: FactId) {
+        if self.is_indexed(self[id].template) {
+            self.unlink(id);
+        }
+    }
+
+    fn unlink(&mut self, id: FactId) {
         let Fact { template, hash, .. } = self[id];
         if let Some(index) = &mut self.indexes[template as usize]
             && let Some(head) = chain::unlink(&mut self.slab, |fact| &mut fact.same_hash, id)
         {
             index.reset(hash, head);
         }
+        self[id].same_hash = Links::NONE;
+    }
+
+    /// What `fact` has become through `modify`, if that is still in memory.
+    #[inline]
+    pub fn current(&self, mut fact: FactId) -> Option<FactId> {
+        while fact != NONE && self[fact].serial == 0 {
+            fact = self[fact].same_hash.next;
+        }
+        (fact != NONE).then_some(fact)
     }
 
     #[inline(always)]

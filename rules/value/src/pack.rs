@@ -153,14 +153,35 @@ impl<A: Pack, B: Pack> Pack for (A, B) {
     }
 }
 
-impl<T: Pack> Pack for Option<Box<T>> {
+impl Pack for f64 {
+    fn pack(&self, out: &mut Vec<u8>) {
+        // Round numbers and NaN end in zeros, which come first this way and take no room.
+        put_unsigned(out, self.to_bits().reverse_bits());
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self::from_bits(from.unsigned()?.reverse_bits()))
+    }
+}
+
+impl<T: Pack> Pack for Box<T> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        T::pack(self, out);
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        T::unpack(from).map(Self::new)
+    }
+}
+
+impl<T: Pack> Pack for Option<T> {
     fn pack(&self, out: &mut Vec<u8>) {
         self.is_some().pack(out);
         self.iter().for_each(|item| item.pack(out));
     }
 
     fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
-        bool::unpack(from)?.then(|| T::unpack(from).map(Box::new)).transpose()
+        bool::unpack(from)?.then(|| T::unpack(from)).transpose()
     }
 }
 
@@ -176,6 +197,17 @@ impl<T: Pack> Pack for Vec<T> {
 
     fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
         (0..from.unsigned()?).map(|_| T::unpack(from)).collect()
+    }
+}
+
+impl<T: Pack> Pack for std::collections::VecDeque<T> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        put_unsigned(out, self.len() as u64);
+        self.iter().for_each(|item| item.pack(out));
+    }
+
+    fn unpack(from: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Vec::unpack(from).map(Self::from)
     }
 }
 

@@ -43,6 +43,7 @@ pub fn to_nanos(amount: Number, unit: i64) -> Option<i64> {
 }
 
 /// Nanoseconds as a count of `unit`.
+#[inline]
 pub fn from_nanos(nanos: i64, unit: i64) -> f64 {
     (nanos / unit) as f64 + (nanos % unit) as f64 / unit as f64
 }

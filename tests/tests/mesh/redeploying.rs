@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::http::call;
 use super::outside::{Mosquitto, Receiver};
 use super::sinks::{ALERTS, readings};
-use super::support::{Ended, ask, ask_with, eventually, mesh, status_when};
+use super::support::{Ended, ask, ask_with, eventually, mesh, mesh_with, status_when};
 
 const BLOCKS: &str = r#"
 (deftemplate Block (declare (key ip)) (slot ip) (slot strikes (type INTEGER)))
@@ -75,7 +75,7 @@ fn a_change_that_loses_facts_or_values_needs_force_and_a_dry_run_shows_it() {
 
 #[test]
 fn a_change_that_loses_a_window_a_timer_or_a_global_needs_force() {
-    let net = mesh(1);
+    let net = mesh_with(1, &["--history", "0"]);
     let template = "(deftemplate E (declare (time at)) (slot at) (slot k))";
     for (rule, loss) in [
         (
@@ -102,6 +102,33 @@ fn a_change_that_loses_a_window_a_timer_or_a_global_needs_force() {
         deploy(&net, &changed, "--force", "").assert_succeeds();
         said(&net, "undeploy p");
     }
+}
+
+#[test]
+fn a_changed_window_is_filled_from_before_the_last_edit_and_status_counts_its_keys() {
+    let net = mesh(3);
+    let rules = |window: &str, word: &str| {
+        format!(
+            "(deftemplate E (declare (time at)) (slot at) (slot k))
+             (defrule r (on (E (k ?k) (at ?t))) (aggregate (?n (count)) (window {window} (E (k ?k))))
+               (test (> ?n 2)) => (println {word} ?t \" \" ?n))"
+        )
+    };
+    let first = "at,k\n1,a\n2,a\n70,b\n";
+    deploy(&net, &rules("1m", "many"), "--lateness 0 --input E=in.csv", first).assert_succeeds();
+    deploy(&net, &rules("1m", "lots"), "", "").assert_succeeds();
+    let changed = deploy(&net, &rules("5m", "lots"), "", "");
+    changed.assert_succeeds();
+    assert!(changed.stdout.contains("filled 1 rule from the history: r"), "{}", changed.stdout);
+    feed(&net, "--input E", "at,k\n80,a\n").assert_succeeds();
+    assert_eq!(said(&net, "watch p --no-follow"), "lots80 3\n");
+    eventually(|| {
+        let status: Value = serde_json::from_str(&said(&net, "status --json")).unwrap();
+        let all = status["programs"][0]["memory"].as_array().unwrap();
+        let holds_two = |it: &Value| it["rule"] == "r" && it["keys"] == 2 && it["bytes"] != 0;
+        all.iter().any(holds_two).then_some(()).ok_or(status.to_string())
+    });
+    assert!(said(&net, "status").contains("KEYS"));
 }
 
 #[test]

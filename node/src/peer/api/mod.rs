@@ -19,8 +19,8 @@ use super::addresses::socket_in;
 pub use dead_letters::{Affected, DeadLetterPage};
 pub use deployment::{Amendment, Connected, Deployment, Setting};
 pub use status::{
-    ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, SourceStatus,
-    Status,
+    ActorStatus, ConnectorStatus, Health, MoveTiming, PeerStatus, ProgramStatus, RuleMemory,
+    SourceStatus, Status,
 };
 
 /// How long a request waits for news before it is answered without.

@@ -96,6 +96,8 @@ pub struct ProgramStatus {
     pub waiting: u64,
     /// The senders and subscriptions that are open, the slowest first.
     pub sources: Vec<SourceStatus>,
+    /// What its rules hold, the largest first. Empty unless that was asked for.
+    pub memory: Vec<RuleMemory>,
     /// The bytes of its checkpoint.
     pub checkpoint_bytes: u64,
     /// Its subscriptions.
@@ -106,6 +108,17 @@ pub struct ProgramStatus {
     pub dead_letters: usize,
     /// Whether so much output waits for a sink that it takes no input.
     pub refuses_input: bool,
+}
+
+/// What one rule holds, or the facts of one template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleMemory {
+    /// Its name, or a phrase such as `facts of Sighting`.
+    pub rule: String,
+    /// The keys for which its windows, event patterns, limits and fuzzy models have state.
+    pub keys: u64,
+    /// An estimate.
+    pub bytes: u64,
 }
 
 /// One open sender or subscription in a [`Status`].

@@ -1,4 +1,5 @@
-//! The recent past of each deployed program, which a voter keeps in memory to answer questions.
+//! The recent past of each deployed program, kept in memory by the voters, to answer questions, and
+//! by the peer with its output, to fill new rules.
 //!
 //! The log drops input once a checkpoint covers it. This holds on to that input, and to a few of the
 //! checkpoints as bases from which to run it again. Nothing else depends on it.
@@ -8,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use rete_dataflow::Plan;
 use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::{Checkpoint, Program};
 use rete_protocol::{MemberId, ProgramId};
@@ -21,6 +23,8 @@ const FEED_OVERHEAD: u64 = 96;
 /// this; or when so many have passed, as each stands for a second of matching or more.
 const LEAST_INPUT: u64 = 1 << 20;
 const MOST_SKIPPED: u32 = 8;
+/// How many changes of the rules a history goes back through. Each keeps a plan in memory.
+const MOST_EARLIER: usize = 8;
 
 #[derive(Default)]
 pub struct Histories(Mutex<BTreeMap<ProgramId, ProgramHistory>>);
@@ -36,6 +40,10 @@ pub struct Base {
 #[derive(Clone, Default)]
 pub struct ProgramHistory {
     ticket: u64,
+    /// That of its rules, if this peer was to change them.
+    pub plan: Option<Arc<Plan>>,
+    /// The histories under the rules before them, oldest first.
+    pub earlier: VecDeque<ProgramHistory>,
     pub bases: Vec<Base>,
     /// The number of the first feed.
     first: u64,
@@ -64,6 +72,11 @@ impl Base {
 }
 
 impl ProgramHistory {
+    /// Without the earlier ones.
+    fn size(&self) -> u64 {
+        self.bytes + self.bases.iter().map(Base::bytes).sum::<u64>()
+    }
+
     fn end(&self) -> u64 {
         self.first + self.feeds.len() as u64
     }
@@ -74,8 +87,13 @@ impl ProgramHistory {
         let covered = checkpoint.map_or(0, |checkpoint| checkpoint.feeds);
         if self.ticket != program.config.ticket || self.end() < covered {
             let bases = program.checkpoint.is_none().then(Base::default).into_iter().collect();
-            *self =
+            let new =
                 Self { ticket: program.config.ticket, bases, first: covered, ..Self::default() };
+            let mut last = std::mem::replace(self, new);
+            if last.plan.is_some() && last.end() == covered {
+                self.earlier = std::mem::take(&mut last.earlier);
+                self.earlier.push_back(last);
+            }
         }
         while let Some(feed) =
             replicated.input(program.epoch.program).and_then(|it| it.get(self.end()))
@@ -106,8 +124,20 @@ impl ProgramHistory {
     /// Thins out the bases while they take more than the input, and otherwise forgets the oldest.
     /// What follows the feed `covered` is in the log anyway.
     fn shrink(&mut self, budget: u64, covered: u64) {
+        while self.earlier.len() > MOST_EARLIER
+            || !self.earlier.is_empty()
+                && self.earlier.iter().chain([&*self]).map(Self::size).sum::<u64>() > budget
+        {
+            // What is left of the oldest may fit.
+            let room = budget
+                .saturating_sub(self.earlier.iter().skip(1).chain([&*self]).map(Self::size).sum());
+            self.earlier[0].shrink(room, 0);
+            if self.earlier.len() > MOST_EARLIER || room == 0 || self.earlier[0].bases.is_empty() {
+                self.earlier.pop_front();
+            }
+        }
         loop {
-            let saved: u64 = self.bases.iter().map(Base::bytes).sum();
+            let saved = self.size() - self.bytes;
             match self.bases.len() {
                 0 => return self.drop_before(covered),
                 _ if saved + self.bytes <= budget => return,
@@ -138,24 +168,39 @@ impl ProgramHistory {
     }
 }
 
+fn has_output(peer: &Peer, program: &Program) -> bool {
+    program.peer_of(Program::OUTPUT) == Some(peer.id)
+}
+
 /// Takes note of the input that has come since the last call.
 pub fn follow(peer: &Peer) {
     let mut all = lock(&peer.hosting.histories.0);
     let is_wanted = peer.setup.history > 0
-        && peer.state().programs.values().any(|program| program.config.deployed)
-        && peer.voters().contains(&peer.id);
+        && peer.state().programs.values().any(|program| program.config.deployed);
     if !is_wanted {
         return all.clear();
     }
+    let votes = peer.voters().contains(&peer.id);
+    let keeps = |it: &Program| it.config.deployed && (votes || has_output(peer, it));
     peer.applied.read(|replicated| {
-        all.retain(|id, _| replicated.mesh.programs.contains_key(id));
-        for (&id, program) in replicated.mesh.programs.iter().filter(|(_, it)| it.config.deployed) {
+        all.retain(|id, _| replicated.mesh.programs.get(id).is_some_and(|it| keeps(it)));
+        for (&id, program) in replicated.mesh.programs.iter().filter(|(_, it)| keeps(it)) {
             all.entry(id).or_default().follow(replicated, program);
         }
     });
 }
 
-/// Takes bases from the checkpoints that this peer holds, and keeps each history within its budget.
+/// Keeps the plan of a program that is about to change, so that its history outlasts that.
+pub fn keep_plan(peer: &Peer, program: &Program, plan: &Arc<Plan>) {
+    let mut all = lock(&peer.hosting.histories.0);
+    if let Some(past) =
+        all.get_mut(&program.epoch.program).filter(|it| it.ticket == program.config.ticket)
+    {
+        past.plan = Some(Arc::clone(plan));
+    }
+}
+
+/// Takes bases from the checkpoints, and keeps each history within its budget.
 pub async fn keep(peer: Arc<Peer>) {
     let (budget, mut watch) = (peer.setup.history, peer.applied.state.subscribe());
     while watch.changed().await.is_ok() {
@@ -172,9 +217,10 @@ pub async fn keep(peer: Arc<Peer>) {
             };
             let mut base = None;
             if with_past(&mut |past| past.wants(checkpoint, budget))
-                && checkpoint.holders.contains(&peer.id)
+                && (checkpoint.holders.contains(&peer.id) || has_output(&peer, program))
             {
-                base = Base::fetch(&peer, checkpoint, &[]).await.ok();
+                let sources = blob_store::likely_holders(&peer, program);
+                base = Base::fetch(&peer, checkpoint, &sources).await.ok();
             }
             with_past(&mut |past| {
                 base.take().into_iter().for_each(|base| past.add(base));
@@ -242,5 +288,19 @@ mod tests {
         assert_eq!(shrunk(past(5, 100), 25_000), (vec![30, 40], 30, 50));
         assert_eq!(shrunk(past(5, 20_000), 120_000), (vec![0, 20, 40], 0, 50));
         assert_eq!(shrunk(past(5, 100), 5_000), (vec![], 45, 50));
+    }
+
+    #[test]
+    fn what_came_before_a_change_of_rules_goes_first() {
+        let left = |budget| {
+            let mut all =
+                ProgramHistory { earlier: [past(5, 100), past(5, 100)].into(), ..past(5, 100) };
+            all.shrink(budget, 45);
+            Vec::from_iter(all.earlier.iter().chain([&all]).map(|it| it.bases.len()))
+        };
+        assert_eq!(
+            [200_000, 125_000, 75_000, 25_000].map(left),
+            [vec![5, 5, 5], vec![2, 5, 5], vec![2, 5], vec![2]]
+        );
     }
 }

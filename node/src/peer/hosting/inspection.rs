@@ -1,43 +1,26 @@
 //! Answers a question about a deployed program, by running its history again on this peer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rete_dataflow::time::{SECOND, seconds_text};
-use rete_dataflow::{Base, History, Plan, Unanswered};
+use rete_dataflow::{History, Unanswered};
 use rete_protocol::ProgramId;
 use rete_protocol::state::Delivery;
 use serde::Serialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::history::{self, ProgramHistory};
-use super::host;
+use super::rerun::{self, Deadlines};
+use super::{history, host};
 use crate::peer::Peer;
 use crate::peer::api::Question;
 
-/// How long a question waits for the one before it; how long its replays may take; and how long
-/// matching may go on after that. Together they are within the patience of a call between peers.
+/// How long a question waits for the one before it. With its [`Deadlines`], that is within the patience of
+/// a call between peers.
 const QUEUE_LIMIT: Duration = Duration::from_secs(10);
-const REPLAY_LIMIT: Duration = Duration::from_secs(25);
-const MATCH_LIMIT: Duration = Duration::from_secs(15);
-
-/// Times before this, in 1973, are more likely to count from the start of some recording.
-const FIRST_DATE: i64 = 100_000_000 * SECOND;
 
 /// The answer as JSON, or why there is none.
 pub type Reply = Result<String, Unanswered>;
-
-/// Ends the work when nobody waits for it any more.
-#[derive(Default)]
-struct Flags([Arc<AtomicBool>; 2]);
-
-impl Drop for Flags {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
-    }
-}
 
 /// The outer error means that this peer cannot answer now.
 pub async fn answer(peer: &Arc<Peer>, id: ProgramId, question: Question) -> Result<Reply> {
@@ -57,36 +40,13 @@ pub async fn answer(peer: &Arc<Peer>, id: ProgramId, question: Question) -> Resu
             memory >> 20
         ))));
     }
-    let flags = Flags::default();
-    let [out_of_time, abandoned] = flags.0.clone();
-    let work = peer.offload(move || {
+    let work = rerun::offload(peer, move |deadlines: Deadlines| {
         let _guard = guard;
         let plan = host::compile(&program.config, &program.actors, memory)?;
         let may_differ = program.config.delivery == Delivery::BestEffort;
-        Ok(ask(&history(&plan, &past, &out_of_time, &abandoned), &question, may_differ))
+        Ok(ask(&deadlines.history(&plan, &past), &question, may_differ))
     });
-    let watch = async {
-        for (limit, flag) in [REPLAY_LIMIT, MATCH_LIMIT].into_iter().zip(&flags.0) {
-            sleep(limit).await;
-            flag.store(true, Ordering::Relaxed);
-        }
-        std::future::pending().await
-    };
-    tokio::select! { reply = work => reply?, never = watch => never }
-}
-
-fn history<'a>(
-    plan: &'a Arc<Plan>,
-    past: &'a ProgramHistory,
-    out_of_time: &'a Arc<AtomicBool>,
-    abandoned: &'a AtomicBool,
-) -> History<'a> {
-    let bases = past.bases.iter().map(|base| Base {
-        feeds: base.feeds,
-        parts: base.chunks.iter().map(|chunk| &*chunk.bytes).collect(),
-    });
-    let feeds = past.feeds.iter().map(|(arrived, feed)| (*arrived, &**feed)).collect();
-    History { plan, bases: bases.collect(), feeds, out_of_time, abandoned, show_time }
+    work.await?
 }
 
 fn ask(history: &History, question: &Question, may_differ: bool) -> Reply {
@@ -108,9 +68,4 @@ fn ask(history: &History, question: &Question, may_differ: bool) -> Reply {
             json(history.why_not(rule)?, |it| &mut it.moment.notes, may_differ)
         }
     })
-}
-
-fn show_time(nanos: i64) -> String {
-    let date = jiff::Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos >= FIRST_DATE);
-    date.map_or_else(|| seconds_text(nanos).unwrap_or_default(), |date| date.to_string())
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rete_dataflow::{ActorId, Barrier, Ending};
+use rete_dataflow::{ActorId, Barrier, Ending, carry_over_and_fill};
 use rete_protocol::Epoch;
 use rete_protocol::state::{Change, Checkpoint, Command, Consent, MeshState, Program, Stop};
 use tokio::time::sleep;
 
 use super::host::{self, Hosted};
-use super::{blob_store, checkpoint};
+use super::rerun::{self, Deadlines};
+use super::{blob_store, checkpoint, history};
 use crate::peer::api::Cursor;
 use crate::peer::{Peer, TICK};
 
@@ -101,11 +102,19 @@ async fn carry_over(
         let own = blob_store::fetch(peer, own, &holders).await?.into_iter();
         saved.push(Vec::from_iter(own.chain(journal.iter().copied().map(blob_store::absent))));
     }
+    history::keep_plan(peer, program, &old);
+    let (_, past) = history::recall(peer, hosted.epoch.program).await?;
     let (owned, change) = (peer.clone(), change.clone());
-    let convert = move || {
+    let convert = move |deadlines: Deadlines| {
         let new = host::compile(&change.config, &change.actors, u64::MAX)?;
         let own: Option<Vec<_>> = saved.iter().map(|part| Some(&*part.first()?.bytes)).collect();
-        let carried = rete_dataflow::carry_over(&old, &own.context("a part is empty")?, &new)
+        let all = past
+            .earlier
+            .iter()
+            .filter_map(|it| Some((it.plan.as_ref()?, it)))
+            .chain([(&old, &past)]);
+        let histories = Vec::from_iter(all.map(|(plan, past)| deadlines.history(plan, past)));
+        let carried = carry_over_and_fill(&histories, &own.context("a part is empty")?, &new)
             .map_err(|why| anyhow!(why))?;
         let summary = carried.summary.trim_end();
         match change.consent {
@@ -122,7 +131,7 @@ async fn carry_over(
         parts[output].extend_from_slice(&saved[output][1..]);
         anyhow::Ok((parts, carried.summary))
     };
-    let (parts, summary) = match peer.offload(convert).await.flatten() {
+    let (parts, summary) = match rerun::offload(peer, convert).await.flatten() {
         Ok(converted) => converted,
         Err(error) => return Ok(Err(format!("{error:#}"))),
     };

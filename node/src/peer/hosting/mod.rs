@@ -12,6 +12,7 @@ pub mod lifecycle;
 mod links;
 pub mod moving;
 pub mod output_metrics;
+mod rerun;
 pub mod stalls;
 pub mod stats;
 mod ticks;

@@ -4,19 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rete_dataflow::{ActorId, Frontier, Plan, Report};
+use futures::future::join_all;
+use rete_dataflow::{ActorId, Frontier, Plan, Report, Usage};
 use rete_protocol::{Epoch, ProgramId};
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::host::Hosted;
 use super::output_metrics::Totals;
 use crate::input::BadRecord;
 use crate::output;
+use crate::peer::api::RuleMemory;
 use crate::peer::{Peer, lock};
 use crate::runtime::Metrics;
 
 /// The least time between two walks of an actor's memory.
-const MEASURE_EVERY: Duration = Duration::from_secs(5);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+/// How long a request waits for such walks. After that it takes the results of earlier ones.
+const WALK_TIMEOUT: Duration = Duration::from_millis(200);
 /// After a walk, an actor is left alone for this many times as long as it took.
 const REST_PER_WALK: u32 = 100;
 /// The most rules of one actor that are named. The memory of the others is summed.
@@ -50,7 +56,7 @@ pub struct ActorStats {
     pub has_idled: bool,
     pub frontier: Frontier,
     /// Its bytes by rule, once it has been measured here.
-    pub usage: Option<Vec<(String, u64)>>,
+    pub usage: Option<Vec<RuleMemory>>,
 }
 
 /// The latest output and rejects of a program, newest first.
@@ -85,7 +91,7 @@ pub struct StatsCache {
 
 #[derive(Default)]
 struct CachedUsage {
-    usage: Option<Vec<(String, u64)>>,
+    usage: Option<Vec<RuleMemory>>,
     /// When it may be measured again, by the peer's clock.
     due: Duration,
 }
@@ -107,9 +113,12 @@ pub fn compiled(peer: &Peer, epoch: Epoch) -> Option<Arc<Plan>> {
     peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch)?.plan.get().cloned()
 }
 
-/// Measures a program. It waits for no actor, so the memory by rule is from an earlier request.
+/// Measures a program.
 pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
     let hosted = peer.hosting.get(program)?;
+    let walks =
+        Vec::from_iter(hosted.actor_metrics().filter_map(|(id, _)| walk(peer.now(), &hosted, id)));
+    _ = timeout(WALK_TIMEOUT, join_all(walks)).await;
     let stats_of = |(actor, Metrics { busy, mut sent, lines, gauge, .. })| {
         sent.extend((lines > 0).then_some((ActorId::OUTPUT.0, lines)));
         let actor_stats = ActorStats {
@@ -121,7 +130,7 @@ pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
             has_clock: gauge.has_clock,
             has_idled: gauge.has_idled,
             frontier: gauge.frontier,
-            usage: memory_usage(peer.now(), &hosted, actor),
+            usage: lock(&hosted.stats_cache).usages.get(&actor).and_then(|it| it.usage.clone()),
         };
         (actor, actor_stats)
     };
@@ -137,32 +146,44 @@ pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
     Some(ProgramStats { epoch, totals, actors, recent })
 }
 
-/// The memory of an actor as last measured. If that is old, a worker measures it again.
-fn memory_usage(now: Duration, hosted: &Hosted, id: u32) -> Option<Vec<(String, u64)>> {
+/// Has a worker measure the memory of an actor again, if that is due. Tells when it has done so.
+fn walk(now: Duration, hosted: &Hosted, id: u32) -> Option<oneshot::Receiver<()>> {
     let usages = &mut lock(&hosted.stats_cache).usages;
-    let cached = usages.entry(id).or_default();
-    if cached.due <= now {
-        cached.due = now + MEASURE_EVERY;
-        let stats_cache = hosted.stats_cache.clone();
-        hosted.job.probe(ActorId(id), move |actor| {
-            let started = Instant::now();
-            let usage = actor.usage().into_iter().map(|it| (it.rule, it.bytes)).collect();
-            let due = now + MEASURE_EVERY.max(REST_PER_WALK * started.elapsed());
-            let usage = Some(largest(usage, RULES_NAMED));
-            lock(&stats_cache).usages.insert(id, CachedUsage { usage, due });
+    let cached = Some(usages.entry(id).or_default()).filter(|it| it.due <= now)?;
+    cached.due = now + MEASURE_EVERY;
+    let (stats_cache, (done, is_done)) = (hosted.stats_cache.clone(), oneshot::channel());
+    hosted.job.probe(ActorId(id), move |actor| {
+        let started = Instant::now();
+        let usage = actor.usage().into_iter().map(|Usage { rule, keys, bytes }| RuleMemory {
+            rule,
+            keys,
+            bytes,
         });
-    }
-    cached.usage.clone()
+        let usage = Some(largest(usage, RULES_NAMED));
+        let due = now + MEASURE_EVERY.max(REST_PER_WALK * started.elapsed());
+        lock(&stats_cache).usages.insert(id, CachedUsage { usage, due });
+        _ = done.send(());
+    });
+    Some(is_done)
 }
 
-/// The `count` rules that take the most, largest first, and then the sum of the others.
-pub fn largest(mut usage: Vec<(String, u64)>, count: usize) -> Vec<(String, u64)> {
-    let mut rest: u64 = usage.extract_if(.., |it| it.0 == OTHER_RULES).map(|it| it.1).sum();
-    usage.retain(|it| it.1 > 0);
-    usage.sort_by_key(|it| std::cmp::Reverse(it.1));
-    rest += usage.drain(count.min(usage.len())..).map(|it| it.1).sum::<u64>();
-    usage.extend((rest > 0).then(|| (OTHER_RULES.into(), rest)));
-    usage
+/// Sums up by rule. Gives the `count` rules that take the most, largest first, and then the sum of the others.
+pub fn largest(usage: impl Iterator<Item = RuleMemory>, count: usize) -> Vec<RuleMemory> {
+    let add = |sum: RuleMemory, it: RuleMemory| RuleMemory {
+        keys: sum.keys + it.keys,
+        bytes: sum.bytes + it.bytes,
+        ..it
+    };
+    let mut sums = BTreeMap::new();
+    for it in usage.filter(|it| it.bytes > 0) {
+        let sum = sums.remove(&it.rule).unwrap_or_default();
+        sums.insert(it.rule.clone(), add(sum, it));
+    }
+    let (others, mut all) = (sums.remove(OTHER_RULES), Vec::from_iter(sums.into_values()));
+    all.sort_by_key(|it| std::cmp::Reverse(it.bytes));
+    let rest = all.drain(count.min(all.len())..).chain(others).reduce(add);
+    all.extend(rest.map(|sum| RuleMemory { rule: OTHER_RULES.into(), ..sum }));
+    all
 }
 
 fn recent(hosted: &Hosted) -> Recent {
@@ -210,8 +231,9 @@ mod tests {
 
     #[test]
     fn small_rules_are_summed_and_no_byte_is_lost() {
-        let named = |all: &[(&str, u64)]| all.iter().map(|it| (it.0.into(), it.1)).collect();
-        let usage = named(&[("a", 1), (OTHER_RULES, 50), ("b", 9), ("c", 0), ("d", 5)]);
-        assert_eq!(largest(usage, 2), named(&[("b", 9), ("d", 5), (OTHER_RULES, 51)]));
+        let of =
+            |(rule, bytes): (&str, u64)| RuleMemory { rule: rule.into(), keys: 2 * bytes, bytes };
+        let usage = [("a", 1), (OTHER_RULES, 50), ("b", 4), ("c", 0), ("d", 5), ("b", 5)].map(of);
+        assert_eq!(largest(usage.into_iter(), 2), [("b", 9), ("d", 5), (OTHER_RULES, 51)].map(of));
     }
 }

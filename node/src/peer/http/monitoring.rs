@@ -1,4 +1,4 @@
-//! The routes for operators: the dashboard's data, metrics and health.
+//! The routes for operators: the status, the dashboard's data, metrics and health.
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
@@ -11,13 +11,28 @@ use serde_json::{Value, json};
 
 use super::HttpServer;
 use super::routes::ErrorResponse;
-use crate::peer::api::ApiError;
+use crate::peer::api::{ApiError, Status};
 use crate::peer::monitor;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct OverviewQuery {
     program: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StatusQuery {
+    memory: Option<bool>,
+}
+
+pub(super) async fn status(
+    State(server): State<HttpServer>,
+    query: Result<Query<StatusQuery>, QueryRejection>,
+) -> Result<Json<Status>, ErrorResponse> {
+    Ok(Json(match query?.memory {
+        Some(true) => monitor::status_with_memory(&server.0).await,
+        _ => server.fresh_status().await,
+    }))
 }
 
 pub(super) async fn overview(

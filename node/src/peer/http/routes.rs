@@ -91,10 +91,7 @@ pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
 /// Serves clients for as long as the peer lives.
 pub async fn serve(server: HttpServer, listener: TcpListener, access: Arc<Access>) {
     let routes = Router::new()
-        .route(
-            "/status",
-            get(async |State(server): State<HttpServer>| Json(server.fresh_status().await)),
-        )
+        .route("/status", get(monitoring::status))
         .route("/", get(page::index))
         .route("/page/{file}", get(page::file))
         .route("/overview", get(monitoring::overview))

@@ -74,6 +74,7 @@ pub(super) fn status(peer: &Peer) -> Status {
             clock: clock.time.map(seconds),
             waiting: clock.waiting,
             sources: sources.collect(),
+            memory: Vec::new(),
             checkpoint_bytes: program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes),
         }
     });

@@ -17,8 +17,9 @@ mod readings;
 
 pub use events::{note_decision, note_leader, note_state};
 pub use metrics::metrics;
-pub use overview::{Overview, overview};
+pub use overview::{Overview, overview, status_with_memory};
 pub use readings::{PeerStats, peer_stats};
+
 use std::sync::Mutex;
 
 /// What this peer remembers for its operators.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use rete_dataflow::Plan;
 use rete_dataflow::time::{MILLISECOND, NO_TIME, SECOND, from_nanos};
 use rete_protocol::state::Program;
@@ -12,6 +13,7 @@ use super::events::{Event, KEPT};
 use super::hold::{self, Hold};
 use super::readings::{self, Pair};
 use crate::peer::api::Status;
+use crate::peer::api::{ProgramStatus, RuleMemory};
 use crate::peer::hosting::output_metrics::{Latency, Totals};
 use crate::peer::hosting::stats::{self, Recent};
 use crate::peer::{HttpServer, Peer, lock};
@@ -47,7 +49,7 @@ struct Detail {
     rates: Option<Rates>,
     units: Vec<Unit>,
     edges: Vec<Edge>,
-    memory: Vec<Memory>,
+    memory: Vec<RuleMemory>,
     recent: Option<Recent>,
 }
 
@@ -87,12 +89,6 @@ struct Edge {
     rate: f64,
 }
 
-#[derive(Serialize)]
-struct Memory {
-    rule: String,
-    bytes: u64,
-}
-
 /// The mesh, with the program of this name, or else with the first by name.
 pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
     let (status, state) = (HttpServer(peer.clone()).fresh_status().await, peer.state());
@@ -125,14 +121,27 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
     }
 }
 
+/// The mesh, with what the rules of each program hold.
+pub async fn status_with_memory(peer: &Arc<Peer>) -> Status {
+    let (mut status, state) = (HttpServer(peer.clone()).fresh_status().await, peer.state());
+    let measure = async |it: &mut ProgramStatus| {
+        if let Some(program) = state.program_named(&it.name).filter(|it| it.failure.is_none()) {
+            it.memory =
+                memory(&readings::read(peer, Some(program.epoch.program)).await.later, program);
+        }
+    };
+    join_all(Vec::from_iter(status.programs.iter_mut().map(measure))).await;
+    status
+}
+
+fn memory(reading: &readings::Reading, program: &Program) -> Vec<RuleMemory> {
+    let actors = (0..program.actors.len() as u32).filter_map(|actor| reading.actor(actor));
+    stats::largest(actors.flat_map(|(_, it)| it.usage.iter().flatten().cloned()), RULES_SHOWN)
+}
+
 fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
     let (reading, plan) = (&pair.later, stats::compiled(peer, program.epoch));
-    let mut memory = BTreeMap::<String, u64>::new();
-    let actors = (0..program.actors.len() as u32).filter_map(|actor| reading.actor(actor));
-    for (rule, bytes) in actors.flat_map(|(_, it)| it.usage.iter().flatten()) {
-        *memory.entry(rule.clone()).or_default() += bytes;
-    }
-    let memory = stats::largest(memory.into_iter().collect(), RULES_SHOWN);
+
     let clock = reading.actor(Program::OUTPUT).map(|(_, output)| output.frontier.stamp.time);
     let (units, edges) = plan.as_ref().map(|plan| graph(pair, program, plan)).unwrap_or_default();
     let rates = rates(pair);
@@ -145,7 +154,7 @@ fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
         rates,
         units,
         edges,
-        memory: memory.into_iter().map(|(rule, bytes)| Memory { rule, bytes }).collect(),
+        memory: memory(reading, program),
         recent: reading.program_stats().find_map(|(_, stats)| stats.recent.clone()),
     }
 }

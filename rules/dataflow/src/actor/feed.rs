@@ -101,6 +101,9 @@ pub struct Feed {
     pub idle: Option<Idle>,
     /// The wall time that has passed, if the input is live.
     pub tick: Option<Tick>,
+    /// Whether no input can retract an event, now or later. Windows then keep totals and no events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_append_only: bool,
     /// Present if it is part of a table. It must have a `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<Box<TablePart>>,

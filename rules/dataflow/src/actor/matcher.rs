@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 
-use rete_engine::{Engine, LOOK_AHEAD, Origin, Rete, State, Usage};
+use rete_engine::{Engine, Origin, Rete, State, Usage};
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +24,6 @@ struct Input {
     batches: VecDeque<Changes>,
     /// How many changes and values of the first batch have been applied.
     applied: (usize, usize),
-    /// The same for those that the engine has been told to expect.
-    #[serde(skip)]
-    expected: (usize, usize),
 }
 
 impl Input {
@@ -42,26 +39,14 @@ impl Input {
             if head.stamp != stamp {
                 return;
             }
-            if engine.outgrows_cache() {
-                self.expected = self.expected.max(self.applied);
-                for (change, row) in batch
-                    .after(self.expected)
-                    .take((self.applied.0 + LOOK_AHEAD).saturating_sub(self.expected.0))
-                {
-                    if !change.kind.is_signal() {
-                        engine.expect_arrival(change.template, row);
-                    }
-                    self.expected = (self.expected.0 + 1, self.expected.1 + row.len());
-                }
-                engine.hop();
-            }
+            engine.expect_changes(batch, self.applied);
             let (row, position) = batch.take(self.applied);
             let origin = Origin { is_input: self.from == ActorId::GATE, position };
             engine.apply(head.kind, head.template, row.iter_mut().map(std::mem::take), origin);
             self.applied = (self.applied.0 + 1, self.applied.1 + head.len as usize);
             if self.applied.0 == batch.heads.len() {
                 self.batches.pop_front();
-                (self.applied, self.expected) = Default::default();
+                self.applied = (0, 0);
             }
         }
     }
@@ -96,13 +81,7 @@ impl Matcher {
             .iter()
             .filter(|unit| unit.feeds.contains(&own))
             .flat_map(|unit| unit.actors());
-        let input = |from| Input {
-            from,
-            frontier,
-            batches: VecDeque::new(),
-            applied: (0, 0),
-            expected: (0, 0),
-        };
+        let input = |from| Input { from, frontier, batches: VecDeque::new(), applied: (0, 0) };
         Self {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
@@ -223,8 +202,22 @@ impl Matcher {
     fn run_steps(inputs: &mut [Input], engine: &mut Engine, goal: Stamp) -> Stamp {
         let mut busy: Vec<_> =
             inputs.iter_mut().filter(|input| !input.batches.is_empty()).collect();
-        let (mut work, mut last) = (0, None);
+        let mut work = 0;
         loop {
+            if let [gate, others @ ..] = &mut busy[..]
+                && let (ActorId::GATE, Some(batch)) = (gate.from, gate.batches.front_mut())
+            {
+                let end = others
+                    .iter()
+                    .filter_map(|input| input.next_stamp())
+                    .fold(goal, |a, &b| a.min(b));
+                work += engine.run_events(
+                    batch,
+                    &mut gate.applied,
+                    end,
+                    WORK_AT_ONCE.saturating_sub(work),
+                );
+            }
             let (mut sent, mut is_step) = (&goal, false);
             for next in busy.iter().filter_map(|input| input.next_stamp()) {
                 if next < sent {
@@ -237,15 +230,14 @@ impl Matcher {
             }
             if engine.has_stopped() {
                 // The output ends with the step that stopped; frontiers must only carry it there.
-                busy.iter_mut().for_each(|input| {
-                    (input.batches, input.applied, input.expected) = Default::default()
-                });
+                busy.iter_mut()
+                    .for_each(|input| (input.batches, input.applied) = Default::default());
                 return goal;
             }
-            if work >= WORK_AT_ONCE && last != Some(stamp.step()) {
+            if work >= WORK_AT_ONCE && engine.last_step() != Some(stamp.step()) {
                 return stamp.step();
             }
-            last = Some(stamp.step());
+
             engine.begin(stamp);
             busy.iter_mut().for_each(|input| input.apply(stamp, engine));
             work += engine.finish();

@@ -68,7 +68,11 @@ fn state(old: &mut Cbor) -> Outcome {
     // Nine ids and counts, the serial and the address. No fact knew which layer had made it.
     type Three = (u32, (u32, u32));
     let headers = unpacked::<((Three, (Three, Three)), (u64, u64))>(facts)?;
-    *facts = packed(headers.into_iter().map(|header| (header, (u32::MAX, 0u64))));
+    // The fifth was its successor, where it now has its alpha memories.
+    let upgraded = |((first, ((tokens, (_, supports)), links)), numbers)| {
+        (((first, ((tokens, (0u32, supports)), links)), numbers), (u32::MAX, 0u64))
+    };
+    *facts = packed(headers.into_iter().map(upgraded));
 
     let mut operators = take(old, "operators");
     let memory = map(["facts", "globals", "stamp", "overrun"].map(|name| (name, take(old, name))));
@@ -98,11 +102,13 @@ fn each_operator(mut old: Cbor) -> Outcome {
     let wakes = timers(take(&mut old, "wakes"))?;
     let mut groups = take(&mut old, "groups");
     rename(&mut groups, "alarm", "timer");
+    totals(&mut groups);
     let aggregate = map([
         ("groups", groups),
         ("members", take(&mut old, "members")),
         ("admitted", take(&mut old, "admitted")),
         ("heap_bytes", 0.into()),
+        ("windows", Cbor::Array(Vec::new())),
         ("wakes", wakes.clone()),
         ("emptied", take(&mut old, "emptied_groups")),
     ]);
@@ -113,6 +119,7 @@ fn each_operator(mut old: Cbor) -> Outcome {
     ]);
     rename(&mut graphs, "duty", "task");
     set(&mut graphs, "wakes", wakes);
+    set(&mut graphs, "timeouts", Cbor::Array(Vec::new()));
     queues(field(&mut graphs, "queues").ok_or(UNEXPECTED)?)?;
     for (operator, names) in
         [(&mut graphs, ["absences", "deadlines"]), (&mut sessions, ["wakes", "closes"])]
@@ -122,6 +129,7 @@ fn each_operator(mut old: Cbor) -> Outcome {
             set(operator, name, flat);
         }
     }
+    set(&mut sessions, "packed", Cbor::Bytes(Vec::new()));
     let latest = map([("keys", take(&mut old, "latest"))]);
     let all = [
         ("latest", latest),
@@ -137,12 +145,29 @@ fn each_operator(mut old: Cbor) -> Outcome {
     })))
 }
 
+/// Every total had a detail, and that of a sum had its integers.
+fn totals(item: &mut Cbor) {
+    if let Some(detail) = field(item, "detail") {
+        let integers = field(detail, "Sum").map_or(0.into(), |sum| take(sum, "integers"));
+        if detail.is_text() {
+            *detail = Cbor::Null;
+        }
+        return set(item, "integers", integers);
+    }
+    match item {
+        Cbor::Array(items) => items.iter_mut().for_each(totals),
+        Cbor::Map(fields) => fields.iter_mut().for_each(|(_, item)| totals(item)),
+        _ => {}
+    }
+}
+
 /// No waiting occurrence had a run that could be cut.
 fn queues(queues: &mut Cbor) -> Outcome<()> {
     type Moment = (i64, (i64, u64));
     type Place = (u64, (Stamp, (u32, (u32, u32))));
     type Occurrence = ((Moment, Moment), (i64, (Vec<Value>, Vec<(u64, u64)>)));
     set(queues, "causes", Cbor::Map(Vec::new()));
+    set(queues, "packed", Cbor::Bytes(Vec::new()));
     let entries = field(queues, "entries")
         .and_then(|it| field(it, "items")?.as_array_mut())
         .ok_or(UNEXPECTED)?;

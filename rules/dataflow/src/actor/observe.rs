@@ -18,6 +18,7 @@ impl Actor {
                 vec![Usage {
                     rule: "input that waits for the clock".into(),
                     bytes: self.gauge().bytes,
+                    keys: 0,
                 }]
             }
             _ => Vec::new(),

@@ -33,6 +33,13 @@ impl<'a> Outbox<'a> {
         Self { plan, own, batches, origins: Vec::new(), slice: 0, last: Stamp::FIRST, placed: 0 }
     }
 
+    /// The batch of the only actor that it feeds, if that is still empty.
+    pub fn only_batch(&mut self) -> Option<&mut Changes> {
+        let [(_, shards)] = &mut self.batches[..] else { return None };
+        let [only] = &mut shards[..] else { return None };
+        only.heads.is_empty().then_some(only)
+    }
+
     /// Makes room for rows with this many values in all, if there is only one unit to get them.
     pub fn reserve(&mut self, rows: usize, values: usize) {
         if let [(_, batches)] = self.batches.as_mut_slice() {
@@ -100,9 +107,13 @@ impl<'a> Outbox<'a> {
         });
     }
 
-    /// Tells every actor, if any needs it, that `stamp` is the first step with a time.
+    /// Tells every actor, if any needs it, that `stamp` is the first step with a time, and whether
+    /// the input is append-only.
     #[cold]
-    pub fn start_clock(&mut self, stamp: Stamp) {
+    pub fn start_clock(&mut self, stamp: Stamp, is_append_only: bool) {
+        if is_append_only {
+            self.signal(stamp, ChangeKind::AppendOnly, 0);
+        }
         if self.plan.program.counts_from_start() {
             self.signal(stamp, ChangeKind::Start, 0);
         }

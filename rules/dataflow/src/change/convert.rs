@@ -1,6 +1,6 @@
 //! Fits facts, held records and feeds to the templates of another program.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rete_engine::ChangeKind;
 use rete_engine::Snapshot;
@@ -8,7 +8,7 @@ use rete_program::{Program, Slot, Template, TemplateId, TemplateKind};
 use rete_value::time::Stamp;
 use rete_value::{Value, hash_all};
 
-use super::compare::Comparison;
+use super::compare::{Comparison, words_at};
 use super::summary::Summary;
 use crate::actor::{Feed, Held, Record, Reject, fill_defaults};
 use crate::plan::Plan;
@@ -133,6 +133,23 @@ impl<'a> Converter<'a> {
             held.kind = if template.unique { ChangeKind::Assert } else { ChangeKind::Occur };
         }
         Ok(())
+    }
+
+    /// The `deffacts` that the old program had neither with the same values nor in the same words.
+    pub fn new_deffacts(&self) -> Vec<Held> {
+        let (old, new) = (self.old, self.new);
+        let (mut values, mut words) = (HashSet::new(), HashSet::new());
+        for ((template, row), span) in old.facts.iter().zip(&old.fact_spans) {
+            if let Ok(fact) = self.fact(*template, row) {
+                values.insert(fact);
+                words.extend(span.map(|span| words_at(old, span)));
+            }
+        }
+        let added = new.facts.iter().zip(&new.fact_spans).filter(|(fact, span)| {
+            !values.contains(fact) && !span.is_some_and(|span| words.contains(&words_at(new, span)))
+        });
+        let held = |(template, row)| Held::new(ChangeKind::Assert, template, row);
+        added.map(|(fact, _)| held(fact.clone())).collect()
     }
 
     /// Notes each value of a fact that tells something, and has no slot in the new template.

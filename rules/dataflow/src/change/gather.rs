@@ -7,12 +7,14 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
 
+use rete_engine::Era;
 use rete_engine::Filter;
 use rete_engine::{Engine, KeptFact, Snapshot, State, Stored, Verdicts};
 use rete_engine::{KeyGroups, Rete};
 use rete_program::{Program, RuleId, TemplateId};
 use rete_value::Value;
 
+use super::backfill::Filling;
 use super::compare::Comparison;
 use super::summary::Summary;
 use crate::plan::{Plan, Unit};
@@ -25,13 +27,37 @@ struct Gatherer<'a> {
     /// The number of each fact, by its template, its values, and how many equal events came after it.
     numbers: HashMap<(TemplateId, Vec<Value>, u32), u32>,
     /// Pairs of facts of which the first must count as the older.
-    precedes: Vec<(u32, u32)>,
+    precedes: Precedes,
     /// Events that only rules which are now changed or dropped were holding.
     lost: HashMap<u32, TemplateId>,
+    /// The events that it has taken from a rerun.
+    seen: HashSet<u32>,
     /// The layer that made each fact, with its recency there.
     made: HashMap<u32, (u32, u64)>,
-    /// Whether it takes every fact, as the rules stay in the same unit.
-    takes_all: bool,
+    purpose: Purpose<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// The rules stay in the same unit, so it takes every fact.
+    Regroup,
+    /// The rules change, and some of them will be filled.
+    Change(&'a Filling<'a>),
+    /// It reads a rerun, and takes events of these templates only.
+    Fill(&'a HashSet<TemplateId>),
+}
+
+type Precedes = Vec<(u32, u32)>;
+
+fn each_matcher(plan: &Plan, states: Vec<State>, mut read: impl FnMut(&Unit, u32, &mut Engine)) {
+    let mut states = states.into_iter().peekable();
+    for (index, unit) in plan.units.iter().enumerate() {
+        let aged = plan.aged_rete(index, states.peek().and_then(State::ages));
+        let rete = aged.as_ref().unwrap_or(&unit.rete);
+        for (shard, mut state) in (0..unit.shards).zip(&mut states) {
+            plan.run(&mut state, rete, unit.key_groups(shard), |engine| read(unit, shard, engine));
+        }
+    }
 }
 
 /// The snapshot of `states`, whose facts still have the templates of `plan`.
@@ -39,32 +65,23 @@ pub(super) fn snapshot(
     plan: &Plan,
     states: Vec<State>,
     comparison: &Comparison,
+    filling: &Filling,
     summary: &mut Summary,
-) -> Snapshot {
-    let mut gatherer = Gatherer::new(plan, comparison, false);
+) -> (Snapshot, Precedes) {
+    let mut gatherer = Gatherer::new(plan, comparison, Purpose::Change(filling));
     gatherer.snapshot.globals = globals(plan, &states, comparison, summary);
     if plan.program.leaks_addresses() {
         gatherer.snapshot.last_address = states.first().map_or(0, State::last_address);
     }
-    let mut states = states.into_iter().peekable();
-    for (index, unit) in plan.units.iter().enumerate() {
-        let aged = plan.aged_rete(index, states.peek().and_then(State::ages));
-        for (shard, mut state) in (0..unit.shards).zip(&mut states) {
-            plan.run(
-                &mut state,
-                aged.as_ref().unwrap_or(&unit.rete),
-                unit.key_groups(shard),
-                |engine| {
-                    for (rule, noun) in engine.unfinished() {
-                        if comparison.rules[rule].is_none() {
-                            summary.drop_state(noun, &plan.program.rules[rule].name);
-                        }
-                    }
-                    gatherer.read(unit, shard, engine);
-                },
-            );
+    each_matcher(plan, states, |unit, shard, engine| {
+        for (rule, noun) in engine.unfinished() {
+            let name = plan.program.rules[rule].name.as_str();
+            if comparison.rules[rule].is_none() && !filling.spared.contains(name) {
+                summary.drop_state(noun, name);
+            }
         }
-    }
+        gatherer.read(unit, shard, engine);
+    });
     for (_, &template) in gatherer
         .lost
         .iter()
@@ -76,6 +93,40 @@ pub(super) fn snapshot(
     gatherer.finish()
 }
 
+/// Adds what the rules of `filling` hold in its rerun to a converted snapshot. They are born in `era`.
+pub(super) fn fill(snapshot: Snapshot, precedes: Precedes, filling: Filling, era: Era) -> Snapshot {
+    let Filling { backfill, rerun: Some((plan, states)), .. } = filling else { return snapshot };
+    let mut comparison = Comparison::new(&plan.program, &plan.program);
+    comparison.rules.iter_mut().for_each(|it| *it = it.filter(|id| backfill.rules.contains(id)));
+    let mut gatherer = Gatherer::new(&plan, &comparison, Purpose::Fill(&backfill.rerun));
+    let mut equals = HashMap::<_, u32>::new();
+    for &number in snapshot.order.iter().rev() {
+        let Some(KeptFact { template, row, .. }) = &snapshot.facts[number as usize] else {
+            continue;
+        };
+        let after = equals.entry((template, row)).or_default();
+        gatherer
+            .numbers
+            .insert((*template, row.clone(), std::mem::replace(after, *after + 1)), number);
+    }
+    gatherer.snapshot = snapshot;
+    each_matcher(&plan, states, |unit, shard, engine| gatherer.read(unit, shard, engine));
+    let (facts, seen) = (&gatherer.snapshot.facts, std::mem::take(&mut gatherer.seen));
+    // Other facts may have come in another order than they really did.
+    let is_real = |number: u32| {
+        facts[number as usize].as_ref().is_some_and(|it| !backfill.rerun.contains(&it.template))
+    };
+    gatherer.precedes.retain(|&(first, later)| !is_real(first) && !is_real(later));
+    gatherer.precedes.extend(precedes);
+    let mut snapshot = gatherer.in_order().0;
+    for (fact, number) in snapshot.facts.iter_mut().zip(0..) {
+        let is_seen =
+            |it: &&mut KeptFact| seen.contains(&number) || backfill.real.contains(&it.template);
+        fact.iter_mut().filter(is_seen).for_each(|fact| fact.era = era);
+    }
+    snapshot
+}
+
 /// The snapshot of some `states` of one unit, each with its key groups.
 pub(super) fn of_unit(
     plan: &Plan,
@@ -83,14 +134,14 @@ pub(super) fn of_unit(
     states: &mut [(&mut State, KeyGroups)],
 ) -> Snapshot {
     let comparison = Comparison::new(&plan.program, &plan.program);
-    let mut gatherer = Gatherer::new(plan, &comparison, true);
+    let mut gatherer = Gatherer::new(plan, &comparison, Purpose::Regroup);
     for (at, (state, groups)) in states.iter_mut().enumerate() {
         // A unit whose rules bind globals or pass addresses around has no keys.
         (gatherer.snapshot.globals, gatherer.snapshot.last_address) =
             (state.globals().to_vec(), state.last_address());
         plan.run(state, rete, groups.leading(at == 0), |engine| gatherer.read(unit, 0, engine));
     }
-    gatherer.finish()
+    gatherer.finish().0
 }
 
 /// The new number of each layer that has the same rules as before. Only there does the recency of facts
@@ -141,15 +192,21 @@ fn globals(
 }
 
 impl<'a> Gatherer<'a> {
-    fn new(plan: &'a Plan, comparison: &'a Comparison<'a>, takes_all: bool) -> Self {
-        let (snapshot, verdicts, numbers, precedes, lost, made) = Default::default();
-        Self { plan, comparison, snapshot, verdicts, numbers, precedes, lost, made, takes_all }
+    fn new(plan: &'a Plan, comparison: &'a Comparison<'a>, purpose: Purpose<'a>) -> Self {
+        let (snapshot, verdicts, numbers, precedes, lost, seen, made) = Default::default();
+        Self { plan, comparison, snapshot, verdicts, numbers, precedes, lost, seen, made, purpose }
     }
 
-    fn finish(self) -> Snapshot {
-        let Gatherer {
-            mut snapshot, mut verdicts, numbers, precedes, made, plan, comparison, ..
-        } = self;
+    fn number(&mut self, fact: &KeptFact, equals_after: u32) -> u32 {
+        let facts = &mut self.snapshot.facts;
+        *self.numbers.entry((fact.template, fact.row.clone(), equals_after)).or_insert_with(|| {
+            facts.push(None);
+            facts.len() as u32 - 1
+        })
+    }
+
+    fn finish(mut self) -> (Snapshot, Precedes) {
+        let Gatherer { snapshot, verdicts, made, plan, comparison, .. } = &mut self;
         let layers = unchanged_layers(&plan.program, comparison);
         for (fact, number) in snapshot.facts.iter_mut().zip(0..) {
             let made = made
@@ -160,13 +217,18 @@ impl<'a> Gatherer<'a> {
         let unsteady = plan.program.rules.iter().map(|rule| rule.effects.unsteady_tests);
         verdicts.rules =
             unsteady.zip(&comparison.rules).filter_map(|(is, new)| new.filter(|_| is)).collect();
-        snapshot.verdicts = Arc::new(verdicts);
+        snapshot.verdicts = Arc::new(std::mem::take(verdicts));
+        self.in_order()
+    }
+
+    fn in_order(self) -> (Snapshot, Precedes) {
+        let Gatherer { mut snapshot, numbers, mut precedes, plan, .. } = self;
         let mut repetitions = vec![0; snapshot.facts.len()];
         numbers
             .into_iter()
             .for_each(|((.., before), number)| repetitions[number as usize] = before);
-        snapshot.order = order(&plan.program, &snapshot.facts, &repetitions, precedes);
-        snapshot
+        snapshot.order = order(&plan.program, &snapshot.facts, &repetitions, &mut precedes);
+        (snapshot, precedes)
     }
 
     fn read(&mut self, unit: &Unit, shard: u32, engine: &mut Engine) {
@@ -191,8 +253,7 @@ impl<'a> Gatherer<'a> {
         let all = engine.stored();
         // A rule with unsteady tests holds all that may pass them. Any other holds what does pass,
         // unless it needs an event neither for a later match nor to know a duplicate.
-        let mut is_held = |Stored { id, fact }: &Stored, kept: bool| {
-            let counts = |rule: RuleId| kept_rules[rule].is_some() == kept;
+        let mut is_held = |Stored { id, fact }: &Stored, counts: &dyn Fn(RuleId) -> bool| {
             let repeats = self.plan.repeats[fact.template as usize];
             let mut filters = unsteady.get(&fact.template).into_iter().flatten();
             filters.any(|(rule, filter)| counts(*rule) && filter.passes(&fact.row))
@@ -211,34 +272,56 @@ impl<'a> Gatherer<'a> {
             if !template.is_named() {
                 continue;
             }
-            let next = self.numbers.len() as u32;
-            let first = *self.numbers.entry((id, stored.fact.row.clone(), 0)).or_insert(next);
+            let first = self.number(&stored.fact, 0);
             let before: &mut u32 = equals.entry(first).or_default();
             let number = match std::mem::replace(before, *before + 1) {
                 0 => first,
-                before => {
-                    *self.numbers.entry((id, stored.fact.row.clone(), before)).or_insert(next)
-                }
+                before => self.number(&stored.fact, before),
             };
             numbers[stored.id as usize] = number;
-            self.snapshot.facts.resize_with(self.numbers.len(), || None);
             self.made.extend(stored.fact.made.map(|made| (number, made)));
             if ordered.contains(&id) {
                 self.precedes.extend(last.replace(number).map(|later| (number, later)));
             }
-            if self.takes_all {
-                self.snapshot.facts[number as usize] = Some(stored.fact);
-            } else if template.timing.is_none() {
-                let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
-                if owner.is_some_and(|owner| owner.unwrap_or(0) == shard) {
-                    self.snapshot.facts[number as usize] = Some(KeptFact { era: 0, ..stored.fact });
+            let (place, is_kept) = (&mut self.snapshot.facts[number as usize], |rule: RuleId| {
+                kept_rules[rule].is_some()
+            });
+            match self.purpose {
+                Purpose::Regroup => *place = Some(stored.fact),
+                Purpose::Fill(templates) => {
+                    if templates.contains(&id)
+                        && (keyed.contains(&id) || is_held(&stored, &is_kept))
+                    {
+                        // It takes its place among the real events by its time.
+                        place.get_or_insert(KeptFact {
+                            era: stored.fact.era.saturating_sub(1),
+                            made: None,
+                            ..stored.fact
+                        });
+                        self.seen.insert(number);
+                    }
                 }
-            } else if self.comparison.templates[id as usize].is_some()
-                && (keeps_all || keyed.contains(&id) || is_held(&stored, true))
-            {
-                self.snapshot.facts[number as usize] = Some(stored.fact);
-            } else if is_held(&stored, false) {
-                self.lost.insert(number, id);
+                Purpose::Change(_) if template.timing.is_none() => {
+                    let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
+                    if owner.is_some_and(|owner| owner.unwrap_or(0) == shard) {
+                        *place = Some(KeptFact { era: 0, ..stored.fact });
+                    }
+                }
+                Purpose::Change(Filling { backfill, spared, .. }) => {
+                    let loses =
+                        |rule| !is_kept(rule) && !spared.contains(&*program.rules[rule].name);
+                    if self.comparison.templates[id as usize].is_some_and(|new| {
+                        keeps_all
+                            || keyed.contains(&id)
+                            || is_held(&stored, &|rule| {
+                                is_kept(rule) || backfill.real.contains(&new)
+                            })
+                    }) {
+                        *place = Some(stored.fact);
+                    } else if is_held(&stored, &loses) {
+                        self.lost.insert(number, id);
+                    }
+                }
             }
         }
         for facts in engine.arrival_orders() {
@@ -273,7 +356,7 @@ fn order(
     program: &Program,
     facts: &[Option<KeptFact>],
     repetitions: &[u32],
-    mut precedes: Vec<(u32, u32)>,
+    precedes: &mut [(u32, u32)],
 ) -> Vec<u32> {
     let mut sorted: Vec<_> = (0..facts.len() as u32).collect();
     sorted.sort_by_cached_key(|&number| {

@@ -4,14 +4,17 @@
 //! 2. `gather` reads the old actors into one [`Snapshot`], which does not depend on their plan: all
 //!    plain facts, the events that unchanged rules need, and what cannot be worked out from those.
 //!    `convert` fits facts to templates that have changed.
+//!    `backfill` adds, for new and changed rules, what a rerun of the history has left.
 //! 3. Each new actor replays its share of the snapshot without firing, which rebuilds the partial
 //!    matches, negations and expiries of unchanged rules.
 //! 4. The change itself is a step, which the gate sends next. In it, new rules see the plain facts,
 //!    and new `deffacts` are asserted.
 //!
 //! Each change starts an *era*. Rules and events know theirs, and a rule sees no event of an era
-//! before its own. Rules of different eras share no node, so only the replay has to ask.
+//! before its own. Rules of different eras share no node, so only the replay has to ask. Rules that
+//! are filled from the history get an era of their own, just before the one that begins.
 
+mod backfill;
 mod compare;
 mod convert;
 mod gather;
@@ -22,11 +25,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use rete_engine::Engine;
-use rete_engine::{Ages, ChangeKind, Changes, Era, Snapshot, State, Traces};
+use rete_engine::{Ages, Changes, Era, Snapshot, State, Traces};
+use rete_program::RuleId;
 use rete_value::time::Stamp;
 
-use crate::actor::{Actor, Handover, Held};
+use crate::actor::{Actor, Handover};
 use crate::plan::Plan;
+use backfill::Backfill;
+pub(crate) use backfill::{Rerun, Wanted};
 use compare::Comparison;
 use convert::Converter;
 pub use regroup::RegroupError;
@@ -49,6 +55,16 @@ pub struct Carried {
 /// all its steps, the first step and that of an earlier change included. What the change makes due
 /// runs with the gate's next slice.
 pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<Carried, String> {
+    carry_over_with(old, parts, new, |_| None)
+}
+
+/// `rerun` runs the history under the new rules.
+pub(crate) fn carry_over_with(
+    old: &Arc<Plan>,
+    parts: &[&[u8]],
+    new: &Arc<Plan>,
+    rerun: impl FnOnce(&Wanted) -> Option<Rerun>,
+) -> Result<Carried, String> {
     if !old.spec.deployed || !new.spec.deployed {
         return Err("only the rules of a deployed program can be changed".to_owned());
     }
@@ -59,11 +75,18 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
         let parts = new.actors().iter().map(|actor| Actor::new(new, actor.id).save()).collect();
         return Ok(Carried { parts, summary: summary.to_string(), loses: false });
     };
-    let (now, born) = births(old, &states, &comparison);
     let converter = Converter::new(&old.program, &new.program);
+    let facts = converter.new_deffacts();
+    summary.deffacts = facts.len();
+    let backfill = Backfill::new(&comparison, &facts);
+    let filling = backfill.run(&comparison, step.time, rerun).unwrap_or_default();
+    summary.fill(&new.program, &filling);
+    let (now, born) = births(old, &states, &comparison, &filling.backfill.rules);
     let traces = Traces::of_all(states.iter_mut().map(|state| &*state.traces()));
-    let mut snapshot = gather::snapshot(old, states, &comparison, &mut summary);
+    let (mut snapshot, precedes) =
+        gather::snapshot(old, states, &comparison, &filling, &mut summary);
     converter.snapshot(&mut snapshot, &comparison, new, step, &mut summary);
+    let snapshot = gather::fill(snapshot, precedes, filling, now - 1);
     summary.count(&snapshot, &new.program);
     summary.held = handover.retain_held(|held| {
         let name = &old.program.template(held.template).name;
@@ -72,8 +95,6 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
         converted.map_err(|why| summary.drop("waiting record", name, why)).is_ok()
     });
     handover.retain_tables(|held| converter.held(held, &comparison, new, step).is_ok());
-    let facts = new_deffacts(old, new, &converter);
-    summary.deffacts = facts.len();
     let mut states = rebuild(new, &snapshot, now, &born, step)?;
     states.iter_mut().for_each(|state| *state.traces() = traces.clone());
     let parts = handover.close(new, step, facts, states);
@@ -81,9 +102,16 @@ pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<C
 }
 
 /// The era that begins, and that in which each new rule was added.
-fn births(old: &Plan, states: &[State], comparison: &Comparison) -> (Era, Vec<Era>) {
-    let now = 1 + states.first().and_then(State::ages).map_or(0, |ages| ages.now);
+fn births(
+    old: &Plan,
+    states: &[State],
+    comparison: &Comparison,
+    filled: &HashSet<RuleId>,
+) -> (Era, Vec<Era>) {
+    let last = states.first().and_then(State::ages).map_or(0, |ages| ages.now);
+    let now = last + 1 + Era::from(!filled.is_empty());
     let mut born = vec![now; comparison.new.rules.len()];
+    filled.iter().for_each(|&rule| born[rule] = now - 1);
     let units = old.units.iter().flat_map(|unit| unit.actors().map(move |_| unit));
     for (unit, state) in units.zip(states) {
         for (index, part) in unit.parts.iter().enumerate() {
@@ -93,24 +121,6 @@ fn births(old: &Plan, states: &[State], comparison: &Comparison) -> (Era, Vec<Er
         }
     }
     (now, born)
-}
-
-/// The `deffacts` that `old` had neither with the same values nor in the same words.
-fn new_deffacts(old: &Plan, new: &Plan, converter: &Converter) -> Vec<Held> {
-    let (old, new) = (&old.program, &new.program);
-    let (mut values, mut words) = (HashSet::new(), HashSet::new());
-    for ((template, row), span) in old.facts.iter().zip(&old.fact_spans) {
-        if let Ok(fact) = converter.fact(*template, row) {
-            values.insert(fact);
-            words.extend(span.map(|span| compare::words_at(old, span)));
-        }
-    }
-    let added = new.facts.iter().zip(&new.fact_spans).filter(|(fact, span)| {
-        !values.contains(fact)
-            && !span.is_some_and(|span| words.contains(&compare::words_at(new, span)))
-    });
-    let held = |(template, row)| Held::new(ChangeKind::Assert, template, row);
-    added.map(|(fact, _)| held(fact.clone())).collect()
 }
 
 /// The state of each matcher of `plan`, in the order of their ids.

@@ -6,6 +6,7 @@ use std::fmt;
 use rete_engine::Snapshot;
 use rete_program::Program;
 
+use super::backfill::Filling;
 use super::compare::Comparison;
 
 /// The most names in one list, and the most lines on what was dropped.
@@ -15,6 +16,8 @@ const SHOWN: usize = 8;
 pub(super) struct Summary {
     /// The names of the rules that are kept, edited, new, changed and dropped.
     rules: [Vec<String>; 5],
+    /// Those that are filled from the history: wholly, and in part.
+    filled: [Vec<String>; 2],
     /// The globals that start again from a new definition.
     reset: Vec<String>,
     facts: usize,
@@ -75,6 +78,12 @@ impl Summary {
         }
     }
 
+    pub fn fill(&mut self, new: &Program, filling: &Filling) {
+        for (_, name) in written(new).filter(|(id, _)| filling.backfill.rules.contains(id)) {
+            self.filled[usize::from(!filling.whole.contains(name.as_str()))].push(name.clone());
+        }
+    }
+
     pub fn drop(&mut self, noun: &'static str, template: &str, why: String) {
         self.dropped.entry((template.to_owned(), noun)).or_insert((0, why)).0 += 1;
     }
@@ -117,6 +126,10 @@ impl fmt::Display for Summary {
         let kinds = ["kept", "edited", "added", "changed", "dropped"].iter().zip(&self.rules);
         for (kind, names) in kinds.filter(|(_, names)| !names.is_empty()) {
             writeln!(f, "{kind} {}: {}", counted(names.len(), "rule"), list(names))?;
+        }
+        let how = ["from the history", "as far back as the history goes"].iter().zip(&self.filled);
+        for (how, names) in how.filter(|(_, names)| !names.is_empty()) {
+            writeln!(f, "filled {} {how}: {}", counted(names.len(), "rule"), list(names))?;
         }
         write!(
             f,

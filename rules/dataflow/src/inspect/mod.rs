@@ -6,10 +6,12 @@
 mod query;
 mod recall;
 mod replay;
+mod rerun;
 mod why;
 mod why_not;
 
 pub use query::{Answer, Moment, Row};
 pub use replay::{Base, History, Unanswered};
+pub use rerun::carry_over_and_fill;
 pub use why::{Explanation, Reason, Support};
 pub use why_not::{Diagnosis, Step};

@@ -96,6 +96,10 @@ pub(super) struct Replay<'a> {
     has_begun: bool,
     has_ended: bool,
     pub ending: Option<Ending>,
+    /// The plan that it has switched to, if that may have other templates.
+    pub translates_to: Option<Arc<Plan>>,
+    /// The histories that follow its own, under the plans that came later.
+    pub later: &'a [History<'a>],
 }
 
 impl<'a> Replay<'a> {
@@ -111,6 +115,8 @@ impl<'a> Replay<'a> {
             has_begun: false,
             has_ended: false,
             ending: None,
+            translates_to: None,
+            later: &[],
         })
     }
 
@@ -119,13 +125,22 @@ impl<'a> Replay<'a> {
         if self.has_ended || self.ending.is_some() {
             return Ok(None);
         }
+        while self.feeds.len() == 0
+            && let Some(next) = self.later.split_off_first()
+        {
+            (self.history, self.feeds) = (next, next.since(0).iter());
+        }
         let message = if !std::mem::replace(&mut self.has_begun, true) {
             None
         } else if let Some(&(arrived, bytes)) = self.feeds.next() {
             let Message::Feed(feed) = Message::decode(bytes, self.history.plan)? else {
                 return Ok(Some(Vec::new()));
             };
-            Some(Message::Feed(Feed { arrived, ..feed }))
+            let feed = Feed { arrived, ..feed };
+            Some(Message::Feed(match &self.translates_to {
+                Some(plan) => feed.translate(self.history.plan, plan),
+                None => feed,
+            }))
         } else {
             // The first step, or that of a change of rules, may still wait for a feed.
             self.has_ended = true;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use rete_dataflow::{
-    Actor, Barrier, Budget, Ending, Feed, Line, LineKind, Message, Plan, PlanMode, Record, Reject,
-    Settled, Source, Spec, Stage, Tally, Target, carry_over, settle,
+    Actor, Barrier, Base, Budget, Ending, Feed, History, Line, LineKind, Message, Plan, PlanMode,
+    Record, Reject, Settled, Source, Spec, Stage, Tally, Target, carry_over, carry_over_and_fill,
+    settle,
 };
 use rete_tests::harness::read_fact;
 
@@ -43,6 +44,8 @@ pub fn feed<'a>(
     feed
 }
 
+type Encoded = Vec<Vec<u8>>;
+
 pub struct Host {
     pub plan: Arc<Plan>,
     pub actors: Vec<Actor>,
@@ -51,13 +54,35 @@ pub struct Host {
     pub tally: Tally,
     pub feeds: u64,
     pub ending: Option<Ending>,
+    /// The number of feeds and the parts at a checkpoint, and each feed since then.
+    pub history: Option<(u64, Encoded, Encoded)>,
+    /// What the last change said, and whether it lost something.
+    pub summary: String,
+    pub lost: bool,
 }
 
 impl Host {
     pub fn new(plan: Arc<Plan>) -> Self {
         let actors = plan.actors().iter().map(|actor| Actor::new(&plan, actor.id)).collect();
-        let (lines, rejects, tally) = Default::default();
-        Self { plan, actors, lines, rejects, tally, feeds: 0, ending: None }
+        let (lines, rejects, tally, summary) = Default::default();
+        Self {
+            plan,
+            actors,
+            lines,
+            rejects,
+            tally,
+            feeds: 0,
+            ending: None,
+            history: None,
+            summary,
+            lost: false,
+        }
+    }
+
+    /// From now on, keeps the input to fill new rules with.
+    pub fn start_history(&mut self) {
+        let parts = self.actors.iter().filter(|_| self.feeds > 0).map(Actor::save).collect();
+        self.history = Some((self.feeds, parts, Vec::new()));
     }
 
     /// Gives the gate `message`, and runs until nothing is left to do. Gives the parts that were saved.
@@ -80,7 +105,9 @@ impl Host {
     pub fn send(&mut self, feed: Feed) {
         assert_eq!(self.actors[0].wanted_feed(), Some(self.feeds), "feeds are numbered on");
         self.feeds += 1;
-        self.settle(Message::Feed(feed));
+        let message = Message::Feed(feed);
+        self.history.iter_mut().for_each(|(.., feeds)| feeds.push(message.encode()));
+        self.settle(message);
     }
 
     /// Feeds facts, of which those after a `-` are retracted.
@@ -93,7 +120,22 @@ impl Host {
     pub fn switch(&mut self, plan: Arc<Plan>) -> Result<String, String> {
         let parts = self.settle(Message::Barrier(Barrier::default()));
         let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
-        let carried = carry_over(&self.plan, &parts, &plan)?;
+        let carried = match self.history.take() {
+            None => carry_over(&self.plan, &parts, &plan)?,
+            Some((feeds, base, input)) => carry_over_and_fill(
+                &[History {
+                    plan: &self.plan,
+                    bases: vec![Base { feeds, parts: base.iter().map(Vec::as_slice).collect() }],
+                    feeds: input.iter().map(|feed| (0, feed.as_slice())).collect(),
+                    out_of_time: &Arc::default(),
+                    abandoned: &false.into(),
+                    show_time: |nanos| nanos.to_string(),
+                }],
+                &parts,
+                &plan,
+            )?,
+        };
+        (self.summary, self.lost) = (carried.summary.clone(), carried.loses);
         let restore = |part: &Vec<u8>| Actor::restore(&plan, part).expect("a saved actor");
         self.actors = carried.parts.iter().map(restore).collect();
         self.plan = plan;
@@ -113,6 +155,10 @@ pub enum Act<'a> {
     Change(Spec, &'a [&'a str]),
     /// The summary of the last change has this line.
     Said(&'a str),
+    /// Whether the last change lost something.
+    Lost(bool),
+    /// The history begins here, and lasts until the next change.
+    StartHistory,
 }
 
 /// Plays `acts` under every pair of plans, which alternate. Summaries must not depend on them.
@@ -130,6 +176,14 @@ pub fn play(first: &Spec, acts: &[Act]) {
                 Act::Change(spec, expected) => {
                     summaries.push(host.change(plan(spec, pair[(summaries.len() + 1) % 2])));
                     expected
+                }
+                Act::StartHistory => {
+                    host.start_history();
+                    continue;
+                }
+                Act::Lost(expected) => {
+                    assert_eq!(host.lost, *expected, "act {index}:\n{}", host.summary);
+                    continue;
                 }
                 Act::Said(line) => {
                     let summary = summaries.last().expect("a change");

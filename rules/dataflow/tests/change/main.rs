@@ -1,5 +1,6 @@
 //! Changing the rules of a deployed program while it runs.
 
+mod backfill;
 mod facts;
 mod host;
 mod key_groups;

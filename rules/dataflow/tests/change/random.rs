@@ -62,6 +62,17 @@ pub fn run_with(
     first: &str,
     changes: &[(usize, &str)],
     random: &mut StdRng,
+    at_rest: impl FnMut(&mut Host),
+) -> Outcome {
+    run_keeping(trial, (first, false), changes, random, at_rest)
+}
+
+/// Like [`run_with`], and may keep the history up to the first change.
+pub fn run_keeping(
+    trial: &Trial,
+    (first, keeps_history): (&str, bool),
+    changes: &[(usize, &str)],
+    random: &mut StdRng,
     mut at_rest: impl FnMut(&mut Host),
 ) -> Outcome {
     let Case { input, options, .. } = &trial.case;
@@ -75,6 +86,9 @@ pub fn run_with(
         host::feed(&host.plan, from, records)
     };
     let (mut host, mut fed) = (Host::new(plan(first, options.lateness)), loaded(trial));
+    if keeps_history {
+        host.start_history();
+    }
     host.send(Feed { stage: Stage::Load, ..feed(&host, 0, fed) });
     let last = (input.len(), changes.last().map_or(first, |(_, rules)| rules), 0);
     for (at, rules, lateness) in
@@ -108,7 +122,7 @@ pub fn run_with(
 }
 
 /// Takes the printed and emitted lines that start with `prefix`, in an order that no plan changes.
-fn take_lines(outcome: &mut Outcome, prefix: &str) -> Vec<(Stamp, String)> {
+pub fn take_lines(outcome: &mut Outcome, prefix: &str) -> Vec<(Stamp, String)> {
     let taken = outcome.lines.extract_if(.., |(line, text)| {
         matches!(line.kind, LineKind::Printed | LineKind::Emitted) && text.starts_with(prefix)
     });
@@ -122,7 +136,7 @@ fn take_lines(outcome: &mut Outcome, prefix: &str) -> Vec<(Stamp, String)> {
 
 /// The program with a copy of one of its rules in front, which only prints. A copy moves no other
 /// rule to another layer.
-fn with_extra_rule(rules: &str, random: &mut StdRng) -> String {
+pub fn with_extra_rule(rules: &str, random: &mut StdRng) -> String {
     let all: Vec<_> = rules.split("(defrule r").skip(1).collect();
     let (number, rule) = all[random.random_range(0..all.len())].split_once('\n').unwrap();
     let (printing, _) = rule.split_once(" crlf)").unwrap();
@@ -130,7 +144,7 @@ fn with_extra_rule(rules: &str, random: &mut StdRng) -> String {
     format!("(defrule extra\n{printing} crlf))\n{rules}")
 }
 
-fn extra_rule_joins_a_layer(rules: &str) -> bool {
+pub fn extra_rule_joins_a_layer(rules: &str) -> bool {
     let plan = host::plan(&spec(rules), host::DIVISIONS[0]);
     let written = plan.program().rules.iter().filter(|rule| rule.actions.is_some());
     let (extra, others): (Vec<_>, Vec<_>) = written.partition(|rule| rule.name == "extra");

@@ -5,6 +5,7 @@
 //! are gone by then. A match that ends is not sought out; its token's serial shows that it is gone.
 
 use std::cmp::{Ordering, Reverse};
+use std::ops::Range;
 
 use rete_expr::FactId;
 use rete_expr::Facts;
@@ -13,18 +14,37 @@ use rete_program::Program;
 use rete_value::Value;
 use smallvec::SmallVec;
 
-use super::tokens::Token;
 use super::tokens::{TokenId, Tokens};
+use super::tuples::Tuples;
 use crate::network::Network;
 
 /// So many matches are sorted soonest by comparing them.
 const FEW: usize = 8;
+/// Below this size, the matches that have ended are not swept out.
+const SMALL_BYTES: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Activation {
     pub terminal: u32,
-    pub token: TokenId,
+    pub matched: Matched,
+    /// That of its token, or that of the last fact when its tuple was found.
     pub serial: u64,
+}
+
+/// Where the facts of a match are.
+#[derive(Clone, Copy)]
+pub(crate) enum Matched {
+    Token(TokenId),
+    /// At this place among the [`Tuples`].
+    Tuple(u32),
+}
+
+impl Tuples {
+    /// The facts of `activation`, if it is a tuple. It has this `width`.
+    pub fn of(&self, activation: &Activation, width: usize) -> Option<&[FactId]> {
+        let Matched::Tuple(at) = activation.matched else { return None };
+        self.facts[at as usize..].get(..width)
+    }
 }
 
 /// A match with what orders it, read once.
@@ -63,14 +83,20 @@ struct Class {
 }
 
 #[derive(Default)]
-pub(crate) struct Agenda {
+struct Queue {
     classes: Vec<Class>,
     /// A bit for each class that may hold a match.
     occupied: Vec<u64>,
-    /// How many entries there are, and how many of them have not ended.
     entries: usize,
-    pub live: usize,
     batches: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    queue: Queue,
+    pub tuples: Tuples,
+    /// Its size when it was last swept.
+    swept_bytes: usize,
 }
 
 /// What the order of two matches is read from.
@@ -79,6 +105,7 @@ pub(crate) struct Judge<'a> {
     pub network: &'a Network,
     pub facts: &'a Facts,
     pub tokens: &'a Tokens,
+    pub tuples: &'a Tuples,
 }
 
 impl super::Engine<'_> {
@@ -88,26 +115,102 @@ impl super::Engine<'_> {
             network: self.network,
             facts: &self.vm.facts,
             tokens: &self.state.tokens,
+            tuples: &self.work.agenda.tuples,
+        }
+    }
+
+    /// Puts a new match on the agenda.
+    #[inline]
+    pub(super) fn schedule(&mut self, activation: Activation) {
+        let (terminals, work) = (&self.network.terminals, &mut self.work);
+        let own = &terminals[activation.terminal as usize];
+        let same_layer =
+            work.firing.is_some_and(|firing| terminals[firing as usize].layer == own.layer);
+        let firing = (same_layer && !own.surroundings.detects).then_some(self.vm.spending.firings);
+        work.agenda.queue.add(
+            if firing.is_some() { own.class } else { own.old_class },
+            firing,
+            activation,
+        );
+    }
+
+    /// Lets go of a match that has been taken from the agenda.
+    #[inline]
+    pub(super) fn retire(&mut self, activation: Activation) {
+        if let Matched::Token(token) = activation.matched {
+            self.remove_token(token);
         }
     }
 
     /// The match that fires next, with the firing of its own layer that made it.
     #[inline(always)]
     pub(super) fn next_activation(&mut self, before: u32) -> Option<(Activation, Option<u64>)> {
-        if self.work.agenda.entries == 0 {
-            return None;
+        if !self.work.agenda.is_empty() {
+            return self.take_activation(before);
         }
-        let (facts, tokens) = (&self.vm.facts, &self.state.tokens);
-        self.work
-            .agenda
-            .pop(&Judge { program: self.program, network: self.network, facts, tokens }, before)
+        self.work.agenda.tuples.clear();
+        self.work.agenda.swept_bytes = 0;
+        None
+    }
+
+    fn take_activation(&mut self, before: u32) -> Option<(Activation, Option<u64>)> {
+        if self.work.agenda.bytes() > 2 * self.work.agenda.swept_bytes + SMALL_BYTES {
+            self.compact_agenda();
+        }
+        loop {
+            let (program, network, Agenda { queue, tuples, .. }) =
+                (self.program, self.network, &mut self.work.agenda);
+            let judge = Judge {
+                program,
+                network,
+                facts: &self.vm.facts,
+                tokens: &self.state.tokens,
+                tuples,
+            };
+            let next @ (Activation { terminal, matched, serial }, _) = queue.pop(&judge, before)?;
+            if !matches!(matched, Matched::Tuple(at) if self.is_prevented(network.keyed_join(terminal), at, serial))
+            {
+                return Some(next);
+            }
+        }
+    }
+
+    /// Drops every match that has ended, so that a long step needs room only for live ones.
+    #[cold]
+    pub(super) fn compact_agenda(&mut self) {
+        let (program, network, agenda) = (self.program, self.network, &mut self.work.agenda);
+        let (tuples, mut kept) = (&std::mem::take(&mut agenda.tuples), Vec::new());
+        let judge =
+            Judge { program, network, facts: &self.vm.facts, tokens: &self.state.tokens, tuples };
+        agenda.retain(|activation, _| {
+            let is_live = judge.is_live(activation);
+            if let (Matched::Tuple(at), true) = (&mut activation.matched, is_live) {
+                let place =
+                    judge.place(activation.terminal, std::mem::replace(at, kept.len() as u32));
+                kept.extend_from_slice(&tuples.facts[place]);
+            }
+            is_live
+        });
+        agenda.tuples.facts = kept;
+        agenda.swept_bytes = agenda.bytes();
     }
 }
 
 impl Judge<'_> {
+    /// Where a tuple of `terminal` is.
     #[inline]
-    fn is_live(&self, activation: &Activation) -> bool {
-        self.tokens[activation.token].serial == activation.serial
+    fn place(&self, terminal: u32, at: u32) -> Range<usize> {
+        at as usize..at as usize + self.network.keyed_join(terminal).levels.len()
+    }
+
+    #[inline]
+    fn is_live(&self, &Activation { terminal, matched, serial }: &Activation) -> bool {
+        match matched {
+            Matched::Token(token) => self.tokens[token].serial == serial,
+            Matched::Tuple(at) => {
+                self.tuples.is_live(terminal, self.place(terminal, at), serial, self.facts)
+            }
+        }
     }
 
     /// Compares two chains of one rule level by level, from the first.
@@ -128,17 +231,27 @@ impl Judge<'_> {
     /// Recency counts only among the matches that one firing has made.
     fn rank(&self, activation: Activation, is_recent: bool) -> Ranked {
         let layer = self.network.terminals[activation.terminal as usize].layer;
-        let mut ranked = Ranked { activation, recency: SmallVec::new(), facts: SmallVec::new() };
-        for &Token { fact, .. } in
-            self.tokens.lineage(activation.token).filter(|link| link.fact != NONE)
-        {
-            ranked.facts.push(fact);
-            if is_recent && self.facts[fact].maker == layer {
-                ranked.recency.push(self.facts[fact].recency);
-            }
+        let facts: SmallVec<_> = match activation.matched {
+            Matched::Token(token) => self
+                .tokens
+                .lineage(token)
+                .map(|link| link.fact)
+                .filter(|&fact| fact != NONE)
+                .collect(),
+            Matched::Tuple(at) => self.tuples.facts[self.place(activation.terminal, at)]
+                .iter()
+                .rev()
+                .copied()
+                .collect(),
+        };
+        let mut recency = SmallVec::new();
+        if is_recent {
+            let own =
+                facts.iter().map(|&fact| &self.facts[fact]).filter(|fact| fact.maker == layer);
+            own.for_each(|fact| recency.push(fact.recency));
+            recency.sort_unstable_by(|a: &u64, b| b.cmp(a));
         }
-        ranked.recency.sort_unstable_by(|a, b| b.cmp(a));
-        ranked
+        Ranked { activation, recency, facts }
     }
 
     fn compare(&self, a: &Ranked, b: &Ranked) -> Ordering {
@@ -153,9 +266,14 @@ impl Judge<'_> {
                 Some(self.fields(a).cmp(self.fields(b))).filter(|it| it.is_ne())
             })
         };
-        order.then_with(|| {
-            by_values().unwrap_or_else(|| self.break_tie(a.activation.token, b.activation.token))
-        })
+        let by_arrival = || match (a.activation.matched, b.activation.matched) {
+            (Matched::Token(a), Matched::Token(b)) => self.break_tie(a, b),
+            _ => {
+                let serial = |&fact: &FactId| self.facts[fact].serial;
+                a.facts.iter().rev().map(serial).cmp(b.facts.iter().rev().map(serial))
+            }
+        };
+        order.then_with(|| by_values().unwrap_or_else(by_arrival))
     }
 
     #[inline]
@@ -242,21 +360,60 @@ impl Judge<'_> {
 
 impl Agenda {
     pub(crate) fn resize(&mut self, classes: usize) {
-        self.classes.resize(classes, Class::default());
-        self.occupied.resize(classes.div_ceil(64), 0);
+        self.queue.classes.resize(classes, Class::default());
+        self.queue.occupied.resize(classes.div_ceil(64), 0);
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.queue.entries * size_of::<Activation>() + self.tuples.bytes()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.entries == 0
     }
 
     /// Whether a match may wait that a firing of its own layer has made.
     pub(super) fn has_recent(&self) -> bool {
-        self.batches > 0
+        self.queue.batches > 0
     }
 
+    /// All that wait, in no order. Some may have ended.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Activation> {
+        self.queue.classes.iter().flat_map(|class| class.old.iter().chain(&class.recent))
+    }
+
+    /// Keeps those that `keep`, which may change them, agrees to.
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut Activation, &Tuples) -> bool) {
+        let Self { queue, tuples, .. } = self;
+        for Class { old, recent, batches, .. } in &mut queue.classes {
+            old.retain_mut(|activation| keep(activation, tuples));
+            let ends =
+                Vec::from_iter(batches.iter().skip(1).map(|it| it.start).chain([recent.len()]));
+            let (mut ends, mut len) = (ends.into_iter(), 0);
+            batches.retain_mut(|batch| {
+                for at in std::mem::replace(&mut batch.start, len)..ends.next().unwrap_or_default()
+                {
+                    recent[len] = recent[at];
+                    len += usize::from(keep(&mut recent[len], tuples));
+                }
+                len > batch.start
+            });
+            recent.truncate(len);
+        }
+        queue.entries = queue.classes.iter().map(|it| it.old.len() + it.recent.len()).sum();
+        queue.batches = queue.classes.iter().map(|class| class.batches.len()).sum();
+    }
+}
+
+impl Queue {
     /// `firing` numbers the firing that made the match, if it belongs to the same layer.
     #[inline]
-    pub(crate) fn add(&mut self, class: u32, firing: Option<u64>, activation: Activation) {
+    fn add(&mut self, class: u32, firing: Option<u64>, activation: Activation) {
         self.occupied[class as usize / 64] |= 1 << (class % 64);
         self.entries += 1;
-        self.live += 1;
+
         let class = &mut self.classes[class as usize];
         let Some(firing) = firing else {
             class.old_asked = Asked::Never;
@@ -269,13 +426,9 @@ impl Agenda {
         class.recent.push(activation);
     }
 
-    /// Takes the match that fires next, if its class is `before` this one. It counts as live until its
-    /// token is removed.
+    /// Takes the match that fires next, if its class is `before` this one.
     #[inline]
     fn pop(&mut self, judge: &Judge, before: u32) -> Option<(Activation, Option<u64>)> {
-        if self.entries > 2 * self.live + 1024 {
-            self.compact(judge);
-        }
         loop {
             let word = self.occupied.iter().position(|bits| *bits != 0)?;
             let bit = self.occupied[word].trailing_zeros();
@@ -304,26 +457,5 @@ impl Agenda {
                 return Some((next, maker));
             }
         }
-    }
-
-    /// Drops every match that has ended, so that a long step needs room only for live ones.
-    #[cold]
-    fn compact(&mut self, judge: &Judge) {
-        for class in &mut self.classes {
-            class.old.retain(|activation| judge.is_live(activation));
-            let mut recent = std::mem::take(&mut class.recent);
-            let mut kept = Vec::new();
-            for batch in class.batches.drain(..).rev() {
-                let mut members = recent.split_off(batch.start);
-                members.retain(|activation| judge.is_live(activation));
-                kept.extend((!members.is_empty()).then_some((batch, members)));
-            }
-            for (batch, members) in kept.into_iter().rev() {
-                class.batches.push(Batch { start: class.recent.len(), ..batch });
-                class.recent.extend(members);
-            }
-        }
-        self.entries = self.live;
-        self.batches = self.classes.iter().map(|class| class.batches.len()).sum();
     }
 }

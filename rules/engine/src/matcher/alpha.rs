@@ -6,7 +6,7 @@ use rete_program::{Constant, Item, Sequence};
 use rete_value::Value;
 
 use super::{Account, Engine};
-use crate::network::{Alpha, Entry};
+use crate::network::{Alpha, Entry, Target};
 
 #[inline(always)]
 fn all_hold(constants: &[Constant], row: &[Value]) -> bool {
@@ -170,7 +170,8 @@ impl<'a> Engine<'a> {
             return stack.truncate(first);
         }
         let len = (stack.len() - first) as u32;
-        let row = self.vm.facts.add_row(stack, first);
+        let row = self.vm.facts.add_row(&mut stack[first..]);
+        stack.truncate(first);
         if self.try_row(split.id, split.alpha, row + 1) {
             self.vm.facts.attach(split.fact, row, len);
             _ = self.check_memory();
@@ -182,12 +183,12 @@ impl<'a> Engine<'a> {
     fn blame_alpha(&mut self, alpha: &Alpha) {
         let stored =
             self.network.outlets[alpha.outlet as usize].iter().map(|target| match target {
-                crate::network::Target::Store(memory) => {
-                    self.network.memories[*memory as usize].rule
-                }
-                crate::network::Target::Filter(checks, _) => {
+                Target::Store(memory) => self.network.memories[*memory as usize].rule,
+                Target::Filter(checks, _) => {
                     self.network.nodes[checks.list[0].node as usize].rules[0]
                 }
+                Target::Tap(tap) => self.task(tap.task).rule,
+                Target::Ask(query) => self.task(query.task).rule,
             });
         let mut rules = alpha
             .memories

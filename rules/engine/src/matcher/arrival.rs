@@ -47,6 +47,7 @@ impl Engine<'_> {
     }
 
     /// Notes where a new fact came from, and when it leaves the windows that it has passed.
+    #[inline]
     pub(crate) fn note_entry(&mut self, fact: FactId) {
         let (work, arrivals) = (&self.work, &mut self.state.arrivals);
         let origin = match work.firing {
@@ -55,9 +56,13 @@ impl Engine<'_> {
             None if work.tasks.is_input => INPUT,
             None => ELSEWHERE,
         };
-        arrivals.resize(arrivals.len().max(fact as usize + 1), (0, INPUT));
+        if arrivals.len() <= fact as usize {
+            arrivals.resize(fact as usize + 1, (0, INPUT));
+        }
         arrivals[fact as usize] = (work.tasks.last_old_fact, origin);
-        self.enter_windows(fact);
+        if self.network.has_windows {
+            self.enter_windows(fact);
+        }
     }
 
     /// Whether `fact` has entered in this round.

@@ -8,7 +8,7 @@ use rete_expr::{FactId, Machine, Side};
 use rete_program::TemplateId;
 use rete_value::{Value, hash_all};
 
-use super::agenda::Activation;
+use super::agenda::{Activation, Matched};
 use super::negation::SEEKING;
 use super::virtual_memories::SCAFFOLD;
 use super::{Account, Engine, Event, TokenId};
@@ -35,11 +35,25 @@ impl<'a> Engine<'a> {
     }
 
     /// Matches `fact`, which has passed the alpha nodes in `passed`.
+    #[inline]
+    pub(crate) fn match_fact(&mut self, fact: FactId) {
+        if !self.network.entries[self.vm.facts[fact].template as usize].fallbacks.is_empty() {
+            self.enter_keyed(fact);
+        }
+        let alphas = &self.network.alphas;
+        if self.work.passed.iter().any(|&(alpha, _)| !alphas[alpha as usize].memories.is_empty()) {
+            self.match_tokens(fact);
+        } else {
+            self.send_passed(fact);
+        }
+    }
+
+    /// The same, but for keyed joins.
     ///
     /// It enters all its memories first. Every token made from here on therefore finds it on the
     /// right by itself, and only older tokens have to be told: no pair is made twice.
     #[inline]
-    pub(crate) fn match_fact(&mut self, fact: FactId) {
+    pub(super) fn match_tokens(&mut self, fact: FactId) {
         let network = self.network;
         if !network.derivations.is_empty() {
             self.prepare_virtual();
@@ -52,7 +66,7 @@ impl<'a> Engine<'a> {
             for &id in &network.alphas[alpha as usize].memories {
                 let memory = &network.memories[id as usize];
                 let is_real = self.derivation_of(memory).is_none();
-                self.raise_maxima(memory, row);
+                self.raise_maxima(&memory.maxima, row);
                 let token = if is_real { self.add_token(id, memory, NONE) } else { first };
                 first = if first == NONE { token } else { first };
                 self.work.entered.push((id, token));
@@ -70,6 +84,13 @@ impl<'a> Engine<'a> {
                 None => self.join_all(memory, token),
             }
         }
+        self.send_passed(fact);
+    }
+
+    /// Sends `fact` to the outlets of the nodes in `passed`.
+    #[inline(always)]
+    fn send_passed(&mut self, fact: FactId) {
+        let network = self.network;
         for i in 0..self.work.passed.len() {
             let (alpha, row) = self.work.passed[i];
             let outlet = network.alphas[alpha as usize].outlet;
@@ -111,6 +132,11 @@ impl<'a> Engine<'a> {
                         self.send(*next, parent);
                     }
                 }
+                &Target::Tap(tap) => {
+                    let fact = self.vm.matched[0];
+                    self.with_task(tap.task, |operator, engine| operator.take(engine, tap, fact));
+                }
+                Target::Ask(query) => self.ask(query, parent),
                 Target::Store(id) => {
                     let memory = &self.network.memories[*id as usize];
                     if let Some(derivation) = self.derivation_of(memory) {
@@ -201,30 +227,23 @@ impl<'a> Engine<'a> {
                     self.pass_through(join.outlet, token, join.level);
                 }
             }
+            Role::Activation(terminal) if self.work.conversion.is_some() => {
+                self.convert(*terminal, token)
+            }
             Role::Activation(terminal) => {
-                let (terminals, work) = (&self.network.terminals, &mut self.work);
-                let own = &terminals[*terminal as usize];
-                let same_layer =
-                    work.firing.is_some_and(|firing| terminals[firing as usize].layer == own.layer);
-                let activation = Activation {
-                    terminal: *terminal,
-                    token,
-                    serial: self.state.tokens[token].serial,
-                };
-                if own.surroundings.detects {
+                let serial = self.state.tokens[token].serial;
+                if self.network.terminals[*terminal as usize].surroundings.detects {
                     // A fact that arrives after the detection fires nothing.
-                    let Some(made) = &mut work.tasks.detected else {
-                        return self.state.tokens.remove(&mut self.vm.facts, token);
+                    let Some(made) = &mut self.work.tasks.detected else {
+                        return self.remove_token(token);
                     };
-                    made.push((token, activation.serial));
+                    made.push((token, serial));
                 }
-                let firing =
-                    (same_layer && !own.surroundings.detects).then_some(self.vm.spending.firings);
-                work.agenda.add(
-                    if firing.is_some() { own.class } else { own.old_class },
-                    firing,
-                    activation,
-                );
+                self.schedule(Activation {
+                    terminal: *terminal,
+                    matched: Matched::Token(token),
+                    serial,
+                });
             }
             Role::Group(group) => {
                 self.state.tokens[token].link = 0;
@@ -262,7 +281,7 @@ impl<'a> Engine<'a> {
         self.charge_rule(|| memory.rule);
         match &memory.role {
             Role::Joins(_) => self.unindex(memory, id),
-            Role::Group(_) => {}
+            Role::Group(_) | Role::Activation(_) => {}
             Role::Negation(_) if link == NONE => self.unindex(memory, id),
             Role::Negation(_) if link == SEEKING => {}
             Role::Negation(_) => self.state.tokens.remove(&mut self.vm.facts, link),
@@ -270,7 +289,7 @@ impl<'a> Engine<'a> {
                 self.state.tokens[link].link = SEEKING;
                 self.work.unwitnessed.push((link, self.state.tokens[link].serial));
             }
-            Role::Activation(_) => self.work.agenda.live -= 1,
+
             Role::Result(_) => self.count_result(link, -1),
             Role::Support(_) => self.withdraw_support(id),
             Role::Hook(hook) => self.note_departure(*hook, link),

@@ -28,7 +28,7 @@ pub struct Origin<'p> {
     pub position: &'p [u8],
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
     /// Applies a change from the gate or from another actor.
     #[inline]
     pub fn apply(
@@ -51,6 +51,7 @@ impl Engine<'_> {
             ChangeKind::Start => {
                 self.each_operator(|operator, engine| operator.start_clock(engine))
             }
+            ChangeKind::AppendOnly => self.state.is_append_only = true,
             ChangeKind::Late => self.work.is_late = true,
             ChangeKind::Retract | ChangeKind::Withdraw => self.retract_equal(kind, template),
             ChangeKind::Renew => self.renew(template),
@@ -122,7 +123,6 @@ impl Engine<'_> {
 
     /// Pops a fact off the stack and lets it enter, unless it is `once` and an equal one is there.
     /// It takes the address of the fact that it `replaces`.
-    #[inline]
     pub(crate) fn enter(
         &mut self,
         id: TemplateId,
@@ -188,6 +188,34 @@ impl Engine<'_> {
             let layer = self.network.terminals[terminal as usize].layer;
             (facts[fact].maker, facts[fact].recency) = (layer, facts.last_serial);
         }
+        self.match_new((template, entry), fact, hash, replaces, is_superseded);
+        Some(address)
+    }
+
+    /// Lets an event of the input enter that is compared with no other, and takes its values.
+    #[inline(always)]
+    pub(super) fn enter_event(&mut self, id: TemplateId, values: &mut [Value]) {
+        let address = self.vm.facts.new_address();
+        let fact = self.vm.facts.add_from(id, values, address);
+        self.match_new(
+            (self.program.template(id), &self.network.entries[id as usize]),
+            fact,
+            0,
+            None,
+            false,
+        );
+    }
+
+    /// Tests a fact that has just been added, and matches it unless no rule wants it.
+    #[inline(always)]
+    fn match_new(
+        &mut self,
+        (template, entry): (&Template, &'a Entry),
+        fact: FactId,
+        hash: u32,
+        replaces: Option<FactId>,
+        is_superseded: bool,
+    ) {
         self.notify(Event::Entered(fact));
         self.test_alphas(entry, fact);
         let is_too_old = self.program.is_live && self.trace(fact);
@@ -196,10 +224,10 @@ impl Engine<'_> {
             entry.keeps_unmatched || replaces.is_some() || self.work.test_failed || is_too_old;
         if self.work.passed.is_empty() && !kept {
             self.vm.facts.release(fact);
-            return Some(address);
+            return;
         }
-        replaces.into_iter().for_each(|old| self.vm.facts[old].successor = fact);
-        self.remember(template, fact, hash);
+        replaces.into_iter().for_each(|old| *self.vm.facts[old].successor() = fact);
+        self.remember(template, entry, fact, hash);
         if is_superseded {
             let serial = self.vm.facts[fact].serial;
             self.expire_now(fact);
@@ -216,7 +244,6 @@ impl Engine<'_> {
         }
         self.match_fact(fact);
         self.retract_unsupported();
-        Some(address)
     }
 
     /// Whether one of the nodes in `passed` emits its facts.
@@ -261,6 +288,12 @@ impl Engine<'_> {
     /// template gets an index of its own, which the caller must ask.
     #[inline(always)]
     fn find_in_memory(&mut self, id: TemplateId, entry: &Entry, first: usize) -> Option<FactId> {
+        if let Some(index) = entry.keyed_finder {
+            return self.find_keyed(index, first).unwrap_or_else(|| {
+                self.vm.facts.start_index(id);
+                None
+            });
+        }
         let ((memory, columns), Machine { facts, stack, .. }) =
             (entry.finder.as_ref()?, &mut self.vm);
         let (row, tokens) = (&stack[first..], &self.state.tokens);
@@ -276,9 +309,8 @@ impl Engine<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn remember(&mut self, template: &Template, fact: FactId, hash: u32) {
-        let &Fact { serial, address, template: id, .. } = &self.vm.facts[fact];
-        let entry = &self.network.entries[id as usize];
+    pub(crate) fn remember(&mut self, template: &Template, entry: &Entry, fact: FactId, hash: u32) {
+        let &Fact { serial, address, .. } = &self.vm.facts[fact];
         self.vm.facts.index(fact, hash);
         self.support(fact, true);
         if self.network.keeps_all {
@@ -287,17 +319,22 @@ impl Engine<'_> {
         if !entry.remembered || entry.transient {
             self.work.passing.push((fact, serial));
         }
-        if entry.remembered
-            && let Some(timing) = &template.timing
+        // Most transient events are gone by the end of their round, which sets the timers of the others.
+        if entry.remembered && (!entry.transient || self.work.replay.is_some()) {
+            self.set_expiry(template, fact);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_expiry(&mut self, template: &Template, fact: FactId) {
+        if let Some(timing) = &template.timing
             && let Some(lifetime) = timing.expires
             && let Ok(time) = template.time_of(timing, self.vm.row(fact))
         {
-            self.state.expiry.add(Timer {
-                time: time.saturating_add(lifetime),
-                serial,
-                lane: entry.lifetime,
-                item: fact,
-            });
+            let &Fact { serial, template: id, .. } = &self.vm.facts[fact];
+            let (time, lane) =
+                (time.saturating_add(lifetime), self.network.entries[id as usize].lifetime);
+            self.state.expiry.add(Timer { time, serial, lane, item: fact });
         }
     }
 
@@ -377,6 +414,11 @@ impl Engine<'_> {
     fn leave(&mut self, fact: FactId) {
         self.notify(Event::Leaving(fact));
         self.charge(|it| Some(Account::Facts(it.vm.facts[fact].template)));
+        let changed = self.work.changed.take();
+        if self.vm.facts[fact].memories != 0 {
+            // Without its support, no successor will come.
+            self.leave_keyed(fact, changed.filter(|_| self.work.support.is_none()));
+        }
         let facts = &mut self.vm.facts;
         facts.unindex(fact);
         facts[fact].serial = 0;
@@ -385,10 +427,37 @@ impl Engine<'_> {
             facts.by_address.remove(&address);
         }
         self.work.retracted.push(fact);
-        match self.work.changed.take() {
+        let entry = &self.network.entries[self.vm.facts[fact].template as usize];
+        match changed.filter(|_| entry.keeps_witnesses) {
             Some(changed) => self.unmatch_changed(fact, changed),
             None => self.unmatch_fact(fact),
         }
+    }
+
+    /// Frees the facts that only this round has needed.
+    #[inline(always)]
+    pub(super) fn release_passing(&mut self) {
+        while let Some((fact, serial)) = self.work.passing.pop() {
+            let own = &self.vm.facts[fact];
+            if own.serial != serial {
+                continue;
+            }
+            if own.tokens == NONE && own.memories == 0 {
+                self.free(fact);
+            } else if self.is_new(fact) {
+                self.set_expiry(self.vm.template_of(fact), fact);
+            }
+        }
+    }
+
+    /// Removes a fact that is in no match.
+    #[inline(always)]
+    pub(crate) fn free(&mut self, fact: FactId) {
+        if self.network.keeps_all || self.is_observed() {
+            return self.discard(fact);
+        }
+        self.vm.facts.unindex(fact);
+        self.vm.facts.release(fact);
     }
 
     /// Frees the retracted facts, once no firing can read them.

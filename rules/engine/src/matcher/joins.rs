@@ -1,7 +1,7 @@
 //! Finds the pairs of a join, from either side.
 
 use rete_expr::collections::NONE;
-use rete_expr::{Checks, Failure, Side};
+use rete_expr::{Cell, Checks, Failure, Machine, Side};
 use rete_value::{Number, Value};
 
 use super::tokens::Token;
@@ -10,6 +10,14 @@ use crate::network::{Band, Join, JoinKind, Memory, Role};
 
 /// Below this, a float holds every integer.
 const MAX_EXACT: f64 = 9e15;
+
+/// Whether no fact has had more, in the column of this `maximum`, than the field `low`.
+#[inline(always)]
+pub(super) fn is_unbeaten(vm: &Machine, maxima: &[f64], (low, maximum): (Cell, u32)) -> bool {
+    vm.field(low)
+        .as_number()
+        .is_some_and(|low| maxima[maximum as usize] <= low.to_float().min(MAX_EXACT))
+}
 
 impl<'a> Engine<'a> {
     /// Whether the match in the registers has `nil` where `join` takes none, and so has no partner.
@@ -125,8 +133,8 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn raise_maxima(&mut self, memory: &Memory, row: u32) {
-        for &(column, maximum) in &memory.maxima {
+    pub(crate) fn raise_maxima(&mut self, maxima: &[(u32, u32)], row: u32) {
+        for &(column, maximum) in maxima {
             let number = self.vm.facts.values[(row + column) as usize].as_number();
             let exact = number.map(Number::to_float).filter(|it| it.abs() < MAX_EXACT);
             let maximum = &mut self.state.maxima[maximum as usize];
@@ -137,10 +145,7 @@ impl<'a> Engine<'a> {
     /// Pairs the match in the registers, which is or extends `left`, with the facts of its hash.
     #[inline(always)]
     pub(crate) fn join_hash(&mut self, join: &Join, left: TokenId, hash: impl Fn(&Self) -> u32) {
-        if let Some((low, maximum)) = join.below
-            && let Some(low) = self.vm.field(low).as_number()
-            && self.state.maxima[maximum as usize] <= low.to_float().min(MAX_EXACT)
-        {
+        if join.below.is_some_and(|below| is_unbeaten(&self.vm, &self.state.maxima, below)) {
             return;
         }
         let first = self.state.tokens.first(join.right, hash(self));

@@ -9,6 +9,7 @@ mod beta;
 mod change;
 mod formulas;
 mod joins;
+mod keyed;
 mod late;
 mod modify;
 mod nearby;
@@ -25,8 +26,10 @@ mod report;
 mod snapshot;
 mod spatial_index;
 mod step;
+mod stream;
 mod tasks;
 mod tokens;
+mod tuples;
 mod usage;
 mod virtual_memories;
 mod windows;
@@ -49,7 +52,7 @@ pub use late::Traces;
 pub(crate) use negation::SEEKING;
 pub(crate) use observer::{Account, Event, Observer};
 pub(crate) use operator::{Export, Operator, OperatorStates};
-pub use prefetch::LOOK_AHEAD;
+
 pub use snapshot::{KeptFact, Snapshot, Stored, Verdicts};
 pub(crate) use tasks::Inbox;
 pub(crate) use tokens::TokenId;
@@ -74,8 +77,12 @@ pub(crate) struct Matches {
     /// How many errors each place in the source has had.
     errors: BTreeMap<u64, u64>,
     pub has_halted: bool,
+    /// Whether the input has promised to retract no event.
+    pub is_append_only: bool,
     pub traces: Traces,
     pub history: snapshot::History,
+    /// One for each keyed join.
+    methods: Vec<keyed::Method>,
     /// One for each virtual memory.
     materializations: Vec<virtual_memories::Materialization>,
     /// One for each of the network's.
@@ -88,6 +95,7 @@ impl Matches {
         Self {
             tokens: tokens::Tokens::new(network),
             maxima: vec![f64::NEG_INFINITY; network.maxima],
+            methods: vec![keyed::Method::Deltas(0); network.keyed.joins.len()],
             materializations: vec![unused; network.derivations.len()],
             ..Self::default()
         }
@@ -106,10 +114,16 @@ pub(crate) struct Work {
     pub is_prepared: bool,
     /// None while it runs.
     pub operators: Vec<Option<Box<dyn Operator>>>,
+    /// The alarm of each, as it last told.
+    alarms: Vec<i64>,
     /// What they held when they were last all asked.
     bytes_of_operators: usize,
     pub observers: Vec<Box<dyn Observer>>,
     agenda: agenda::Agenda,
+    keyed: keyed::KeyedMemories,
+    /// Whether some keyed join has turned to tokens, and what waits to fire while one does.
+    has_fallen_back: bool,
+    conversion: Option<keyed::Conversion>,
     pub tasks: tasks::Tasks,
     pub order: order::OutputOrder,
     spatial: nearby::SpatialIndexes,
@@ -166,6 +180,13 @@ pub(crate) struct Work {
     pub lines: Printed,
 }
 
+impl Work {
+    /// What the keyed joins and the agenda hold.
+    pub fn keyed_bytes(&self) -> usize {
+        self.keyed.bytes() + self.agenda.bytes()
+    }
+}
+
 /// A state at work on its network.
 pub struct Engine<'a> {
     pub(crate) program: &'a Program,
@@ -192,7 +213,12 @@ impl<'a> Engine<'a> {
             engine.state.maxima.resize(network.maxima, f64::INFINITY);
             let work = &mut engine.work;
             work.agenda.resize(network.classes);
+            work.keyed = keyed::KeyedMemories::new(network, &engine.vm.facts);
+            work.has_fallen_back = engine.state.methods.contains(&keyed::Method::Tokens);
             work.tasks.prepare(network, &work.operators);
+            work.operators.iter_mut().flatten().for_each(|operator| operator.prepare(network));
+            work.alarms =
+                work.operators.iter().flatten().map(|operator| operator.alarm()).collect();
             work.ranges.resize_with(network.ranges.len(), Default::default);
             work.last_fired = vec![0; step::REMEMBERED];
 

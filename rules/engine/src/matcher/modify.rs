@@ -19,12 +19,12 @@ impl Engine<'_> {
         }
         let template = self.vm.facts[fact].template;
         self.check_time(template, first, span)?;
-        let keeps_witnesses = self.network.entries[template as usize].keeps_witnesses;
-        (self.work.is_replacing, self.work.changed) = (true, keeps_witnesses.then_some(changed));
+
+        (self.work.is_replacing, self.work.changed) = (true, Some(changed));
         self.retract_fact(fact);
         let address = self.enter(template, first, true, Some(fact));
         self.work.is_replacing = false;
-        match self.vm.current(fact) {
+        match self.vm.facts.current(fact) {
             Some(successor) => self.state.tokens.hand_over(&mut self.vm.facts, fact, successor),
             None => {
                 while self.vm.facts[fact].tokens != NONE {

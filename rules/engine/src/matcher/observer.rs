@@ -30,7 +30,7 @@ pub(crate) enum Event<'e> {
     Paused {
         is_last: bool,
     },
-    /// This match may be about to fire, and is still whole.
+    /// This match may be about to fire, and is still whole. A keyed join has no token for it.
     Chosen(TokenId),
     /// The match in the registers of the actions fires.
     Firing(&'e Terminal),
@@ -47,22 +47,28 @@ pub(crate) enum Event<'e> {
     Emitted(FactId),
     /// What the current firing has printed is about to leave.
     Printed,
-    /// A match becomes the member with this number of a group, and stops being one.
+    /// A match becomes the member with this number of a group, and stops being one. If it has no token,
+    /// it is the event in the first register.
     Joined {
-        group: u32,
+        group: u64,
         number: u64,
         time: i64,
         token: TokenId,
     },
     Dismissed {
-        group: u32,
+        group: u64,
         number: u64,
+    },
+    /// The members of a group before this time stop being its members.
+    Lapsed {
+        group: u64,
+        time: i64,
     },
     /// A group has the result `row`, from its members before the time `end`, of which there are `count`.
     Aggregated {
         template: TemplateId,
         row: &'e [Value],
-        group: u32,
+        group: u64,
         end: i64,
         count: usize,
     },

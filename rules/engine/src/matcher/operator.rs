@@ -10,8 +10,8 @@ use rete_value::time::Stamp;
 use serde::Serialize;
 
 use super::{Engine, Inbox, Work};
-use crate::network::{Network, TaskId, TaskKind, Terminal};
-use crate::output::Pending;
+use crate::network::{Hook, Network, PointQuery, TaskId, TaskKind, Terminal};
+use crate::output::{Pending, Upcoming};
 
 /// One kind of operator in one actor. It owns the state of all its nodes there, by key.
 ///
@@ -31,12 +31,32 @@ pub(crate) trait Operator: Storable + Send {
         network.operators.tasks.iter().any(|task| self.performs(&task.kind))
     }
 
+    /// Works out what it does not save, before its first round.
+    fn prepare(&mut self, network: &Network) {}
+
     /// Takes in the tokens that have come and gone at the hooks of one of its tasks.
     fn perform(&mut self, engine: &mut Engine, task: TaskId, inbox: &mut Inbox) {}
+
+    /// Takes an event from a tap. It is in the registers, and stays until its round ends.
+    fn take(&mut self, engine: &mut Engine, tap: Hook, fact: FactId) {}
+
+    /// A fact is leaving that it holds in the alpha memory of `task`.
+    fn release(&mut self, engine: &mut Engine, task: TaskId, fact: FactId) {}
+
+    /// Pushes the row that answers `query` for the match in the registers.
+    fn answer(&mut self, engine: &mut Engine, query: &PointQuery) {}
+
+    /// Prefetches for changes that will come soon.
+    fn expect(&mut self, network: &Network, changes: Upcoming) {}
 
     /// The next step that time alone brings about.
     fn next_timer(&self) -> Option<Stamp> {
         None
+    }
+
+    /// Before this time it has no timer, and needs neither of the next two calls.
+    fn alarm(&self) -> i64 {
+        self.next_timer().map_or(i64::MAX, |timer| timer.time)
     }
 
     /// A round begins, and nothing has left memory yet.
@@ -70,8 +90,13 @@ pub(crate) trait Operator: Storable + Send {
     /// Roughly what it holds. This is asked often.
     fn bytes(&self) -> usize;
 
-    /// The same for each rule.
-    fn usage(&self, program: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize));
+    /// Adds to each rule the keys that it holds for that, and their bytes.
+    fn usage(
+        &self,
+        program: &Program,
+        network: &Network,
+        add: &mut dyn FnMut(RuleId, usize, usize),
+    );
 
     /// Counts what time alone would still bring about.
     fn pending(&mut self, engine: &mut Engine, pending: &mut Pending) {}
@@ -140,7 +165,23 @@ impl Engine<'_> {
     ) {
         if let Some(mut operator) = self.work.operators[at].take() {
             work(&mut *operator, self);
-            self.work.operators[at] = Some(operator);
+            self.work.alarms[at] = operator.alarm();
+            // Its place is empty, so there is nothing to drop.
+            std::mem::forget(self.work.operators[at].replace(operator));
+        }
+    }
+
+    /// The same for each whose alarm has come.
+    #[inline(always)]
+    pub(super) fn each_alarmed(
+        &mut self,
+        time: i64,
+        mut work: impl FnMut(&mut dyn Operator, &mut Self),
+    ) {
+        for at in 0..self.work.alarms.len() {
+            if self.work.alarms[at] <= time {
+                self.with_operator(at, &mut work);
+            }
         }
     }
 

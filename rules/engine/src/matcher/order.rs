@@ -7,8 +7,8 @@
 //! those that follow, and they share that position.
 
 use hashbrown::HashMap;
-use rete_expr::FactId;
 use rete_expr::collections::NONE;
+use rete_expr::{FactId, Side};
 
 use super::agenda::Activation;
 use super::{Engine, TokenId};
@@ -63,7 +63,9 @@ impl Engine<'_> {
         } else {
             position.tag(1).index(terminal.rule as u32);
             if self.network.shards > 1 {
-                self.place_match(activation.token, &mut position);
+                for fact in self.vm.facts_up_to(terminal.level, Side::Actions) {
+                    position.values(self.vm.template_of(fact).fields(self.vm.row(fact)));
+                }
             }
         }
         let order = &mut self.work.order;

@@ -12,6 +12,7 @@ use crate::output::Pending;
 impl Engine<'_> {
     /// What time alone would still bring about.
     pub fn pending(&mut self) -> Pending {
+        self.show_prevented_matches();
         let negations = self.state.tokens.live().filter(|&token| self.outlasts_witness(token));
         let mut pending = Pending { negations: negations.count() as u64, ..Pending::default() };
         self.each_operator(|operator, engine| operator.pending(engine, &mut pending));

@@ -14,9 +14,13 @@ use super::Engine;
 use super::tokens::{TokenId, Tokens};
 use super::virtual_memories::SCAFFOLD;
 use crate::network::{Access, MemoryId, Role};
+use crate::output::Changes;
+use crate::timers::Timer;
 
 /// How many steps ahead the first hop is taken.
-pub const LOOK_AHEAD: usize = 12;
+const LOOK_AHEAD: usize = 12;
+/// For keyed joins, each stage is taken for so many steps at once.
+const STRIDE: usize = 8;
 /// Below this size, memory is in the cache anyway.
 const CACHED_BYTES: usize = 1 << 20;
 
@@ -64,14 +68,48 @@ impl Visits {
 }
 
 impl Engine<'_> {
+    /// Prepares for the changes that follow the one at this place, which is about to be applied.
     #[inline(always)]
-    pub fn outgrows_cache(&self) -> bool {
+    pub fn expect_changes(&mut self, batch: &Changes, place: (usize, usize)) {
+        if self.has_many_tokens() {
+            let (distance, count) =
+                if place.0 == 0 { (0, LOOK_AHEAD) } else { (LOOK_AHEAD - 1, 1) };
+            batch
+                .upcoming(place, distance, count)
+                .for_each(|(id, row)| self.expect_arrival(id, row));
+            self.hop();
+        }
+        if place.0.is_multiple_of(STRIDE) {
+            self.expect_stride(batch, place);
+        }
+    }
+
+    #[inline(never)]
+    fn expect_stride(&mut self, batch: &Changes, place: (usize, usize)) {
+        let (distance, count) = if place.0 == 0 { (0, 4 * STRIDE) } else { (3 * STRIDE, STRIDE) };
+        let upcoming = batch.upcoming(place, distance, count);
+        for operator in self.work.operators.iter_mut().flatten() {
+            operator.expect(self.network, upcoming.clone());
+        }
+        if self.has_many_keys() {
+            self.advance_keys();
+            upcoming.for_each(|(template, row)| self.expect_keys(template, row));
+        }
+    }
+
+    #[inline(always)]
+    fn has_many_keys(&self) -> bool {
+        !self.network.keyed.joins.is_empty() && self.vm.facts.bytes() > CACHED_BYTES
+    }
+
+    #[inline(always)]
+    fn has_many_tokens(&self) -> bool {
         self.state.tokens.bytes() > CACHED_BYTES
     }
 
     /// Prepares for a fact that is about to enter.
     #[inline]
-    pub fn expect_arrival(&mut self, template: TemplateId, row: &[Value]) {
+    fn expect_arrival(&mut self, template: TemplateId, row: &[Value]) {
         let (tokens, work) = (&self.state.tokens, &mut self.work);
         for probe in self.network.entries.get(template as usize).map_or(&[][..], |it| &it.probes) {
             let key = probe.columns.iter().filter_map(|&column| row.get(column as usize));
@@ -84,10 +122,17 @@ impl Engine<'_> {
         }
     }
 
-    /// Prepares for a fact that is about to leave.
+    /// Prepares for the expiries that follow one in its lane.
     #[inline(always)]
-    pub(crate) fn expect_expiry(&mut self, fact: Option<FactId>) {
-        if let Some(fact) = fact.filter(|_| self.outgrows_cache()) {
+    pub(crate) fn expect_expiries(&mut self, lane: u32) {
+        if self.has_many_keys()
+            && let Some(timer) = self.state.expiry.ahead(lane, 6 * STRIDE)
+        {
+            self.expect_leaving(timer.item);
+        }
+        if self.has_many_tokens()
+            && let Some(&Timer { item: fact, .. }) = self.state.expiry.ahead(lane, LOOK_AHEAD)
+        {
             // A step that has input takes a hop too.
             if !self.work.visits[1].facts.is_empty() {
                 self.hop();
@@ -98,7 +143,7 @@ impl Engine<'_> {
     }
 
     #[inline(never)]
-    pub fn hop(&mut self) {
+    fn hop(&mut self) {
         let (facts, tokens, work) = (&self.vm.facts, &self.state.tokens, &mut self.work);
         let ([now, next], most) = (&mut work.visits, LOOK_AHEAD as u8 - 4);
         for (memory, hash, access) in now.buckets.drain(..) {

@@ -123,7 +123,8 @@ impl Engine<'_> {
         let (time, now) = (self.vm.event_time(fact), self.vm.time());
         let sees = |window: Window| window.closes() || window.end(time) > now;
         self.test_some_alphas(fact, |alpha| alpha.born <= newest && alpha.window.is_none_or(sees));
-        self.remember(template, fact, identity_hash(&template.key, &kept.row));
+        let entry = &self.network.entries[kept.template as usize];
+        self.remember(template, entry, fact, identity_hash(&template.key, &kept.row));
         self.vm.facts[fact].supports = if kept.conditional { ORPHAN } else { 0 };
         if self.network.operators.any {
             self.note_entry(fact);
@@ -134,7 +135,7 @@ impl Engine<'_> {
     /// Every match among the kept facts has fired before the change.
     fn forget_firings(&mut self) {
         while let Some((fired, _)) = self.next_activation(NONE) {
-            self.remove_token(fired.token);
+            self.retire(fired);
         }
         self.vm.spending.begin_step();
     }

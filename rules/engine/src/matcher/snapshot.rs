@@ -116,6 +116,8 @@ fn salts_before(network: &Network) -> Vec<Vec<u64>> {
                     pending.push((*next, [passed.clone(), salts(checks)].concat()))
                 }
                 Target::Store(memory) => before[*memory as usize] = passed.clone(),
+                // Their rules have no test with a salt.
+                Target::Tap(_) | Target::Ask(_) => {}
             }
         }
     }
@@ -190,11 +192,19 @@ impl Engine<'_> {
 
     /// Whether a window or a `latest` of one of the `wanted` rules holds `fact`.
     pub fn is_in_view_of(&self, fact: FactId, wanted: impl Fn(RuleId) -> bool) -> bool {
-        self.state.tokens.of_fact(&self.vm.facts, fact).any(|token| {
-            let memory = &self.network.memories[self.state.tokens[token].memory as usize];
-            let alpha = &self.network.alphas[memory.alpha as usize];
-            alpha.brief && alpha.rules.iter().any(|&rule| wanted(rule))
-        })
+        let (own, tasks) = (&self.vm.facts[fact], &self.network.operators.tasks);
+        let mut holders = self
+            .network
+            .operators
+            .aggregations
+            .iter()
+            .filter(|it| it.template == own.template && own.memories & it.bit != 0);
+        holders.any(|it| it.readers.iter().any(|&task| wanted(tasks[task as usize].rule)))
+            || self.state.tokens.of_fact(&self.vm.facts, fact).any(|token| {
+                let memory = &self.network.memories[self.state.tokens[token].memory as usize];
+                let alpha = &self.network.alphas[memory.alpha as usize];
+                alpha.brief && alpha.rules.iter().any(|&rule| wanted(rule))
+            })
     }
 
     /// Each rule and match that supports a fact, with the number of that fact.

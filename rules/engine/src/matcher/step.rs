@@ -5,8 +5,8 @@ use rete_expr::{Context, Flow, Side, Stop};
 use rete_value::mix;
 use rete_value::time::{Phase, Stamp};
 
-use super::agenda::Activation;
-use super::{Engine, Event, LOOK_AHEAD};
+use super::agenda::{Activation, Matched};
+use super::{Engine, Event};
 use crate::network::{ROOT, Surroundings};
 use crate::timers::Timer;
 
@@ -29,8 +29,13 @@ impl Engine<'_> {
         if self.network.operators.any {
             let mut first = due.unwrap_or(sent);
             first = self.state.windows.first().map_or(first, |timer| first.min(at(timer)));
-            for operator in self.work.operators.iter().flatten() {
-                first = operator.next_timer().map_or(first, |next| first.min(next));
+            for (operator, _) in
+                self.work.operators.iter().zip(&self.work.alarms).filter(|it| *it.1 <= sent.time)
+            {
+                first = operator
+                    .as_ref()
+                    .and_then(|it| it.next_timer())
+                    .map_or(first, |next| first.min(next));
             }
             due = Some(first).filter(|&first| first < sent);
         }
@@ -54,47 +59,84 @@ impl Engine<'_> {
         let before = self.vm.stamp.replace(stamp);
         let is_new = before.is_none_or(|before| before.step() != stamp.step());
         if is_new {
-            self.vm.spending.begin_step();
-            let work = &mut self.work;
-            (work.is_late, work.superseded, work.renewal) = (false, None, None);
-            if !work.drawn.is_empty() {
-                work.drawn.clear();
-            }
-            if self.program.is_live {
-                self.state.traces.advance_to(stamp.time);
-            }
+            self.begin_step(stamp.time);
         } else if stamp.round > MAX_ROUNDS {
             self.vm.pass_limit(format!(
                 "{MAX_ROUNDS} rounds of events that are asserted already expired"
             ));
         }
-        if self.network.operators.any {
-            self.work.tasks.lapsing = self.closes_windows();
-            self.work.tasks.last_old_fact = self.vm.facts.last_serial;
-            self.each_operator(|operator, engine| operator.begin_round(engine, is_new));
-        }
+        self.work.tasks.lapsing = self.closes_windows();
+        self.begin_round(stamp.time, is_new);
         if before.is_none() {
             self.pass_through(ROOT, NONE, 0);
             self.settle();
             self.show_plain_facts();
         }
-        while let Some(Timer { serial, lane, item: fact, .. }) = self.state.expiry.pop(stamp.time) {
-            if self.vm.facts[fact].serial == serial {
-                self.discard(fact);
-            }
-            self.expect_expiry(self.state.expiry.ahead(lane, LOOK_AHEAD).map(|it| it.item));
+        self.expire(stamp.time);
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_step(&mut self, time: i64) {
+        self.vm.spending.begin_step();
+        let work = &mut self.work;
+        (work.is_late, work.superseded) = (false, None);
+        if work.renewal.is_some() || !work.drawn.is_empty() {
+            work.renewal = None;
+            work.drawn.clear();
         }
-        if self.network.operators.any {
+        if self.program.is_live {
+            self.state.traces.advance_to(time);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_round(&mut self, time: i64, is_new_step: bool) {
+        self.work.tasks.last_old_fact = self.vm.facts.last_serial;
+        self.each_alarmed(time, |operator, engine| operator.begin_round(engine, is_new_step));
+    }
+
+    /// Does what is due by `time`.
+    #[inline(always)]
+    pub(super) fn expire(&mut self, time: i64) {
+        if self.state.expiry.first().is_some_and(|timer| timer.time <= time) {
+            self.expire_events(time);
+        }
+        if self.network.has_windows {
             self.leave_windows();
-            self.work.tasks.lapsing = false;
-            self.each_operator(|operator, engine| operator.fire_timers(engine));
         }
+        self.work.tasks.lapsing = false;
+        self.each_alarmed(time, |operator, engine| operator.fire_timers(engine));
         self.release_retracted();
     }
 
+    #[inline(never)]
+    fn expire_events(&mut self, time: i64) {
+        while let Some(Timer { serial, lane, item: fact, .. }) = self.state.expiry.pop(time) {
+            if self.vm.facts[fact].serial == serial {
+                self.discard(fact);
+            }
+            self.expect_expiries(lane);
+        }
+    }
+
     /// Ends a round by firing rules until none is left. Gives a measure of the step's work so far.
+    #[inline(always)]
     pub fn finish(&mut self) -> u64 {
         self.flush_printers();
+        if !self.work.agenda.is_empty()
+            || self.work.tasks.has_work()
+            || self.vm.overrun
+            || self.work.order.bytes > 0
+        {
+            self.fire_all();
+        }
+        self.release_passing();
+        self.release_retracted();
+        self.vm.spending.work()
+    }
+
+    #[inline(never)]
+    fn fire_all(&mut self) {
         while !self.has_stopped() {
             let task = self.next_task();
             let before = task.map_or(NONE, |id| self.task(id).before);
@@ -113,26 +155,28 @@ impl Engine<'_> {
         if self.vm.overrun {
             self.report_overrun();
         }
-        while let Some((fact, serial)) = self.work.passing.pop() {
-            if self.vm.facts[fact].serial == serial && self.vm.facts[fact].tokens == NONE {
-                self.discard(fact);
-            }
-        }
-        self.release_retracted();
-        self.vm.spending.work()
     }
 
     fn fire(&mut self, activation: Activation, maker: Option<u64>) {
-        let Activation { terminal: id, token, .. } = activation;
-        let terminal = &self.network.terminals[id as usize];
+        let (id, network) = (activation.terminal, self.network);
+        let terminal = &network.terminals[id as usize];
         let Surroundings { limits, catch_up, .. } = &terminal.surroundings;
-        self.load(token, terminal.level, Side::Actions);
+        let token = match activation.matched {
+            Matched::Token(token) => {
+                self.load(token, terminal.level, Side::Actions);
+                token
+            }
+            Matched::Tuple(at) => {
+                self.load_tuple(network.keyed_join(id), at, Side::Actions);
+                NONE
+            }
+        };
         let mut admitted = true;
         if !limits.is_empty() {
             self.each_operator(|operator, engine| admitted &= operator.admits(engine, terminal));
         }
         if !admitted {
-            return self.remove_token(token);
+            return self.retire(activation);
         }
         let tokens = &self.state.tokens;
         let support = terminal.support.map(|level| tokens.ancestor(token, terminal.level - level));
@@ -141,7 +185,7 @@ impl Engine<'_> {
             self.place_firing(activation, maker);
         }
         self.notify(Event::Chosen(token));
-        self.remove_token(token);
+        self.retire(activation);
         self.work.last_fired[self.vm.spending.firings as usize % REMEMBERED] = id;
         if self.vm.spend_firing().is_err() {
             return self.work.culprit = Some(terminal.rule);
@@ -172,9 +216,9 @@ impl Engine<'_> {
     pub(super) fn off_the_record(&mut self, work: impl FnOnce(&mut Self)) {
         self.tell_bytes();
         let suspended = self.vm.suspend();
-        self.work.repeats_tests = true;
+        let repeated = std::mem::replace(&mut self.work.repeats_tests, true);
         work(self);
-        self.work.repeats_tests = false;
+        self.work.repeats_tests = repeated;
         self.tell_bytes();
         self.vm.resume(suspended);
     }
@@ -185,8 +229,11 @@ impl Engine<'_> {
             self.work.bytes_of_operators = self.work.operator_bytes();
         }
         let (work, spending) = (&self.work, &mut self.vm.spending);
-        spending.matcher_bytes =
-            self.state.bytes() + work.bytes_of_operators + work.order.bytes + work.changes.bytes();
+        spending.matcher_bytes = self.state.bytes()
+            + work.keyed_bytes()
+            + work.bytes_of_operators
+            + work.order.bytes
+            + work.changes.bytes();
         spending.output_bytes = work.lines.bytes() + work.emitted.len();
     }
 

@@ -8,8 +8,10 @@ use rete_expr::{FactId, Side};
 use rete_program::TemplateId;
 use rete_value::Value;
 
+use super::Account;
 use super::Operator;
 use super::{Engine, Event, TokenId};
+use crate::network::PointQuery;
 use crate::network::{Hook, MemoryId, Role, TaskId, TaskKind};
 use crate::network::{Network, Selection, Task};
 
@@ -44,8 +46,9 @@ pub(crate) struct Tasks {
     pub last_old_fact: u64,
     /// Whether what leaves now still counts in the windows that close.
     pub lapsing: bool,
-    /// Room for a list that is needed again and again.
+    /// Room for lists that are needed again and again.
     pub doomed: Vec<(TokenId, u64)>,
+    spare_passed: Vec<(u32, u32)>,
 }
 
 impl Tasks {
@@ -57,6 +60,11 @@ impl Tasks {
         let owner = |task: &Task| operators.iter().flatten().position(|it| it.performs(&task.kind));
         self.operators =
             tasks.iter().map(|task| owner(task).expect("an operator performs it")).collect();
+    }
+
+    #[inline(always)]
+    pub(super) fn has_work(&self) -> bool {
+        self.count > 0
     }
 
     /// The first marked rank from `start` on.
@@ -158,14 +166,11 @@ impl<'a> Engine<'a> {
 
     pub(crate) fn perform(&mut self, id: TaskId) {
         let task = self.task(id);
-        self.charge_rule(|| task.rule);
         let tasks = &mut self.work.tasks;
         tasks.set(task.rank, false);
         let mut inbox = tasks.inboxes[id as usize].take().unwrap_or_default();
         inbox.arrived.retain(|&token| self.is_live(token));
-        self.with_operator(self.work.tasks.operators[id as usize], |operator, engine| {
-            operator.perform(engine, id, &mut inbox);
-        });
+        self.with_task(id, |operator, engine| operator.perform(engine, id, &mut inbox));
         self.settle_after(id);
 
         if self.check_memory().is_err() {
@@ -179,6 +184,48 @@ impl<'a> Engine<'a> {
         self.work.tasks.inboxes[id as usize].get_or_insert(inbox);
     }
 
+    /// Lets the operator of a task work with the engine.
+    #[inline(always)]
+    pub(super) fn with_task(
+        &mut self,
+        id: TaskId,
+        work: impl FnOnce(&mut dyn Operator, &mut Self),
+    ) {
+        self.charge(|engine| Some(Account::Rule(engine.task(id).rule)));
+        self.with_operator(self.work.tasks.operators[id as usize], work);
+    }
+
+    /// Extends the match in the registers, which extends `parent`, by the answer to `query`.
+    pub(super) fn ask(&mut self, query: &PointQuery, parent: TokenId) {
+        let (TaskKind::Query(asked), first) = (self.kind_of(query.task), self.vm.stack_len())
+        else {
+            return;
+        };
+        self.with_task(query.task, |operator, engine| operator.answer(engine, query));
+        // An operator that is at work does not answer, and no detection can be matched then.
+        if self.vm.stack_len() == first {
+            return;
+        }
+        let fact = self.add_hidden_from(asked.results, first);
+        let entry = &self.network.entries[asked.results as usize];
+        // The tests of the result alone use the first register.
+        let (passed, left) =
+            (std::mem::take(&mut self.work.passed), (self.vm.matched[0], self.vm.rows[0]));
+        self.work.passed = std::mem::take(&mut self.work.tasks.spare_passed);
+        self.test_alphas(entry, fact);
+        let ways = std::mem::replace(&mut self.work.passed, passed);
+        (self.vm.matched[0], self.vm.rows[0]) = left;
+        for &(_, row) in &ways {
+            self.set_level(query.key.level + 1, fact, row);
+            self.send(query.outlet, parent);
+        }
+        self.work.tasks.spare_passed = ways;
+        match self.vm.facts[fact].tokens {
+            NONE => self.vm.facts.release(fact),
+            _ => self.work.passing.push((fact, self.vm.facts[fact].serial)),
+        }
+    }
+
     /// Adds a hidden fact, without matching it.
     #[inline]
     pub(crate) fn add_hidden(
@@ -188,13 +235,23 @@ impl<'a> Engine<'a> {
     ) -> FactId {
         let first = self.vm.stack_len();
         self.vm.stack.extend(row);
+        self.add_hidden_from(template, first)
+    }
+
+    /// The same for the values on the stack from `first` up.
+    #[inline]
+    pub(crate) fn add_hidden_from(&mut self, template: TemplateId, first: usize) -> FactId {
         let fact = self.vm.facts.add(template, &mut self.vm.stack, first, 0);
         self.notify(Event::Derived(fact));
         fact
     }
 
     /// Lets the patterns on a hidden template see a new fact.
-    pub(crate) fn show_hidden(&mut self, template: TemplateId, row: Vec<Value>) -> FactId {
+    pub(crate) fn show_hidden(
+        &mut self,
+        template: TemplateId,
+        row: impl IntoIterator<Item = Value>,
+    ) -> FactId {
         let fact = self.add_hidden(template, row);
         self.test_alphas(&self.network.entries[template as usize], fact);
         self.match_fact(fact);
@@ -223,8 +280,21 @@ impl<'a> Engine<'a> {
     /// Reports the fault of a task, for the match of this level in the registers.
     #[cold]
     pub(crate) fn task_failed(&mut self, id: TaskId, level: u32, replicated: bool, outcome: &str) {
+        self.tasks_failed(&[id], level, replicated, outcome);
+    }
+
+    /// The same for what several tasks share.
+    #[cold]
+    pub(crate) fn tasks_failed(
+        &mut self,
+        ids: &[TaskId],
+        level: u32,
+        replicated: bool,
+        outcome: &str,
+    ) {
         if self.groups.leads() || !replicated {
-            self.report_fault(&[self.task(id).rule], level, Side::Conditions, outcome);
+            let rules = Vec::from_iter(ids.iter().map(|&id| self.task(id).rule));
+            self.report_fault(&rules, level, Side::Conditions, outcome);
         }
     }
 }

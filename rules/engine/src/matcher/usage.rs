@@ -22,6 +22,8 @@ pub struct Usage {
     pub rule: String,
     /// An estimate. What several rules share counts for the first of them.
     pub bytes: u64,
+    /// How many keys its operators hold.
+    pub keys: u64,
 }
 
 /// Positions spread over `0..len` without a period, each with the number that it stands for.
@@ -47,14 +49,21 @@ pub(crate) fn usage(
         rules[network.memories[tokens[id].memory as usize].rule] +=
             weight * (size_of::<Token>() + INDEXED) as f64;
     }
+    let mut keys = BTreeMap::<&str, u64>::new();
     for operator in work.operators.iter().flatten() {
-        operator.usage(program, network, &mut |rule, bytes| rules[rule] += bytes as f64);
+        operator.usage(program, network, &mut |rule, count, bytes| {
+            rules[rule] += bytes as f64;
+            *keys.entry(&program.rules[rule].name).or_default() += count as u64;
+        });
     }
     let mut templates = BTreeMap::new();
     for (id, weight) in sample(facts.slots()).filter(|it| facts[it.0].serial != 0) {
         let row = facts.row(id);
-        *templates.entry(facts[id].template).or_insert(0.0) +=
-            weight * (size_of::<Fact>() + INDEXED + size_of_val(row) + heap_bytes(row)) as f64;
+        *templates.entry(facts[id].template).or_insert(0.0) += weight
+            * (size_of::<Fact>()
+                + INDEXED * (1 + 2 * facts[id].memories.count_ones() as usize)
+                + size_of_val(row)
+                + heap_bytes(row)) as f64;
     }
     let mut all = BTreeMap::<String, f64>::new();
     for (template, bytes) in templates {
@@ -63,7 +72,12 @@ pub(crate) fn usage(
     for (rule, bytes) in program.rules.iter().zip(rules).filter(|it| it.1 > 0.0) {
         *all.entry(rule.name.clone()).or_default() += bytes;
     }
-    all.into_iter().map(|(rule, bytes)| Usage { rule, bytes: bytes as u64 }).collect()
+    let usage = |(rule, bytes): (String, f64)| Usage {
+        keys: keys.get(&*rule).copied().unwrap_or(0),
+        rule,
+        bytes: bytes as u64,
+    };
+    all.into_iter().map(usage).collect()
 }
 
 /// The name under which the facts of a template count: hidden facts and partial matches are their rule's.

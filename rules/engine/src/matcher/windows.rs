@@ -14,7 +14,8 @@ impl Engine<'_> {
     pub(crate) fn enter_windows(&mut self, fact: FactId) {
         for at in 0..self.work.passed.len() {
             let (lane, _) = self.work.passed[at];
-            let Some(window) = self.network.alphas[lane as usize].window else { continue };
+            let alpha = &self.network.alphas[lane as usize];
+            let Some(window) = alpha.window.filter(|_| alpha.has_timers) else { continue };
             let (time, serial) = (window.end(self.vm.event_time(fact)), self.vm.facts[fact].serial);
             let timer = Timer { time, serial, lane, item: fact };
             match window.closes() {

@@ -10,10 +10,18 @@ pub(crate) struct Entry {
     pub index: AlphaIndex,
     /// All its alpha nodes.
     pub alphas: Vec<u32>,
+    /// The nodes that lead to the tokens of keyed joins.
+    pub fallbacks: Vec<u32>,
+    /// Its alpha memories, in the order of their bits.
+    pub memories: Vec<u32>,
+    /// The key spaces that a fact reaches, each with the columns of its key there.
+    pub keys: Vec<(u32, Vec<u32>)>,
     /// Whether new facts are looked up among those in memory.
     pub looked_up: bool,
     /// A memory that has every fact under some of its columns, in which an equal one can be sought.
     pub finder: Option<(MemoryId, Vec<u32>)>,
+    /// The same as an index of an alpha memory.
+    pub keyed_finder: Option<u32>,
     /// Whether a fact is needed after its step has ended.
     pub remembered: bool,
     /// Whether a fact stays even if no alpha node passes it.

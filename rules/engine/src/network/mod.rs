@@ -10,6 +10,7 @@
 mod alpha_index;
 mod build;
 mod entry;
+mod keyed;
 mod late;
 mod names;
 mod operators;
@@ -22,12 +23,13 @@ use std::collections::BTreeMap;
 pub(crate) use build::build;
 pub use build::{Layout, Part};
 pub(crate) use entry::Entry;
+pub(crate) use keyed::{AlphaMemory, Delta, Key, KeyIndex, Keyed, KeyedJoin, Lookup, Step};
 pub(crate) use late::{Lateness, Probe};
 pub use names::NodeInfo;
 pub(crate) use operators::{
-    Branch, Computation, Detector, EventNode, Forbidding, Formula, Formulas, GUARD, Hook, Leaf,
-    Limit, LimitId, NodeId, Operand, Operators, Query, Selection, Surroundings, Task, TaskId,
-    TaskKind,
+    Aggregation, BOTH_LEAVES, Branch, Computation, Detector, EventNode, Forbidding, Formula,
+    Formulas, GUARD, Hook, Leaf, Limit, LimitId, NodeId, Operand, Operators, PointQuery, Query,
+    Selection, Surroundings, Task, TaskId, TaskKind, Timeout,
 };
 pub(crate) use probes::Access;
 use rete_expr::{Cell, Code, Position, Pure};
@@ -73,6 +75,7 @@ pub(crate) struct Network {
     pub terminals: Vec<Terminal>,
     pub nodes: Vec<NodeInfo>,
     pub operators: Operators,
+    pub keyed: Keyed,
     /// How many classes the terminals have.
     pub classes: usize,
     /// How many different lifetimes the templates have.
@@ -87,8 +90,19 @@ pub(crate) struct Network {
     pub ranges: Vec<(MemoryId, Cell)>,
     /// Whether a fact that leaves can only end matches, which no rule and no actor then learns of.
     pub expires_silently: bool,
+    /// Whether some alpha node has timers.
+    pub has_windows: bool,
     /// Whether facts are kept even if nothing matches them, because rules pass addresses around.
     pub keeps_all: bool,
+}
+
+impl Network {
+    /// The join of a terminal that has made a tuple.
+    #[inline]
+    pub fn keyed_join(&self, terminal: u32) -> &KeyedJoin {
+        let join = self.terminals[terminal as usize].keyed.expect("only keyed joins make tuples");
+        &self.keyed.joins[join as usize]
+    }
 }
 
 /// The tests of one fact alone.
@@ -108,6 +122,8 @@ pub(crate) struct Alpha {
     pub takes_all: bool,
     pub emits: bool,
     pub window: Option<Window>,
+    /// Whether some token has to leave with that window.
+    pub has_timers: bool,
     /// Present if the order of live events matters to one of its rules.
     pub lateness: Option<Box<Lateness>>,
     /// Whether it can let go of a fact that stays in memory.
@@ -117,15 +133,20 @@ pub(crate) struct Alpha {
     pub born: Era,
     /// The indexed memories of its facts, which joins read from either side. The first is not virtual.
     pub memories: Vec<MemoryId>,
+    /// Its alpha memory, if keyed joins or operators hold its facts.
+    pub memory: Option<u32>,
     /// The virtual memories that its facts are joined with.
     pub derivations: Vec<u32>,
     pub outlet: OutletId,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each test a cache miss")]
 pub(crate) enum Target {
     /// Tests in a row, and where what passes them all goes.
     Filter(Checks, OutletId),
     Store(MemoryId),
+    Tap(Hook),
+    Ask(Box<PointQuery>),
 }
 
 /// A set of tokens of one level.
@@ -299,6 +320,8 @@ pub(crate) struct Terminal {
     pub surroundings: Surroundings,
     /// Whether two equal events that it asserts are two events.
     pub repeats_events: bool,
+    /// Its keyed join, if it has one.
+    pub keyed: Option<u32>,
     pub level: u32,
     /// The level of the token that supports what it asserts.
     pub support: Option<u32>,

@@ -1,12 +1,15 @@
 //! What stands beside the joins of a network: selections, queries, limits and event graphs.
 //!
 //! None of them follows each change. A *hook* is a memory whose tokens, as they come and go, are
-//! only noted for a *task*, which takes them in when the firing order reaches it.
+//! only noted for a *task*, which takes them in when the firing order reaches it. A *tap* hands
+//! an event of the input to the operator of a task at once, without a token.
 
 use std::ops::Range;
 
 use rete_expr::{Cell, Pure, Routine};
-use rete_program::{Context, Operator, QueryKind, RuleId, Selector, TemplateId};
+use rete_program::{
+    Aggregator, Context, Operator, QueryKind, RuleId, Selector, TemplateId, Window,
+};
 use rete_value::Value;
 use rete_value::diagnostic::Span;
 
@@ -23,6 +26,7 @@ pub(crate) struct Operators {
     pub by_urgency: Vec<TaskId>,
     /// The nodes of all event graphs, each after its operands.
     pub nodes: Vec<EventNode>,
+    pub aggregations: Vec<Aggregation>,
     /// The number of each `deffuzzy`, and which shard owns a session, by its key.
     pub inferences: Vec<(u32, ShardBy)>,
     /// Whether there is any task, window, limit or `deffuzzy`.
@@ -114,6 +118,42 @@ pub(crate) struct Query {
     pub owner: ShardBy,
     /// Whether a match can end and return while its facts stay.
     pub flickers: bool,
+    /// The aggregation that it reads, in place of branches.
+    pub aggregation: Option<u32>,
+}
+
+/// The totals of one window of input events, by key. It takes them from a tap, and has no tokens.
+pub(crate) struct Aggregation {
+    pub template: TemplateId,
+    pub window: Window,
+    /// The length of the *panes* of which windows that close are made.
+    pub pane: i64,
+    pub width: usize,
+    /// The key, then the arguments of the functions.
+    pub values: Formulas,
+    /// For each of those, whether it must be a number.
+    pub are_numbers: Vec<bool>,
+    /// The columns of the key, if it is made of whole slots.
+    pub key_columns: Option<Vec<u32>>,
+    /// The fields in which `nil` keeps an event from counting.
+    pub event_joins: Vec<Cell>,
+    pub functions: Vec<Aggregator>,
+    /// Those of them that need a total, each with the place of its arguments.
+    pub totals: Vec<(Aggregator, Range<usize>)>,
+    /// The bit of its alpha memory, which keeps the events that may be retracted.
+    pub bit: u32,
+    /// Whether an event can be replaced by another, so that it is always kept.
+    pub is_replaced: bool,
+    /// The queries that read it, and those of them that must be told of each new result.
+    pub readers: Vec<TaskId>,
+    pub followers: Vec<TaskId>,
+}
+
+/// An aggregate after `on`, which is worked out for each detection.
+pub(crate) struct PointQuery {
+    pub task: TaskId,
+    pub key: Formulas,
+    pub outlet: OutletId,
 }
 
 pub(crate) struct Branch {
@@ -162,11 +202,27 @@ pub(crate) struct Detector {
     /// Whether a detection is still in a token once it has fired.
     pub leaves_tokens: bool,
     pub root: Operand,
+    /// Whether its events come from taps, as they are input and it has no guard.
+    pub is_tapped: bool,
+    pub timeout: Option<Timeout>,
     /// Its nodes that are an `at`.
     pub instants: Vec<NodeId>,
     pub template: TemplateId,
     pub outlet: OutletId,
 }
+
+/// An `on` that is an `absent` of two plain patterns, whose Xs wait in one list by time.
+pub(crate) struct Timeout {
+    pub delay: i64,
+    /// The leaves of X and of N, each with the columns of its events that hold the key.
+    pub opens: (NodeId, Vec<u32>),
+    pub cancels: (NodeId, Vec<u32>),
+    /// How many values an X has.
+    pub width: usize,
+}
+
+/// Marks the tap that stands for both leaves of a [`Timeout`].
+pub(crate) const BOTH_LEAVES: u32 = u32::MAX - 1;
 
 pub(crate) struct Operand {
     pub node: NodeId,
@@ -201,6 +257,9 @@ pub(crate) struct EventNode {
     pub leaves: Vec<NodeId>,
     /// Whether its queues belong to no match of a guard, so that rules can share it.
     pub common: bool,
+    /// Whether it is a `seq` that gives out no pairs. Its operands wait, and the `seq` around it pairs
+    /// them when it needs to.
+    pub is_lazy: bool,
     /// How many operands and roots it is.
     pub users: u32,
     /// Whether the conditions after `on` decide what it uses up.
@@ -233,6 +292,7 @@ pub(crate) struct Leaf {
     pub guards: Vec<(u32, usize)>,
     /// Tells the events of its template from equal ones of another.
     pub seed: u64,
+    pub template: TemplateId,
     /// Whether its events come from input alone.
     pub is_input: bool,
 }

@@ -125,10 +125,11 @@ impl Operator for Changed {
         self.keys.bytes() + self.heap_bytes
     }
 
-    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {
+    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
         for (_, row) in self.keys.iter() {
             add(
                 network.operators.tasks[row.0 as usize].rule,
+                1,
                 size_of_val(row) + row.2.0.heap_bytes(),
             );
         }

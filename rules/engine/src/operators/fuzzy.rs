@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rete_expr::Flow;
-use rete_expr::collections::{Row, Table, Values};
+use rete_expr::collections::{PackedTable, Row, Table, Values};
 use rete_program::fuzzy::Scratch;
 use rete_program::fuzzy::Session;
 use rete_program::{Fuzzy, Types};
@@ -14,6 +14,7 @@ use rete_value::functions::expected;
 use rete_value::time::{self, NO_TIME, Phase, Stamp};
 use serde::{Deserialize, Serialize};
 
+use super::UNPACKED;
 use crate::matcher::Operator;
 use crate::matcher::{Engine, Event, Export, OperatorStates, Origin};
 use crate::network::Network;
@@ -24,6 +25,10 @@ use crate::timers::{Timer, Timers};
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sessions {
     sessions: Table<Session>,
+    /// Sessions that wait for no timer, once there are many. How many the last packing has left.
+    packed: PackedTable,
+    #[serde(skip)]
+    unpackable: usize,
     /// What the sessions hold outside the table.
     heap_bytes: usize,
     /// Due before the input of their instant, and after it.
@@ -66,13 +71,16 @@ impl Operator for Sessions {
     }
 
     fn bytes(&self) -> usize {
-        self.sessions.bytes() + self.heap_bytes
+        self.sessions.bytes() + self.packed.bytes() + self.heap_bytes
     }
 
-    fn usage(&self, program: &Program, _: &Network, add: &mut dyn FnMut(RuleId, usize)) {
+    fn usage(&self, program: &Program, _: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
         for (_, row) in self.sessions.iter() {
-            add(program.fuzzy[row.0 as usize].rule, size_of_val(row) + row.2.bytes());
+            add(program.fuzzy[row.0 as usize].rule, 1, size_of_val(row) + row.2.bytes());
         }
+        self.packed
+            .sizes()
+            .for_each(|(owner, bytes)| add(program.fuzzy[owner as usize].rule, 1, bytes));
     }
 
     fn pending(&mut self, engine: &mut Engine, pending: &mut Pending) {
@@ -84,15 +92,19 @@ impl Operator for Sessions {
     }
 
     fn unfinished(&mut self, engine: &mut Engine, all: &mut BTreeSet<(RuleId, &'static str)>) {
-        let rules = self.sessions.iter().map(|(_, row)| engine.program.fuzzy[row.0 as usize].rule);
+        let owners =
+            self.sessions.iter().map(|(_, row)| row.0).chain(self.packed.sizes().map(|it| it.0));
+        let rules = owners.map(|owner| engine.program.fuzzy[owner as usize].rule);
         all.extend(rules.map(|rule| (rule, "fuzzy inputs")));
     }
 
     fn export(&mut self, engine: &mut Engine, export: &mut Export) {
         let Exported(all) = export.states.entry();
-        for (_, Row(owner, key, session)) in self.sessions.iter() {
-            if let Some(rule) = export.kept[engine.program.fuzzy[*owner as usize].rule] {
-                all.entry(rule).or_default().insert(key.clone(), session.clone());
+        let awake =
+            self.sessions.iter().map(|(_, Row(owner, key, it))| (*owner, key.clone(), it.clone()));
+        for (owner, key, session) in awake.chain(self.packed.items()) {
+            if let Some(rule) = export.kept[engine.program.fuzzy[owner as usize].rule] {
+                all.entry(rule).or_default().insert(key, session);
             }
         }
     }
@@ -112,10 +124,24 @@ impl Operator for Sessions {
 impl Sessions {
     fn find_or_add(&mut self, lane: u32, key: &[Value], new: impl FnOnce() -> Session) -> u32 {
         self.sessions.find_or_add(lane.into(), key.iter(), || {
-            let session = new();
+            let session = self.packed.take(lane.into(), key.iter()).unwrap_or_else(new);
             self.heap_bytes += session.bytes();
             session
         })
+    }
+
+    #[cold]
+    fn pack(&mut self) {
+        let idle =
+            self.sessions.iter().filter(|(_, row)| row.2.alarm.is_none() && !row.2.is_gathering);
+        let mut items = Vec::new();
+        for (item, Row(owner, key, session)) in idle {
+            self.packed.insert(*owner, key, session);
+            self.heap_bytes = self.heap_bytes.saturating_sub(session.bytes());
+            items.push(item);
+        }
+        items.into_iter().for_each(|item| self.sessions.remove(item));
+        self.unpackable = self.sessions.count();
     }
 
     /// Makes sure that the session `item` is woken in time.
@@ -154,6 +180,9 @@ impl Sessions {
     fn infer(&mut self, engine: &mut Engine, lane: u32, first: usize, span: Span) -> Flow<bool> {
         let (fuzzy, step) = (&engine.program.fuzzy[lane as usize], engine.vm.time());
         let Fuzzy { model, policies, .. } = fuzzy;
+        if self.sessions.count() > UNPACKED + 2 * self.unpackable && engine.may_pack() {
+            self.pack();
+        }
         let vm = &mut engine.vm;
         let (key, given) = vm.stack[first..].split_at(fuzzy.width);
         let (when, values) = given.split_first().unzip();

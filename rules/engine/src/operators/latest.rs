@@ -18,7 +18,7 @@ pub(super) struct Latest {
 }
 
 /// The events of one key, as tokens in the hook. The link of each is the number of its key.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Chosen {
     /// Oldest first, with their serials. Some may have left.
     #[serde(with = "pack::list")]
@@ -63,7 +63,7 @@ impl Operator for Latest {
             let key = self.keys.find_or_add(
                 id.into(),
                 selection.key(engine.vm.row(tokens[new.0].fact)),
-                Chosen::default,
+                || Chosen { tokens: VecDeque::with_capacity(2), live: 0 },
             );
             let chosen = &mut self.keys[key];
             tokens[new.0].link = key;
@@ -97,10 +97,10 @@ impl Operator for Latest {
         self.keys.bytes()
     }
 
-    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {
+    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
         for (_, row) in self.keys.iter() {
             let tokens = row.2.tokens.len() * size_of::<(TokenId, u64)>();
-            add(network.operators.tasks[row.0 as usize].rule, size_of_val(row) + tokens);
+            add(network.operators.tasks[row.0 as usize].rule, 1, size_of_val(row) + tokens);
         }
     }
 

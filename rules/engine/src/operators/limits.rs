@@ -67,6 +67,10 @@ impl Operator for Limits {
         }
     }
 
+    fn alarm(&self) -> i64 {
+        if self.emptied.is_empty() { self.pauses.due() } else { i64::MIN }
+    }
+
     /// Forgets the keys that ended the last step without a match, or whose pause is over.
     fn begin_round(&mut self, engine: &mut Engine, is_new_step: bool) {
         if !is_new_step {
@@ -116,8 +120,8 @@ impl Operator for Limits {
         self.marks.bytes() + self.pauses.bytes()
     }
 
-    fn usage(&self, _: &Program, _: &Network, add: &mut dyn FnMut(RuleId, usize)) {
-        self.marks.iter().for_each(|(_, row)| add(LimitId(row.0).parts().0, size_of_val(row)));
+    fn usage(&self, _: &Program, _: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
+        self.marks.iter().for_each(|(_, row)| add(LimitId(row.0).parts().0, 1, size_of_val(row)));
     }
 
     fn unfinished(&mut self, engine: &mut Engine, all: &mut BTreeSet<(RuleId, &'static str)>) {

@@ -51,3 +51,14 @@ pub(crate) fn complete(operators: &mut Operators, network: &Network) {
     }
     operators.retain(|operator| operator.as_ref().is_some_and(|it| it.is_used_by(network)));
 }
+
+/// How many items an operator holds before it packs the idle ones. Tests have few keys, and so pack early.
+const UNPACKED: usize = if cfg!(debug_assertions) { 2 } else { 1 << 16 };
+
+impl crate::matcher::Engine<'_> {
+    /// Packing changes the ids by which observers know items.
+    #[inline]
+    fn may_pack(&self) -> bool {
+        self.program.takes_shortcuts() && !self.is_observed()
+    }
+}

@@ -25,13 +25,15 @@ pub enum ChangeKind {
     Renew,
     /// All facts of the template leave that this step has not renewed. It has no values.
     Sweep,
+    /// No event will be retracted from now on. It has no template and no values.
+    AppendOnly,
 }
 
 impl ChangeKind {
     /// Whether it tells of its step, and not of a fact.
     #[inline]
     pub fn is_signal(self) -> bool {
-        matches!(self, Self::Start | Self::Late | Self::Sweep)
+        matches!(self, Self::Start | Self::Late | Self::Sweep | Self::AppendOnly)
     }
 }
 
@@ -53,6 +55,7 @@ packed!(
         Late = 5,
         Renew = 6,
         Sweep = 7,
+        AppendOnly = 8,
     }
 );
 
@@ -73,6 +76,11 @@ pub struct Changes {
 }
 
 impl Changes {
+    /// The `values` are those of each head in turn.
+    pub fn new(heads: Vec<Change>, values: Vec<Value>) -> Self {
+        Self { heads, values, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn push(
         &mut self,
@@ -117,6 +125,19 @@ impl Changes {
             .map_while(move |head| Some((head, rest.split_off(..head.len as usize)?)))
     }
 
+    /// Up to `count` changes, of which the first is `distance` behind the one at this place.
+    #[inline]
+    pub(crate) fn upcoming(
+        &self,
+        (at, values): (usize, usize),
+        distance: usize,
+        count: usize,
+    ) -> Upcoming<'_> {
+        let (passed, rest) = self.heads[at..].split_at(distance.min(self.heads.len() - at));
+        let values = values + passed.iter().map(|head| head.len as usize).sum::<usize>();
+        Upcoming { heads: rest[..count.min(rest.len())].iter(), values: &self.values[values..] }
+    }
+
     #[inline]
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.heads) + size_of_val(&*self.values) + size_of_val(&*self.positions)
@@ -126,4 +147,21 @@ impl Changes {
 #[inline(always)]
 fn position(all: &[(usize, ByteBuf)], index: usize) -> &[u8] {
     all.binary_search_by_key(&index, |(index, _)| *index).map_or(&[], |at| &all[at].1)
+}
+
+/// The template and the values of each of some changes. Those without values are left out.
+#[derive(Clone)]
+pub(crate) struct Upcoming<'c> {
+    heads: std::slice::Iter<'c, Change>,
+    values: &'c [Value],
+}
+
+impl<'c> Iterator for Upcoming<'c> {
+    type Item = (TemplateId, &'c [Value]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let head = self.heads.find(|head| head.len > 0)?;
+        Some((head.template, self.values.split_off(..head.len as usize)?))
+    }
 }

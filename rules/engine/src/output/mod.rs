@@ -4,6 +4,7 @@ mod changes;
 mod lines;
 mod position;
 
+pub(crate) use changes::Upcoming;
 pub use changes::{Change, ChangeKind, Changes};
 pub use lines::{Cause, Line, LineKind, Miss, Pending, Printed};
 pub(crate) use position::Part;

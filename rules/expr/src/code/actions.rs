@@ -125,7 +125,7 @@ impl<H: Host> Compiler<'_, H> {
             let register = self.register(pattern);
             return Box::new(move |cx| {
                 let vm = cx.vm();
-                Ok(vm.current(vm.matched(register)))
+                Ok(vm.facts.current(vm.matched(register)))
             });
         }
         let (value, span) = (self.value(expr), expr.span);
@@ -144,7 +144,7 @@ impl<H: Host> Compiler<'_, H> {
             let found = fact(cx)?;
             let changes = values.push(cx)?;
             // Computing the new values may have modified or retracted it.
-            let Some(fact) = found.and_then(|fact| cx.vm().current(fact)) else {
+            let Some(fact) = found.and_then(|fact| cx.vm().facts.current(fact)) else {
                 cx.vm().truncate_stack(changes);
                 cx.report_and_go_on(span, RETRACTED);
                 return Ok(Value::FALSE);
@@ -234,8 +234,9 @@ impl<H: Host> Compiler<'_, H> {
         Box::new(move |cx| {
             let found = fact(cx)?;
             let argument = argument.as_ref().map_or(Ok(Value::VOID), |code| code(cx))?;
-            let fact =
-                found.and_then(|fact| cx.vm().current(fact)).ok_or_else(|| RETRACTED.to_owned());
+            let fact = found
+                .and_then(|fact| cx.vm().facts.current(fact))
+                .ok_or_else(|| RETRACTED.to_owned());
             let vm = cx.vm();
             let result = fact.and_then(|fact| run(vm.template_of(fact), vm.row(fact), &argument));
             result.map_err(|why| cx.vm().fail(span, why))

@@ -26,6 +26,16 @@ impl Outcomes {
         Self(if truth { holds } else { !holds })
     }
 
+    /// The comparison that gives a truth in just these.
+    pub fn as_comparison(self) -> (Comparison, bool) {
+        use Comparison::*;
+        let mut all = [Less, AtMost, Greater, AtLeast, Equal, Unequal]
+            .into_iter()
+            .flat_map(|it| [(it, true), (it, false)]);
+        all.find(|&(it, truth)| (Self::of(it, truth).0 ^ self.0) & 0xf == 0)
+            .expect("it was made from one")
+    }
+
     /// The same for the two numbers the other way round.
     pub fn mirrored(self) -> Self {
         let moved = |from, to| if self.0 & from == 0 { 0 } else { to };

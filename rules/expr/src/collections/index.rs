@@ -6,7 +6,7 @@
 //! A lookup nearly always reads one cache line, whose place is known in advance, and compares all of
 //! it at once. A general hash map reads two, one after the other.
 
-use rete_value::pack;
+use rete_value::{Value, mix, pack};
 use serde::{Deserialize, Serialize};
 use wide::u32x8;
 
@@ -17,6 +17,16 @@ const PLACES: usize = 7;
 const LOAD: usize = 4;
 /// A table of this many lines is in the cache anyway.
 const CACHED_LINES: usize = 128;
+
+/// The hash of a key, whatever the order of its values, which differs between templates.
+#[inline(always)]
+pub fn key_hash<'v>(key: impl IntoIterator<Item = &'v Value>) -> u32 {
+    let mut hash = 0u32;
+    for value in key {
+        hash = hash.wrapping_add(mix(0, value.folded()) as u32);
+    }
+    hash
+}
 
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
@@ -76,6 +86,12 @@ impl Index {
         index
     }
 
+    /// Forgets all, and keeps the room.
+    pub fn clear(&mut self) {
+        self.lines.fill(Line::default());
+        self.len = 0;
+    }
+
     fn heads(&self) -> impl Iterator<Item = (u32, u32)> {
         let all = self.lines.iter().flat_map(|line| line.hashes.into_iter().zip(line.ids));
         all.filter(|&(hash, _)| hash != 0)
@@ -131,7 +147,24 @@ impl Index {
 
     #[inline(always)]
     pub fn first(&self, hash: u32) -> u32 {
-        self.find(hash.max(1)).map_or(NONE, |(line, place)| self.lines[line].ids[place])
+        let (hash, line) = (hash.max(1), &self.lines[self.wrap(hash.max(1) as usize)]);
+        match line.place(hash) {
+            Some(place) => line.ids[place],
+            None if line.passed == 0 => NONE,
+            None => {
+                self.find_further(hash).map_or(NONE, |(line, place)| self.lines[line].ids[place])
+            }
+        }
+    }
+
+    /// Makes `id` the head of a hash that has none.
+    #[inline(always)]
+    pub fn add(&mut self, hash: u32, id: u32) {
+        self.insert(hash.max(1), id);
+        let load = if self.lines.len() < CACHED_LINES { LOAD / 2 } else { LOAD };
+        if self.len > load * self.lines.len() {
+            self.grow();
+        }
     }
 
     /// Makes `id` the head of its hash, and gives the head before.
@@ -140,11 +173,7 @@ impl Index {
         if let Some((line, place)) = self.find(hash.max(1)) {
             return std::mem::replace(&mut self.lines[line].ids[place], id);
         }
-        self.insert(hash.max(1), id);
-        let load = if self.lines.len() < CACHED_LINES { LOAD / 2 } else { LOAD };
-        if self.len > load * self.lines.len() {
-            self.grow();
-        }
+        self.add(hash, id);
         NONE
     }
 
@@ -175,7 +204,6 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use rete_value::mix;
 
     #[test]
     fn the_index_agrees_with_a_map() {

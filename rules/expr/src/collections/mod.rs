@@ -2,9 +2,11 @@
 
 pub mod chain;
 mod index;
+mod packed;
 mod table;
 
-pub use index::Index;
+pub use index::{Index, key_hash};
+pub use packed::PackedTable;
 pub use table::{Row, Slab, Table, Values, heap_bytes};
 
 /// Stands for no item.

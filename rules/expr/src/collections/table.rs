@@ -67,6 +67,16 @@ impl<T> Slab<T> {
         self.items[id as usize].take().expect("the item is there")
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.items.len() - self.free.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..).zip(&self.items).filter_map(|(id, item)| Some((id, item.as_ref()?)))
     }
@@ -118,7 +128,7 @@ impl<T> std::ops::IndexMut<u32> for Table<T> {
 }
 
 #[inline]
-fn hash<'v>(owner: u64, key: impl IntoIterator<Item = &'v Value>) -> u32 {
+pub(super) fn hash<'v>(owner: u64, key: impl IntoIterator<Item = &'v Value>) -> u32 {
     hash_all(rete_value::mix(0, owner), key) as u32
 }
 
@@ -194,6 +204,11 @@ impl<T> Table<T> {
     #[inline]
     pub fn key(&self, id: u32) -> &[Value] {
         &self.rows[id].1
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.rows.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Row<T>)> {

@@ -256,7 +256,7 @@ impl Expression<'_> {
         }
 
         lowered.expr.may_be_cut = matches!(operator, Operator::Repeat { min, max } if min < max)
-            && !self.lowering.keeps_first_network;
+            && !self.lowering.program.keeps_first_network;
         let cumulative = shape.context == Context::Cumulative;
         let gathers = |at: usize| match operator {
             Operator::Repeat { .. } => true,

@@ -41,7 +41,6 @@ pub const MAX_SOURCE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 struct Lowering {
-    keeps_first_network: bool,
     program: Program,
     function_ids: HashMap<String, u32>,
     foreign_ids: HashMap<String, (u32, Arity)>,
@@ -95,8 +94,8 @@ pub fn compile(
             "error: the rules, with their models and modules, are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
         )]));
     }
-    let mut lowering =
-        Lowering { keeps_first_network: options.keeps_first_network, ..Lowering::default() };
+    let mut lowering = Lowering::default();
+    lowering.program.keeps_first_network = options.keeps_first_network;
     lowering.program.sources = files().cloned().collect();
     (lowering.program.rule_files, lowering.program.unindexed) = (sources.len(), options.unindexed);
     registered
@@ -137,7 +136,7 @@ pub fn compile(
     {
         rewrites::fold_tests(&mut rule.conditions);
     }
-    if !options.keeps_first_network && !options.unindexed {
+    if program.takes_shortcuts() {
         rewrites::hoist_negations(&mut program);
     }
     mark_read_slots(&mut program);

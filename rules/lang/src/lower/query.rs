@@ -234,7 +234,7 @@ impl Lowering {
         pattern.event_joins = of_events.map(|(column, _)| *column).collect();
 
         let closing = self.closing(written, &branches);
-        let so_far = closing.is_some() && scope.is_after_on && !self.keeps_first_network;
+        let so_far = closing.is_some() && scope.is_after_on && !self.program.keeps_first_network;
         let pinned =
             written.wait.is_none() && written.by.is_empty() && (closing.is_none() || so_far);
         let demanded = outer.iter().filter(|_| pinned || correlated);

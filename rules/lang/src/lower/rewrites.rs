@@ -1,8 +1,6 @@
 //! Changes to the conditions of a rule that save work, and alter no match.
 
-use std::collections::HashSet;
-
-use rete_program::{Condition, Pattern, Program, Rule, TemplateId};
+use rete_program::{Condition, Pattern, Program, Rule};
 
 /// Moves the tests that follow the only pattern of a negation into that pattern. The negation then
 /// needs one witness, and no count of all that match.
@@ -26,8 +24,7 @@ pub(super) fn fold_tests(conditions: &mut [Condition]) {
 /// Turns `(Phase) (forall ...)` round, where rules change the first fact and the negation does not depend on it.
 /// The negation is then kept up to date once, and not matched afresh for each change.
 pub(super) fn hoist_negations(program: &mut Program) {
-    let removed: HashSet<TemplateId> =
-        program.rules.iter().flat_map(|rule| &rule.effects.removes).copied().collect();
+    let removed = program.removed();
     let is_simple = |rule: &&mut Rule| {
         rule.actions.is_some()
             && rule.question.is_none()
@@ -37,7 +34,7 @@ pub(super) fn hoist_negations(program: &mut Program) {
     for rule in program.rules.iter_mut().filter(is_simple) {
         if let [Condition::Pattern(first), Condition::Group { inner, .. }, ..] =
             &rule.conditions[..]
-            && removed.contains(&first.template)
+            && removed[first.template as usize]
             && first.join_tests.is_empty()
             && is_linear(inner)
         {

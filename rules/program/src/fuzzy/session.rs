@@ -2,6 +2,7 @@
 //! evaluated, and when the result is told. Each is a function of event time alone.
 
 use rete_value::Value;
+use rete_value::pack::packed;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Memory, Model, Scratch};
@@ -72,6 +73,8 @@ pub struct Session {
     /// The time of the alarm that its host has set for it.
     pub alarm: Option<i64>,
 }
+
+packed!(struct Session { memory, waiting, is_gathering, inputs, is_ready, last_input, told, next_broadcast, alarm });
 
 impl Session {
     pub fn new(model: &Model) -> Self {

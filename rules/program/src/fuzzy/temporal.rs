@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use rete_value::pack::packed;
 use serde::{Deserialize, Serialize};
 
 use super::tick_after;
@@ -43,6 +44,9 @@ pub struct Signal {
     past: VecDeque<Past>,
     degree: f64,
 }
+
+packed!(struct Past { end, degree, area });
+packed!(struct Signal { past, degree });
 
 impl Signal {
     pub fn is_settled(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Warnings of events that stay for ever, or that leave before their rule is done with them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use rete_value::diagnostic::Diagnostic;
+use rete_value::diagnostic::{Diagnostic, Span};
 use rete_value::time::{MILLISECOND, SECOND, duration_text};
 
 use super::distances::{Distance, Distances};
@@ -11,12 +11,12 @@ use super::{Selection, Selector};
 
 struct Lifetimes<'a> {
     program: &'a Program,
-    removed: HashSet<TemplateId>,
+    removed: Vec<bool>,
     warnings: Vec<Diagnostic>,
 }
 
 pub(super) fn lint(program: &Program) -> Vec<Diagnostic> {
-    let removed = program.rules.iter().flat_map(|rule| &rule.effects.removes).copied().collect();
+    let removed = program.removed();
     let (mut lifetimes, repeats) =
         (Lifetimes { program, removed, warnings: Vec::new() }, program.repeats());
     // For each template, whether anything keeps its events, and the longest that anything needs one.
@@ -35,10 +35,19 @@ pub(super) fn lint(program: &Program) -> Vec<Diagnostic> {
                 || !repeats[pattern.template as usize];
             *longest = longest.zip(need(rule, pattern, distances.as_ref())).map(|(a, b)| a.max(b));
             lifetimes.check_window(pattern);
+            lifetimes.check_selection(pattern);
         }
         if let Some((_, on)) = rule.on() {
             lifetimes.check_on(on, distances.as_ref());
+            lifetimes.check_keys_of(on);
         }
+    }
+    for fuzzy in program.fuzzy.iter().filter(|it| it.width > 0 && it.policies.forget.is_none()) {
+        lifetimes.warn_of_keys(
+            program.rules[fuzzy.rule].span,
+            "this `deffuzzy`",
+            "add `(forget D)`",
+        );
     }
     for (id, (kept, longest)) in needs {
         if kept && lifetimes.is_immortal(id) {
@@ -96,7 +105,7 @@ impl Lifetimes<'_> {
         let template = self.program.template(id);
         template.timing.is_some_and(|timing| timing.expires.is_none())
             && template.key.is_empty()
-            && !self.removed.contains(&id)
+            && !self.removed[id as usize]
     }
 
     /// Whether some occurrence of `expr` has only events that never leave.
@@ -129,6 +138,46 @@ impl Lifetimes<'_> {
             && let Some(lifetime) = self.lifetime(pattern).filter(|&lifetime| lifetime < length)
         {
             self.warn_of_expiry(pattern, lifetime, "this window has done with them");
+        }
+    }
+
+    fn warn_of_keys(&mut self, span: Span, what: &str, remedy: &str) {
+        let message =
+            format!("{what} remembers every key that it has seen, so memory grows with the keys");
+        let help = format!("that is fine for a fixed set of keys; if keys come and go, {remedy}");
+        self.warnings.push(Diagnostic::new(span, message).help(help));
+    }
+
+    fn check_selection(&mut self, pattern: &Pattern) {
+        if let Some(Selection { selector: Selector::Latest(_), by, .. }) = &pattern.selection
+            && !by.is_empty()
+            && pattern.window.is_none()
+            && self.is_immortal(pattern.template)
+        {
+            self.warn_of_keys(pattern.span, "this `latest`", "give the template an `expires`");
+        }
+    }
+
+    /// Of the operators that keep a few events of each key.
+    fn check_keys_of(&mut self, on: &On) {
+        let mut found = None;
+        on.root.walk(&mut |expr| {
+            let what = match expr.operator {
+                Operator::Repeat { max, .. } if max < usize::MAX || expr.run_test.is_some() => {
+                    "this `repeat`"
+                }
+                operator if operator.pairs() && expr.context == Context::Recent => {
+                    "the context `recent`"
+                }
+                _ => return,
+            };
+            if expr.within.is_none() && !expr.key.is_empty() && self.can_stay(on, &expr.operands[0])
+            {
+                found = found.or(Some((expr.span, what)));
+            }
+        });
+        if let Some((span, what)) = found {
+            self.warn_of_keys(span, what, "wrap the expression in `(within D ...)`");
         }
     }
 

@@ -8,9 +8,9 @@ mod expr;
 mod fuzzy;
 mod horizon;
 mod layers;
-
 mod lifetimes;
 mod lints;
+mod lookback;
 mod query;
 mod reads;
 mod rule;
@@ -63,6 +63,8 @@ pub struct Program {
     pub halts_at_once: bool,
     /// Whether each fact is to be tried with every alpha node.
     pub unindexed: bool,
+    /// Whether its network must be that of format version 1, as its saved actors rely on that.
+    pub keeps_first_network: bool,
     /// Whether emitted facts are packed for a run in the library, since JSON loses their types.
     pub emits_values: bool,
     /// Text that the program writes as a string and never as a symbol.
@@ -153,6 +155,28 @@ impl Program {
     pub fn emitted(&self) -> impl Iterator<Item = TemplateId> {
         let emitters = self.rules.iter().filter(|rule| rule.actions.is_none() && !rule.keeps);
         emitters.flat_map(Rule::matched).map(|pattern| pattern.template)
+    }
+
+    /// Whether its network may have keyed joins, and operators that take events without tokens.
+    pub fn takes_shortcuts(&self) -> bool {
+        !self.unindexed && !self.keeps_first_network
+    }
+
+    /// For each template, whether it is a *table*: a plain one that no rule asserts.
+    pub fn tables(&self) -> Vec<bool> {
+        let is_plain = |it: &Template| it.timing.is_none() && it.is_named();
+        let mut tables = Vec::from_iter(self.templates.iter().map(is_plain));
+        let writes = self.rules.iter().flat_map(|rule| &rule.effects.writes);
+        writes.for_each(|write| tables[write.template as usize] = false);
+        tables
+    }
+
+    /// For each template, whether some rule retracts or modifies its facts.
+    pub fn removed(&self) -> Vec<bool> {
+        let mut removed = vec![false; self.templates.len()];
+        let all = self.rules.iter().flat_map(|rule| &rule.effects.removes);
+        all.for_each(|&template| removed[template as usize] = true);
+        removed
     }
 
     /// For each template, whether no rule and no `deffacts` changes it.

@@ -124,6 +124,17 @@ impl Aggregator {
         matches!(self, Self::First | Self::Last | Self::Collect)
     }
 
+    /// Whether its result is one of its values.
+    #[inline]
+    pub fn chooses(self) -> bool {
+        matches!(self, Self::Min | Self::Max | Self::First | Self::Last | Self::Start | Self::End)
+    }
+
+    /// Whether its result follows from a few numbers for each part of its values, in any order.
+    pub fn merges(self) -> bool {
+        self != Self::Distinct && !self.goes_by_arrival()
+    }
+
     /// Whether it gives a bound of the window.
     #[inline]
     pub fn is_bound(self) -> bool {

@@ -315,6 +315,15 @@ impl Value {
         }
     }
 
+    /// Its bits folded into a word, which has yet to be mixed. That is quicker than [`Self::stable_hash`].
+    #[inline(always)]
+    pub fn folded(&self) -> u64 {
+        match &self.0 {
+            Content::Inline(inline) => inline.words().1 ^ inline.words().0.rotate_left(29),
+            Content::Shared(shared) => shared.hash,
+        }
+    }
+
     /// Roughly how many bytes the value holds outside itself, as if it shared none.
     #[inline]
     pub fn heap_bytes(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The gate: puts input in the order of event time, and assigns stamps. Of a file or a pipe, it rejects
 //! what is late; `live` has what it does with the input of senders and brokers.
 
+mod bulk;
 mod live;
 mod tables;
 
@@ -88,6 +89,8 @@ pub(super) struct Gate {
     pub opening: Option<(Stamp, Vec<Held>)>,
     /// Whether it has admitted a record that has a time.
     dated: bool,
+    /// Whether its input has promised to retract no event.
+    is_append_only: bool,
     /// For `--until end`, the time of the last event of each template.
     latest: Vec<i64>,
     /// Where the clock goes before the next feed, in a run that is never saved.
@@ -157,6 +160,7 @@ impl Gate {
                 outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row)
             });
         }
+        self.is_append_only |= feed.is_append_only && !plan.program.is_live;
         self.open(plan, &mut outbox);
         if feed.stage != Stage::Load {
             self.end_first_step();
@@ -202,6 +206,9 @@ impl Gate {
         outbox: &mut Outbox,
         lines: &mut Lines,
     ) -> bool {
+        if feed.records.len() <= most && self.pass_whole(plan, feed, outbox) {
+            return true;
+        }
         let mut values = std::mem::take(&mut feed.values);
         let mut records = &feed.records[self.taken.0..];
         if feed.stage == Stage::Load {
@@ -261,7 +268,7 @@ impl Gate {
         self.release(Mark { time, inclusive: false }, usize::MAX, outbox);
         self.frontier.stamp.time = self.frontier.stamp.time.max(time);
         if !std::mem::replace(&mut self.dated, true) {
-            outbox.start_clock(self.frontier.stamp);
+            outbox.start_clock(self.frontier.stamp, self.is_append_only);
             self.frontier.stamp.sequence += 1;
         }
     }
@@ -392,7 +399,7 @@ impl Gate {
         self.frontier.stamp.time = time;
         if !self.dated && time != NO_TIME {
             self.dated = true;
-            outbox.start_clock(self.frontier.stamp);
+            outbox.start_clock(self.frontier.stamp, self.is_append_only);
         }
         outbox.take(self.frontier.stamp, kind, template, row);
         self.frontier.stamp.sequence += 1;

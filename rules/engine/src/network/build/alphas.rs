@@ -37,12 +37,22 @@ impl Builder<'_> {
         match (pattern.query(), &pattern.selection) {
             (Some(query), _) => self.query(pattern, query, left),
             (_, Some(selection)) => self.selection(pattern, selection),
-            _ => self.alpha_node(pattern, emits, true),
+            _ => {
+                let tail = self.alpha_node(pattern, emits, true);
+                if self.draft.is_some() { self.keyed_input(pattern, tail) } else { tail }
+            }
         }
     }
 
     /// `listed`: new facts find it by themselves.
     pub(super) fn alpha_node(&mut self, pattern: &Pattern, emits: bool, listed: bool) -> Tail {
+        let tail = self.untimed_node(pattern, emits, listed);
+        self.network.alphas[tail.source as usize].has_timers |= pattern.window.is_some();
+        tail
+    }
+
+    /// The same for an operator that knows when events leave its window.
+    pub(super) fn untimed_node(&mut self, pattern: &Pattern, emits: bool, listed: bool) -> Tail {
         let content = self.content();
         let identity = if listed { content.alpha(pattern) } else { content.private(pattern) };
         let program = self.program;
@@ -61,6 +71,7 @@ impl Builder<'_> {
             owned: by != ShardBy::All,
             alpha: None,
             source: 0,
+            skipped: None,
         };
         self.layout[pattern.id as usize] = Position::default();
         let key = (identity.within(&pattern.region), owner, emits, self.born);
@@ -136,11 +147,13 @@ impl Builder<'_> {
             checks: checks.into(),
             emits,
             window,
+            has_timers: false,
             lateness: None,
             brief: !pattern.is_plain(),
             rules: Vec::new(),
             born: self.born,
             memories,
+            memory: None,
             derivations: Vec::new(),
             outlet,
         });

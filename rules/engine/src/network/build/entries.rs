@@ -9,6 +9,7 @@ pub(super) fn describe_entries(program: &Program, repeats: &[bool], network: &mu
     fn only_fires(network: &Network, outlet: u32) -> bool {
         network.outlets[outlet as usize].iter().all(|target| match target {
             Target::Filter(_, next) => only_fires(network, *next),
+            Target::Tap(_) | Target::Ask(_) => false,
             Target::Store(memory) => {
                 matches!(network.memories[*memory as usize].role, Role::Activation(_))
             }
@@ -19,9 +20,11 @@ pub(super) fn describe_entries(program: &Program, repeats: &[bool], network: &mu
         let entry = &network.entries[id as usize];
         let alphas: Vec<_> =
             entry.alphas.iter().map(|&alpha| &network.alphas[alpha as usize]).collect();
-        let joined = alphas
-            .iter()
-            .any(|alpha| !alpha.memories.is_empty() || !only_fires(network, alpha.outlet));
+        let joined = alphas.iter().any(|alpha| {
+            alpha.memory.is_some()
+                || !alpha.memories.is_empty()
+                || !only_fires(network, alpha.outlet)
+        });
         let needed = template.kind != TemplateKind::Hidden
             && (!alphas.is_empty() || network.keeps_all || entry.keeper.is_some());
 

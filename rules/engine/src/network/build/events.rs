@@ -3,18 +3,21 @@
 //! Rules can share a node if nothing of theirs reaches into it: no guard, no timer, no cut, no event that is
 //! used up elsewhere, and only input, of which a step has one event.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use rete_expr::Position;
 use rete_expr::Side;
 use rete_program::{Body, EventExpr, On, Operator, Pattern};
+use rete_program::{Context, Relation};
 
 use super::late::Shared;
 use super::{Builder, Tail};
 use crate::network::ShardBy;
 use crate::network::names::Identity;
 use crate::network::{
-    Check, Detector, EventNode, Forbidding, GUARD, Leaf, NodeId, Operand, TaskId, TaskKind,
+    BOTH_LEAVES, Check, Detector, EventNode, Forbidding, GUARD, Hook, Leaf, NodeId, Operand,
+    Target, TaskId, TaskKind, Timeout,
 };
 
 /// The `on` that is being built.
@@ -39,7 +42,7 @@ impl Builder<'_> {
         let (task, first) = (self.next_task(), self.network.operators.nodes.len());
         let site = Site { pattern, on, task, guarded, at };
         let decides = followed && on.root.context.uses_up();
-        let (root, identity) = self.operand(&site, &on.root, decides);
+        let (root, identity) = self.operand(&site, &on.root, decides, false);
         let program = self.program;
         self.node(at.identity, &[guard.identity, identity], || program.quote(pattern.span));
 
@@ -47,12 +50,33 @@ impl Builder<'_> {
         nodes[root.node as usize].decides |= decides;
         let is_instant = |id: &usize| matches!(nodes[*id].operator, Operator::At(_));
         let instants = (first..nodes.len()).filter(is_instant).map(|id| id as NodeId).collect();
-        for id in nodes[root.node as usize].leaves.clone() {
-            let Some(leaf) = &self.network.operators.nodes[id as usize].leaf else { continue };
-            let (source, alpha) = (leaf.stream, &self.network.alphas[leaf.stream as usize]);
-            self.hook(&Tail { outlet: alpha.outlet, level: 0, source, ..at }, task, id);
+        let is_tapped = !guarded
+            && on
+                .patterns_in(&on.root)
+                .into_iter()
+                .all(|leaf| self.filters_early(leaf) && self.is_input(leaf));
+        let timeout = self.timeout(on, root.node).filter(|_| is_tapped);
+        let mut streams = Vec::from_iter(
+            self.network.operators.nodes[root.node as usize].leaves.iter().filter_map(|&id| {
+                Some((id, self.network.operators.nodes[id as usize].leaf.as_ref()?.stream))
+            }),
+        );
+        if timeout.as_ref().is_some_and(|it| it.opens.1 == it.cancels.1)
+            && streams[0].1 == streams[1].1
+        {
+            streams = vec![(BOTH_LEAVES, streams[0].1)];
+        }
+        for (part, source) in streams {
+            let outlet = self.network.alphas[source as usize].outlet;
+            match is_tapped {
+                true => {
+                    self.network.outlets[outlet as usize].push(Target::Tap(Hook { task, part }))
+                }
+                false => self.hook(&Tail { outlet, level: 0, source, ..at }, task, part),
+            }
             self.used.push(source);
         }
+        self.follows_on = true;
         for leaf in site.on.patterns_in(&on.root) {
             self.network.entries[leaf.template as usize].awaited = true;
         }
@@ -66,6 +90,8 @@ impl Builder<'_> {
             leaves_tokens: followed
                 || self.program.rules[self.rule].limits.iter().any(|it| it.pause.is_none()),
             root,
+            is_tapped,
+            timeout,
             instants,
             template: pattern.template,
             outlet: at.outlet,
@@ -76,6 +102,52 @@ impl Builder<'_> {
     /// Whether only input brings the events of `pattern`, and no rule takes them away.
     fn is_input(&self, pattern: &Pattern) -> bool {
         self.only_input[pattern.template as usize]
+    }
+
+    /// Whether the tests of a leaf that has no guard can run as its events enter.
+    fn filters_early(&self, leaf: &Pattern) -> bool {
+        let is_steady = !self.program.rules[self.rule].effects.unsteady_tests;
+        self.program.takes_shortcuts() && is_steady && leaf.sequences.is_empty()
+    }
+
+    /// The timeout that `on` is, if each of its Xs waits until it is cancelled, retracted or due.
+    fn timeout(&self, on: &On, root: NodeId) -> Option<Timeout> {
+        let (expr, Operator::Absent(delay)) = (&on.root, on.root.operator) else { return None };
+        let side = |at: usize| {
+            let (operand, id) =
+                (&expr.operands[at], self.network.operators.nodes[root as usize].operands[at].node);
+            let leaf = operand.leaf.as_ref().filter(|_| operand.tests.is_empty())?;
+            let template = on.pattern(leaf).template;
+            let timing = self.program.template(template).timing?;
+            let stays =
+                timing.since.is_none() && (at == 1 || timing.expires.is_none_or(|it| it > delay));
+            let column =
+                |key: &u32| leaf.binds.iter().find(|(_, to)| to == key).map(|(from, _)| *from);
+            let key = expr.key.iter().map(column).collect::<Option<_>>()?;
+            (stays && self.repeats[template as usize]).then_some((id, key))
+        };
+        let is_plain =
+            expr.deferred.iter().all(Vec::is_empty) && expr.within.is_none_or(|it| it >= delay);
+        let width = on.pattern(expr.operands[0].leaf.as_ref()?).direct as usize;
+        is_plain.then_some(Timeout { delay, opens: side(0)?, cancels: side(1)?, width })
+    }
+
+    /// Whether the first operand of `outer` need not give out its pairs.
+    fn has_lazy_operand(&self, outer: &EventExpr) -> bool {
+        let is_sequence = |it: &EventExpr| {
+            it.operator == Operator::Pair(Relation::Seq) && it.context == Context::Unrestricted
+        };
+        let Some(inner) = outer.operands.first().filter(|it| is_sequence(outer) && is_sequence(it))
+        else {
+            return false;
+        };
+        let keys = [outer, inner].map(|it| BTreeSet::from_iter(&it.key));
+        !self.program.keeps_first_network
+            && (inner.within, &keys[0]) == (outer.within, &keys[1])
+            && inner.own_tests().next().is_none()
+            && inner.marker.is_none()
+            && inner.operands[1].leaf.is_some()
+            && (inner.operands[0].leaf.is_some() || self.has_lazy_operand(inner))
     }
 
     fn forbidding(&self, site: &Site, expr: &EventExpr) -> Forbidding {
@@ -138,7 +210,13 @@ impl Builder<'_> {
     }
 
     /// `swayed`: what happens around it decides which events it gets or keeps.
-    fn operand(&mut self, site: &Site, expr: &EventExpr, swayed: bool) -> (Operand, Identity) {
+    fn operand(
+        &mut self,
+        site: &Site,
+        expr: &EventExpr,
+        swayed: bool,
+        is_lazy: bool,
+    ) -> (Operand, Identity) {
         let mut is_own = false;
         expr.walk(&mut |inner| is_own |= inner.operator.has_timer() || inner.may_be_cut);
         let common = !(site.guarded || swayed || is_own || expr.leaf.is_some())
@@ -147,14 +225,14 @@ impl Builder<'_> {
         self.describe(site, expr, &expr.columns, &mut content);
         let around = [site.at.identity];
         let identity = Identity::new("event", if common { &[] } else { &around }, &content);
-        let known = self.events.get(&(identity, self.born)).copied().filter(|_| common);
+        let known = self.events.get(&(identity, self.born)).copied().filter(|_| common && !is_lazy);
         let first_stream = self.streams.len();
         let node = known.unwrap_or_else(|| self.event_node(site, expr, identity, common, swayed));
         self.share_streams(Shared::Event(node), &site.on.patterns_in(expr), first_stream);
-        self.events.insert((identity, self.born), node);
+        self.events.extend((!is_lazy).then_some(((identity, self.born), node)));
         self.node(identity, &[], String::new);
         let built = &mut self.network.operators.nodes[node as usize];
-        built.users += 1;
+        (built.users, built.is_lazy) = (built.users + 1, is_lazy);
         let pairs = built.columns.iter().copied().zip(expr.columns.iter().copied());
         let layout = known.map(|_| (site.on.many.len(), pairs.collect()));
         (Operand { node, layout, own: expr.own.clone() }, identity)
@@ -174,13 +252,16 @@ impl Builder<'_> {
         for (at, operand) in expr.operands.iter().enumerate() {
             let first = if operator == Operator::Without { 1 } else { expr.operands.len() - 1 };
             let swayed = operator.exports(at) && (swayed || spends && at != first);
-            let (operand, identity) = self.operand(site, operand, swayed);
+            let (operand, identity) =
+                self.operand(site, operand, swayed, at == 0 && self.has_lazy_operand(expr));
             operands.push(operand);
             inputs.push(identity);
         }
         let leaf = expr.leaf.as_ref().map(|leaf| {
             let pattern = site.on.pattern(leaf);
-            let (stream, rest) = (self.stream(pattern, 0), self.behind_stream(pattern, 0));
+            let early =
+                if !site.guarded && self.filters_early(pattern) { pattern.tests.len() } else { 0 };
+            let (stream, rest) = (self.stream(pattern, early), self.behind_stream(pattern, early));
             self.feeds(stream.identity, rest.identity);
             inputs.push(rest.identity);
             Leaf {
@@ -188,6 +269,7 @@ impl Builder<'_> {
                 alpha: rest.source,
                 binds: leaf.binds.clone(),
                 guards: leaf.guards.clone(),
+                template: pattern.template,
                 is_input: self.is_input(pattern),
                 seed: program.template(pattern.template).seed(),
             }
@@ -227,6 +309,7 @@ impl Builder<'_> {
             leaf,
             leaves,
             common,
+            is_lazy: false,
             users: 0,
             decides: false,
             twins: operator.is_symmetric() && templates.windows(2).any(|two| two[0] == two[1]),

@@ -1,9 +1,12 @@
 //! Builds the nodes that follow the first of a chain: tests, joins and groups.
 
 use rete_expr::Side;
+use rete_expr::{Cell, Checks};
 use rete_expr::{Outcomes, Stored};
+use rete_program::{Body, Expr};
 use rete_program::{Condition, Pattern, Place};
 use rete_program::{Op, Program};
+use rete_value::Value;
 use rete_value::functions::Comparison;
 
 use super::late::Shared;
@@ -11,29 +14,47 @@ use super::{Builder, Tail};
 use crate::network::names::Identity;
 use crate::network::{Group, Guard, Join, JoinKind, Network, OutletId, ROOT, Role, Target};
 
-/// Finds the joins that ask for a greater value on the right, as for a later time. In a stream, the
-/// newest event on the left can then skip them.
-pub(super) fn find_maxima(Network { joins, memories, maxima, .. }: &mut Network) {
+/// The field that `checks` want a column of the fact at `level` to exceed, as for a later time; and that
+/// column. In a stream, the newest event on the left can then skip the join.
+pub(super) fn lower_bound(checks: &Checks, level: u32) -> Option<(Cell, u32)> {
     let greater = Outcomes::of(Comparison::Greater, true);
+    // A comparison before it might have a fault to report.
+    let (high, low) = match *checks.guards.iter().find(|guard| !matches!(guard, Guard::Same(..)))? {
+        Guard::Order(a, Stored::Field(b), when) if when == greater => (a, b),
+        Guard::Order(a, Stored::Field(b), when) if when == greater.mirrored() => (b, a),
+        _ => return None,
+    };
+    let right = Side::Conditions.register(level);
+    (high.register == right && low.register != right).then_some((low, high.column))
+}
+
+pub(super) fn find_maxima(Network { joins, memories, maxima, .. }: &mut Network) {
     for join in joins.iter_mut().filter(|join| join.kind == JoinKind::Inner) {
-        // A comparison before it might have a fault to report.
-        let first = join.checks.guards.iter().find(|guard| !matches!(guard, Guard::Same(..)));
-        let (high, low) = match first {
-            Some(&Guard::Order(a, Stored::Field(b), when)) if when == greater => (a, b),
-            Some(&Guard::Order(a, Stored::Field(b), when)) if when == greater.mirrored() => (b, a),
-            _ => continue,
-        };
-        let right = Side::Conditions.register(join.level);
-        if high.register == right && low.register < right {
-            memories[join.right as usize].maxima.push((high.column, *maxima as u32));
+        if let Some((low, column)) = lower_bound(&join.checks, join.level) {
+            memories[join.right as usize].maxima.push((column, *maxima as u32));
             join.below = Some((low, *maxima as u32));
             *maxima += 1;
         }
     }
 }
 
+pub(super) fn call(name: &str, args: [Op; 2], pattern: &Pattern) -> Body {
+    let args = args.map(|op| Expr::leaf(op, pattern.span)).into();
+    Body { expr: Expr::builtin(name, args, pattern.span), locals: 0 }
+}
+
+pub(super) fn field(place: Place) -> Op {
+    Op::Field { place, many: false }
+}
+
+/// The tests that keep `pattern` from joining on `nil`.
+pub(super) fn key_tests(pattern: &Pattern) -> impl Iterator<Item = Body> {
+    let joins = pattern.joins.iter().filter(|(column, _)| pattern.event_joins.contains(column));
+    joins.map(|&(_, place)| call("neq", [field(place), Op::Const(Value::NIL)], pattern))
+}
+
 /// A bit for each column on which it depends whether a fact matches `pattern`, if that is all.
-fn columns_read(program: &Program, pattern: &Pattern) -> Option<u64> {
+pub(super) fn columns_read(program: &Program, pattern: &Pattern) -> Option<u64> {
     let is_simple = pattern.is_plain()
         && pattern.sequences.is_empty()
         && program.template(pattern.template).timing.is_none();
@@ -78,8 +99,12 @@ impl Builder<'_> {
 
     pub(super) fn condition(&mut self, condition: &Condition, tail: Tail) -> Tail {
         let identity = self.identity(condition, tail.identity);
-        let next = Tail { identity, alpha: None, ..tail };
+        let skipped = tail.skipped.filter(|_| matches!(condition, Condition::Test(_)));
+        let next = Tail { identity, alpha: None, skipped, ..tail };
         match condition {
+            Condition::Pattern(pattern) if let Some(query) = self.asked_query(pattern) => {
+                self.point_query(pattern, query, tail, next)
+            }
             Condition::Test(test) => {
                 let program = self.program;
                 let node = self.node(identity, &[tail.identity], || program.quote(test.expr.span));

@@ -1,10 +1,12 @@
 //! Builds the network of one actor from its rules, sharing equal nodes.
 
+mod aggregations;
 mod alphas;
 mod bands;
 mod entries;
 mod events;
 mod joins;
+mod keyed;
 mod late;
 mod locators;
 mod order;
@@ -51,6 +53,8 @@ struct Tail {
     alpha: Option<u32>,
     /// The alpha node through which the fact of its level came, if it has one.
     source: u32,
+    /// The memory that stands for the level before, if its matches have no token there.
+    skipped: Option<MemoryId>,
 }
 
 struct Builder<'a> {
@@ -65,6 +69,10 @@ struct Builder<'a> {
     /// For each template, what its alpha index is made of.
     claims: Vec<Vec<Claim>>,
     events: HashMap<(Identity, Era), NodeId>,
+    /// By the outlet of their events, and by what they make of those.
+    aggregations: HashMap<(OutletId, String), u32>,
+    /// Whether the current rule has had its `on`, and no query with a task since.
+    follows_on: bool,
     /// The outlets of nodes, by the outlets that feed them and their identity.
     shared: HashMap<(OutletId, OutletId, Identity), OutletId>,
     memories: HashMap<(OutletId, Vec<Cell>, Option<Identity>), MemoryId>,
@@ -79,6 +87,9 @@ struct Builder<'a> {
     joined: Vec<(u32, u32)>,
     /// The join that each outlet belongs to.
     join_of: HashMap<OutletId, u32>,
+    /// The keyed joins, and that of the current rule.
+    drafts: Vec<keyed::Draft>,
+    draft: Option<keyed::Draft>,
     /// The joins of the rules that have operators or unsteady tests.
     rigid: HashSet<u32>,
     /// How many groups are around the current condition.
@@ -111,7 +122,7 @@ pub struct Layout<'a> {
 
 pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     let &Layout { parts, ages, shards, mixed, repeats, .. } = layout;
-    let detects = parts.iter().any(|part| program.rules[part.rule].on().is_some());
+
     let mut builder = Builder {
         program,
         network: Network {
@@ -123,7 +134,9 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
         },
         mixed,
         repeats,
-        only_input: if detects { program.only_input() } else { Vec::new() },
+        only_input: program.only_input(),
+        aggregations: HashMap::new(),
+        follows_on: false,
         alphas: HashMap::new(),
         claims: vec![Vec::new(); program.templates.len()],
         events: HashMap::new(),
@@ -137,6 +150,8 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
         shard_by: Vec::new(),
         joined: Vec::new(),
         join_of: HashMap::new(),
+        drafts: Vec::new(),
+        draft: None,
         rigid: HashSet::new(),
         group_depth: 0,
         used: Vec::new(),
@@ -146,7 +161,10 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
         streams_inside: HashMap::new(),
     };
     builder.network.entries.resize_with(program.templates.len(), Entry::default);
-    for (index, part) in parts.iter().enumerate() {
+    for ((index, part), is_keyed) in parts.iter().enumerate().zip(builder.choose_keyed(parts)) {
+        if is_keyed && builder.has_memories_for(&program.rules[part.rule].patterns()) {
+            builder.draft = Some(keyed::Draft::default());
+        }
         builder.born = ages.born.get(index).copied().unwrap_or(ages.now);
         builder.root = if builder.born == ages.now { ROOT } else { builder.older_root() };
         builder.network.operators.any |= program.rules[part.rule].has_operators();
@@ -170,20 +188,26 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     let spared = network.memories.iter().filter(|memory| memory.reads.is_some());
     let alphas = HashSet::<_>::from_iter(spared.map(|memory| memory.alpha));
     for entry in &mut network.entries {
-        entry.keeps_witnesses = entry.alphas.iter().any(|alpha| alphas.contains(alpha));
+        entry.keeps_witnesses =
+            entry.alphas.iter().chain(&entry.fallbacks).any(|alpha| alphas.contains(alpha));
     }
     if !program.unindexed {
         virtual_memories::choose(program, &builder.rigid, &mut network);
         joins::find_maxima(&mut network);
         bands::find(&mut network);
     }
+    keyed::finish(program, builder.drafts, &mut network);
     // Rules of a later era have not seen the older facts.
     if !program.unindexed && ages.now == 0 {
         alphas::choose_finders(program, &mut network);
     }
+    for (entry, template) in network.entries.iter_mut().zip(&program.templates) {
+        entry.keyed_finder.take_if(|_| ages.now > 0 || !template.key.is_empty());
+    }
     super::probes::finish(program, parts, &mut network);
     let is_silent = |memory: &Memory| matches!(memory.role, Role::Joins(_) | Role::Activation(_));
     network.expires_silently = !network.operators.any && network.memories.iter().all(is_silent);
+    network.has_windows = network.alphas.iter().any(|alpha| alpha.has_timers);
     order::assign_classes(program, &mut network);
     order::rank_tasks(&mut network);
     layout.forwarded.iter().for_each(|&id| network.entries[id as usize].forwarded = true);
@@ -274,7 +298,9 @@ impl<'a> Builder<'a> {
     fn memory(&mut self, tail: &Tail, key: Option<Vec<Cell>>, role: Role) -> MemoryId {
         let level = tail.level;
         self.network.levels = self.network.levels.max(level as usize + 2);
-        self.network.memories.push(Memory::new(level, key, role, self.rule, tail.source));
+        let (before, has_scaffolds) = (tail.skipped, tail.skipped.is_some());
+        let memory = Memory::new(level, key, role, self.rule, tail.source);
+        self.network.memories.push(Memory { before, has_scaffolds, ..memory });
         self.network.memories.len() as MemoryId - 1
     }
 
@@ -327,8 +353,15 @@ impl<'a> Builder<'a> {
     /// Starts the chain of `conditions`, and tells how many of them that takes in.
     fn start(&mut self, conditions: &[Condition], emits: bool) -> (Tail, usize) {
         let identity = Identity::new("start", &[], "");
-        let root =
-            Tail { outlet: self.root, level: 0, identity, owned: false, alpha: None, source: 0 };
+        let root = Tail {
+            outlet: self.root,
+            level: 0,
+            identity,
+            owned: false,
+            alpha: None,
+            source: 0,
+            skipped: None,
+        };
         match conditions.first() {
             Some(Condition::Pattern(first)) if first.on().is_none() => {
                 (self.alpha(first, &root, emits), 1)
@@ -346,7 +379,7 @@ impl<'a> Builder<'a> {
             let entry = &mut self.network.entries[rule.patterns()[0].template as usize];
             return entry.keeper = Some(part.shard_by[0]);
         }
-        (self.rule, self.shard_by) = (part.rule, part.shard_by.clone());
+        (self.rule, self.shard_by, self.follows_on) = (part.rule, part.shard_by.clone(), false);
         self.layout = vec![Position::default(); part.shard_by.len()];
         let mut conditions = part.conditions.clone();
         let (mut tail, mut widths) = match part.input {
@@ -376,6 +409,14 @@ impl<'a> Builder<'a> {
         if rule.has_operators() || rule.effects.unsteady_tests {
             self.rigid.extend(self.joined.iter().map(|(_, join)| join));
         }
+        if let Some(draft) = self.draft.take() {
+            let joins = self.joined.iter().map(|&(_, join)| join).collect();
+            self.drafts.push(keyed::Draft {
+                joins,
+                terminal: self.network.terminals.len() as u32,
+                ..draft
+            });
+        }
         super::probes::predict(rule, &std::mem::take(&mut self.joined), &mut self.network);
         if let Some(template) = part.output {
             self.store(&tail, None, Role::Forward(template, widths));
@@ -394,6 +435,7 @@ impl<'a> Builder<'a> {
                 old_class: 0,
                 surroundings: Surroundings { limits, catch_up: 0..0, detects },
                 repeats_events: rule.repeats_events(),
+                keyed: None,
                 level: tail.level,
                 support,
                 layout: self.layout.clone(),
@@ -431,7 +473,15 @@ impl<'a> Builder<'a> {
             Vec::new(),
         );
         (
-            Tail { outlet, level: 0, identity, owned, alpha: Some(alpha), source: alpha },
+            Tail {
+                outlet,
+                level: 0,
+                identity,
+                owned,
+                alpha: Some(alpha),
+                source: alpha,
+                skipped: None,
+            },
             vec![(0, width)],
         )
     }

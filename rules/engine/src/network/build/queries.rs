@@ -33,7 +33,7 @@ impl Builder<'_> {
         self.store(tail, None, Role::Hook(Hook { task, part }));
     }
 
-    fn formulas(&self, bodies: &[Body], at: &Tail, side: Side) -> Formulas {
+    pub(super) fn formulas(&self, bodies: &[Body], at: &Tail, side: Side) -> Formulas {
         let (compiler, draws) = (self.compiler(side), self.program.rules[self.rule].effects.draws);
         let formula = |(body, i): (&Body, u64)| Formula {
             span: body.expr.span,
@@ -88,8 +88,27 @@ impl Builder<'_> {
         chosen
     }
 
+    /// The query of `pattern`, without a source of matches.
+    pub(super) fn bare_query(&self, pattern: &Pattern, query: &Query) -> network::Query {
+        let Query { width, pinned, parameters, .. } = *query;
+        network::Query {
+            pattern: pattern.id,
+            span: pattern.span,
+            kind: query.kind.clone(),
+            width,
+            branches: Vec::new(),
+            pinned,
+            parameters,
+            results: pattern.template,
+            owner: self.shard_by[pattern.id as usize],
+            flickers: false,
+            aggregation: None,
+        }
+    }
+
     /// Builds what makes the results of `pattern`, which follows `left`, and gives their node.
     pub(super) fn query(&mut self, pattern: &Pattern, query: &Query, left: &Tail) -> Tail {
+        self.follows_on = false;
         let demand = query.is_demanded().then(|| {
             let task = self
                 .task(TaskKind::Demand(0, self.formulas(&query.demand, left, Side::Conditions)));
@@ -97,7 +116,8 @@ impl Builder<'_> {
             task
         });
         let (mut branches, mut ends, mut flickers) = (Vec::new(), Vec::new(), false);
-        for branch in &query.branches {
+        let tapped = self.tapped_pattern(query);
+        for branch in query.branches.iter().filter(|_| tapped.is_none()) {
             let (start, done) = self.start(&branch.conditions, false);
             let rest = branch.conditions[done..].iter();
             let end = rest.fold(start, |tail, condition| self.condition(condition, tail));
@@ -112,18 +132,10 @@ impl Builder<'_> {
                 Vec::from_iter(branch.event_joins.iter().map(|it| compiler.cell(*it))),
             ));
         }
-        let Query { width, pinned, parameters, .. } = *query;
         let task = self.task(TaskKind::Query(network::Query {
-            pattern: pattern.id,
-            span: pattern.span,
-            kind: query.kind.clone(),
-            width,
             branches,
-            pinned,
-            parameters,
-            results: pattern.template,
-            owner: self.shard_by[pattern.id as usize],
             flickers,
+            ..self.bare_query(pattern, query)
         }));
         if let Some(demand) = demand
             && let TaskKind::Demand(query, _) =
@@ -131,7 +143,9 @@ impl Builder<'_> {
         {
             *query = task;
         }
+        let events = tapped.map(|events| self.read_aggregation(task, query, events, true));
         let results = self.alpha_node(pattern, false, true);
+        events.into_iter().for_each(|events| self.feeds(events, results.identity));
         for ((end, event_joins), part) in ends.into_iter().zip(0..) {
             let memory = self.store(&end, None, Role::Hook(Hook { task, part }));
             self.network.memories[memory as usize].event_joins = event_joins;

@@ -37,13 +37,12 @@ struct Chooser<'a> {
 }
 
 pub(super) fn choose(program: &Program, rigid: &HashSet<u32>, network: &mut Network) {
-    let written: HashSet<_> =
-        program.rules.iter().flat_map(|rule| &rule.effects.writes).map(|it| it.template).collect();
+    let tables = program.tables();
     let [mut is_table, mut is_event] = [(); 2].map(|()| vec![false; network.alphas.len()]);
-    for ((template, entry), id) in program.templates.iter().zip(&network.entries).zip(0..) {
-        for alpha in entry.alphas.iter().map(|&alpha| alpha as usize) {
+    for ((template, entry), &table) in program.templates.iter().zip(&network.entries).zip(&tables) {
+        for alpha in entry.alphas.iter().chain(&entry.fallbacks).map(|&alpha| alpha as usize) {
             is_event[alpha] = template.timing.is_some();
-            is_table[alpha] = !is_event[alpha] && template.is_named() && !written.contains(&id);
+            is_table[alpha] = table;
         }
     }
     let origins = vec![None; network.memories.len()];
@@ -69,6 +68,7 @@ impl Chooser<'_> {
         for (target, at) in (0..self.network.outlets[outlet as usize].len()).zip(0..) {
             match self.network.outlets[outlet as usize][target] {
                 Target::Store(memory) => self.origins[memory as usize] = Some(origin.clone()),
+                Target::Tap(_) | Target::Ask(_) => {}
                 Target::Filter(_, next) => {
                     let mut origin = origin.clone();
                     origin.steps.push(DerivationStep::Tests(outlet, at));

@@ -43,7 +43,7 @@ pub(crate) struct Provenance {
     /// The causes of the hidden facts that this step may show, by their digests.
     results: (Stamp, HashMap<u64, Arc<Cause>>),
     /// The members of queries, by group and number, with their times.
-    members: BTreeMap<(u32, u64), (i64, Vec<Premise>)>,
+    members: BTreeMap<(u64, u64), (i64, Vec<Premise>)>,
     /// The events that event graphs have taken, and at how many those that left are swept out.
     events: HashMap<(u64, u64), Premise>,
     sweep_at: usize,
@@ -71,11 +71,16 @@ impl Observer for Provenance {
             Event::Emitted(fact) => self.on_item(engine, Some(fact)),
             Event::Printed => self.on_item(engine, None),
             Event::Joined { group, number, time, token } if self.follows_operators() => {
-                let premises = self.premises(engine, facts_of(engine, token));
+                let event = (token == NONE).then(|| engine.vm.matched(0));
+                let premises = self.premises(engine, facts_of(engine, token).chain(event));
                 self.members.insert((group, number), (time, premises));
             }
             Event::Joined { .. } => {}
             Event::Dismissed { group, number } => _ = self.members.remove(&(group, number)),
+            Event::Lapsed { group, time } => self
+                .members
+                .extract_if((group, 0)..=(group, u64::MAX), |_, it| it.0 < time)
+                .for_each(drop),
             Event::Aggregated { template, row, group, end, count } => {
                 self.on_result(engine, template, row, group, end, count)
             }

@@ -20,7 +20,7 @@ impl Provenance {
         engine: &mut Engine,
         template: TemplateId,
         row: &[Value],
-        group: u32,
+        group: u64,
         end: i64,
         count: usize,
     ) {

@@ -197,7 +197,7 @@ impl Run<'_, '_> {
                 self.engine.notify(Event::Aggregated {
                     template: query.results,
                     row: &row,
-                    group: id,
+                    group: id.into(),
                     end,
                     count,
                 });

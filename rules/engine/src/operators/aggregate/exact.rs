@@ -64,6 +64,12 @@ impl Exact {
         }
     }
 
+    pub(super) fn add_all(&mut self, other: &Self) {
+        other.parts.iter().for_each(|&x| grow(&mut self.parts, x));
+        other.huge.iter().for_each(|&x| grow(&mut self.huge, x));
+        self.unbounded.iter_mut().zip(other.unbounded).for_each(|(count, more)| *count += more);
+    }
+
     pub(super) fn add_integer(&mut self, mut n: i128) {
         while n != 0 {
             self.add(n as f64, 1);

@@ -4,16 +4,16 @@ use hashbrown::HashMap;
 use rete_expr::collections::heap_bytes;
 use rete_expr::collections::{NONE, Values};
 use rete_expr::{FactId, Side};
-use rete_program::{Aggregator, QueryKind, Window};
+use rete_program::{QueryKind, Window};
 use rete_value::functions::expected;
 use rete_value::pack::{packed, serialized_packed};
-use rete_value::time::{NO_TIME, SECOND, from_nanos};
+use rete_value::time::NO_TIME;
 use rete_value::{Value, mix};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::closing::Closing;
-use super::totals::Total;
+use super::totals::{Total, shown};
 use crate::matcher::{Event, Inbox, TokenId};
 use crate::network::{Formulas, Query, TaskId, TaskKind};
 use crate::output::Cause;
@@ -61,13 +61,14 @@ pub(super) struct Group {
 
 impl Group {
     fn new(query: &Query) -> Self {
+        let functions = query.kind.functions().iter().filter(|_| query.aggregation.is_none());
         Self {
             members: 0,
             demand: 0,
             touched: false,
             result: NONE,
             parameter: NONE,
-            totals: query.kind.functions().iter().map(|&function| Total::new(function)).collect(),
+            totals: functions.map(|_| Total::default()).collect(),
             since: None,
             timer: NO_TIME,
             closing: query.kind.closing().map(|_| Box::default()),
@@ -160,9 +161,8 @@ impl Run<'_, '_> {
             self.touch_group(self.own.members[member].group, &mut inbox.touched);
             self.dismiss(query, member);
         }
-        if self.engine.work.replay.is_some() {
-            self.recall_members(id, query, &mut inbox.arrived);
-        } else if inbox.arrived.len() > 1 && query.kind.needs_order() {
+        self.recall_members(id, query, &mut inbox.arrived);
+        if inbox.arrived.len() > 1 && query.kind.needs_order() {
             self.engine.sort_matches(&mut inbox.arrived, self.engine.task(id).layer);
         }
         for &(token, _) in &inbox.arrived {
@@ -190,14 +190,16 @@ impl Run<'_, '_> {
         }
         changes.sort_unstable_by(|a, b| a.1.cmp(&b.1));
         for (group, row) in changes.drain(..) {
-            let count = self.own.groups[group].members as usize;
-            self.engine.notify(Event::Aggregated {
-                template: query.results,
-                row: &row,
-                group,
-                end: i64::MAX,
-                count,
-            });
+            if query.aggregation.is_none() {
+                let (template, count) = (query.results, self.own.groups[group].members as usize);
+                self.engine.notify(Event::Aggregated {
+                    template,
+                    row: &row,
+                    group: group.into(),
+                    end: i64::MAX,
+                    count,
+                });
+            }
             self.own.groups[group].result = self.engine.show_hidden(query.results, row);
         }
         outdated.sort_unstable_by_key(|&fact| self.engine.vm.facts[fact].serial);
@@ -297,13 +299,13 @@ impl Run<'_, '_> {
             group.count(query, member, 1);
         }
         let &Member { group, number, time, token, .. } = member;
-        self.engine.notify(Event::Joined { group, number, time, token });
+        self.engine.notify(Event::Joined { group: group.into(), number, time, token });
     }
 
     pub(super) fn dismiss(&mut self, query: &Query, id: u32) {
         let member = self.own.members.remove(id);
         self.own.heap_bytes = self.own.heap_bytes.saturating_sub(member.bytes(query));
-        self.engine.notify(Event::Dismissed { group: member.group, number: member.number });
+        self.engine.notify(Event::Dismissed { group: member.group.into(), number: member.number });
         let group = &mut self.own.groups[member.group];
         group.members -= 1;
         if member.token != NONE {
@@ -324,19 +326,8 @@ impl Run<'_, '_> {
     ) -> Vec<Value> {
         let groups = &self.own.groups;
         let results = groups[group].totals.iter().zip(query.kind.functions());
-        let results = results.map(|(total, &function)| match (total.result(function), bounds) {
-            (_, Some((start, end))) if function.is_bound() => Value::float(from_nanos(
-                if function == Aggregator::End { end } else { start },
-                SECOND,
-            )),
-            (time, _)
-                if function.is_bound()
-                    && let Some(time) = time.as_int() =>
-            {
-                Value::float(from_nanos(time, SECOND))
-            }
-            (result, _) => result,
-        });
+        let results =
+            results.map(|(total, &function)| shown(function, total.result(function), bounds));
         groups.key(group).iter().cloned().chain(results).collect()
     }
 
@@ -364,7 +355,15 @@ impl Run<'_, '_> {
             _ if query.kind.is_so_far() => bounds.is_some(),
             _ => state.members > 0,
         };
-        let new = matches.then(|| self.row_of(query, group, bounds));
+        let new = matches.then(|| {
+            if query.aggregation.is_none() {
+                return self.row_of(query, group, bounds);
+            }
+            let first = self.engine.vm.stack_len();
+            self.engine.vm.stack.extend_from_slice(self.own.groups.key(group));
+            self.push_results(id, first);
+            self.engine.vm.pop_from(first)
+        });
         let old = Some(self.own.groups[group].result).filter(|&fact| fact != NONE);
         if new.as_deref() != old.map(|fact| self.engine.vm.row(fact)) {
             self.own.groups[group].result = NONE;

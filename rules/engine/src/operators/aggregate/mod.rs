@@ -1,8 +1,15 @@
 //! `aggregate` and `for`, with the windows that close.
+//!
+//! In general their matches are tokens, which become the members of groups. One window of input events
+//! needs no tokens, and is an *aggregation*.
 
+mod aggregations;
+mod by_key;
 mod closing;
 mod exact;
 mod groups;
+mod panes;
+mod ring;
 mod snapshot;
 mod totals;
 
@@ -16,9 +23,10 @@ use rete_value::time::{NO_TIME, Stamp};
 use serde::{Deserialize, Serialize};
 
 use crate::matcher::{Engine, Export, Inbox, Operator};
-use crate::network::{Network, TaskId, TaskKind};
-use crate::output::Pending;
+use crate::network::{Aggregation, Hook, Network, PointQuery, TaskId, TaskKind};
+use crate::output::{Pending, Upcoming};
 use crate::timers::Timers;
+use aggregations::Windowed;
 use groups::{Group, Member};
 
 /// The owner of a group, and the lane of its timer, is the task of its query.
@@ -33,7 +41,13 @@ pub(super) struct Aggregates {
     wakes: Timers,
     /// The groups that may have no match when this step has ended.
     emptied: Vec<u32>,
+    /// One for each aggregation.
+    windows: Vec<Windowed>,
+    #[serde(skip)]
+    due: Due,
     /// Room for lists that are needed again and again.
+    #[serde(skip)]
+    merged: by_key::TotalsByKey,
     #[serde(skip)]
     changes: Vec<(u32, Vec<Value>)>,
     #[serde(skip)]
@@ -44,6 +58,35 @@ pub(super) struct Aggregates {
 struct Run<'r, 'a> {
     own: &'r mut Aggregates,
     engine: &'r mut Engine<'a>,
+}
+
+/// The earliest time at which an aggregation is due, and one that queries follow.
+#[derive(Default)]
+struct Due {
+    of_all: i64,
+    of_followed: i64,
+}
+
+impl Aggregates {
+    #[inline]
+    fn lower_due(&mut self, id: usize, shape: &Aggregation) {
+        let due = self.windows[id].due(shape).unwrap_or(i64::MAX);
+        self.due.of_all = self.due.of_all.min(due);
+        if !shape.followers.is_empty() {
+            self.due.of_followed = self.due.of_followed.min(due);
+        }
+    }
+
+    #[inline]
+    fn note_due(&mut self, network: &Network) {
+        self.due = Due { of_all: i64::MAX, of_followed: i64::MAX };
+        network
+            .operators
+            .aggregations
+            .iter()
+            .enumerate()
+            .for_each(|(id, shape)| self.lower_due(id, shape));
+    }
 }
 
 impl Operator for Aggregates {
@@ -59,13 +102,55 @@ impl Operator for Aggregates {
         let (kind, mut run) = (engine.kind_of(id), Run { own: self, engine });
         match kind {
             TaskKind::Demand(query, key) => run.pass_demand(*query, key, inbox),
+            TaskKind::Query(query)
+                if query.aggregation.is_some() && query.kind.closing().is_some() =>
+            {
+                run.show_closed(id)
+            }
             TaskKind::Query(query) => run.update_query(id, query, inbox),
             _ => {}
         }
     }
 
+    fn prepare(&mut self, network: &Network) {
+        self.windows.resize_with(network.operators.aggregations.len(), Windowed::default);
+        self.note_due(network);
+    }
+
+    fn take(&mut self, engine: &mut Engine, tap: Hook, fact: FactId) {
+        let mut run = Run { own: self, engine };
+        run.take_event(tap.task, fact);
+        if let Some((_, id, shape)) = run.aggregation_of(tap.task) {
+            self.lower_due(id, shape);
+        }
+    }
+
+    fn release(&mut self, engine: &mut Engine, task: TaskId, fact: FactId) {
+        Run { own: self, engine }.release_event(task, fact);
+    }
+
+    fn answer(&mut self, engine: &mut Engine, query: &PointQuery) {
+        let first = engine.vm.stack_len();
+        for formula in &query.key.each {
+            let value = engine.compute(query.task, &query.key, formula);
+            engine.vm.push(value);
+        }
+        Run { own: self, engine }.push_results(query.task, first);
+    }
+
+    fn expect(&mut self, network: &Network, changes: Upcoming) {
+        let all = self.windows.iter_mut().zip(&network.operators.aggregations);
+        all.for_each(|(own, shape)| own.expect(shape, changes.clone()));
+    }
+
     fn next_timer(&self) -> Option<Stamp> {
-        self.wakes.first().map(|timer| Stamp::expiry(timer.time))
+        let wake = self.wakes.first().map(|timer| timer.time);
+        let closing = Some(self.due.of_followed).filter(|&due| due < wake.unwrap_or(i64::MAX));
+        closing.or(wake).map(Stamp::expiry)
+    }
+
+    fn alarm(&self) -> i64 {
+        if self.emptied.is_empty() { self.wakes.due().min(self.due.of_all) } else { i64::MIN }
     }
 
     fn begin_round(&mut self, engine: &mut Engine, is_new_step: bool) {
@@ -75,6 +160,15 @@ impl Operator for Aggregates {
     }
 
     fn fire_timers(&mut self, engine: &mut Engine) {
+        let (network, now) = (engine.network, engine.vm.time());
+        if self.due.of_all <= now {
+            for (id, shape) in network.operators.aggregations.iter().enumerate() {
+                if self.windows[id].due(shape).is_some_and(|due| due <= now) {
+                    Run { own: self, engine }.advance(id, shape);
+                }
+            }
+            self.note_due(network);
+        }
         while let Some(timer) = self.wakes.pop(engine.vm.time()) {
             Run { own: self, engine }.wake_group(timer.lane, timer.item);
         }
@@ -90,13 +184,27 @@ impl Operator for Aggregates {
     }
 
     fn bytes(&self) -> usize {
-        self.groups.bytes() + self.members.bytes() + self.heap_bytes
+        let windows: usize = self.windows.iter().map(Windowed::bytes).sum();
+        self.groups.bytes() + self.members.bytes() + self.heap_bytes + windows
     }
 
-    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {
-        for (_, row) in self.groups.iter() {
-            let members = row.2.members as usize * size_of::<Member>();
-            add(network.operators.tasks[row.0 as usize].rule, size_of_val(row) + members);
+    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
+        let tasks = &network.operators.tasks;
+        self.groups
+            .iter()
+            .for_each(|(_, row)| add(tasks[row.0 as usize].rule, 1, size_of_val(row)));
+        for (_, member) in self.members.iter() {
+            let owner = self.groups.row(member.group).map(|row| tasks[row.0 as usize].rule);
+            owner.into_iter().for_each(|rule| add(rule, 0, size_of::<Member>()));
+        }
+        for (own, shape) in self.windows.iter().zip(&network.operators.aggregations) {
+            let has_groups =
+                !shape.window.closes() && shape.followers.first() == shape.readers.first();
+            add(
+                tasks[shape.readers[0] as usize].rule,
+                if has_groups { 0 } else { own.keys() },
+                own.bytes(),
+            );
         }
     }
 
@@ -109,11 +217,28 @@ impl Operator for Aggregates {
                 pending.timers += u64::from(runs && engine.groups.own(query.owner, &row.1));
             }
         }
+        for (own, shape) in self.windows.iter().zip(&engine.network.operators.aggregations) {
+            for &task in &shape.followers {
+                let TaskKind::Query(query) = engine.kind_of(task) else { continue };
+                let is_own = |key: &[Value]| engine.groups.own(query.owner, key);
+                pending.windows += own.open_windows(shape, engine.vm.time(), is_own);
+            }
+        }
         pending.windows += Run { own: self, engine }.open_windows();
     }
 
     fn unfinished(&mut self, engine: &mut Engine, all: &mut BTreeSet<(RuleId, &'static str)>) {
         const WINDOWS: &str = "open windows";
+        let filled = self
+            .windows
+            .iter()
+            .zip(&engine.network.operators.aggregations)
+            .filter(|it| it.0.keys() > 0);
+        all.extend(
+            filled
+                .flat_map(|(_, shape)| &shape.readers)
+                .map(|&task| (engine.task(task).rule, WINDOWS)),
+        );
         for (_, row) in self.groups.iter().filter(|(_, row)| row.2.members > 0) {
             let (program, task) = (engine.program, engine.task(row.0 as TaskId));
             let TaskKind::Query(query) = &task.kind else { continue };

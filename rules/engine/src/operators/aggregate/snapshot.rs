@@ -30,6 +30,13 @@ struct ExportedMember {
 impl Run<'_, '_> {
     pub(super) fn export(&self, export: &mut Export) {
         let Queries(queries) = export.states.entry();
+        for task in &self.engine.network.operators.tasks {
+            if let (Some(rule), TaskKind::Query(query @ Query { aggregation: None, .. })) =
+                (export.kept[task.rule], &task.kind)
+            {
+                queries.entry((rule, query.pattern)).or_default();
+            }
+        }
         let mut members = Vec::from_iter(self.own.members.iter().map(|(_, member)| member));
         members.sort_unstable_by_key(|member| member.number);
         for &Member { group, token, number, time, ref arguments, .. } in members {
@@ -48,18 +55,20 @@ impl Run<'_, '_> {
     }
 
     /// In a replay, makes members of those of the `arrived` matches that were members, in their order.
+    /// They stay as new ones if the query has had an aggregation, which exports nothing.
     pub(super) fn recall_members(
         &mut self,
         id: TaskId,
         query: &Query,
         arrived: &mut Vec<(TokenId, u64)>,
     ) {
-        let (engine, mut arrived) = (&*self.engine, std::mem::take(arrived));
+        let engine = &*self.engine;
         let Some(replay) = engine.work.replay.clone() else { return };
         let site = (engine.task(id).rule, query.pattern);
         let Some(exported) = replay.states.get::<Queries>().and_then(|it| it.0.get(&site)) else {
             return;
         };
+        let mut arrived = std::mem::take(arrived);
         arrived.sort_by(|&(a, _), &(b, _)| {
             engine.part_of(a).cmp(&engine.part_of(b)).then_with(|| engine.judge().break_tie(a, b))
         });

@@ -11,8 +11,8 @@ use rete_value::time::{NO_TIME, SECOND, to_nanos};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
+use super::entry::{Entry, Queue};
 use super::occurrence::{Moment, Occurrence};
-use super::queues::{Entry, Queue};
 use crate::matcher::TokenId;
 use crate::network::{Detector, NodeId, TaskId};
 

@@ -4,14 +4,18 @@
 //! one *trigger*, an event or a timer, at a time, and passes it through its expression for every
 //! instance that it concerns.
 
+mod entry;
+mod idle;
 mod instances;
 mod occurrence;
 mod pairing;
 mod pass;
 mod queues;
 mod runs;
+mod sequences;
 mod snapshot;
 mod spans;
+mod timeouts;
 mod triggers;
 
 use std::collections::BTreeSet;
@@ -28,14 +32,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::matcher::{Engine, Operator};
 use crate::matcher::{Export, Inbox, OperatorStates};
+use crate::network::Hook;
 use crate::network::{EventNode, NodeId};
 use crate::network::{Network, TaskId, TaskKind};
 use crate::output::Pending;
+use crate::output::Upcoming;
 use crate::timers::{Timer, Timers};
+use entry::Entry;
+use entry::EntryId;
 use instances::Instance;
 use pass::Scratch;
-use queues::Entry;
-use queues::{EntryId, Queues};
+use queues::Queues;
+use timeouts::Waiters;
 use triggers::Triggers;
 
 /// What the event graphs of one actor remember.
@@ -50,6 +58,7 @@ pub(super) struct Patterns {
     /// The instances that a leaf concerns, by the values that its events must have.
     watchers: Table<BTreeSet<u32>>,
     queues: Queues,
+    timeouts: Vec<Waiters>,
     /// The timers of `absent`, and all others. The lane of each is its task.
     absences: Timers,
     wakes: Timers,
@@ -85,9 +94,39 @@ impl Operator for Patterns {
         }
     }
 
+    fn prepare(&mut self, network: &Network) {
+        self.triggers.resize_with(network.operators.tasks.len(), Triggers::default);
+        self.scratch.resize(network.operators.nodes.len());
+        if self.timeouts.is_empty() {
+            self.timeouts = Waiters::all(network);
+        }
+    }
+
+    fn take(&mut self, engine: &mut Engine, tap: Hook, fact: FactId) {
+        if engine.work.replay.is_none() {
+            let mut run = Run::new(self, engine);
+            for leaf in run.take_for_timeout(tap, fact).into_iter().flatten() {
+                run.note_tapped(tap.task, fact, leaf);
+            }
+        }
+    }
+
+    fn expect(&mut self, network: &Network, changes: Upcoming) {
+        self.timeouts.iter_mut().for_each(|waiters| waiters.expect(network, changes.clone()));
+    }
+
     fn next_timer(&self) -> Option<Stamp> {
-        let early = self.wakes.first().map(|timer| Stamp::expiry(timer.time));
-        early.into_iter().chain(self.absences.first().map(|timer| Stamp::absence(timer.time))).min()
+        let waiting = self.timeouts.iter().filter_map(Waiters::due);
+        let absence = waiting.chain(self.absences.first().map(|timer| timer.time)).min();
+        match self.wakes.first().filter(|wake| absence.is_none_or(|time| wake.time <= time)) {
+            Some(wake) => Some(Stamp::expiry(wake.time)),
+            None => absence.map(Stamp::absence),
+        }
+    }
+
+    fn alarm(&self) -> i64 {
+        let timers = self.deadlines.due().min(self.wakes.due()).min(self.absences.due());
+        self.timeouts.iter().filter_map(Waiters::due).fold(timers, i64::min)
     }
 
     /// Frees the entries that may wait no longer.
@@ -102,6 +141,7 @@ impl Operator for Patterns {
     fn fire_timers(&mut self, engine: &mut Engine) {
         let Stamp { time, phase, .. } = engine.vm.stamp();
         let passed = time.saturating_sub((phase != Phase::Absence).into());
+        Run::new(self, engine).queue_timeouts(passed);
         while let Some(timer) = self.wakes.pop(time).or_else(|| self.absences.pop(passed)) {
             Run::new(self, engine).ring(timer);
         }
@@ -113,26 +153,37 @@ impl Operator for Patterns {
 
     fn bytes(&self) -> usize {
         let timers = self.absences.bytes() + self.wakes.bytes() + self.deadlines.bytes();
-        self.instances.bytes() + self.watchers.bytes() + self.queues.bytes() + timers
+        let timeouts: usize = self.timeouts.iter().map(Waiters::bytes).sum();
+        self.instances.bytes() + self.watchers.bytes() + self.queues.bytes() + timers + timeouts
     }
 
-    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize)) {
+    fn usage(&self, _: &Program, network: &Network, add: &mut dyn FnMut(RuleId, usize, usize)) {
         let rule = |task: TaskId| network.operators.tasks[task as usize].rule;
         self.instances
             .iter()
-            .for_each(|(_, instance)| add(rule(instance.task), size_of_val(instance)));
+            .for_each(|(_, instance)| add(rule(instance.task), 0, size_of_val(instance)));
+        self.timeouts
+            .iter()
+            .for_each(|waiters| add(rule(waiters.task), waiters.len(), waiters.bytes()));
+        self.queues.keyed_nodes().for_each(|(node, bytes)| {
+            add(rule(network.operators.nodes[node as usize].task), 1, bytes)
+        });
         for (_, entry) in self.queues.entries.iter() {
             let task = network.operators.nodes[entry.queue.node as usize].task;
-            add(rule(task), size_of_val(entry) + entry.occurrence.heap_bytes());
+            add(rule(task), 0, size_of_val(entry) + entry.occurrence.heap_bytes());
         }
     }
 
     fn pending(&mut self, _: &mut Engine, pending: &mut Pending) {
+        pending.timers += self.timeouts.iter().map(Waiters::len).sum::<usize>() as u64;
         pending.timers +=
             self.queues.entries.iter().filter(|(_, it)| it.due < i64::MAX).count() as u64;
     }
 
     fn unfinished(&mut self, engine: &mut Engine, all: &mut BTreeSet<(RuleId, &'static str)>) {
+        let timed = self.timeouts.iter().filter(|waiters| waiters.len() > 0);
+        all.extend(timed.map(|waiters| (engine.task(waiters.task).rule, "timers")));
+        self.queues.unpack_all();
         let entries = self.queues.entries.iter();
         let waiting =
             HashSet::<_>::from_iter(entries.map(|(_, it)| (it.queue.node, it.due < i64::MAX)));
@@ -149,7 +200,10 @@ impl Operator for Patterns {
     }
 
     fn export(&mut self, engine: &mut Engine, export: &mut Export) {
-        Run::new(self, engine).export(export);
+        self.queues.unpack_all();
+        let mut run = Run::new(self, engine);
+        run.queue_timeouts(i64::MAX);
+        run.export(export);
     }
 
     fn import(&mut self, engine: &mut Engine, states: &OperatorStates) {
@@ -160,10 +214,6 @@ impl Operator for Patterns {
 impl<'r, 'a> Run<'r, 'a> {
     #[inline]
     fn new(own: &'r mut Patterns, engine: &'r mut Engine<'a>) -> Self {
-        if own.triggers.is_empty() {
-            own.triggers.resize_with(engine.network.operators.tasks.len(), Triggers::default);
-            own.scratch.resize(engine.network.operators.nodes.len());
-        }
         Self { own, engine }
     }
 
@@ -187,6 +237,11 @@ impl<'r, 'a> Run<'r, 'a> {
         if self.engine.work.replay.is_none() {
             entry.round = self.engine.vm.stamp();
         }
+        self.enqueue_as_dated(entry);
+    }
+
+    /// The same for an entry that knows when it began to wait.
+    fn enqueue_as_dated(&mut self, entry: Entry) {
         let (lane, node) = (entry.queue.node, self.event_node(entry.queue.node));
         let time = entry.occurrence.deadline(node.within);
         let (own, is_timed) = (&mut *self.own, entry.due < i64::MAX);
@@ -220,6 +275,12 @@ impl<'r, 'a> Run<'r, 'a> {
         let hooks = tokens.into_iter().flatten().filter_map(|token| self.engine.hook_of(token));
         let untaken =
             Vec::from_iter(hooks.filter(|it| it.part != crate::network::GUARD).map(|it| it.task));
+        self.queue_timeouts(i64::MAX);
+        // Which of several equal events is the newest can differ between the partial matches of a sequence.
+        let holders = self.queues().holders((digest, 0), (digest, u64::MAX));
+        if holders.first().map(|it| it.0) != holders.last().map(|it| it.0) {
+            holders.into_iter().for_each(|(_, id)| self.store_pairs(id));
+        }
         let mut newest = std::collections::BTreeMap::new();
         for (event, id) in self.queues().holders((digest, 0), (digest, u64::MAX)).into_iter().rev()
         {

@@ -6,9 +6,9 @@ use rete_value::Value;
 use smallvec::{SmallVec, smallvec};
 
 use super::Run;
+use super::entry::{Entry, EntryId};
 use super::occurrence::Occurrence;
 use super::pass::Site;
-use super::queues::{Entry, EntryId};
 use super::runs::Partner;
 
 pub(super) type Partners = SmallVec<[EntryId; 2]>;
@@ -35,8 +35,15 @@ impl Run<'_, '_> {
                     self.forbid(site, arrival);
                     continue;
                 }
+                if node.is_lazy && side == 1 {
+                    if !arrival.lacks_key(&node.key) {
+                        self.extend_lazily(site, arrival);
+                    }
+                    continue;
+                }
                 let mut choice = Choice::default();
                 match node.operator {
+                    _ if node.is_lazy => {}
                     operator if operator != Operator::Any(1) && arrival.lacks_key(&node.key) => {}
                     Operator::Any(needed) => {
                         self.choose_any(site, side, &arrival, needed, &mut choice, out)
@@ -91,6 +98,19 @@ impl Run<'_, '_> {
                 return;
             }
         }
+        if let Some(inner) = self.lazy_operand(site.id).filter(|_| side == 1) {
+            for (_, x) in self.unfold(site.queue(0).instance, inner, arrival, u64::MAX) {
+                let length = arrival.end.time.saturating_sub(x.start.time);
+                if x.precedes(arrival)
+                    && site.node.within.is_none_or(|limit| length <= limit)
+                    && let Some((both, _)) =
+                        self.join_to_fit(site, Partner::New(&x), relation, Partner::New(arrival))
+                    && self.passes_deferred(site, 0, &both)
+                {
+                    self.give(site, both, out);
+                }
+            }
+        }
     }
 
     fn choose_any(
@@ -102,10 +122,11 @@ impl Run<'_, '_> {
         choice: &mut Choice,
         out: &mut Vec<Occurrence>,
     ) {
-        let queues = &self.own.queues;
         let others = (0..site.node.operands.len()).filter(|&other| other != side && needed > 1);
-        let lists = others.map(|it| queues.oldest(site.queue(it), arrival.key(&site.node.key)));
-        let lists = Vec::from_iter(lists.filter(|list| queues.newest(list).is_some()));
+        let lists =
+            others.map(|it| self.queues().oldest(site.queue(it), arrival.key(&site.node.key)));
+        let (mut lists, queues) = (Vec::from_iter(lists), &self.own.queues);
+        lists.retain(|list| queues.newest(list).is_some());
         if needed == 2 {
             // The lists are merged only as far as the context asks.
             let mut lists = lists;

@@ -6,8 +6,8 @@ use rete_value::Value;
 use smallvec::SmallVec;
 
 use super::Run;
+use super::entry::{Entry, EntryId, Queue};
 use super::occurrence::{Event, Moment, Occurrence, or_nil};
-use super::queues::{Entry, EntryId, Queue};
 use crate::matcher::TokenId;
 use crate::network::{Check, Detector, EventNode, Leaf, NodeId, Operand, TaskId};
 use crate::output::Position;
@@ -18,8 +18,10 @@ pub(super) struct Arrival {
     pub end: Moment,
     pub expires: i64,
     pub event: Event,
-    pub leaves: SmallVec<[(NodeId, u32); 2]>,
+    pub leaves: Leaves,
 }
+
+pub(super) type Leaves = SmallVec<[(NodeId, u32); 2]>;
 
 pub(super) enum Trigger {
     Event(Arrival),
@@ -298,7 +300,7 @@ impl Run<'_, '_> {
         }
         self.enqueue(Entry::new(queue, x));
         let queues = &self.own.queues;
-        let run = queues.oldest(queue, key.iter());
+        let run = queues.oldest_unpacked(queue, key.iter());
         if queues.newest(&run).is_some_and(|(_, len)| length.contains(&len)) {
             let parts = Vec::from_iter(queues.rest(run).map(|id| &queues.entries[id].occurrence));
             let needed = if node.may_be_cut { *length.start() } else { parts.len() };

@@ -3,89 +3,25 @@
 //! Each is on up to three lists, oldest first: those of its two keys, and that of its instance.
 //! An N that `without` or `aperiodic*` must remember *trails* the Xs in their list, and leaves with the
 //! last of those before it.
+//!
+//! Once many wait, short lists without timers are packed. One is unpacked when its key is looked up.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rete_expr::collections::{NONE, Row, Slab, Table};
-use rete_program::Operator;
+use rete_expr::collections::{NONE, PackedTable, Row, Slab, Table};
+use rete_program::{Context, Operator};
 use rete_value::Value;
-use rete_value::pack::{packed, serialized_packed};
-use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
-use super::occurrence::{Event, Moment, Occurrence};
+use super::entry::{BY_THIRD_KEY, Entry, EntryId, Link, Queue};
+use super::idle::{Idle, is_idle};
+use super::occurrence::Event;
 use crate::network::{EventNode, NodeId};
+use crate::operators::UNPACKED;
 use crate::output::Position;
 
-pub(super) type EntryId = u32;
-
-#[derive(Clone, Copy)]
-struct Link {
-    list: u32,
-    older: EntryId,
-    newer: EntryId,
-}
-
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub serial: u64,
-    /// When it began to wait.
-    pub round: Stamp,
-    pub queue: Queue,
-    pub occurrence: Occurrence,
-    /// When its timer is due, if it has one.
-    pub due: i64,
-    pub trails: bool,
-    /// The first serial of an X. An N that belongs to one X alone has the same.
-    pub label: u64,
-    /// An N ended then that forbids every later Y.
-    pub forbidden: Moment,
-    links: smallvec::SmallVec<[Link; 3]>,
-}
-
-/// One side of one node, for one instance or for none.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Queue {
-    pub instance: u32,
-    pub node: NodeId,
-    pub side: u32,
-}
-
-packed!(struct Link { list, older, newer });
-packed!(struct Queue { instance, node, side });
-packed!(struct Entry { serial, round, queue, occurrence, due, trails, label, forbidden, links });
-serialized_packed!(Entry);
-
-/// In place of a side: the first operand, by the key that it shares with the third.
-pub(super) const BY_THIRD_KEY: u32 = 127;
-
-impl Queue {
-    #[inline]
-    fn owner(self) -> u64 {
-        u64::from(self.instance) << 32 | u64::from(self.node << 7 | self.side)
-    }
-
-    fn all_of(instance: u32) -> Self {
-        Self { instance, node: NONE, side: BY_THIRD_KEY }
-    }
-}
-
-impl Entry {
-    pub(super) fn new(queue: Queue, occurrence: Occurrence) -> Self {
-        Self {
-            serial: 0,
-            round: Stamp::FIRST,
-            queue,
-            occurrence,
-            due: i64::MAX,
-            trails: false,
-            label: 0,
-            forbidden: Moment::NEVER,
-            links: Default::default(),
-        }
-    }
-}
+/// The longest list that is packed, as one event may have to unpack it.
+const MAX_PACKED: u32 = 16;
 
 /// Its oldest entry, its newest, and its length.
 #[derive(Serialize, Deserialize)]
@@ -101,6 +37,10 @@ pub(super) struct Cursor {
 pub(super) struct Queues {
     pub entries: Slab<Entry>,
     lists: Table<List>,
+    packed: PackedTable,
+    /// How many entries the last packing has left.
+    #[serde(skip)]
+    unpackable: usize,
     pub last_serial: u64,
     heap_bytes: usize,
     /// For a timer that another shard's may tie with: where it was set in its round.
@@ -113,7 +53,64 @@ pub(super) struct Queues {
 impl Queues {
     #[inline]
     pub(super) fn bytes(&self) -> usize {
-        self.entries.bytes() + self.lists.bytes() + self.heap_bytes
+        self.entries.bytes() + self.lists.bytes() + self.packed.bytes() + self.heap_bytes
+    }
+
+    /// Packs what it can, if the entries have grown enough. Their ids change, so none may be held.
+    #[inline]
+    pub(super) fn pack_if_due(&mut self, nodes: &[EventNode]) {
+        if self.entries.len() > UNPACKED + 2 * self.unpackable && self.holders.is_none() {
+            self.pack(nodes);
+        }
+    }
+
+    #[cold]
+    fn pack(&mut self, nodes: &[EventNode]) {
+        let is_packable = |&Row(owner, _, List(oldest, _, len)): &Row<List>, list| {
+            let Some(node) = nodes.get(Queue::of_owner(owner).node as usize) else { return false };
+            let keeps_few = match node.operator {
+                Operator::Pair(_) | Operator::Any(_) => node.context != Context::Unrestricted,
+                operator => matches!(operator, Operator::Repeat { .. }),
+            };
+            let mut entries = self.rest(Cursor { next: oldest, list }).map(|id| &self.entries[id]);
+            keeps_few
+                && node.within.is_none()
+                && len <= MAX_PACKED
+                && entries.all(|it| it.links.len() == 1 && is_idle(it))
+        };
+        let lists = self.lists.iter().filter(|(list, row)| is_packable(row, *list));
+        for (list, owner, oldest) in Vec::from_iter(lists.map(|(list, row)| (list, row.0, row.2.0)))
+        {
+            let key = self.lists.key(list).to_vec();
+            let ids = Vec::from_iter(self.rest(Cursor { next: oldest, list }));
+            let entries = Vec::from_iter(ids.into_iter().map(|id| Idle(self.unlink(id))));
+            self.packed.insert(owner, &key, &entries);
+        }
+        self.unpackable = self.entries.len();
+    }
+
+    #[inline]
+    fn unpack<'v>(&mut self, queue: Queue, key: impl Iterator<Item = &'v Value> + Clone) {
+        if !self.packed.is_empty()
+            && let Some(entries) = self.packed.take(queue.owner(), key.clone())
+        {
+            self.restore(queue, &Vec::from_iter(key.cloned()), entries);
+        }
+    }
+
+    pub(super) fn unpack_all(&mut self) {
+        for (owner, key, entries) in std::mem::take(&mut self.packed).items() {
+            self.restore(Queue::of_owner(owner), &key, entries);
+        }
+    }
+
+    fn restore(&mut self, queue: Queue, key: &[Value], entries: Vec<Idle>) {
+        for Idle(entry) in entries {
+            self.heap_bytes += entry.occurrence.heap_bytes();
+            let id = self.entries.add(Entry { queue, ..entry });
+            let list = self.lists.find_or_add(queue.owner(), key.iter(), || List(id, NONE, 0));
+            self.append(id, list);
+        }
     }
 
     #[inline]
@@ -128,6 +125,10 @@ impl Queues {
         self.heap_bytes += entry.occurrence.heap_bytes();
         if entry.label == 0 && !entry.trails {
             entry.label = entry.serial;
+        }
+        if !self.packed.is_empty() {
+            let time = entry.occurrence.shared_time(node, entry.queue.side as usize);
+            self.unpack(entry.queue, entry.occurrence.key(&node.key).chain(&time));
         }
         let (queue, trails, id) = (entry.queue, entry.trails, self.entries.add(entry));
         let by_third = Queue { side: BY_THIRD_KEY, ..queue };
@@ -159,6 +160,11 @@ impl Queues {
     fn link(&mut self, id: EntryId, queue: Queue, key: &[u32], time: Option<Value>) {
         let key = self.entries[id].occurrence.key(key).chain(&time);
         let list = self.lists.find_or_add(queue.owner(), key, || List(id, NONE, 0));
+        self.append(id, list);
+    }
+
+    #[inline]
+    fn append(&mut self, id: EntryId, list: u32) {
         let List(_, newest, len) = &mut self.lists[list];
         let older = std::mem::replace(newest, id);
         *len += 1;
@@ -222,12 +228,41 @@ impl Queues {
     /// The oldest entry of `queue` that has this key.
     #[inline]
     pub(super) fn oldest<'v>(
+        &mut self,
+        queue: Queue,
+        key: impl Iterator<Item = &'v Value> + Clone,
+    ) -> Cursor {
+        self.unpack(queue, key.clone());
+        self.oldest_unpacked(queue, key)
+    }
+
+    /// The same where that list cannot be packed.
+    #[inline]
+    pub(super) fn oldest_unpacked<'v>(
         &self,
         queue: Queue,
         key: impl Iterator<Item = &'v Value> + Clone,
     ) -> Cursor {
         let list = self.lists.find(queue.owner(), key);
         Cursor { next: list.map_or(NONE, |list| self.lists[list].0), list: list.unwrap_or(NONE) }
+    }
+
+    /// Whether an entry of `queue` has this key.
+    #[inline]
+    pub(super) fn has_any<'v>(
+        &self,
+        queue: Queue,
+        key: impl Iterator<Item = &'v Value> + Clone,
+    ) -> bool {
+        !self.entries.is_empty() && self.oldest_unpacked(queue, key).next != NONE
+    }
+
+    /// The node of each list, and the bytes of its entries if they are packed.
+    pub(super) fn keyed_nodes(&self) -> impl Iterator<Item = (NodeId, usize)> {
+        let all = self.lists.iter().map(|(_, row)| (row.0, 0)).chain(self.packed.sizes());
+        let all = all.map(|(owner, bytes)| (Queue::of_owner(owner), bytes));
+        all.filter(|(queue, _)| queue.side != BY_THIRD_KEY)
+            .map(|(queue, bytes)| (queue.node, bytes))
     }
 
     /// The newest entry of the list in which `cursor` starts, and the length of that.
@@ -267,11 +302,12 @@ impl Queues {
     }
 
     pub(super) fn remove_instance(&mut self, instance: u32) {
-        self.clear(self.oldest(Queue::all_of(instance), [].iter()));
+        self.clear(self.oldest_unpacked(Queue::all_of(instance), [].iter()));
     }
 
     /// The entries that hold an event from `first` to `last`, each with that event.
     pub(super) fn holders(&mut self, first: Event, last: Event) -> Vec<(Event, EntryId)> {
+        self.unpack_all();
         let all = || {
             self.entries
                 .iter()

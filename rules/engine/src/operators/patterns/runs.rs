@@ -11,9 +11,9 @@ use rete_value::pack::packed;
 use smallvec::SmallVec;
 
 use super::Run;
+use super::entry::EntryId;
 use super::occurrence::{Event, Moment, Occurrence};
 use super::pass::Site;
-use super::queues::EntryId;
 use crate::network::{EventNode, NodeId};
 
 /// What an occurrence can do without.

@@ -6,7 +6,7 @@ use rete_program::RuleId;
 use rete_value::Value;
 
 use super::Run;
-use super::queues::{Entry, Queue};
+use super::entry::{Entry, Queue};
 use crate::matcher::{Export, OperatorStates};
 use crate::network::{Detector, NodeId, TaskId, TaskKind};
 use crate::output::Position;

@@ -6,10 +6,10 @@ use rete_program::{Context, Operator, Relation};
 use smallvec::smallvec;
 
 use super::Run;
+use super::entry::{BY_THIRD_KEY, Entry, EntryId};
 use super::occurrence::{Moment, Occurrence};
 use super::pairing::{Choice, Partners};
 use super::pass::Site;
-use super::queues::{BY_THIRD_KEY, Entry, EntryId};
 use super::runs::Partner;
 use crate::network::Forbidding;
 use crate::output::Cause;

@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 
 use super::Patterns;
 use super::Run;
+use super::entry::EntryId;
 use super::instances::watch;
 use super::occurrence::{Moment, Occurrence, or_nil};
-use super::pass::{Arrival, Pass, Trigger};
-use super::queues::EntryId;
+use super::pass::{Arrival, Leaves, Pass, Trigger};
 use crate::matcher::{Event, Inbox, TokenId};
 use crate::network::{Detector, GUARD, NodeId, TaskId};
 use crate::output::Position;
@@ -62,6 +62,8 @@ impl Rung {
 pub(super) struct Triggers {
     /// The tokens of events, in order of arrival.
     untaken: VecDeque<(TokenId, u64)>,
+    /// The same from taps: each event with a leaf that it has passed.
+    tapped: VecDeque<(FactId, NodeId)>,
     timers: BinaryHeap<Reverse<Rung>>,
     /// The detection whose matches are on the agenda.
     current: Option<FactId>,
@@ -75,6 +77,13 @@ impl<'a> Run<'_, 'a> {
     #[inline]
     fn triggers(&mut self, id: TaskId) -> &mut Triggers {
         &mut self.own.triggers[id as usize]
+    }
+
+    /// Hands an event from a tap to its rule.
+    #[inline]
+    pub(super) fn note_tapped(&mut self, id: TaskId, fact: FactId, leaf: NodeId) {
+        self.triggers(id).tapped.push_back((fact, leaf));
+        self.engine.mark(id);
     }
 
     /// Hands a timer that is due to its rule.
@@ -122,6 +131,7 @@ impl<'a> Run<'_, 'a> {
             while let Some(token) = self.triggers(id).untaken.pop_front() {
                 self.take_token(token);
             }
+            self.triggers(id).tapped.clear();
             self.triggers(id).timers.clear();
             return self.triggers(id).waiting.clear();
         }
@@ -133,11 +143,12 @@ impl<'a> Run<'_, 'a> {
             && let Some((instance, serial, row)) = self.triggers(id).waiting.pop_front()
             && self.own.instances.get(instance).is_some_and(|it| it.serial == serial)
         {
-            let (fact, _) = self.match_detection(id, detector, instance, row);
+            let fact = self.engine.add_hidden(detector.template, row);
+            self.match_detection(id, detector, instance, fact);
             self.make_current(id, instance, fact);
         }
-        let Triggers { untaken, timers, current, waiting, .. } = self.triggers(id);
-        if !(untaken.is_empty() && timers.is_empty() && waiting.is_empty())
+        let Triggers { untaken, tapped, timers, current, waiting, .. } = self.triggers(id);
+        if !(untaken.is_empty() && tapped.is_empty() && timers.is_empty() && waiting.is_empty())
             || current.is_some() && detector.leaves_tokens
         {
             self.engine.mark(id);
@@ -154,9 +165,91 @@ impl<'a> Run<'_, 'a> {
         Some(taken)
     }
 
+    /// The next event at the hooks, with the leaves that it passes.
+    fn take_tokens(&mut self, id: TaskId) -> Option<(FactId, Leaves)> {
+        let (fact, leaf) =
+            self.triggers(id).untaken.pop_front().and_then(|token| self.take_token(token))?;
+        let (mut leaves, mut next) = (SmallVec::new(), Some(leaf));
+        while let Some(node) = next {
+            self.engine.work.passed.clear();
+            self.engine.vm.matched[0] = fact;
+            self.event_node(node)
+                .leaf
+                .iter()
+                .for_each(|leaf| self.engine.test_alpha(leaf.alpha, fact));
+            leaves.extend(self.engine.work.passed.iter().map(|&(_, row)| (node, row)));
+            let (tokens, triggers) =
+                (&self.engine.state.tokens, &mut self.own.triggers[id as usize]);
+            let same = triggers
+                .untaken
+                .pop_front_if(|it| tokens[it.0].serial == it.1 && tokens[it.0].fact == fact);
+            next = same.and_then(|token| self.take_token(token)).map(|(_, leaf)| leaf);
+        }
+        Some((fact, leaves))
+    }
+
+    /// The same from the taps.
+    #[inline]
+    fn take_tapped(&mut self, id: TaskId) -> Option<(FactId, Leaves)> {
+        let (tapped, mut leaves) = (&mut self.own.triggers[id as usize].tapped, Leaves::new());
+        let fact = tapped.front()?.0;
+        while let Some((_, leaf)) = tapped.pop_front_if(|it| it.0 == fact) {
+            leaves.push((leaf, self.engine.vm.facts[fact].row));
+        }
+        Some((fact, leaves))
+    }
+
+    /// If the `on` is one pattern on instants, makes its detection without an occurrence, and tells so.
+    #[inline]
+    fn detect_alone(&mut self, id: TaskId, detector: &Detector, fact: FactId) -> bool {
+        let (node, engine) = (self.event_node(detector.root.node), &mut *self.engine);
+        let is_plain = detector.is_tapped
+            && node.tests.is_empty()
+            && node.marker.is_none()
+            && !engine.is_observed();
+        let is_instant = engine.vm.template_of(fact).timing.is_some_and(|it| it.since.is_none());
+        let Some(leaf) = node.leaf.as_ref().filter(|_| is_plain && is_instant) else {
+            return false;
+        };
+        let (time, vm) = (from_nanos(engine.vm.event_time(fact), SECOND), &mut engine.vm);
+        let (first, row) = (vm.stack.len(), vm.facts.row(fact));
+        (0..node.width).for_each(|_| vm.stack.push(Value::NIL));
+        leaf.binds
+            .iter()
+            .for_each(|&(from, to)| vm.stack[first + to as usize] = row[from as usize].clone());
+        vm.stack.extend([Value::float(time), Value::float(time)]);
+        let (instance, detection) =
+            (self.own.sole[id as usize], engine.add_hidden_from(detector.template, first));
+        if self.match_detection(id, detector, instance, detection) {
+            self.place_trigger(id, fact);
+            self.make_current(id, instance, detection);
+        } else {
+            self.drop_detection(detection);
+        }
+        true
+    }
+
+    #[inline]
+    fn drop_detection(&mut self, fact: FactId) {
+        match self.engine.vm.facts[fact].tokens {
+            NONE => self.engine.free(fact),
+            _ => self.engine.discard(fact),
+        }
+    }
+
+    /// Notes the position of an event that the rule takes.
+    fn place_trigger(&mut self, id: TaskId, fact: FactId) {
+        if self.engine.network.places_output {
+            let position = self.own.triggers[id as usize].position.clear().tag(1);
+            self.engine.place_arrival(fact, self.engine.task(id).layer, position);
+        }
+    }
+
     fn take_trigger(&mut self, id: TaskId, detector: &'a Detector) {
-        let Triggers { untaken, timers, .. } = self.triggers(id);
-        if timers.peek().is_some_and(|Reverse(first)| !first.of_absent || untaken.is_empty()) {
+        let Triggers { untaken, tapped, timers, .. } = self.triggers(id);
+        if timers.peek().is_some_and(|Reverse(first)| {
+            !first.of_absent || untaken.is_empty() && tapped.is_empty()
+        }) {
             let Some(Reverse(rung @ Rung { serial, node, entry, .. })) = timers.pop() else {
                 return;
             };
@@ -176,37 +269,22 @@ impl<'a> Run<'_, 'a> {
             }
             return;
         }
-        let Some((fact, leaf)) = untaken.pop_front().and_then(|token| self.take_token(token))
-        else {
+        let taken = if detector.is_tapped { self.take_tapped(id) } else { self.take_tokens(id) };
+        let Some((fact, leaves)) = taken else { return };
+        if self.detect_alone(id, detector, fact) {
             return;
-        };
-        let (mut leaves, mut next) = (SmallVec::new(), Some(leaf));
-        while let Some(node) = next {
-            self.engine.work.passed.clear();
-            self.engine.vm.matched[0] = fact;
-            self.event_node(node)
-                .leaf
-                .iter()
-                .for_each(|leaf| self.engine.test_alpha(leaf.alpha, fact));
-            leaves.extend(self.engine.work.passed.iter().map(|&(_, row)| (node, row)));
-            let (tokens, triggers) =
-                (&self.engine.state.tokens, &mut self.own.triggers[id as usize]);
-            let same = triggers
-                .untaken
-                .pop_front_if(|it| tokens[it.0].serial == it.1 && tokens[it.0].fact == fact);
-            next = same.and_then(|token| self.take_token(token)).map(|(_, leaf)| leaf);
         }
         let Some(arrival) = self.arrival(fact, leaves) else { return };
+        if self.engine.may_pack() {
+            self.own.queues.pack_if_due(&self.engine.network.operators.nodes);
+        }
         let entries = &self.own.queues.entries;
         let held = || {
             entries.iter().flat_map(|(_, entry)| entry.occurrence.events.iter().copied()).collect()
         };
         self.engine.notify(Event::Taken { event: arrival.event, fact, held: &held });
         let is_alone = self.engine.is_sole_input(fact);
-        if self.engine.network.places_output {
-            let position = self.own.triggers[id as usize].position.clear().tag(1);
-            self.engine.place_arrival(fact, self.engine.task(id).layer, position);
-        }
+        self.place_trigger(id, fact);
         let (instances, trigger) =
             (self.concerned(id, detector, &arrival), Trigger::Event(arrival));
         for instance in instances {
@@ -239,7 +317,7 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn arrival(&self, fact: FactId, leaves: SmallVec<[(NodeId, u32); 2]>) -> Option<Arrival> {
+    fn arrival(&self, fact: FactId, leaves: Leaves) -> Option<Arrival> {
         let (template, row) = (self.engine.vm.template_of(fact), self.engine.vm.row(fact));
         let (timing, leaf) = (template.timing?, self.event_node(leaves.first()?.0).leaf.as_ref()?);
         let read = |slot: usize| to_nanos(row[slot].as_number()?, timing.unit);
@@ -297,12 +375,13 @@ impl<'a> Run<'_, 'a> {
         }
         let is_next = self.triggers(id).current.is_none() && self.triggers(id).waiting.is_empty();
         if detector.followed || is_next {
-            let (fact, holds) = self.match_detection(id, detector, instance, row.clone());
+            let fact = self.engine.add_hidden(detector.template, row.clone());
+            let holds = self.match_detection(id, detector, instance, fact);
             if holds && is_next {
                 self.make_current(id, instance, fact);
                 return true;
             }
-            self.engine.discard(fact);
+            self.drop_detection(fact);
             if !holds {
                 return false;
             }
@@ -321,10 +400,9 @@ impl<'a> Run<'_, 'a> {
         id: TaskId,
         detector: &Detector,
         instance: u32,
-        row: impl IntoIterator<Item = Value>,
-    ) -> (FactId, bool) {
+        fact: FactId,
+    ) -> bool {
         let guard = self.own.instances[instance].token;
-        let fact = self.engine.add_hidden(detector.template, row);
         self.engine.load(guard, detector.level, Side::Conditions);
         self.engine.set_level(detector.level + 1, fact, self.engine.vm.facts[fact].row);
         self.engine.work.tasks.detected = Some(std::mem::take(&mut self.own.scratch.made));
@@ -334,6 +412,6 @@ impl<'a> Run<'_, 'a> {
         let mut made = self.engine.work.tasks.detected.take().unwrap_or_default();
         let holds = made.drain(..).any(|token| self.engine.is_live(token));
         self.own.scratch.made = made;
-        (fact, holds)
+        holds
     }
 }

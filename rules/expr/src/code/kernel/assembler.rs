@@ -5,6 +5,7 @@
 use rete_program::{Body, Program};
 use rete_value::{Number, Value};
 
+use super::native::Native;
 use super::{Address, Field, Inputs, Instruction, Kernel, Kind, Register};
 
 /// The lowest registers hold inputs, so that each is loaded once.
@@ -182,7 +183,10 @@ impl<'a> Assembler<'a> {
         for address in self.code.iter_mut().filter_map(Instruction::address) {
             *address = self.landings[usize::from(*address)].at as Address;
         }
+        let has_loop =
+            (0..).zip(&mut self.code).any(|(at, it)| it.address().is_some_and(|to| *to <= at));
         Kernel {
+            native: Native::for_code(&self.code, has_loop),
             code: self.code.as_slice().into(),
             constants: std::mem::take(&mut self.constants),
             starts: std::mem::take(&mut self.starts),

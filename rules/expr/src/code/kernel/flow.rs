@@ -48,7 +48,11 @@ impl Assembler<'_> {
     pub fn inline(&mut self, id: u32, args: Vec<Term>) -> Option<(Register, Kind)> {
         let function = &self.program.functions[id as usize];
         let recurs = self.frames.iter().any(|frame| frame.function == Some(id));
-        if function.rest || recurs || self.frames.len() >= MAX_INLINED as usize {
+        // A loop is compiled once, in the kernel of its function, and not in each test that calls that.
+        let is_for_test = self.frames.first().is_some_and(|frame| frame.function.is_none());
+        let loops =
+            is_for_test && function.body.expr.any(&|op| matches!(op, Op::While | Op::Count(_)));
+        if loops || function.rest || recurs || self.frames.len() >= MAX_INLINED as usize {
             return None;
         }
         self.meet(|this, meeting| {

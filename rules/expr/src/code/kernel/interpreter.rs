@@ -7,6 +7,9 @@ use super::{Field, Instruction, Kernel, Kind, Register};
 /// The most arguments of a built-in function that a kernel calls.
 pub(super) const MAX_ARGUMENTS: usize = 4;
 
+/// The most operands of machine code.
+pub(super) const MAX_OPERANDS: usize = 32;
+
 /// What a kernel reads. A field is a column of one of the `rows` of `values`.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -33,7 +36,8 @@ pub enum Exit {
 }
 
 pub struct Interpreter {
-    registers: [u64; 1 << Register::BITS],
+    pub(super) registers: [u64; 1 << Register::BITS],
+    pub(super) operands: [u64; MAX_OPERANDS],
     result: (u64, Kind),
     /// The turns that it has counted, but for those of a test at which it gave up.
     pub turns: u64,
@@ -43,7 +47,13 @@ pub struct Interpreter {
 
 impl Default for Interpreter {
     fn default() -> Self {
-        Self { registers: [0; _], result: (0, Kind::Int), turns: 0, most_turns: 0 }
+        Self {
+            registers: [0; _],
+            operands: [0; _],
+            result: (0, Kind::Int),
+            turns: 0,
+            most_turns: 0,
+        }
     }
 }
 
@@ -119,7 +129,7 @@ impl Interpreter {
 
     /// Runs the instructions that call out, so that the loop of the others needs few registers.
     #[inline(never)]
-    fn run_rare(&mut self, instruction: &Instruction, globals: &[Value]) -> Option<()> {
+    pub(super) fn run_rare(&mut self, instruction: &Instruction, globals: &[Value]) -> Option<()> {
         match *instruction {
             Instruction::LoadGlobal(to, global, kind) => {
                 self.set(to, kind.bits(&globals[global as usize])?)
@@ -145,8 +155,57 @@ impl Interpreter {
         Some(())
     }
 
+    /// Does for machine code what the `operands` do outside the interpreter. None at another type.
+    #[inline(always)]
+    pub(super) fn read_operands(
+        &mut self,
+        operands: &[Instruction],
+        kernel: &Kernel,
+        inputs: Inputs,
+    ) -> Option<()> {
+        use Instruction::*;
+        for (operand, instruction) in self.operands.iter_mut().zip(operands) {
+            *operand = match *instruction {
+                LoadInt(_, field) => inputs.field(field).as_int()? as u64,
+                LoadFloat(_, field) => inputs.field(field).as_float()?.to_bits(),
+                LoadGlobal(_, global, kind) => kind.bits(&inputs.globals[global as usize])?,
+                CompareFields(_, when, a, b) => {
+                    when.hold_for(inputs.field(a), inputs.field(b))?.into()
+                }
+                Same(_, wanted, a, b) => ((inputs.field(a) == inputs.field(b)) == wanted).into(),
+                Is(_, wanted, a, b) => {
+                    ((*inputs.field(a) == kernel.constants[usize::from(b)]) == wanted).into()
+                }
+                _ => return None,
+            };
+        }
+        Some(())
+    }
+
+    /// The end of machine code that has stopped at this address.
+    #[inline(always)]
+    pub(super) fn exit_at(&mut self, kernel: &Kernel, last: usize) -> Exit {
+        match kernel.code[last] {
+            Instruction::Pass => Exit::Passed,
+            Instruction::Fail => Exit::Failed,
+            Instruction::Return(a, kind) => {
+                self.result = (self.bits(a), kind);
+                Exit::Returned
+            }
+            _ => Exit::GaveUp(kernel.test_before(last + 1)),
+        }
+    }
+
     #[inline(always)]
     pub fn run(&mut self, kernel: &Kernel, inputs: Inputs) -> Exit {
+        match &kernel.native {
+            Some(native) => native.run(self, kernel, inputs),
+            None => self.interpret(kernel, inputs),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn interpret(&mut self, kernel: &Kernel, inputs: Inputs) -> Exit {
         use Instruction::*;
         let (mut next, mut kept) = (0, 0);
         loop {

@@ -2,12 +2,15 @@
 //!
 //! A kernel is made after a few runs, for the types that its inputs have then, with its deffunctions
 //! inlined. At any surprise (another type, an error, a spent budget) it *gives up*, and the closures
-//! run the same test or call again. So it changes no result, and has no error to report.
+//! run the same test or call again. So it changes no result, and has no error to report. One that
+//! proves hot is compiled to machine code.
 
 mod assembler;
 mod flow;
 mod interpreter;
+mod native;
 mod terms;
+mod translate;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -125,6 +128,7 @@ pub struct Kernel {
     /// Where each test starts.
     starts: Vec<usize>,
     pub counts_turns: bool,
+    native: Option<native::Native>,
 }
 
 /// What a kernel computes.

@@ -183,6 +183,15 @@ impl Machine<'_> {
         if is_due { self.check_memory() } else { Ok(()) }
     }
 
+    /// Stops counting turns, but not memory. Gives what [`Self::count_turns`] takes.
+    pub fn waive_turns(&mut self) -> [u64; 2] {
+        [std::mem::replace(&mut self.budget.turns, u64::MAX), self.spending.turns]
+    }
+
+    pub fn count_turns(&mut self, before: [u64; 2]) {
+        [self.budget.turns, self.spending.turns] = before;
+    }
+
     /// Stops counting, for work that repeats that of earlier steps. Gives what [`Self::resume`] takes.
     pub fn suspend(&mut self) -> (Budget, Spending, usize) {
         let unlimited = Budget { turns: u64::MAX, memory: u64::MAX, ..self.budget };

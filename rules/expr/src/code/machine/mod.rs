@@ -199,7 +199,7 @@ impl<'a> Machine<'a> {
     }
 
     /// [`NO_TIME`] if it is no event.
-    #[inline]
+    #[inline(always)]
     pub fn event_time(&self, fact: FactId) -> i64 {
         let template = self.template_of(fact);
         let time =
@@ -369,15 +369,6 @@ impl<'a> Machine<'a> {
     #[cold]
     pub fn unbound(&mut self, span: Span) -> Stop {
         self.fail(span, format!("`{}` has no value yet", self.program.quote(span)))
-    }
-
-    /// What `fact` has become through `modify`, if that is still in memory.
-    #[inline]
-    pub fn current(&self, mut fact: FactId) -> Option<FactId> {
-        while fact != NONE && self.facts[fact].serial == 0 {
-            fact = self.facts[fact].successor;
-        }
-        (fact != NONE).then_some(fact)
     }
 
     /// The fact with the address `value`, if it is in memory.

@@ -58,8 +58,14 @@ impl Scratch {
 
 impl Model {
     pub fn evaluate(&self, memory: &mut Memory, inputs: &[f64], now: i64, scratch: &mut Scratch) {
-        let loaded = memory.active.len();
-        let (count, is_first) = (self.graph.nodes.len(), memory.evaluated.replace(now).is_none());
+        // If all inputs change, it is shorter to start from rest than to take the old degrees back.
+        let starts_over = self.starts_over(memory, inputs);
+        if starts_over {
+            memory.inputs.fill(f64::NAN);
+            memory.active.clone_from(&self.at_rest);
+        }
+        let (count, loaded) = (self.graph.nodes.len(), memory.active.len());
+        let is_first = memory.evaluated.replace(now).is_none() || starts_over;
         if scratch.degrees.len() < count {
             scratch.degrees.resize(count, 0.0);
             scratch.queue.resize(count.div_ceil(64), 0);
@@ -94,6 +100,12 @@ impl Model {
         if scratch.stale.contains(&true) {
             self.conclude(memory, scratch);
         }
+    }
+
+    fn starts_over(&self, memory: &Memory, inputs: &[f64]) -> bool {
+        let mut all = self.inputs.iter().zip(inputs).zip(&memory.inputs);
+        self.graph.temporals.is_empty()
+            && all.all(|((input, new), old)| input.bound(*new).to_bits() != old.to_bits())
     }
 
     fn propagate(&self, memory: &mut Memory, now: i64, scratch: &mut Scratch) {

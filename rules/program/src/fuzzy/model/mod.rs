@@ -3,6 +3,7 @@
 mod evaluation;
 
 use rete_value::diagnostic::{Diagnostic, Span};
+use rete_value::pack::packed;
 use serde::{Deserialize, Serialize};
 
 use super::defuzzify::Sampled;
@@ -39,6 +40,8 @@ pub struct Memory {
     /// The time of the last evaluation.
     pub evaluated: Option<i64>,
 }
+
+packed!(struct Memory { inputs, active, signals, outputs, previous, evaluated });
 
 impl Memory {
     pub fn bytes(&self) -> usize {
