@@ -36,6 +36,30 @@ COUNT_WINDOW = """
 NEVER_COMPLETE = """
 (defrule answered (on (within 1000s (seq (b (id ?id)) (c (id ?id))))) => (printout t ?id crlf))"""
 
+LONG_WINDOW = """
+(defrule totals
+  (aggregate (?n (count)) (?sum (sum ?x)) (tumble 12h (b (id ?id) (x ?x))))
+  => (printout t ?id " " ?n " " ?sum crlf))"""
+
+SEQUENCE = """
+(defrule three
+  (on (within {seconds}s (seq (b (id ?id) (x 1)) (b (id ?id) (x 2)) (b (id ?id) (x 3)))))
+  => (printout t ?id crlf))"""
+
+# Each remembers every key.
+BY_KEY = {
+    "recent": "(on (seq (b (id ?id) (x ?x)) (c (id ?id))) (context recent))",
+    "repeat": "(on (repeat 2 2 (by ?id) (b (id ?id) (x ?x))))",
+    "latest": "(latest 1 (by ?id) (b (id ?id) (x ?x))) (test (< ?x 0))",
+}
+FUZZY = """
+(deffuzzy f (model "model.fll") (from b (by id)) (into out) (rule (x high) => (alarm on)))"""
+MODEL = """InputVariable: x
+term: high Ramp 0 10
+OutputVariable: alarm
+defuzzifier: WeightedSum
+term: on Constant 1"""
+
 GUARDED = """
 (deftemplate switch (declare (time at) (key name)) (slot at (type INTEGER)) (slot name) (slot on))
 (defrule rising
@@ -58,7 +82,9 @@ class Bench:
 
     def table(self, template: str, header: str, rows: Iterable[Sequence[object]]) -> list[str]:
         path = self.folder / f"{template}.csv"
-        path.write_text(header + "\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+        with path.open("w") as file:
+            file.write(header + "\n")
+            file.writelines(",".join(map(str, row)) + "\n" for row in rows)
         return ["--input", f"{template}={path}"]
 
     def run(self, rules: str, args: list[str], expected: Iterable[str], peers: int = 0) -> Run:
@@ -110,6 +136,41 @@ def memory(bench: Bench) -> None:
                   *bench.table("c", "at,id", [(count // 10, count - 1)])]
         run = bench.run(TEMPLATES + NEVER_COMPLETE, inputs, [str(count - 1)])
         row(f"{count:,}", f"{run.cpu:.2f}", f"{run.megabytes:.0f}")
+
+
+def long_window(bench: Bench) -> None:
+    head("", "events in a window of 12 hours", "CPU s", "peak MB")
+    for each in (max(1, int(size * bench.scale)) for size in (3000, 30_000)):
+        count = 1000 * each
+        events = ((n * 12 * HOUR // count, n % 1000, n % 1000) for n in range(count))
+        run = bench.run(TEMPLATES + LONG_WINDOW,
+                        [*bench.table("b", "at,id,x", events), "--until", "end"],
+                        (f"{key} {each} {key * each}" for key in range(1000)))
+        row(f"{count:,}", f"{run.cpu:.2f}", f"{run.megabytes:.0f}")
+
+
+def sequence(bench: Bench) -> None:
+    """A hundred keys begin a sequence about once a second each. Only some other keys end one."""
+    rng, count = random.Random(3), int(2_000_000 * bench.scale)
+    events = [(n // 100, 100 + n // 1000, n % 1000 + 1) if n % 1000 < 3
+              else (n // 100, rng.randrange(100), rng.randint(1, 2)) for n in range(count)]
+    inputs, expected = bench.table("b", "at,id,x", events), [str(k) for _, k, x in events if x == 3]
+    head("", "within", "ns for each event", "peak MB")
+    for seconds in (10, 1000):
+        run = bench.run(TEMPLATES + SEQUENCE.format(seconds=seconds), inputs, expected)
+        row(f"{seconds:,} s", f"{run.cpu / count * 1e9:.0f}", f"{run.megabytes:.0f}")
+
+
+def keys(bench: Bench) -> None:
+    count = int(2_000_000 * bench.scale)
+    inputs = bench.table("b", "at,id,x", ((n, n, n % 7) for n in range(count)))
+    (bench.folder / "model.fll").write_text(MODEL)
+    rules = {name: f"(defrule r {it} => (printout t ?id crlf))" for name, it in BY_KEY.items()}
+    empty = bench.run(TEMPLATES, inputs, [])
+    head("", "operator", "bytes for each key")
+    for name, rule in (rules | {"deffuzzy": FUZZY}).items():
+        run = bench.run(TEMPLATES + rule, inputs, [])
+        row(name, f"{(run.megabytes - empty.megabytes) * 2**20 / count:.0f}")
 
 
 def rising(events: list[tuple[int, int, int]]) -> Iterable[tuple[int, int, str]]:
@@ -184,7 +245,8 @@ def flights(bench: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    "window": count_window, "memory": memory, "switching": switching, "flights": flights}
+    "window": count_window, "memory": memory, "long": long_window, "sequence": sequence,
+    "keys": keys, "switching": switching, "flights": flights}
 
 
 def main() -> None:

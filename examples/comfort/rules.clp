@@ -12,7 +12,8 @@
   (model "comfort.fll")
   (from Reading (by room))
   (into Comfort)
-  (broadcast changes))
+  (broadcast changes)
+  (forget 1d))
 
 (defrule show
   (Comfort (at ?at) (room ?room) (comfort ?comfort) (fan ?fan))
@@ -25,7 +26,8 @@
   (input comfort (term poor ramp 5 3))
   (output share (default 0) (defuzzifier weighted-sum) (term all constant 1))
   (rule (persists 2m (comfort poor)) => (share all))
-  (refresh 10s))
+  (refresh 10s)
+  (forget 1d))
 
 (defrule complain
   (declare (throttle 10m ?room))

@@ -3,7 +3,7 @@
 (deftemplate Sensor (slot id (type SYMBOL)) (slot room (type SYMBOL)) (slot limit (type FLOAT)))
 
 (deftemplate Reading
-  (declare (time at))
+  (declare (time at) (expires 1d))
   (slot at (type INTEGER))
   (slot sensor (type SYMBOL))
   (slot celsius (type FLOAT)))

@@ -125,7 +125,7 @@ fn check_says_how_long_events_must_stay() {
             "(aggregate (by ?k) (?n (count)) (latest 5 (by ?k) (E (k ?k))))".to_owned(),
             "`latest` remembers every key",
         ),
-        ("(latest 5 (E))".to_owned(), ""),
+        ("(latest 5 (by ?p) (Sighting (plate ?p)))".to_owned(), ""),
         ("(on (repeat 3 3 (by ?k) (E (k ?k))))".to_owned(), "`repeat` remembers every key"),
         (format!("(on (within 1m {sequence}))"), ""),
         (format!("(on {sequence} (context recent))"), "`recent` remembers every key"),

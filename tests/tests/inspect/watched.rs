@@ -53,7 +53,9 @@ fn a_profile_counts_the_firings_of_the_trace_and_changes_no_output() {
         }
         // The 4,829 sightings of the last ten minutes are in memory at the end, and each has four values of 16 bytes.
         assert!(table["facts of Sighting"][2] > 4829.0 * 64.0 / 1024.0, "{}", profiled.stderr);
-        assert!(table["speeding"][2] > table["jam-starts"][2] && table["total"][0] > 0.0);
+        assert!(
+            table["facts of Camera"][2] > table["facts of Stolen"][2] && table["total"][0] > 0.0
+        );
     }
 }
 

@@ -59,7 +59,7 @@ fn it_names_the_actor_that_is_behind_and_not_those_that_wait_for_it() {
     let rules = "
         (deftemplate Reading (declare (time at) (expires 1s)) (slot at (type FLOAT)) (slot n))
         (deftemplate Sum (declare (time at) (expires 1s)) (slot at (type FLOAT)) (slot n))
-        (deffunction sum (?n) (loop-for-count (?i 1 20000) (bind ?n (+ ?n ?i))) ?n)
+        (deffunction sum (?n) (loop-for-count (?i 1 2000000) (bind ?n (+ ?n ?i))) ?n)
         (defrule slow (Reading (at ?at) (n ?n)) => (assert (Sum (at ?at) (n (sum ?n)))))
         (defrule after (Sum (n ?n)) => (println ?n))";
     let net = mesh(2);

@@ -58,13 +58,13 @@ fn a_join_on_a_hot_key_turns_to_tokens_without_a_trace() {
 fn totals_by_key_are_those_of_the_events() {
     let rules = ["window 20s", "tumble 20s", "hop 20s 6s"].map(|window| {
         let over = format!("({window} (A (k ?k) (v ?v)))");
-        let totals = format!("(aggregate (?n (count)) (?s (sum ?v)) (?m (avg ?v)) {over})");
+        let totals = format!("(aggregate (by ?k) (?n (count)) (?s (sum ?v)) (?m (avg ?v)) {over})");
         [
             format!("{totals} => (println ?k \" \" ?n \" \" ?s \" \" ?m)"),
             format!(
-                "(aggregate (?x (max ?v)) (?y (min ?v)) {over}) => (println ?k \" \" ?x \" \" ?y)"
+                "(aggregate (by ?k) (?x (max ?v)) (?y (min ?v)) {over}) => (println ?k \" \" ?x \" \" ?y)"
             ),
-            format!("(on (B (k ?k))) {totals} => (println ?k \" \" ?n \" \" ?s)"),
+            format!("(on (B (k ?k))) (aggregate (?n (count)) (?s (sum ?v)) {over}) => (println ?k \" \" ?n \" \" ?s)"),
         ]
     });
     let rules =
@@ -94,6 +94,7 @@ fn a_key_that_was_packed_goes_on_where_it_was() {
         &[
             "(on (seq (A (k ?k) (v ?a)) (B (k ?k) (v ?b))) (context recent)) => (println ?a \" \" ?b)",
             "(on (and (A (k ?k) (v ?a)) (B (k ?k) (v ?b))) (context chronicle)) => (println ?a \" \" ?b)",
+            "(on (any 3 (A (k ?k) (v ?a)) (A (k ?k) (v ?b)) (B (k ?k))) (context continuous)) => (println ?a \" \" ?b)",
             "(on (repeat 3 4 (by ?k) (A (k ?k) (v ?v)))) => (println ?k \" \" ?v)",
         ],
     );

@@ -75,8 +75,9 @@ pub struct Spec {
     /// How many nanoseconds an event may be dated after its arrival. Without a limit, the clock
     /// follows live input into the future too.
     pub max_ahead: Option<i64>,
-    /// Leaves out the indexes of patterns and of space, the kernels and the virtual memories, and
-    /// evaluates fuzzy models whole. That changes no firing, so it tests them.
+    /// Leaves out every shortcut: indexes of patterns and of space, kernels, virtual memories, state by
+    /// key and its packing. It evaluates fuzzy models whole. That changes no firing, so it
+    /// tests them.
     pub unindexed: bool,
 }
 

@@ -8,7 +8,7 @@ use rete_expr::{FactId, Machine, Side};
 use rete_program::TemplateId;
 use rete_value::{Value, hash_all};
 
-use super::agenda::{Activation, Matched};
+use super::judge::{Activation, Matched};
 use super::negation::SEEKING;
 use super::virtual_memories::SCAFFOLD;
 use super::{Account, Engine, Event, TokenId};

@@ -9,6 +9,7 @@ mod beta;
 mod change;
 mod formulas;
 mod joins;
+mod judge;
 mod keyed;
 mod late;
 mod modify;

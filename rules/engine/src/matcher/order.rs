@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use rete_expr::collections::NONE;
 use rete_expr::{FactId, Side};
 
-use super::agenda::Activation;
+use super::judge::Activation;
 use super::{Engine, TokenId};
 use crate::output::{Line, LineKind, Part, Position};
 

@@ -5,7 +5,7 @@ use rete_expr::{Context, Flow, Side, Stop};
 use rete_value::mix;
 use rete_value::time::{Phase, Stamp};
 
-use super::agenda::{Activation, Matched};
+use super::judge::{Activation, Matched};
 use super::{Engine, Event};
 use crate::network::{ROOT, Surroundings};
 use crate::timers::Timer;

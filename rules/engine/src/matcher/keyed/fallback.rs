@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use rete_expr::{FactId, Side};
 
 use super::{Method, facts_in};
-use crate::matcher::agenda::{Activation, Matched};
+use crate::matcher::judge::{Activation, Matched};
 use crate::matcher::{Engine, TokenId};
 
 /// The matches that wait to fire, each with its token once that has been made.

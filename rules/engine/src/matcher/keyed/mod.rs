@@ -14,7 +14,7 @@ use rete_value::Value;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use super::agenda::{Activation, Matched};
+use super::judge::{Activation, Matched};
 use crate::network::{AlphaMemory, Delta, KeyIndex, KeyedJoin, Lookup, Network};
 pub(super) use fallback::Conversion;
 use search::{Interruption, Search};

@@ -66,6 +66,10 @@ impl Queues {
 
     #[cold]
     fn pack(&mut self, nodes: &[EventNode]) {
+        // Using up a twin asks for its holders in the middle of a pass, where unpacking would reuse held ids.
+        if nodes.iter().any(|node| node.twins && node.context.uses_up()) {
+            return self.unpackable = self.entries.len();
+        }
         let is_packable = |&Row(owner, _, List(oldest, _, len)): &Row<List>, list| {
             let Some(node) = nodes.get(Queue::of_owner(owner).node as usize) else { return false };
             let keeps_few = match node.operator {
