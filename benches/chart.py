@@ -31,7 +31,7 @@ def draw(workloads: dict[str, dict[str, float]]) -> str:
     """From the seconds of each engine on each workload."""
     title = "CPU time on one thread"
     shapes = [f"<title>{title}</title>", text(LEFT, 20, title, 'font-size="16" font-weight="600"'),
-              text(LEFT, 39, "Shorter is faster. Drools and Flink are warm. Each workload has its own scale.")]
+              text(LEFT, 39, "Shorter is faster. The JVMs are warm. Each row has its own scale.")]
     top = TOP
     for workload, seconds in workloads.items():
         shapes += bars(workload, seconds, top)

@@ -20,12 +20,16 @@ enum Argument<H: Host> {
 
 impl<H: Host> Arguments<H> {
     /// Pushes the arguments, and gives the position of the first.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, cx: &mut H::Context<'_>) -> Flow<usize> {
         let first = cx.vm().stack_len();
         for argument in &self.0 {
             let value = match argument {
-                Argument::Stored(stored) => stored.get(cx.vm()).clone(),
+                Argument::Stored(stored) => {
+                    let value = stored.get(cx.vm()).clone();
+                    cx.vm().push(value);
+                    continue;
+                }
                 Argument::Computed(code) => code(cx)?,
                 Argument::Spread(code) => {
                     let all = code(cx)?;
@@ -122,6 +126,15 @@ impl<H: Host> Compiler<'_, H> {
     fn direct(&self, callee: Callee, call: &Expr) -> Code<H, Value> {
         let (args, checked, span) =
             (self.arguments(&call.args, false), !has_expansion(call), call.span);
+        if let Callee::Function(id) = callee
+            && checked
+            && !self.program.functions[id as usize].rest
+        {
+            return Box::new(move |cx| {
+                let first = args.push(cx)?;
+                cx.call_function(id, first, span)
+            });
+        }
         Box::new(move |cx| {
             let first = args.push(cx)?;
             callee.run(cx, first, checked, span)

@@ -255,7 +255,7 @@ impl<'a> Builder<'a> {
     }
 
     fn outlet(&mut self) -> OutletId {
-        self.network.outlets.push(Vec::new());
+        self.network.outlets.push(Vec::with_capacity(1));
         self.network.outlets.len() as OutletId - 1
     }
 

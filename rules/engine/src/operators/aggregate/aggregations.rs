@@ -17,7 +17,7 @@ use super::by_key::{Count, Counted, TotalsByKey};
 use super::panes::{Pane, Panes, bounds};
 use super::ring::{Member, Ring};
 use crate::matcher::{Engine, Event};
-use crate::network::{Aggregation, Formula, Query, TaskId, TaskKind};
+use crate::network::{Aggregation, Computation, Formula, Query, TaskId, TaskKind};
 use crate::output::{Cause, Upcoming};
 
 /// How many members before it leaves a group is prefetched.
@@ -87,6 +87,13 @@ fn observed_group(id: usize, key: &[Value]) -> u64 {
 fn push_values(engine: &mut Engine, shape: &Aggregation, reports: bool) {
     for (at, (formula, &is_number)) in shape.values.each.iter().zip(&shape.are_numbers).enumerate()
     {
+        if let Computation::Field(cell) = formula.computation
+            && let value = engine.vm.field(cell)
+            && (at < shape.width || value.as_number().is_some())
+        {
+            engine.vm.push(value.clone());
+            continue;
+        }
         let value = match engine.try_compute(formula, 0) {
             Ok(value) if value.as_number().is_some() || at < shape.width => value,
             outcome => checked(engine, shape, (formula, is_number), outcome, reports),
