@@ -38,7 +38,7 @@ NEVER_COMPLETE = """
 
 LONG_WINDOW = """
 (defrule totals
-  (aggregate (?n (count)) (?sum (sum ?x)) (tumble 12h (b (id ?id) (x ?x))))
+  (aggregate (by ?id) (?n (count)) (?sum (sum ?x)) (tumble 12h (b (id ?id) (x ?x))))
   => (printout t ?id " " ?n " " ?sum crlf))"""
 
 SEQUENCE = """
