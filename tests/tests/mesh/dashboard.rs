@@ -267,7 +267,7 @@ fn it_charts_the_traffic_example_under_load() {
     browser.sees(".actor[data-peer=c]", "c");
     charted("latency", samples);
     browser.sees("#output li", "speeding P");
-    browser.sees("#memory li", "speeding");
+    browser.sees("#memory li", "facts of Sighting");
     browser.sees("#clock", "2024-06-0");
     browser.sees("#quantiles dd", "s");
     browser.until("parseFloat(document.querySelector('#rates dd').innerText) > 0");
