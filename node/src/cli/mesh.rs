@@ -123,7 +123,7 @@ impl PeerArgs {
 impl StatusArgs {
     /// Asks a peer, and returns the text to print.
     pub fn render(&self) -> Result<String, Failure> {
-        let token = Token::find(self.peers.http_token_file.as_deref())?;
+        let token = self.peers.given_token()?;
         let client = Client::connect_and_measure(self.peers.urls(), token.as_ref())?;
         if !self.json {
             return Ok(status_table(client.status()));

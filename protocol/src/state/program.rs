@@ -193,6 +193,11 @@ impl Program {
         self.moves.get(&moving.actor) == Some(moving)
     }
 
+    /// Whether its output actor is placed on `peer`.
+    pub fn has_output_on(&self, peer: MemberId) -> bool {
+        self.peer_of(Self::OUTPUT) == Some(peer)
+    }
+
     /// Whether a change of rules is under way, and the checkpoint has all that the old rules did.
     pub fn change_is_ready(&self) -> bool {
         let both = self.change.as_ref().zip(self.checkpoint.as_ref());

@@ -72,9 +72,13 @@ impl Base {
 }
 
 impl ProgramHistory {
+    fn base_bytes(&self) -> u64 {
+        self.bases.iter().map(Base::bytes).sum()
+    }
+
     /// Without the earlier ones.
     fn size(&self) -> u64 {
-        self.bytes + self.bases.iter().map(Base::bytes).sum::<u64>()
+        self.bytes + self.base_bytes()
     }
 
     fn end(&self) -> u64 {
@@ -137,7 +141,7 @@ impl ProgramHistory {
             }
         }
         loop {
-            let saved = self.size() - self.bytes;
+            let saved = self.base_bytes();
             match self.bases.len() {
                 0 => return self.drop_before(covered),
                 _ if saved + self.bytes <= budget => return,
@@ -168,10 +172,6 @@ impl ProgramHistory {
     }
 }
 
-fn has_output(peer: &Peer, program: &Program) -> bool {
-    program.peer_of(Program::OUTPUT) == Some(peer.id)
-}
-
 /// Takes note of the input that has come since the last call.
 pub fn follow(peer: &Peer) {
     let mut all = lock(&peer.hosting.histories.0);
@@ -181,7 +181,7 @@ pub fn follow(peer: &Peer) {
         return all.clear();
     }
     let votes = peer.voters().contains(&peer.id);
-    let keeps = |it: &Program| it.config.deployed && (votes || has_output(peer, it));
+    let keeps = |it: &Program| it.config.deployed && (votes || it.has_output_on(peer.id));
     peer.applied.read(|replicated| {
         all.retain(|id, _| replicated.mesh.programs.get(id).is_some_and(|it| keeps(it)));
         for (&id, program) in replicated.mesh.programs.iter().filter(|(_, it)| keeps(it)) {
@@ -217,7 +217,7 @@ pub async fn keep(peer: Arc<Peer>) {
             };
             let mut base = None;
             if with_past(&mut |past| past.wants(checkpoint, budget))
-                && (checkpoint.holders.contains(&peer.id) || has_output(&peer, program))
+                && (checkpoint.holders.contains(&peer.id) || program.has_output_on(peer.id))
             {
                 let sources = blob_store::likely_holders(&peer, program);
                 base = Base::fetch(&peer, checkpoint, &sources).await.ok();

@@ -40,7 +40,7 @@ pub async fn record_end(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
 /// Does nothing if the output has not begun here, as then the checkpoint has all there is.
 pub async fn conclude(peer: &Arc<Peer>, epoch: Epoch, stop: Stop) -> Result<()> {
     let state = peer.follow_log();
-    let program = state.running(epoch).filter(|it| it.peer_of(Program::OUTPUT) == Some(peer.id));
+    let program = state.running(epoch).filter(|it| it.has_output_on(peer.id));
     let hosted =
         peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch && program.is_some());
     let hosted = hosted.context("the output is not here")?;
@@ -63,9 +63,7 @@ pub async fn change_rules(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let id = hosted.epoch.program;
     loop {
         let is_ready = |state: &MeshState| {
-            let program = state
-                .running(hosted.epoch)
-                .filter(|it| it.peer_of(Program::OUTPUT) == Some(peer.id));
+            let program = state.running(hosted.epoch).filter(|it| it.has_output_on(peer.id));
             program.is_some_and(|program| program.change_is_ready())
         };
         peer.until(is_ready).await;

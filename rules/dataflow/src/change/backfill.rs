@@ -4,7 +4,7 @@
 //! these rules take their events and the state of their operators. All else comes from the real
 //! program, so nothing that a rule did in the rerun has any effect.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rete_engine::State;
@@ -114,14 +114,31 @@ fn diverging(comparison: &Comparison, adds: &[Held]) -> HashSet<TemplateId> {
     }
 }
 
-fn branches<'p>(program: &'p Program, name: &str) -> impl Iterator<Item = (RuleId, &'p Rule)> {
-    let rules = program.rules.iter().enumerate();
-    rules.filter(move |(_, rule)| rule.actions.is_some() && rule.name == name)
+/// The branches of each `defrule`, by its name.
+struct Branches<'p> {
+    program: &'p Program,
+    ids: HashMap<&'p str, Vec<RuleId>>,
 }
 
-/// How far back the branches of the rule `name` look.
-fn lookback(program: &Program, name: &str) -> Option<i64> {
-    branches(program, name).try_fold(0, |most, (_, rule)| Some(rule.lookback(program)?.max(most)))
+impl<'p> Branches<'p> {
+    fn new(program: &'p Program) -> Self {
+        let mut ids = HashMap::<_, Vec<_>>::new();
+        for (id, rule) in program.rules.iter().enumerate().filter(|(_, it)| it.actions.is_some()) {
+            ids.entry(rule.name.as_str()).or_default().push(id);
+        }
+        Self { program, ids }
+    }
+
+    fn of(&self, name: &str) -> impl Iterator<Item = &'p Rule> {
+        self.ids.get(name).into_iter().flatten().map(|&id| &self.program.rules[id])
+    }
+
+    /// The earliest time that bears on the state of the rule `name` at the time `now`.
+    fn earliest(&self, name: &str, now: i64) -> i64 {
+        let lookback =
+            self.of(name).try_fold(0, |most, rule| Some(rule.lookback(self.program)?.max(most)));
+        lookback.map_or(NO_TIME, |age| now.saturating_sub(age))
+    }
 }
 
 impl Backfill {
@@ -137,12 +154,12 @@ impl Backfill {
         let kept: HashSet<_> = comparison.rules.iter().flatten().copied().collect();
         // Events of a new template have had no real past that those of the rerun could contradict.
         let is_new = |id| is_event(id) && old.template_id(&new.template(id).name).is_none();
-        let firsts = new.rules.iter().enumerate().filter(|(_, it)| it.actions.is_some());
-        for (_, first) in firsts.filter(|(id, rule)| rule.branch == 0 && !kept.contains(id)) {
-            let (ids, rules): (Vec<_>, Vec<_>) = branches(new, &first.name).unzip();
+        let (before, after) = (Branches::new(old), Branches::new(new));
+        for (name, ids) in after.ids.iter().filter(|(_, ids)| !kept.contains(&ids[0])) {
+            let rules = Vec::from_iter(after.of(name));
             let inside = rules.iter().flat_map(|rule| operands(rule)).map(|it| it.template);
             let inside = Vec::from_iter(inside);
-            let had_timers = || branches(old, &first.name).any(|(_, rule)| rule.follows_time());
+            let had_timers = || before.of(name).any(Rule::follows_time);
             let has_past = inside.iter().any(|&id| is_event(id))
                 || rules.iter().any(|rule| rule.follows_time()) && had_timers();
             if has_past
@@ -174,24 +191,22 @@ impl Backfill {
         let Comparison { old, new, .. } = *comparison;
         let names: HashSet<_> = self.rules.iter().map(|&id| new.rules[id].name.as_str()).collect();
         (!names.is_empty() && now != NO_TIME).then_some(())?;
-        let earliest = |program: &Program, name: &str| {
-            lookback(program, name).map_or(NO_TIME, |age| now.saturating_sub(age))
-        };
+        let (before, after) = (Branches::new(old), Branches::new(new));
         let Rerun { plan, parts, since } = rerun(&Wanted {
-            since: names.iter().map(|name| earliest(new, name)).min()?,
+            since: names.iter().map(|name| after.earliest(name, now)).min()?,
             new,
             events: &self.rerun,
         })?;
         let (handover, states) =
             Handover::open(&plan, &Vec::from_iter(parts.iter().map(Vec::as_slice))).ok()?;
         (handover.step()?.time == now).then_some(())?;
-        let covered = |program| -> HashSet<_> {
-            let is_covered = |name: &&str| since == NO_TIME || since < earliest(program, name);
+        let covered = |rules: &Branches| -> HashSet<_> {
+            let is_covered = |name: &&str| since == NO_TIME || since < rules.earliest(name, now);
             names.iter().copied().filter(is_covered).collect()
         };
-        let whole = covered(new);
+        let whole = covered(&after);
         Some(Filling {
-            spared: &whole | &covered(old),
+            spared: &whole | &covered(&before),
             whole,
             rerun: Some((plan, states)),
             backfill: self,

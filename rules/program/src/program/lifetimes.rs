@@ -97,10 +97,6 @@ fn outlasting((nanos, reached): Distance) -> i64 {
 }
 
 impl Lifetimes<'_> {
-    fn lifetime(&self, pattern: &Pattern) -> Option<i64> {
-        self.program.template(pattern.template).timing?.expires
-    }
-
     fn is_immortal(&self, id: TemplateId) -> bool {
         let template = self.program.template(id);
         template.timing.is_some_and(|timing| timing.expires.is_none())
@@ -135,7 +131,8 @@ impl Lifetimes<'_> {
         if let Some(
             Window::Sliding(length) | Window::Session(length) | Window::Fixed { length, .. },
         ) = pattern.window
-            && let Some(lifetime) = self.lifetime(pattern).filter(|&lifetime| lifetime < length)
+            && let Some(lifetime) =
+                self.program.lifetime(pattern.template).filter(|&lifetime| lifetime < length)
         {
             self.warn_of_expiry(pattern, lifetime, "this window has done with them");
         }
@@ -188,7 +185,8 @@ impl Lifetimes<'_> {
                 Operator::Plus(delay) | Operator::Absent(delay) => {
                     if let Some(pattern) =
                         expr.operands[0].leaf.as_ref().map(|leaf| on.pattern(leaf))
-                        && let Some(lifetime) = self.lifetime(pattern).filter(|&it| it <= delay)
+                        && let Some(lifetime) =
+                            self.program.lifetime(pattern.template).filter(|&it| it <= delay)
                     {
                         self.warn_of_expiry(pattern, lifetime, "their timer is due");
                     }

@@ -27,10 +27,6 @@ impl Rule {
     }
 }
 
-fn lifetime(program: &Program, pattern: &Pattern) -> Option<i64> {
-    program.template(pattern.template).timing?.expires
-}
-
 /// The greatest age of an event that `pattern` can use.
 fn age(program: &Program, pattern: &Pattern, distances: Option<&Distances>) -> Option<i64> {
     let by_rule = match pattern.window {
@@ -39,7 +35,7 @@ fn age(program: &Program, pattern: &Pattern, distances: Option<&Distances>) -> O
         None if pattern.selection.is_some() => None,
         None => distances.and_then(|it| it.wait(pattern)).map(|(nanos, _)| nanos),
     };
-    by_rule.into_iter().chain(lifetime(program, pattern)).min()
+    by_rule.into_iter().chain(program.lifetime(pattern.template)).min()
 }
 
 /// The longest time from the first event of an occurrence to its detection.
@@ -50,7 +46,8 @@ fn span(program: &Program, on: &On, expr: &EventExpr) -> Option<i64> {
         Operator::Event | Operator::At(_) | Operator::Or => longest(),
         Operator::Plus(delay) | Operator::Absent(delay) => Some(longest()?.saturating_add(delay)),
         _ => {
-            let mut lifetimes = on.patterns_in(expr).into_iter().map(|it| lifetime(program, it));
+            let mut lifetimes =
+                on.patterns_in(expr).into_iter().map(|it| program.lifetime(it.template));
             let by_expiry = lifetimes.try_fold(0, |longest: i64, it| Some(longest.max(it?)));
             expr.within.into_iter().chain(by_expiry).min()
         }

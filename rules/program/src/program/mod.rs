@@ -157,6 +157,11 @@ impl Program {
         emitters.flat_map(Rule::matched).map(|pattern| pattern.template)
     }
 
+    /// How long the events of a template stay, if they expire.
+    pub fn lifetime(&self, template: TemplateId) -> Option<i64> {
+        self.template(template).timing?.expires
+    }
+
     /// Whether its network may have keyed joins, and operators that take events without tokens.
     pub fn takes_shortcuts(&self) -> bool {
         !self.unindexed && !self.keeps_first_network

@@ -69,9 +69,7 @@ impl Engine<'_> {
         let (program, keyed) = (self.program, &self.network.keyed);
         for (join, id) in keyed.joins.iter().zip(0..) {
             let waits = join.negations.iter().any(|lookup| {
-                let timing =
-                    program.template(keyed.memories[lookup.memory as usize].template).timing;
-                timing.is_some_and(|it| it.expires.is_some())
+                program.lifetime(keyed.memories[lookup.memory as usize].template).is_some()
                     && self.work.keyed.tallies[lookup.memory as usize].facts > 0
             });
             if waits && self.state.methods[id as usize] != Method::Tokens && !self.has_stopped() {

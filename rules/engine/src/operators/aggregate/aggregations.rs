@@ -28,7 +28,7 @@ const LOOK_AHEAD: usize = 8;
 pub(super) struct Windowed {
     totals: TotalsByKey,
     ring: Ring,
-    panes: Panes,
+    pub panes: Panes,
     /// The hashes of the keys that are expected.
     #[serde(skip)]
     expected: Vec<u32>,
@@ -51,15 +51,6 @@ impl Windowed {
             Window::Sliding(length) => self.ring.oldest().map(|time| time.saturating_add(length)),
             _ => self.panes.due,
         }
-    }
-
-    pub fn open_windows(
-        &self,
-        shape: &Aggregation,
-        now: i64,
-        counts: impl Fn(&[Value]) -> bool,
-    ) -> u64 {
-        self.panes.open_windows(shape, now, counts)
     }
 
     #[inline]

@@ -221,7 +221,7 @@ impl Operator for Aggregates {
             for &task in &shape.followers {
                 let TaskKind::Query(query) = engine.kind_of(task) else { continue };
                 let is_own = |key: &[Value]| engine.groups.own(query.owner, key);
-                pending.windows += own.open_windows(shape, engine.vm.time(), is_own);
+                pending.windows += own.panes.open_windows(shape, engine.vm.time(), is_own);
             }
         }
         pending.windows += Run { own: self, engine }.open_windows();

@@ -103,6 +103,9 @@ impl Queues {
     }
 
     pub(super) fn unpack_all(&mut self) {
+        if self.packed.is_empty() {
+            return;
+        }
         for (owner, key, entries) in std::mem::take(&mut self.packed).items() {
             self.restore(Queue::of_owner(owner), &key, entries);
         }

@@ -242,7 +242,7 @@ impl Run<'_, '_> {
         let (round, mut values) = (Stamp::input(time, sequence), vec![Value::VOID; node.width]);
         leaf.binds.iter().for_each(|&(from, to)| values[to as usize] = row[from as usize].clone());
         node.marker.into_iter().for_each(|marker| values[marker as usize] = Value::TRUE);
-        let lifetime = self.engine.program.template(leaf.template).timing.and_then(|it| it.expires);
+        let lifetime = self.engine.program.lifetime(leaf.template);
         let (start, expires) =
             (Moment::point(time, round), lifetime.map_or(i64::MAX, |it| time.saturating_add(it)));
         let events = [(fingerprint(leaf.seed, row), sequence)].into_iter().collect();
