@@ -9,6 +9,8 @@ mod keys;
 mod negations;
 #[path = "shortcuts/ranges.rs"]
 mod ranges;
+#[path = "shortcuts/rows.rs"]
+mod rows;
 #[path = "shortcuts/tables.rs"]
 mod tables;
 

@@ -9,7 +9,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use rete_value::pack::{self, packed};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A timer is never cancelled. Whoever gets it looks whether its item is still the same.
+/// A timer is not cancelled. Whoever gets it looks whether its item is still the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timer {
     pub time: i64,
@@ -27,7 +27,12 @@ pub(crate) struct Timers {
     first: Option<(Timer, bool)>,
     heap: BinaryHeap<Reverse<(Timer, bool)>>,
     len: usize,
+    /// How many the last sweep has left.
+    swept: usize,
 }
+
+/// How many timers may come before the first sweep. Tests are short, and so sweep early.
+const UNSWEPT: usize = if cfg!(debug_assertions) { 2 } else { 1 << 10 };
 
 impl Timers {
     #[inline]
@@ -50,6 +55,31 @@ impl Timers {
                 self.offer((timer, true));
             }
         }
+    }
+
+    /// Adds a timer at the time `now`. Whenever they have doubled, it drops the later ones whose item has
+    /// gone, so that they follow the items and not the events.
+    #[inline(always)]
+    pub fn add_and_sweep(&mut self, timer: Timer, now: i64, is_live: impl Fn(&Timer) -> bool) {
+        if self.len > UNSWEPT + 2 * self.swept {
+            self.sweep(&|timer| timer.time <= now || is_live(timer));
+        }
+        self.add(timer);
+    }
+
+    #[cold]
+    fn sweep(&mut self, stays: &dyn Fn(&Timer) -> bool) {
+        let mut heads = std::mem::take(&mut self.heap).into_vec();
+        heads.extend(self.first.take().map(Reverse));
+        heads.retain(|Reverse((timer, is_in_lane))| !is_in_lane && stays(timer));
+        self.len = heads.len();
+        for lane in &mut self.lanes {
+            lane.retain(stays);
+            self.len += lane.len();
+            heads.extend(lane.front().map(|&timer| Reverse((timer, true))));
+        }
+        (self.heap, self.swept) = (heads.into(), self.len);
+        self.first = self.heap.pop().map(|Reverse(first)| first);
     }
 
     fn offer(&mut self, mut new: (Timer, bool)) {

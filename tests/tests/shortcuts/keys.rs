@@ -106,16 +106,36 @@ fn a_sequence_that_never_ends_keeps_its_events_and_not_their_pairs() {
     let rules = "(deftemplate A (declare (time at)) (slot at) (slot v))
         (defrule r (on (seq (A (v 1)) (A (v 1)) (A (v 2)))) =>)";
 
-    let facts = Vec::from_iter((0..2000).map(|at| format!("(A (at {at}) (v 1))")));
+    let saved = saved_bytes(rules, (0..2000).map(|at| format!("(A (at {at}) (v 1))")));
+    assert!((2000..2000 * 1000).contains(&saved), "{saved} bytes");
+}
+
+/// The bytes that the actors save after `facts`, with the input still open.
+fn saved_bytes(rules: &str, facts: impl Iterator<Item = String>) -> usize {
     let plan = Plan::new(&spec(rules), Target { parallelism: 1 }).unwrap();
     let mut actors = Vec::from_iter(plan.actors().iter().map(|it| Actor::new(&plan, it.id)));
-    let record = |fact: &String| Record { retract: false, fact: fact.clone() };
-    let records = Vec::from_iter(facts.iter().map(record));
+    let records = Vec::from_iter(facts.map(|fact| Record { retract: false, fact }));
     let mut feeds = feeds(plan.program(), &records, &mut StdRng::seed_from_u64(0));
     feeds.pop_back();
     for feed in feeds {
         settle(&mut actors, Message::Feed(feed)).unwrap();
     }
-    let saved: usize = actors.iter().map(|actor| actor.save().len()).sum();
-    assert!((2000..2000 * 1000).contains(&saved), "{saved} bytes");
+    actors.iter().map(|actor| actor.save().len()).sum()
+}
+
+#[test]
+fn what_has_been_replaced_leaves_no_timer() {
+    for rule in [
+        "(latest 1 (by ?k) (A (k ?k)))",
+        "(latest 2 (by ?k) (window 1d (A (k ?k))))",
+        "(on (seq (A (k ?k) (v 0)) (A (k ?k) (v 9))) (context recent))",
+        "(on (absent (A (k ?k) (v 1)) (A (k ?k) (v ?v&:(< ?v 1))) 1d))",
+    ] {
+        let rules = format!(
+            "(deftemplate A (declare (time at) (expires 2d)) (slot at) (slot k) (slot v)) (defrule r {rule} =>)"
+        );
+        let event = |at: u32| format!("(A (at {at}) (k {}) (v {}))", at % 5, at % 2);
+        let [few, many] = [500, 10_000].map(|count| saved_bytes(&rules, (0..count).map(event)));
+        assert!(many < 2 * few, "{rule}: {few} and {many} bytes");
+    }
 }

@@ -9,7 +9,7 @@ use super::{Account, Engine};
 use crate::network::{Alpha, Entry, Target};
 
 #[inline(always)]
-fn all_hold(constants: &[Constant], row: &[Value]) -> bool {
+pub(super) fn all_hold(constants: &[Constant], row: &[Value]) -> bool {
     for constant in constants {
         if (row[constant.column as usize] == constant.value) != constant.equal {
             return false;

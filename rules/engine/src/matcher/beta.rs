@@ -132,6 +132,7 @@ impl<'a> Engine<'a> {
                         self.send(*next, parent);
                     }
                 }
+                Target::Tap(tap) if self.work.has_bypassed && self.has_had_row(tap.task) => {}
                 &Target::Tap(tap) => {
                     let fact = self.vm.matched[0];
                     self.with_task(tap.task, |operator, engine| operator.take(engine, tap, fact));

@@ -2,6 +2,7 @@
 //!
 //! The values of a fact that is about to enter are on the stack, from a position `first` up.
 
+use super::windows::is_in;
 use std::cmp::Reverse;
 
 use rete_expr::collections::NONE;
@@ -334,7 +335,8 @@ impl<'a> Engine<'a> {
             let &Fact { serial, template: id, .. } = &self.vm.facts[fact];
             let (time, lane) =
                 (time.saturating_add(lifetime), self.network.entries[id as usize].lifetime);
-            self.state.expiry.add(Timer { time, serial, lane, item: fact });
+            let timer = Timer { time, serial, lane, item: fact };
+            self.state.expiry.add_and_sweep(timer, self.vm.time(), is_in(&self.vm.facts));
         }
     }
 

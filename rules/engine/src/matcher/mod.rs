@@ -6,6 +6,7 @@ mod agenda;
 mod alpha;
 mod arrival;
 mod beta;
+mod bypass;
 mod change;
 mod formulas;
 mod joins;
@@ -48,6 +49,7 @@ use crate::network::{KeyGroups, MemoryId, Network};
 use crate::output::{Changes, Printed};
 use crate::timers::Timers;
 pub use actions::{Functions, Rete};
+pub(crate) use bypass::Rows;
 pub use change::Origin;
 pub use late::Traces;
 pub(crate) use negation::SEEKING;
@@ -135,6 +137,8 @@ pub(crate) struct Work {
     test_was_unknown: bool,
     /// Whether the event of this step is late.
     pub is_late: bool,
+    /// Whether the taps that take rows have had that event, before it became a fact.
+    has_bypassed: bool,
     /// The serial of that event, if a newer one of its key has come before it.
     pub superseded: Option<u64>,
     /// What this step has renewed, if it replaces a table.

@@ -9,7 +9,7 @@ use rete_value::diagnostic::Span;
 use rete_value::time::Stamp;
 use serde::Serialize;
 
-use super::{Engine, Inbox, Work};
+use super::{Engine, Inbox, Rows, Work};
 use crate::network::{Hook, Network, PointQuery, TaskId, TaskKind, Terminal};
 use crate::output::{Pending, Upcoming};
 
@@ -39,6 +39,15 @@ pub(crate) trait Operator: Storable + Send {
 
     /// Takes an event from a tap. It is in the registers, and stays until its round ends.
     fn take(&mut self, engine: &mut Engine, tap: Hook, fact: FactId) {}
+
+    /// How many of these events, from the first, it could take from a tap without a fact: with nothing to
+    /// fire or to report, and with no timer that falls among them.
+    fn takes_rows(&self, engine: &Engine, tap: Hook, rows: Rows) -> usize {
+        0
+    }
+
+    /// Takes such events.
+    fn take_rows(&mut self, engine: &Engine, tap: Hook, rows: Rows) {}
 
     /// A fact is leaving that it holds in the alpha memory of `task`.
     fn release(&mut self, engine: &mut Engine, task: TaskId, fact: FactId) {}

@@ -20,7 +20,7 @@ use crate::timers::Timer;
 /// How many steps ahead the first hop is taken.
 const LOOK_AHEAD: usize = 12;
 /// For keyed joins, each stage is taken for so many steps at once.
-const STRIDE: usize = 8;
+pub(super) const STRIDE: usize = 8;
 /// Below this size, memory is in the cache anyway.
 const CACHED_BYTES: usize = 1 << 20;
 

@@ -123,16 +123,20 @@ impl Engine<'_> {
     #[inline(always)]
     pub fn finish(&mut self) -> u64 {
         self.flush_printers();
-        if !self.work.agenda.is_empty()
-            || self.work.tasks.has_work()
-            || self.vm.overrun
-            || self.work.order.bytes > 0
-        {
+        if self.has_pending_work() {
             self.fire_all();
         }
         self.release_passing();
         self.release_retracted();
         self.vm.spending.work()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_pending_work(&self) -> bool {
+        !self.work.agenda.is_empty()
+            || self.work.tasks.has_work()
+            || self.vm.overrun
+            || self.work.order.bytes > 0
     }
 
     #[inline(never)]

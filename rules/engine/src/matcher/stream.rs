@@ -1,5 +1,7 @@
 //! The usual steps of a stream, each of which is one event of the input, run straight from their batch.
 
+use super::prefetch::STRIDE;
+use crate::timers::Timers;
 use rete_value::time::Stamp;
 
 use super::Engine;
@@ -40,11 +42,44 @@ impl Engine<'_> {
             self.begin_round(stamp.time, true);
             self.expire(stamp.time);
             self.expect_changes(batch, *place);
-            self.vm.spending.facts += 1;
-            self.enter_event(template, &mut batch.values[place.1..][..len as usize]);
-            *place = (place.0 + 1, place.1 + len as usize);
+            let (heads, values) = (&batch.heads[place.0..], &mut batch.values[place.1..]);
+            let mut count = match &self.network.entries[template as usize].bypass {
+                Some(plan) => {
+                    let most = if plan.previews.is_empty() { STRIDE - place.0 % STRIDE } else { 1 };
+                    self.bypass(plan, &heads[..self.quiet_steps(heads, end, most)], values)
+                }
+                None => 0,
+            };
+            if count == 0 {
+                count = 1;
+                self.enter_event(template, &mut values[..len as usize]);
+                self.work.has_bypassed = false;
+            } else {
+                self.vm.stamp = Some(heads[count - 1].stamp);
+            }
+            self.vm.spending.facts += count as u64;
+            *place = (place.0 + count, place.1 + count * len as usize);
             work += self.finish();
         }
         work
+    }
+
+    /// How many such steps of one template, at `most`, follow each other in `heads` before `end` and before
+    /// any timer. The first has begun.
+    #[inline(always)]
+    fn quiet_steps(&self, heads: &[Change], end: Stamp, most: usize) -> usize {
+        if most == 1 || self.has_pending_work() {
+            return 1;
+        }
+        let timers =
+            [&self.state.expiry, &self.state.windows, &self.state.closed_windows].map(Timers::due);
+        let due = self.work.alarms.iter().chain(&timers).fold(end.time, |a, &b| a.min(b));
+        let is_quiet = |pair: &&[Change]| {
+            let Change { stamp, kind, template, .. } = pair[0];
+            (kind, template) == (ChangeKind::Occur, heads[0].template)
+                && stamp.time < due
+                && stamp.sequence != pair[1].stamp.sequence
+        };
+        1 + heads[1..].windows(2).take(most - 1).take_while(is_quiet).count()
     }
 }

@@ -184,6 +184,12 @@ impl<'a> Engine<'a> {
         self.work.tasks.inboxes[id as usize].get_or_insert(inbox);
     }
 
+    #[inline(always)]
+    pub(super) fn operator_of(&self, id: TaskId) -> &dyn Operator {
+        let operator = self.work.operators[self.work.tasks.operators[id as usize]].as_deref();
+        operator.expect("it is not at work")
+    }
+
     /// Lets the operator of a task work with the engine.
     #[inline(always)]
     pub(super) fn with_task(

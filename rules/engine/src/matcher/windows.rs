@@ -1,12 +1,18 @@
 //! Windows: a fact leaves one alpha node, and stays in memory for the others.
 
-use rete_expr::FactId;
 use rete_expr::collections::NONE;
+use rete_expr::{FactId, Facts};
 use rete_program::Window;
 use smallvec::SmallVec;
 
 use super::{Engine, TokenId};
 use crate::timers::Timer;
+
+/// Whether the fact of a timer is still among `facts`.
+#[inline(always)]
+pub(super) fn is_in(facts: &Facts) -> impl Fn(&Timer) -> bool {
+    |timer| facts[timer.item].serial == timer.serial
+}
 
 impl Engine<'_> {
     /// Sets the timers of `fact` for the nodes in `passed`.
@@ -17,13 +23,12 @@ impl Engine<'_> {
             let alpha = &self.network.alphas[lane as usize];
             let Some(window) = alpha.window.filter(|_| alpha.has_timers) else { continue };
             let (time, serial) = (window.end(self.vm.event_time(fact)), self.vm.facts[fact].serial);
+            let (timers, time) = match window.closes() {
+                true => (&mut self.state.closed_windows, time.saturating_add(1)),
+                false => (&mut self.state.windows, time),
+            };
             let timer = Timer { time, serial, lane, item: fact };
-            match window.closes() {
-                true => {
-                    self.state.closed_windows.add(Timer { time: time.saturating_add(1), ..timer })
-                }
-                false => self.state.windows.add(timer),
-            }
+            timers.add_and_sweep(timer, self.vm.time(), is_in(&self.vm.facts));
         }
     }
 

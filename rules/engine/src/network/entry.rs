@@ -1,8 +1,8 @@
 //! Where the facts of one template enter a network.
 
-use super::MemoryId;
 use super::alpha_index::AlphaIndex;
 use super::probes::Probe;
+use super::{Hook, MemoryId, Screen, TaskId};
 
 #[derive(Default)]
 pub(crate) struct Entry {
@@ -44,4 +44,16 @@ pub(crate) struct Entry {
     pub lifetime: u32,
     /// The buckets that a new fact is likely to reach.
     pub probes: Vec<Probe>,
+    pub bypass: Option<Bypass>,
+}
+
+/// The way of input events that fire nothing. They go from their batch to the operators, and never become facts.
+#[derive(Default)]
+pub(crate) struct Bypass {
+    /// The screens of the alpha nodes that need a fact. All must stop an event.
+    pub screens: Vec<Screen>,
+    /// The taps that take rows, each with its alpha node.
+    pub taps: Vec<(u32, Hook)>,
+    /// Likewise each `on` of one pattern whose aggregates and tests can be tried on a row.
+    pub previews: Vec<(u32, TaskId)>,
 }

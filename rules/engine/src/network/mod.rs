@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use build::build;
 pub use build::{Layout, Part};
-pub(crate) use entry::Entry;
+pub(crate) use entry::{Bypass, Entry};
 pub(crate) use keyed::{AlphaMemory, Delta, Key, KeyIndex, Keyed, KeyedJoin, Lookup, Step};
 pub(crate) use late::{Lateness, Probe};
 pub use names::NodeInfo;

@@ -4,6 +4,7 @@
 //! only noted for a *task*, which takes them in when the firing order reaches it. A *tap* hands
 //! an event of the input to the operator of a task at once, without a token.
 
+use rete_value::time::{SECOND, from_nanos};
 use std::ops::Range;
 
 use rete_expr::{Cell, Pure, Routine};
@@ -31,6 +32,16 @@ pub(crate) struct Operators {
     pub inferences: Vec<(u32, ShardBy)>,
     /// Whether there is any task, window, limit or `deffuzzy`.
     pub any: bool,
+}
+
+impl Operators {
+    /// The query of `task`, with the number and the shape of its aggregation, if it has one.
+    #[inline]
+    pub fn aggregation_of(&self, task: TaskId) -> Option<(&Query, usize, &Aggregation)> {
+        let TaskKind::Query(query) = &self.tasks[task as usize].kind else { return None };
+        let id = query.aggregation? as usize;
+        Some((query, id, &self.aggregations[id]))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -135,6 +146,8 @@ pub(crate) struct Aggregation {
     pub are_numbers: Vec<bool>,
     /// The columns of the key, if it is made of whole slots.
     pub key_columns: Option<Vec<u32>>,
+    /// Those of the key and the arguments, if it can count events that never become facts.
+    pub columns: Option<Vec<u32>>,
     /// The fields in which `nil` keeps an event from counting.
     pub event_joins: Vec<Cell>,
     pub functions: Vec<Aggregator>,
@@ -271,6 +284,25 @@ pub(crate) struct EventNode {
     pub partitions: Vec<u32>,
     /// Which shard owns a waiting occurrence, by its columns.
     pub owner: ShardBy,
+}
+
+impl EventNode {
+    /// Whether each event that reaches it is an occurrence.
+    #[inline]
+    pub fn is_plain_leaf(&self) -> bool {
+        self.leaf.is_some() && self.tests.is_empty() && self.marker.is_none()
+    }
+
+    /// For such a leaf, pushes the detection that the instant event `row` makes alone.
+    #[inline]
+    pub fn push_detection(&self, row: &[Value], time: i64, stack: &mut Vec<Value>) {
+        let (first, time) = (stack.len(), from_nanos(time, SECOND));
+        (0..self.width).for_each(|_| stack.push(Value::NIL));
+        for &(from, to) in self.leaf.iter().flat_map(|leaf| &leaf.binds) {
+            stack[first + to as usize] = row[from as usize].clone();
+        }
+        stack.extend([Value::float(time), Value::float(time)]);
+    }
 }
 
 /// Which Ys the N of a `without` keeps from the Xs before it.

@@ -36,6 +36,11 @@ impl Screen {
         Self { column: first as usize, least, most }
     }
 
+    /// Whether it stops nothing.
+    pub(super) fn is_open(&self) -> bool {
+        self.column == Self::OPEN.column
+    }
+
     #[inline(always)]
     pub fn stops(&self, row: &[Value]) -> bool {
         row.get(self.column)

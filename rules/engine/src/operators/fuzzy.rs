@@ -150,7 +150,8 @@ impl Sessions {
         let next = session.next_wake(&fuzzy.model, &fuzzy.policies);
         if let Some(time) = next.filter(|&time| session.alarm.is_none_or(|set| time < set)) {
             session.alarm = Some(time);
-            self.wakes.add(Timer { time, serial: 0, lane, item });
+            let timer = Timer { time, serial: 0, lane, item };
+            self.wakes.add_and_sweep(timer, NO_TIME, |timer| is_set(&self.sessions, timer));
         }
     }
 
@@ -241,12 +242,9 @@ impl Sessions {
             self.sessions[item].end_group();
             self.wake_session(engine, lane, item);
         }
-        while let Some(Timer { time, lane, item, .. }) = self.wakes.pop(now) {
+        while let Some(timer @ Timer { lane, item, .. }) = self.wakes.pop(now) {
             let fuzzy = &engine.program.fuzzy[lane as usize];
-            let is_set = |Row(owner, _, session): &Row<Session>| {
-                *owner == u64::from(lane) && session.alarm == Some(time)
-            };
-            if !self.sessions.row(item).is_some_and(is_set) {
+            if !is_set(&self.sessions, &timer) {
                 continue;
             }
             let (session, is_due) = (&mut self.sessions[item], |time| time <= now);
@@ -268,4 +266,11 @@ impl Sessions {
         let key = self.sessions.key(item).to_vec();
         engine.apply(ChangeKind::Occur, template, key.into_iter(), Origin::default());
     }
+}
+
+/// Whether `timer` is the alarm that its session has now.
+fn is_set(sessions: &Table<Session>, timer: &Timer) -> bool {
+    sessions.row(timer.item).is_some_and(|Row(owner, _, session)| {
+        *owner == u64::from(timer.lane) && session.alarm == Some(timer.time)
+    })
 }

@@ -15,7 +15,11 @@ pub const NONE: u32 = u32::MAX;
 /// Asks for the item `at` of `items`, or else their last, without waiting for it.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], at: usize) {
-    let place = items.as_ptr().wrapping_add(at.min(items.len().wrapping_sub(1)));
+    prefetch_address(items.as_ptr().wrapping_add(at.min(items.len().wrapping_sub(1))).cast());
+}
+
+#[inline(always)]
+fn prefetch_address(place: *const u8) {
     #[cfg(target_arch = "x86_64")]
     #[expect(unsafe_code, reason = "a plain read waits, and docs/performance.md has the gain")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch accesses nothing, whatever its address.

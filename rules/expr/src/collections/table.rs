@@ -51,6 +51,14 @@ impl<T> Slab<T> {
         self.items.get(id as usize)?.as_ref()
     }
 
+    /// Asks for all of an item, without waiting for it.
+    #[inline]
+    pub fn prefetch(&self, id: u32) {
+        let start = self.items.as_ptr().wrapping_add(id as usize).cast::<u8>();
+        let lines = (0..size_of::<Option<T>>()).step_by(64).chain([size_of::<Option<T>>() - 1]);
+        lines.for_each(|offset| super::prefetch_address(start.wrapping_add(offset)));
+    }
+
     #[inline]
     pub fn add(&mut self, item: T) -> u32 {
         let id = self.free.pop().unwrap_or_else(|| {
@@ -194,6 +202,12 @@ impl<T> Table<T> {
             before = self.collisions[before as usize];
         }
         self.collisions[before as usize] = next;
+    }
+
+    #[inline]
+    pub fn prefetch(&self, id: u32) {
+        self.rows.prefetch(id);
+        super::prefetch(&self.collisions, id as usize);
     }
 
     #[inline]

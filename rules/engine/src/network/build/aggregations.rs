@@ -121,6 +121,7 @@ impl Builder<'_> {
             width: query.width,
             values: self.formulas(values, end, Side::Conditions),
             are_numbers,
+            columns: None,
             key_columns: values[..query.width].iter().map(|it| column(&it.expr.op)).collect(),
             event_joins: Vec::new(),
             functions: functions.to_vec(),

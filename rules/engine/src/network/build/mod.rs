@@ -3,6 +3,7 @@
 mod aggregations;
 mod alphas;
 mod bands;
+mod bypass;
 mod entries;
 mod events;
 mod joins;
@@ -213,6 +214,7 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     layout.forwarded.iter().for_each(|&id| network.entries[id as usize].forwarded = true);
     program.emitted().for_each(|id| network.entries[id as usize].is_emitted = true);
     entries::describe_entries(program, repeats, &mut network);
+    bypass::plan(program, &mut network);
     // The timers of a deployed program may go on under another plan.
     let has_timers = network.operators.nodes.iter().any(|node| node.operator.has_timer());
     network.places_output = !layout.is_alone || program.deployed && has_timers;

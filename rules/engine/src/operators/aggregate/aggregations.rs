@@ -4,6 +4,7 @@
 //! An event that may be retracted also stays in memory, and is worked out again if it is. A change of
 //! rules rebuilds the totals from those.
 
+use crate::matcher::Rows;
 use rete_expr::collections::key_hash;
 use rete_expr::collections::{NONE, Values};
 use rete_expr::{FactId, Stop};
@@ -53,6 +54,60 @@ impl Windowed {
         }
     }
 
+    /// Counts an event, unless it is in no open window. `held` is its fact, if it may be retracted.
+    #[inline(always)]
+    fn count_in(
+        &mut self,
+        shape: &Aggregation,
+        key: &[Value],
+        event: Counted,
+        now: i64,
+        held: FactId,
+    ) -> bool {
+        let Counted { number, time, arguments } = event;
+        match shape.window {
+            Window::Sliding(length) if time.saturating_add(length) <= now => return false,
+            Window::Sliding(_) => {
+                let group = self.totals.find_or_add(shape, key);
+                self.totals.count(shape, group, event, Count::In);
+                self.ring.push(Member { time, number, group, fact: held }, arguments);
+            }
+            _ => {
+                let Some(pane) = self.panes.open_at(shape, time, now) else { return false };
+                let group = pane.totals.find_or_add(shape, key);
+                if held == NONE {
+                    pane.totals.count(shape, group, event, Count::ForGood);
+                } else {
+                    pane.totals.count(shape, group, event, Count::In);
+                    pane.held.push((held, number));
+                }
+            }
+        }
+        true
+    }
+
+    /// Counts events for which [`quiet_rows`] holds. `room` is for the key and the arguments of one.
+    pub fn count_rows(&mut self, shape: &Aggregation, rows: Rows, room: &mut Vec<Value>) {
+        let Some(columns) = &shape.columns else { return };
+        // Columns that lie side by side need no copy.
+        let span =
+            columns.first().map_or(0..0, |&first| first as usize..first as usize + columns.len());
+        let is_span = columns.iter().map(|&it| it as usize).eq(span.clone());
+        for row in rows.iter() {
+            if shape.event_joins.iter().any(|cell| row.values[cell.column as usize] == Value::NIL) {
+                continue;
+            }
+            if !is_span {
+                room.clear();
+                room.extend(columns.iter().map(|&column| row.values[column as usize].clone()));
+            }
+            let (key, arguments) =
+                if is_span { &row.values[span.clone()] } else { &room[..] }.split_at(shape.width);
+            let time = row.stamp.time;
+            self.count_in(shape, key, Counted { number: row.serial, time, arguments }, time, NONE);
+        }
+    }
+
     #[inline]
     pub fn expect(&mut self, shape: &Aggregation, changes: Upcoming) {
         let totals = self.panes.newest().map_or(&self.totals, |pane| &pane.totals);
@@ -66,6 +121,20 @@ impl Windowed {
             self.expected.push(hash);
         }
     }
+}
+
+/// How many of `rows` have nothing to report, and come before a window of the first can end.
+pub(super) fn quiet_rows(shape: &Aggregation, rows: Rows) -> usize {
+    let Some(columns) = &shape.columns else { return 0 };
+    let end = if rows.len() == 1 { i64::MAX } else { shape.window.next_end(rows.start()) };
+    let arguments = columns.iter().zip(&shape.are_numbers).skip(shape.width);
+    rows.count_while(|row| {
+        let fits = |(&column, &is_number): (&u32, &bool)| {
+            let value = &row.values[column as usize];
+            value.as_number().is_some() || !value.is_void() && (!is_number || *value == Value::NIL)
+        };
+        row.stamp.time < end && arguments.clone().all(fits)
+    })
 }
 
 /// What observers know the group of this key by. Other groups have small numbers.
@@ -127,9 +196,7 @@ impl<'a> Run<'_, 'a> {
         &self,
         task: TaskId,
     ) -> Option<(&'a Query, usize, &'a Aggregation)> {
-        let TaskKind::Query(query) = self.engine.kind_of(task) else { return None };
-        let id = query.aggregation? as usize;
-        Some((query, id, &self.engine.network.operators.aggregations[id]))
+        self.engine.network.operators.aggregation_of(task)
     }
 
     /// Counts a new event, which is in the registers.
@@ -146,32 +213,7 @@ impl<'a> Run<'_, 'a> {
         let (key, arguments) = engine.vm.stack[first..].split_at(shape.width);
         let (own, event) = (&mut self.own.windows[id], Counted { number, time, arguments });
         let is_held = !engine.state.is_append_only || shape.is_replaced;
-        let is_counted = match shape.window {
-            Window::Sliding(length) if time.saturating_add(length) <= now => false,
-            Window::Sliding(_) => {
-                let group = own.totals.find_or_add(shape, key);
-                own.totals.count(shape, group, event, Count::In);
-                own.ring.push(
-                    Member { time, number, group, fact: if is_held { fact } else { NONE } },
-                    arguments,
-                );
-                true
-            }
-            _ => {
-                own.panes.open_at(shape, time, now).is_some_and(|Pane { totals, held, .. }| {
-                    let group = totals.find_or_add(shape, key);
-                    totals.count(
-                        shape,
-                        group,
-                        event,
-                        if is_held { Count::In } else { Count::ForGood },
-                    );
-                    held.extend(is_held.then_some((fact, number)));
-                    true
-                })
-            }
-        };
-        if is_counted {
+        if own.count_in(shape, key, event, now, if is_held { fact } else { NONE }) {
             engine.vm.facts[fact].memories |= if is_held { shape.bit } else { 0 };
             if engine.is_observed() {
                 let group = observed_group(id, &engine.vm.stack[first..][..shape.width]);

@@ -137,7 +137,11 @@ impl Run<'_, '_> {
     pub(super) fn wake_at(&mut self, id: TaskId, group: u32, time: i64) {
         let own = &mut *self.own;
         if std::mem::replace(&mut own.groups[group].timer, time) != time {
-            own.wakes.add(Timer { time, serial: 0, lane: id, item: group });
+            let is_set = |timer: &Timer| {
+                own.groups.row(timer.item).is_some_and(|it| it.2.timer == timer.time)
+            };
+            let timer = Timer { time, serial: 0, lane: id, item: group };
+            own.wakes.add_and_sweep(timer, self.engine.vm.time(), is_set);
         }
     }
 

@@ -13,6 +13,7 @@ mod ring;
 mod snapshot;
 mod totals;
 
+use crate::matcher::Rows;
 use std::collections::BTreeSet;
 
 use rete_expr::FactId;
@@ -52,6 +53,8 @@ pub(super) struct Aggregates {
     changes: Vec<(u32, Vec<Value>)>,
     #[serde(skip)]
     outdated: Vec<FactId>,
+    #[serde(skip)]
+    gathered: Vec<Value>,
 }
 
 /// The operator at work.
@@ -121,6 +124,20 @@ impl Operator for Aggregates {
         let mut run = Run { own: self, engine };
         run.take_event(tap.task, fact);
         if let Some((_, id, shape)) = run.aggregation_of(tap.task) {
+            self.lower_due(id, shape);
+        }
+    }
+
+    fn takes_rows(&self, engine: &Engine, tap: Hook, rows: Rows) -> usize {
+        let shape = engine.network.operators.aggregation_of(tap.task).map(|(.., shape)| shape);
+        shape
+            .filter(|_| engine.state.is_append_only)
+            .map_or(0, |shape| aggregations::quiet_rows(shape, rows))
+    }
+
+    fn take_rows(&mut self, engine: &Engine, tap: Hook, rows: Rows) {
+        if let Some((_, id, shape)) = engine.network.operators.aggregation_of(tap.task) {
+            self.windows[id].count_rows(shape, rows, &mut self.gathered);
             self.lower_due(id, shape);
         }
     }

@@ -18,6 +18,7 @@ mod spans;
 mod timeouts;
 mod triggers;
 
+use crate::matcher::Rows;
 use std::collections::BTreeSet;
 use std::collections::HashSet;
 
@@ -111,6 +112,14 @@ impl Operator for Patterns {
         }
     }
 
+    fn takes_rows(&self, engine: &Engine, tap: Hook, rows: Rows) -> usize {
+        self.quiet_rows(engine.network, tap, rows)
+    }
+
+    fn take_rows(&mut self, engine: &Engine, tap: Hook, rows: Rows) {
+        self.wait_and_cancel(engine.network, tap, rows);
+    }
+
     fn expect(&mut self, network: &Network, changes: Upcoming) {
         self.timeouts.iter_mut().for_each(|waiters| waiters.expect(network, changes.clone()));
     }
@@ -131,9 +140,11 @@ impl Operator for Patterns {
 
     /// Frees the entries that may wait no longer.
     fn begin_round(&mut self, engine: &mut Engine, _: bool) {
-        while let Some(Timer { serial, item, .. }) = self.deadlines.pop(engine.vm.time()) {
-            if self.queues.holds(item, serial) {
-                self.queues.remove(item);
+        while let Some(timer) = self.deadlines.pop(engine.vm.time()) {
+            let ahead = |count| self.deadlines.ahead(timer.lane, count).map(|it| it.item);
+            self.queues.expect_removal([ahead(6), ahead(3)]);
+            if self.queues.awaits(&timer) {
+                self.queues.remove(timer.item);
             }
         }
     }
@@ -250,7 +261,8 @@ impl<'r, 'a> Run<'r, 'a> {
             own.queues.causes.insert(item, own.scratch.cause.clone());
         }
         if time < i64::MAX {
-            own.deadlines.add(Timer { time, serial: own.queues.last_serial, lane, item });
+            let timer = Timer { time, serial: own.queues.last_serial, lane, item };
+            own.deadlines.add_and_sweep(timer, self.engine.vm.time(), |it| own.queues.awaits(it));
         }
         self.set_timer(item);
     }
@@ -259,11 +271,13 @@ impl<'r, 'a> Run<'r, 'a> {
         let &Entry { serial, due: time, queue, .. } = self.entry(item);
         let node = self.event_node(queue.node);
         let timer = Timer { time, serial, lane: node.task, item };
-        match node.operator {
-            _ if time == i64::MAX => {}
-            EventOperator::Absent(_) => self.own.absences.add(timer),
-            _ => self.own.wakes.add(timer),
-        }
+        let Patterns { absences, wakes, queues, .. } = &mut *self.own;
+        let timers = match node.operator {
+            _ if time == i64::MAX => return,
+            EventOperator::Absent(_) => absences,
+            _ => wakes,
+        };
+        timers.add_and_sweep(timer, self.engine.vm.time(), |it| queues.awaits(it));
     }
 
     /// Takes a retracted event out of the queues. Equal events cannot be told apart there, so the

@@ -6,6 +6,8 @@
 //!
 //! Once many wait, short lists without timers are packed. One is unpacked when its key is looked up.
 
+use crate::timers::Timer;
+use rete_expr::collections::prefetch;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rete_expr::collections::{NONE, PackedTable, Row, Slab, Table};
@@ -123,6 +125,22 @@ impl Queues {
     #[inline]
     pub(super) fn holds(&self, id: EntryId, serial: u64) -> bool {
         self.entries.get(id).is_some_and(|entry| entry.serial == serial)
+    }
+
+    /// Whether the entry of `timer` still waits.
+    #[inline]
+    pub(super) fn awaits(&self, timer: &Timer) -> bool {
+        self.holds(timer.item, timer.serial)
+    }
+
+    /// Prefetches an entry that will be removed, and the list of one that will be removed before it.
+    #[inline]
+    pub(super) fn expect_removal(&self, [later, sooner]: [Option<EntryId>; 2]) {
+        later.into_iter().for_each(|id| self.entries.prefetch(id));
+        if let Some(entry) = sooner.and_then(|id| self.entries.get(id)) {
+            prefetch(&entry.occurrence.values, 0);
+            entry.links.iter().for_each(|link| self.lists.prefetch(link.list));
+        }
     }
 
     pub(super) fn add(&mut self, node: &EventNode, mut entry: Entry) -> EntryId {

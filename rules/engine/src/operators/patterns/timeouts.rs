@@ -3,6 +3,8 @@
 //! Nearly every X is cancelled, which then costs one look-up and no timer. An X moves to the queues
 //! when it is due, or when anything but an N asks for it.
 
+use super::Patterns;
+use crate::matcher::Rows;
 use rete_expr::FactId;
 use rete_expr::collections::chain::{self, Links};
 use rete_expr::collections::{self, Index, NONE, prefetch};
@@ -175,6 +177,24 @@ impl Waiters {
         }
     }
 
+    /// Lets an event of this step and time wait as an X, and cancel as an N. Tells whether it could cancel.
+    #[inline(always)]
+    fn take(
+        &mut self,
+        shape: &Timeout,
+        [waits, cancels]: [bool; 2],
+        (stamp, time): (Stamp, i64),
+        row: &[Value],
+    ) -> bool {
+        let before = waits.then(|| self.push(shape, stamp, row));
+        let cancels = cancels && key(&shape.cancels.1, row).all(|value| *value != Value::NIL);
+        if cancels {
+            let first = before.unwrap_or_else(|| self.index.first(key_hash(&shape.cancels.1, row)));
+            self.cancel(shape, first, row, (time, stamp.sequence));
+        }
+        cancels
+    }
+
     pub fn expect(&mut self, network: &Network, changes: Upcoming) {
         let Some((_, shape)) = parts(network, self.task) else { return };
         let [hashes, found] = &mut self.expected;
@@ -196,6 +216,43 @@ impl Waiters {
     }
 }
 
+impl Timeout {
+    /// Whether the events of `tap` are Xs, and whether they are Ns.
+    #[inline]
+    fn roles(&self, tap: Hook) -> [bool; 2] {
+        [&self.opens, &self.cancels].map(|it| [BOTH_LEAVES, it.0].contains(&tap.part))
+    }
+}
+
+impl Patterns {
+    #[inline]
+    fn waiters(&mut self, task: TaskId) -> &mut Waiters {
+        let at = self.timeouts.partition_point(|it| it.task < task);
+        &mut self.timeouts[at]
+    }
+
+    /// Whether an X with the key of the N `row` has moved to the queues.
+    #[inline]
+    fn is_queued(&self, (detector, shape): (&Detector, &Timeout), row: &[Value]) -> bool {
+        let queue = Queue { instance: NONE, node: detector.root.node, side: 0 };
+        self.queues.has_any(queue, key(&shape.cancels.1, row))
+    }
+
+    /// How many of `rows` concern the waiting Xs alone, and come before the first of them is due.
+    pub(super) fn quiet_rows(&self, network: &Network, tap: Hook, rows: Rows) -> usize {
+        let Some(parts) = parts(network, tap.task) else { return 0 };
+        let (due, [_, cancels]) = (rows.start().saturating_add(parts.1.delay), parts.1.roles(tap));
+        rows.count_while(|it| it.stamp.time < due && !(cancels && self.is_queued(parts, it.values)))
+    }
+
+    pub(super) fn wait_and_cancel(&mut self, network: &Network, tap: Hook, rows: Rows) {
+        let Some((_, shape)) = parts(network, tap.task) else { return };
+        let (waiters, roles) = (self.waiters(tap.task), shape.roles(tap));
+        rows.iter()
+            .for_each(|it| _ = waiters.take(shape, roles, (it.stamp, it.stamp.time), it.values));
+    }
+}
+
 impl Run<'_, '_> {
     /// Lets an event open and cancel without the queues. Gives the leaves at which those must see it too.
     #[inline]
@@ -203,22 +260,12 @@ impl Run<'_, '_> {
         let Some((detector, shape)) = parts(self.engine.network, tap.task) else {
             return [Some(tap.part), None];
         };
-        let [opens, cancels] =
-            [&shape.opens, &shape.cancels].map(|it| [BOTH_LEAVES, it.0].contains(&tap.part));
-        let (engine, own) = (&*self.engine, &mut *self.own);
-        let at = own.timeouts.partition_point(|it| it.task < tap.task);
-        let (waiters, row, stamp) = (&mut own.timeouts[at], engine.vm.row(fact), engine.vm.stamp());
+        let ([opens, cancels], engine) = (shape.roles(tap), &*self.engine);
+        let (row, stamp) = (engine.vm.row(fact), engine.vm.stamp());
         let time = if engine.work.is_late { engine.vm.event_time(fact) } else { stamp.time };
         let waits = opens && !engine.work.is_late && !engine.is_observed();
-        let before = waits.then(|| waiters.push(shape, stamp, row));
-        let cancels = cancels && key(&shape.cancels.1, row).all(|value| *value != Value::NIL);
-        if cancels {
-            let first =
-                before.unwrap_or_else(|| waiters.index.first(key_hash(&shape.cancels.1, row)));
-            waiters.cancel(shape, first, row, (time, stamp.sequence));
-        }
-        let queue = Queue { instance: NONE, node: detector.root.node, side: 0 };
-        let is_queued = cancels && own.queues.has_any(queue, key(&shape.cancels.1, row));
+        let cancels = self.own.waiters(tap.task).take(shape, [waits, cancels], (stamp, time), row);
+        let is_queued = cancels && self.own.is_queued((detector, shape), row);
         [(opens && !waits).then_some(shape.opens.0), is_queued.then_some(shape.cancels.0)]
     }
 

@@ -203,21 +203,12 @@ impl<'a> Run<'_, 'a> {
     #[inline]
     fn detect_alone(&mut self, id: TaskId, detector: &Detector, fact: FactId) -> bool {
         let (node, engine) = (self.event_node(detector.root.node), &mut *self.engine);
-        let is_plain = detector.is_tapped
-            && node.tests.is_empty()
-            && node.marker.is_none()
-            && !engine.is_observed();
-        let is_instant = engine.vm.template_of(fact).timing.is_some_and(|it| it.since.is_none());
-        let Some(leaf) = node.leaf.as_ref().filter(|_| is_plain && is_instant) else {
+        let is_plain = detector.is_tapped && node.is_plain_leaf() && !engine.is_observed();
+        if !is_plain || engine.vm.template_of(fact).timing.is_none_or(|it| it.since.is_some()) {
             return false;
-        };
-        let (time, vm) = (from_nanos(engine.vm.event_time(fact), SECOND), &mut engine.vm);
-        let (first, row) = (vm.stack.len(), vm.facts.row(fact));
-        (0..node.width).for_each(|_| vm.stack.push(Value::NIL));
-        leaf.binds
-            .iter()
-            .for_each(|&(from, to)| vm.stack[first + to as usize] = row[from as usize].clone());
-        vm.stack.extend([Value::float(time), Value::float(time)]);
+        }
+        let (time, first) = (engine.vm.event_time(fact), engine.vm.stack_len());
+        node.push_detection(engine.vm.facts.row(fact), time, &mut engine.vm.stack);
         let (instance, detection) =
             (self.own.sole[id as usize], engine.add_hidden_from(detector.template, first));
         if self.match_detection(id, detector, instance, detection) {
