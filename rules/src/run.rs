@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rete_dataflow::Plan;
-use rete_dataflow::{Actor, ActorId, Feed, Message, Record, Stage, settle};
+use rete_dataflow::{Actor, Feed, Message, Plan, Record, Stage, settle};
 use rete_value::Number;
 use rete_value::time::{SECOND, to_nanos};
 
@@ -76,7 +75,7 @@ impl Run {
         if !self.feed.records.is_empty() {
             self.send();
         }
-        self.actors[ActorId::GATE.0 as usize].advance_to(time);
+        self.feed.clock = Some(time);
         self.send();
         Ok(())
     }

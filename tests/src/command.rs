@@ -19,7 +19,20 @@ pub struct Done {
 impl Done {
     /// Runs `command` to its end.
     pub fn of(command: &mut Command) -> Self {
-        let output = command.stdin(Stdio::null()).output().expect("the command starts");
+        Self::reading(command, Stdio::null())
+    }
+
+    /// The same with this text on its standard input.
+    pub fn answered(command: &mut Command, answers: &str) -> Self {
+        let project = Project::new("").with("answers", answers);
+        Self::reading(
+            command,
+            std::fs::File::open(project.0.path().join("answers")).expect("it was written").into(),
+        )
+    }
+
+    fn reading(command: &mut Command, input: Stdio) -> Self {
+        let output = command.stdin(input).output().expect("the command starts");
         let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
         Self {
             status: output.status.code(),

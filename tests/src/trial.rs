@@ -25,7 +25,11 @@ impl Trial {
     /// The trial of this seed. None if it is too much work for the reference, or if a step passes
     /// its budget, as which one may depend on the plan.
     pub fn new(seed: u64) -> Option<Self> {
-        let mut case = generate::case(seed);
+        Self::of(generate::case(seed))
+    }
+
+    /// The same for any case.
+    pub fn of(mut case: Case) -> Option<Self> {
         // An ordered fact that the rules never mention cannot be emitted, and the reader drops it.
         case.options.emit.retain(|name| case.rules.contains(name));
         let whole = plan(&case, PlanMode::Auto, 1, 1);

@@ -104,6 +104,19 @@ fn functions_space_fuzzy_rules_and_inequalities_appear_and_fire() {
 }
 
 #[test]
+fn text_addresses_calendars_ranks_and_queries_appear_and_fire() {
+    let runs = runs((0..6600).filter(|seed| seed / 2 % 3 == 2));
+    let rules = rules(&runs);
+    let tests = "(regex-match ,(wildcard-match ,(starts-with ,(ends-with ,(contains ,-ignore-case ,(in-cidr ,(hour ,\
+        (weekday ,(month ,(zone ,(offset ,1w ,1mo ,(keep-empty),(median ,(percentile ,(top ,(arg-min ,(arg-max ,(ewma ,\
+        (while (<= (max ";
+    assert_common(&rules, 0, tests, 25);
+    let actions = "(regex-captures ,(regex-replace ,(split ,(trim ,(format-time ,(parse-time ,(year ,(day ,\
+        (any-factp ,(find-all-facts ,(do-for-all-facts ";
+    assert_common(&rules, 1, actions, 25);
+}
+
+#[test]
 fn distances_and_polygons_are_joined_through_the_spatial_index() {
     let is_spatial = |seed: &u64| generate::case(*seed).rules.contains("(slot lat)");
     let is_indexed = |trial: &Trial| {

@@ -1,10 +1,13 @@
 //! Whole programs through the `rete` command: the cases, the classic programs and the examples.
 
 mod programs {
+    mod clips;
     mod commands;
     mod functions;
     mod keys;
     mod library;
+    mod reference;
+    mod testing;
     mod unknown;
 }
 
@@ -110,6 +113,11 @@ fn space_cases() {
 }
 
 #[test]
+fn language_cases() {
+    run_cases("language");
+}
+
+#[test]
 fn fuzzy_cases() {
     run_cases("fuzzy");
 }
@@ -186,15 +194,15 @@ fn the_first_command_of_the_readme_runs_the_traffic_example() {
     assert_expected(EXAMPLES[0].0, &Done::of(&mut rete(root(), args)));
 }
 
+fn clips() -> Command {
+    let mut command = Command::new(std::env::var_os("RETE_PYTHON").expect("RETE_PYTHON is set"));
+    command.arg(root().join("benches/clips_run.py"));
+    command
+}
+
 #[test]
 #[ignore = "needs CLIPS: run benches/setup.sh, and set RETE_PYTHON to target/venv/bin/python"]
 fn clips_prints_the_stored_outputs() {
-    let clips = || {
-        let mut command =
-            Command::new(std::env::var_os("RETE_PYTHON").expect("RETE_PYTHON is set"));
-        command.arg(root().join("benches/clips_run.py"));
-        command
-    };
     for (program, expected) in classics() {
         assert_eq!(Done::of(clips().arg(&program)).stdout, expected, "{}", program.display());
     }

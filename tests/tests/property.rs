@@ -12,8 +12,7 @@ use rete_tests::{generate, harness, inline};
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1000;
 
 /// Gives the number of runs that had shards, and of those with an edge between two matchers.
-fn check(seed: u64) -> (u64, u64) {
-    let Some(trial) = Trial::new(seed) else { return (0, 0) };
+fn check(seed: u64, trial: &Trial) -> (u64, u64) {
     let (case, mut random) = (&trial.case, StdRng::seed_from_u64(seed));
     let divided = [PlanMode::Rule, PlanMode::Node, PlanMode::Auto]
         .map(|mode| trial.plan(mode, random.random_range(1..=4)));
@@ -39,13 +38,23 @@ fn check(seed: u64) -> (u64, u64) {
 fn every_plan_fires_what_the_reference_fires() {
     let seeds = rete_tests::seeds(DEFAULT_SEEDS);
     let count = seeds.end - seeds.start;
-    let (sharded, layered) =
-        seeds.map(check).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let (sharded, layered) = seeds
+        .filter_map(|seed| Some(check(seed, &Trial::new(seed)?)))
+        .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
     println!("{count} seeds: {sharded} runs with shards, {layered} with edges between matchers");
     assert!(
         count < 100 || sharded > count && layered > count,
         "too few plans divide their program"
     );
+}
+
+#[test]
+fn modules_take_their_turns_as_in_the_reference() {
+    let seeds = rete_tests::seeds(0..400);
+    let count = seeds.clone().count();
+    let checked =
+        seeds.filter_map(|seed| Some(check(seed, &Trial::of(generate::case_with_modules(seed))?)));
+    assert!(checked.count() * 10 >= count * 8 || count < 100, "too few programs end");
 }
 
 /// Tells whether the program draws, and ends within its budget.

@@ -13,13 +13,15 @@ mod ranges;
 mod rows;
 #[path = "shortcuts/tables.rs"]
 mod tables;
+#[path = "shortcuts/texts.rs"]
+mod texts;
 
 use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rete_dataflow::{LineKind, Spec};
-use rete_tests::inline::{error_count, run, texts};
+use rete_tests::inline::{self, error_count, run};
 
 fn pick<'a, T: ?Sized>(random: &mut StdRng, all: &[&'a T]) -> &'a T {
     all[random.random_range(0..all.len())]
@@ -40,5 +42,5 @@ fn compare(spec: &Spec, facts: &[String], seed: u64) -> (usize, usize) {
     });
     let first = fast.0.iter().zip(&plain.0).find(|(a, b)| a != b);
     assert!(fast == plain, "seed {seed}: {first:?} differ:\n{}", spec.sources[0].text);
-    (texts(&both[0], LineKind::Printed).len(), error_count(&both[0]))
+    (inline::texts(&both[0], LineKind::Printed).len(), error_count(&both[0]))
 }

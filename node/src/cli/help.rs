@@ -12,6 +12,13 @@ pub const RUN: &str = "Examples:
   rete run rules.clp --input Sighting=- --peer http://127.0.0.1:7700";
 pub const CHECK: &str = "Example:
   rete check templates.clp rules.clp";
+pub const TEST: &str = "Examples:
+  rete test
+  rete test rules.test.toml --only 'two countries'
+  rete test rules/ --junit results.xml";
+pub const FUNCTIONS: &str = "Examples:
+  rete functions
+  rete functions regex";
 pub const GRAPH: &str = "Examples:
   rete graph rules.clp --plan rule
   rete graph rules.clp --format dot | dot -Tsvg > rules.svg";

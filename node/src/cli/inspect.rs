@@ -100,7 +100,7 @@ fn branch(reason: &Reason, margin: &str, text: &mut String) {
     }
 }
 
-fn diagnosis(
+pub(super) fn diagnosis(
     rule: &str,
     Diagnosis { moment: when, conditions, fails_at, fired, since }: &Diagnosis,
 ) -> String {

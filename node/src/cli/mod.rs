@@ -4,6 +4,7 @@ mod dead_letters;
 mod deployed;
 mod example;
 mod files;
+mod functions;
 mod graph;
 mod help;
 mod input;
@@ -15,6 +16,7 @@ mod output;
 mod revision;
 mod show;
 mod spec;
+mod testing;
 
 use std::process::ExitCode;
 
@@ -85,6 +87,8 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Example { name, folder } => example::write(name.as_deref(), folder),
         Command::Completions { shell } => completions(shell),
         Command::Check(rules) => check(&rules),
+        Command::Test(args) => args.execute(),
+        Command::Functions(args) => print(&args.render()?),
         Command::Graph { rules, format } => print(&graph::render(&*rules.plan()?, format)),
     }
 }
@@ -126,6 +130,8 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
     }
     args.mesh.check_local()?;
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);
+    // What is printed at once must not overtake what has been reported.
+    let threads = if plan.program().reads_console { 1 } else { threads };
     let mut backend = Local::start(&plan, threads as usize, |actor| instrumentation.attach(actor));
     let result = run::drive(merger, &mut backend, settings);
     instrumentation.report();

@@ -4,22 +4,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use rete_dataflow::time::{SECOND, to_nanos};
+
 use rete_dataflow::{Plan, Spec, Target, Until};
 
 use super::dead_letters::{DeadLetterArgs, ResendArgs};
 use super::deployed::{DeployArgs, ProgramArgs};
-use super::files::{read_model, read_module, read_source};
+use super::files::with_rules;
+use super::functions::FunctionArgs;
 use super::input::InputArgs;
 use super::inspect::AskArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
+use super::spec::parse_until;
+use super::testing::TestArgs;
 use super::{ConsentArgs, Layout, RuntimeArgs, help};
+use crate::Failure;
 use crate::client::Watch;
 use crate::connect::Settings;
 use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
-use crate::run::{Instrumentation, InstrumentationArgs};
-use crate::{Failure, input};
+use crate::run::{Dialogue, Instrumentation, InstrumentationArgs};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
 #[derive(Parser)]
@@ -37,6 +40,12 @@ pub(super) enum Command {
     /// Report every error in the rules, and warn of what may not scale
     #[command(after_help = help::CHECK)]
     Check(RulesArgs),
+    /// Run the tests in NAME.test.toml files, which say what must and must not fire
+    #[command(after_help = help::TEST)]
+    Test(TestArgs),
+    /// List the functions that rules can call, each with an example
+    #[command(after_help = help::FUNCTIONS)]
+    Functions(FunctionArgs),
     /// Show the Rete nodes by name, grouped into actors
     #[command(after_help = help::GRAPH)]
     Graph {
@@ -221,30 +230,31 @@ impl RulesArgs {
     }
 
     fn spec(&self) -> Result<Spec, Failure> {
-        let mut spec = Spec {
-            sources: self.files.iter().map(|path| read_source(path)).collect::<Result<_, _>>()?,
-            ..self.layout.spec()
-        };
-        spec.read_models(read_model)?;
-        spec.read_modules(read_module)?;
-        Ok(spec)
+        with_rules(self.layout.spec(), &self.files)
     }
 
     /// The plan that a run with input would have in this process.
     pub fn plan(&self) -> Result<Arc<Plan>, Failure> {
-        Ok(Plan::new(&self.spec()?, Target { parallelism: self.threads() })?)
+        Ok(Plan::new(
+            &Spec { is_local: true, ..self.spec()? },
+            Target { parallelism: self.threads() },
+        )?)
     }
 }
 
 impl RunArgs {
     /// The plan of `rete run`.
     pub fn plan(&self, target: Target) -> Result<Arc<Plan>, Failure> {
-        let spec = self.spec()?;
-        if self.input.subscriptions().is_empty() {
-            return Ok(Plan::new(&spec, target)?);
+        let mut spec = Spec { is_local: !self.mesh.is_given(), ..self.spec()? };
+        if !self.input.subscriptions().is_empty() {
+            let minds_order = Plan::new(&spec, target)?.minds_order();
+            spec = self.runtime.for_subscriptions(spec, minds_order);
         }
-        let minds_order = Plan::new(&spec, target)?.minds_order();
-        Ok(Plan::new(&self.runtime.for_subscriptions(spec, minds_order), target)?)
+        let plan = Dialogue::of_process().plan(&spec, target)?;
+        if plan.program().reads_console && self.input.files().any(|it| it.path.as_os_str() == "-") {
+            return Err(Failure::Usage("the rules read answers from standard input, so it cannot be an --input too; put the facts in a file".into()));
+        }
+        Ok(plan)
     }
 
     fn spec(&self) -> Result<Spec, Failure> {
@@ -299,15 +309,6 @@ impl RunArgs {
 
     fn until(&self) -> Result<Until, String> {
         let Some(text) = self.until.as_deref() else { return Ok(Until::LastEvent) };
-        Ok(match rete_dataflow::syntax::parse_number(text) {
-            _ if text == "end" => Until::End,
-            Some(seconds) => Until::Time(
-                to_nanos(seconds, SECOND)
-                    .ok_or("a number counts seconds, and must be within 292 years of 1970")?,
-            ),
-            None => {
-                Until::Time(input::parse_moment(text, self.input.options.time_format.as_deref())?)
-            }
-        })
+        parse_until(text, self.input.options.time_format.as_deref())
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
-use rete_dataflow::time::{SECOND, parse_duration};
-use rete_dataflow::{Budget, MAX_SHARDS, PlanMode, Spec};
+use rete_dataflow::time::{SECOND, parse_duration, to_nanos};
+use rete_dataflow::{Budget, MAX_SHARDS, PlanMode, Spec, Until};
 
 use crate::peer::api::Setting;
 
@@ -63,6 +63,18 @@ struct Limit(Option<i64>);
 fn parse_limit(text: &str) -> Result<Limit, String> {
     let nanos = (text != "never").then(|| parse_duration(text)).transpose();
     nanos.map(Limit).map_err(|why| format!("{why}; or write `never`"))
+}
+
+/// Reads `end`, a number of seconds, or a date in `format` or a usual one.
+pub(super) fn parse_until(text: &str, format: Option<&str>) -> Result<Until, String> {
+    Ok(match rete_dataflow::syntax::parse_number(text) {
+        _ if text == "end" => Until::End,
+        Some(seconds) => Until::Time(
+            to_nanos(seconds, SECOND)
+                .ok_or("a number counts seconds, and must be within 292 years of 1970")?,
+        ),
+        None => Until::Time(crate::input::parse_moment(text, format)?),
+    })
 }
 
 fn parse_emit(text: &str) -> Result<(String, Option<PathBuf>), &'static str> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rete_dataflow::time::NO_TIME;
 use rete_dataflow::{Feed, Plan, Stage, Value};
 
-use super::bytes::Waiter;
+use super::bytes::{Bytes, Waiter};
 use super::{
     BadRecord, Head, InputArg, MAX_FEED_VALUES, Options, Polled, Progress, Reader, Records, Run,
     has_room, sort,
@@ -57,9 +57,30 @@ pub struct Merger {
 impl Merger {
     /// Opens the inputs.
     pub fn open(inputs: &[InputArg], plan: &Arc<Plan>, options: &Options) -> Result<Self, Failure> {
+        Self::open_with(inputs, None, plan, options)
+    }
+
+    /// The same, with the records of a `text` as a last input, which messages call by the name before it.
+    pub fn open_with(
+        inputs: &[InputArg],
+        text: Option<(&str, &str)>,
+        plan: &Arc<Plan>,
+        options: &Options,
+    ) -> Result<Self, Failure> {
+        let files = inputs
+            .iter()
+            .zip(0..)
+            .map(|(input, source)| Reader::open(input, source, plan, options));
+        let text = text.map(|(name, text)| {
+            let input = InputArg { template: None, path: name.into() };
+            let mut reader =
+                Reader::over(Bytes::empty(), None, &input, inputs.len() as u32, plan, options)?;
+            reader.restart(text.to_owned().into());
+            Ok(reader)
+        });
         let mut progress = Vec::new();
-        let open = |(input, source)| {
-            let reader = Reader::open(input, source, plan, options)?;
+        let open = |reader: Result<Reader, Failure>| {
+            let reader = reader?;
             progress.extend(reader.progress());
             let pipe = reader.bytes.waiter();
             let records: Box<dyn Records> = if options.sort {
@@ -69,7 +90,7 @@ impl Merger {
             };
             Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME, pause: 0 })
         };
-        let inputs = inputs.iter().zip(0..).map(open).collect::<Result<_, Failure>>()?;
+        let inputs = files.chain(text).map(open).collect::<Result<_, Failure>>()?;
         Ok(Self { inputs, loading: Some(0), stalled: 0, is_append_only: None, progress })
     }
 

@@ -1,6 +1,7 @@
 //! The client's side of a run, the same in one process and on a mesh: read, feed, and print.
 
 mod dead_letters;
+mod dialogue;
 mod instrumentation;
 mod live;
 mod local;
@@ -21,6 +22,7 @@ use crate::Failure;
 use crate::failure::tell;
 use crate::input::{Filled, Merger};
 use crate::progress::Bar;
+pub use dialogue::Dialogue;
 pub use instrumentation::{Instrumentation, InstrumentationArgs};
 pub use live::Live;
 pub use local::Local;

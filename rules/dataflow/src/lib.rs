@@ -41,7 +41,8 @@ pub use plan::{
 };
 pub use rete_engine::{Budget, Changes, Cost, Line, LineKind, NodeInfo, Pending, Profile, Usage};
 pub use rete_lang::{MAX_SOURCE_BYTES, syntax};
-pub use rete_program::{Program, Slot, Template, TemplateId, TemplateKind, Timing, Types};
+pub use rete_program::{Console, Program, Slot, Template, TemplateId, TemplateKind, Timing, Types};
 pub use rete_value::diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};
 pub use rete_value::foreign::Modules;
+pub use rete_value::functions::{CATALOG, Description, Section};
 pub use rete_value::{MAX_FIELDS, MAX_TEXT_BYTES, Number, Value, View, float_to_text, time};

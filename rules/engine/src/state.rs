@@ -10,7 +10,9 @@ use rete_value::time::Stamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-use crate::matcher::{self, Engine, Functions, Matches, Rete, Traces, Usage, Work};
+use crate::matcher::{
+    self, Agenda, Engine, Functions, Matches, Rete, Traces, Usage, Waiting, Work,
+};
 use crate::network::{Ages, KeyGroups};
 use crate::observers::provenance::{Provenance, Purpose};
 use crate::observers::{Profile, Profiler};
@@ -31,22 +33,28 @@ struct Saved<M, N> {
     matches: N,
     /// What each operator has saved, by its name.
     operators: BTreeMap<String, ByteBuf>,
+    /// The matches of modules that have not had the focus since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    waiting: Vec<Waiting>,
 }
 
 impl Serialize for State {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let operators = self.work.operators.iter().flatten();
         let operators = operators.map(|it| (it.name().to_owned(), it.save().into())).collect();
-        Saved { memory: &self.memory, matches: &self.matches, operators }.serialize(serializer)
+        let waiting = self.work.agenda.waiting();
+        Saved { memory: &self.memory, matches: &self.matches, operators, waiting }
+            .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for State {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Saved::<Memory, Matches> { mut memory, matches, operators } =
+        let Saved::<Memory, Matches> { mut memory, matches, operators, waiting } =
             Saved::deserialize(deserializer)?;
         memory.facts.measure();
         let mut work = Work::default();
+        work.agenda = Agenda::with(waiting);
         work.operators = operators::restore(&operators).map_err(serde::de::Error::custom)?;
         Ok(Self { memory, matches, work })
     }

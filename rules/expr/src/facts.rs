@@ -67,7 +67,10 @@ pub struct Facts {
     /// For each template that needs one, its facts by key, or by all values if it has no key.
     indexes: Vec<Option<Index>>,
     /// Kept only if rules pass addresses around.
-    pub by_address: BTreeMap<u64, FactId>,
+    by_address: BTreeMap<u64, FactId>,
+    /// The same by template, once a query has asked for that.
+    #[serde(skip)]
+    by_template: Option<BTreeMap<(TemplateId, u64), FactId>>,
     pub last_serial: u64,
     pub last_address: u64,
     #[serde(skip)]
@@ -302,6 +305,38 @@ impl Facts {
             index.reset(hash, head);
         }
         self[id].same_hash = Links::NONE;
+    }
+
+    /// Lets a fact be found by its address.
+    pub fn list(&mut self, id: FactId) {
+        let Fact { template, address, .. } = self[id];
+        self.by_address.insert(address, id);
+        self.by_template.iter_mut().for_each(|all| _ = all.insert((template, address), id));
+    }
+
+    pub fn unlist(&mut self, id: FactId) {
+        let Fact { template, address, .. } = self[id];
+        self.by_address.remove(&address);
+        self.by_template.iter_mut().for_each(|all| _ = all.remove(&(template, address)));
+    }
+
+    pub fn at_address(&self, address: u64) -> Option<FactId> {
+        self.by_address.get(&address).copied()
+    }
+
+    /// Those that are listed, in the order of their addresses.
+    pub fn listed(&self) -> impl Iterator<Item = FactId> {
+        self.by_address.values().copied()
+    }
+
+    /// The least address of a listed fact of `template` that is greater than `after`.
+    pub fn next_address(&mut self, template: TemplateId, after: u64) -> Option<u64> {
+        let Self { by_address, by_template, slab, .. } = self;
+        let key = |(&address, &id): (&u64, &FactId)| ((slab[id as usize].template, address), id);
+        let all = by_template.get_or_insert_with(|| by_address.iter().map(key).collect());
+        all.range((template, after + 1)..=(template, u64::MAX))
+            .next()
+            .map(|((_, address), _)| *address)
     }
 
     /// What `fact` has become through `modify`, if that is still in memory.

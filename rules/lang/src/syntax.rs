@@ -1,7 +1,7 @@
 //! Reads text into bracketed forms, going on after an error so that all are found.
 
 use rete_value::diagnostic::{Diagnostic, Span};
-use rete_value::lexer::{Atom, Lexer, Token};
+use rete_value::lexer::{Atom, Lexer, Token, with_backslashes};
 pub use rete_value::lexer::{MAX_DEPTH, is_long_integer, is_symbol, parse_number};
 use rete_value::{Value, View};
 
@@ -87,6 +87,19 @@ impl Form {
     /// Whether it is a variable or a wildcard.
     pub(crate) fn is_variable(&self) -> bool {
         matches!(self.kind, FormKind::Variable { .. })
+    }
+
+    /// Reads its strings again from `source`, where a backslash escapes only a quote or another backslash.
+    pub fn keep_backslashes(&mut self, source: &str) {
+        let written =
+            source.get(self.span.start as usize..self.span.end as usize).unwrap_or_default();
+        match &mut self.kind {
+            FormKind::Literal(value) if let Some(kept) = with_backslashes(written) => *value = kept,
+            FormKind::List(items) => {
+                items.iter_mut().for_each(|item| item.keep_backslashes(source))
+            }
+            _ => {}
+        }
     }
 
     /// The place of a list's first item, or else of the form.

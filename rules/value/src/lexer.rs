@@ -65,6 +65,21 @@ pub fn is_symbol(text: &str) -> bool {
         && parse_number(text).is_none()
 }
 
+/// The string that `source` spells, where a backslash escapes only a quote or another backslash.
+pub fn with_backslashes(source: &str) -> Option<Value> {
+    let mut chars = source
+        .strip_prefix('"')?
+        .strip_suffix('"')
+        .filter(|it| it.contains('\\'))?
+        .chars()
+        .peekable();
+    let mut text = String::new();
+    while let Some(c) = chars.next() {
+        text.push(chars.next_if(|next| c == '\\' && matches!(next, '"' | '\\')).unwrap_or(c));
+    }
+    Some(Value::string(&text))
+}
+
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str, file: u32) -> Self {
         Self { text, at: 0, file }

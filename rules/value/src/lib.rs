@@ -1,6 +1,8 @@
-//! What rules compute with: values, times, geometry, the built-in functions and WebAssembly modules.
+//! What rules compute with: values, times, addresses, geometry, the built-in functions and WebAssembly modules.
 //! It knows no rule and no fact.
 
+pub mod address;
+pub mod calendar;
 pub mod diagnostic;
 pub mod foreign;
 pub mod functions;

@@ -9,16 +9,15 @@ use crate::value::Number;
 pub const SECOND: i64 = 1_000_000_000;
 /// Nanoseconds in a millisecond.
 pub const MILLISECOND: i64 = 1_000_000;
+/// Nanoseconds in an hour, a day and a week.
+pub const HOUR: i64 = 3600 * SECOND;
+pub const DAY: i64 = 24 * HOUR;
+pub const WEEK: i64 = 7 * DAY;
 /// The time of the steps before the first event.
 pub const NO_TIME: i64 = i64::MIN;
 
-const UNITS: [(&str, i64); 5] = [
-    ("ms", MILLISECOND),
-    ("s", SECOND),
-    ("m", 60 * SECOND),
-    ("h", 3600 * SECOND),
-    ("d", 86_400 * SECOND),
-];
+const UNITS: [(&str, i64); 5] =
+    [("ms", MILLISECOND), ("s", SECOND), ("m", 60 * SECOND), ("h", HOUR), ("d", DAY)];
 
 /// `amount` times `unit` in nanoseconds, or `None` beyond about 292 years either side of zero.
 #[inline]
@@ -48,15 +47,19 @@ pub fn from_nanos(nanos: i64, unit: i64) -> f64 {
     (nanos / unit) as f64 + (nanos % unit) as f64 / unit as f64
 }
 
-/// Reads `250ms`, `30s`, `10m`, `2h`, `7d` or a number of seconds, as nanoseconds.
+/// Reads `250ms`, `30s`, `10m`, `2h`, `7d`, `1w` or a number of seconds, as nanoseconds.
 pub fn parse_duration(text: &str) -> Result<i64, String> {
     let (amount, unit) = UNITS
         .into_iter()
+        .chain([("w", WEEK)])
         .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
         .unwrap_or((text, SECOND));
     match crate::lexer::parse_number(amount) {
         Some(amount) if amount.to_float() >= 0.0 => to_nanos(amount, unit)
             .ok_or_else(|| format!("`{text}` is longer than the limit of 292 years")),
+        _ if text.ends_with("mo") => Err(format!(
+            "`{text}` has no fixed length; only `tumble` and `hop` take months, so write days here"
+        )),
         _ => Err(format!(
             "`{text}` is not a duration; write 250ms, 30s, 10m, 2h, 7d or a number of seconds"
         )),

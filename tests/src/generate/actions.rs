@@ -25,7 +25,9 @@ impl Scope<'_> {
                 actions.extend(dice.chance(8).then(|| self.mutation(address)));
             }
         }
-        actions.extend(self.printing_call());
+        actions.extend(
+            self.printing_call().into_iter().chain(self.library_action()).chain(self.focus()),
+        );
         if dice.chance(2) {
             actions.push(format!("(bind ?ratio (/ 6 {}))", self.operand(Kind::Number)));
         }

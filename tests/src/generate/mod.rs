@@ -3,7 +3,7 @@
 //! Domains are tiny, so that joins, duplicates and ties really occur. Each rule prints one line that
 //! starts with its name. The program of an even seed has the conditions of CLIPS, and that of an odd
 //! seed has windows, aggregates and event patterns too. Either may have deffunctions, a module,
-//! positions, a `deffuzzy` and draws.
+//! positions, a `deffuzzy`, draws, functions of text and dates, and queries over facts.
 
 mod actions;
 mod conditions;
@@ -12,6 +12,8 @@ mod extras;
 mod functions;
 mod fuzzy;
 mod input;
+mod library;
+mod modules;
 mod relations;
 mod rule;
 mod schema;
@@ -39,12 +41,23 @@ pub struct Case {
 
 /// The case of this seed, which is the same on every platform.
 pub fn case(seed: u64) -> Case {
+    write(seed, false)
+}
+
+/// One whose rules are in several modules, and so cannot be deployed.
+pub fn case_with_modules(seed: u64) -> Case {
+    write(seed, true)
+}
+
+fn write(seed: u64, has_modules: bool) -> Case {
     let dice = Dice::new(seed);
-    let schema = Schema::random(&dice, seed % 2 == 1, Extras::random(&dice));
-    let mut constructs = schema.constructs();
+    let schema = Schema::random(&dice, seed % 2 == 1, Extras::random(&dice, seed, has_modules));
+    let mut constructs = Vec::from_iter(has_modules.then(|| modules::MAIN.into()));
+    constructs.extend(schema.constructs());
     constructs.extend(input::deffacts(&schema));
     let rules = rule::rules(&schema).join("\n");
     constructs.extend(functions::definitions(&schema, &rules));
+    constructs.extend(has_modules.then(|| schema.other_modules()));
     constructs.push(rules);
 
     let lateness = *dice.pick(&[0, 0, 2, 5]);

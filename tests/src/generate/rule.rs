@@ -31,7 +31,8 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
     let mut rules = Vec::new();
     for (level, target) in plans {
         let name = format!("r{}", rules.len());
-        let mut declarations = Vec::new();
+        let (module, focus) = schema.module();
+        let mut declarations = Vec::from_iter(focus);
         if uses_salience && dice.chance(50) {
             declarations.push(format!("(salience {})", salience(schema, level)));
         }
@@ -43,7 +44,7 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
         if schema.temporal {
             declarations.extend(scope.alerts());
         }
-        let mut lines = vec![format!("(defrule {name}")];
+        let mut lines = vec![format!("(defrule {module}{name}")];
         if !declarations.is_empty() {
             lines.push(format!("(declare {})", declarations.join(" ")));
         }
@@ -71,6 +72,12 @@ pub fn rules<'a>(schema: &'a Schema<'a>) -> Vec<String> {
         let [model, printing] = fuzzy::constructs(schema, from, into, &format!("r{}", rules.len()));
         rules.push(printing);
         rules.insert(dice.below(rules.len() + 1), model);
+    }
+    if schema.extras.modules {
+        // A name without a module would belong to the last one that was named.
+        rules
+            .iter_mut()
+            .for_each(|rule| *rule = rule.replacen("(defrule r", "(defrule MAIN::r", 1));
     }
     rules
 }

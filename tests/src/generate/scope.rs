@@ -121,7 +121,9 @@ impl<'a> Scope<'a> {
     /// An expression about this variable that cannot fail in a condition, unless a module traps.
     pub fn predicate(&self, name: &str, kind: Kind) -> String {
         let call = (kind == Kind::Number).then(|| self.testing_call(name));
-        call.flatten().unwrap_or_else(|| self.comparison(name, kind))
+        call.flatten()
+            .or_else(|| self.library_test(name, kind))
+            .unwrap_or_else(|| self.comparison(name, kind))
     }
 
     /// The same from built-in functions alone.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::agenda::Chosen;
 use super::fact::Fact;
-use super::functions::{Bindings, Failure, Outcome, Scope};
+use super::functions::{Bindings, Failure, Outcome, Scope, Stop};
 use super::memory::{Assertion, Memory};
 use super::reader::Form;
 use super::template::{Content, Templates};
@@ -19,7 +19,7 @@ pub fn fire(
     globals: &mut BTreeMap<Name, Value>,
 ) -> String {
     let Chosen { rule, matched, support } = chosen;
-    let may_repeat = rule.parts.on.is_some() || rule.fuzzy.is_some();
+    let may_repeat = rule.detects();
     let mut firing = Firing {
         templates,
         memory,
@@ -28,11 +28,19 @@ pub fn fire(
         assertion: Assertion { support, address: None, may_repeat },
         printed: String::new(),
     };
-    if firing.evaluate_all(&rule.actions).is_err() {
-        firing.memory.failed = true;
-        // A failure leaves no half line.
-        firing.printed.truncate(firing.printed.rfind('\n').map_or(0, |end| end + 1));
+    firing.memory.agenda.begin_change(true);
+    let outcome = firing.evaluate_all(&rule.actions);
+    firing.memory.agenda.begin_change(false);
+    match outcome {
+        Ok(_) => {}
+        Err(Stop::Return) => firing.memory.agenda.return_from(&rule.module),
+        Err(_) => {
+            firing.memory.failed = true;
+            // A failure leaves no half line.
+            firing.printed.truncate(firing.printed.rfind('\n').map_or(0, |end| end + 1));
+        }
     }
+    firing.memory.agenda.focus_automatically();
     firing.printed
 }
 
@@ -54,12 +62,34 @@ impl Scope for Firing<'_, '_> {
         Some(&mut self.printed)
     }
 
-    /// Every action gives `FALSE`: no test uses the value of one.
+    /// Every action but a search gives `FALSE`: no test uses the value of one.
     fn effect(&mut self, form: &Form) -> Outcome {
         if let Form::Global(name) = form {
             return Ok(self.globals[name].clone());
         }
+        if let Form::Variable { name, .. } = form {
+            let (name, slot) = name.split_once(':').expect("it names a slot");
+            let fact = self.fact_at(&Form::Variable { name: name.into(), multi: false })?;
+            return Ok(fact.ok_or(Failure)?.content.named(slot).clone());
+        }
         match form.call() {
+            ("any-factp", query) => return Ok(Value::boolean(!self.find_all(query)?.is_empty())),
+            ("find-all-facts", query) => return Ok(Value::spliced(&self.find_all(query)?)),
+            (name @ ("do-for-fact" | "do-for-all-facts"), query) => {
+                let mut last = 0;
+                while let Some(address) = self.find_next(query, last)? {
+                    self.evaluate_all(&query[2..])?;
+                    last = if name == "do-for-fact" { u64::MAX } else { address };
+                }
+            }
+            ("focus", modules) => {
+                self.memory.agenda.focus_automatically();
+                modules
+                    .iter()
+                    .rev()
+                    .for_each(|it| self.memory.agenda.push_focus(&it.to_string().into()));
+            }
+            ("return", []) => return Err(Stop::Return),
             ("assert", facts) => facts.iter().try_for_each(|fact| self.assert(fact))?,
             ("retract", addresses) => {
                 addresses.iter().try_for_each(|address| self.retract(address))?
@@ -75,6 +105,38 @@ impl Scope for Firing<'_, '_> {
 }
 
 impl Firing<'_, '_> {
+    /// Binds the one member of a query to the first fact after the address `last` that passes its test.
+    fn find_next(&mut self, query: &[Form], mut last: u64) -> Outcome<Option<u64>> {
+        let Form::List(members) = &query[0] else { panic!("{} is no list", query[0]) };
+        let [Form::List(member)] = &members[..] else { panic!("{} is not one member", query[0]) };
+        let [Form::Variable { name, .. }, template] = &member[..] else {
+            panic!("{} is no member", members[0])
+        };
+        loop {
+            let own = self
+                .memory
+                .facts
+                .iter()
+                .filter(|it| Some(&*it.content.template.name) == template.symbol());
+            let Some(address) = own.map(|it| it.address).filter(|&it| it > last).min() else {
+                return Ok(None);
+            };
+            self.bindings.push((name.clone(), Value::Address(address)));
+            if self.evaluate(&query[1])?.is_true() {
+                return Ok(Some(address));
+            }
+            last = address;
+        }
+    }
+
+    fn find_all(&mut self, query: &[Form]) -> Outcome<Vec<Value>> {
+        let mut found = Vec::new();
+        while let Some(address) = self.find_next(query, found.last().copied().unwrap_or(0))? {
+            found.push(address);
+        }
+        Ok(found.into_iter().map(Value::Address).collect())
+    }
+
     fn assert(&mut self, fact: &Form) -> Outcome<()> {
         let (name, body) = fact.call();
         let content = self.filled(Content::defaults(self.templates.get(name)), body)?;

@@ -1,5 +1,6 @@
 //! The current matches of all rules, and the order in which they fire.
 
+use super::value::Name;
 use std::cmp::Reverse;
 use std::rc::Rc;
 
@@ -49,6 +50,12 @@ pub struct Agenda<'a> {
     /// The layer of the rule that is firing.
     pub firing: Option<Layer>,
     pub has_halted: bool,
+    /// In a program with modules, how often memory has changed.
+    pub changes: Option<u64>,
+    /// Whether each fact that enters or leaves is a change of its own.
+    pub counts_facts: bool,
+    /// The module that has the focus is the last.
+    pub focus: Vec<Name>,
 }
 
 impl<'a> Agenda<'a> {
@@ -56,7 +63,18 @@ impl<'a> Agenda<'a> {
         let rules = program.rules.iter().zip(layers(program));
         let rules = rules.map(|(rule, layer)| RuleState::new(rule, layer)).collect();
         let silences = program.limits.iter().map(Silence::new).collect();
-        Self { rules, silences, firings: 0, supports: 0, firing: None, has_halted: false }
+        let (changes, focus) = (program.has_modules.then_some(0), Vec::new());
+        Self {
+            rules,
+            silences,
+            firings: 0,
+            supports: 0,
+            firing: None,
+            has_halted: false,
+            changes,
+            counts_facts: false,
+            focus,
+        }
     }
 
     /// Forgets the keys of `for` and `once-per` for which the step before ended with no match.
@@ -77,7 +95,7 @@ impl<'a> Agenda<'a> {
         let mut failed = false;
         for (_, state) in self.rules.iter_mut().enumerate().filter(|(rule, _)| affected(*rule)) {
             let recency = if self.firing == Some(state.layer) { self.firings } else { 0 };
-            failed |= state.rematch(facts, recency, &mut self.supports);
+            failed |= state.rematch(facts, self.changes.unwrap_or(recency), &mut self.supports);
         }
         failed
     }
@@ -99,13 +117,22 @@ impl<'a> Agenda<'a> {
         };
         let stale = self.rules.iter().filter(|state| state.stale).map(|state| state.layer);
         let layer = stale.min_by_key(|&layer| best(layer))?;
-        let first = self.first_in_order(clock);
+        let first = self.first_in_order(clock, |_| true);
         first.is_none_or(|(rank, _)| Some(rank.priority) >= best(layer)).then_some(layer)
     }
 
     /// Takes what is first in order. If that is a firing, it has begun.
     pub fn next(&mut self, clock: &Clock) -> Option<Next<'a>> {
-        let (Rank { rule, .. }, matched) = self.first_in_order(clock)?;
+        let is_free = |rule: &Rule| self.changes.is_none() || rule.detects();
+        let module = match self.first_in_order(clock, is_free) {
+            Some(_) => None,
+            None => Some(self.module_in_turn(clock)?),
+        };
+        let may_fire = |rule: &Rule| match &module {
+            Some(module) => rule.module == *module,
+            None => self.changes.is_none() || rule.detects(),
+        };
+        let (Rank { rule, .. }, matched) = self.first_in_order(clock, may_fire)?;
         let Some(matched) = matched.cloned() else { return Some(Next::Detect(rule)) };
         let state = &mut self.rules[rule];
         state.activations.get_mut(&matched.identity)?.done = true;
@@ -118,9 +145,29 @@ impl<'a> Agenda<'a> {
         Some(Next::Firing(Chosen { rule: state.rule, matched, support }))
     }
 
-    fn first_in_order(&self, clock: &Clock) -> Option<(Rank, Option<&Match>)> {
+    /// Takes the focus from modules until it is with one that has a match. MAIN is the last to get it.
+    fn module_in_turn(&mut self, clock: &Clock) -> Option<Name> {
+        self.changes?;
+        self.focus_automatically();
+        let has_match = |agenda: &Self, module: &str| {
+            agenda.first_in_order(clock, |rule| *rule.module == *module).is_some()
+        };
+        while self.focus.last().is_some_and(|module| !has_match(self, module)) {
+            self.focus.pop();
+        }
+        if self.focus.is_empty() && has_match(self, "MAIN") {
+            self.focus.push("MAIN".into());
+        }
+        self.focus.last().cloned()
+    }
+
+    fn first_in_order(
+        &self,
+        clock: &Clock,
+        may_fire: impl Fn(&Rule) -> bool,
+    ) -> Option<(Rank, Option<&Match>)> {
         let mut waiting = Vec::new();
-        for (rule, state) in self.rules.iter().enumerate() {
+        for (rule, state) in self.rules.iter().enumerate().filter(|(_, it)| may_fire(it.rule)) {
             let rank = |recency, detects| Rank {
                 priority: priority(state),
                 recency: Reverse(recency),
@@ -138,8 +185,14 @@ impl<'a> Agenda<'a> {
                 let made = |matched: &Match| {
                     // Only among the matches of one firing does it count when facts were made.
                     let layer = Some(self.rules[a.rule].layer).filter(|_| a.recency.0 > 0);
-                    let own =
-                        matched.facts.iter().filter(|fact| layer.is_some() && fact.origin == layer);
+                    let own = matched.facts.iter().filter(|fact| {
+                        layer.is_some()
+                            && if self.changes.is_some() {
+                                fact.round > 0
+                            } else {
+                                fact.origin == layer
+                            }
+                    });
                     let mut arrivals = Vec::from_iter(own.map(|fact| fact.arrival));
                     arrivals.sort_by_key(|&arrival| Reverse(arrival));
                     arrivals

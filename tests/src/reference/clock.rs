@@ -1,5 +1,6 @@
 //! Where a run stands.
 
+use super::calendar::month_start;
 use super::{SECOND, StepId};
 
 /// The steps that time alone brings about, before and after the input of their instant.
@@ -67,10 +68,6 @@ pub fn date_time(text: &str) -> i64 {
     let [year, month, day, hour, minute, second] = parts[..] else {
         panic!("{text} is not a date-time");
     };
-    let leap = |year: i64| i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
-    let months = [31, 28 + leap(year), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let days = (1970..year).map(|year| 365 + leap(year)).sum::<i64>()
-        + months[..month as usize - 1].iter().sum::<i64>()
-        + (day - 1);
-    (((days * 24 + hour) * 60 + minute) * 60 + second) * SECOND
+    month_start((year - 1970) * 12 + month - 1)
+        + ((((day - 1) * 24 + hour) * 60 + minute) * 60 + second) * SECOND
 }

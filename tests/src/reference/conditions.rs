@@ -1,5 +1,6 @@
 //! The left side of a rule, and how it is read.
 
+use super::calendar::Layout;
 use super::reader::Form;
 use super::template::Templates;
 use super::value::Name;
@@ -55,7 +56,7 @@ pub struct Call {
 /// A window that closes. `tumble` hops by its own length.
 #[derive(Clone, Copy, Debug)]
 pub enum Closing {
-    Hop { length: i64, every: i64 },
+    Hop(Layout),
     Session { gap: i64 },
 }
 
@@ -196,8 +197,8 @@ pub fn pattern(form: &Form, address: Option<Name>, templates: &Templates) -> Pat
         return Pattern { template: name.into(), address, slots, ..Pattern::default() };
     }
     let mut inner = pattern(&body[body.len() - 1], address, templates);
-    let hop = |length: &Form, every: &Form| {
-        Some(Closing::Hop { length: length.duration(), every: every.duration() })
+    let hop = |length, every, rest: &[Form]| {
+        Some(Closing::Hop(Layout::parse(length, every, &rest[..rest.len() - 1])))
     };
     match (name, body) {
         ("window", [length, _]) => {
@@ -209,8 +210,8 @@ pub fn pattern(form: &Form, address: Option<Name>, templates: &Templates) -> Pat
         ("changed", [Form::Variable { name, .. }, rest @ ..]) => {
             inner.changed = Some((name.clone(), split_by(rest).0));
         }
-        ("tumble", [length, _]) => inner.closing = hop(length, length),
-        ("hop", [length, every, _]) => inner.closing = hop(length, every),
+        ("tumble", [length, rest @ ..]) => inner.closing = hop(length, length, rest),
+        ("hop", [length, every, rest @ ..]) => inner.closing = hop(length, every, rest),
         ("session", [gap, _]) => inner.closing = Some(Closing::Session { gap: gap.duration() }),
         _ => panic!("{form} is an unknown condition"),
     }

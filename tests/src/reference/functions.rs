@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::reader::Form;
 use super::value::{Name, Value};
 use super::work::spend;
-use super::{module, space};
+use super::{calendar, module, space, text};
 
 /// Why an expression has no value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,12 +58,13 @@ pub trait Scope {
         None
     }
 
-    /// Evaluates a global, or a call that is not one of the functions here.
+    /// Evaluates a global, a `?fact:slot`, or a call that is not one of the functions here.
     fn effect(&mut self, form: &Form) -> Outcome;
 
     fn evaluate(&mut self, form: &Form) -> Outcome {
         let (name, arguments) = match form {
             Form::Constant(value) => return Ok(value.clone()),
+            Form::Variable { name, .. } if name.contains(':') => return self.effect(form),
             Form::Variable { name, .. } => {
                 let value = lookup(self.bindings(), name);
                 return Ok(value.unwrap_or_else(|| panic!("{form} is not bound")).clone());
@@ -218,7 +219,10 @@ fn function(name: &str) -> Option<Function> {
             let place = multifield(&v[1])?.iter().position(|field| *field == v[0]);
             Some(place.map_or(Value::boolean(false), |place| Value::Integer(place as i64 + 1)))
         },
-        _ => return space::function(name).or_else(|| module::function(name)),
+        _ => {
+            let families = [space::function, module::function, text::function, calendar::function];
+            return families.iter().find_map(|family| family(name));
+        }
     })
 }
 

@@ -41,14 +41,14 @@ impl Effects {
             self.uses_globals.insert(name.clone());
         }
         self.halts |= matches!(form.as_call(), Some(("halt", _)));
-        let addressed = |address| addressed_template(rule, address);
+        let addressed = |address| addressed_templates(rule, address, program);
         let (templates, removes): (Vec<Name>, _) = match form.as_call() {
             Some(("assert", facts)) => {
                 (facts.iter().map(|fact| fact.call().0.into()).collect(), false)
             }
-            Some(("duplicate", [address, ..])) => (vec![addressed(address)], false),
-            Some(("modify", [address, ..])) => (vec![addressed(address)], true),
-            Some(("retract", addresses)) => (addresses.iter().map(addressed).collect(), true),
+            Some(("duplicate", [address, ..])) => (addressed(address), false),
+            Some(("modify", [address, ..])) => (addressed(address), true),
+            Some(("retract", addresses)) => (addresses.iter().flat_map(addressed).collect(), true),
             Some(("bind", [Form::Global(name), ..])) => {
                 self.binds_globals.insert(name.clone());
                 return;
@@ -65,14 +65,30 @@ impl Effects {
     }
 }
 
-fn addressed_template(rule: &Rule, address: &Form) -> Name {
+/// The templates that the queries of any rule go through.
+fn queried_templates(program: &Program) -> Vec<Name> {
+    let mut all = Vec::new();
+    for action in program.rules.iter().flat_map(|rule| &rule.actions) {
+        action.walk(&mut |form| {
+            if let Form::List(member) = form
+                && let [Form::Variable { .. }, template] = &member[..]
+            {
+                all.extend(template.symbol().map(Name::from));
+            }
+        });
+    }
+    all
+}
+
+/// An address that no pattern binds may be that of any fact that a query finds.
+fn addressed_templates(rule: &Rule, address: &Form, program: &Program) -> Vec<Name> {
     let bound = rule.conditions.iter().find_map(|condition| match (condition, address) {
         (Condition::Pattern(pattern), Form::Variable { name, .. }) => {
             (pattern.address.as_ref() == Some(name)).then(|| pattern.template.clone())
         }
         _ => None,
     });
-    bound.unwrap_or_else(|| panic!("no pattern binds {address}"))
+    bound.map_or_else(|| queried_templates(program), |template| vec![template])
 }
 
 /// For each pair of rules, whether the first is the second or has a path to it.
@@ -120,6 +136,9 @@ fn closure(mut reaches: Vec<Vec<bool>>) -> Vec<Vec<bool>> {
 
 /// The layer of each rule.
 pub fn layers(program: &Program) -> Vec<Layer> {
+    if program.has_modules {
+        return vec![Layer { first_rule: 0, number: 0 }; program.rules.len()];
+    }
     let reaches = reachability(program);
     let all = 0..program.rules.len();
     let mut layers: Vec<_> =

@@ -102,7 +102,10 @@ impl<'a> Machine<'a> {
         let memory = &mut self.memory;
         memory.clock.round += 1;
         memory.clock.extra_round = extra;
+        memory.agenda.focus = vec!["MAIN".into()];
+        memory.agenda.begin_change(false);
         memory.expire();
+        memory.agenda.begin_change(true);
     }
 
     fn finish_step(&mut self) -> Result<(), Ending> {
@@ -138,6 +141,7 @@ impl<'a> Machine<'a> {
 
     fn round(&mut self, printed: &mut Vec<String>) -> Result<(), Ending> {
         let memory = &mut self.memory;
+        memory.agenda.begin_change(false);
         while !memory.agenda.has_halted {
             memory.catch_up();
             match memory.agenda.next(&memory.clock) {

@@ -97,7 +97,7 @@ impl<'a> Memory<'a> {
         })
     }
 
-    /// Asserts an input fact. An event that replaces another does not take over its address.
+    /// Asserts an input fact.
     /// A late one that is older than the event of its key is matched beside that, and then leaves.
     pub fn assert_input(&mut self, content: Content) {
         let is_newer =
@@ -105,12 +105,7 @@ impl<'a> Memory<'a> {
         if self.clock.is_late && self.oldest(is_newer).is_some() {
             return self.enter(content, None, None, true);
         }
-        if content.time().is_some()
-            && !content.template.unique
-            && let Some(replaced) = self.oldest(|fact| fact.content.shares_key(&content))
-        {
-            self.retract(&replaced);
-        }
+
         self.assert(content, Assertion { may_repeat: true, ..Assertion::default() });
     }
 
@@ -159,6 +154,7 @@ impl<'a> Memory<'a> {
     fn remove(&mut self, fact: &Fact) {
         self.facts.retain(|other| other.arrival != fact.arrival);
         self.supports.remove(&fact.arrival);
+        self.count_change();
         self.settle_readers(&fact.content);
     }
 
@@ -192,7 +188,14 @@ impl<'a> Memory<'a> {
         });
         self.facts.push(fact.clone());
         self.agenda.watches().for_each(|watch| watch.enter(&fact));
+        self.count_change();
         self.settle_readers(&fact.content);
+    }
+
+    fn count_change(&mut self) {
+        if self.agenda.counts_facts {
+            self.agenda.begin_change(true);
+        }
     }
 
     /// Conditions depend on facts alone, so other rules would find just what they found before.

@@ -6,11 +6,13 @@
 mod actions;
 mod agenda;
 mod alerts;
+mod calendar;
 mod catch_up;
 mod clock;
 mod conditions;
 mod deffunctions;
 mod fact;
+mod focus;
 mod functions;
 mod fuzzy;
 mod input;
@@ -28,6 +30,7 @@ mod reader;
 mod rule_state;
 mod space;
 mod template;
+mod text;
 mod tracking;
 mod value;
 mod variables;
@@ -152,6 +155,7 @@ pub fn duration(text: &str) -> i64 {
         "m" => 60 * SECOND,
         "h" => 3600 * SECOND,
         "d" => 86400 * SECOND,
+        "w" => 7 * 86400 * SECOND,
         _ => panic!("{text} is not a duration"),
     };
     (amount.parse::<f64>().expect("a duration starts with a number") * unit as f64).round() as i64

@@ -17,6 +17,8 @@ pub struct Rule {
     /// The number of its `defrule`.
     pub source: usize,
     pub salience: i64,
+    pub module: Name,
+    pub auto_focus: bool,
     pub conditions: Vec<Condition>,
     pub parts: Parts,
     pub actions: Vec<Form>,
@@ -25,6 +27,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether it fires for what has happened, and so cannot wait for the focus.
+    pub fn detects(&self) -> bool {
+        self.parts.on.is_some() || self.fuzzy.is_some()
+    }
+
     /// The leading conditions on which the facts that it asserts depend, if there are any.
     pub fn logical(&self) -> Option<&[Condition]> {
         let end = self.conditions.iter().rposition(|c| matches!(c, Condition::EndOfLogical))?;
@@ -37,6 +44,7 @@ pub struct Program {
     pub templates: Templates,
     pub facts: Vec<Content>,
     pub globals: BTreeMap<Name, Value>,
+    pub has_modules: bool,
     /// In source order.
     pub rules: Vec<Rule>,
     /// One for each `defrule`.
@@ -62,7 +70,14 @@ impl Program {
                         without_comment(body).iter().map(|form| program.templates.literal(form));
                     program.facts.extend(facts);
                 }
-                ("defrule", [_, body @ ..]) => program.add_rule(without_comment(body)),
+                ("defrule", [name, body @ ..]) => {
+                    let name = name.to_string();
+                    program.add_rule(
+                        name.split_once("::").map_or("MAIN", |it| it.0),
+                        without_comment(body),
+                    );
+                }
+                ("defmodule", _) => program.has_modules = true,
                 ("deffuzzy", [_, body @ ..]) => program.add_fuzzy(without_comment(body)),
                 ("deffunction" | "defwasm", _) => {}
                 _ => panic!("{construct} is an unknown construct"),
@@ -82,16 +97,17 @@ impl Program {
 
     fn add_fuzzy(&mut self, body: &[Form]) {
         let (fuzzy, rule) = Fuzzy::parse(body, &self.templates);
-        self.add_rule(&read(&rule));
+        self.add_rule("MAIN", &read(&rule));
         self.rules.last_mut().expect("it has one branch").fuzzy = Some(fuzzy);
     }
 
-    fn add_rule(&mut self, mut body: &[Form]) {
-        let (mut salience, mut limits) = (0, Limits::default());
+    fn add_rule(&mut self, module: &str, mut body: &[Form]) {
+        let (mut salience, mut auto_focus, mut limits) = (0, false, Limits::default());
         if let Some(("declare", declarations)) = body[0].as_call() {
             for declaration in declarations {
                 match declaration.call() {
                     ("salience", [Form::Constant(Value::Integer(given))]) => salience = *given,
+                    ("auto-focus", [truth]) => auto_focus = constant(truth).is_true(),
                     ("once-per", _) => limits.once_per = Some(variables::in_form(declaration)),
                     ("throttle", [length, ..]) => {
                         limits.throttle =
@@ -110,7 +126,16 @@ impl Program {
                 self.windows.entry(template.clone()).or_default().insert(*length);
             }
             let (source, actions) = (self.limits.len(), body[arrow + 1..].to_vec());
-            self.rules.push(Rule { source, salience, conditions, parts, actions, fuzzy: None });
+            self.rules.push(Rule {
+                source,
+                salience,
+                module: module.into(),
+                auto_focus,
+                conditions,
+                parts,
+                actions,
+                fuzzy: None,
+            });
         }
         self.limits.push(limits);
     }

@@ -16,10 +16,12 @@ pub type Support = u64;
 
 pub struct Activation {
     pub matched: Match,
-    /// The number of the firing of its own layer that made it, or else 0.
+    /// The number of the firing of its own layer that made it, or else 0. Among modules, that of the change.
     pub recency: u64,
     /// Whether it has fired or was discarded.
     pub done: bool,
+    /// Whether `auto-focus` has yet to see it.
+    pub is_new: bool,
 }
 
 pub struct RuleState<'a> {
@@ -87,7 +89,8 @@ impl<'a> RuleState<'a> {
         for matched in found.matches {
             let identity = matched.identity.clone();
             // With `on`, only the check of a detection makes a match.
-            let new = on.is_none().then_some(Activation { matched, recency, done: false });
+            let new =
+                on.is_none().then_some(Activation { matched, recency, done: false, is_new: true });
             self.activations.extend(before.remove(&identity).or(new).map(|it| (identity, it)));
         }
         if let Some(on) = on {
@@ -123,7 +126,8 @@ impl<'a> RuleState<'a> {
         }
         for matched in found.matches {
             let identity = matched.identity.clone();
-            self.activations.insert(identity, Activation { matched, recency: 0, done: false });
+            self.activations
+                .insert(identity, Activation { matched, recency: 0, done: false, is_new: true });
         }
         true
     }

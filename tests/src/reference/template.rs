@@ -173,6 +173,11 @@ impl Content {
         Some(())
     }
 
+    pub fn named(&self, name: &str) -> &Value {
+        let place = self.template.slots.iter().position(|slot| &*slot.name == name);
+        &self.slots[place.unwrap_or_else(|| panic!("there is no slot {name}"))]
+    }
+
     /// When it happened, if it is an event.
     pub fn time(&self) -> Option<i64> {
         self.interval().map(|(_, time)| time)

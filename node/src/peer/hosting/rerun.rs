@@ -5,19 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use rete_dataflow::time::{SECOND, seconds_text};
 use rete_dataflow::{Base, History, Plan};
 use tokio::time::sleep;
 
 use super::history::ProgramHistory;
+use crate::output::show_time;
 use crate::peer::Peer;
 
 /// How long replays may take, and how long matching may go on after that.
 const REPLAY_LIMIT: Duration = Duration::from_secs(25);
 const MATCH_LIMIT: Duration = Duration::from_secs(15);
-
-/// Times before this, in 1973, are more likely to count from the start of some recording.
-const FIRST_DATE: i64 = 100_000_000 * SECOND;
 
 /// A flag for each of the two limits. Both are set when nobody waits for the work any more.
 #[derive(Clone, Default)]
@@ -55,9 +52,4 @@ pub async fn offload<T: Send + 'static>(
         std::future::pending().await
     };
     tokio::select! { result = peer.offload(move || work(own)) => result, never = watch => never }
-}
-
-fn show_time(nanos: i64) -> String {
-    let date = jiff::Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos >= FIRST_DATE);
-    date.map_or_else(|| seconds_text(nanos).unwrap_or_default(), |date| date.to_string())
 }

@@ -99,6 +99,9 @@ pub struct Feed {
     pub source: Option<u64>,
     /// How far the clock runs on, because a pipe has been quiet for as long as `--idle` says.
     pub idle: Option<Idle>,
+    /// Where the clock goes before its records, in nanoseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<i64>,
     /// The wall time that has passed, if the input is live.
     pub tick: Option<Tick>,
     /// Whether no input can retract an event, now or later. Windows then keep totals and no events.

@@ -142,13 +142,6 @@ impl Actor {
         gate.wanted_feed()
     }
 
-    /// Makes a gate move the clock to `time` before the records of its next feed.
-    pub fn advance_to(&mut self, time: i64) {
-        if let Role::Gate(gate) = &mut self.role {
-            gate.goal = Some(time);
-        }
-    }
-
     /// Does a bounded amount of work, and adds the messages to send to `out`. True if more work is
     /// ready.
     pub fn run(&mut self, out: &mut Vec<(ActorId, Message)>) -> bool {

@@ -49,6 +49,13 @@ fn write_words(forms: &[Form], out: &mut String) {
     }
 }
 
+/// The forms of `text`. A backslash can count in a pattern, so its strings keep them.
+fn read(text: &str) -> Vec<Form> {
+    let (mut forms, _) = syntax::read(text, 0);
+    forms.iter_mut().for_each(|form| form.keep_backslashes(text));
+    forms
+}
+
 /// The text of `forms` without their layout and comments.
 fn words(forms: &[Form]) -> String {
     let mut out = String::new();
@@ -58,16 +65,13 @@ fn words(forms: &[Form]) -> String {
 
 pub(super) fn words_at(program: &Program, span: Span) -> String {
     let text = &program.sources[span.file as usize].text[span.start as usize..span.end as usize];
-    words(&syntax::read(text, span.file).0)
+    words(&read(text))
 }
 
 /// The body of each construct, by its keyword and name.
 fn constructs(program: &Program) -> HashMap<(String, String), Vec<Form>> {
     let mut all = HashMap::new();
-    for form in program.sources[..program.rule_files]
-        .iter()
-        .flat_map(|source| syntax::read(&source.text, 0).0)
-    {
+    for form in program.sources[..program.rule_files].iter().flat_map(|source| read(&source.text)) {
         let Some((keyword, [name, body @ ..])) = form.call() else { continue };
         let Some(name) = name.symbol().map(without_module) else { continue };
         let first = body.first().and_then(Form::literal).map(Value::view);
@@ -125,6 +129,9 @@ fn note_uses(program: &Program, expr: &Expr, uses: &mut Vec<Dependency>) {
         Op::Call(function) => uses.push(Dependency::Function(*function)),
         Op::Foreign(function) => uses.push(Dependency::Foreign(*function)),
         Op::Assert(template) => uses.push(Dependency::Template(*template)),
+        Op::FactQuery(.., templates) => {
+            uses.extend(templates.iter().flatten().map(|&it| Dependency::Template(it)))
+        }
         Op::Special(Special::Sort | Special::Funcall) => {
             let name = expr.args[0].as_constant().and_then(Value::as_text);
             let functions = program.functions.iter().zip(0..);

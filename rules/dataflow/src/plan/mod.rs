@@ -97,7 +97,10 @@ impl Plan {
         let shards = spec.shards.unwrap_or(by_default).clamp(1, MAX_SHARDS);
 
         let mut groups = Dependencies::new(&program).groups(&program);
-        let whole = !spec.has_input || program.leaks_addresses() || program.halts_at_once;
+        let whole = !spec.has_input
+            || program.leaks_addresses()
+            || program.halts_at_once
+            || program.is_sequential();
         if whole && !groups.is_empty() {
             groups = vec![(0..program.rules.len()).collect()];
         }

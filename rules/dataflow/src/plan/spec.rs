@@ -79,6 +79,9 @@ pub struct Spec {
     /// key and its packing. It evaluates fuzzy models whole. That changes no firing, so it
     /// tests them.
     pub unindexed: bool,
+    /// Whether it stays in one process, so that it may call `read`, `time` and their like. No peer is told so.
+    #[serde(skip)]
+    pub is_local: bool,
 }
 
 /// What a program is planned for.
@@ -105,12 +108,13 @@ impl Spec {
             functions,
             emit,
             budget,
+            is_local: self.is_local,
             deployed,
             is_live,
             halts_at_once: is_current,
             keeps_first_network: !is_current,
             unindexed,
         };
-        rete_lang::compile(&options, request)
+        Ok(Program { has_input: self.has_input, ..rete_lang::compile(&options, request)? })
     }
 }

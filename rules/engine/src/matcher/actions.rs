@@ -99,6 +99,10 @@ impl<'a> Context<'a> for Engine<'a> {
         }
     }
 
+    fn settle_focus(&mut self) {
+        self.focus_automatically();
+    }
+
     fn infer(&mut self, fuzzy: u32, first: usize, span: Span) -> Flow<bool> {
         let mut result = Ok(false);
         self.each_operator(|operator, engine| {

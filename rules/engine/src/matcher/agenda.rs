@@ -4,8 +4,11 @@
 //! form a stack. A batch is put in order only when its turn comes, since most matches of a search
 //! are gone by then. A match that ends is not sought out; its token's serial shows that it is gone.
 
+use super::TokenId;
 use super::judge::{Activation, Asked, Judge, Matched};
 use super::tuples::Tuples;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// Below this size, the matches that have ended are not swept out.
 const SMALL_BYTES: usize = 1 << 16;
@@ -43,6 +46,15 @@ pub(crate) struct Agenda {
     swept_bytes: usize,
 }
 
+/// A match that is saved while it waits.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    class: u32,
+    batch: u64,
+    terminal: u32,
+    token: (TokenId, u64),
+}
+
 impl super::Engine<'_> {
     pub(crate) fn judge(&self) -> Judge<'_> {
         Judge {
@@ -61,7 +73,14 @@ impl super::Engine<'_> {
         let own = &terminals[activation.terminal as usize];
         let same_layer =
             work.firing.is_some_and(|firing| terminals[firing as usize].layer == own.layer);
-        let firing = (same_layer && !own.surroundings.detects).then_some(self.vm.spending.firings);
+        let firing = match self.program.is_sequential() {
+            true => Some(self.state.changes),
+            false => same_layer.then_some(self.vm.spending.firings),
+        };
+        let firing = firing.filter(|_| !own.surroundings.detects);
+        if own.takes_focus {
+            work.focusing.push((self.state.changes, activation));
+        }
         work.agenda.queue.add(
             if firing.is_some() { own.class } else { own.old_class },
             firing,
@@ -77,18 +96,21 @@ impl super::Engine<'_> {
         }
     }
 
-    /// The match that fires next, with the firing of its own layer that made it.
+    /// The match of these classes that fires next, with the firing of its own layer that made it.
     #[inline(always)]
-    pub(super) fn next_activation(&mut self, before: u32) -> Option<(Activation, Option<u64>)> {
+    pub(super) fn next_activation(
+        &mut self,
+        classes: Range<u32>,
+    ) -> Option<(Activation, Option<u64>)> {
         if !self.work.agenda.is_empty() {
-            return self.take_activation(before);
+            return self.take_activation(classes);
         }
         self.work.agenda.tuples.clear();
         self.work.agenda.swept_bytes = 0;
         None
     }
 
-    fn take_activation(&mut self, before: u32) -> Option<(Activation, Option<u64>)> {
+    fn take_activation(&mut self, classes: Range<u32>) -> Option<(Activation, Option<u64>)> {
         if self.work.agenda.bytes() > 2 * self.work.agenda.swept_bytes + SMALL_BYTES {
             self.compact_agenda();
         }
@@ -102,7 +124,8 @@ impl super::Engine<'_> {
                 tokens: &self.state.tokens,
                 tuples,
             };
-            let next @ (Activation { terminal, matched, serial }, _) = queue.pop(&judge, before)?;
+            let next @ (Activation { terminal, matched, serial }, _) =
+                queue.pop(&judge, &classes)?;
             if !matches!(matched, Matched::Tuple(at) if self.is_prevented(network.keyed_join(terminal), at, serial))
             {
                 return Some(next);
@@ -132,6 +155,32 @@ impl super::Engine<'_> {
 }
 
 impl Agenda {
+    /// What is left between two steps, oldest first in each class. Only a sequential program leaves any.
+    pub(crate) fn waiting(&self) -> Vec<Waiting> {
+        let mut all = Vec::new();
+        for (Class { recent, batches, .. }, class) in self.queue.classes.iter().zip(0..) {
+            for (at, &Activation { terminal, matched, serial }) in recent.iter().enumerate() {
+                let Matched::Token(token) = matched else { continue };
+                let batch = batches[batches.partition_point(|it| it.start <= at) - 1].firing;
+                all.push(Waiting { class, batch, terminal, token: (token, serial) });
+            }
+        }
+        all
+    }
+
+    pub(crate) fn with(waiting: Vec<Waiting>) -> Self {
+        let mut agenda = Self::default();
+        agenda.resize(waiting.last().map_or(0, |it| it.class as usize + 1));
+        for Waiting { class, batch, terminal, token: (token, serial) } in waiting {
+            agenda.queue.add(
+                class,
+                Some(batch),
+                Activation { terminal, matched: Matched::Token(token), serial },
+            );
+        }
+        agenda
+    }
+
     pub(crate) fn resize(&mut self, classes: usize) {
         self.queue.classes.resize(classes, Class::default());
         self.queue.occupied.resize(classes.div_ceil(64), 0);
@@ -199,13 +248,17 @@ impl Queue {
         class.recent.push(activation);
     }
 
-    /// Takes the match that fires next, if its class is `before` this one.
+    /// Takes the match of these classes that fires next.
     #[inline]
-    fn pop(&mut self, judge: &Judge, before: u32) -> Option<(Activation, Option<u64>)> {
+    fn pop(&mut self, judge: &Judge, classes: &Range<u32>) -> Option<(Activation, Option<u64>)> {
         loop {
-            let word = self.occupied.iter().position(|bits| *bits != 0)?;
-            let bit = self.occupied[word].trailing_zeros();
-            if word as u32 * 64 + bit >= before {
+            let (mut word, mut mask) =
+                (classes.start as usize / 64, u64::MAX << (classes.start % 64));
+            while self.occupied.get(word)? & mask == 0 {
+                (word, mask) = (word + 1, u64::MAX);
+            }
+            let bit = (self.occupied[word] & mask).trailing_zeros();
+            if word as u32 * 64 + bit >= classes.end {
                 return None;
             }
             let class = &mut self.classes[word * 64 + bit as usize];

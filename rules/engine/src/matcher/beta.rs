@@ -202,7 +202,12 @@ impl<'a> Engine<'a> {
                 self.state.tokens.index(token);
                 self.update_ranges(&memory.ranges, token, true);
             }
-            Some(locator) => self.index_spot(locator, token),
+            Some(locator) => {
+                if self.is_by_prefix(locator) {
+                    self.state.tokens.index(token);
+                }
+                self.index_spot(locator, token)
+            }
         }
     }
 
@@ -213,7 +218,12 @@ impl<'a> Engine<'a> {
                 self.state.tokens.unindex(token);
                 self.update_ranges(&memory.ranges, token, false);
             }
-            Some(locator) => self.unindex_spot(locator, token),
+            Some(locator) => {
+                if self.is_by_prefix(locator) {
+                    self.state.tokens.unindex(token);
+                }
+                self.unindex_spot(locator, token)
+            }
         }
     }
 

@@ -217,6 +217,7 @@ impl<'a> Engine<'a> {
         replaces: Option<FactId>,
         is_superseded: bool,
     ) {
+        self.state.changes += u64::from(self.work.counts_changes);
         self.notify(Event::Entered(fact));
         self.test_alphas(entry, fact);
         let is_too_old = self.program.is_live && self.trace(fact);
@@ -311,11 +312,11 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     pub(crate) fn remember(&mut self, template: &Template, entry: &Entry, fact: FactId, hash: u32) {
-        let &Fact { serial, address, .. } = &self.vm.facts[fact];
+        let serial = self.vm.facts[fact].serial;
         self.vm.facts.index(fact, hash);
         self.support(fact, true);
         if self.network.keeps_all {
-            self.vm.facts.by_address.insert(address, fact);
+            self.vm.facts.list(fact);
         }
         if !entry.remembered || entry.transient {
             self.work.passing.push((fact, serial));
@@ -414,6 +415,7 @@ impl<'a> Engine<'a> {
     }
 
     fn leave(&mut self, fact: FactId) {
+        self.state.changes += u64::from(self.work.counts_changes);
         self.notify(Event::Leaving(fact));
         self.charge(|it| Some(Account::Facts(it.vm.facts[fact].template)));
         let changed = self.work.changed.take();
@@ -425,8 +427,7 @@ impl<'a> Engine<'a> {
         facts.unindex(fact);
         facts[fact].serial = 0;
         if self.network.keeps_all {
-            let address = facts[fact].address;
-            facts.by_address.remove(&address);
+            facts.unlist(fact);
         }
         self.work.retracted.push(fact);
         let entry = &self.network.entries[self.vm.facts[fact].template as usize];

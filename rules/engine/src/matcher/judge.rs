@@ -119,9 +119,13 @@ impl Judge<'_> {
         };
         let mut recency = SmallVec::new();
         if is_recent {
-            let own =
-                facts.iter().map(|&fact| &self.facts[fact]).filter(|fact| fact.maker == layer);
-            own.for_each(|fact| recency.push(fact.recency));
+            for fact in facts.iter().map(|&fact| &self.facts[fact]) {
+                match self.program.is_sequential() {
+                    true => recency.extend((fact.address > 0).then_some(fact.serial)),
+                    false if fact.maker == layer => recency.push(fact.recency),
+                    false => {}
+                }
+            }
             recency.sort_unstable_by(|a: &u64, b| b.cmp(a));
         }
         Ranked { activation, recency, facts }

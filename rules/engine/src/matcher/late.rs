@@ -94,7 +94,8 @@ impl Engine<'_> {
             }
             let closed = alpha.window.and_then(|window| match window {
                 Window::Sliding(_) => (window.end(time) <= now).then_some(Cause::WindowPassed),
-                Window::Fixed { .. } => (window.end(time) > time && window.next_end(time) <= now)
+                Window::Fixed { .. } | Window::Calendar(_) => (window.end(time) > time
+                    && window.next_end(time) <= now)
                     .then_some(Cause::WindowClosed),
                 Window::Session(_) => None,
             });

@@ -8,6 +8,7 @@ mod arrival;
 mod beta;
 mod bypass;
 mod change;
+mod focus;
 mod formulas;
 mod joins;
 mod judge;
@@ -21,6 +22,7 @@ mod operator;
 mod order;
 mod pending;
 mod prefetch;
+mod prefixes;
 mod range_index;
 mod renewal;
 mod replay;
@@ -49,6 +51,7 @@ use crate::network::{KeyGroups, MemoryId, Network};
 use crate::output::{Changes, Printed};
 use crate::timers::Timers;
 pub use actions::{Functions, Rete};
+pub(crate) use agenda::{Agenda, Waiting};
 pub(crate) use bypass::Rows;
 pub use change::Origin;
 pub use late::Traces;
@@ -80,6 +83,9 @@ pub(crate) struct Matches {
     /// How many errors each place in the source has had.
     errors: BTreeMap<u64, u64>,
     pub has_halted: bool,
+    /// In a sequential program, the number of the present change.
+    #[serde(default)]
+    changes: u64,
     /// Whether the input has promised to retract no event.
     pub is_append_only: bool,
     pub traces: Traces,
@@ -122,7 +128,11 @@ pub(crate) struct Work {
     /// What they held when they were last all asked.
     bytes_of_operators: usize,
     pub observers: Vec<Box<dyn Observer>>,
-    agenda: agenda::Agenda,
+    pub agenda: Agenda,
+    /// The new matches of `auto-focus` rules, each with the change that made it.
+    focusing: Vec<(u64, judge::Activation)>,
+    /// Whether each fact that enters or leaves is a change of its own.
+    counts_changes: bool,
     keyed: keyed::KeyedMemories,
     /// Whether some keyed join has turned to tokens, and what waits to fire while one does.
     has_fallen_back: bool,
@@ -130,6 +140,7 @@ pub(crate) struct Work {
     pub tasks: tasks::Tasks,
     pub order: order::OutputOrder,
     spatial: nearby::SpatialIndexes,
+    prefixes: prefixes::PrefixIndexes,
     ranges: Vec<range_index::RangeIndex>,
     /// Whether a test has failed on the entering fact, or on the pair that is being tried.
     test_failed: bool,

@@ -27,20 +27,37 @@ impl Engine<'_> {
     pub(crate) fn open_spatial_indexes(&mut self) {
         self.work.spatial.indexes =
             self.network.locators.iter().map(|it| SpatialIndex::new(it.metric)).collect();
+        self.open_prefix_indexes();
         for token in Vec::from_iter(self.state.tokens.live()) {
             let memory = &self.network.memories[self.state.tokens[token].memory as usize];
             let Some(locator) = memory.locator else { continue };
             self.load(token, memory.level, Side::Conditions);
             self.find_spot(locator, token);
-            if !matches!(memory.role, Role::Negation(_)) || self.state.tokens[token].link == NONE {
+            if self.is_located(token) {
                 self.index_spot(locator, token);
             }
         }
     }
 
+    /// Whether a token of a memory with a locator belongs in its index. One that has a witness does not.
+    pub(super) fn is_located(&self, token: TokenId) -> bool {
+        let token = &self.state.tokens[token];
+        !matches!(self.network.memories[token.memory as usize].role, Role::Negation(_))
+            || token.link == NONE
+    }
+
+    /// Whether it goes by addresses, and not by places.
+    #[inline]
+    pub(super) fn is_by_prefix(&self, locator: u32) -> bool {
+        self.network.locators[locator as usize].shape.is_prefix()
+    }
+
     /// Works out where `token` is, whose chain is in the registers.
     #[inline(never)]
     pub(crate) fn find_spot(&mut self, locator: u32, token: TokenId) {
+        if self.is_by_prefix(locator) {
+            return self.find_prefix(locator, token);
+        }
         let spot = self.spot(&self.network.locators[locator as usize]).unwrap_or(Spot::NOWHERE);
         let spots = &mut self.work.spatial.spots;
         if spots.len() <= token as usize {
@@ -59,6 +76,7 @@ impl Engine<'_> {
             Shape::Polygon(text) => {
                 self.quietly(text)?.as_polygon()?.as_ref().ok()?.extent.circle()
             }
+            Shape::Address(_) | Shape::Range(_) => return None,
         };
         for (factor, term) in reach {
             radius += Proximity::bound(*factor, self.quiet_number(term)?);
@@ -68,7 +86,7 @@ impl Engine<'_> {
 
     /// If it fails, so will the test that it was taken from, which reports that.
     #[inline]
-    fn quietly(&mut self, code: &Code<Pure, Value>) -> Option<Value> {
+    pub(super) fn quietly(&mut self, code: &Code<Pure, Value>) -> Option<Value> {
         let depth = self.vm.stack_len();
         let value = self.vm.in_condition(code).ok();
         if value.is_none() {
@@ -85,15 +103,22 @@ impl Engine<'_> {
 
     #[inline(never)]
     pub(crate) fn index_spot(&mut self, locator: u32, id: TokenId) {
+        if self.state.tokens[id].marked {
+            return;
+        }
+        if self.is_by_prefix(locator) {
+            return self.index_prefix(locator, id);
+        }
         let (token, SpatialIndexes { indexes, spots }) =
             (&self.state.tokens[id], &mut self.work.spatial);
-        if !token.marked {
-            indexes[locator as usize].add(token.hash, &spots[id as usize], token.serial, id);
-        }
+        indexes[locator as usize].add(token.hash, &spots[id as usize], token.serial, id);
     }
 
     #[inline(never)]
     pub(crate) fn unindex_spot(&mut self, locator: u32, id: TokenId) {
+        if self.is_by_prefix(locator) {
+            return self.unindex_prefix(locator, id);
+        }
         let (token, SpatialIndexes { indexes, spots }) =
             (&self.state.tokens[id], &mut self.work.spatial);
         indexes[locator as usize].remove(token.hash, &spots[id as usize], token.serial);
@@ -109,6 +134,9 @@ impl Engine<'_> {
         ends: &mut dyn FnMut(&mut Self, TokenId) -> bool,
     ) -> bool {
         let locator = self.network.memories[memory as usize].locator.expect("both sides have one");
+        if self.is_by_prefix(locator) {
+            return self.any_by_prefix((memory, locator), own, ends);
+        }
         let (hash, spot) = (self.state.tokens[own].hash, self.work.spatial.spots[own as usize]);
         let mut search = Search { hash, spot, margin, from: Search::START };
         loop {
@@ -118,12 +146,8 @@ impl Engine<'_> {
                 if self.state.tokens[own].marked {
                     return false;
                 }
-                (self.work.test_failed, self.work.test_was_unknown) = (false, false);
-                if ends(self, other) {
+                if self.try_nearby(own, other, ends) {
                     return true;
-                }
-                if self.work.test_failed || self.work.test_was_unknown {
-                    [own, other].into_iter().for_each(|token| self.set_aside_if_nowhere(token));
                 }
             }
             if batch.len() < BATCH {
@@ -132,11 +156,30 @@ impl Engine<'_> {
         }
     }
 
+    /// Calls `ends` for one pair. If its test fails, a token without a valid place is set aside.
+    #[inline]
+    pub(super) fn try_nearby(
+        &mut self,
+        own: TokenId,
+        other: TokenId,
+        ends: &mut dyn FnMut(&mut Self, TokenId) -> bool,
+    ) -> bool {
+        (self.work.test_failed, self.work.test_was_unknown) = (false, false);
+        let has_ended = ends(self, other);
+        if !has_ended && (self.work.test_failed || self.work.test_was_unknown) {
+            [own, other].into_iter().for_each(|token| self.set_aside_if_nowhere(token));
+        }
+        has_ended
+    }
+
     #[cold]
     fn set_aside_if_nowhere(&mut self, id: TokenId) {
         let memory = &self.network.memories[self.state.tokens[id].memory as usize];
         if let Some(locator) = memory.locator
-            && self.work.spatial.spots[id as usize].is_nowhere()
+            && match self.is_by_prefix(locator) {
+                true => self.has_no_prefix(id),
+                false => self.work.spatial.spots[id as usize].is_nowhere(),
+            }
             && !self.network.locators[locator as usize].admits_faults
         {
             self.unindex_spot(locator, id);

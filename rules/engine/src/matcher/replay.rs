@@ -134,7 +134,7 @@ impl Engine<'_> {
 
     /// Every match among the kept facts has fired before the change.
     fn forget_firings(&mut self) {
-        while let Some((fired, _)) = self.next_activation(NONE) {
+        while let Some((fired, _)) = self.next_activation(0..NONE) {
             self.retire(fired);
         }
         self.vm.spending.begin_step();

@@ -43,6 +43,7 @@ impl Engine<'_> {
     fn add_printed(&mut self) {
         if !self.vm.printers.output.is_empty() {
             self.notify(Event::Printed);
+            self.vm.flush_console();
         }
         let (stamp, position, overrun) = (self.vm.stamp(), self.line_position(), self.vm.overrun);
         let (Printers { output, error, .. }, Work { emitted, lines, .. }) =
@@ -82,6 +83,8 @@ impl Engine<'_> {
              a loop that never ends or a cross product, or raise the budget",
             spending.passed
         );
+        let text =
+            if spending.is_given_up { format!("{}, in {culprits}", spending.passed) } else { text };
         self.work.lines.cut(self.vm.stamp().step(), OUTPUT_OF_RUNAWAY as u64);
         self.add_line(LineKind::Overrun, &text);
     }

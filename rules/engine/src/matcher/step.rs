@@ -92,6 +92,11 @@ impl Engine<'_> {
     #[inline(always)]
     pub(super) fn begin_round(&mut self, time: i64, is_new_step: bool) {
         self.work.tasks.last_old_fact = self.vm.facts.last_serial;
+        if !self.program.modules.is_empty() {
+            self.vm.focus.clear();
+            self.vm.push_focus(super::focus::MAIN);
+        }
+        self.count_changes(false);
         self.each_alarmed(time, |operator, engine| operator.begin_round(engine, is_new_step));
     }
 
@@ -107,6 +112,7 @@ impl Engine<'_> {
         self.work.tasks.lapsing = false;
         self.each_alarmed(time, |operator, engine| operator.fire_timers(engine));
         self.release_retracted();
+        self.count_changes(true);
     }
 
     #[inline(never)]
@@ -141,16 +147,21 @@ impl Engine<'_> {
 
     #[inline(never)]
     fn fire_all(&mut self) {
+        self.count_changes(false);
         while !self.has_stopped() {
             let task = self.next_task();
             let before = task.map_or(NONE, |id| self.task(id).before);
-            match (self.next_activation(before), task) {
+            match (self.next_activation(0..before.min(self.network.unfocused_classes)), task) {
                 (Some((next, maker)), _) => self.fire(next, maker),
                 (None, Some(task)) => {
                     self.perform(task);
                     self.release_retracted();
                 }
-                (None, None) => break,
+                (None, None) if self.program.modules.is_empty() => break,
+                (None, None) => {
+                    let Some((next, maker)) = self.next_in_focus() else { break };
+                    self.fire(next, maker);
+                }
             }
         }
         if self.network.places_output {
@@ -204,8 +215,16 @@ impl Engine<'_> {
             *times += 1;
             self.vm.start_random(mix(seed, *times));
         }
-        if self.in_frame(&self.rete.actions[id as usize], 0) == Err(Stop::Fault) {
-            self.action_failed("the firing ended here");
+        self.count_changes(true);
+        let result = self.in_frame(&self.rete.actions[id as usize], 0);
+        self.count_changes(false);
+        match result {
+            Err(Stop::Fault) => self.action_failed("the firing ended here"),
+            Err(Stop::Return) => self.return_from(terminal.rule),
+            _ => {}
+        }
+        if !self.work.focusing.is_empty() {
+            self.focus_automatically();
         }
         self.work.support = None;
         if !catch_up.is_empty() {

@@ -1,6 +1,7 @@
-//! The index of the alpha nodes of one template: hash tables for the values that they want, and
-//! R*-trees for their ranges. A fact costs one look for each combination of columns in use.
+//! The index of the alpha nodes of one template: hash tables for the values that they want, R*-trees
+//! for their ranges, and automata for their text. A fact costs one look for each combination of columns in use.
 
+use super::text_index::TextIndex;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 
@@ -17,7 +18,7 @@ const MAX_PARTITIONS: usize = 32;
 /// This many nodes are tried sooner than they are looked up.
 const FEW: usize = 2;
 /// How many nodes of a tree get a fact on which the tests of all would fail, to report that.
-const REPORTERS: usize = 8;
+pub(super) const REPORTERS: usize = 8;
 /// Keeps the sums of a tree finite.
 const FAR: f64 = 1e100;
 
@@ -27,9 +28,10 @@ pub(super) type Claim = (u32, Zone);
 #[derive(Default)]
 pub(crate) struct AlphaIndex {
     partitions: Vec<Partition>,
+    texts: Vec<TextIndex>,
     /// The nodes that every fact tries.
     others: Vec<u32>,
-    /// Whether some node has several zones, and may be found twice.
+    /// Whether some node may be found twice.
     repeats: bool,
 }
 
@@ -141,11 +143,35 @@ fn merge_rare(partitions: &mut Partitions) {
     partition(rare, partitions);
 }
 
+/// Takes the claims that their text tells apart better than their values and ranges do.
+fn take_texts(claims: &mut Vec<Claim>) -> Vec<TextIndex> {
+    let rest = |zone: &Zone| format!("{:?} {:?}", zone.values, zone.ranges);
+    let (mut by_rest, mut by_text) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    for (_, zone) in claims.iter().filter(|(_, zone)| !zone.texts.is_empty()) {
+        *by_rest.entry(rest(zone)).or_default() += 1;
+        zone.texts.iter().for_each(|text| *by_text.entry(text.clone()).or_default() += 1);
+    }
+    let mut columns = BTreeMap::<u32, Vec<_>>::new();
+    claims.retain(|(alpha, zone)| {
+        let Some(text) = zone.texts.iter().min_by_key(|&text| by_text[text]) else { return true };
+        let is_better = zone.values.is_empty() && zone.ranges.is_empty()
+            || by_text[text] < by_rest[&rest(zone)];
+        if is_better {
+            columns.entry(text.0).or_default().push((*alpha, text.1.clone()));
+        }
+        !is_better
+    });
+    columns.iter().map(|(&column, claims)| TextIndex::new(column, claims)).collect()
+}
+
 impl AlphaIndex {
     /// The zones of one node must follow each other.
-    pub(super) fn new(claims: Vec<Claim>) -> Self {
-        let repeats = claims.windows(2).any(|pair| pair[0].0 == pair[1].0);
-        let (mut index, mut partitions) = (Self { repeats, ..Self::default() }, Partitions::new());
+    pub(super) fn new(mut claims: Vec<Claim>) -> Self {
+        let has_twins = claims.windows(2).any(|pair| pair[0].0 == pair[1].0);
+        let texts = take_texts(&mut claims);
+        let repeats = has_twins || !texts.is_empty();
+        let (mut index, mut partitions) =
+            (Self { texts, repeats, ..Self::default() }, Partitions::new());
         partition(claims, &mut partitions);
         if partitions.len() > MAX_PARTITIONS {
             merge_rare(&mut partitions);
@@ -179,6 +205,7 @@ impl AlphaIndex {
         self.others.iter().for_each(|&alpha| found.push(alpha));
         self.partitions.iter().for_each(|partition| partition.candidates(row, found));
         if self.repeats {
+            self.texts.iter().for_each(|text| text.candidates(row, found));
             found.sort_unstable();
             found.dedup();
         }

@@ -17,8 +17,10 @@ mod operators;
 mod probes;
 mod screen;
 mod sharding;
+mod text_index;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub(crate) use build::build;
 pub use build::{Layout, Part};
@@ -90,6 +92,9 @@ pub(crate) struct Network {
     pub ranges: Vec<(MemoryId, Cell)>,
     /// Whether a fact that leaves can only end matches, which no rule and no actor then learns of.
     pub expires_silently: bool,
+    /// The classes before this one need no focus. The others belong to the modules in turn.
+    pub unfocused_classes: u32,
+    pub module_classes: Vec<Range<u32>>,
     /// Whether some alpha node has timers.
     pub has_windows: bool,
     /// Whether facts are kept even if nothing matches them, because rules pass addresses around.
@@ -317,6 +322,8 @@ pub(crate) struct Terminal {
     /// Its place in the firing order, for a match that its own layer has made, and for any other.
     pub class: u32,
     pub old_class: u32,
+    /// Whether a new match gives its module the focus.
+    pub takes_focus: bool,
     pub surroundings: Surroundings,
     /// Whether two equal events that it asserts are two events.
     pub repeats_events: bool,

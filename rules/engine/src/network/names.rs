@@ -36,8 +36,9 @@ impl Identity {
             return self;
         }
         let mut content = String::new();
-        for Zone { values, ranges } in region {
+        for Zone { values, ranges, texts } in region {
             _ = write!(content, "{values:?}");
+            texts.iter().for_each(|text| _ = write!(content, "{text:?}"));
             ranges.iter().for_each(|(measure, range)| {
                 _ = write!(content, "{measure:?}{:x?}", range.map(f64::to_bits))
             });

@@ -137,8 +137,8 @@ pub(crate) struct Query {
 pub(crate) struct Aggregation {
     pub template: TemplateId,
     pub window: Window,
-    /// The length of the *panes* of which windows that close are made.
-    pub pane: i64,
+    /// The *panes* of which windows that close are made, and how many each has.
+    pub panes: (Window, i64),
     pub width: usize,
     /// The key, then the arguments of the functions.
     pub values: Formulas,
@@ -260,6 +260,8 @@ pub(crate) struct EventNode {
     pub key: Vec<u32>,
     pub third_key: Vec<u32>,
     pub may_be_cut: bool,
+    /// Whether it is a `seq` whose Y is a `repeat` that has a run of its own for each X.
+    pub has_relative_run: bool,
     pub marker: Option<u32>,
     pub tests: Vec<Check>,
     /// Each with its marker.

@@ -311,6 +311,16 @@ impl<H: Host> Compiler<'_, H> {
                     name => Ok(row[find_slot(template, name)?].clone()),
                 })
             }
+            Special::FactIndex
+            | Special::Facts
+            | Special::Time
+            | Special::Read
+            | Special::ReadLine => self.local(special, expr),
+            Special::Focus
+            | Special::PopFocus
+            | Special::GetFocus
+            | Special::GetFocusStack
+            | Special::ClearFocusStack => self.focus(special, expr),
             Special::And | Special::Or => {
                 let test = self.test(expr);
                 Box::new(move |cx| test(cx).map(Value::from))

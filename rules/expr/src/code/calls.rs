@@ -3,7 +3,7 @@
 use rete_program::{Expr, Op, Program};
 use rete_value::Value;
 use rete_value::diagnostic::Span;
-use rete_value::functions::{self, Arity, Builtin};
+use rete_value::functions::{self, Arity, Builtin, ConstantPattern};
 
 use super::{Code, Compiler, Stored, has_expansion};
 use super::{Context, Flow, Host};
@@ -142,7 +142,24 @@ impl<H: Host> Compiler<'_, H> {
     }
 
     pub(super) fn builtin(&self, builtin: &'static Builtin, call: &Expr) -> Code<H, Value> {
-        self.direct(Callee::Builtin(builtin), call)
+        let is_plain = !has_expansion(call) && !call.args.is_empty();
+        let Some(pattern) = ConstantPattern::new(builtin.name).filter(|_| is_plain) else {
+            return self.direct(Callee::Builtin(builtin), call);
+        };
+        let (args, span) = (self.arguments(&call.args, false), call.span);
+        let is_constant = match call.args[0].op {
+            Op::Global(global) => self.program.globals[global as usize].is_constant(),
+            _ => call.args[0].as_constant().is_some(),
+        };
+        Box::new(move |cx| {
+            let (first, vm) = (args.push(cx)?, cx.vm());
+            if is_constant {
+                return vm.call_as(builtin, |args| pattern.run(args), first, span);
+            }
+            // It may have to be compiled.
+            vm.spend_turns(vm.stack[first].as_text().map_or(0, str::len) as u64)?;
+            vm.call_builtin(builtin, first, span)
+        })
     }
 
     pub(super) fn call(&self, function: u32, call: &Expr) -> Code<H, Value> {

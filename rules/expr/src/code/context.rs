@@ -36,6 +36,9 @@ pub trait Context<'a>: Sized {
 
     fn halt(&mut self);
 
+    /// Gives the focus to the modules whose `auto-focus` rules have gained a match.
+    fn settle_focus(&mut self) {}
+
     /// Does [`rete_program::Op::Infer`] with the arguments from `first` up, and pops them.
     fn infer(&mut self, fuzzy: u32, first: usize, span: Span) -> Flow<bool>;
 

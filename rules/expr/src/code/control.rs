@@ -10,7 +10,7 @@ use super::{Context, Flow, Host, Stop};
 
 /// Runs one turn of a loop; `None` after a `break`.
 #[inline(always)]
-fn turn<H: Host, T>(body: &Code<H, T>, cx: &mut H::Context<'_>) -> Flow<Option<T>> {
+pub(super) fn turn<H: Host, T>(body: &Code<H, T>, cx: &mut H::Context<'_>) -> Flow<Option<T>> {
     cx.vm().spend_turn()?;
     let depth = cx.vm().stack_len();
     match body(cx) {

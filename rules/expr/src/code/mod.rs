@@ -9,7 +9,10 @@ mod checks;
 mod context;
 mod control;
 mod equality;
+mod fact_queries;
+mod focus;
 mod kernel;
+mod local;
 mod machine;
 mod numeric;
 mod outcomes;
@@ -207,6 +210,9 @@ impl<'a, H: Host> Compiler<'a, H> {
                     let first = arguments.push(cx)?;
                     cx.infer(fuzzy, first, span).map(Value::from)
                 })
+            }
+            Op::FactQuery(query, first, templates) => {
+                self.fact_query(*query, *first, templates, expr)
             }
             Op::Assert(template) => self.assert(*template, expr),
             Op::Modify { slots, duplicate } => self.modify(slots, *duplicate, expr),

@@ -3,6 +3,7 @@
 use rete_program::{Expr, Op, SlotDefault, Special, TemplateId, TemplateKind};
 use rete_value::diagnostic::{Diagnostic, Span};
 use rete_value::functions::{self, Arity};
+use rete_value::lexer::with_backslashes;
 use rete_value::{Value, View};
 
 use super::Lowering;
@@ -19,6 +20,53 @@ impl Lowering {
             _ => self.expr(form, scope),
         };
         forms.iter().map(lower).collect()
+    }
+
+    /// Whether the program, a module or the host has a function of this name.
+    pub(super) fn defines_function(&self, name: &str) -> bool {
+        self.function_ids.contains_key(name) || self.foreign_ids.contains_key(name)
+    }
+
+    /// Notes what a call of `special` asks of the whole program, or says why that cannot be had.
+    fn allow(&mut self, special: Special, name: &str, span: Span) -> Result<(), Diagnostic> {
+        if special.is_local() && !self.is_local {
+            let message = format!(
+                "`{name}` works only in `rete run` on one machine, as every peer must give the same result"
+            );
+            return Err(Diagnostic::new(span, message).help(match special {
+                Special::Time => "use (now), the time of the current step",
+                Special::Read | Special::ReadLine => "give the answers as facts, with --input",
+                _ => "bind an address with `?f <-`, or use `do-for-all-facts`",
+            }));
+        }
+        self.program.reads_console |= matches!(special, Special::Read | Special::ReadLine);
+        if special.uses_focus() {
+            self.use_focus(name, span);
+        }
+        Ok(())
+    }
+
+    /// Checks the constants among the arguments of the built-in function `name`.
+    fn check_constants(&mut self, name: &str, args: &mut [Expr]) {
+        for (at, arg) in args.iter_mut().take_while(|arg| !matches!(arg.op, Op::Expand)).enumerate()
+        {
+            let Op::Const(value) = &mut arg.op else { continue };
+            let Span { file, start, end } = arg.span;
+            let written = self
+                .program
+                .sources
+                .get(file as usize)
+                .and_then(|it| it.text.get(start as usize..end as usize));
+            if let Some(kept) =
+                written.and_then(with_backslashes).filter(|_| functions::keeps_backslashes(name))
+            {
+                *value = kept;
+            }
+            let error =
+                |why| Diagnostic::new(arg.span, format!("this `{name}` always fails: {why}"));
+            self.errors.extend(functions::refuse_constant(name, at, value).map(error));
+            self.program.warnings.extend(functions::refuse_argument(name, at, value).map(error));
+        }
     }
 
     fn callee(&self, name: &str, span: Span) -> Result<(Op, Arity), Diagnostic> {
@@ -54,21 +102,23 @@ impl Lowering {
         scope: &mut Scope,
     ) -> Result<Expr, Diagnostic> {
         let callee = self.callee(name, form.head_span());
-        // The arguments of a refused form, such as a fact-set query, need not be expressions.
+        // The arguments of a refused form, such as a query of instances, need not be expressions.
         if callee.is_err() && functions::refusal(name, form.span).is_some() {
             return callee.map(|_| Expr::constant(Value::NIL, form.span));
         }
-        let args = self.arguments(args, scope);
+        let mut args = self.arguments(args, scope);
         let (op, arity) = callee?;
         if !args.iter().any(|arg| matches!(arg.op, Op::Expand)) {
             arity.check(name, args.len()).map_err(|why| Diagnostic::new(form.head_span(), why))?;
         }
-        if matches!(op, Op::Builtin(_)) {
-            let fixed = args.iter().take_while(|arg| !matches!(arg.op, Op::Expand)).enumerate();
-            self.program.warnings.extend(fixed.filter_map(|(at, arg)| {
-                let why = functions::refuse_argument(name, at, arg.as_constant()?)?;
-                Some(Diagnostic::new(arg.span, format!("this `{name}` always fails: {why}")))
-            }));
+        match op {
+            Op::Builtin(_) => self.check_constants(name, &mut args),
+            Op::Special(special) => self.allow(special, name, form.head_span())?,
+            _ => {}
+        }
+        for module in args.iter().filter(|_| matches!(op, Op::Special(Special::Focus))) {
+            let name = module.as_constant().and_then(Value::as_text);
+            name.map(|name| self.modules.find(name, module.span)).transpose()?;
         }
         let first = args.first().map(|arg| (arg.as_constant().map(Value::view), arg.span));
         match (&op, first) {
@@ -158,16 +208,21 @@ impl Lowering {
         };
         let template = self.template_for(name, fact.head_span());
         if self.program.template(template).kind == TemplateKind::Ordered {
-            let is_slot = |arg: &Form| {
-                arg.call().is_some_and(|(head, _)| {
-                    !functions::is_reserved(head)
-                        && !self.function_ids.contains_key(head)
-                        && !self.foreign_ids.contains_key(head)
-                        && functions::refusal(head, span).is_none()
-                })
+            let is_call = |arg: &Form| {
+                let head = self.modules.resolve("deffunction", arg.call()?.0, span);
+                let is_known = functions::names().any(|it| it == head)
+                    || functions::refusal(&head, span).is_some();
+                // A function that CLIPS lacks, such as `day`, may as well be the slot of a misspelt template.
+                Some((
+                    is_known || self.defines_function(&head),
+                    functions::is_added(&head) && !self.defines_function(&head),
+                ))
             };
+            let is_slot = |arg: &Form| is_call(arg).is_some_and(|(is_known, _)| !is_known);
+            let may_be_slot =
+                |arg: &Form| is_call(arg).is_some_and(|(is_known, is_added)| !is_known || is_added);
             let defined = self.program.templates.iter().filter(|t| t.kind == TemplateKind::Slots);
-            if args.first().is_some_and(is_slot)
+            if args.first().is_some_and(may_be_slot)
                 && rete_value::diagnostic::nearest(name, defined.map(|t| t.name.as_str())).is_some()
                 || !args.is_empty()
                     && args.iter().all(|arg| is_slot(arg) && !self.is_near_function(arg))

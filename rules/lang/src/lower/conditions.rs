@@ -26,6 +26,7 @@ pub(super) struct Viewed<'a> {
     pub form: &'a Form,
     pub address: Option<&'a Form>,
     pub window: Option<Window>,
+    pub keeps_empty: bool,
     /// With the `by` variables.
     pub selection: Option<(Choice<'a>, &'a [Form])>,
 }
@@ -147,8 +148,15 @@ impl Lowering {
             let mut scope = Scope::default();
             let (conditions, logical) = self.elements(elements, Nesting::Rule, &mut scope);
             let limits = self.limits(&declared, &mut scope);
-            let mut rule =
-                Rule { logical, branch, limits, ..Rule::new(name.to_owned(), span, 0, conditions) };
+            let (module, auto_focus) = (self.modules.home(span) as u32, declared.auto_focus);
+            let mut rule = Rule {
+                logical,
+                branch,
+                limits,
+                module,
+                auto_focus,
+                ..Rule::new(name.to_owned(), span, 0, conditions)
+            };
             let actions = self.block(right, span, &mut scope);
             rule.actions = Some(scope.body(actions));
             self.program.rules.push(rule);
@@ -290,6 +298,7 @@ impl Lowering {
                         form,
                         address,
                         window: None,
+                        keeps_empty: false,
                         selection: None,
                     })),
                 };
@@ -309,6 +318,7 @@ impl Lowering {
     }
 
     pub(super) fn has_slots(&self, name: &str) -> bool {
+        let name = name.rsplit("::").next().unwrap_or(name);
         let kind = self.program.template_id(name).map(|id| self.program.template(id).kind);
         kind == Some(rete_program::TemplateKind::Slots)
     }

@@ -11,6 +11,7 @@ use crate::syntax::Form;
 #[derive(Default)]
 pub(super) struct Declared<'a> {
     pub salience: Option<&'a Form>,
+    pub auto_focus: bool,
     /// Each with its pause and its variables.
     limits: Vec<(Option<i64>, &'a [Form])>,
 }
@@ -19,8 +20,7 @@ impl<'a> Declared<'a> {
     pub fn add(&mut self, item: &'a Form) -> Result<(), Diagnostic> {
         match item.call().unwrap_or_default() {
             ("salience", [value]) => self.salience = Some(value),
-            // With MAIN as the only module, it changes nothing.
-            ("auto-focus", [_]) => {}
+            ("auto-focus", [value]) => self.auto_focus = value.symbol() != Some("FALSE"),
             ("once-per", key) => self.limits.push((None, only_variables(key)?)),
             ("throttle", [pause, key @ ..]) => {
                 self.limits.push((Some(duration(pause)?), only_variables(key)?));
@@ -28,7 +28,7 @@ impl<'a> Declared<'a> {
             (keyword, _) => {
                 return Err(Diagnostic::new(item.span, "a rule cannot declare this")
                     .help("write `(salience NUMBER)`, `(once-per ?key...)` or `(throttle DURATION ?key...)`")
-                    .suggest(keyword, ["salience", "once-per", "throttle"]));
+                    .suggest(keyword, ["salience", "auto-focus", "once-per", "throttle"]));
             }
         }
         Ok(())

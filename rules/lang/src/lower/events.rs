@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use rete_program::{
-    Body, Condition, Context, Deferred, EventExpr, Leaf, On, Op, Operator, Pattern, Place, Source,
+    Body, Condition, Context, Deferred, EventExpr, Leaf, On, Op, Operator, Pattern, Place,
+    Relation, Source,
 };
-use rete_value::diagnostic::Diagnostic;
+use rete_value::diagnostic::{Diagnostic, Span};
 
 use super::Lowering;
 use super::expr::{Binding, PREVIOUS, Scope};
@@ -25,6 +26,8 @@ struct Lowered {
     partitions: Columns,
     /// Its tests that need more than it fills.
     pending: Vec<Deferred>,
+    /// For a `repeat`, what the tests inside it need, until an operand before it has filled that.
+    lacking: Option<(Columns, Span)>,
 }
 
 struct Expression<'a> {
@@ -85,6 +88,7 @@ impl Lowering {
         };
         let root = expression.lower(&shape);
         expression.refuse(root.pending);
+        root.lacking.into_iter().for_each(|(_, span)| expression.refuse_at(span));
         let Expression { columns, leaves, .. } = expression;
 
         pattern.direct = columns.len() as u32 + 2;
@@ -126,13 +130,21 @@ impl Expression<'_> {
     }
 
     fn refuse(&mut self, pending: Vec<Deferred>) {
-        for Deferred { test, .. } in pending {
-            self.lowering.error(
-                test.expr.span,
-                "this test uses a variable from outside its operator, which cannot wait for that",
-                "bind the variable in this operator too, or test both in a `where` around them",
-            );
-        }
+        pending.into_iter().for_each(|it| self.refuse_at(it.test.expr.span));
+    }
+
+    fn refuse_at(&mut self, span: Span) {
+        self.lowering.error(
+            span,
+            "this test uses a variable from outside its operator, which cannot wait for that",
+            "bind the variable in this operator too, or test both in a `where` around them. A `repeat` can \
+             use the operands before it in a `seq` that is not cumulative",
+        );
+    }
+
+    /// Notes that a test inside the `repeat` that is `run` needs more than that fills.
+    fn lack(&self, test: &Body, run: &mut Lowered) {
+        run.lacking.get_or_insert((Columns::new(), test.expr.span)).0.extend(self.needs(test));
     }
 
     fn lower(&mut self, shape: &Shape) -> Lowered {
@@ -152,9 +164,10 @@ impl Expression<'_> {
             deferred: Default::default(),
             run_test: None,
             may_be_cut: false,
+            is_while_relative: false,
         };
         let (filled, certain, partitions, pending) = Default::default();
-        let mut lowered = Lowered { expr, filled, certain, partitions, pending };
+        let mut lowered = Lowered { expr, filled, certain, partitions, pending, lacking: None };
         match shape.operator {
             Operator::Event => self.leaf(shape.form, &mut lowered),
             _ => self.operator(shape, &mut lowered),
@@ -239,7 +252,7 @@ impl Expression<'_> {
         let everywhere = common(operands.iter().map(|it| &it.certain));
         let key = match operator {
             Operator::Any(_) => everywhere.clone(),
-            Operator::Repeat { .. } => self.run(shape, &mut operands[0], &mut lowered.expr),
+            Operator::Repeat { .. } => self.run(shape, &mut operands[0], lowered),
             _ => shared,
         };
         let exported = operands.iter().enumerate().filter(|(at, _)| operator.exports(*at));
@@ -255,7 +268,17 @@ impl Expression<'_> {
             lowered.expr.third_key = x.certain.intersection(&third.certain).copied().collect();
         }
 
+        let has_runs =
+            operator == Operator::Pair(Relation::Seq) && shape.context != Context::Cumulative;
+        for (at, operand) in operands.iter_mut().enumerate() {
+            if let Some((needs, span)) = operand.lacking.take()
+                && !(has_runs && at == 1 && needs.is_subset(&lowered.filled))
+            {
+                self.refuse_at(span);
+            }
+        }
         lowered.expr.may_be_cut = matches!(operator, Operator::Repeat { min, max } if min < max)
+            && !lowered.expr.is_relative()
             && !self.lowering.program.keeps_first_network;
         let cumulative = shape.context == Context::Cumulative;
         let gathers = |at: usize| match operator {
@@ -314,7 +337,11 @@ impl Expression<'_> {
     }
 
     /// Lowers the `by` and the `while` of a `repeat`, and gives its key.
-    fn run(&mut self, shape: &Shape, operand: &mut Lowered, expr: &mut EventExpr) -> Columns {
+    fn run(&mut self, shape: &Shape, operand: &mut Lowered, run: &mut Lowered) -> Columns {
+        for deferred in std::mem::take(&mut operand.pending) {
+            self.lack(&deferred.test, run);
+            run.expr.deferred[0].push(deferred);
+        }
         for variable in shape.by {
             match variable.variable().and_then(|name| self.scope.place(name)) {
                 Some(place) if self.guard.contains(&place) => {}
@@ -333,7 +360,8 @@ impl Expression<'_> {
             let mut test = self.lowering.test(form, self.scope);
             self.scope.repeating = None;
             if !self.needs(&test).is_subset(&operand.filled) {
-                self.refuse(vec![Deferred { test: test.clone(), marker: 0 }]);
+                self.lack(&test, run);
+                run.expr.is_while_relative = true;
             }
             test.expr.change_places(&mut |place| {
                 if place.pattern == self.id {
@@ -341,7 +369,7 @@ impl Expression<'_> {
                         2 * (place.column & !PREVIOUS) + u32::from(place.column >= PREVIOUS);
                 }
             });
-            expr.run_test = Some(test);
+            run.expr.run_test = Some(test);
         }
         operand.filled.iter().copied().filter(|it| !operand.expr.own.contains(it)).collect()
     }

@@ -1,6 +1,6 @@
 //! Variables, function calls and control flow.
 
-use rete_program::{Body, Expr, Op, Place, TemplateId, without_module};
+use rete_program::{Body, Expr, FactQuery, Op, Place, Special, TemplateId};
 use rete_value::Value;
 use rete_value::diagnostic::{Diagnostic, Span};
 
@@ -188,7 +188,10 @@ impl Lowering {
                     .help("in an expression, use the functions `and`, `or` and `not`"))
             }
             FormKind::List(_) => match form.call() {
-                Some((name, args)) => self.call(without_module(name), args, form, scope),
+                Some((name, args)) => {
+                    let name = self.modules.resolve("deffunction", name, span);
+                    self.call(&name, args, form, scope)
+                }
                 None => Err(Diagnostic::new(span, "expected a function name after `(`")
                     .help("the function comes first, as in `(+ ?a 1)`")),
             },
@@ -201,7 +204,8 @@ impl Lowering {
 
     fn global(&self, name: &str, span: Span) -> Result<u32, Diagnostic> {
         let globals = &self.program.globals;
-        let found = globals.iter().position(|global| global.name == without_module(name));
+        let known = self.modules.resolve("defglobal", name, span);
+        let found = globals.iter().position(|global| global.name == known);
         found.map(|id| id as u32).ok_or_else(|| {
             let error = Diagnostic::new(span, format!("there is no global `?*{name}*`"));
             error.help(
@@ -284,26 +288,40 @@ impl Lowering {
             ("modify" | "duplicate", [fact, slots @ ..]) => self.modification(fact, slots, name == "duplicate", scope),
             ("modify" | "duplicate", _) => return Err(usage(" ?fact (SLOT VALUE)...")),
             ("expand$", _) => return Err(usage("").help("use `(expand$ MULTIFIELD)` among the arguments of a function that computes a value")),
+            _ if let Some(query) = FactQuery::named(name).filter(|_| !self.defines_function(name)) => return self.fact_query(query, form, scope),
             _ => return self.function_call(name, args, form, scope),
         };
         Ok(Expr::new(op, args, span))
     }
 
     /// The body of a loop with its own variables, and the first of those.
-    fn loop_body(
+    pub(super) fn loop_body(
         &mut self,
         names: &[&str],
         body: &[Form],
         span: Span,
         scope: &mut Scope,
     ) -> (u32, Expr) {
+        self.with_locals(names, scope, |lowering, scope| {
+            scope.loops += 1;
+            let body = lowering.sequence(without_keyword(body, "do"), span, scope);
+            scope.loops -= 1;
+            body
+        })
+    }
+
+    /// Lets `lower` see some more variables, and gives the first of those too.
+    pub(super) fn with_locals<T>(
+        &mut self,
+        names: &[&str],
+        scope: &mut Scope,
+        lower: impl FnOnce(&mut Self, &mut Scope) -> T,
+    ) -> (u32, T) {
         let (outer, first) = (scope.variables.len(), scope.locals);
         names.iter().for_each(|name| _ = scope.declare(name));
-        scope.loops += 1;
-        let body = self.sequence(without_keyword(body, "do"), span, scope);
-        scope.loops -= 1;
+        let lowered = lower(self, scope);
         scope.variables.truncate(outer);
-        (first, body)
+        (first, lowered)
     }
 
     fn each(
@@ -342,7 +360,12 @@ fn variable(name: &str, span: Span, scope: &Scope) -> Result<Expr, Diagnostic> {
             Diagnostic::new(span, "a wildcard has no value").help("give the variable a name")
         );
     }
-    scope.find(name).map(|binding| binding.expr(span)).ok_or_else(|| {
+    let of_fact = || {
+        let (fact, slot) = name.split_once(':')?;
+        let args = vec![scope.find(fact)?.expr(span), Expr::constant(Value::symbol(slot), span)];
+        Some(Expr::new(Op::Special(Special::FactSlotValue), args, span))
+    };
+    scope.find(name).map(|binding| binding.expr(span)).or_else(of_fact).ok_or_else(|| {
         let near = rete_value::diagnostic::nearest(name, scope.variables.iter().map(|(name, _)| name.as_str()));
         Diagnostic::new(span, format!("`?{name}` is not bound here")).help(match near {
             _ if scope.ended.iter().any(|ended| ended == name) => {

@@ -1,14 +1,17 @@
 //! From forms to a checked [`Program`]: names are resolved, and every error is collected.
 
 mod actions;
+mod closing;
 mod conditions;
 mod declare;
 mod events;
 mod expr;
+mod fact_queries;
 mod files;
 mod foreign;
 mod function;
 mod fuzzy;
+mod modules;
 mod operators;
 mod pattern;
 mod query;
@@ -16,6 +19,7 @@ mod questions;
 mod rewrites;
 mod setup;
 mod template;
+mod top_level;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
@@ -27,10 +31,10 @@ use rete_program::{
 };
 use rete_value::diagnostic::{CompileError, Diagnostic, Source, Span, render_all};
 use rete_value::foreign::{Foreign, Modules};
-use rete_value::functions::{self, Arity};
+use rete_value::functions::Arity;
 use rete_value::{Value, View};
 
-use crate::syntax::{self, CONSTRUCTS, Form, FormKind};
+use crate::syntax::{self, Form, FormKind};
 use expr::Scope;
 pub use files::file_paths;
 pub use questions::{Asked, Question, Request};
@@ -46,6 +50,11 @@ struct Lowering {
     foreign_ids: HashMap<String, (u32, Arity)>,
     setup: Vec<Setup>,
     errors: Vec<Diagnostic>,
+    modules: modules::Modules,
+    /// See [`Options::is_local`].
+    is_local: bool,
+    /// The first construct or function that needs a focus, with its place.
+    focus: Option<(String, Span)>,
     /// The rule that is being read, and how many words the `or`s of those before it have added.
     rule_name: String,
     copied: usize,
@@ -71,6 +80,8 @@ pub struct Options<'a> {
     pub emit: &'a [String],
     /// For what is evaluated when the program is loaded.
     pub budget: Budget,
+    /// Whether it runs in one process that has a terminal, so that it may call `read`, `time` and their like.
+    pub is_local: bool,
     /// See the fields of [`Program`].
     pub deployed: bool,
     pub is_live: bool,
@@ -94,7 +105,7 @@ pub fn compile(
             "error: the rules, with their models and modules, are longer than the limit of {limit} MiB; give facts with --input, not in deffacts"
         )]));
     }
-    let mut lowering = Lowering::default();
+    let mut lowering = Lowering { is_local: options.is_local, ..Lowering::default() };
     lowering.program.keeps_first_network = options.keeps_first_network;
     lowering.program.sources = files().cloned().collect();
     (lowering.program.rule_files, lowering.program.unindexed) = (sources.len(), options.unindexed);
@@ -108,7 +119,9 @@ pub fn compile(
         forms.extend(read);
         lowering.errors.extend(errors);
     }
+    lowering.top_level(&mut forms);
     lowering.constructs(&forms, options.modules);
+    lowering.finish_modules(options.deployed);
     // A fault in the rules may be what has left a template undefined.
     let is_sound = lowering.errors.is_empty();
     let unknown: Vec<_> =
@@ -211,7 +224,6 @@ impl Lowering {
 
     /// Declares every name before any body is read, so that the order of constructs is free.
     fn constructs(&mut self, forms: &[Form], modules: &Modules) {
-        forms.iter().for_each(|form| self.check_top_level(form));
         self.named(forms, "defwasm").into_iter().for_each(|wasm| self.wasm(wasm, modules));
         let templates = self.named(forms, "deftemplate");
         let functions = self.named(forms, "deffunction");
@@ -250,35 +262,6 @@ impl Lowering {
         }
     }
 
-    fn check_top_level(&mut self, form: &Form) {
-        let span = form.head_span();
-        let constructs = "a file of rules holds deftemplate, deffacts, defrule, deffuzzy, deffunction, defwasm and defglobal";
-        match form.call() {
-            Some(("defmodule", body)) if body.first().and_then(Form::symbol) != Some("MAIN") => {
-                self.error(
-                    span,
-                    "`defmodule` is not supported, except for MAIN",
-                    "order phases with salience or a control fact",
-                );
-            }
-            Some((head, _)) if CONSTRUCTS.contains(&head) => {}
-            Some((head @ ("reset" | "run" | "clear"), _)) => {
-                self.error(
-                    span,
-                    format!("`{head}` is a command, not a construct"),
-                    "remove it; `rete run` resets and runs by itself",
-                );
-            }
-            Some((head, _)) => {
-                self.errors.push(functions::refusal(head, span).unwrap_or_else(|| {
-                    let error = Diagnostic::new(span, format!("`{head}` is not a construct"));
-                    error.help(constructs).suggest(head, CONSTRUCTS)
-                }))
-            }
-            None => self.error(span, "expected a construct in brackets", constructs),
-        }
-    }
-
     /// The constructs of one kind. As in CLIPS, a later one replaces an earlier one of its name.
     fn named<'a>(&mut self, forms: &'a [Form], keyword: &str) -> Vec<Construct<'a>> {
         let mut all: Vec<Option<Construct>> = Vec::new();
@@ -297,13 +280,7 @@ impl Lowering {
                 );
                 continue;
             };
-            if let Some((module, _)) = name.split_once("::") {
-                self.error(
-                    span,
-                    format!("module `{module}` is not supported"),
-                    "the only module is MAIN; remove the prefix",
-                );
-            }
+
             let commented = body
                 .get(1)
                 .and_then(Form::literal)
@@ -325,7 +302,7 @@ impl Lowering {
     }
 
     fn declare_globals<'a>(&mut self, mut body: &'a [Form]) -> Vec<(u32, &'a Form)> {
-        if body.first().and_then(Form::symbol) == Some("MAIN") {
+        if body.first().and_then(Form::symbol).is_some() {
             body = &body[1..];
         }
         let mut values = Vec::new();
@@ -346,7 +323,10 @@ impl Lowering {
                     break;
                 }
             };
-            let globals = &mut self.program.globals;
+            let (name, globals) = (
+                &self.modules.resolve("defglobal", name, span).into_owned(),
+                &mut self.program.globals,
+            );
             let id = globals.iter().position(|global| global.name == *name).unwrap_or_else(|| {
                 globals.push(Global {
                     name: name.clone(),

@@ -5,6 +5,7 @@ use rete_program::{
     Template, TemplateId, TemplateKind, Window,
 };
 use rete_value::diagnostic::{Diagnostic, Span};
+use rete_value::{MAX_FIELDS, Number, Value};
 
 use super::Lowering;
 use super::conditions::{Branches, Element, Nesting};
@@ -64,12 +65,47 @@ impl Element<'_> {
 }
 
 impl Written<'_> {
+    fn keeps_empty(&self) -> bool {
+        self.branches
+            .iter()
+            .flatten()
+            .any(|it| matches!(it, Element::Pattern(viewed) if viewed.keeps_empty))
+    }
+
     /// Whether every branch binds `name` before it uses it, and so need not be told its value.
     fn supplies(&self, name: &str) -> bool {
         self.branches.iter().all(|branch| {
             branch.iter().find(|element| element.mentions(name)).is_some_and(|it| it.binds(name))
         })
     }
+}
+
+/// The function of `call`, if that takes a constant and then a value.
+fn with_constant(call: &Form) -> Option<Result<Aggregator, Diagnostic>> {
+    let (name, args) = call.call()?;
+    let constant = args.first().and_then(Form::literal).filter(|_| args.len() == 2);
+    let number = constant.and_then(Value::as_number).map(Number::to_float);
+    let (function, shape) = match name {
+        "percentile" => (
+            number
+                .filter(|it| (0.0..=100.0).contains(it))
+                .map(|it| Aggregator::Percentile(it.to_bits())),
+            "P ?x)`, where P is a number from 0 to 100",
+        ),
+        "ewma" => (
+            number.filter(|&it| it > 0.0 && it <= 1.0).map(|it| Aggregator::Smoothed(it.to_bits())),
+            "WEIGHT ?x)`, where WEIGHT is a number above 0 and at most 1",
+        ),
+        "top" => {
+            let count = constant.and_then(Value::as_int).and_then(|it| usize::try_from(it).ok());
+            (
+                count.filter(|it| (1..=MAX_FIELDS).contains(it)).map(Aggregator::Top),
+                "N ?x)`, where N is a whole number, 1 or more",
+            )
+        }
+        _ => return None,
+    };
+    Some(function.ok_or_else(|| usage(call, "").help(format!("write `({name} {shape}"))))
 }
 
 fn result(form: &Form) -> Option<Result<Wanted<'_>, Diagnostic>> {
@@ -82,12 +118,19 @@ fn result(form: &Form) -> Option<Result<Wanted<'_>, Diagnostic>> {
             return Some(Err(error.help(format!("write `(?{name} (sum ?x))`"))));
         }
     };
+    if let Some(found) = with_constant(call) {
+        return Some(found.map(|function| (name, function, &args[1..])));
+    }
     let named = || Aggregator::NAMED.iter().filter(|(known, _)| *known == function);
     Some(match (named().find(|(_, it)| it.arity() == args.len()), named().next_back()) {
         (Some(&(_, found)), _) => Ok((name, found, args)),
         (None, Some((_, other))) => Err(usage(call, ["", "?x", "?x ?y"][other.arity()])),
         (None, None) => {
-            let known = Aggregator::NAMED[1..].iter().map(|(name, _)| *name);
+            let known = Aggregator::NAMED[1..].iter().map(|(name, _)| *name).chain([
+                "percentile",
+                "top",
+                "ewma",
+            ]);
             Err(Diagnostic::new(call.head_span(), format!("`{function}` does not aggregate"))
                 .help(format!("the functions are {}", Vec::from_iter(known.clone()).join(", ")))
                 .suggest(function, known))
@@ -224,7 +267,7 @@ impl Lowering {
 
         let width = key.len();
         let results = written.results.iter();
-        key.extend(results.map(|(name, it, _)| (name.to_string(), *it == Aggregator::Collect)));
+        key.extend(results.map(|(name, it, _)| (name.to_string(), it.gives_multifield())));
         let template = self.hidden_template(written.form);
         let mut pattern = self.hidden_pattern(template, span, &key, scope);
         self.export(&pattern, width, &mut branches, scope);
@@ -235,14 +278,24 @@ impl Lowering {
 
         let closing = self.closing(written, &branches);
         let so_far = closing.is_some() && scope.is_after_on && !self.program.keeps_first_network;
-        let pinned =
-            written.wait.is_none() && written.by.is_empty() && (closing.is_none() || so_far);
+        let keeps_empty = written.keeps_empty() && !so_far;
+        if keeps_empty && width > outer.len() {
+            let help = "bind each variable of its `by` in a condition before it, such as a table of the keys";
+            self.error(
+                written.form.head_span(),
+                "`keep-empty` cannot know the keys that have had no event",
+                help,
+            );
+        }
+        let pinned = keeps_empty
+            || written.wait.is_none() && written.by.is_empty() && (closing.is_none() || so_far);
         let demanded = outer.iter().filter(|_| pinned || correlated);
         let demand = demanded.map(|(_, it)| Body { expr: it.expr(span), locals: 0 }).collect();
         let functions = written.results.iter().map(|(_, function, _)| *function).collect();
-        let kind = written
-            .wait
-            .map_or(QueryKind::Aggregate { functions, closing, so_far }, QueryKind::For);
+        let kind = written.wait.map_or(
+            QueryKind::Aggregate { functions, closing, so_far, keeps_empty },
+            QueryKind::For,
+        );
         pattern.nested = at != Nesting::Rule;
         let query = Query { kind, width, branches, demand, pinned, parameters };
         Pattern { source: Some(Source::Query(Box::new(query))), ..pattern }

@@ -1,8 +1,6 @@
 //! `deftemplate`: slots, their attributes, and the `declare` that makes a template an event.
 
-use rete_program::{
-    Slot, SlotDefault, Template, TemplateId, TemplateKind, Timing, Types, without_module,
-};
+use rete_program::{Slot, SlotDefault, Template, TemplateId, TemplateKind, Timing, Types};
 use rete_value::diagnostic::{Diagnostic, Span};
 use rete_value::time::{MILLISECOND, SECOND, parse_duration};
 use rete_value::{Number, Value};
@@ -62,7 +60,7 @@ impl Lowering {
 
     /// The template that `name` means; a name without a `deftemplate` is an ordered fact.
     pub(super) fn template_for(&mut self, name: &str, span: Span) -> TemplateId {
-        let name = without_module(name);
+        let name = &*self.modules.resolve("deftemplate", name, span);
         let known = self.program.template_id(name);
         known.unwrap_or_else(|| self.add_template(Template::new(name, TemplateKind::Ordered, span)))
     }

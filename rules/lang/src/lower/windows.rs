@@ -1,5 +1,6 @@
 //! The forms that wrap one pattern: `window`, `latest`, `changed`, `tumble`, `hop` and `session`.
 
+use super::closing::WindowOptions;
 use rete_program::{Body, Op};
 use rete_program::{Pattern, Selection, Selector, Window};
 use rete_value::Value;
@@ -80,7 +81,13 @@ impl Lowering {
             "hop" => "DURATION EVERY PATTERN",
             _ => "DURATION PATTERN",
         };
-        let fixed = |length, every| Some(Window::Fixed { length, every });
+        let mut rest = args.get(if head == "hop" { 2 } else { 1 }..).unwrap_or_default();
+        let options = WindowOptions::take(&mut rest)?;
+        if options.are_given() && !matches!(head, "tumble" | "hop") {
+            let message =
+                format!("`{head}` has no fixed bounds, and so no `zone`, `offset` or `keep-empty`");
+            return Err(Diagnostic::new(form.head_span(), message).help("use `tumble` or `hop`"));
+        }
         let (window, selection, rest) = match (head, args) {
             (_, [first, ..]) if first.list().is_some() => return Err(usage(form, shape)),
             ("latest", [size, rest @ ..]) => {
@@ -93,9 +100,9 @@ impl Lowering {
             }
             ("window", [size, rest @ ..]) => (Some(Window::Sliding(length(size)?)), None, rest),
             ("session", [gap, rest @ ..]) => (Some(Window::Session(length(gap)?)), None, rest),
-            ("tumble", [size, rest @ ..]) => (fixed(length(size)?, length(size)?), None, rest),
-            ("hop", [size, every, rest @ ..]) if every.list().is_none() => {
-                (fixed(length(size)?, length(every)?), None, rest)
+            ("tumble", [size, ..]) => (Some(options.window(size, size)?), None, rest),
+            ("hop", [size, every, ..]) if every.list().is_none() => {
+                (Some(options.window(size, every)?), None, rest)
             }
             _ => return Err(usage(form, shape)),
         };
@@ -110,6 +117,7 @@ impl Lowering {
             form: inner.form,
             address: address.or(inner.address),
             window: window.or(inner.window),
+            keeps_empty: options.keeps_empty,
             selection: selection.or(inner.selection),
         };
         let twice = window.and(inner.window).is_some() || selection.and(inner.selection).is_some();
@@ -121,7 +129,7 @@ impl Lowering {
     }
 
     pub(super) fn viewed(&mut self, viewed: &Viewed, at: Nesting, scope: &mut Scope) -> Pattern {
-        let Viewed { form, address, window, selection } = *viewed;
+        let Viewed { form, address, window, selection, .. } = *viewed;
         let is_latest = matches!(selection, Some((Choice::Latest(_), _)));
         let mut pattern = Pattern {
             window,

@@ -19,7 +19,8 @@ pub struct Effects {
     pub halts: bool,
     /// Whether it calls `random` or `gensym`.
     pub draws: bool,
-    pub reads_clock: bool,
+    /// Whether it reads a clock, the focus, or facts that it has not matched.
+    pub reads_state: bool,
     pub uses_addresses: bool,
     /// Whether a test depends on more than its facts.
     pub unsteady_tests: bool,
@@ -80,7 +81,7 @@ impl<'a> Walk<'a> {
         self.note(expr, used);
         for (i, arg) in expr.args.iter().enumerate() {
             let (used, takes_fact) = match &expr.op {
-                Op::Sequence | Op::Each(_) if i == last => (used, false),
+                Op::Sequence | Op::Each(_) | Op::FactQuery(..) if i == last => (used, false),
                 Op::Sequence => (false, false),
                 Op::If if i > 0 => (used, false),
                 Op::Switch if i == last || (i > 0 && i % 2 == 0) => (used, false),
@@ -112,8 +113,11 @@ impl<'a> Walk<'a> {
             Op::Assert(_) | Op::Modify { .. } => true,
             Op::Special(Special::Format) => expr.args[0].as_constant() != Some(&Value::NIL),
             Op::Special(special) => {
-                use Special::{Halt, Print, Println, Printout, Retract};
-                matches!(special, Printout | Print | Println | Retract | Halt)
+                use Special::*;
+                matches!(
+                    special,
+                    Printout | Print | Println | Retract | Halt | Facts | Read | ReadLine
+                ) || matches!(special, Focus | PopFocus | ClearFocusStack)
             }
             _ => false,
         };
@@ -128,7 +132,17 @@ impl<'a> Walk<'a> {
             }
             Op::Special(Special::Halt) => effects.halts = true,
             Op::Special(Special::Random | Special::Seed | Special::Gensym) => effects.draws = true,
-            Op::Special(Special::Now) => effects.reads_clock = true,
+            Op::Special(
+                Special::Now | Special::Time | Special::GetFocus | Special::GetFocusStack,
+            ) => effects.reads_state = true,
+            Op::Special(Special::Facts) => {
+                let named = program.templates.iter().zip(0..).filter(|(it, _)| it.is_named());
+                effects.leaks.extend(named.map(|(_, id): (_, TemplateId)| id));
+            }
+            Op::FactQuery(.., templates) => {
+                effects.leaks.extend(templates.iter().flatten());
+                effects.reads_state = true;
+            }
             Op::Call(function) => {
                 self.pending.push((&program.functions[*function as usize].body.expr, used));
             }
@@ -230,7 +244,7 @@ impl Effects {
 
     /// Whether the value depends on when it is computed.
     pub fn is_unsteady(&self, program: &Program) -> bool {
-        self.draws || self.reads_clock || self.uses_bound_global(program)
+        self.draws || self.reads_state || self.uses_bound_global(program)
     }
 }
 

@@ -154,12 +154,15 @@ pub struct EventExpr {
     pub leaf: Option<Leaf>,
     /// Tests of its occurrences.
     pub tests: Vec<Body>,
-    /// Tests of an X with its Y, with an N, and with both.
+    /// Tests of an X with its Y, with an N, and with both. For a `repeat`, the first are those of one of
+    /// its events with the operand before it.
     pub deferred: [Vec<Deferred>; 3],
     /// The `while` of a `repeat`. Column 2c is the new value of c, and 2c + 1 the one before.
     pub run_test: Option<Body>,
     /// Whether it is a `repeat` whose runs the operators around it may cut.
     pub may_be_cut: bool,
+    /// Whether that `while` uses variables of the operand before it.
+    pub is_while_relative: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -190,6 +193,12 @@ impl EventExpr {
     pub fn gathers(&self) -> bool {
         self.context == Context::Cumulative
             || matches!(self.operator, Operator::Repeat { .. } | Operator::Aperiodic { star: true })
+    }
+
+    /// Whether it is a `repeat` that has a run of its own for each occurrence of the operand before it.
+    pub fn is_relative(&self) -> bool {
+        matches!(self.operator, Operator::Repeat { .. })
+            && (self.is_while_relative || !self.deferred[0].is_empty())
     }
 
     /// Visits its operands, and then itself.

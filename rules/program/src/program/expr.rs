@@ -2,7 +2,7 @@
 
 use rete_value::Value;
 use rete_value::diagnostic::Span;
-use rete_value::functions::{self, Builtin, Special};
+use rete_value::functions::{self, Builtin, FactQuery, Special};
 
 use super::TemplateId;
 
@@ -71,6 +71,8 @@ pub enum Op {
     /// The key of a `deffuzzy`; then the time and the inputs, unless a timer has woken it. True if it
     /// has set the locals to a time, its outputs and the rules that fire.
     Infer(u32),
+    /// Test, actions. Each member of its sets has a local from this one on, and the templates that it may have.
+    FactQuery(FactQuery, u32, Vec<Vec<TemplateId>>),
     /// The dynamic default of a slot.
     Default(TemplateId, u32),
     /// The fact, then a value for each named slot.

@@ -62,7 +62,8 @@ impl Program {
     /// Whether time alone might keep it firing for ever.
     fn may_never_settle(&self) -> bool {
         let ticks = |rule: &Rule| {
-            let mut ticks = rule.inference.is_some();
+            let keeps_empty = |it: &&Pattern| it.query().is_some_and(|it| it.kind.keeps_empty());
+            let mut ticks = rule.inference.is_some() || rule.patterns().iter().any(keeps_empty);
             rule.on().into_iter().for_each(|(_, on)| {
                 on.root.walk(&mut |it| {
                     ticks |= matches!(it.operator, Operator::Periodic { star: false, .. })

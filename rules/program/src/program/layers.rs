@@ -174,6 +174,12 @@ pub fn assign_layers(program: &mut Program) {
         rule.layer_salience = saliences[layer];
         (rule.layer, rule.layer_number) = (layer as u32, numbers[layer]);
     }
+    if program.is_sequential() {
+        let highest = saliences.into_iter().max().unwrap_or_default();
+        for rule in &mut program.rules {
+            (rule.layer, rule.layer_number, rule.layer_salience) = (0, 0, highest);
+        }
+    }
     let place = |rule: &Rule| (Reverse(rule.salience), rule.layer_number);
     let mut places = Vec::from_iter(program.rules.iter().map(place));
     places.sort_unstable();

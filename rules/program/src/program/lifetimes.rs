@@ -82,8 +82,8 @@ fn need(rule: &Rule, pattern: &Pattern, distances: Option<&Distances>) -> Option
         .filter(|_| pattern.brief && pattern.selection.is_none())
         .and_then(|(_, on)| on.root.within);
     match pattern.window {
-        Some(Window::Sliding(length) | Window::Fixed { length, .. }) => Some((length, false)),
         Some(Window::Session(_)) => None,
+        Some(window) => Some((window.longest(), false)),
         None if pattern.selection.is_some() => None,
         None if pattern.brief => within.map(|limit| (limit, true)),
         None => distances?.wait(pattern),
@@ -128,9 +128,7 @@ impl Lifetimes<'_> {
     }
 
     fn check_window(&mut self, pattern: &Pattern) {
-        if let Some(
-            Window::Sliding(length) | Window::Session(length) | Window::Fixed { length, .. },
-        ) = pattern.window
+        if let Some(length) = pattern.window.map(|it| it.longest())
             && let Some(lifetime) =
                 self.program.lifetime(pattern.template).filter(|&lifetime| lifetime < length)
         {
@@ -193,6 +191,7 @@ impl Lifetimes<'_> {
                     0
                 }
                 Operator::Event | Operator::At(_) | Operator::Or => 0,
+                Operator::Repeat { .. } if expr.is_relative() => 1,
                 Operator::Repeat { max, .. } => usize::from(
                     max == usize::MAX
                         && expr.context != Context::Chronicle

@@ -30,8 +30,8 @@ impl Rule {
 /// The greatest age of an event that `pattern` can use.
 fn age(program: &Program, pattern: &Pattern, distances: Option<&Distances>) -> Option<i64> {
     let by_rule = match pattern.window {
-        Some(Window::Sliding(length) | Window::Fixed { length, .. }) => Some(length),
         Some(Window::Session(_)) => return None,
+        Some(window) => Some(window.longest()),
         None if pattern.selection.is_some() => None,
         None => distances.and_then(|it| it.wait(pattern)).map(|(nanos, _)| nanos),
     };

@@ -1,6 +1,7 @@
 //! A checked program: plain data, with every name resolved and every rule in its layer.
 
 mod bounds;
+mod console;
 mod distances;
 mod effects;
 mod events;
@@ -15,25 +16,29 @@ mod query;
 mod reads;
 mod rule;
 mod template;
+mod window;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 pub use bounds::{Measure, Proximity, Shape, Zone, find_bounds};
+pub use console::Console;
 pub use effects::{Effects, Write, analyse_effects};
 pub use events::{Context, Deferred, EventExpr, Instant, Leaf, On, Operator, Relation};
 pub use expr::{Body, Expr, Op, Place};
 pub use fuzzy::{Fuzzy, Inference};
 pub use layers::{Dependencies, assign_layers};
 pub use lints::lint;
-pub use query::{Aggregator, Branch, Limit, Query, QueryKind, Selection, Selector, Window};
+pub use query::{Aggregator, Branch, Limit, Query, QueryKind, Selection, Selector};
 pub use reads::mark_read_slots;
 use rete_value::Value;
 use rete_value::diagnostic::{self, Diagnostic, Span};
 use rete_value::foreign::Foreign;
-pub use rete_value::functions::Special;
+pub use rete_value::functions::{FactQuery, Special};
 pub use rule::{Condition, Constant, Item, Pattern, Rule, Sequence, Source};
 pub use template::SlotDefault;
 pub use template::{Slot, Template, TemplateId, TemplateKind, Timing, Types};
+pub use window::{Calendar, Window};
 
 /// The index of a rule in its program, which is its source order.
 pub type RuleId = usize;
@@ -71,6 +76,13 @@ pub struct Program {
     pub strings: HashSet<String>,
     /// Whether some test calls a function by a computed name, so that only pure ones can be.
     pub tests_compute_names: bool,
+    /// The names of its modules, of which the first is MAIN. It is empty unless the program has another or a focus.
+    pub modules: Vec<String>,
+    /// Whether any step can follow its first.
+    pub has_input: bool,
+    /// Whether it calls `read` or `readline`, and where those read.
+    pub reads_console: bool,
+    pub console: Option<Arc<dyn Console>>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -94,6 +106,13 @@ pub struct Global {
     pub value: Value,
     /// Whether some rule binds it.
     pub bound: bool,
+}
+
+impl Global {
+    /// Whether it has its value for good. None has while the program is being loaded.
+    pub fn is_constant(&self) -> bool {
+        !self.bound && !self.value.is_void()
+    }
 }
 
 impl Program {
@@ -135,6 +154,13 @@ impl Program {
     /// only inside one actor, so such a program runs in one.
     pub fn leaks_addresses(&self) -> bool {
         self.rules.iter().any(|rule| !rule.effects.leaks.is_empty())
+    }
+
+    /// Whether it has modules or holds a dialogue. Its rules are then one layer in one actor, and the
+    /// matches of the latest change fire first, as under the `depth` strategy of CLIPS.
+    #[inline]
+    pub fn is_sequential(&self) -> bool {
+        !self.modules.is_empty() || self.reads_console
     }
 
     /// For each template, whether equal facts of it are never compared.
@@ -198,8 +224,10 @@ impl Program {
 
     /// Whether some rule counts time from the first event, so that every actor must learn of that.
     pub fn counts_from_start(&self) -> bool {
-        let waits =
-            |it: &Pattern| it.query().is_some_and(|it| matches!(it.kind, QueryKind::For(_)));
+        let waits = |it: &Pattern| {
+            it.query()
+                .is_some_and(|it| matches!(it.kind, QueryKind::For(_)) || it.kind.keeps_empty())
+        };
         self.rules.iter().any(|rule| {
             rule.limits.iter().any(|limit| limit.pause.is_some())
                 || rule.patterns().into_iter().any(waits)

@@ -3,43 +3,7 @@
 //! A query is matched apart from its rule. Its results are hidden facts, and it stands in the rule
 //! as a pattern on those, so it can be negated and joined like any other.
 
-use super::{Body, Condition, Place, TemplateId};
-
-/// How long a pattern sees an event, in nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Window {
-    Sliding(i64),
-    /// `tumble` and `hop`.
-    Fixed {
-        length: i64,
-        every: i64,
-    },
-    Session(i64),
-}
-
-impl Window {
-    /// When it stops seeing an event of this time. An open session keeps its members beyond that.
-    #[inline]
-    pub fn end(self, time: i64) -> i64 {
-        match self {
-            Self::Sliding(length) | Self::Session(length) => time.saturating_add(length),
-            Self::Fixed { length, every } => {
-                time.saturating_sub(time.rem_euclid(every)).saturating_add(length)
-            }
-        }
-    }
-
-    /// The first end of a window after `time`.
-    pub fn next_end(self, time: i64) -> i64 {
-        let Self::Fixed { length, every } = self else { return self.end(time) };
-        let past = (i128::from(time) - i128::from(length)).rem_euclid(every.into()) as i64;
-        time.saturating_add(every - past)
-    }
-
-    pub fn closes(self) -> bool {
-        !matches!(self, Self::Sliding(_))
-    }
-}
+use super::{Body, Condition, Place, TemplateId, Window};
 
 /// What chooses, among the events of each key, those that a pattern sees.
 #[derive(Clone, Debug)]
@@ -87,10 +51,18 @@ pub enum Aggregator {
     Collect,
     Start,
     End,
+    /// With the bits of its percentage.
+    Percentile(u64),
+    ArgMin,
+    ArgMax,
+    Top(usize),
+    /// `ewma`, with the bits of the weight of a new value.
+    Smoothed(u64),
 }
 
 impl Aggregator {
-    pub const NAMED: [(&str, Self); 14] = [
+    /// Those that take no constant.
+    pub const NAMED: [(&str, Self); 17] = [
         ("count", Self::Matches),
         ("count", Self::Count),
         ("count-distinct", Self::Distinct),
@@ -105,23 +77,38 @@ impl Aggregator {
         ("collect", Self::Collect),
         ("window-start", Self::Start),
         ("window-end", Self::End),
+        ("median", Self::Percentile(50f64.to_bits())),
+        ("arg-min", Self::ArgMin),
+        ("arg-max", Self::ArgMax),
     ];
 
     #[inline]
     pub fn arity(self) -> usize {
         match self {
             Self::Matches | Self::Start | Self::End => 0,
-            Self::Slope => 2,
+            Self::Slope | Self::ArgMin | Self::ArgMax => 2,
             _ => 1,
         }
     }
 
     pub fn needs_numbers(self) -> bool {
-        matches!(self, Self::Sum | Self::Mean | Self::Deviation | Self::Slope)
+        matches!(
+            self,
+            Self::Sum
+                | Self::Mean
+                | Self::Deviation
+                | Self::Slope
+                | Self::Percentile(_)
+                | Self::Smoothed(_)
+        )
     }
 
     pub fn goes_by_arrival(self) -> bool {
-        matches!(self, Self::First | Self::Last | Self::Collect)
+        matches!(self, Self::First | Self::Last | Self::Collect | Self::Smoothed(_))
+    }
+
+    pub fn gives_multifield(self) -> bool {
+        matches!(self, Self::Collect | Self::Top(_))
     }
 
     /// Whether its result is one of its values.
@@ -132,7 +119,11 @@ impl Aggregator {
 
     /// Whether its result follows from a few numbers for each part of its values, in any order.
     pub fn merges(self) -> bool {
-        self != Self::Distinct && !self.goes_by_arrival()
+        let ranks = matches!(
+            self,
+            Self::Distinct | Self::Percentile(_) | Self::ArgMin | Self::ArgMax | Self::Top(_)
+        );
+        !ranks && !self.goes_by_arrival()
     }
 
     /// Whether it gives a bound of the window.
@@ -155,6 +146,8 @@ pub enum QueryKind {
         functions: Vec<Aggregator>,
         closing: Option<Window>,
         so_far: bool,
+        /// Whether each window that closes has a result for each value that is demanded.
+        keeps_empty: bool,
     },
 }
 
@@ -172,6 +165,11 @@ impl QueryKind {
     #[inline]
     pub fn is_so_far(&self) -> bool {
         matches!(self, Self::Aggregate { so_far: true, .. })
+    }
+
+    #[inline]
+    pub fn keeps_empty(&self) -> bool {
+        matches!(self, Self::Aggregate { keeps_empty: true, .. })
     }
 
     /// Whether the order in which it takes in matches can show. A late event can join a session through another.

@@ -17,6 +17,9 @@ pub struct Rule {
     /// Which branch of its `or` conditions it is.
     pub branch: u32,
     pub salience: i32,
+    /// Its place among the modules, and whether a new match gives that the focus.
+    pub module: u32,
+    pub auto_focus: bool,
     pub limits: Vec<Limit>,
     pub inference: Option<Inference>,
     pub conditions: Vec<Condition>,
@@ -196,6 +199,8 @@ impl Rule {
             span,
             branch: 0,
             salience,
+            module: 0,
+            auto_focus: false,
             limits: Vec::new(),
             inference: None,
             conditions,

@@ -1,21 +1,32 @@
 //! The functions that rules can call, and those that are refused by name.
 
+mod calendar;
+mod catalog;
 mod format;
+mod matching;
 mod math;
 mod multifield;
+mod patterns;
 mod predicates;
 mod refused;
+mod required;
 mod space;
 mod text;
 
+use crate::address::Prefix;
 use crate::diagnostic::excerpt;
 use crate::value::{Number, Value};
+pub use catalog::{CATALOG, Description, Section};
 pub use format::format;
+pub use matching::{fold_case, takes_alternatives, text};
 pub use math::{Arithmetic, float_function};
 pub use multifield::collect;
+pub use patterns::ConstantPattern;
 pub use predicates::{Comparison, same_by_value};
 pub use refused::refusal;
+pub use required::{Clause, RequiredText, shortest};
 pub use space::refuse_argument;
+pub use text::tokens;
 
 /// A value, or why there is none.
 pub type Outcome<T = Value> = Result<T, String>;
@@ -99,9 +110,37 @@ pub enum Special {
     FactRelation,
     FactSlotNames,
     FactSlotValue,
+    FactIndex,
+    Facts,
+    Time,
+    Read,
+    ReadLine,
+    Focus,
+    PopFocus,
+    GetFocus,
+    GetFocusStack,
+    ClearFocusStack,
 }
 
-const SPECIAL: [(&str, Special, Arity); 19] = [
+impl Special {
+    /// Whether it needs the terminal, the clock or the numbering of one process.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::FactIndex | Self::Facts | Self::Time | Self::Read | Self::ReadLine)
+    }
+
+    pub fn uses_focus(self) -> bool {
+        matches!(
+            self,
+            Self::Focus
+                | Self::PopFocus
+                | Self::GetFocus
+                | Self::GetFocusStack
+                | Self::ClearFocusStack
+        )
+    }
+}
+
+const SPECIAL: [(&str, Special, Arity); 29] = [
     ("and", Special::And, Arity(1, MANY)),
     ("or", Special::Or, Arity(1, MANY)),
     ("printout", Special::Printout, Arity(1, MANY)),
@@ -121,6 +160,16 @@ const SPECIAL: [(&str, Special, Arity); 19] = [
     ("fact-relation", Special::FactRelation, Arity(1, 1)),
     ("fact-slot-names", Special::FactSlotNames, Arity(1, 1)),
     ("fact-slot-value", Special::FactSlotValue, Arity(2, 2)),
+    ("fact-index", Special::FactIndex, Arity(1, 1)),
+    ("facts", Special::Facts, Arity(0, 0)),
+    ("time", Special::Time, Arity(0, 0)),
+    ("read", Special::Read, Arity(0, 1)),
+    ("readline", Special::ReadLine, Arity(0, 1)),
+    ("focus", Special::Focus, Arity(1, MANY)),
+    ("pop-focus", Special::PopFocus, Arity(0, 0)),
+    ("get-focus", Special::GetFocus, Arity(0, 0)),
+    ("get-focus-stack", Special::GetFocusStack, Arity(0, 0)),
+    ("clear-focus-stack", Special::ClearFocusStack, Arity(0, 0)),
 ];
 
 /// The forms with a syntax of their own.
@@ -141,8 +190,42 @@ const SYNTAX: [&str; 14] = [
     "expand$",
 ];
 
+/// The queries over sets of facts, which have a syntax of their own too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FactQuery {
+    Any,
+    FindFirst,
+    FindAll,
+    DoForFirst,
+    DoForAll,
+    DelayedDoForAll,
+}
+
+impl FactQuery {
+    const NAMED: [(&str, Self); 6] = [
+        ("any-factp", Self::Any),
+        ("find-fact", Self::FindFirst),
+        ("find-all-facts", Self::FindAll),
+        ("do-for-fact", Self::DoForFirst),
+        ("do-for-all-facts", Self::DoForAll),
+        ("delayed-do-for-all-facts", Self::DelayedDoForAll),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|it| it.0 == name).map(|it| it.1)
+    }
+
+    pub fn has_actions(self) -> bool {
+        matches!(self, Self::DoForFirst | Self::DoForAll | Self::DelayedDoForAll)
+    }
+}
+
+/// The families that CLIPS does not have.
+const ADDED: [&[Builtin]; 5] =
+    [space::ALL, matching::TESTS, matching::CUTS, patterns::ALL, calendar::ALL];
+
 fn builtins() -> impl Iterator<Item = &'static Builtin> {
-    [predicates::ALL, math::ALL, text::ALL, multifield::ALL, space::ALL].into_iter().flatten()
+    [predicates::ALL, math::ALL, text::ALL, multifield::ALL].into_iter().chain(ADDED).flatten()
 }
 
 pub fn builtin(name: &str) -> Option<&'static Builtin> {
@@ -155,14 +238,41 @@ pub fn special(name: &str) -> Option<(Special, Arity)> {
 
 /// Every name that can start a call.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    builtins().map(|builtin| builtin.name).chain(SPECIAL.map(|(name, ..)| name)).chain(SYNTAX)
+    builtins()
+        .map(|builtin| builtin.name)
+        .chain(SPECIAL.map(|(name, ..)| name))
+        .chain(SYNTAX)
+        .chain(FactQuery::NAMED.map(|(name, _)| name))
 }
 
-/// Whether a deffunction may not take this name. CLIPS programs are free to define what CLIPS
-/// does not have.
+/// Whether CLIPS has no function of this name, although rules here can call it.
+pub fn is_added(name: &str) -> bool {
+    matches!(name, "now" | "==") || ADDED.into_iter().flatten().any(|it| it.name == name)
+}
+
+/// Whether a deffunction may not take this name. Only the core of CLIPS is kept from programs, so that
+/// a new function here breaks none.
 pub fn is_reserved(name: &str) -> bool {
-    let is_ours = matches!(name, "now" | "==") || space::ALL.iter().any(|it| it.name == name);
-    !is_ours && names().any(|known| known == name)
+    let is_optional = special(name).is_some_and(|(it, _)| it.is_local() || it.uses_focus());
+    !is_added(name)
+        && !is_optional
+        && FactQuery::named(name).is_none()
+        && names().any(|known| known == name)
+}
+
+/// Whether a string that is written in a call of `name` keeps the backslashes that escape nothing.
+pub fn keeps_backslashes(name: &str) -> bool {
+    [matching::TESTS, matching::CUTS, patterns::ALL].into_iter().flatten().any(|it| it.name == name)
+}
+
+/// Why the constant `value` cannot be the pattern, the range, the zone or the format that is the argument
+/// `at` of the function `name`.
+pub fn refuse_constant(name: &str, at: usize, value: &Value) -> Option<String> {
+    match (name, at) {
+        ("in-cidr", 1..) => Prefix::of_range(value).err(),
+        (_, 0) => patterns::Syntax::of(name)?.compile(value).err(),
+        _ => calendar::refuse_argument(name, at, value),
+    }
 }
 
 /// Where printed text goes.
@@ -175,7 +285,7 @@ pub enum Channel {
 
 pub fn channel(name: &str) -> Outcome<Channel> {
     match name {
-        "t" | "stdout" | "wdisplay" | "wdialog" | "wtrace" => Ok(Channel::Output),
+        "t" | "T" | "stdout" | "wdisplay" | "wdialog" | "wtrace" => Ok(Channel::Output),
         "stderr" | "stdwrn" | "werror" | "wwarning" => Ok(Channel::Error),
         "nil" => Ok(Channel::Nowhere),
         _ => Err(format!("cannot print to `{name}`; write `t` for standard output, or `stderr`")),

@@ -5,7 +5,7 @@ use crate::diagnostic::{Diagnostic, Span};
 /// Names, why they are refused, and what to do instead.
 const REFUSED: [(&str, &str, &str); 8] = [
     (
-        "open close read readline read-number system load load* save bload bsave batch batch* rename \
+        "open close read-number system load load* save bload bsave batch batch* rename \
          remove chdir load-facts save-facts bload-facts bsave-facts get-char put-char unget-char seek \
          tell rewind flush with-open-file dribble-on dribble-off operating-system set-locale fetch toss \
          print-region get-region constructs-to-c mem-used mem-requests release-mem exit",
@@ -13,7 +13,7 @@ const REFUSED: [(&str, &str, &str); 8] = [
         "give data with --input, take results from printout or --emit, and stop with (halt)",
     ),
     (
-        "time timer local-time gm-time",
+        "timer local-time gm-time",
         "the wall clock would make runs differ",
         "use (now), the time of the current step",
     ),
@@ -28,15 +28,14 @@ const REFUSED: [(&str, &str, &str); 8] = [
     ),
     ("defgeneric defmethod call-next-method", "there are no generic functions", "use deffunction"),
     (
-        "focus pop-focus get-focus get-focus-stack clear-focus-stack set-current-module get-current-module",
-        "MAIN is the only module",
-        "order phases with salience or a control fact",
+        "set-current-module get-current-module",
+        "names are looked up when the program is loaded",
+        "write `MODULE::name`, and choose the rules that fire with `focus`",
     ),
     (
-        "fact-index fact-index-to-fact timetag facts ppfact get-fact-list find-fact find-all-facts any-factp \
-         do-for-fact do-for-all-facts delayed-do-for-all-facts",
-        "facts may be spread over many peers, so they have no index and cannot be queried as a set",
-        "match the facts with a pattern, and bind an address with `?f <-`",
+        "fact-index-to-fact timetag ppfact get-fact-list",
+        "facts are not reached by their index",
+        "bind an address with `?f <-`, or use `find-all-facts`",
     ),
     (
         "eval build assert-string str-assert check-syntax undefrule undeffacts undeftemplate undeffunction",

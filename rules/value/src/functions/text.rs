@@ -78,7 +78,7 @@ fn replace(args: &[Value]) -> Outcome {
 }
 
 /// The tokens of `text`; those that are not values become symbols.
-fn tokens(text: &str) -> impl Iterator<Item = Value> {
+pub fn tokens(text: &str) -> impl Iterator<Item = Value> {
     Lexer::new(text, 0).map(|(token, span)| match token {
         Token::Atom(Atom::Literal(value)) => value,
         _ => Value::symbol(&text[span.start as usize..span.end as usize]),

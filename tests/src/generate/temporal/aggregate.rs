@@ -5,6 +5,14 @@ use std::convert::identity;
 use crate::generate::schema::{Kind, NUMBER};
 use crate::generate::scope::{KEY_VARIABLE, Scope};
 
+/// The lengths and the options of windows that have a bound in the first seconds of 1970.
+const CALENDARS: [(&str, &str, &str); 4] = [
+    ("1d", "1d", "(zone \"Europe/Berlin\") (offset 3609s) "),
+    ("2d", "1d", "(offset -82792s) (zone \"Europe/Berlin\") "),
+    ("1w", "1w", "(offset 259207s) "),
+    ("2mo", "1mo", "(offset 11s) "),
+];
+
 /// The conditions of an aggregate, and the variables that its functions read.
 struct Body {
     conditions: Vec<String>,
@@ -21,17 +29,33 @@ impl Scope<'_> {
         if self.dice.chance(55) {
             return self.sliding_aggregate(dated);
         }
-        let (length, every) = (self.duration(), self.duration());
-        let body = match self.dice.below(3) {
-            0 => self.body(true, |_, pattern, _| format!("(tumble {length} {pattern})")),
-            1 => self.body(true, |_, pattern, _| format!("(hop {length} {every} {pattern})")),
+        let (mut length, mut every, mut options) =
+            (self.duration(), self.duration(), String::new());
+        if self.takes_library(25) {
+            let calendar = self.dice.pick(&CALENDARS);
+            (length, every, options) = (calendar.0, calendar.1, calendar.2.into());
+        } else if self.takes_library(40) {
+            options = format!("(offset {}) ", self.dice.pick(&["1s", "500ms", "-2s", "7s"]));
+        }
+        let form = self.dice.below(3);
+        let keeps_empty =
+            form < 2 && (self.has_key() || !self.schema.sharded) && self.takes_library(70);
+        if keeps_empty {
+            options += "(keep-empty) ";
+        }
+        let mut body = match form {
+            0 => self.body(true, |_, pattern, _| format!("(tumble {length} {options}{pattern})")),
+            1 => self
+                .body(true, |_, pattern, _| format!("(hop {length} {every} {options}{pattern})")),
             // A session is a run of events, so it takes no join and no earlier variable but the key.
             _ => {
+                let length = if length.ends_with(['d', 'w', 'o']) { "2s" } else { length };
                 let mut alone = self.clone();
                 alone.variables.retain(|(name, _)| name == KEY_VARIABLE);
                 alone.body(false, |_, pattern, _| format!("(session {length} {pattern})"))
             }
         };
+        body.by.retain(|_| !keeps_empty);
         self.summary(&body, true, dated)
     }
 
@@ -112,6 +136,19 @@ impl Scope<'_> {
             _ => number.clone(),
         };
         let any = if dice.chance(50) { &amount } else { value };
+        if self.takes_library(50) {
+            let call = match dice.below(6) {
+                0 => format!("median {amount}"),
+                1 => {
+                    format!("percentile {} {amount}", dice.pick(&["0", "25", "62.5", "90", "100"]))
+                }
+                2 => format!("top {} {any}", dice.between(1, 3)),
+                3 => format!("arg-min {value} {amount}"),
+                4 => format!("arg-max {time} {any}"),
+                _ => format!("ewma {} {number}", dice.pick(&["0.5", "0.25", "1"])),
+            };
+            return vec![self.shown_result(&call, identity)];
+        }
         let call = match dice.below(14) {
             0 => format!("count {any}"),
             1 => format!("count-distinct {any}"),

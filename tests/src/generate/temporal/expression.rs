@@ -84,6 +84,7 @@ impl Writer<'_, '_> {
         let own = dice.chance(12).then(|| *dice.pick(&CONTEXTS));
         let gathers = own.unwrap_or(self.style.context) == "cumulative";
         let mut new = match dice.below(100) {
+            _ if !gathers && self.scope.takes_library(25) => self.relative_run(depth),
             0..5 if own.is_none() => self.long(gathers),
             0..18 => self.pair("seq", depth, gathers),
             18..25 => self.pair("and", depth, gathers),
@@ -92,7 +93,7 @@ impl Writer<'_, '_> {
             59..66 => self.without(depth, gathers),
             66..76 => self.delayed(depth),
             76..90 => self.bracket(depth, gathers),
-            90..97 => self.repeat(),
+            90..97 => self.repeat(self.event(None), None),
             _ => self.instant(gathers),
         };
         if let Some(context) = own {
@@ -241,17 +242,33 @@ impl Writer<'_, '_> {
         Expression::of(operator, &[x.blurred(gathers), between, y])
     }
 
-    fn repeat(&self) -> Expression {
+    /// A `seq` that ends with a run, whose tests use the number of the operand before it.
+    fn relative_run(&mut self, depth: usize) -> Expression {
+        let (x, mut y) = (self.operand(depth), self.event(None));
+        let Some((earlier, own)) = x.number().zip(y.number().map(String::from)) else {
+            return Expression::of("seq", &[x, y]);
+        };
+        let in_while = self.scope.dice.chance(25);
+        if !in_while {
+            let order = self.scope.dice.pick(&[">=", "<=", "<>"]);
+            y.text = y.text.replacen(&own, &format!("{own}&:({order} {own} {earlier})"), 1);
+        }
+        let run = self.repeat(y, in_while.then_some(earlier));
+        Expression::of("seq", &[x, run])
+    }
+
+    /// A run of `x`. Its `while` compares with an `earlier` number, if there is one.
+    fn repeat(&self, x: Expression, earlier: Option<&str>) -> Expression {
         let dice = self.scope.dice;
         let mut operator =
             format!("repeat {}", dice.pick(&["1 2", "1 *", "2 2", "2 3", "2 *", "3 3"]));
         if self.style.keyed && !self.scope.has_key() {
             operator += &format!(" (by {KEY_VARIABLE})");
         }
-        let x = self.event(None);
-        let test = x.number().filter(|_| dice.chance(50)).map(|number| {
+        let test = x.number().filter(|_| dice.chance(50) || earlier.is_some()).map(|number| {
+            let now = earlier.map_or(number.into(), |earlier| format!("(max {number} {earlier})"));
             let order = dice.pick(&[">=", "<=", "<>"]);
-            Expression::word(&format!("(while ({order} {number} (prev {number})))"), self.style)
+            Expression::word(&format!("(while ({order} {now} (prev {number})))"), self.style)
         });
         Expression::of(&operator, &[x.blurred(true)].into_iter().chain(test).collect::<Vec<_>>())
     }

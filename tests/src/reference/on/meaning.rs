@@ -65,7 +65,7 @@ impl Present<'_> {
 
     /// A candidate occurs if it passes every `within` and its `where`, and at the root the
     /// conditions after `on`. Tells whether it does.
-    fn admit(&mut self, node: &Node, Candidate { parts, mut whole }: Candidate) -> bool {
+    pub fn admit(&mut self, node: &Node, Candidate { parts, mut whole }: Candidate) -> bool {
         if !whole.lasts_at_most(node.within) {
             return false;
         }
@@ -122,6 +122,10 @@ impl Present<'_> {
     fn combination(&mut self, node: &Node, count: usize, relation: Option<Relation>, used: bool) {
         let (sides, mut is_used) = (0..node.operands.len(), used);
         for side in sides.clone().rev() {
+            if node.operands[side].is_relative() {
+                is_used |= self.relative_runs(node, is_used);
+                continue;
+            }
             for new in self.operand(node, side, is_used).iter().filter(|_| !node.is_guard(side)) {
                 let others = sides.clone().filter(|&other| other != side);
                 let waiting = others.flat_map(|it| self.history.waiting(node, it, &self.clock));

@@ -12,6 +12,7 @@ mod history;
 mod meaning;
 mod occurrence;
 mod parse;
+mod relative;
 mod runs;
 mod waiting;
 mod watch;

@@ -109,6 +109,10 @@ impl History {
                     || self.deadlines_met(x).next().is_some()
                     || self.since(&node.operands[1], x).iter().any(forbids)
             }
+            Operator::Repeat { .. } if node.is_relative() => {
+                node.context == Context::Chronicle
+                    && self.choices[node.id].iter().any(|run| x.is_among(&run.xs))
+            }
             Operator::Repeat { .. } => {
                 let mut runs = self.choices[node.id].iter();
                 let last = runs.rfind(|run| node.have_one_key(&run.by.occurrence, &x.occurrence));

@@ -1,5 +1,6 @@
 //! `aggregate`: its matches in order of arrival, and their results.
 
+use crate::reference::calendar::Layout;
 use std::rc::Rc;
 
 use super::closing::{self, Window};
@@ -153,6 +154,12 @@ impl<'a> Groups<'a> {
         }
     }
 
+    /// Its windows, if those close even when they are empty.
+    fn kept_empty(&self) -> Option<Layout> {
+        let Closing::Hop(layout) = self.closing? else { return None };
+        (layout.keeps_empty && !self.aggregate.so_far).then_some(layout)
+    }
+
     fn has(&self, id: &MemberId) -> bool {
         self.members.iter().any(|member| member.id == *id)
     }
@@ -197,6 +204,17 @@ impl<'a> Groups<'a> {
                 results.push(self.close(closing, window, now.arrivals));
             }
         }
+        if let Some(layout) = self.kept_empty()
+            && let Some(end) = clock.now().filter(|&now| clock.closes(now))
+            && let Some((start, _)) = layout.around(end).find(|window| window.1 == end)
+        {
+            for group in self.aggregate.body.earlier.rows(now.view) {
+                if !self.closed.contains(&(group.clone(), end)) {
+                    let window = Window { group, start, end, places: Vec::new() };
+                    results.push(self.close(closing, window, now.arrivals));
+                }
+            }
+        }
         self.members.retain(|member| !member.lapsed);
         // Only a session can be overdue, when it has lost members.
         for window in closing::open(closing, &self.members) {
@@ -212,7 +230,7 @@ impl<'a> Groups<'a> {
         let members: Vec<_> = places.iter().map(|&place| &self.members[place]).collect();
         let row = self.aggregate.row(&group, &members, Some((start, end)));
         for place in places {
-            let in_others = matches!(closing, Closing::Hop { .. });
+            let in_others = matches!(closing, Closing::Hop(_));
             self.members[place].ends.retain(|&other| in_others && other != end);
         }
         self.closed.push((group, end));
@@ -231,9 +249,14 @@ impl<'a> Groups<'a> {
 
     pub fn next_change(&self, clock: &Clock) -> Option<i64> {
         let is_awaited = |start| self.aggregate.so_far && Some(start) > clock.now();
+        let empty = self.kept_empty().zip(clock.now());
+        let empty = empty.and_then(|(layout, now)| {
+            layout.around(now).map(|(_, end)| end).find(|&end| end > now)
+        });
         closing::open(self.closing?, &self.members)
             .iter()
             .map(|it| if is_awaited(it.start) { it.start } else { it.end })
+            .chain(empty)
             .min()
     }
 }

@@ -6,7 +6,7 @@ use crate::reference::conditions::Closing;
 use crate::reference::value::{Value, distinct};
 use crate::reference::work::spend;
 
-/// A window of one group that is not empty.
+/// A window of one group.
 pub struct Window {
     pub group: Vec<Value>,
     pub start: i64,
@@ -23,16 +23,19 @@ pub fn open(closing: Closing, members: &[Member]) -> Vec<Window> {
         let own = || counted().filter(|(_, member)| member.group() == group);
         let mut ends = distinct(own().flat_map(|(_, member)| member.ends.iter().copied()));
         ends.sort_unstable();
-        let (length, runs): (_, Vec<_>) = match closing {
-            Closing::Hop { length, .. } => (length, ends.chunks(1).collect()),
-            Closing::Session { gap } => (gap, ends.chunk_by(|a, b| b - a < gap).collect()),
+        let runs: Vec<_> = match closing {
+            Closing::Hop(_) => ends.chunks(1).collect(),
+            Closing::Session { gap } => ends.chunk_by(|a, b| b - a < gap).collect(),
         };
         spend(2 * members.len() * (runs.len() + 1));
         for run in runs {
             let inside = own().filter(|(_, it)| it.ends.iter().any(|end| run.contains(end)));
             windows.push(Window {
                 group: group.to_vec(),
-                start: run[0] - length,
+                start: match closing {
+                    Closing::Hop(layout) => layout.start(run[0]),
+                    Closing::Session { gap } => run[0] - gap,
+                },
                 end: run[run.len() - 1],
                 places: inside.map(|(place, _)| place).collect(),
             });
@@ -55,9 +58,9 @@ pub fn admit(
     let takes =
         |end| !clock.reached(end) || (clock.closes(end) && !closed.contains(&(group.clone(), end)));
     match closing {
-        Closing::Hop { length, every } => {
-            let ends = (0..).map(|back| (time.div_euclid(every) - back) * every + length);
-            let ends: Vec<_> = ends.take_while(|&end| time < end).collect();
+        Closing::Hop(layout) => {
+            let own = layout.around(time).filter(|&(start, end)| start <= time && time < end);
+            let ends: Vec<_> = own.map(|(_, end)| end).collect();
             members[last].ends = ends.iter().copied().filter(|&end| takes(end)).collect();
             ends.is_empty() || !members[last].ends.is_empty()
         }

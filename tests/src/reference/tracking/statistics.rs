@@ -14,7 +14,8 @@ pub fn arguments(call: &Call, bindings: &Bindings, failed: &mut bool) -> Option<
     if values.as_ref().is_some_and(|values| values.contains(&Value::nil())) {
         return None;
     }
-    let numeric = matches!(&*call.function, "sum" | "avg" | "stddev" | "slope");
+    let numeric = ["sum", "avg", "stddev", "slope", "median", "percentile", "ewma"]
+        .contains(&&*call.function);
     let values = values.filter(|values| !numeric || values.iter().all(|it| it.number().is_some()));
     *failed |= values.is_none();
     values
@@ -31,7 +32,27 @@ pub fn result(function: &str, rows: &[&[Value]], bounds: Option<(i64, i64)>) -> 
         let products = rows.iter().map(|row| Value::Float(number(row, a) * number(row, b)));
         n * exact_sum(products) - total(a) * total(b)
     };
+    let sorted = |index: usize| {
+        let mut all = Vec::from_iter(rows.iter().map(|row| row[index].clone()));
+        all.sort_by(Value::compare);
+        all
+    };
+    let by_second = |a: &&&[Value], b: &&&[Value]| a[1].compare(&b[1]).then(a[0].compare(&b[0]));
     let result = match function {
+        "median" => percentile(50.0, &sorted(0)),
+        "percentile" => rows.first().and_then(|row| percentile(number(row, 0), &sorted(1))),
+        "top" => {
+            let count = rows.first().map_or(0, |row| number(row, 0) as usize);
+            Some(Value::spliced(&Vec::from_iter(sorted(1).into_iter().rev().take(count))))
+        }
+        "arg-min" => rows.iter().min_by(by_second).map(|row| row[0].clone()),
+        "arg-max" => rows.iter().max_by(by_second).map(|row| row[0].clone()),
+        "ewma" => rows.split_first().map(|(first, later)| {
+            let weight = number(first, 0);
+            Value::Float(later.iter().fold(number(first, 1), |mean, row| {
+                weight * number(row, 1) + (1.0 - weight) * mean
+            }))
+        }),
         "count" => Some(Value::Integer(rows.len() as i64)),
         "count-distinct" => Some(Value::Integer(distinct(column()).len() as i64)),
         "sum" => Some(integer_sum(column()).unwrap_or_else(|| Value::Float(total(0)))),
@@ -48,6 +69,12 @@ pub fn result(function: &str, rows: &[&[Value]], bounds: Option<(i64, i64)>) -> 
         _ => panic!("{function} is an unknown aggregate function"),
     };
     result.unwrap_or_else(Value::nil)
+}
+
+fn percentile(percent: f64, sorted: &[Value]) -> Option<Value> {
+    let rank = percent * sorted.len().checked_sub(1)? as f64 / 100.0;
+    let (low, high) = (sorted[rank as usize].number()?, sorted[rank.ceil() as usize].number()?);
+    Some(Value::Float(low + (high - low) * rank.fract()))
 }
 
 fn integer_sum(values: impl Iterator<Item = Value>) -> Option<Value> {

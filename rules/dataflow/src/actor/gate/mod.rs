@@ -93,9 +93,6 @@ pub(super) struct Gate {
     is_append_only: bool,
     /// For `--until end`, the time of the last event of each template.
     latest: Vec<i64>,
-    /// Where the clock goes before the next feed, in a run that is never saved.
-    #[serde(skip)]
-    pub goal: Option<i64>,
 }
 
 /// A record whose values are complete.
@@ -171,7 +168,7 @@ impl Gate {
             self.watermark.run_on(idle.nanos);
             self.follow_watermark(plan, &mut outbox);
         }
-        if let Some(time) = self.goal.take() {
+        if let Some(time) = feed.clock.take() {
             self.advance_to(time, &mut outbox);
         }
         let is_done = match feed.source.is_some() || feed.tick.is_some() {

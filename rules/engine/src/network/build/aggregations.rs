@@ -1,7 +1,7 @@
 //! Builds the aggregates over one window of input events, which need no tokens.
 
 use rete_expr::Side;
-use rete_program::{Aggregator, Condition, Op, Pattern, Place, Query, QueryKind, Window};
+use rete_program::{Aggregator, Condition, Op, Pattern, Place, Query, QueryKind};
 
 use super::joins::{call, field, key_tests};
 use super::{Builder, Tail};
@@ -10,15 +10,6 @@ use crate::network::{Aggregation, Hook, PointQuery, Role, Target, TaskId, TaskKi
 
 /// The most panes in a window, as each result is put together from them.
 const MAX_PANES: i64 = 256;
-
-/// The length of the panes of `window`: the greatest that divides both its length and its step.
-fn pane_of(window: Window) -> i64 {
-    let Window::Fixed { length: mut a, every: mut b } = window else { return 0 };
-    while b != 0 {
-        (a, b) = (b, a % b);
-    }
-    a
-}
 
 impl Builder<'_> {
     /// The one pattern of `query`, if an aggregation can take its events.
@@ -30,18 +21,13 @@ impl Builder<'_> {
         };
         let [Condition::Pattern(events), tests @ ..] = &branch.conditions[..] else { return None };
         let (window, timing) = (events.window?, self.program.template(events.template).timing?);
-        let length = match window {
-            Window::Sliding(length) => length,
-            Window::Fixed { length, .. } => {
-                let panes = length / pane_of(window);
-                (panes == 1 || panes <= MAX_PANES && functions.iter().all(|it| it.merges()))
-                    .then_some(length)?
-            }
-            Window::Session(_) => return None,
-        };
+        let merges =
+            |panes| panes == 1 || panes <= MAX_PANES && functions.iter().all(|it| it.merges());
         let fits = self.program.takes_shortcuts()
             && self.only_input[events.template as usize]
-            && timing.expires.is_none_or(|lifetime| lifetime >= length)
+            && window.panes().map_or(!window.closes(), |(_, panes)| merges(panes))
+            && !query.kind.keeps_empty()
+            && timing.expires.is_none_or(|lifetime| lifetime >= window.longest())
             && events.selection.is_none()
             && events.sequences.is_empty()
             && tests.iter().all(|it| matches!(it, Condition::Test(_)))
@@ -117,7 +103,7 @@ impl Builder<'_> {
         Aggregation {
             template: events.template,
             window,
-            pane: pane_of(window),
+            panes: window.panes().unwrap_or((window, 1)),
             width: query.width,
             values: self.formulas(values, end, Side::Conditions),
             are_numbers,

@@ -146,6 +146,7 @@ impl Builder<'_> {
             && (inner.within, &keys[0]) == (outer.within, &keys[1])
             && inner.own_tests().next().is_none()
             && inner.marker.is_none()
+            && !outer.operands[1].is_relative()
             && inner.operands[1].leaf.is_some()
             && (inner.operands[0].leaf.is_some() || self.has_lazy_operand(inner))
     }
@@ -218,7 +219,9 @@ impl Builder<'_> {
         is_lazy: bool,
     ) -> (Operand, Identity) {
         let mut is_own = false;
-        expr.walk(&mut |inner| is_own |= inner.operator.has_timer() || inner.may_be_cut);
+        expr.walk(&mut |inner| {
+            is_own |= inner.operator.has_timer() || inner.may_be_cut || inner.is_relative()
+        });
         let common = !(site.guarded || swayed || is_own || expr.leaf.is_some())
             && site.on.patterns_in(expr).into_iter().all(|leaf| self.is_input(leaf));
         let mut content = String::new();
@@ -302,6 +305,7 @@ impl Builder<'_> {
             key: expr.key.clone(),
             third_key: expr.third_key.clone(),
             may_be_cut: expr.may_be_cut,
+            has_relative_run: expr.operands.get(1).is_some_and(EventExpr::is_relative),
             marker: expr.marker,
             tests: self.checks(&expr.tests, info, &at),
             deferred,

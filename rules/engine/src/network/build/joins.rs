@@ -149,7 +149,9 @@ impl Builder<'_> {
         let (right, program) = (self.alpha(pattern, &left, false), self.program);
         let owned = left.owned || right.owned;
         let next = Tail { level: left.level + 1, owned, source: right.source, ..next };
-        let how = if pattern.proximity.is_some() { "by distance: " } else { "" };
+        let how = pattern.proximity.as_ref().map_or("", |it| {
+            if it.sides[0].shape.is_prefix() { "by prefix: " } else { "by distance: " }
+        });
         let label = || format!("{how}{}", program.quote(pattern.span));
         let node = self.node(next.identity, &[left.identity, right.identity], label);
         let own = |column| Place { pattern: pattern.id, column };

@@ -1,5 +1,6 @@
 //! Works out which traces the events of a rule leave, and which of them can overtake each.
 
+use crate::network::names::Identity;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rete_program::{
@@ -200,6 +201,9 @@ impl Builder<'_> {
         let shape = match until {
             Window::Sliding(length) | Window::Session(length) => [length, 0],
             Window::Fixed { length, every } => [length, every],
+            Window::Calendar(calendar) => {
+                [Identity::new("window", &[], &format!("{calendar:?}")).salt() as i64, -1]
+            }
         };
         let numbers = columns.iter().map(|&it| it.into()).chain(shape.map(|it| it as u64));
         let (salt, next) = (numbers.fold(stream.salt, mix), self.lanes.len() as u32);

@@ -1,7 +1,7 @@
 //! Builds what places the tokens of a memory in space.
 
 use rete_expr::Side;
-use rete_program::{Body, Expr, Place, Proximity};
+use rete_program::{Body, Expr, Place, Proximity, Shape};
 
 use super::Builder;
 use crate::network::names::Identity;
@@ -28,8 +28,13 @@ impl Builder<'_> {
         };
         let bodies: Vec<_> = footprint.exprs().map(by_cells).collect();
         let factors: Vec<_> = footprint.reach.iter().map(|(factor, _)| factor).collect();
+        let side = match footprint.shape {
+            Shape::Address(_) => "address ",
+            Shape::Range(_) => "range ",
+            _ => "",
+        };
         let content = format!(
-            "{metric:?} {admits_faults} {factors:?} {}",
+            "{side}{metric:?} {admits_faults} {factors:?} {}",
             self.content().tests(&bodies, None)
         );
         let reach = footprint.reach.iter().map(|(factor, term)| (*factor, compiler.value(term)));

@@ -189,8 +189,9 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     let spared = network.memories.iter().filter(|memory| memory.reads.is_some());
     let alphas = HashSet::<_>::from_iter(spared.map(|memory| memory.alpha));
     for entry in &mut network.entries {
-        entry.keeps_witnesses =
-            entry.alphas.iter().chain(&entry.fallbacks).any(|alpha| alphas.contains(alpha));
+        // In a sequential program, it shows at which half of a `modify` a match begins.
+        entry.keeps_witnesses = !program.is_sequential()
+            && entry.alphas.iter().chain(&entry.fallbacks).any(|alpha| alphas.contains(alpha));
     }
     if !program.unindexed {
         virtual_memories::choose(program, &builder.rigid, &mut network);
@@ -435,6 +436,9 @@ impl<'a> Builder<'a> {
                 layer: rule.layer,
                 class: 0,
                 old_class: 0,
+                takes_focus: rule.auto_focus
+                    && !self.program.modules.is_empty()
+                    && !rule.repeats_events(),
                 surroundings: Surroundings { limits, catch_up: 0..0, detects },
                 repeats_events: rule.repeats_events(),
                 keyed: None,

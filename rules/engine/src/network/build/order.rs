@@ -15,7 +15,10 @@ pub(super) fn assign_classes(program: &Program, network: &mut Network) {
     let mut classes = Vec::new();
     for terminal in &network.terminals {
         let rule = &program.rules[terminal.rule];
-        let (place, detects) = ((Reverse(rule.salience), rule.layer_number), rule.on().is_some());
+        // What `on` or a `deffuzzy` has found cannot wait for the focus.
+        let module = (!program.modules.is_empty() && !rule.repeats_events()).then_some(rule.module);
+        let (place, detects) =
+            ((module, Reverse(rule.salience), rule.layer_number), rule.on().is_some());
         let division: &mut u32 = divisions.entry(place).or_default();
         classes.extend([(place, 0), (place, *division + u32::from(detects))]);
         *division += 2 * u32::from(detects);
@@ -25,6 +28,10 @@ pub(super) fn assign_classes(program: &Program, network: &mut Network) {
     sorted.dedup();
     network.classes = sorted.len();
     let number = |class| sorted.partition_point(|other| *other < class) as u32;
+    let first_of = |module: usize| number(((Some(module as u32), Reverse(i32::MAX), 0), 0));
+    network.unfocused_classes = first_of(0);
+    network.module_classes =
+        (0..program.modules.len()).map(|it| first_of(it)..first_of(it + 1)).collect();
     let mut turns = HashMap::new();
     for (terminal, own) in network.terminals.iter_mut().zip(classes.chunks(2)) {
         (terminal.class, terminal.old_class) = (number(own[0]), number(own[1]));
@@ -34,7 +41,7 @@ pub(super) fn assign_classes(program: &Program, network: &mut Network) {
         let rule = &program.rules[task.rule];
         task.before = match task.kind {
             TaskKind::Detect(_) => turns[&task.rule],
-            _ => number(((Reverse(rule.layer_salience), rule.layer_number), 0)),
+            _ => number(((None, Reverse(rule.layer_salience), rule.layer_number), 0)),
         };
     }
 }

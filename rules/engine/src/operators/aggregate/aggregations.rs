@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::by_key::{Count, Counted, TotalsByKey};
-use super::panes::{Pane, Panes, bounds};
+use super::panes::{Pane, Panes};
 use super::ring::{Member, Ring};
 use crate::matcher::{Engine, Event};
 use crate::network::{Aggregation, Computation, Formula, Query, TaskId, TaskKind};
@@ -323,7 +323,7 @@ impl<'a> Run<'_, 'a> {
                     let TaskKind::Query(query) = engine.kind_of(task) else { continue };
                     let key = panes.closed.key(shape, group);
                     let results =
-                        panes.closed.results(shape, Some(group), Some(bounds(shape.window, now)));
+                        panes.closed.results(shape, Some(group), Some(shape.window.bounds(now)));
                     let row = &Vec::from_iter(key.iter().cloned().chain(results));
                     let (group, count) =
                         (observed_group(id, key), panes.closed.members(group) as usize);
@@ -337,7 +337,7 @@ impl<'a> Run<'_, 'a> {
                 }
             }
         }
-        while let Some(Pane { start, totals, held, .. }) = panes.pop_closed(shape.window, now) {
+        while let Some(Pane { end, totals, held, .. }) = panes.pop_closed(shape.window, now) {
             for (fact, serial) in held {
                 if engine.vm.facts[fact].serial == serial {
                     let_go(engine, shape, fact);
@@ -346,10 +346,7 @@ impl<'a> Run<'_, 'a> {
             let observed: &[_] = if engine.is_observed() { &[&totals, &panes.closed] } else { &[] };
             for totals in observed {
                 for key in totals.iter().map(|group| totals.key(shape, group)) {
-                    engine.notify(Event::Lapsed {
-                        group: observed_group(id, key),
-                        time: start + shape.pane,
-                    });
+                    engine.notify(Event::Lapsed { group: observed_group(id, key), time: end });
                 }
             }
         }
@@ -360,7 +357,7 @@ impl<'a> Run<'_, 'a> {
         let Some((query, id, shape)) = self.aggregation_of(task) else { return };
         let (closed, engine) = (&self.own.windows[id].panes.closed, &mut *self.engine);
         let (bounds, mut groups) =
-            (bounds(shape.window, engine.vm.time()), Vec::from_iter(closed.iter()));
+            (shape.window.bounds(engine.vm.time()), Vec::from_iter(closed.iter()));
         if engine.program.rules[engine.task(task).rule].is_order_sensitive() {
             groups.sort_unstable_by_key(|&group| closed.key(shape, group));
         }
@@ -389,7 +386,7 @@ impl<'a> Run<'_, 'a> {
             match shape.window.closes().then(|| own.panes.so_far(shape, key, now)) {
                 None => (&own.totals, own.totals.find(shape, key), None),
                 Some(None) => (&own.totals, None, None),
-                Some(Some((bounds, mut parts))) if bounds.1 - bounds.0 == shape.pane => {
+                Some(Some((bounds, mut parts))) if shape.panes.1 == 1 => {
                     let (totals, group) = parts.next().unzip();
                     (totals.unwrap_or(&own.totals), group, Some(bounds))
                 }

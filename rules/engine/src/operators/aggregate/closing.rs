@@ -85,13 +85,13 @@ impl Closing {
         time
     }
 
-    /// The bounds of the window that closes next. No fixed one that is still open ends by `after`.
-    fn next(&mut self, window: Window, after: i64) -> Option<(i64, i64)> {
-        let first = self.times_from(NO_TIME).next()?;
+    /// The bounds of the window that closes next, which must have a member unless it `may_be_empty`. No
+    /// fixed one that is still open ends by `after`.
+    fn next(&mut self, window: Window, after: i64, may_be_empty: bool) -> Option<(i64, i64)> {
+        let first = if may_be_empty { after } else { self.times_from(NO_TIME).next()? };
         Some(match window {
-            Window::Fixed { length, .. } => {
-                let end = window.next_end(first.max(self.closed).max(after));
-                (end.saturating_sub(length), end)
+            Window::Fixed { .. } | Window::Calendar(_) => {
+                window.bounds(window.next_end(first.max(self.closed).max(after)))
             }
             Window::Session(gap) | Window::Sliding(gap) => {
                 self.reach = self.run_from(self.reach.max(first), gap);
@@ -106,11 +106,8 @@ impl Closing {
         for time in self.times_from(NO_TIME) {
             let end = window.end(time);
             count += match window {
-                Window::Fixed { every, .. } if end > covered => {
-                    1 + (end - window.next_end(covered.max(time))) as u64 / every as u64
-                }
                 Window::Session(_) => u64::from(count == 0 || time >= covered),
-                _ => 0,
+                _ => window.ends_between(covered.max(time), end),
             };
             covered = covered.max(end);
         }
@@ -180,8 +177,13 @@ impl Run<'_, '_> {
     ) -> Option<i64> {
         let (now, closes) = (self.engine.vm.time(), self.engine.closes_windows());
         loop {
-            let closing = self.own.groups[id].closing.as_mut()?;
-            let (start, end) = closing.next(window, now - i64::from(closes))?;
+            let group = &mut self.own.groups[id];
+            let may_be_empty = query.kind.keeps_empty() && group.demand > 0 && now != NO_TIME;
+            // A replay repeats no window that has closed.
+            let after =
+                now - i64::from(closes && !(may_be_empty && self.engine.work.replay.is_some()));
+            let closing = group.closing.as_mut()?;
+            let (start, end) = closing.next(window, after, may_be_empty)?;
             if end > now || end == i64::MAX {
                 return Some(end).filter(|&end| end > now);
             }
@@ -237,7 +239,7 @@ impl Run<'_, '_> {
         group: u32,
     ) -> Option<(i64, i64)> {
         let (now, window) = (self.engine.vm.time(), query.kind.closing()?);
-        let next = self.own.groups[group].closing.as_mut()?.next(window, now);
+        let next = self.own.groups[group].closing.as_mut()?.next(window, now, false);
         let open = next.filter(|&(start, _)| start <= now);
         self.count_until(query, group, open.map_or(NO_TIME, |(_, end)| end));
         if let Some((start, _)) = next.filter(|_| open.is_none()) {

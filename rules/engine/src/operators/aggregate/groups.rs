@@ -47,7 +47,7 @@ impl Member {
 pub(super) struct Group {
     pub members: u32,
     /// How many matches before the query want it.
-    demand: u32,
+    pub demand: u32,
     touched: bool,
     result: FactId,
     parameter: FactId,

@@ -9,6 +9,7 @@ mod closing;
 mod exact;
 mod groups;
 mod panes;
+mod ranks;
 mod ring;
 mod snapshot;
 mod totals;
@@ -191,8 +192,14 @@ impl Operator for Aggregates {
         }
     }
 
-    /// Dates what has held since before the first event.
+    /// Dates what has held since before the first event, and opens the first windows of `keep-empty`.
     fn start_clock(&mut self, engine: &mut Engine) {
+        let keeps_empty =
+            |task| matches!(engine.kind_of(task), TaskKind::Query(it) if it.kind.keeps_empty());
+        let all = self.groups.iter().map(|(id, row)| (id, row.0 as TaskId));
+        for (group, task) in Vec::from_iter(all.filter(|&(_, task)| keeps_empty(task))) {
+            Run { own: self, engine }.wake_group(task, group);
+        }
         let undated = self.groups.iter().filter(|(_, row)| row.2.since == Some(NO_TIME));
         for (group, task) in Vec::from_iter(undated.map(|(id, row)| (id, row.0 as TaskId))) {
             self.groups[group].since = Some(engine.vm.time());

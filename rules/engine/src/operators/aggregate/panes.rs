@@ -18,6 +18,7 @@ type Bounds = (i64, i64);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Pane {
     pub start: i64,
+    pub end: i64,
     /// The end of the last window that it is in.
     last_end: i64,
     pub totals: TotalsByKey,
@@ -37,16 +38,6 @@ pub(super) struct Panes {
     pub closed: TotalsByKey,
 }
 
-fn length(window: Window) -> i64 {
-    let (Window::Fixed { length, .. } | Window::Sliding(length) | Window::Session(length)) = window;
-    length
-}
-
-/// The bounds of the window that ends at `end`.
-pub(super) fn bounds(window: Window, end: i64) -> (i64, i64) {
-    (end.saturating_sub(length(window)), end)
-}
-
 impl Panes {
     pub fn iter(&self) -> impl Iterator<Item = &Pane> {
         self.panes.iter()
@@ -63,8 +54,7 @@ impl Panes {
     /// The pane of `time`, unless that is in no window which is still open.
     #[inline]
     pub fn open_at(&mut self, shape: &Aggregation, time: i64, now: i64) -> Option<&mut Pane> {
-        let is_in =
-            |pane: &Pane| time >= pane.start && time.abs_diff(pane.start) < shape.pane as u64;
+        let is_in = |pane: &Pane| (pane.start..pane.end).contains(&time);
         let at = match self.panes.back().is_some_and(is_in) {
             true => self.panes.len() - 1,
             false => self.find_or_add(shape, time, now)?,
@@ -75,11 +65,11 @@ impl Panes {
     #[cold]
     fn find_or_add(&mut self, shape: &Aggregation, time: i64, now: i64) -> Option<usize> {
         let last_end = Some(shape.window.end(time)).filter(|&end| end > time.max(now))?;
-        let start = time.saturating_sub(time.rem_euclid(shape.pane));
+        let (start, end) = shape.panes.0.bounds(shape.panes.0.next_end(time));
         Some(self.panes.binary_search_by_key(&start, |pane| pane.start).unwrap_or_else(|at| {
             self.closed.clear();
             let totals = std::mem::take(&mut self.closed);
-            self.panes.insert(at, Pane { start, last_end, totals, held: Vec::new() });
+            self.panes.insert(at, Pane { start, end, last_end, totals, held: Vec::new() });
             self.set_due(shape.window, now);
             at
         }))
@@ -94,7 +84,7 @@ impl Panes {
     pub fn gather(&mut self, shape: &Aggregation, end: i64) {
         self.closed.clear();
         match self.panes.front_mut() {
-            Some(only) if only.last_end == end && shape.pane == length(shape.window) => {
+            Some(only) if only.last_end == end && shape.panes.1 == 1 => {
                 std::mem::swap(&mut self.closed, &mut only.totals)
             }
             _ => {
@@ -122,7 +112,7 @@ impl Panes {
         let found = self.iter().filter_map(|pane| Some((pane, pane.totals.find(shape, key)?)));
         let mut found = found.peekable();
         let (start, end) =
-            bounds(shape.window, shape.window.next_end(found.peek()?.0.start.max(now)));
+            shape.window.bounds(shape.window.next_end(found.peek()?.0.start.max(now)));
         let inside = found
             .take_while(move |(pane, _)| pane.start < end)
             .map(|(pane, id)| (&pane.totals, id));
@@ -136,16 +126,11 @@ impl Panes {
         now: i64,
         counts: impl Fn(&[Value]) -> bool,
     ) -> u64 {
-        let Window::Fixed { every, .. } = shape.window else { return 0 };
         let (mut covered, mut count) = (HashMap::new(), 0);
         for Pane { start, last_end, totals, .. } in self.iter() {
             for key in totals.iter().map(|id| totals.key(shape, id)).filter(|key| counts(key)) {
                 let before = covered.insert(key, *last_end).unwrap_or(now);
-                if *last_end > before {
-                    count += 1
-                        + (last_end - shape.window.next_end(before.max(*start))) as u64
-                            / every as u64;
-                }
+                count += shape.window.ends_between(before.max(*start), *last_end);
             }
         }
         count

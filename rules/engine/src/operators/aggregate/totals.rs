@@ -1,5 +1,6 @@
 //! The running state of each aggregate function, which takes values in and out one at a time.
 
+use super::ranks::{self, Multiset, Ranks};
 use std::collections::{BTreeMap, VecDeque};
 
 use rete_program::Aggregator;
@@ -32,8 +33,11 @@ enum Detail {
     /// For an extreme, while values leave in the order in which they came: all, and those that no
     /// later one equals or beats. Each has the number of its member.
     Queue(#[serde(with = "pack::list")] Queue, #[serde(with = "pack::list")] Queue),
-    /// How often each value is there: for `count-distinct`, and for an extreme once one has left out of turn.
-    Sorted(BTreeMap<Value, i64>),
+    /// How often each value is there: for `count-distinct` and `top`, and for an extreme once one has left out of turn.
+    Sorted(Multiset<Value>),
+    /// The same for `arg-min` and `arg-max`, with the second argument first.
+    Pairs(Multiset<(Value, Value)>),
+    Ranks(Ranks),
     ByArrival(BTreeMap<u64, Value>),
 }
 
@@ -44,10 +48,12 @@ impl Detail {
         use Aggregator::*;
         Box::new(match function {
             Matches | Count | Sum | Mean => Self::Sum { floats: 0, exact: Exact::default() },
-            Distinct => Self::Sorted(BTreeMap::new()),
+            Distinct | Top(_) => Self::Sorted(Multiset::new()),
+            ArgMin | ArgMax => Self::Pairs(Multiset::new()),
+            Percentile(_) => Self::Ranks(Ranks::default()),
             Deviation | Slope => Self::Moments(Box::default()),
             Min | Max | Start | End => Self::Queue(Queue::new(), Queue::new()),
-            First | Last | Collect => Self::ByArrival(BTreeMap::new()),
+            First | Last | Collect | Smoothed(_) => Self::ByArrival(BTreeMap::new()),
         })
     }
 
@@ -84,13 +90,11 @@ impl Detail {
                 rest.for_each(|(_, value)| *sorted.entry(value).or_default() += 1);
                 *self = Self::Sorted(sorted);
             }
-            Self::Sorted(counts) => {
-                let count = counts.entry(value.clone()).or_default();
-                *count += sign;
-                if *count == 0 {
-                    counts.remove(value);
-                }
+            Self::Sorted(counts) => ranks::count(counts, value, sign),
+            Self::Pairs(counts) => {
+                ranks::count(counts, &(arguments[1].clone(), value.clone()), sign)
             }
+            Self::Ranks(ranks) => ranks.change(percent(function), value, sign),
             Self::ByArrival(values) if sign > 0 => _ = values.insert(number, value.clone()),
             Self::ByArrival(values) => _ = values.remove(&number),
         }
@@ -108,15 +112,31 @@ impl Detail {
                     _ => (count > 1)
                         .then(|| (spread.abs() / (count as f64 * (count - 1) as f64)).sqrt()),
                 };
-                result.map(|x| Value::float(if x.is_nan() { f64::NAN } else { x }))
+                result.map(float)
+            }
+            Self::Ranks(ranks) => ranks.result(percent(function)).map(float),
+            Self::Pairs(counts) => {
+                let mut pairs = counts.keys().map(|(_, chosen)| chosen);
+                if function == Aggregator::ArgMin { pairs.next() } else { pairs.next_back() }
+                    .cloned()
             }
             Self::Queue(_, leaders) => leaders.front().map(|(_, value)| value.clone()),
             Self::Sorted(counts) => match function {
                 Aggregator::Distinct => Some(Value::int(counts.len() as i64)),
+                Aggregator::Top(most) => {
+                    let all = counts
+                        .iter()
+                        .rev()
+                        .flat_map(|(value, &count)| std::iter::repeat_n(value, count as usize));
+                    Some(Value::multi(Vec::from_iter(
+                        all.take(most).flat_map(Value::fields).cloned(),
+                    )))
+                }
                 _ if function.seeks_greatest() => counts.keys().next_back().cloned(),
                 _ => counts.keys().next().cloned(),
             },
             Self::ByArrival(values) => match function {
+                Aggregator::Smoothed(weight) => smoothed(values, f64::from_bits(weight)).map(float),
                 Aggregator::First => values.values().next().cloned(),
                 Aggregator::Last => values.values().next_back().cloned(),
                 _ => Some(Value::multi(Vec::from_iter(
@@ -125,6 +145,23 @@ impl Detail {
             },
         }
     }
+}
+
+/// Every NaN is the same one, whichever way it came about.
+fn float(x: f64) -> Value {
+    Value::float(if x.is_nan() { f64::NAN } else { x })
+}
+
+fn percent(function: Aggregator) -> f64 {
+    if let Aggregator::Percentile(bits) = function { f64::from_bits(bits) } else { 0.0 }
+}
+
+/// The exponentially weighted mean of the last `values`. Those before them weigh less than 1e-19 together.
+fn smoothed(values: &BTreeMap<u64, Value>, weight: f64) -> Option<f64> {
+    let first = values.keys().nth_back((44.0 / weight) as usize).unwrap_or(&0);
+    let numbers =
+        values.range(first..).filter_map(|(_, value)| value.as_number().map(Number::to_float));
+    numbers.reduce(|mean, next| weight * next + (1.0 - weight) * mean)
 }
 
 /// Whether a function that chooses one value prefers `new` to the `old` one, which came before it.
@@ -202,6 +239,8 @@ impl Total {
             Detail::Moments(sums) => size_of_val(&**sums) / size_of::<(u64, Value)>(),
             Detail::Queue(all, leaders) => all.len() + leaders.len(),
             Detail::Sorted(counts) => 2 * counts.len(),
+            Detail::Pairs(counts) => 3 * counts.len(),
+            Detail::Ranks(ranks) => 2 * ranks.len(),
             Detail::ByArrival(values) => 2 * values.len(),
         };
         size_of::<Detail>() + values * size_of::<(u64, Value)>()
@@ -217,7 +256,7 @@ impl Total {
                 self.whole_sum().map_or_else(|| Value::float(self.sum()), Value::int)
             }
             (Aggregator::Mean, _) if self.count > 0 => Value::float(self.sum() / self.count as f64),
-            (Aggregator::Collect, None) => Value::multi([]),
+            (Aggregator::Collect | Aggregator::Top(_), None) => Value::multi([]),
             (_, detail) => {
                 detail.and_then(|it| it.result(function, self.count)).unwrap_or(Value::NIL)
             }

@@ -11,6 +11,7 @@ mod occurrence;
 mod pairing;
 mod pass;
 mod queues;
+mod relative;
 mod runs;
 mod sequences;
 mod snapshot;

@@ -30,6 +30,10 @@ impl Run<'_, '_> {
         for turn in 0..count {
             let side =
                 if node.operator == Operator::Without { [1, 2, 0][turn] } else { count - 1 - turn };
+            if node.has_relative_run && side == 1 {
+                spent |= self.extend_relative_runs(site, spent, out);
+                continue;
+            }
             for arrival in self.arrivals(site, side, spent) {
                 if !node.operator.exports(side) {
                     self.forbid(site, arrival);

@@ -303,6 +303,12 @@ impl Queues {
         Some(id)
     }
 
+    /// The entry before `id` in the list of `cursor`.
+    pub(super) fn before(&self, id: EntryId, cursor: &Cursor) -> Option<EntryId> {
+        let link = self.entries[id].links.iter().find(|link| link.list == cursor.list)?;
+        (link.older != NONE).then_some(link.older)
+    }
+
     /// The oldest entry that any of `cursors` has yet to give.
     pub(super) fn next_of_all(&self, cursors: &mut [Cursor]) -> Option<EntryId> {
         let open = cursors.iter_mut().filter(|cursor| cursor.next != NONE);

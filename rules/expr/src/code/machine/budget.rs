@@ -58,6 +58,8 @@ pub struct Spending {
     pub scratch_bytes: usize,
     /// The limit that it has passed.
     pub passed: String,
+    /// Whether that is no limit, but the whole reason why the run has stopped.
+    pub is_given_up: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +87,7 @@ impl Default for Spending {
             matcher_bytes,
             output_bytes,
             passed,
+            is_given_up: false,
         }
     }
 }
@@ -249,5 +252,12 @@ impl Machine<'_> {
             self.spending.passed = limit;
         }
         Stop::Overrun
+    }
+
+    /// Stops the run as a passed budget does, for another reason.
+    #[cold]
+    pub fn give_up(&mut self, why: String) -> Stop {
+        self.spending.is_given_up |= !self.overrun;
+        self.pass_limit(why)
     }
 }

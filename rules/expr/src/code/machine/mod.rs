@@ -114,6 +114,8 @@ pub struct Machine<'a> {
     /// Whether the code that runs belongs to a condition, in which `nil` is unknown and no error.
     in_condition: bool,
     pub printers: Printers,
+    /// The modules that have the focus, the current one last.
+    pub focus: Vec<u32>,
     pub recall: Option<Recall>,
     pub budget: Budget,
     pub spending: Spending,
@@ -154,6 +156,7 @@ impl<'a> Machine<'a> {
             random: 0,
             in_condition: false,
             printers: Printers::default(),
+            focus: Vec::new(),
             recall: None,
             budget,
             spending: Spending::default(),
@@ -374,7 +377,7 @@ impl<'a> Machine<'a> {
     /// The fact with the address `value`, if it is in memory.
     pub fn fact_at(&self, value: &Value) -> Outcome<Option<FactId>> {
         match value.view() {
-            View::Fact(address) => Ok(self.facts.by_address.get(&address).copied()),
+            View::Fact(address) => Ok(self.facts.at_address(address)),
             _ => Err(expected("the address of a fact", value)),
         }
     }
@@ -409,7 +412,19 @@ impl<'a> Machine<'a> {
         first: usize,
         span: Span,
     ) -> Flow<Value> {
-        let outcome = (builtin.run)(self.stack_from(first));
+        self.call_as(builtin, builtin.run, first, span)
+    }
+
+    /// The same, where `run` does its work.
+    #[inline(always)]
+    pub(super) fn call_as(
+        &mut self,
+        builtin: &Builtin,
+        run: impl FnOnce(&[Value]) -> Outcome,
+        first: usize,
+        span: Span,
+    ) -> Flow<Value> {
+        let outcome = run(self.stack_from(first));
         let work = builtin.work(self.stack_from(first), outcome.as_ref().unwrap_or(&Value::NIL));
         let result = outcome.map_err(|why| self.call_failed(builtin.name, first, span, why));
         self.truncate_stack(first);

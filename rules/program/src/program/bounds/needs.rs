@@ -1,7 +1,7 @@
 //! What must be so for a test to pass, whichever way it is written.
 
 use rete_value::Value;
-use rete_value::functions::{Builtin, Comparison};
+use rete_value::functions::{Builtin, Comparison, takes_alternatives};
 use rete_value::space::Metric;
 
 use crate::program::{Body, Expr, Op, Program, Special};
@@ -95,8 +95,7 @@ impl<'a> Reader<'a> {
             }
             Op::Global(global) => {
                 let global = &self.program.globals[global as usize];
-                let is_fixed = !global.bound && !global.value.is_void();
-                is_fixed.then(|| Expr::constant(global.value.clone(), expr.span))
+                global.is_constant().then(|| Expr::constant(global.value.clone(), expr.span))
             }
             Op::Call(id) => {
                 self.enter(id, expr, given).and_then(|(body, args)| self.plain(body, &args))
@@ -134,6 +133,22 @@ impl<'a> Reader<'a> {
             }
             Op::Builtin(builtin) if builtin.name == "not" => {
                 self.gather(&expr.args[0], !wanted, given, needs);
+            }
+            Op::Builtin(builtin) if takes_alternatives(builtin.name) => {
+                let one = |reader: &mut Self, other| {
+                    let pair =
+                        vec![reader.plain(&expr.args[0], given)?, reader.plain(other, given)?];
+                    Some(vec![Need::Holds(builtin.name, pair)])
+                };
+                match expr.args[1..]
+                    .iter()
+                    .map(|other| one(self, other))
+                    .collect::<Option<Vec<_>>>()
+                {
+                    Some(mut only) if wanted && only.len() == 1 => needs.append(&mut only[0]),
+                    Some(lists) if wanted => needs.push(Need::Any(lists)),
+                    _ => {}
+                }
             }
             Op::Builtin(builtin) => {
                 let args = expr.args.iter().take(MAX_CHAIN).map(|arg| self.plain(arg, given));

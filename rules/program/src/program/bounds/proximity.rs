@@ -27,20 +27,32 @@ pub struct Footprint {
 pub enum Shape<T> {
     Point([T; 2]),
     Polygon(T),
+    /// The two sides of `in-cidr`, which have no metric and no reach.
+    Address(T),
+    Range(T),
 }
 
 impl<T> Shape<T> {
     pub fn parts(&self) -> &[T] {
         match self {
             Self::Point(both) => both,
-            Self::Polygon(text) => std::slice::from_ref(text),
+            Self::Polygon(text) | Self::Address(text) | Self::Range(text) => {
+                std::slice::from_ref(text)
+            }
         }
+    }
+
+    #[inline]
+    pub fn is_prefix(&self) -> bool {
+        matches!(self, Self::Address(_) | Self::Range(_))
     }
 
     pub fn map<U>(&self, change: impl Fn(&T) -> U) -> Shape<U> {
         match self {
             Self::Point(both) => Shape::Point(both.each_ref().map(change)),
             Self::Polygon(text) => Shape::Polygon(change(text)),
+            Self::Address(text) => Shape::Address(change(text)),
+            Self::Range(text) => Shape::Range(change(text)),
         }
     }
 }
@@ -64,6 +76,12 @@ pub(super) fn find(id: u32, needs: &[Need]) -> Option<Proximity> {
         Need::Holds("in-polygon", args) => {
             between(id, Metric::Sphere, [point(args), Shape::Polygon(args[2].clone())], None)
         }
+        Need::Holds("in-cidr", args) => between(
+            id,
+            Metric::Plane,
+            [Shape::Address(args[0].clone()), Shape::Range(args[1].clone())],
+            None,
+        ),
         _ => None,
     })
 }

@@ -1,6 +1,9 @@
 //! The region of a pattern: a few boxes, in one of which lies every fact that its rule can use.
 
+use rete_value::address::Prefix;
+use rete_value::functions::RequiredText;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use rete_value::Value;
 use rete_value::space::{self, Extent, Metric, Position};
@@ -26,17 +29,21 @@ pub enum Measure {
     Distance(Metric, Sight),
     /// Whether it is taken from the fixed position, or towards it.
     Bearing(bool, Sight),
+    /// An IP address in a column, rounded.
+    Address(u32),
 }
 
 /// A position in two columns, and the bits of a fixed one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sight([u32; 2], [u64; 2]);
 
-/// A box: columns with their only value, and measures with their closed range.
+/// A box: columns with their only value, measures with their closed range, and columns with what their
+/// text must hold.
 #[derive(Clone, Debug, Default)]
 pub struct Zone {
     pub values: Vec<(u32, Value)>,
     pub ranges: Vec<(Measure, [f64; 2])>,
+    pub texts: Vec<(u32, Arc<RequiredText>)>,
 }
 
 impl Measure {
@@ -54,6 +61,9 @@ impl Measure {
         };
         match self {
             Self::Column(column) => number(column),
+            Self::Address(column) => {
+                Some(Prefix::of_address(row.get(column as usize)?).ok()?.first as f64)
+            }
             Self::Coordinate(metric, axis, column) => coordinate(metric, axis, column),
             Self::Direction(column) => coordinate(Metric::Plane, 0, column).map(space::compass),
             Self::Distance(metric, sight) => {
@@ -75,15 +85,16 @@ impl Measure {
 
 impl Zone {
     fn of(ranges: impl IntoIterator<Item = (Measure, [f64; 2])>) -> Self {
-        Self { values: Vec::new(), ranges: ranges.into_iter().collect() }
+        Self { ranges: ranges.into_iter().collect(), ..Self::default() }
     }
 
     fn is_everything(&self) -> bool {
-        self.values.is_empty() && self.ranges.is_empty()
+        self.values.is_empty() && self.ranges.is_empty() && self.texts.is_empty()
     }
 
     fn narrow(&mut self, other: &Self) {
         self.values.extend_from_slice(&other.values);
+        self.texts.extend_from_slice(&other.texts);
         for &(measure, [low, high]) in &other.ranges {
             match self.ranges.iter_mut().find(|(own, _)| *own == measure) {
                 Some((_, own)) => *own = [own[0].max(low), own[1].min(high)],
@@ -176,7 +187,7 @@ impl Columns<'_> {
         };
         let value = |field, constant: &Expr| {
             let values = vec![(self.column(field)?, constant.as_constant()?.clone())];
-            Some(vec![Zone { values, ranges: Vec::new() }])
+            Some(vec![Zone { values, ..Zone::default() }])
         };
         match need {
             Need::Any(lists) => Some(lists.iter().flat_map(|list| self.all(list)).collect()),
@@ -203,6 +214,18 @@ impl Columns<'_> {
                     extent,
                     [self.column(&args[0])?, self.column(&args[1])?],
                 ))
+            }
+            Need::Holds("in-cidr", args) => {
+                let range = Prefix::of_range(args[1].as_constant()?).ok()?;
+                let ends = [range.first as f64, range.last() as f64];
+                Some(vec![Zone::of([(Measure::Address(self.column(&args[0])?), ends)])])
+            }
+            Need::Holds(name, args) if let [a, b] = &args[..] => {
+                let (at, required) = RequiredText::of(name, [a.as_constant(), b.as_constant()])?;
+                Some(vec![Zone {
+                    texts: vec![(self.column(&args[at])?, required.into())],
+                    ..Zone::default()
+                }])
             }
             Need::Holds(..) | Need::AtMostOrFails(..) => None,
         }

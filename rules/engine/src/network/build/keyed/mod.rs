@@ -73,8 +73,11 @@ impl Builder<'_> {
     /// faults are counted, once for all of them, so that takes tokens.
     pub(super) fn choose_keyed(&mut self, parts: &[Part]) -> Vec<bool> {
         let program = self.program;
-        let is_whole =
-            |part: &Part| part.input.or(part.output).is_none() && program.takes_shortcuts();
+        let is_whole = |part: &Part| {
+            part.input.or(part.output).is_none()
+                && program.takes_shortcuts()
+                && !program.is_sequential()
+        };
         let mut chosen =
             Vec::from_iter(parts.iter().map(|it| is_whole(it) && is_flat(&program.rules[it.rule])));
         if chosen.contains(&true) {
