@@ -29,7 +29,7 @@ check "$work/git"
 # The packages stand in a local registry, with all that they depend on.
 git clone --quiet "$root" "$work/clone" && cd "$work/clone"
 cargo package --locked --no-verify --target-dir "$work" --workspace --exclude rete-tests --exclude rete-testnet \
-    --exclude rete-floor
+    --exclude rete-floor --exclude rete-python
 cargo vendor --locked --quiet --respect-source-config --versioned-dirs "$work/registry" >/dev/null
 for package in "$work"/package/*.crate; do
     tar -xzf "$package" -C "$work/registry"

@@ -5,8 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rete_dataflow::Budget;
-use rete_dataflow::{Plan, Spec, Target, Until};
+use rete_dataflow::{Budget, Plan, Spec, Stage, Target, Until};
 use rete_value::Value;
 use rete_value::diagnostic::{CompileError, Source};
 use rete_value::foreign::{Code, Foreign};
@@ -15,7 +14,10 @@ use super::{Fact, InputError, Run};
 
 /// A compiled program. It is cheap to clone, and any number of runs on any threads can share it.
 #[derive(Clone)]
-pub struct Rules(Arc<Plan>);
+pub struct Rules {
+    pub(super) plan: Arc<Plan>,
+    pub(super) history: usize,
+}
 
 impl Rules {
     /// Compiles one text, which messages call `rules.clp`, with the default options.
@@ -30,24 +32,44 @@ impl Rules {
 
     /// What `rete check` warns of, each with its source line.
     pub fn warnings(&self) -> Vec<String> {
-        self.0.warnings()
+        self.plan.warnings()
     }
 
     /// Begins a run, whose first step asserts the `deffacts`.
     pub fn start(&self) -> Run {
-        Run::new(&self.0)
+        Run::new(self, Stage::Stream)
     }
 
     /// Begins a run with `facts`, as `rete run` does with a file: the plain facts before the first
     /// event belong to the first step, and each of the others is a step.
     pub fn start_with(&self, facts: impl IntoIterator<Item = Fact>) -> Result<Run, InputError> {
-        self.start().load(facts)
+        let mut run = self.start_loading();
+        for fact in facts {
+            match run.assert(&fact) {
+                Err(InputError::Ended) => break,
+                taken => taken?,
+            }
+        }
+        run.catch_up();
+        Ok(run)
+    }
+
+    /// Begins a run whose first step takes plain facts until anything else comes.
+    #[doc(hidden)]
+    pub fn start_loading(&self) -> Run {
+        Run::new(self, Stage::Load)
+    }
+
+    /// For bindings to other languages. It may change in any release.
+    #[doc(hidden)]
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
     }
 }
 
 impl fmt::Debug for Rules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(self.0.spec().files().map(|source| &source.name));
+        let names = Vec::from_iter(self.plan.spec().files().map(|source| &source.name));
         f.debug_tuple("Rules").field(&names).finish()
     }
 }
@@ -59,6 +81,7 @@ pub struct Builder {
     spec: Spec,
     files: Vec<(PathBuf, Vec<u8>)>,
     functions: Vec<Foreign>,
+    history: Option<usize>,
 }
 
 impl Builder {
@@ -114,19 +137,36 @@ impl Builder {
         self
     }
 
+    /// Sets about how many bytes of recent input a run keeps for [`Run::why`], for the events in a
+    /// [`Run::query`] and to fill new windows. The default is 16 MiB. With 0 it keeps none.
+    pub fn history(mut self, bytes: usize) -> Self {
+        self.history = Some(bytes);
+        self
+    }
+
     /// Checks and compiles the program. The error shows every fault with its source line.
     pub fn compile(self) -> Result<Rules, CompileError> {
-        let mut spec = Spec { has_input: true, keep_going: true, ..self.spec };
+        self.compile_with(|path| Err(format!("`{path}` has not been given with `Builder::file`")))
+    }
+
+    /// The same, and `read` gives the files that the rules name and that [`Builder::file`] has not given.
+    pub fn compile_with(
+        self,
+        read: impl Fn(&str) -> Result<Vec<u8>, String>,
+    ) -> Result<Rules, CompileError> {
+        let mut spec = Spec { has_input: true, keep_going: true, changeable: true, ..self.spec };
         let read = |path: &str| {
             let found = self.files.iter().rfind(|(known, _)| parts(known).eq(parts(path.as_ref())));
-            let missing = || format!("`{path}` has not been given with `Builder::file`");
-            found.map(|(_, content)| content.clone()).ok_or_else(missing)
+            found.map_or_else(|| read(path), |(_, content)| Ok(content.clone()))
         };
         spec.read_models(|path| Ok(String::from_utf8_lossy(&read(path)?).into_owned()))?;
         spec.read_modules(read)?;
         let mut program = spec.compile(&self.functions, None)?;
         program.emits_values = true;
-        Ok(Rules(Plan::of(program, &spec, Target { parallelism: 1 })))
+        Ok(Rules {
+            plan: Plan::of(program, &spec, Target { parallelism: 1 }),
+            history: self.history.unwrap_or(16 << 20),
+        })
     }
 }
 

@@ -21,7 +21,7 @@ use super::InputError;
 /// assert_eq!(built.get("heat"), Some(&Value::float(21.5)));
 /// # Ok::<(), rete_rules::InputError>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Fact {
     // Names are symbols, since short ones need no allocation.
     template: Value,

@@ -36,20 +36,28 @@
 //! | give facts | [`Rules::start_with`], [`Run::assert`] and [`Run::retract`], with a [`Fact`] of [`Value`]s |
 //! | let time pass | [`Run::advance_to`] |
 //! | get text, facts, errors and late events | [`Run::poll`] and [`Run::finish`], which give [`Output`] |
+//! | look inside | [`Run::query`], [`Run::why`] and [`Run::why_not`] |
+//! | save a run, and change its rules | [`Run::save`], [`Rules::restore`] and [`Run::change_rules`] |
 
 #![warn(missing_docs)]
 
 mod builder;
 mod fact;
 mod output;
+mod past;
 mod row;
 mod run;
+mod saved;
 
 pub use builder::{Builder, Rules};
 pub use fact::Fact;
 pub use output::Output;
-pub use rete_dataflow::{Budget, CompileError, Number, Value, View};
+pub use rete_dataflow::{
+    Answer, Budget, CompileError, Diagnosis, Explanation, Moment, Number, Reason, Row, Step,
+    Support, Unanswered, Value, View,
+};
 pub use run::Run;
+pub use saved::{Losses, StateError};
 
 /// Why a [`Run`] has not taken a fact or a time. The run is as it was before.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,7 +66,7 @@ pub enum InputError {
     /// The fact does not fit its template, or the time is out of range, as the text says.
     #[error("{0}")]
     Invalid(String),
-    /// A rule has called `halt`, or a step has passed its budget.
+    /// Its input has been ended, a rule has called `halt`, or a step has passed its budget.
     #[error("the run has ended; its last output says why")]
     Ended,
 }

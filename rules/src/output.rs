@@ -8,7 +8,7 @@ use rete_value::pack;
 use super::Fact;
 
 /// One thing that a [`Run`](super::Run) has to tell. They come in the order of their steps.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Output {
     /// All that one firing printed to `t`, with its line ends.
@@ -39,6 +39,13 @@ pub enum Output {
     Stopped(String),
 }
 
+impl Output {
+    /// Whether it is numbered, for [`Run::why`](super::Run::why).
+    pub fn has_id(&self) -> bool {
+        matches!(self, Self::Printed(_) | Self::Emitted(_))
+    }
+}
+
 fn rejected(Reject { fact, reason, late, .. }: Reject) -> Output {
     Output::Rejected { fact, reason, late }
 }
@@ -49,8 +56,9 @@ fn emitted(program: &Program, line: &str) -> Output {
     Output::Emitted(Fact::of_row(program.template(template), row))
 }
 
-/// Adds all that `report` holds to `out`.
-pub(super) fn unpack(program: &Program, mut report: Report, out: &mut Vec<Output>) {
+/// All that `report` holds.
+pub(super) fn unpack(program: &Program, mut report: Report) -> Vec<Output> {
+    let mut out = Vec::new();
     let mut rejects = std::mem::take(&mut report.lines.rejects).into_iter().peekable();
     for (line, text) in report.lines.iter() {
         while let Some(earlier) = rejects.next_if(|reject| reject.stamp <= line.stamp) {
@@ -73,4 +81,5 @@ pub(super) fn unpack(program: &Program, mut report: Report, out: &mut Vec<Output
         Some(Ending::Overrun(why) | Ending::Broken(why)) => Some(Output::Stopped(why)),
         Some(Ending::Done) | None => None,
     });
+    out
 }

@@ -26,6 +26,8 @@ pub struct Outcome {
     pub missed: Vec<(usize, String)>,
     /// The steps that retracted a plain fact which was not there.
     pub in_vain: Vec<rete_dataflow::time::Stamp>,
+    /// The answers to the feeds that wanted one.
+    pub decisions: Vec<rete_dataflow::Decision>,
     /// Why the run ended.
     pub ending: Ending,
 }
@@ -47,6 +49,7 @@ impl Outcome {
                 None => self.rejected.push(reject.line as usize),
             }
         }
+        self.decisions.extend_from_slice(&report.lines.decisions);
         self.ending = report.ending.clone().unwrap_or_default();
     }
 }

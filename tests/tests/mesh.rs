@@ -4,6 +4,7 @@ mod mesh {
     mod brokers;
     mod browser;
     mod dashboard;
+    mod decisions;
     mod defaults;
     mod delivery;
     mod deployed;

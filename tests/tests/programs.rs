@@ -7,6 +7,7 @@ mod programs {
     mod keys;
     mod library;
     mod reference;
+    mod saved;
     mod testing;
     mod unknown;
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use rete_dataflow::{Plan, TablePart, Target};
-use rete_protocol::state::Consent;
+use rete_protocol::state::{Consent, Delivery};
 
 use super::Revision;
 use super::input::InputArgs;
@@ -15,7 +15,7 @@ use crate::client::{Feeder, Program, Rules, Table};
 use crate::connect::hash;
 use crate::failure::{print, tell};
 use crate::input::Merger;
-use crate::peer::api::Health;
+use crate::peer::api::{Health, NO_DECISIONS};
 use crate::{Failure, peer, run};
 
 /// How long `deploy` waits for the leader to try the brokers, and how often it asks.
@@ -123,6 +123,7 @@ pub(super) fn feed(
     args: &ProgramArgs,
     input: &InputArgs,
     replace: Vec<String>,
+    wait: bool,
 ) -> Result<(), Failure> {
     if input.is_empty() {
         return Err(Failure::Usage(
@@ -135,12 +136,16 @@ pub(super) fn feed(
         ));
     }
     let program = args.connect()?;
+    if wait && program.describe()?.delivery == Delivery::BestEffort {
+        return Err(Failure::Usage(format!("--wait: {NO_DECISIONS}")));
+    }
     let rules = program.rules()?;
     for name in &replace {
         check_replaceable(name, &rules.plan, input)
             .map_err(|why| Failure::Usage(format!("--replace {name}: {why}")))?;
     }
-    let (merger, settings) = input.open(&rules.plan, &[], &[])?;
+    let (merger, mut settings) = input.open(&rules.plan, &[], &[])?;
+    settings.wants_decisions = wait;
     let part = TablePart { templates: replace, replaces_all: true, ..TablePart::default() };
     send(program, rules, merger, settings, Some(part).filter(|it| !it.templates.is_empty()))
 }

@@ -35,6 +35,7 @@ pub const UNDEPLOY: &str = "Example:
   rete undeploy roads";
 pub const FEED: &str = "Examples:
   rete feed roads --replace Stolen --input Stolen=stolen.csv
+  rete feed payments --wait --input Payment=-
   rete feed roads --input Sighting=sightings.csv --rejects rejects.jsonl";
 pub const WATCH: &str = "Examples:
   rete watch roads --json --from 120

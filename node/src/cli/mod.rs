@@ -75,7 +75,9 @@ fn execute(command: Command) -> Result<(), Failure> {
             print(&program.connect()?.roll_back(consent_args.consent())?)
         }
         Command::Show(program) => print(&show::render(&program.connect()?.describe()?)),
-        Command::Feed { program, input, replace } => deployed::feed(&program, &input, replace),
+        Command::Feed { program, input, replace, wait } => {
+            deployed::feed(&program, &input, replace, wait)
+        }
         Command::Watch { program, watch } => watch.follow(&program.connect()?),
         Command::DeadLetters(args) => args.execute(),
         Command::Resend(args) => args.execute(),

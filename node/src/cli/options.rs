@@ -87,6 +87,9 @@ pub(super) enum Command {
         /// Replace all facts of this template with those of the input, in one step
         #[arg(long, value_name = "TEMPLATE", help_heading = "Input")]
         replace: Vec<String>,
+        /// Match each record at once, and print the output that these records cause
+        #[arg(long, conflicts_with = "replace")]
+        wait: bool,
     },
     /// Follow the output of a deployed program
     #[command(after_help = help::WATCH)]

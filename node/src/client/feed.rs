@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use rete_dataflow::{Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
+use rete_dataflow::{Decision, Ending, Feed, Lines, Report, Stage, TablePart, Tally, WINDOW};
 use rete_protocol::bookmarks::BookmarkUpdate;
 
 use super::deployed::{Program, Rules};
@@ -246,6 +246,15 @@ fn follow(program: &Program, id: u64, mut cursor: Cursor, tell: &Tell) -> Result
             report.keep_unseen(&mut seen);
             lines.rejects.append(&mut report.lines.rejects);
             lines.receipts.append(&mut report.lines.receipts);
+            for decision in report
+                .lines
+                .decisions
+                .iter()
+                .filter(|it| it.source == id && it.feed >= cursor.passed)
+            {
+                lines.add_items(decision);
+                lines.decisions.push(Decision { items: Vec::new(), ..*decision });
+            }
         }
         lines.rejects.retain(|reject| reject.sent_by.as_ref().is_some_and(|it| it.0 == id));
         lines.receipts.retain(|receipt| receipt.source == id && receipt.feed >= cursor.passed);

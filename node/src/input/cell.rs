@@ -1,6 +1,6 @@
 //! Gives a cell of any format the type of its slot.
 
-use rete_dataflow::syntax::{self, is_symbol, parse_number};
+use rete_dataflow::syntax::{self, parse_number};
 use rete_dataflow::time::from_nanos;
 use rete_dataflow::{Number, Slot, Template, Types, Value, View, excerpt};
 
@@ -22,7 +22,7 @@ pub(super) fn is_long_integer(field: &Value) -> bool {
 pub(super) struct CellReader {
     types: Types,
     many: bool,
-    prefers_strings: bool,
+    slot: Slot,
     /// Nanoseconds in its unit, if it holds a time.
     time_unit: Option<i64>,
     /// The slot, if it limits its values by more than their type.
@@ -53,7 +53,7 @@ impl CellReader {
             has_format: timing.is_some() && format.is_some_and(|format| format != time::NUMBER),
             types: slot.types,
             many: slot.many,
-            prefers_strings: slot.joins_strings,
+            slot: slot.clone(),
             time_unit: timing.map(|timing| timing.unit),
             limits: slot.is_constrained().then(|| slot.clone()),
             ..Self::untyped()
@@ -65,7 +65,7 @@ impl CellReader {
         Self {
             types: Types::ANY,
             many: true,
-            prefers_strings: false,
+            slot: Slot::new("", true),
             time_unit: None,
             limits: None,
             name: String::new(),
@@ -307,19 +307,7 @@ impl CellReader {
     }
 
     fn lexeme(&self, text: &str, context: &Context) -> Value {
-        let allows = |value| self.limits.as_ref().is_some_and(|slot| slot.check(&value).is_ok());
-        let is_string = match (self.types.has(Types::STRING), self.types.has(Types::SYMBOL)) {
-            (true, true)
-                if self.limits.is_some()
-                    && allows(Value::string(text)) != allows(Value::symbol(text)) =>
-            {
-                allows(Value::string(text))
-            }
-            (true, true) => {
-                self.prefers_strings || !is_symbol(text) || context.program().writes_as_string(text)
-            }
-            (string, _) => string,
-        };
+        let is_string = context.plan.takes_as_string(&self.slot, text);
         let bare = trim(text);
         if is_string {
             if bare.len() < text.len() && !bare.is_empty() {

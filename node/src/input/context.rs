@@ -9,7 +9,6 @@ use rete_dataflow::{Plan, Program, TemplateId};
 
 use super::notation::Notation;
 use super::options::Options;
-use super::spelling;
 
 /// How many different warnings one input can give.
 const MAX_WARNINGS: usize = 200;
@@ -51,7 +50,7 @@ impl Context {
 
     /// The ways in which the rules spell true and false.
     pub fn truths(&self) -> &[String] {
-        self.truths.get_or_init(|| spelling::truths(self.plan.spec()))
+        self.truths.get_or_init(|| self.plan.truths())
     }
 
     /// Warns, unless this input has had that warning.

@@ -89,17 +89,3 @@ pub(super) fn doubtful_edges(keywords: &[String]) -> [bool; 256] {
 pub(super) fn is_truth(text: &str) -> bool {
     text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
 }
-
-/// The spellings of true and false among the symbols of the rules.
-pub(super) fn truths(spec: &Spec) -> Vec<String> {
-    let forms: Vec<_> =
-        spec.sources.iter().flat_map(|file| syntax::read(&file.text, 0).0).collect();
-    let (mut open, mut found): (Vec<_>, _) = (forms.iter().collect(), Vec::new());
-    while let Some(form) = open.pop() {
-        open.extend(form.list().unwrap_or_default());
-        found.extend(form.symbol().filter(|word| is_truth(word)).map(String::from));
-    }
-    found.sort_unstable();
-    found.dedup();
-    found
-}

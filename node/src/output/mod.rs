@@ -2,7 +2,6 @@
 
 mod csv;
 
-use rete_dataflow::time::{SECOND, seconds_text};
 use rete_dataflow::{LineKind, Report};
 
 use crate::input::BadRecord;
@@ -66,13 +65,4 @@ impl Item<'_> {
         let text = self.text.strip_suffix('\n').unwrap_or(self.text);
         with_id(self.id, &serde_json::json!({ "text": text }).to_string())
     }
-}
-
-/// Times before this, in 1973, are more likely to count from the start of some recording.
-const FIRST_DATE: i64 = 100_000_000 * SECOND;
-
-/// A time for a reader, from its nanoseconds.
-pub(crate) fn show_time(nanos: i64) -> String {
-    let date = jiff::Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos >= FIRST_DATE);
-    date.map_or_else(|| seconds_text(nanos).unwrap_or_default(), |date| date.to_string())
 }

@@ -85,6 +85,8 @@ pub struct Settings {
     pub rate: Option<f64>,
     /// Whether to print counts, throughput and latency at the end.
     pub stats: bool,
+    /// Whether a deployed program is to match each record at once, and tell what that causes.
+    pub wants_decisions: bool,
     /// What the gate is to be told of wall time.
     pub ticker: Ticker,
     /// The subscriptions, whose names follow those of the files.
@@ -120,6 +122,7 @@ struct Client<'a> {
     sender: Option<Box<Sender>>,
     /// The [`Feed::source`] of live input.
     source: Option<u64>,
+    wants_decisions: bool,
     ticker: Ticker,
 }
 
@@ -141,6 +144,7 @@ pub fn drive(
         live: settings.live.take(),
         backend,
         source,
+        wants_decisions: settings.wants_decisions,
         ticker: std::mem::take(&mut settings.ticker),
         bar: None,
         stats: Stats::new(),
@@ -254,6 +258,7 @@ impl Client<'_> {
         let due = if loading || skips > 0 { None } else { self.pace.spend(feed.records.len()) };
         self.stats.sent(feed.records.len(), due.unwrap_or(started..started));
         (self.sent, self.stage) = (self.sent + 1, feed.stage);
+        feed.wants_decision = self.wants_decisions && !feed.records.is_empty();
         feed.arrived = crate::runtime::wall_clock();
         self.backend.send(feed)?;
         Ok(Duration::ZERO)

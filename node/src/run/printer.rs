@@ -20,6 +20,8 @@ pub(super) struct Counts {
     pub firings: u64,
     pub lines: u64,
     pub errors: u64,
+    /// Errors of which a decision gives only the number.
+    pub undetailed: u64,
     pub bad: u64,
     pub late: u64,
     pub lost: u64,
@@ -97,6 +99,7 @@ impl Printer {
         self.counts.lost += lines.lost;
         self.pending += lines.pending;
         add_by_rule(&mut self.failed, &lines.errors);
+        self.counts.undetailed += lines.decisions.iter().map(|it| it.errors).sum::<u64>();
         for receipt in &lines.receipts {
             self.counts.late += receipt.late;
             self.early += receipt.early;
@@ -185,6 +188,12 @@ impl Printer {
                 by_rule(&self.failed)
             )
         });
+        let errors = errors.or((self.counts.undetailed > 0).then(|| {
+            format!(
+                "these records caused {} error(s) in rules; `rete status` names the rules",
+                self.counts.undetailed
+            )
+        }));
         let stopped = self.stopped_at.as_ref().map(Failure::to_string);
         let failures =
             Vec::from_iter(stopped.into_iter().chain(self.unkept_rejects()).chain(errors));

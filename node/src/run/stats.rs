@@ -52,7 +52,7 @@ impl Stats {
 
     pub fn print(&self, counts: &Counts) {
         let (seconds, facts) = (self.started.elapsed().as_secs_f64(), self.facts);
-        let Counts { firings, lines, errors, bad, late, lost } = counts;
+        let Counts { firings, lines, errors, bad, late, lost, .. } = counts;
         let millis = |quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0;
         tell(format_args!(
             "input       {facts} facts, {late} late, {bad} bad, {lost} lost\n\

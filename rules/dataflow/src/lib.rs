@@ -27,9 +27,9 @@ mod inspect;
 mod plan;
 
 pub use actor::{
-    Actor, Barrier, ByRule, Clock, Ending, Feed, Frontier, Gauge, Idle, Lines, Message, Receipt,
-    Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary, TablePart, Tally, Tick,
-    WINDOW, WireError, add_by_rule, settle,
+    Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, Frontier, Gauge, Idle, Lines, Message,
+    Receipt, Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary, TablePart,
+    Tally, Tick, WINDOW, WireError, add_by_rule, settle,
 };
 pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{
@@ -39,7 +39,9 @@ pub use inspect::{
 pub use plan::{
     ActorId, ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until, Version,
 };
-pub use rete_engine::{Budget, Changes, Cost, Line, LineKind, NodeInfo, Pending, Profile, Usage};
+pub use rete_engine::{
+    Abandon, Budget, Changes, Cost, Line, LineKind, NodeInfo, Pending, Profile, Usage,
+};
 pub use rete_lang::{MAX_SOURCE_BYTES, syntax};
 pub use rete_program::{Console, Program, Slot, Template, TemplateId, TemplateKind, Timing, Types};
 pub use rete_value::diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};

@@ -25,5 +25,5 @@ pub use matcher::{
 pub use network::{Ages, Era, Filter, KeyGroups, Layout, NodeInfo, Part, ShardBy};
 pub use observers::{Cost, Profile, provenance};
 pub use output::*;
-pub use rete_expr::Budget;
+pub use rete_expr::{Abandon, Budget};
 pub use state::State;

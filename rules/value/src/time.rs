@@ -169,6 +169,15 @@ impl Default for Stamp {
     }
 }
 
+/// Times before this, in 1973, are more likely to count from the start of some recording.
+const FIRST_DATE: i64 = 100_000_000 * SECOND;
+
+/// A time for a reader, from its nanoseconds.
+pub fn show_time(nanos: i64) -> String {
+    let date = jiff::Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos >= FIRST_DATE);
+    date.map_or_else(|| seconds_text(nanos).unwrap_or_default(), |date| date.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

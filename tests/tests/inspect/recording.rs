@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rete_dataflow::time::seconds_text;
 use rete_dataflow::{
     Actor, Barrier, Base, History, Message, Plan, PlanMode, Reason, Source, Spec, Target, settle,
 };
@@ -67,14 +66,14 @@ impl Recording {
         let bases: Vec<_> = bases.into_iter().map(base).collect();
         let feeds =
             self.feeds[bases[0].feeds as usize..].iter().map(|it| (0, it.as_slice())).collect();
-        let (never, show_time) = (Arc::default(), |time| seconds_text(time).unwrap());
+        let never = Arc::default();
         question(&History {
             plan: &self.plan,
             bases,
             feeds,
             out_of_time: &never,
             abandoned: &never,
-            show_time,
+            option: "--history",
         })
     }
 

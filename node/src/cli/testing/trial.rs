@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use rete_dataflow::time::NO_TIME;
+use rete_dataflow::time::{NO_TIME, show_time};
 use rete_dataflow::{
     Actor, ActorId, Base, Ending, Feed, History, LineKind, Message, Plan, Profile, Spec, Stage,
     Target, Until, settle,
@@ -15,7 +15,6 @@ use super::judge::{Seen, differences};
 use crate::Failure;
 use crate::cli::inspect::diagnosis;
 use crate::input::{BadRecord, Filled, InputArg, Merger};
-use crate::output::show_time;
 use crate::run::Dialogue;
 
 const FEED_RECORDS: usize = 1024;
@@ -213,7 +212,7 @@ impl Trial {
             feeds,
             out_of_time,
             abandoned,
-            show_time,
+            option: "",
         };
         history.why_not(rule).map_or_else(
             |why| format!("its matches cannot be counted: {why}"),

@@ -26,6 +26,9 @@ pub use status::{
 /// How long a request waits for news before it is answered without.
 pub const POLL: Duration = Duration::from_secs(1);
 
+/// Why a program that may lose events takes no request that waits.
+pub const NO_DECISIONS: &str = "a program with best-effort delivery gives no decisions, as a recovery could change them; deploy it with --delivery confirmed";
+
 /// The header in which a client may name its mesh, so that a peer of another one refuses it.
 pub const MESH_HEADER: &str = "rete-mesh";
 

@@ -71,7 +71,7 @@ impl Journal {
         if ending.is_none() && end == before {
             return;
         }
-        let has_receipts = !report.lines.receipts.is_empty();
+        let has_receipts = !report.lines.receipts.is_empty() || !report.lines.decisions.is_empty();
         let (last, has_rejects) = (ending.is_some(), end.rejects > before.rejects);
         let is_empty = !last && !has_rejects && !has_receipts && end.lines == before.lines;
         let report = Bytes::from(Message::Report(report).encode());

@@ -9,7 +9,6 @@ use rete_dataflow::{Base, History, Plan};
 use tokio::time::sleep;
 
 use super::history::ProgramHistory;
-use crate::output::show_time;
 use crate::peer::Peer;
 
 /// How long replays may take, and how long matching may go on after that.
@@ -34,7 +33,14 @@ impl Deadlines {
         });
         let feeds = past.feeds.iter().map(|(arrived, feed)| (*arrived, &**feed)).collect();
         let [out_of_time, abandoned] = &self.0;
-        History { plan, bases: bases.collect(), feeds, out_of_time, abandoned, show_time }
+        History {
+            plan,
+            bases: bases.collect(),
+            feeds,
+            out_of_time,
+            abandoned,
+            option: "`rete-peer --history`",
+        }
     }
 }
 

@@ -3,17 +3,23 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rete_dataflow::{ByRule, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally};
+use rete_dataflow::{
+    ByRule, Decision, Ending, Feed, Lines, Message, Reject, Report, Sender, Stage, Tally,
+};
 use rete_protocol::ProgramId;
 use rete_protocol::feeders::Retention;
 use rete_protocol::frame::to_cbor;
+use rete_protocol::state::Delivery;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
+use super::queries::FactsQuery;
 use super::{HttpServer, Target, busy, stopped, within};
 use crate::connect::hash;
-use crate::input::{BadRecord, InputArg, Messages, Numbering, Options};
-use crate::peer::api::{ApiError, Cursor, Feeds, POLL, Reading, Wanted, allowance};
+use crate::input::{BadRecord, InputArg, Messages, Numbering};
+use crate::output::Item;
+use crate::peer::api::{ApiError, Cursor, Feeds, NO_DECISIONS, POLL, Reading, Wanted, allowance};
 use crate::peer::{TICK, hosting};
 
 /// How many of the rejects an answer shows.
@@ -25,6 +31,11 @@ const VERDICT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request waits for a slower source to catch up.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A body of up to this size is read at once, as handing it to a thread would take longer.
+const SMALL_BODY: usize = 4 << 10;
+const FORGOTTEN: &str =
+    "the records of this request have counted once, but their output is no longer kept";
+
 /// The JSON response to `POST /programs/NAME/facts`.
 #[derive(Serialize)]
 pub struct Stored {
@@ -33,7 +44,16 @@ pub struct Stored {
     /// None if the program has not got to the facts in time.
     #[serde(flatten)]
     pub timing: Option<Timing>,
+    #[serde(flatten)]
+    decided: Option<Decided>,
     rejects: Vec<BadRecord>,
+}
+
+/// What the records of a request that waits have caused.
+#[derive(Serialize)]
+struct Decided {
+    items: Vec<Box<RawValue>>,
+    errors: u64,
 }
 
 /// How many of the stored events were not on time.
@@ -49,22 +69,17 @@ impl HttpServer {
     pub async fn add_facts(
         &self,
         name: &str,
-        template: Option<String>,
-        options: Options,
+        query: FactsQuery,
         key: Option<&[u8]>,
         body: Bytes,
     ) -> Result<Stored, ApiError> {
-        let peer = &self.0;
+        let (peer, FactsQuery { template, options, wait }) = (&self.0, query);
         // Other options make other facts of the same body, which must not pass for a repeat.
         let feeder = key.map_or_else(rand::random, |key| {
-            hash([
-                key,
-                template.as_deref().unwrap_or_default().as_bytes(),
-                &to_cbor(&options),
-                &body,
-            ])
+            let template = template.as_deref().unwrap_or_default().as_bytes();
+            hash([key, template, &to_cbor(&options), &body]) ^ u64::from(wait)
         });
-        if let Some(program) = Target::Deployed(name).find(&peer.state()) {
+        if let Some(program) = Target::Deployed(name).find(&peer.state()).filter(|_| !wait) {
             let room = self.await_room(program.epoch.program, feeder, false);
             timeout(ROOM_TIMEOUT, room).await.map_err(|_| {
                 ApiError::Busy(
@@ -74,23 +89,43 @@ impl HttpServer {
         }
         let retention = if key.is_some() { Retention::Long } else { Retention::Short };
         let input = InputArg { template, path: BODY.into() };
+        let store = async || {
+            let program = self.find(Target::Deployed(name)).await?;
+            if wait && program.config.delivery == Delivery::BestEffort {
+                return Err(ApiError::Input(NO_DECISIONS.into()));
+            }
+            program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
+            super::streams::check_outbox(&program)?;
+            let plan = hosting::plan(peer, &program).await.map_err(busy)?;
+            let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
+            let (reader, body) =
+                (reader.map_err(|it| ApiError::Input(it.to_string()))?, body.clone());
+            let feed = Feed {
+                stage: Stage::End,
+                source: Some(feeder),
+                wants_decision: wait,
+                ..Feed::default()
+            };
+            let read = match body.len() <= SMALL_BODY && !body.starts_with(b"\x1f") {
+                true => read(reader, &body, feed),
+                false => peer.offload(move || read(reader, &body, feed)).await.map_err(busy)?,
+            };
+            let (feed, answer) =
+                read.map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
+            let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
+            let stored = self.store_for(retention, &program, feeds, Vec::new()).await;
+            Ok(stored.map(|end| (program.epoch.program, end, answer)))
+        };
         let work = async {
+            // The log refuses what was read for old rules, so only a refusal needs the latest state.
+            if let Ok(Ok(stored)) = store().await {
+                return Ok(stored);
+            }
             loop {
                 peer.catch_up().await.map_err(busy)?;
-                let program = self.find(Target::Deployed(name)).await?;
-                program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
-                super::streams::check_outbox(&program)?;
-                let plan = hosting::plan(peer, &program).await.map_err(busy)?;
-                let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
-                let (reader, body) =
-                    (reader.map_err(|it| ApiError::Input(it.to_string()))?, body.clone());
-                let read = peer.offload(move || read(reader, &body, feeder)).await.map_err(busy)?;
-                let (feed, answer) = read
-                    .map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
-                let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
-                match self.store_for(retention, &program, feeds, Vec::new()).await {
+                match store().await? {
                     Err(ApiError::Outdated(_) | ApiError::Busy(_)) => sleep(TICK).await,
-                    result => return result.map(|end| (program.epoch.program, end, answer)),
+                    result => return result,
                 }
             }
         };
@@ -98,15 +133,25 @@ impl HttpServer {
             within(peer, 8 * POLL + allowance(body.len()), work).await?;
         // The facts are stored, so from here on the sender must not be told to try again.
         let verdict = timeout(VERDICT_TIMEOUT, self.verdict(name, program, feeder, end - 1)).await;
-        if let Ok(lines) = verdict {
-            answer.complete(lines);
+        match verdict {
+            Ok((lines, end)) if wait && lines.decisions.is_empty() => {
+                return Err(end.unwrap_or_else(|| ApiError::Failed(FORGOTTEN.into())));
+            }
+            Ok((lines, _)) => answer.complete(lines),
+            Err(_) => {}
         }
         Ok(answer)
     }
 
     /// The rejects and the receipt of the feed with this number, which is all that `feeder` has sent.
-    /// Of a program that stops before it gets there, what it has said until then.
-    async fn verdict(&self, name: &str, program: ProgramId, feeder: u64, feed: u64) -> Lines {
+    /// Of a program that stops before it gets there, what it has said until then, and why it has stopped.
+    async fn verdict(
+        &self,
+        name: &str,
+        program: ProgramId,
+        feeder: u64,
+        feed: u64,
+    ) -> (Lines, Option<ApiError>) {
         let mut cursor = Cursor { rejects: 0, passed: feed, ..Cursor::after_item(u64::MAX) };
         let (mut lines, mut seen) = (Lines::default(), Tally::default());
         while cursor.passed == feed {
@@ -117,24 +162,50 @@ impl HttpServer {
                     sleep(TICK).await;
                     continue;
                 }
-                _ => break,
+                Ok(_) => {
+                    return (lines, Some(ApiError::Failed("the program has been removed".into())));
+                }
+                Err(error) => return (lines, Some(error)),
             };
             for mut report in excerpt.reports.iter().flat_map(|bytes| Report::decode(bytes)) {
                 report.keep_unseen(&mut seen);
                 let is_own = |it: &Reject| it.sent_by.as_ref().is_some_and(|it| it.0 == feeder);
                 lines.rejects.extend(report.lines.rejects.into_iter().filter(is_own));
                 lines.receipts.extend(report.lines.receipts.iter().filter(|it| it.feed == feed));
+                lines
+                    .decisions
+                    .extend(report.lines.decisions.into_iter().filter(|it| it.feed == feed));
+                if let Some(ending) = report.ending {
+                    let why = if let Ending::Overrun(why) | Ending::Broken(why) = &ending {
+                        why
+                    } else {
+                        "a rule called `halt`"
+                    };
+                    return (
+                        lines,
+                        Some(ApiError::Failed(format!("program `{name}` has stopped: {why}"))),
+                    );
+                }
             }
             cursor = cursor.and(excerpt.end);
             self.0.summaries.note_clock(program, excerpt.clock);
         }
-        lines
+        (lines, None)
     }
 }
 
 impl Stored {
     /// Adds what the program has found. Its rejects begin with those that could not be read.
     fn complete(&mut self, lines: Lines) {
+        self.decided = lines.decisions.first().map(|Decision { items, errors, .. }| {
+            let json = |&(id, is_fact, ref text): &(u64, bool, String)| {
+                Item { id, is_fact, text }.to_json()
+            };
+            Decided {
+                items: items.iter().map(json).flat_map(RawValue::from_string).collect(),
+                errors: *errors,
+            }
+        });
         let timing = self.timing.insert(Timing::default());
         for receipt in &lines.receipts {
             (timing.late, timing.early) =
@@ -155,14 +226,20 @@ impl Stored {
     }
 }
 
-fn read(mut reader: Messages, body: &Bytes, feeder: u64) -> Result<(Bytes, Stored), String> {
-    let mut feed = Feed { stage: Stage::End, source: Some(feeder), ..Feed::default() };
+fn read(mut reader: Messages, body: &Bytes, mut feed: Feed) -> Result<(Bytes, Stored), String> {
+    let feeder = feed.source.unwrap_or_default();
     let bad = reader.read(body, "", &mut feed, &mut 0).map_err(|it| it.to_string())?;
     if reader.has_burst() {
         return Err(bad.into_iter().map(|it| it.reason).collect());
     }
     let rejects = bad.iter().take(SHOWN).cloned().collect();
-    let answer = Stored { stored: feed.records.len(), rejected: bad.len(), timing: None, rejects };
+    let answer = Stored {
+        stored: feed.records.len(),
+        rejected: bad.len(),
+        timing: None,
+        decided: None,
+        rejects,
+    };
     let bad = bad.into_iter().map(|record| record.sent_by(feeder)).collect();
     feed.sender = Some(Box::new(Sender { id: feeder, files: vec![BODY.into()], bad }));
     Ok((Message::Feed(feed).encode().into(), answer))

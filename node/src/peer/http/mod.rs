@@ -6,6 +6,7 @@ mod auth;
 mod connectors;
 mod dead_letters;
 mod deploying;
+mod events;
 mod facts;
 mod inspecting;
 mod invite;

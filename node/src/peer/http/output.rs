@@ -1,31 +1,35 @@
 //! Output as text, for clients that are not `rete`.
 
 use rete_dataflow::Report;
+use rete_protocol::ProgramId;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{HttpServer, Target};
 use crate::output;
-use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
+use crate::peer::api::{ApiError, Cursor, Reading, Reports, Wanted};
 
 /// The query of `GET /programs/NAME/output` and `GET /programs/NAME/rejects`.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PageQuery {
     /// The id after which to start.
-    from: Option<u64>,
+    pub(super) from: Option<u64>,
     /// How many of the latest to start with, if there is no `from`.
-    last: Option<u64>,
+    pub(super) last: Option<u64>,
 }
 
 /// Their JSON response.
 #[derive(Serialize)]
 pub struct Page {
-    items: Vec<Box<RawValue>>,
+    pub(super) items: Vec<Box<RawValue>>,
     /// The `from` of the next request.
-    next: u64,
+    pub(super) next: u64,
     /// How many after `from` were no longer kept.
-    missed: u64,
+    pub(super) missed: u64,
+    /// The program that has the name, and the ids of the items.
+    #[serde(skip)]
+    pub(super) origin: (ProgramId, Vec<u64>),
 }
 
 impl HttpServer {
@@ -52,19 +56,26 @@ impl HttpServer {
         };
         let mut reading = Reading::new(cursor, wanted);
         reading.at_once = is_tail;
-        let excerpt = self.reports(target, reading).await?.excerpt;
+        let Reports { excerpt, program, .. } = self.reports(target, reading).await?;
         let mut items = Vec::new();
         for report in excerpt.reports.iter().flat_map(|bytes| Report::decode(bytes)) {
             if of_rejects {
-                items.extend(output::rejects(&report).filter(|it| it.0 > from).map(|it| it.1));
+                items.extend(output::rejects(&report).filter(|it| it.0 > from));
             } else {
                 items.extend(
-                    output::items(&report).filter(|it| it.id > from).map(|it| it.to_json()),
+                    output::items(&report)
+                        .filter(|it| it.id > from)
+                        .map(|it| (it.id, it.to_json())),
                 );
             }
         }
+        let items = items
+            .into_iter()
+            .filter_map(|(id, json)| Some((id, RawValue::from_string(json).ok()?)));
+        let (ids, items) = items.unzip();
         Ok(Page {
-            items: items.into_iter().flat_map(RawValue::from_string).collect(),
+            items,
+            origin: (program, ids),
             next: from.max(id_of(excerpt.end)),
             missed: query.from.map_or(0, |from| id_of(excerpt.start).saturating_sub(from)),
         })

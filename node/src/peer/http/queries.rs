@@ -22,8 +22,8 @@ struct Query<A: Args, B: Args> {
 
 fn parse<A: Args, B: Args>(pairs: Pairs) -> Result<(A, B), String> {
     let words = pairs.into_iter().filter_map(|(name, value)| match (&*name, &*value) {
-        ("force" | "dry-run", "" | "true" | "1") => Some(format!("--{name}")),
-        ("force" | "dry-run", "false" | "0") => None,
+        ("force" | "dry-run" | "wait", "" | "true" | "1") => Some(format!("--{name}")),
+        ("force" | "dry-run" | "wait", "false" | "0") => None,
         _ => Some(format!("--{name}={value}")),
     });
     let Query { first, second } = Query::try_parse_from(words).map_err(|error| {
@@ -37,15 +37,23 @@ fn parse<A: Args, B: Args>(pairs: Pairs) -> Result<(A, B), String> {
     Ok((first, second))
 }
 
+/// The query of `POST /programs/NAME/facts`.
 #[derive(Args)]
-struct Template {
+pub struct FactsQuery {
     #[arg(long)]
-    template: Option<String>,
+    pub template: Option<String>,
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub options: Options,
 }
 
-/// The template and the options for a body of facts.
-pub fn reading(pairs: Pairs) -> Result<(Option<String>, Options), String> {
-    parse(pairs).map(|(Template { template }, options)| (template, options))
+#[derive(Args)]
+struct Nothing;
+
+/// Reads that.
+pub fn facts(pairs: Pairs) -> Result<FactsQuery, String> {
+    parse(pairs).map(|(query, Nothing)| query)
 }
 
 #[derive(Args)]

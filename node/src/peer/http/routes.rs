@@ -8,8 +8,8 @@ use anyhow::Context;
 use axum::body::{Bytes, to_bytes};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
@@ -26,7 +26,10 @@ use super::auth::authorize;
 use super::facts::Stored;
 use super::invite::invite;
 use super::output::{Page, PageQuery};
-use super::{HttpServer, Target, dead_letters, inspecting, listener, monitoring, page, queries};
+use super::{
+    HttpServer, Target, dead_letters, events, inspecting, listener, monitoring, page, queries,
+};
+use crate::connect::hash;
 use crate::peer::access::Access;
 use crate::peer::api::{
     ApiError, Deployed, Deployment, LeaveRequest, MoveRequest, Problem, Progress, Reading, Wanted,
@@ -41,6 +44,7 @@ const MAX_NAMES: usize = 1 << 20;
 /// The limit of a request with facts as text, and of one with connectors.
 const MAX_TEXT: usize = 16 << 20;
 
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const OPENAPI: &str = include_str!("openapi.json");
 
 /// An error status, with its reason.
@@ -237,9 +241,13 @@ async fn deploy_text(
     query: QueryResult<queries::Pairs>,
     request: Request,
 ) -> Result<Json<String>, ErrorResponse> {
-    let rules = read_body(request, MAX_SPEC).await?;
-    let request = queries::deployment(&name, query?.0, &rules).map_err(ApiError::Input)?;
-    Ok(Json(server.deploy(&name, rand::random(), request).await?))
+    let key = request.headers().get(IDEMPOTENCY_KEY).cloned();
+    let (rules, pairs) = (read_body(request, MAX_SPEC).await?, query?.0);
+    let ticket = key.map_or_else(rand::random, |key| {
+        hash([key.as_bytes(), name.as_bytes(), &frame::to_cbor(&pairs), &rules])
+    });
+    let request = queries::deployment(&name, pairs, &rules).map_err(ApiError::Input)?;
+    Ok(Json(server.deploy(&name, ticket, request).await?))
 }
 
 #[derive(Deserialize)]
@@ -286,12 +294,10 @@ async fn add_facts(
     query: QueryResult<queries::Pairs>,
     request: Request,
 ) -> Result<(StatusCode, Json<Stored>), ErrorResponse> {
-    let key = request.headers().get("idempotency-key").cloned();
+    let key = request.headers().get(IDEMPOTENCY_KEY).cloned();
     let body = read_body(request, MAX_TEXT).await?;
-    let (template, options) = queries::reading(query?.0).map_err(ApiError::Input)?;
-    let stored = server
-        .add_facts(&name, template, options, key.as_ref().map(|it| it.as_bytes()), body)
-        .await?;
+    let query = queries::facts(query?.0).map_err(ApiError::Input)?;
+    let stored = server.add_facts(&name, query, key.as_ref().map(|it| it.as_bytes()), body).await?;
     let status = match (stored.rejected, &stored.timing) {
         (0, Some(_)) => StatusCode::OK,
         (0, None) => StatusCode::ACCEPTED,
@@ -304,8 +310,12 @@ async fn output(
     State(server): State<HttpServer>,
     Path(name): Path<String>,
     query: QueryResult<PageQuery>,
-) -> Result<Json<Page>, ErrorResponse> {
-    Ok(Json(server.page(&name, query?.0, Wanted::All).await?))
+    headers: HeaderMap,
+) -> Result<Response, ErrorResponse> {
+    if events::are_wanted(&headers) {
+        return events::follow(server, name, query?.0, &headers).await;
+    }
+    Ok(Json(server.page(&name, query?.0, Wanted::All).await?).into_response())
 }
 
 async fn rejects(

@@ -107,6 +107,10 @@ pub struct Feed {
     /// Whether no input can retract an event, now or later. Windows then keep totals and no events.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_append_only: bool,
+    /// Whether its sender waits for a [`Decision`](super::Decision). It must have a `source`. Its records then
+    /// wait for nothing: each is a step at once, and an event takes the clock along.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_decision: bool,
     /// Present if it is part of a table. It must have a `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<Box<TablePart>>,

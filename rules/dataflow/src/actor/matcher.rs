@@ -1,8 +1,8 @@
 //! A matcher: merges its inputs by stamp, and runs every step that all of them have passed.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 
+use rete_engine::Abandon;
 use rete_engine::{Engine, Origin, Rete, State, Usage};
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
@@ -160,7 +160,7 @@ impl Matcher {
         &mut self,
         plan: &Plan,
         id: ActorId,
-        abandoned: Option<&AtomicBool>,
+        abandoned: Option<&dyn Abandon>,
         out: &mut Vec<(ActorId, Message)>,
     ) -> bool {
         let Some(&goal) = self.ahead.back() else { return false };

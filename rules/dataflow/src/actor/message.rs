@@ -7,6 +7,7 @@ use rete_value::pack::{self};
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
+use super::decision::{Decision, OwnSteps};
 use super::{Barrier, ByRule, Clock, Feed, Miss, Pending, Receipt, Summary};
 use crate::plan::Plan;
 
@@ -127,6 +128,12 @@ pub struct Lines {
     /// For the feeds that had late or early events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub receipts: Vec<Receipt>,
+    /// For the feeds that wanted one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<Decision>,
+    /// From the gate: the steps of such a feed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) own_steps: Option<OwnSteps>,
     /// From the gate: the late events, each with its step.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) late: Vec<Reject>,
@@ -146,7 +153,24 @@ impl From<Printed> for Lines {
     }
 }
 
+/// The items in one piece of output.
+pub(super) fn items_of<'a>(line: &Line, text: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let facts = if line.kind == LineKind::Emitted { text } else { "" };
+    (line.kind == LineKind::Printed).then_some(text).into_iter().chain(facts.split_inclusive('\n'))
+}
+
 impl Lines {
+    /// Adds the items of a decision, as lines of no step.
+    pub fn add_items(&mut self, decision: &Decision) {
+        for (_, is_fact, text) in &decision.items {
+            let kind = if *is_fact { LineKind::Emitted } else { LineKind::Printed };
+            self.push(
+                Line { kind, stamp: Stamp::FIRST, len: 0, position: 0, count: 1, place: 0 },
+                text,
+            );
+        }
+    }
+
     pub(crate) fn push(&mut self, line: Line, text: &str) {
         if !self.heads.last_mut().is_some_and(|last| last.absorb(&line, text)) {
             self.heads.push(Line { len: text.len() as u64, position: 0, ..line });
@@ -165,14 +189,7 @@ impl Lines {
     /// What goes to standard output, in the units that get ids: all that one firing printed, or one
     /// emitted fact.
     pub fn items(&self) -> impl Iterator<Item = (LineKind, &str)> {
-        let shown = self
-            .iter()
-            .filter(|(line, _)| matches!(line.kind, LineKind::Printed | LineKind::Emitted));
-        shown.flat_map(|(line, text)| {
-            let (whole, facts) =
-                if line.kind == LineKind::Printed { (Some(text), "") } else { (None, text) };
-            whole.into_iter().chain(facts.split_inclusive('\n')).map(|text| (line.kind, text))
-        })
+        self.iter().flat_map(|(line, text)| items_of(line, text).map(|item| (line.kind, item)))
     }
 
     /// How many pieces of output it has.

@@ -5,6 +5,7 @@
 
 mod barrier;
 mod credit;
+mod decision;
 mod defaults;
 mod feed;
 mod gate;
@@ -21,14 +22,15 @@ mod watermark;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use rete_engine::Abandon;
 use rete_engine::{Cause, ChangeKind, Changes, ERRORS_SHOWN, LineKind, Miss, Pending};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{ActorId, Plan};
 pub use barrier::Barrier;
+pub use decision::Decision;
 pub(crate) use defaults::fill_defaults;
 pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
@@ -86,7 +88,7 @@ pub struct Actor {
     id: ActorId,
     role: Role,
     alignment: barrier::Alignment,
-    abandoned: Option<Arc<AtomicBool>>,
+    abandoned: Option<Arc<dyn Abandon>>,
 }
 
 impl Actor {
@@ -102,8 +104,8 @@ impl Actor {
 
     /// Makes the actor give up even in the middle of a step once `flag` is set. What it sends after
     /// that means nothing.
-    pub fn abandoned_by(self, flag: &Arc<AtomicBool>) -> Self {
-        Self { abandoned: Some(Arc::clone(flag)), ..self }
+    pub fn abandoned_by(self, flag: &Arc<impl Abandon + 'static>) -> Self {
+        Self { abandoned: Some(flag.clone()), ..self }
     }
 
     /// Its number in its plan.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rete_value::time::{Stamp, seconds_text};
 use serde::{Deserialize, Serialize};
 
+use super::decision::Gathering;
 use super::{
     ActorId, Cause, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Miss, Reject, Report,
     Summary, Tally, add_by_rule,
@@ -29,13 +30,15 @@ pub(super) struct Output {
     /// How many errors of each place in the source have been shown.
     shown: std::collections::BTreeMap<u64, u64>,
     ended: bool,
+    #[serde(default)]
+    decisions: Gathering,
 }
 
 impl Output {
     pub fn new(plan: &Plan) -> Self {
         let senders = plan.actors().iter().map(|_| Sender::default()).collect();
-        let (released, tally, summary, busy, shown) = Default::default();
-        Self { senders, released, tally, summary, busy, shown, ended: false }
+        let (released, tally, summary, busy, shown, decisions) = Default::default();
+        Self { senders, released, tally, summary, busy, shown, ended: false, decisions }
     }
 
     /// The output of `plan` that goes on counting from this one, with every sender at `frontier`.
@@ -70,6 +73,7 @@ impl Output {
             sender.lines.misses.append(&mut lines.misses);
             add_by_rule(&mut sender.lines.errors, &lines.errors);
             lines.clock.into_iter().for_each(|clock| self.summary.clock = clock);
+            lines.own_steps.into_iter().for_each(|steps| self.decisions.expect(steps));
             self.busy += lines.busy;
         }
         true
@@ -113,6 +117,9 @@ impl Output {
         add_by_rule(&mut self.summary.errors, &report.lines.errors);
         self.summary.late += report.lines.receipts.iter().map(|it| it.late).sum::<u64>();
         report.summary = self.summary.clone();
+        self.decisions.take(report.lines.iter(), self.tally.items);
+        let cut = last_step.map(|last| (last, report.ending == Some(Ending::Halted)));
+        report.lines.decisions = self.decisions.complete(frontier.feeds, cut);
         self.tally.lines += report.lines.heads.len() as u64;
         self.tally.items += report.lines.items().count() as u64;
         self.tally.rejects += report.lines.rejects.len() as u64;

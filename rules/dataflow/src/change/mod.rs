@@ -51,7 +51,7 @@ pub struct Carried {
 
 /// Makes the actors of `new` from the `parts` of a checkpoint of `old`, in the order of their ids.
 ///
-/// Both plans must be deployed. The gate must have sent all of its feeds, and every actor must have run
+/// Both plans must be changeable. The gate must have sent all of its feeds, and every actor must have run
 /// all its steps, the first step and that of an earlier change included. What the change makes due
 /// runs with the gate's next slice.
 pub fn carry_over(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>) -> Result<Carried, String> {
@@ -65,8 +65,11 @@ pub(crate) fn carry_over_with(
     new: &Arc<Plan>,
     rerun: impl FnOnce(&Wanted) -> Option<Rerun>,
 ) -> Result<Carried, String> {
-    if !old.spec.deployed || !new.spec.deployed {
+    if !old.spec.is_changeable() || !new.spec.is_changeable() {
         return Err("only the rules of a deployed program can be changed".to_owned());
+    }
+    if old.program.is_sequential() || new.program.is_sequential() {
+        return Err("the state of a program with modules cannot be carried over, as matches wait for the focus".to_owned());
     }
     let (mut handover, mut states) = Handover::open(old, parts)?;
     let comparison = Comparison::new(&old.program, &new.program);

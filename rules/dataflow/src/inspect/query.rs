@@ -93,7 +93,7 @@ impl History<'_> {
 
     pub(super) fn survey(&self, question: Question, limit: usize) -> Result<Survey, Unanswered> {
         let mut request = Request::new(question, false);
-        let mut program = self.plan.spec().compile(&[], Some(&mut request))?;
+        let mut program = self.plan.compile(self.plan.spec(), Some(&mut request))?;
         let Request { asked, kept, .. } = request;
         let follows_time = asked.iter().any(|it| it.follows_time);
         let (mut memory, mut notes) = self.recall(question, &kept, follows_time, limit)?;

@@ -47,7 +47,7 @@ impl History<'_> {
     ) -> Result<(Memory, Vec<String>), Unanswered> {
         // Without input, a plan has a single matcher.
         let spec = Spec { has_input: false, mode: PlanMode::Auto, ..self.plan.spec().clone() };
-        let program = spec.compile(&[], Some(&mut Request::new(question, true)))?;
+        let program = self.plan.compile(&spec, Some(&mut Request::new(question, true)))?;
         let plan = Plan::of(program, &spec, Target { parallelism: 1 });
         let rule = if let Question::Rule(name) = question { Some(name) } else { None };
         let mut base = self.bases.len() - 1;
@@ -87,8 +87,7 @@ impl History<'_> {
             (since, Vec::from_iter(lacking(memory.since)).as_slice())
         {
             notes.push(format!(
-                "events of {} from {since} or before are seen only if a rule still holds them, as the replay went back no further (see `rete-peer --history`)",
-                names.join(", ")
+                "events of {} from {since} or before are seen only if a rule still holds them, as the replay went back no further (see {})", names.join(", "), self.option
             ));
         }
         Ok((memory, notes))

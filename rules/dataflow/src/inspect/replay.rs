@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rete_value::diagnostic::CompileError;
-use rete_value::time::{NO_TIME, Stamp};
+use rete_value::time::{NO_TIME, Stamp, show_time};
 
 use crate::actor::{Actor, Ending, Feed, Message, Report, Stage, WireError, settle};
 use crate::change::carry_over;
@@ -32,8 +32,8 @@ pub struct History<'a> {
     pub out_of_time: &'a Arc<AtomicBool>,
     /// Set some time after that, it ends the matching of a query too.
     pub abandoned: &'a AtomicBool,
-    /// Writes a time, given in nanoseconds, for an answer.
-    pub show_time: fn(i64) -> String,
+    /// What sets the size of a history, as the user writes it.
+    pub option: &'static str,
 }
 
 /// Why a question has no answer.
@@ -79,7 +79,7 @@ impl History<'_> {
     }
 
     pub(super) fn time_text(&self, time: i64) -> Option<String> {
-        (time != NO_TIME).then(|| (self.show_time)(time))
+        (time != NO_TIME).then(|| show_time(time))
     }
 
     pub(super) fn check_time(&self) -> Result<(), Unanswered> {
@@ -154,6 +154,14 @@ impl<'a> Replay<'a> {
 
     /// Goes on under `plan`, from the first moment at which rules can be changed.
     pub fn switch_to(&mut self, plan: &Arc<Plan>) -> Result<(), Unanswered> {
+        if self.actors[0].gauge().position.number == 0
+            && !self.has_begun
+            && self.actors[0].wanted_feed().is_some()
+        {
+            let start = |id| Actor::new(plan, id).abandoned_by(self.history.out_of_time);
+            self.actors = plan.actors().iter().map(|actor| start(actor.id)).collect();
+            return Ok(());
+        }
         let is_loading = |it: &Self| {
             it.actors[0].gauge().position.number > 0 && it.actors[0].stamp() == Stamp::FIRST
         };

@@ -56,7 +56,7 @@ fn rerun(histories: &[History], new: &Plan, wanted: &Wanted) -> Result<Option<Re
     let Spec { sources, models, modules, version, emit, budget, .. } = new.spec.clone();
     let (mode, shards, old) = (PlanMode::Auto, Some(1), histories[at].plan.spec.clone());
     let spec = Spec { sources, models, modules, version, emit, budget, mode, shards, ..old };
-    let plan = Plan::new(&spec, Target { parallelism: 1 })?;
+    let plan = Plan::of(new.compile(&spec, None)?, &spec, Target { parallelism: 1 });
     let mut replay = Replay::new(&histories[at], base)?;
     replay.switch_to(&plan)?;
     (replay.translates_to, replay.later) = (Some(Arc::clone(&plan)), &histories[at + 1..]);

@@ -173,8 +173,9 @@ impl History<'_> {
                 }
                 0 => {
                     return Err(Unanswered::Forgotten(format!(
-                        "output {id} is older than the history, which starts at output {}; it starts anew when the rules change or a peer restarts, and `rete-peer --history` sets its size",
-                        before + 1
+                        "output {id} is older than the history, which starts at output {}; it starts anew when the rules change or a peer restarts, and {} sets its size",
+                        before + 1,
+                        self.option
                     )));
                 }
                 _ => base -= 1,
@@ -191,7 +192,7 @@ impl History<'_> {
         }
         if has_gaps {
             let limit = if self.check_time().is_ok() {
-                "the history (see `rete-peer --history`)"
+                &format!("the history (see {})", self.option)
             } else {
                 "there was time to go back"
             };

@@ -10,6 +10,7 @@ mod keys;
 mod operators;
 mod routes;
 mod spec;
+mod typing;
 mod units;
 mod version;
 
@@ -18,8 +19,10 @@ use std::sync::Arc;
 
 pub use describe::{ActorInfo, UnitInfo};
 use rete_engine::{Ages, Engine, Functions, KeyGroups, Layout, Part, Rete, State};
+use rete_lang::Request;
 use rete_program::{Dependencies, Program, RuleId, TemplateId};
 use rete_value::diagnostic::{CompileError, Diagnostic, render_all};
+use rete_value::foreign::Code;
 pub(crate) use routes::Routes;
 use serde::{Deserialize, Serialize};
 pub use spec::{PlanMode, Spec, Target, Until};
@@ -153,6 +156,17 @@ impl Plan {
             actors,
             unsharded,
         })
+    }
+
+    /// Checks the rules of `spec`, which may call the Rust functions of this plan.
+    pub fn compile(
+        &self,
+        spec: &Spec,
+        request: Option<&mut Request>,
+    ) -> Result<Program, CompileError> {
+        let own = self.program.foreign.iter().filter(|it| matches!(it.code, Code::Rust(_)));
+        let program = spec.compile(&Vec::from_iter(own.cloned()), request)?;
+        Ok(Program { emits_values: self.program.emits_values, ..program })
     }
 
     /// The checked program.

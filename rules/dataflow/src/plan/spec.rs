@@ -66,6 +66,9 @@ pub struct Spec {
     /// Whether it is deployed: its input never ends, and its rules may be changed.
     #[serde(rename = "lasting")]
     pub deployed: bool,
+    /// Whether its rules may be changed although it is not deployed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub changeable: bool,
     /// After how many nanoseconds without input the clock runs on at wall speed.
     pub idle: Option<i64>,
     /// Whether a run takes live input, as a deployed program always does.
@@ -92,6 +95,11 @@ pub struct Target {
 }
 
 impl Spec {
+    /// Whether its state can be carried over to other rules.
+    pub fn is_changeable(&self) -> bool {
+        self.deployed || self.changeable
+    }
+
     /// Checks its rules, which may call these Rust `functions`.
     pub fn compile(
         &self,
@@ -110,6 +118,7 @@ impl Spec {
             budget,
             is_local: self.is_local,
             deployed,
+            changeable: self.is_changeable(),
             is_live,
             halts_at_once: is_current,
             keeps_first_network: !is_current,

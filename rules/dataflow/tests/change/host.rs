@@ -129,7 +129,7 @@ impl Host {
                     feeds: input.iter().map(|feed| (0, feed.as_slice())).collect(),
                     out_of_time: &Arc::default(),
                     abandoned: &false.into(),
-                    show_time: |nanos| nanos.to_string(),
+                    option: "",
                 }],
                 &parts,
                 &plan,
@@ -150,6 +150,7 @@ impl Host {
 }
 
 /// One thing that a user does, with the lines that it must give in any order.
+#[expect(clippy::large_enum_variant, reason = "a story has only a few")]
 pub enum Act<'a> {
     Feed(&'a [&'a str], &'a [&'a str]),
     Change(Spec, &'a [&'a str]),

@@ -113,11 +113,10 @@ pub fn run_keeping(
     }
     let rejected = host.rejects.iter().map(|reject| reject.line as usize).collect();
     Outcome {
-        in_vain: Vec::new(),
         lines: host.lines,
         rejected,
         ending: host.ending.unwrap_or(Ending::Done),
-        missed: Vec::new(),
+        ..Outcome::default()
     }
 }
 

@@ -41,8 +41,8 @@ mod windows;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
+use rete_expr::Abandon;
 use rete_expr::{Budget, FactId, Machine, Memory};
 use rete_program::{Program, RuleId};
 use serde::{Deserialize, Serialize};
@@ -249,7 +249,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Makes it give up even in the middle of a step once `flag` is set.
-    pub fn abandon_on(&mut self, flag: Option<&'a AtomicBool>) {
+    pub fn abandon_on(&mut self, flag: Option<&'a dyn Abandon>) {
         self.vm.abandoned = flag;
     }
 }

@@ -43,8 +43,10 @@ struct PrefixIndex {
     lengths: Vec<(u8, u32)>,
     /// The addresses by the hash of their equal fields. A table of ranges mostly comes first, so they are
     /// sorted only once a range looks for some.
-    addresses: Option<BTreeMap<(u32, u128, Reverse<u64>), TokenId>>,
+    addresses: Option<Addresses>,
 }
+
+type Addresses = BTreeMap<(u32, u128, Reverse<u64>), TokenId>;
 
 impl Place {
     #[inline]

@@ -23,11 +23,7 @@ impl Engine<'_> {
         self.notify(Event::Emitted(fact));
         let (id, row, mut alone) = (self.vm.facts[fact].template, self.vm.row(fact), String::new());
         let out = if position.is_some() { &mut alone } else { &mut self.work.emitted };
-        if self.program.emits_values {
-            rete_value::pack::to_line(&(id, row.to_vec()), out);
-        } else {
-            self.program.template(id).write_json(row, out);
-        }
+        self.program.write_emitted(id, row, out);
         position
             .into_iter()
             .for_each(|position| self.emit_at(fact, position, std::mem::take(&mut alone)));

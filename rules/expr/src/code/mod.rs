@@ -29,7 +29,7 @@ use rete_value::time::NO_TIME;
 pub use checks::{Check, Checks, Failure, Guard};
 pub use context::{Context, Host, Pure};
 use kernel::LazyKernel;
-pub use machine::{Budget, Flow, Machine, Memory, Printers, Recall, Side, Stop};
+pub use machine::{Abandon, Budget, Flow, Machine, Memory, Printers, Recall, Side, Stop};
 pub use outcomes::Outcomes;
 pub use standalone::Standalone;
 

@@ -84,6 +84,7 @@ pub struct Options<'a> {
     pub is_local: bool,
     /// See the fields of [`Program`].
     pub deployed: bool,
+    pub changeable: bool,
     pub is_live: bool,
     pub halts_at_once: bool,
     pub unindexed: bool,
@@ -139,7 +140,7 @@ pub fn compile(
     if !errors.is_empty() || !unknown.is_empty() {
         return Err(CompileError([render_all(errors, &program.sources, true), unknown].concat()));
     }
-    (program.deployed, program.is_live) = (options.deployed, options.is_live);
+    (program.changeable, program.is_live) = (options.changeable, options.is_live);
     program.halts_at_once =
         program.rules.iter().any(|rule| rule.effects.halts) && options.halts_at_once;
     for rule in program
@@ -156,7 +157,7 @@ pub fn compile(
     if !options.unindexed {
         find_bounds(&mut program);
     }
-    if options.deployed {
+    if options.changeable {
         let events = request.as_ref().map(|it| it.kept.as_slice()).unwrap_or_default();
         add_keepers(&mut program, events);
     }

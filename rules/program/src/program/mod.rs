@@ -61,7 +61,7 @@ pub struct Program {
     /// Where each of those is written, unless it uses a global or a deffunction.
     pub fact_spans: Vec<Option<Span>>,
     /// Whether its rules may be changed while it runs.
-    pub deployed: bool,
+    pub changeable: bool,
     /// Whether it takes live input, whose late events are matched.
     pub is_live: bool,
     /// Whether it calls `halt`, and is planned so that nothing fires after that.
@@ -116,6 +116,15 @@ impl Global {
 }
 
 impl Program {
+    /// Appends the line of output for an emitted fact.
+    pub fn write_emitted(&self, template: TemplateId, row: &[Value], out: &mut String) {
+        if self.emits_values {
+            rete_value::pack::to_line(&(template, row.to_vec()), out);
+        } else {
+            self.template(template).write_json(row, out);
+        }
+    }
+
     /// The template with this name.
     pub fn template_id(&self, name: &str) -> Option<TemplateId> {
         self.template_ids.get(without_module(name)).copied()

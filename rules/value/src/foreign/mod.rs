@@ -45,10 +45,14 @@ impl Foreign {
         }
     }
 
-    /// Whether `other` is known to have the same name and to give the same outcomes.
+    /// Whether `other` has the same name and gives the same outcomes. Of a Rust function, that is trusted.
     pub fn is_same(&self, other: &Self) -> bool {
         self.name == other.name
-            && matches!((&self.code, &other.code), (Code::Wasm(a), Code::Wasm(b)) if a.is_same(b))
+            && match (&self.code, &other.code) {
+                (Code::Wasm(a), Code::Wasm(b)) => a.is_same(b),
+                (Code::Rust(_), Code::Rust(_)) => self.parameters == other.parameters,
+                _ => false,
+            }
     }
 }
 

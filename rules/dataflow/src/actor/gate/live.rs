@@ -8,8 +8,9 @@ use rete_value::time::{NO_TIME, Stamp, StreamPlace};
 use serde::{Deserialize, Serialize};
 
 use super::{Awaited, Gate, Held, Prepared, full};
+use crate::actor::decision::OwnSteps;
 use crate::actor::outbox::Outbox;
-use crate::actor::watermark::{Batch, Span};
+use crate::actor::watermark::{Batch, Mark, Span};
 use crate::actor::{Clock, Feed, Lines, Receipt, Record, Reject, Stage};
 use crate::plan::Plan;
 
@@ -19,6 +20,9 @@ pub(super) struct Live {
     is_releasing: bool,
     /// Its records that wait for nothing, each late event with where it came from.
     prompt: VecDeque<(Held, Option<Box<Reject>>)>,
+    /// Its records if it wants a decision, each with the time to which it takes the clock.
+    #[serde(default)]
+    urgent: VecDeque<(i64, Held, Option<Box<Reject>>)>,
     /// For each source that is open, how far each of its inputs has come.
     places: BTreeMap<u64, BTreeMap<u32, StreamPlace>>,
 }
@@ -48,12 +52,12 @@ impl Gate {
         while sent < most
             && let Some((held, late)) = self.live.prompt.pop_front()
         {
-            if let Some(late) = late {
-                outbox.mark_late(self.frontier.stamp);
-                outbox.origins.push(Reject { stamp: self.frontier.stamp, ..*late });
-            }
-            self.admit_held(self.clock(), held, outbox);
+            self.admit_at_clock(held, late, outbox);
             sent += 1;
+        }
+        if let Some(source) = feed.source.filter(|_| feed.wants_decision) {
+            let own = OwnSteps { feed: self.frontier.feeds, source, steps: Vec::new(), last: None };
+            sent += self.admit_urgent(most - sent, lines.own_steps.insert(own), outbox);
         }
         let mark = self.watermark.mark(&plan.spec);
         sent += self.release(mark, most - sent, outbox);
@@ -66,6 +70,31 @@ impl Gate {
         !self.live.is_releasing
     }
 
+    fn admit_at_clock(&mut self, held: Held, late: Option<Box<Reject>>, outbox: &mut Outbox) {
+        if let Some(late) = late {
+            outbox.mark_late(self.frontier.stamp);
+            outbox.origins.push(Reject { stamp: self.frontier.stamp, ..*late });
+        }
+        self.admit_held(self.clock(), held, outbox);
+    }
+
+    /// Sends up to `most` records: those of a feed that wants a decision, each after all that have waited for
+    /// its time or an earlier one. Gives how many.
+    fn admit_urgent(&mut self, most: usize, own: &mut OwnSteps, outbox: &mut Outbox) -> usize {
+        let mut sent = 0;
+        while let Some(&(time, ..)) = self.live.urgent.front() {
+            sent += self.release(Mark { time, inclusive: true }, most - sent, outbox);
+            let Some((_, held, late)) = self.live.urgent.pop_front_if(|_| sent < most) else {
+                break;
+            };
+            self.frontier.stamp.time = time;
+            own.add(self.frontier.stamp);
+            self.admit_at_clock(held, late, outbox);
+            sent += 1;
+        }
+        sent
+    }
+
     fn take_batch(
         &mut self,
         plan: &Plan,
@@ -74,14 +103,21 @@ impl Gate {
         outbox: &mut Outbox,
         lines: &mut Lines,
     ) {
-        let (clock, arrived, number) = (self.clock(), feed.arrived, self.frontier.feeds);
+        let (mut clock, arrived, number) = (self.clock(), feed.arrived, self.frontier.feeds);
+        let is_urgent = feed.wants_decision;
+        if is_urgent {
+            self.end_first_step();
+        }
         let mut batch = Batch {
             source,
             feed: number,
             arrived,
             records: feed.records.len() as u64,
-            gathers: feed.stage == Stage::Load && plan.spec.deployed && plan.minds_order,
-            is_last: matches!(feed.stage, Stage::End | Stage::Abort),
+            gathers: feed.stage == Stage::Load
+                && !is_urgent
+                && plan.spec.deployed
+                && plan.minds_order,
+            is_last: is_urgent || matches!(feed.stage, Stage::End | Stage::Abort),
             timely: None,
             early: None,
         };
@@ -117,6 +153,13 @@ impl Gate {
             let late =
                 time.filter(|&time| time < clock).map(|_| self.origin(plan, feed, record, row));
             let place = match time {
+                // The clock must not run ahead of the wall clock, or other senders would be late.
+                Some(time) if is_urgent => {
+                    let time = if is_early { arrived } else { time };
+                    widen(&mut batch.timely, time);
+                    clock = clock.max(time);
+                    time
+                }
                 Some(time) if is_early => {
                     widen(&mut batch.early, time);
                     time
@@ -139,7 +182,14 @@ impl Gate {
             });
             let row = row.iter_mut().map(std::mem::take).collect();
             let held = Held { kind, template: record.template, row, awaited };
-            self.queue(held, (place, record.source), time.is_none(), late);
+            if is_urgent {
+                held.awaited
+                    .iter()
+                    .for_each(|it| *self.undecided.entry(it.source).or_default() += 1);
+                self.live.urgent.push_back((clock, held, late.map(Box::new)));
+            } else {
+                self.queue(held, (place, record.source), time.is_none(), late);
+            }
         }
         match table.map(|table| self.tables.put_back(plan, source, table, feed.stage)) {
             Some(Ok(Some(step))) => {
@@ -157,7 +207,7 @@ impl Gate {
         self.live.places.insert(source, places);
         let files = feed.sender.iter().flat_map(|sender| &sender.files).filter(|it| !it.is_empty());
         let name = || rete_value::diagnostic::excerpt(Vec::from_iter(files.cloned()).join(", "));
-        self.watermark.take(&plan.spec, &batch, clock, name);
+        self.watermark.take(&plan.spec, &batch, self.clock(), name);
         lines.receipts.extend((receipt.late + receipt.early > 0).then_some(receipt));
     }
 

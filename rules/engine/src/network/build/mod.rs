@@ -218,7 +218,7 @@ pub(crate) fn build(program: &Program, layout: &Layout) -> Network {
     bypass::plan(program, &mut network);
     // The timers of a deployed program may go on under another plan.
     let has_timers = network.operators.nodes.iter().any(|node| node.operator.has_timer());
-    network.places_output = !layout.is_alone || program.deployed && has_timers;
+    network.places_output = !layout.is_alone || program.changeable && has_timers;
     network
 }
 
@@ -340,7 +340,7 @@ impl<'a> Builder<'a> {
         at: &Tail,
     ) -> Vec<Check> {
         let effects = &self.program.rules[self.rule].effects;
-        let salted = effects.unsteady_tests && (effects.draws || self.program.deployed);
+        let salted = effects.unsteady_tests && (effects.draws || self.program.changeable);
         let compiler = self.compiler(Side::Conditions);
         let check = |(test, i): (&Body, u64)| Check {
             routine: compiler.routine(test, Compiler::test),

@@ -280,7 +280,11 @@ impl Provenance {
         let Purpose::Explain(findings) = self.purpose.clone() else { return };
         let mut text = String::new();
         match fact {
-            Some(fact) => engine.vm.template_of(fact).write_json(engine.vm.row(fact), &mut text),
+            Some(fact) => engine.program.write_emitted(
+                engine.vm.facts[fact].template,
+                engine.vm.row(fact),
+                &mut text,
+            ),
             None => text.clone_from(&engine.vm.printers.output),
         }
         let fact = fact.map(|fact| self.premise(engine, fact));

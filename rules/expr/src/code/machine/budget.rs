@@ -1,6 +1,6 @@
 //! What one step may use, and the counting of it.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rete_value::{bytes_compared, heap_balance};
 use serde::{Deserialize, Serialize};
@@ -229,7 +229,7 @@ impl Machine<'_> {
 
     #[inline]
     pub fn check_memory(&mut self) -> Flow<()> {
-        if self.overrun || self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+        if self.overrun || self.abandoned.is_some_and(|flag| flag.is_due()) {
             return Err(self.pass_limit("time".to_owned()));
         }
         let (bytes, budget) = (self.bytes(), self.budget.memory as usize);
@@ -259,5 +259,17 @@ impl Machine<'_> {
     pub fn give_up(&mut self, why: String) -> Stop {
         self.spending.is_given_up |= !self.overrun;
         self.pass_limit(why)
+    }
+}
+
+/// Tells a step to give up. It is asked as often as the budget is looked at.
+pub trait Abandon: Send + Sync {
+    /// Once this is true, it must stay so.
+    fn is_due(&self) -> bool;
+}
+
+impl Abandon for AtomicBool {
+    fn is_due(&self) -> bool {
+        self.load(Ordering::Relaxed)
     }
 }

@@ -3,8 +3,6 @@
 mod budget;
 mod kernels;
 
-use std::sync::atomic::AtomicBool;
-
 use rete_program::{Program, Template, TemplateId};
 use rete_value::diagnostic::Span;
 use rete_value::functions::{Arity, Builtin, Channel, Outcome, expected};
@@ -16,8 +14,8 @@ use super::kernel::Interpreter;
 use super::{Cell, Check, Library, Pure};
 use crate::collections::{NONE, heap_bytes};
 use crate::facts::{FactId, Facts};
-pub use budget::Budget;
 use budget::Spending;
+pub use budget::{Abandon, Budget};
 
 /// How deeply calls of deffunctions may nest.
 pub(super) const MAX_CALLS: u32 = 100_000;
@@ -120,7 +118,7 @@ pub struct Machine<'a> {
     pub budget: Budget,
     pub spending: Spending,
     /// Set by the host when nobody wants the result any more.
-    pub abandoned: Option<&'a AtomicBool>,
+    pub abandoned: Option<&'a dyn Abandon>,
     /// What the globals hold, and the native stack that deep calls have added.
     global_bytes: usize,
     pub(super) native_bytes: usize,

@@ -1,0 +1,84 @@
+//! A program's output as server-sent events.
+
+use std::convert::Infallible;
+
+use axum::http::HeaderMap;
+use axum::http::header::ACCEPT;
+use axum::response::sse::{Event, Sse};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use rete_protocol::ProgramId;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::HttpServer;
+use super::output::{Page, PageQuery};
+use super::routes::ErrorResponse;
+use crate::peer::api::{ApiError, Problem, Wanted};
+
+/// Half of all connections, so that other requests still get in.
+const MAX_STREAMS: usize = 128;
+static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
+
+struct Follower {
+    server: HttpServer,
+    name: String,
+    program: ProgramId,
+    /// The id after which it goes on.
+    from: u64,
+    _permit: SemaphorePermit<'static>,
+}
+
+pub(super) fn are_wanted(headers: &HeaderMap) -> bool {
+    let mut accepted = headers.get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
+    accepted.any(|it| it.to_ascii_lowercase().contains("text/event-stream"))
+}
+
+pub(super) async fn follow(
+    server: HttpServer,
+    name: String,
+    mut query: PageQuery,
+    headers: &HeaderMap,
+) -> Result<Response, ErrorResponse> {
+    if let Some(last) = headers.get("last-event-id").filter(|it| !it.is_empty()) {
+        let id = last.to_str().ok().and_then(|it| it.trim().parse().ok());
+        query.from = Some(id.ok_or_else(|| {
+            ApiError::Input("Last-Event-ID must be the id of an item, such as 17".into())
+        })?);
+    }
+    let _permit = STREAMS.try_acquire().map_err(|_| {
+        ApiError::Busy(format!("this peer has {MAX_STREAMS} streams of events; ask another"))
+    })?;
+    let first = server.page(&name, query, Wanted::All).await?;
+    let follower = Follower { server, name, program: first.origin.0, from: first.next, _permit };
+    let pages = stream::iter([events(first)]).chain(stream::unfold(Some(follower), Follower::next));
+    Ok(Sse::new(pages.flat_map(stream::iter).map(Ok::<_, Infallible>)).into_response())
+}
+
+impl Follower {
+    /// The stream just ends if the mesh is busy, so that the client comes again, perhaps to another peer.
+    async fn next(state: Option<Self>) -> Option<(Vec<Event>, Option<Self>)> {
+        let own = state?;
+        let query = PageQuery { from: Some(own.from), last: None };
+        let error = match own.server.page(&own.name, query, Wanted::All).await {
+            Ok(page) if page.origin.0 == own.program => {
+                let from = page.next;
+                return Some((events(page), Some(Self { from, ..own })));
+            }
+            Ok(_) => "the program has been removed, and another has its name".into(),
+            Err(ApiError::Busy(_)) => return None,
+            Err(error) => error.to_string(),
+        };
+        Some((Vec::from_iter(Event::default().event("end").json_data(Problem { error })), None))
+    }
+}
+
+/// An empty page gives a comment, which shows both ends that the connection is alive.
+fn events(Page { items, missed, origin: (_, ids), .. }: Page) -> Vec<Event> {
+    let gap = (missed > 0).then(|| Event::default().event("missed").data(missed.to_string()));
+    let pause = items.is_empty().then(|| Event::default().comment(""));
+    let items = ids
+        .into_iter()
+        .zip(items)
+        .map(|(id, json)| Event::default().id(id.to_string()).data(json.get()));
+    gap.into_iter().chain(items).chain(pause).collect()
+}
