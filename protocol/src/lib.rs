@@ -29,6 +29,7 @@ pub mod frame;
 mod ids;
 pub mod liveness;
 mod migrate;
+pub mod offsets;
 pub mod replicated;
 pub mod ring;
 pub mod router;

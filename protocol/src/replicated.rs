@@ -12,6 +12,7 @@ use crate::ProgramId;
 use crate::bookmarks::{BookmarkUpdate, Bookmarks};
 use crate::feeders::{Feeders, MAX_FEEDERS, Place, Retention};
 use crate::migrate::FirstFeeders;
+use crate::offsets::Offsets;
 use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
 
 /// The most bytes in one batch of feeds.
@@ -51,6 +52,8 @@ pub struct Input {
     last_covered: i64,
     #[serde(default)]
     bookmarks: Bookmarks,
+    #[serde(default)]
+    offsets: Offsets,
 }
 
 /// The hashes of the latest messages from brokers.
@@ -81,6 +84,11 @@ impl Input {
     /// How far the senders have got that have not finished.
     pub fn bookmarks(&self) -> &Bookmarks {
         &self.bookmarks
+    }
+
+    /// How far the partitions of its topics have been stored.
+    pub fn offsets(&self) -> &Offsets {
+        &self.offsets
     }
 
     /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
@@ -152,6 +160,7 @@ impl Input {
             .feeder
             .into_iter()
             .try_for_each(|feeder| self.update_bookmark(feeder, batch.bookmark_update.clone()))?;
+        batch.advance.iter().try_for_each(|it| self.offsets.apply(it))?;
         fresh.iter().for_each(|feed| self.push(batch.arrived, feed.clone()));
         batch.fingerprints.iter().for_each(|&fingerprint| self.fingerprints.add(fingerprint));
         let place = (next.saturating_add(fresh.len() as u64), self.end());

@@ -106,6 +106,7 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
             first,
             feeds,
             fingerprints: Vec::new(),
+            advance: None,
         })
     };
     for command in
@@ -180,6 +181,7 @@ fn senders_are_remembered_by_time_and_not_by_count() {
             arrived,
             feeds,
             fingerprints,
+            advance: None,
             bookmark_update,
         };
         let before = replicated.input(MAIN).map_or(0, |input| input.end());

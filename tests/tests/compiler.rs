@@ -37,13 +37,7 @@ fn what_is_not_supported_or_makes_no_sense_is_refused_by_name() {
     for (rules, words) in [
         ("(defclass C (is-a USER))", "`defclass` is not supported"),
         ("(defgeneric g)", "`defgeneric` is not supported"),
-        ("(defmodule OTHER)", "`defmodule` is not supported"),
         ("(defrule OTHER::r =>)", "module `OTHER`"),
-        ("(defrule r ?f <- (a) => (fact-index ?f))", "`fact-index` is not supported"),
-        (
-            "(defrule r => (do-for-all-facts ((?f Sighting)) TRUE (retract ?f)))",
-            "`do-for-all-facts`",
-        ),
         ("(deffunction f () (open \"x\" x))", "cannot touch the host"),
         ("(defrule r (window 5s (a)) =>)", "a window takes events"),
         ("(defrule r (window 0s (Sighting)) =>)", "is zero"),

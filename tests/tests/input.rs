@@ -6,14 +6,24 @@ mod dates;
 mod encodings;
 #[path = "input/json.rs"]
 mod json;
+#[path = "input/logs.rs"]
+mod logs;
 #[path = "input/numbers.rs"]
 mod numbers;
+#[path = "input/parquet.rs"]
+mod parquet;
+#[path = "input/paths.rs"]
+mod paths;
 #[path = "input/progress.rs"]
 mod progress;
+#[path = "input/projects.rs"]
+mod projects;
 #[path = "input/tables.rs"]
 mod tables;
 #[path = "input/totals.rs"]
 mod totals;
+#[path = "input/zones.rs"]
+mod zones;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
@@ -29,6 +39,23 @@ const RULES: &str = r#"
 
 fn sales(name: &str, content: impl AsRef<[u8]>) -> Project {
     Project::new(RULES).with(name, content)
+}
+
+/// Runs a template `E` with `slots` on a file, and prints all the slots of each fact.
+fn echo(
+    slots: &str,
+    name: &str,
+    content: impl AsRef<[u8]>,
+    options: &[&str],
+) -> rete_tests::command::Done {
+    let names = slots.split("slot ").skip(1).filter_map(|it| it.split([' ', ')']).next());
+    let shown = String::from_iter(names.map(|it| format!(" (create$ (fact-slot-value ?e {it}))")));
+    let project =
+        Project::new(&format!("(deftemplate E {slots}) (defrule r ?e <- (E) => (println{shown}))"));
+    let project = project.with(name, content);
+    rete_tests::command::Done::of(
+        project.command(&format!("run rules.clp --input E={name}")).args(options),
+    )
 }
 
 /// What [`RULES`] print for the two sales that most files here hold.

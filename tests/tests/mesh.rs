@@ -8,11 +8,13 @@ mod mesh {
     mod defaults;
     mod delivery;
     mod deployed;
+    mod envelopes;
     mod failures;
     mod flights;
     mod functions;
     mod http;
     mod inspect;
+    mod kafka;
     mod keys;
     mod leaving;
     mod losses;

@@ -23,7 +23,7 @@ const PLANS: [&str; 5] =
     ["--threads 1", "--threads 2", "--plan node", "--shards 3", "--plan node --shards 2"];
 
 /// Each example's folder, and its arguments.
-const EXAMPLES: [(&str, &str); 9] = [
+const EXAMPLES: [(&str, &str); 10] = [
     (
         "examples/traffic",
         "rules.clp --input Camera=cameras.csv --input Stolen=stolen.csv --input Sighting=sightings.csv",
@@ -36,6 +36,7 @@ const EXAMPLES: [(&str, &str); 9] = [
     ("examples/comfort", "rules.clp --input Reading=readings.csv"),
     ("examples/accidents", "rules.clp --input Position=positions.csv"),
     ("examples/gesture", "rules.clp --input Move=moves.csv --until end"),
+    ("examples/security", "rete.toml"),
     ("examples/fraud", "rules.clp --input Payment=payments.csv"),
     (
         "examples/sensors",

@@ -37,9 +37,9 @@ pub(super) struct DeadLetterArgs {
 pub(super) struct ResendArgs {
     /// The dead letters that a run has left, or that `rete dead-letters` has printed
     file: PathBuf,
-    /// Where those of this template go
-    #[arg(long, value_name = "TEMPLATE=URL", required = true)]
-    sink: Vec<Route>,
+    /// Where those of this template go [default: the sinks of rete.toml]
+    #[arg(long, value_name = "TEMPLATE=URL")]
+    pub sink: Vec<Route>,
     /// How long to wait for a sink that takes nothing
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     sink_timeout: i64,

@@ -28,7 +28,7 @@ pub(super) struct DeployArgs {
     #[arg(long, value_parser = peer::parse_name)]
     name: String,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
     #[command(flatten)]
     revision: Revision,
 }

@@ -5,6 +5,7 @@ pub const RETE: &str = "Examples:
   rete run rules.clp --input Sighting=sightings.csv
   rete help run";
 pub const RUN: &str = "Examples:
+  rete run rete.toml
   rete run rules.clp --input Camera=cameras.csv --input Sighting=sightings.csv
   rete run rules.clp --input events.jsonl.gz --sort --emit Jam=jams.csv
   rete run rules.clp --input 'Reading=mqtt://broker/plant/#' --sink Alert=https://host/hook

@@ -12,10 +12,10 @@ use crate::{Failure, run};
 
 #[derive(Args)]
 pub(super) struct InputArgs {
-    /// CSV, TSV, JSON Lines, a JSON array or CLIPS facts (.fct), also gzipped; - is standard input;
-    /// mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT]/TOPIC subscribes
+    /// CSV, TSV, JSON, CLIPS facts (.fct) or a log, also gzipped, or Parquet; - is standard input;
+    /// mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT]/TOPIC subscribes, and so does kafka[s]://...
     #[arg(long, value_name = "[TEMPLATE=]FILE|URL", value_parser = parse_origin, help_heading = "Input")]
-    input: Vec<Origin>,
+    pub input: Vec<Origin>,
     #[command(flatten)]
     pub options: input::Options,
     /// Write late events and bad records here, with the reason, and go on
@@ -30,9 +30,10 @@ pub(super) struct InputArgs {
 }
 
 #[derive(Clone)]
-enum Origin {
+#[expect(clippy::large_enum_variant, reason = "a command has only a few")]
+pub(super) enum Origin {
     File(InputArg),
-    Broker(Box<Route>),
+    Broker(Route),
 }
 
 fn parse_origin(text: &str) -> Result<Origin, String> {
@@ -40,7 +41,7 @@ fn parse_origin(text: &str) -> Result<Origin, String> {
     if !text.contains("://") || file.path.exists() {
         return Ok(Origin::File(file));
     }
-    text.parse().map(Box::new).map(Origin::Broker)
+    text.parse().map(Origin::Broker)
 }
 
 fn parse_rate(text: &str) -> Result<f64, &'static str> {
@@ -63,9 +64,17 @@ impl InputArgs {
 
     pub fn subscriptions(&self) -> Vec<Route> {
         let route = |it: &Origin| {
-            if let Origin::Broker(route) = it { Some((**route).clone()) } else { None }
+            if let Origin::Broker(route) = it { Some(route.clone()) } else { None }
         };
         self.input.iter().filter_map(route).collect()
+    }
+
+    /// Whether it has a subscription or a file that is followed.
+    pub fn is_live(&self) -> bool {
+        !self.subscriptions().is_empty()
+            || self
+                .files()
+                .any(|it| it.path.is_file() && (it.options.follow || self.options.follow))
     }
 
     /// Opens the files. `rules` are the others that the command reads, and `emitted` those that
@@ -95,18 +104,8 @@ impl InputArgs {
                 "standard input can be only one --input; give each record an `@type`".to_owned(),
             ));
         }
-        let templates = program.template_names().filter_map(|name| program.template_id(name));
-        let slots: Vec<_> = templates.flat_map(|id| program.template(id).slot_names()).collect();
-        if let Some((slot, _)) =
-            self.options.map.iter().find(|(slot, _)| !slots.contains(&slot.as_str()))
-        {
-            let near =
-                rete_dataflow::nearest(slot, slots).map(|near| format!("; did you mean `{near}`?"));
-            return Err(Failure::Usage(format!(
-                "--map SLOT=COLUMN: no template has a slot `{slot}`{}",
-                near.unwrap_or_default()
-            )));
-        }
+        let mut all = self.files().map(|it| &it.options).chain([&self.options]);
+        all.try_for_each(|it| it.check_slots(program)).map_err(Failure::Usage)?;
         Ok(self.options.clone())
     }
 

@@ -13,6 +13,7 @@ mod login;
 mod mesh;
 mod options;
 mod output;
+mod project;
 mod revision;
 mod show;
 mod spec;
@@ -20,7 +21,7 @@ mod testing;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use rete_dataflow::Target;
 
 use crate::Failure;
@@ -42,7 +43,7 @@ pub fn main() -> ExitCode {
     // keeps pages for each thread.
     let thread = std::thread::Builder::new()
         .stack_size(crate::runtime::STACK_BYTES)
-        .spawn(|| execute(Cli::parse().command));
+        .spawn(|| project::parse().and_then(execute));
     let broken = |why: String| Err(Failure::Mesh(why));
     let result = match thread {
         Ok(thread) => {
@@ -119,7 +120,7 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
         emissions.iter().filter_map(|emission| emission.path.as_deref()).collect();
     let (merger, mut settings) = args.input.open(&plan, args.rules.files(), &emitted)?;
     (settings.emissions, settings.sinks) = (emissions, args.output.start_sinks(&connectors)?);
-    let is_live = !connectors.inputs.is_empty();
+    let is_live = args.input.is_live();
     if is_live {
         settings.live = Some(Live::start(&connectors, settings.input_names.len() as u32, &plan)?);
         settings.input_names.extend(connectors.inputs.iter().map(Route::place));

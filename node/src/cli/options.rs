@@ -11,7 +11,7 @@ use super::dead_letters::{DeadLetterArgs, ResendArgs};
 use super::deployed::{DeployArgs, ProgramArgs};
 use super::files::with_rules;
 use super::functions::FunctionArgs;
-use super::input::InputArgs;
+use super::input::{InputArgs, Origin};
 use super::inspect::AskArgs;
 use super::mesh::{MeshArgs, PeerArgs, StatusArgs};
 use super::output::OutputArgs;
@@ -20,7 +20,7 @@ use super::testing::TestArgs;
 use super::{ConsentArgs, Layout, RuntimeArgs, help};
 use crate::Failure;
 use crate::client::Watch;
-use crate::connect::Settings;
+use crate::connect::{Route, Settings};
 use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
 use crate::run::{Dialogue, Instrumentation, InstrumentationArgs};
 
@@ -83,7 +83,7 @@ pub(super) enum Command {
         #[command(flatten)]
         program: ProgramArgs,
         #[command(flatten)]
-        input: InputArgs,
+        input: Box<InputArgs>,
         /// Replace all facts of this template with those of the input, in one step
         #[arg(long, value_name = "TEMPLATE", help_heading = "Input")]
         replace: Vec<String>,
@@ -191,7 +191,7 @@ pub(super) enum GraphFormat {
 
 #[derive(Args)]
 pub(super) struct RulesArgs {
-    /// Files of rules, which form one program
+    /// Files of rules, which form one program, or a project file [default: rete.toml]
     #[arg(required = true, value_name = "RULES.clp")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -246,10 +246,16 @@ impl RulesArgs {
 }
 
 impl RunArgs {
+    /// Puts the inputs and sinks of a project before those of the flags.
+    pub fn add(&mut self, inputs: Vec<Origin>, sinks: Vec<Route>) {
+        self.input.input.splice(..0, inputs);
+        self.output.sink.splice(..0, sinks);
+    }
+
     /// The plan of `rete run`.
     pub fn plan(&self, target: Target) -> Result<Arc<Plan>, Failure> {
         let mut spec = Spec { is_local: !self.mesh.is_given(), ..self.spec()? };
-        if !self.input.subscriptions().is_empty() {
+        if self.input.is_live() {
             let minds_order = Plan::new(&spec, target)?.minds_order();
             spec = self.runtime.for_subscriptions(spec, minds_order);
         }
@@ -312,6 +318,6 @@ impl RunArgs {
 
     fn until(&self) -> Result<Until, String> {
         let Some(text) = self.until.as_deref() else { return Ok(Until::LastEvent) };
-        parse_until(text, self.input.options.time_format.as_deref())
+        parse_until(text, &self.input.options)
     }
 }

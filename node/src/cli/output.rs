@@ -9,7 +9,7 @@ use rete_dataflow::time::parse_duration;
 
 use super::Layout;
 use super::files::read_bytes;
-use crate::connect::{PASSWORD_VARIABLE, Route, Settings, Tls};
+use crate::connect::{Route, Settings, Tls};
 use crate::output::{FactsOf, Table};
 use crate::run::{Emission, Sinks};
 use crate::{Failure, input};
@@ -29,9 +29,9 @@ pub(super) struct OutputArgs {
     /// How --emit writes facts [default: csv for a .csv file, else json]
     #[arg(long, value_enum, value_name = "FORMAT", requires = "emit", help_heading = "Output")]
     emit_format: Option<Format>,
-    /// Send each new fact of this template to a webhook (http, https) or a topic (mqtt, mqtts)
+    /// Send each new fact of this template to a webhook (http, https) or a topic (mqtt, mqtts, kafka, kafkas)
     #[arg(long, value_name = "TEMPLATE=URL", help_heading = "Output")]
-    sink: Vec<Route>,
+    pub sink: Vec<Route>,
     /// How long a run waits for a sink that takes nothing [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Output")]
     sink_timeout: Option<i64>,
@@ -59,10 +59,8 @@ impl TlsArgs {
             let bytes = path.as_deref().map(read_bytes).transpose().map_err(Failure::Input)?;
             Ok::<_, Failure>(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
         };
-        let password = std::env::var(PASSWORD_VARIABLE).ok();
-        let [inputs, sinks] = [inputs, sinks].map(|routes| {
-            routes.into_iter().map(|it| it.or_password(password.as_deref())).collect()
-        });
+        let [inputs, sinks] = [inputs, sinks]
+            .map(|routes| routes.into_iter().map(Route::or_usual_password).collect());
         let tls =
             Tls { ca: pem(&self.tls_ca)?, cert: pem(&self.tls_cert)?, key: pem(&self.tls_key)? };
         Ok(Settings { inputs, sinks, tls, ..Settings::default() })

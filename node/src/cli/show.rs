@@ -17,6 +17,10 @@ pub(super) fn render(deployed: &Deployed) -> String {
     text
 }
 
+fn word(value: &impl clap::ValueEnum) -> Option<String> {
+    value.to_possible_value().map(|it| it.get_name().into())
+}
+
 /// The options for time, and all others that are not at their defaults.
 fn options(Deployed { spec, delivery, connectors, .. }: &Deployed) -> Vec<(&'static str, String)> {
     let Connected { inputs, sinks, reading, has_tls_ca, has_tls_cert } = connectors;
@@ -50,6 +54,16 @@ fn options(Deployed { spec, delivery, connectors, .. }: &Deployed) -> Vec<(&'sta
         ),
         ("header-line", reading.header_line.map(|it| it.to_string())),
         ("encoding", reading.encoding.clone()),
+        ("records", reading.records.clone()),
+        ("comment", reading.comment.clone()),
+        ("pattern", reading.pattern.clone()),
+        ("time-zone", reading.time_zone.clone()),
+        ("format", reading.format.as_ref().and_then(word)),
+        ("time-unit", reading.time_unit.as_ref().and_then(word)),
+        ("columns", Some(reading.columns.join(",")).filter(|it| !it.is_empty())),
+        ("year", reading.year.map(|it| it.to_string())),
+        ("short-rows", reading.short_rows.then(String::new)),
+        ("skip-unmatched", reading.skip_unmatched.then(String::new)),
         ("tls-ca", has_tls_ca.then(|| "(stored)".into())),
         ("tls-cert", has_tls_cert.then(|| "(stored, with its key)".into())),
     ];

@@ -66,14 +66,14 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
 }
 
 /// Reads `end`, a number of seconds, or a date in `format` or a usual one.
-pub(super) fn parse_until(text: &str, format: Option<&str>) -> Result<Until, String> {
+pub(super) fn parse_until(text: &str, options: &crate::input::Options) -> Result<Until, String> {
     Ok(match rete_dataflow::syntax::parse_number(text) {
         _ if text == "end" => Until::End,
         Some(seconds) => Until::Time(
             to_nanos(seconds, SECOND)
                 .ok_or("a number counts seconds, and must be within 292 years of 1970")?,
         ),
-        None => Until::Time(crate::input::parse_moment(text, format)?),
+        None => Until::Time(crate::input::parse_moment(text, options)?),
     })
 }
 

@@ -1,11 +1,18 @@
 //! `[TEMPLATE=]URL`: where facts come from, or go to.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use rete_dataflow::{Program, nearest};
 use serde::{Deserialize, Serialize};
+use ureq::http::{HeaderName, HeaderValue};
 use url::Url;
+
+use super::encoder::{Encoder, Escape};
+use super::kafka;
+use crate::input::Options;
 
 /// The password of a broker whose URL has a user and none.
 pub const PASSWORD_VARIABLE: &str = "RETE_MQTT_PASSWORD";
@@ -20,7 +27,7 @@ const MAX_URL_BYTES: usize = u16::MAX as usize;
 
 /// A template, and a topic or a webhook. It shows itself without credentials.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Route {
     /// Without one, each record names its own.
     pub template: Option<String>,
@@ -29,17 +36,43 @@ pub struct Route {
     pub(super) address: Address,
     /// Whether a broker that has only QoS 0 will do.
     pub(super) may_lose: bool,
+    /// For a subscription, the options that go before those for all.
+    pub reading: Options,
+    /// For a webhook, its further headers.
+    pub headers: BTreeMap<String, String>,
+    /// For a sink, what is sent in place of a fact, with `{slot}` in its strings.
+    pub body: Option<serde_json::Value>,
+}
+
+/// A route as it is stored and sent.
+#[derive(Serialize, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a URL, or an object with `url` and any of `reading`, `headers` and `body`"
+)]
+enum Written {
+    Url(String),
+    Whole {
+        url: String,
+        #[serde(default)]
+        reading: Box<Options>,
+        #[serde(default)]
+        headers: BTreeMap<String, String>,
+        body: Option<serde_json::Value>,
+    },
 }
 
 #[derive(Clone)]
 pub(super) enum Address {
     Topic(Broker, String),
+    Kafka(kafka::Topic),
     Webhook(Url),
 }
 
 /// All that subscriptions must have in common to share a connection.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Broker {
+pub struct Broker {
     pub secure: bool,
     pub host: String,
     pub port: u16,
@@ -48,7 +81,7 @@ pub(super) struct Broker {
     pub client_id: Option<String>,
 }
 
-fn decode(text: &str) -> Result<String, String> {
+pub(super) fn decode(text: &str) -> Result<String, String> {
     let text = percent_decode_str(text).decode_utf8();
     let text = text.ok().filter(|text| !text.contains(char::is_control));
     text.map(Into::into)
@@ -121,26 +154,47 @@ impl FromStr for Route {
             .and_then(|it| it.strip_suffix(if it.contains(CLIENT_ID) { '&' } else { '?' }));
         let address = match scheme.to_ascii_lowercase().as_str() {
             scheme @ ("mqtt" | "mqtts") => parse_topic(scheme, strict.unwrap_or(rest))?,
+            scheme @ ("kafka" | "kafkas") => {
+                Address::Kafka(kafka::Topic::parse(scheme == "kafkas", rest)?)
+            }
             "http" | "https" => Address::Webhook(parse_url(text)?),
             _ => {
-                return Err("the URL must begin with mqtt://, mqtts://, http:// or https://".into());
+                return Err("the URL must begin with mqtt://, mqtts://, kafka://, kafkas://, http:// or https://".into());
             }
         };
-        Ok(Self { template, text: text.into(), address, may_lose: strict.is_some() })
+        let (reading, headers, body) = Default::default();
+        Ok(Self {
+            template,
+            text: text.into(),
+            address,
+            may_lose: strict.is_some(),
+            reading,
+            headers,
+            body,
+        })
     }
 }
 
-impl TryFrom<String> for Route {
+impl TryFrom<Written> for Route {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(written: Written) -> Result<Self, String> {
+        match written {
+            Written::Url(url) => url.parse(),
+            Written::Whole { url, reading, headers, body } => {
+                Ok(Self { reading: *reading, headers, body, ..url.parse()? })
+            }
+        }
     }
 }
 
-impl From<Route> for String {
-    fn from(route: Route) -> Self {
-        route.template.map(|name| name + "=").unwrap_or_default() + &route.text
+impl From<Route> for Written {
+    fn from(Route { template, text, reading, headers, body, .. }: Route) -> Self {
+        let url = template.map(|name| name + "=").unwrap_or_default() + &text;
+        match reading == Options::default() && headers.is_empty() && body.is_none() {
+            true => Self::Url(url),
+            false => Self::Whole { url, reading: reading.into(), headers, body },
+        }
     }
 }
 
@@ -173,7 +227,7 @@ impl Route {
     /// of what looks like a token in a webhook's path.
     pub fn place(&self) -> String {
         match &self.address {
-            Address::Topic(..) => self.whole_place(),
+            Address::Topic(..) | Address::Kafka(_) => self.whole_place(),
             Address::Webhook(url) => {
                 let path = Vec::from_iter(url.path().split('/').map(masked)).join("/");
                 url.origin().ascii_serialization() + &path
@@ -184,6 +238,7 @@ impl Route {
     fn whole_place(&self) -> String {
         match &self.address {
             Address::Topic(broker, topic) => format!("{broker}/{topic}"),
+            Address::Kafka(topic) => topic.to_string(),
             Address::Webhook(url) => {
                 format!("{}{}", url.origin().ascii_serialization(), url.path())
             }
@@ -193,7 +248,7 @@ impl Route {
     /// Tells it from others, and stays the same when its password changes.
     pub fn key(&self) -> u64 {
         let query = match &self.address {
-            Address::Topic(..) => None,
+            Address::Topic(..) | Address::Kafka(_) => None,
             Address::Webhook(url) => url.query(),
         };
         let template = self.template.as_ref().map(|name| format!("{name}="));
@@ -203,28 +258,82 @@ impl Route {
 
     /// Gives this password to a broker's user who has none.
     pub fn or_password(mut self, password: Option<&str>) -> Self {
-        if let (Address::Topic(broker, _), Some(password)) = (&mut self.address, password)
-            && !broker.user.is_empty()
-            && broker.password.is_none()
-        {
+        let (user, own) = match &mut self.address {
+            Address::Topic(broker, _) => (&broker.user, &mut broker.password),
+            Address::Kafka(topic) => (&topic.user, &mut topic.password),
+            Address::Webhook(_) => return self,
+        };
+        if let Some(password) = password.filter(|_| !user.is_empty() && own.is_none()) {
             let start = self.text.find("://").unwrap_or_default() + "://".len();
             let authority = self.text[start..].split('/').next().unwrap_or_default();
             let user = authority.rsplit_once('@').unwrap_or_default().0.trim_end_matches(':');
             let end = start + authority.rfind('@').unwrap_or_default();
             let encoded = format!(":{}", utf8_percent_encode(password, NON_ALPHANUMERIC));
             self.text.replace_range(start + user.len()..end, &encoded);
-            broker.password = Some(password.into());
+            *own = Some(password.into());
         }
         self
     }
 
-    pub(super) fn as_topic(&self) -> Result<(&Broker, &str), String> {
+    /// The same with the password that the environment has for its kind of broker.
+    pub fn or_usual_password(self) -> Self {
+        let variable = if self.is_kafka() { kafka::PASSWORD_VARIABLE } else { PASSWORD_VARIABLE };
+        self.or_password(std::env::var(variable).ok().as_deref())
+    }
+
+    /// Whether it is a topic of Kafka.
+    pub fn is_kafka(&self) -> bool {
+        matches!(self.address, Address::Kafka(_))
+    }
+
+    pub(super) fn as_topic(&self) -> Option<(&Broker, &str)> {
+        if let Address::Topic(broker, topic) = &self.address { Some((broker, topic)) } else { None }
+    }
+
+    pub(super) fn check_as_input(&self, program: &Program) -> Result<(), String> {
         match &self.address {
-            Address::Topic(broker, topic) => Ok((broker, topic)),
-            Address::Webhook(_) => Err(format!(
-                "--input {self}: only mqtt:// and mqtts:// can be read; pipe this into `--input -`"
-            )),
+            Address::Webhook(_) => Err("only mqtt://, mqtts://, kafka:// and kafkas:// can be read; pipe this into `--input -`".into()),
+            Address::Kafka(topic) if topic.key.is_some() => Err("`key` is for a sink; --map SLOT=@key reads a record's key".into()),
+            _ if self.body.is_some() || !self.headers.is_empty() => Err("`headers` and `body` are for a sink".into()),
+            _ => self.reading.check().and_then(|()| self.reading.check_slots(program)),
         }
+    }
+
+    pub(super) fn encoder(&self) -> Encoder {
+        let (escape, label) = match &self.address {
+            Address::Topic(_, topic) => (Escape::Nothing, Some((topic.clone(), Escape::Topic))),
+            Address::Kafka(topic) => (
+                Escape::Nothing,
+                topic.key.as_ref().map(|it| (format!("{{{it}}}"), Escape::Nothing)),
+            ),
+            Address::Webhook(url)
+                if url
+                    .domain()
+                    .is_some_and(|it| it == "slack.com" || it.ends_with(".slack.com")) =>
+            {
+                (Escape::Slack, None)
+            }
+            Address::Webhook(_) => (Escape::Nothing, None),
+        };
+        Encoder { body: self.body.clone().map(|it| (it, escape)), label }
+    }
+
+    /// Fails if its body, topic or key names a slot that its template lacks.
+    pub(super) fn check_slots(&self, program: &Program) -> Result<(), String> {
+        let template = self
+            .template
+            .as_ref()
+            .and_then(|it| program.template_id(it))
+            .map(|it| program.template(it));
+        let slots = template
+            .iter()
+            .flat_map(|it| it.slot_names().chain(it.slots.is_empty().then_some("values")));
+        let (known, encoder) = (Vec::from_iter(slots.chain(["@id", "@type"])), self.encoder());
+        let Some(name) = encoder.slots().find(|it| !known.contains(it)) else { return Ok(()) };
+        let hint = nearest(name, known).map_or("write {{ and }} for plain braces".into(), |it| {
+            format!("did you mean `{it}`?")
+        });
+        Err(format!("its template has no slot `{}`; {hint}", rete_dataflow::excerpt(name)))
     }
 
     /// Gives its template, if facts can be sent there.
@@ -232,6 +341,16 @@ impl Route {
         match &self.address {
             Address::Topic(_, topic) if rumqttc::has_wildcards(topic) => {
                 Err("a topic to publish on cannot have a wildcard")
+            }
+            Address::Kafka(topic) if topic.start.is_some() => Err("`start` is for an input"),
+            Address::Topic(..) | Address::Kafka(_) if !self.headers.is_empty() => {
+                Err("only a webhook has headers")
+            }
+            _ if self.headers.iter().any(|(name, it)| {
+                name.parse::<HeaderName>().is_err() || it.parse::<HeaderValue>().is_err()
+            }) =>
+            {
+                Err("a header's name must be one word, and its value one line")
             }
             _ => self.template.as_deref().ok_or("name the template, as in Alert=URL"),
         }
@@ -283,8 +402,8 @@ mod tests {
     #[test]
     fn a_route_shows_no_secret_and_keeps_all_when_stored() {
         let route: Route = "T=mqtts://me@broker/a/%2B/#?client-id=x".parse().unwrap();
-        let stored = String::from(route.clone().or_password(Some("p/w@#")));
-        let read: Route = stored.parse().unwrap();
+        let read =
+            Route::try_from(Written::from(route.clone().or_password(Some("p/w@#")))).unwrap();
         let (broker, topic) = read.as_topic().unwrap();
         assert_eq!((broker.password.as_deref(), topic), (Some("p/w@#"), "a/+/#"));
         assert_eq!((broker.user.as_str(), broker.client_id.as_deref()), ("me", Some("x")));

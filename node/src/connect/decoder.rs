@@ -36,17 +36,16 @@ impl MessageBatch {
     /// Adds a message. If it may repeat one, and that one has been `seen`, it will only
     /// be acknowledged.
     pub fn add(&mut self, mut delivery: Delivery, seen: &mut Fingerprints) {
-        let may_repeat = delivery.publish.dup || delivery.publish.retain;
         let is_copy = delivery.aliases.iter().any(|&alias| seen.has(alias));
         match delivery.fingerprint {
-            Some(fingerprint) if is_copy || may_repeat && seen.has(fingerprint) => {
+            Some(fingerprint) if is_copy || delivery.may_repeat && seen.has(fingerprint) => {
                 delivery.inputs.clear();
                 delivery.fingerprint = None;
             }
             Some(fingerprint) => seen.add(fingerprint),
             None => {}
         }
-        self.bytes += delivery.publish.payload.len();
+        self.bytes += delivery.message.payload.len();
         self.deliveries.push(delivery);
     }
 
@@ -58,7 +57,7 @@ impl MessageBatch {
     /// Takes out all but the first `kept` messages.
     pub fn split_off(&mut self, kept: usize) -> Self {
         let deliveries = self.deliveries.split_off(kept);
-        let bytes = deliveries.iter().map(|it| it.publish.payload.len()).sum();
+        let bytes = deliveries.iter().map(|it| it.message.payload.len()).sum();
         self.bytes -= bytes;
         Self { deliveries, bytes }
     }
@@ -76,8 +75,11 @@ impl MessageDecoder {
     /// `first` is the number of the inputs that come before the subscriptions.
     pub fn new(settings: &Settings, first: u32, plan: &Arc<Plan>) -> Result<Self, String> {
         let readers = settings.inputs.iter().zip(first..).map(|(route, source)| {
-            route.as_topic()?;
-            let input = InputArg { template: route.template.clone(), path: route.place().into() };
+            let input = InputArg {
+                template: route.template.clone(),
+                path: route.place().into(),
+                options: route.reading.clone(),
+            };
             let reader =
                 Messages::new(&input, source, plan, &settings.reading, Numbering::Messages);
             Ok((input.name(), reader.map_err(|failure| failure.to_string())?))
@@ -87,8 +89,8 @@ impl MessageDecoder {
 
     /// The time of the first event in a message.
     pub(super) fn time_of(&mut self, delivery: &Delivery) -> Option<i64> {
-        let payload = Some(&delivery.publish.payload).filter(|it| it.len() <= MAX_PAYLOAD)?;
-        delivery.inputs.iter().find_map(|&input| self.0[input].1.first_time(payload))
+        let message = Some(&delivery.message).filter(|it| it.payload.len() <= MAX_PAYLOAD)?;
+        delivery.inputs.iter().find_map(|&input| self.0[input].1.first_time(message))
     }
 
     /// Adds the records of as many messages to `feed` as it has room for, and at least of one. Gives
@@ -100,23 +102,26 @@ impl MessageDecoder {
         feed: &mut Feed,
     ) -> (usize, Vec<(usize, BadRecord)>) {
         let (mut bad, mut feed_weight) = (Vec::new(), 0);
-        for (taken, Delivery { publish, inputs, .. }) in deliveries.iter().enumerate() {
+        for (taken, Delivery { message, inputs, loss, .. }) in deliveries.iter().enumerate() {
             if feed_weight >= FEED_WEIGHT {
                 return (taken, bad);
             }
-            let (note, mut weight) = (format!(" (on topic {})", publish.topic), 0);
+            let mut weight = 0;
             for &input in inputs {
                 let ((name, reader), before) = (&mut self.0[input], feed.records.len());
-                let read = if publish.payload.len() > MAX_PAYLOAD {
+                let read = if let Some(loss) = loss {
+                    Err(loss.clone())
+                } else if message.payload.len() > MAX_PAYLOAD {
                     reader.skip();
                     Err(format!("the message is over {} MiB; split it", MAX_PAYLOAD >> 20))
                 } else {
-                    let read = reader.read(&publish.payload, &note, feed, &mut weight);
+                    let read = reader.read(message, feed, &mut weight);
                     read.map_err(|why| format!("the message is too large: {why}"))
                 };
                 let faults = read.unwrap_or_else(|why| {
+                    let note = if loss.is_some() { String::new() } else { message.note() };
                     feed_weight += note.len();
-                    let record = rete_dataflow::excerpt(String::from_utf8_lossy(&publish.payload));
+                    let record = rete_dataflow::excerpt(String::from_utf8_lossy(&message.payload));
                     let (file, line, reason) = (name.clone(), reader.count(), why + &note);
                     vec![BadRecord { file, line, column: None, reason, record }]
                 });

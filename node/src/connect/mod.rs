@@ -1,23 +1,20 @@
-//! Ties to other systems: MQTT subscriptions that bring input, and sinks that take output.
+//! Ties to other systems: subscriptions that bring input, and sinks that take output.
 //!
 //! `rete run` and a mesh's leader use the same parts. They differ in what "stored" means.
 
 mod address;
-mod broker;
 mod dead;
 mod decoder;
-mod filters;
+mod encoder;
 mod http;
-mod listen;
+mod kafka;
+mod mqtt;
 mod proxy;
-mod publisher;
 mod queue;
-mod session;
 mod sink;
 mod tls;
 mod trust;
 mod webhook;
-mod wire;
 
 use std::time::Duration;
 
@@ -26,13 +23,13 @@ use rete_protocol::state::Fault;
 use serde::{Deserialize, Serialize};
 
 use crate::input;
-pub use address::{PASSWORD_VARIABLE, Route};
+use address::PASSWORD_VARIABLE;
+pub use address::Route;
 pub use dead::{Undelivered, template_of};
 pub use decoder::{MessageBatch, MessageDecoder};
-pub use filters::TopicFilter;
-pub use listen::SubscriptionStatus;
+pub use kafka::Consumer;
+pub use mqtt::{Owner, Session, TopicFilter};
 pub use queue::{Delivery, MessageQueue};
-pub use session::{Owner, Session};
 pub use sink::{SinkRecord, SinkWriter, WriteOutcome};
 pub use tls::Tls;
 pub use webhook::Receiver;
@@ -42,6 +39,18 @@ pub const MAX_ROUTES: usize = 256;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// How a subscription fares.
+pub type SubscriptionStatus = Result<Subscribed, Fault>;
+
+/// A subscription that works.
+#[derive(Clone, Copy)]
+pub struct Subscribed {
+    /// The round in which a broker of MQTT has accepted it.
+    pub round: u64,
+    /// The records in Kafka that have not been taken yet.
+    pub lag: Option<u64>,
+}
 
 /// Where a program's input comes from and its output goes. This is the JSON body of
 /// `PUT /programs/NAME/connectors`.
@@ -54,7 +63,7 @@ pub struct Settings {
     pub sinks: Vec<Route>,
     /// How messages are read.
     pub reading: input::Options,
-    /// The certificates for `mqtts` and `https`.
+    /// The certificates for `mqtts`, `kafkas` and `https`.
     pub tls: Tls,
     /// Whether the subscriptions are to wait, because files come first.
     pub paused: bool,
@@ -87,6 +96,12 @@ impl Settings {
                     "--sink {sink}: the program does not emit `{template}`; deploy it with that in `emit`"
                 ));
             }
+            sink.check_slots(plan.program()).map_err(|why| format!("--sink {sink}: {why}"))?;
+        }
+        for input in &self.inputs {
+            input
+                .check_as_input(plan.program())
+                .map_err(|why| format!("--input {input}: {why}"))?;
         }
         MessageDecoder::new(self, 0, plan)?;
         self.tls.check()

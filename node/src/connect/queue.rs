@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 use super::MessageDecoder;
-use super::broker::Receipt;
-use super::wire::Publish;
+use super::mqtt::broker::Receipt;
+use crate::input::Envelope;
 
 /// The most bytes in a message. A longer one is rejected.
 pub(super) const MAX_PAYLOAD: usize = 16 << 20;
@@ -24,8 +24,18 @@ const QUIET: Duration = Duration::from_millis(200);
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
 
 /// A message that the broker keeps until it is acknowledged.
+#[derive(Default)]
 pub struct Delivery {
-    pub(super) publish: Publish,
+    pub(super) message: Envelope,
+    /// What is to be told among the rejects, in place of a message.
+    pub(super) loss: Option<String>,
+    /// The subscriptions and partitions of Kafka that it moves on, each with its next offset.
+    pub offsets: Vec<(u64, i32, i64)>,
+    /// Is told when it is acknowledged.
+    pub(super) stored: Option<Arc<Notify>>,
+    /// Whether the broker may have sent it before.
+    pub(super) may_repeat: bool,
+    pub(super) is_retained: bool,
     /// The inputs that are to read it.
     pub(super) inputs: Vec<usize>,
     /// Stands for its session, its packet id and its content. QoS 0 is never repeated, and has none.
@@ -43,6 +53,7 @@ impl Delivery {
     /// Lets the broker forget it. If its connection has gone, it will come again.
     pub fn acknowledge(&self) {
         self.receipt.iter().for_each(Receipt::send);
+        self.stored.iter().for_each(|it| it.notify_one());
     }
 }
 
@@ -72,7 +83,7 @@ impl MessageQueue {
         let queue = Self { sender, shared: shared.clone() };
         let pass_on = async move {
             while let Some(first) = arrivals.recv().await {
-                if !first.publish.retain {
+                if !first.is_retained {
                     _ = sorted.send(first);
                     continue;
                 }
@@ -98,8 +109,9 @@ impl MessageQueue {
 
     /// Waits until there is room for it.
     pub(super) async fn put(&self, delivery: Delivery) {
-        let bytes = delivery.publish.payload.len() + delivery.publish.topic.len() + OVERHEAD;
-        let room = self.shared.room.clone().acquire_many_owned(bytes as u32).await.ok();
+        let bytes = delivery.message.payload.len() + delivery.message.topic.len() + OVERHEAD;
+        let room =
+            self.shared.room.clone().acquire_many_owned(bytes.min(QUEUED_BYTES) as u32).await.ok();
         _ = self.sender.send(Delivery { _room: room, ..delivery });
     }
 }
@@ -119,7 +131,7 @@ impl Shared {
                 if delivery.is_transient {
                     delivery.acknowledge();
                 }
-                if delivery.publish.retain {
+                if delivery.is_retained {
                     (latest, look) = (Instant::now(), Instant::now() + QUIET);
                     retained.push(delivery);
                 } else {

@@ -1,14 +1,16 @@
 //! Carries emitted facts to a webhook or a topic, in order, each at least once.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use rete_protocol::state::Fault;
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
-use super::publisher::Publisher;
+use super::encoder::{Encoded, Encoder};
+use super::kafka::Producer;
+use super::mqtt::Publisher;
 use super::webhook::{Receiver, Webhook};
 use super::{Backoff, Route, Tls, unreachable};
 use crate::output::Item;
@@ -50,33 +52,39 @@ pub(super) fn patience(bytes: usize) -> Duration {
     ANSWER_TIMEOUT + Duration::from_secs((bytes / SLOWEST_LINK) as u64)
 }
 
-/// Writes to one sink.
-pub struct SinkWriter {
-    destination: Destination,
-    seed: u64,
+/// One kind of place that facts go to.
+pub(super) trait Sink: Send + Sync {
+    /// The most facts that it is given at once.
+    fn at_once(&self) -> usize;
+
+    /// Tries once. Gives the outcomes of the first few `facts`, and at least of one.
+    fn write<'a>(
+        &'a mut self,
+        facts: &'a [Encoded],
+    ) -> BoxFuture<'a, Result<Vec<WriteOutcome>, RetryableError>>;
 }
 
-enum Destination {
-    Webhook(Box<Webhook>),
-    Topic(Box<Publisher>),
+/// Writes to one sink.
+pub struct SinkWriter {
+    sink: Box<dyn Sink>,
+    encoder: Encoder,
+    seed: u64,
 }
 
 impl SinkWriter {
     /// It connects when it has something to deliver. `stream` tells this program's ids from those of
     /// any other. A `stand_in` takes the place of every webhook.
     pub fn new(route: &Route, tls: &Tls, stream: u64, stand_in: Option<Receiver>) -> Self {
-        let destination = match route.address.clone() {
+        let sink: Box<dyn Sink> = match route.address.clone() {
             Address::Webhook(url) => {
-                Destination::Webhook(Box::new(Webhook::new(url, tls.clone(), stream, stand_in)))
+                Box::new(Webhook::new(url, route.headers.clone(), tls.clone(), stream, stand_in))
             }
-            Address::Topic(broker, topic) => Destination::Topic(Box::new(Publisher::new(
-                broker,
-                topic,
-                tls.clone(),
-                route.may_lose,
-            ))),
+            Address::Topic(broker, _) => {
+                Box::new(Publisher::new(broker, tls.clone(), route.may_lose))
+            }
+            Address::Kafka(topic) => Box::new(Producer::new(topic, tls.clone(), stream)),
         };
-        Self { destination, seed: stream ^ route.key() }
+        Self { sink, encoder: route.encoder(), seed: stream ^ route.key() }
     }
 
     /// Tries until the first of `records` has an outcome. Gives that, and those of some that follow.
@@ -89,16 +97,10 @@ impl SinkWriter {
         let (mut backoff, mut has_failed) = (Backoff::new(self.seed), false);
         let Some(first) = records.first() else { return Vec::new() };
         loop {
-            let mut attempt = pin!(async {
-                match &mut self.destination {
-                    Destination::Webhook(webhook) => {
-                        webhook.post(first).await.map(|outcome| vec![outcome])
-                    }
-                    Destination::Topic(topic) => {
-                        topic.publish(records).await.map_err(|fault| (fault, Duration::ZERO))
-                    }
-                }
-            });
+            let facts = Vec::from_iter(
+                records.iter().take(self.sink.at_once()).map(|it| self.encoder.encode(it)),
+            );
+            let mut attempt = self.sink.write(&facts);
             let result = match timeout(SLOW_ANSWER, &mut attempt).await {
                 Ok(result) => result,
                 Err(_) => {

@@ -1,14 +1,18 @@
 //! Posts one fact to a URL, and says what the answer means.
 
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::time::{Duration, SystemTime};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::sleep;
-use ureq::http::HeaderMap;
+use ureq::http::{HeaderMap, HeaderName};
 use url::Url;
 
+use super::encoder::Encoded;
 use super::http::Client;
-use super::sink::{RetryableError, SinkRecord, WriteOutcome, patience};
+use super::sink::{RetryableError, Sink, WriteOutcome, patience};
 use super::{Tls, refused, tls, unreachable};
 
 /// How much of an answer is read, so that its connection can be used again.
@@ -24,6 +28,7 @@ pub type Receiver = fn(&str, &str, &[u8]) -> (Duration, Option<u16>);
 
 pub(super) struct Webhook {
     url: Url,
+    headers: BTreeMap<String, String>,
     tls: Tls,
     stream: u64,
     stand_in: Option<Receiver>,
@@ -39,11 +44,17 @@ struct Answer {
 }
 
 impl Webhook {
-    pub fn new(url: Url, tls: Tls, stream: u64, stand_in: Option<Receiver>) -> Self {
-        Self { url, tls, stream, stand_in, client: None, was_cut_off: false }
+    pub fn new(
+        url: Url,
+        headers: BTreeMap<String, String>,
+        tls: Tls,
+        stream: u64,
+        stand_in: Option<Receiver>,
+    ) -> Self {
+        Self { url, headers, tls, stream, stand_in, client: None, was_cut_off: false }
     }
 
-    pub async fn post(&mut self, record: &SinkRecord) -> Result<WriteOutcome, RetryableError> {
+    async fn post(&mut self, record: &Encoded) -> Result<WriteOutcome, RetryableError> {
         let answer = self.exchange(record).await;
         self.was_cut_off = answer.is_err();
         let Answer { status, wait, text } = answer.map_err(|fault| (fault, Duration::ZERO))?;
@@ -62,16 +73,13 @@ impl Webhook {
         Err((fault, wait))
     }
 
-    async fn exchange(
-        &mut self,
-        record: &SinkRecord,
-    ) -> Result<Answer, rete_protocol::state::Fault> {
+    async fn exchange(&mut self, record: &Encoded) -> Result<Answer, rete_protocol::state::Fault> {
         // A receiver that remembers its answer to a key would only repeat its refusal.
         let resends = (record.resends > 0).then(|| format!("-{}", record.resends));
         let stream = format!("{:016x}", self.stream);
         let key = format!("{stream}-{}{}", record.id, resends.unwrap_or_default());
         if let Some(receiver) = self.stand_in {
-            let (delay, status) = receiver(self.url.as_str(), &key, &record.json);
+            let (delay, status) = receiver(self.url.as_str(), &key, &record.body);
             sleep(delay).await;
             let status = status.ok_or_else(|| unreachable("the answer is lost"))?;
             return Ok(Answer { status, wait: Duration::ZERO, text: String::new() });
@@ -80,7 +88,7 @@ impl Webhook {
             Some(client) => client,
             None => self.client.insert(Client::new(&self.url, &self.tls).map_err(refused)?),
         };
-        let body = record.json.clone();
+        let body = record.body.clone();
         let mut request = client
             .post(patience(body.len()))
             .content_type("application/json")
@@ -88,6 +96,13 @@ impl Webhook {
             .header("Rete-Stream", stream);
         if self.was_cut_off && body.len() >= LARGE_BODY {
             request = request.header("Expect", "100-continue");
+        }
+        let own = self
+            .headers
+            .iter()
+            .filter_map(|(name, it)| Some((name.parse::<HeaderName>().ok()?, it.parse().ok()?)));
+        if let Some(all) = request.headers_mut() {
+            all.extend(own.collect::<HeaderMap>());
         }
         let exchange = move || {
             let mut response = request.send(&body[..]).map_err(|error| match error {
@@ -107,6 +122,19 @@ impl Webhook {
             })
         };
         tokio::task::spawn_blocking(exchange).await.map_err(unreachable)?
+    }
+}
+
+impl Sink for Webhook {
+    fn at_once(&self) -> usize {
+        1
+    }
+
+    fn write<'a>(
+        &'a mut self,
+        facts: &'a [Encoded],
+    ) -> BoxFuture<'a, Result<Vec<WriteOutcome>, RetryableError>> {
+        self.post(&facts[0]).map(|it| it.map(|outcome| vec![outcome])).boxed()
     }
 }
 

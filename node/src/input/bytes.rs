@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use encoding_rs::{Decoder, Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 
 use super::MAX_RECORD_BYTES;
-use super::encoding::{SNIFFED, sniff, transcode};
+use super::encoding::decoded;
+use super::follow::Followed;
 
 const CHUNK: usize = 64 << 10;
 /// How many chunks are read ahead from a pipe.
@@ -51,19 +51,16 @@ impl Read for Counted {
 enum Origin {
     File(Box<dyn Read + Send>, Progress),
     /// A thread waits on the pipe, so that nothing else has to.
-    Pipe(Receiver<io::Result<Vec<u8>>>),
-    Message(bytes::Bytes),
+    Pipe(Waiter),
+    /// With the label of its encoding.
+    Message(bytes::Bytes, Option<String>),
 }
 
-pub(super) struct Bytes {
+pub struct Bytes {
     origin: Origin,
     buffer: Vec<u8>,
     start: usize,
-    began: bool,
     complete: bool,
-    /// The encoding that the first bytes showed, or else that of `--encoding`.
-    encoding: Option<&'static Encoding>,
-    decoder: Option<Decoder>,
 }
 
 /// A pipe may give one byte at first, and no text starts with this one.
@@ -71,18 +68,27 @@ fn is_gzip(start: &[u8]) -> bool {
     matches!(start, [0x1f] | [0x1f, 0x8b, ..])
 }
 
-fn unpacked(raw: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    let mut raw = BufReader::new(raw);
-    Ok(if is_gzip(raw.fill_buf()?) { Box::new(MultiGzDecoder::new(raw)) } else { Box::new(raw) })
+fn text<'a>(
+    mut raw: impl BufRead + Send + 'a,
+    encoding: Option<&str>,
+) -> io::Result<Box<dyn Read + Send + 'a>> {
+    Ok(match is_gzip(raw.fill_buf()?) {
+        true => Box::new(decoded(BufReader::new(MultiGzDecoder::new(raw)), encoding)?),
+        false => Box::new(decoded(raw, encoding)?),
+    })
 }
 
 fn pipe<R: Read + Send + 'static>(
-    open: impl FnOnce() -> io::Result<R> + Send + 'static,
+    open: impl FnOnce(Arc<AtomicBool>) -> io::Result<R> + Send + 'static,
+    encoding: Option<String>,
 ) -> io::Result<Origin> {
+    let is_at_end = Arc::<AtomicBool>::default();
+    let flag = Arc::clone(&is_at_end);
     let (sender, receiver) = crossbeam_channel::bounded(CHUNKS_AHEAD);
     let copy = move || {
-        let result = open().and_then(unpacked).and_then(|from| {
-            let mut from = BufReader::with_capacity(CHUNK, from);
+        let result = open(flag).and_then(|raw| {
+            let mut from =
+                BufReader::with_capacity(CHUNK, text(BufReader::new(raw), encoding.as_deref())?);
             loop {
                 let chunk = from.fill_buf()?.to_vec();
                 from.consume(chunk.len());
@@ -94,55 +100,50 @@ fn pipe<R: Read + Send + 'static>(
         _ = result.map_err(|error| sender.send(Err(error)));
     };
     std::thread::Builder::new().name("pipe".to_owned()).spawn(copy)?;
-    Ok(Origin::Pipe(receiver))
+    Ok(Origin::Pipe(Waiter { chunks: receiver, is_at_end }))
 }
 
 impl Bytes {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path, encoding: Option<&str>, follows: bool) -> io::Result<Self> {
+        let (owned, label) = (path.to_owned(), encoding.map(String::from));
         let origin = if path.as_os_str() == "-" {
-            pipe(|| Ok(io::stdin()))?
+            pipe(|_| Ok(io::stdin()), label)?
+        } else if follows {
+            pipe(|is_at_end| Followed::open(owned, is_at_end), label)?
         } else if path.metadata()?.is_file() || path.is_dir() {
             let file = File::open(path)?;
             let (total, (fetched, done)) = (file.metadata()?.len(), Default::default());
             let progress = Progress { total, fetched, done };
-            Origin::File(unpacked(Counted(file, Arc::clone(&progress.fetched)))?, progress)
+            Origin::File(
+                text(BufReader::new(Counted(file, Arc::clone(&progress.fetched))), encoding)?,
+                progress,
+            )
         } else {
-            let path = path.to_owned();
-            pipe(move || File::open(path))?
+            pipe(|_| File::open(owned), label)?
         };
-        Ok(Self::of(origin, Vec::new()))
+        Ok(Self { origin, buffer: Vec::new(), start: 0, complete: false })
     }
 
     /// No bytes, until a message is loaded.
     pub fn empty() -> Self {
-        Self::of(Origin::Message(bytes::Bytes::new()), Vec::new())
+        Self {
+            origin: Origin::Message(bytes::Bytes::new(), None),
+            buffer: Vec::new(),
+            start: 0,
+            complete: false,
+        }
     }
 
     /// Starts again with `payload`, in the same buffer unless that has grown large.
-    pub fn load(&mut self, payload: bytes::Bytes) {
+    pub fn load(&mut self, payload: bytes::Bytes, encoding: Option<String>) {
         self.buffer.clear();
         self.buffer.shrink_to(CHUNK);
-        *self = Self::of(Origin::Message(payload), std::mem::take(&mut self.buffer));
-    }
-
-    fn of(origin: Origin, buffer: Vec<u8>) -> Self {
-        Self {
-            origin,
-            buffer,
-            start: 0,
-            began: false,
-            complete: false,
-            encoding: None,
-            decoder: None,
-        }
+        (self.origin, self.start, self.complete) = (Origin::Message(payload, encoding), 0, false);
     }
 
     /// Something on which to wait for more bytes, if it is a pipe.
     pub fn waiter(&self) -> Option<Waiter> {
-        match &self.origin {
-            Origin::Pipe(chunks) => Some(Waiter(chunks.clone())),
-            _ => None,
-        }
+        if let Origin::Pipe(waiter) = &self.origin { Some(waiter.clone()) } else { None }
     }
 
     pub fn progress(&self) -> Option<Progress> {
@@ -161,13 +162,9 @@ impl Bytes {
 
     /// Whether it is a message that has unpacked to more than is read.
     pub fn has_burst(&self) -> bool {
-        matches!(self.origin, Origin::Message(_))
+        matches!(self.origin, Origin::Message(..))
             && !self.complete
             && self.buffer.len() > MAX_RECORD_BYTES
-    }
-
-    pub fn encoding(&self) -> Option<&'static Encoding> {
-        self.encoding
     }
 
     #[inline]
@@ -185,45 +182,19 @@ impl Bytes {
         self.complete
     }
 
-    /// Reads more, or finds the end. False if a pipe has nothing for now. `given` is the label of
-    /// the encoding to take if the first bytes show none.
-    pub fn fill(&mut self, given: Option<&str>) -> io::Result<bool> {
-        if self.began {
+    /// Reads more, or finds the end. False if a pipe has nothing for now.
+    pub fn fill(&mut self) -> io::Result<bool> {
+        if self.start > 0 {
             self.note_progress();
-            self.buffer.drain(..self.start);
         }
-        self.start = 0;
-        let before = self.buffer.len();
-        self.read_raw()?;
-        let mut fresh = before;
-        if !self.began {
-            // Bytes of an unknown encoding stay out of sight. A line of ASCII need not wait.
-            let is_line = matches!(self.buffer[..], [1..=127, 1..=127, b'\n'] | [1..=127, b'\n']);
-            if self.buffer.len() < SNIFFED && !self.complete && !is_line {
-                self.start = self.buffer.len();
-                return Ok(false);
-            }
-            let (shown, mark) = sniff(&self.buffer).map_err(io::Error::other)?;
-            self.encoding = shown.or_else(|| Encoding::for_label(given?.as_bytes()));
-            self.decoder = (self.encoding.filter(|&encoding| encoding != UTF_8))
-                .map(Encoding::new_decoder_without_bom_handling);
-            (self.began, self.start, fresh) = (true, mark, mark);
-        }
-        if let Some(decoder) = &mut self.decoder {
-            let raw = self.buffer.split_off(fresh);
-            transcode(decoder, &raw, self.complete, &mut self.buffer);
-        }
-        Ok(self.complete || self.buffer.len() > fresh)
-    }
-
-    fn read_raw(&mut self) -> io::Result<()> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
         // Doubling keeps the search for the end of a long record linear.
         let (before, wanted) = (self.buffer.len(), CHUNK.max(self.buffer.len()));
         match &mut self.origin {
             Origin::File(file, _) => {
                 self.complete = file.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted
             }
-            Origin::Pipe(chunks) => {
+            Origin::Pipe(Waiter { chunks, .. }) => {
                 while self.buffer.len() < before + wanted && !self.complete {
                     match chunks.recv_timeout(Duration::ZERO) {
                         Ok(chunk) => self.buffer.extend(chunk?),
@@ -232,8 +203,9 @@ impl Bytes {
                     }
                 }
             }
-            Origin::Message(payload) if is_gzip(payload) => {
-                let mut text = MultiGzDecoder::new(&payload[..]).take(MAX_RECORD_BYTES as u64 + 1);
+            Origin::Message(payload, encoding) => {
+                let mut text =
+                    text(&payload[..], encoding.as_deref())?.take(MAX_RECORD_BYTES as u64 + 1);
                 if text.read_to_end(&mut self.buffer)? > MAX_RECORD_BYTES {
                     let limit = MAX_RECORD_BYTES >> 20;
                     return Err(io::Error::other(format!(
@@ -242,22 +214,27 @@ impl Bytes {
                 }
                 self.complete = true;
             }
-            Origin::Message(payload) => {
-                self.buffer.extend_from_slice(payload);
-                self.complete = true;
-            }
         }
-        Ok(())
+        Ok(self.complete || self.buffer.len() > before)
     }
 }
 
 /// Waits for a pipe without reading from it.
-pub(super) struct Waiter(Receiver<io::Result<Vec<u8>>>);
+#[derive(Clone)]
+pub struct Waiter {
+    chunks: Receiver<io::Result<Vec<u8>>>,
+    is_at_end: Arc<AtomicBool>,
+}
 
 impl Waiter {
+    /// Whether it is a file that is followed, and all of it has been taken.
+    pub fn has_caught_up(&self) -> bool {
+        self.is_at_end.load(Ordering::SeqCst) && self.chunks.is_empty()
+    }
+
     pub fn wait(&self, timeout: Duration) {
         let mut select = crossbeam_channel::Select::new();
-        select.recv(&self.0);
+        select.recv(&self.chunks);
         _ = select.ready_timeout(timeout);
     }
 }

@@ -1,23 +1,34 @@
 //! What the records of one input are read against, and the warnings about it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use rete_dataflow::{Plan, Program, TemplateId};
+use rete_dataflow::{Plan, Program, Record, TemplateId, Value, Zone};
 
-use super::notation::Notation;
-use super::options::Options;
+use super::values::notation::Notation;
+use super::{Envelope, Head, InputArg, Options, Parsed, Polled, layout};
+use crate::Failure;
 
 /// How many different warnings one input can give.
 const MAX_WARNINGS: usize = 200;
 
-pub(super) struct Context {
+pub struct Context {
     pub plan: Arc<Plan>,
     pub options: Options,
     pub name: String,
     pub template: Option<TemplateId>,
+    /// Its place among the inputs.
+    pub source: u32,
+    pub is_file: bool,
+    /// The message that is being read, if it comes from a broker.
+    pub envelope: Option<Envelope>,
+    /// That of `--time-zone`, and the latest time that has been read in it.
+    pub zone: Option<Zone>,
+    pub latest_local: Cell<i64>,
+    /// Whether it warns of nothing, as its records are read again.
+    pub is_quiet: bool,
     /// The line on which the present record starts.
     pub line: u64,
     pub notation: Notation,
@@ -26,22 +37,49 @@ pub(super) struct Context {
 }
 
 impl Context {
+    /// `common` are the options for all inputs.
     pub fn new(
+        input: &InputArg,
+        source: u32,
         plan: &Arc<Plan>,
-        options: &Options,
-        name: String,
-        template: Option<TemplateId>,
-    ) -> Self {
-        Self {
+        common: &Options,
+    ) -> Result<Self, Failure> {
+        let (name, options) = (input.name(), input.options.clone().or(common));
+        let wrong = |why| Failure::Input(format!("--input {name}: {why}"));
+        let template =
+            input.template.as_ref().map(|name| layout::find_template(plan.program(), name));
+        Ok(Self {
             plan: Arc::clone(plan),
-            options: options.clone(),
+            template: template.transpose().map_err(wrong)?,
+            zone: options.time_zone.as_deref().map(Zone::named).transpose().map_err(wrong)?,
+            notation: Notation::new(&options),
+            options,
             name,
-            template,
+            source,
+            is_file: false,
+            envelope: None,
+            latest_local: Cell::new(i64::MIN),
+            is_quiet: false,
             line: 1,
-            notation: Notation::new(options),
             truths: OnceCell::new(),
             warned: RefCell::default(),
-        }
+        })
+    }
+
+    /// The record that has been read into `row`.
+    #[inline]
+    pub fn ready(
+        &self,
+        Parsed { template, retract, time }: Parsed,
+        row: &[Value],
+        line: u64,
+    ) -> Polled {
+        let record = Record { template, len: row.len() as u32, retract, source: self.source, line };
+        Polled::Ready(Head {
+            record,
+            time,
+            is_event: self.program().template(template).timing.is_some(),
+        })
     }
 
     pub fn program(&self) -> &Program {
@@ -72,6 +110,9 @@ impl Context {
 
     fn is_new(&self, key: &str) -> bool {
         let mut warned = self.warned.borrow_mut();
-        warned.len() < MAX_WARNINGS && !warned.contains(key) && warned.insert(key.to_owned())
+        !self.is_quiet
+            && warned.len() < MAX_WARNINGS
+            && !warned.contains(key)
+            && warned.insert(key.to_owned())
     }
 }

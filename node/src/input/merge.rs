@@ -7,10 +7,11 @@ use std::time::Duration;
 use rete_dataflow::time::NO_TIME;
 use rete_dataflow::{Feed, Plan, Stage, Value};
 
-use super::bytes::{Bytes, Waiter};
+use super::bytes::Waiter;
+use super::formats::parquet::{self, Parquet};
 use super::{
-    BadRecord, Head, InputArg, MAX_FEED_VALUES, Options, Polled, Progress, Reader, Records, Run,
-    has_room, sort,
+    BadRecord, Context, Format, Head, InputArg, MAX_FEED_VALUES, Options, Polled, Progress, Reader,
+    Run, Source, has_room, sort,
 };
 use crate::Failure;
 
@@ -18,7 +19,7 @@ use crate::Failure;
 const PAUSE: u32 = 8;
 
 struct Input {
-    records: Box<dyn Records>,
+    records: Box<dyn Source>,
     pipe: Option<Waiter>,
     /// Its next record, whose values are in `row`.
     head: Option<Head>,
@@ -67,31 +68,44 @@ impl Merger {
         plan: &Arc<Plan>,
         options: &Options,
     ) -> Result<Self, Failure> {
-        let files = inputs
-            .iter()
-            .zip(0..)
-            .map(|(input, source)| Reader::open(input, source, plan, options));
-        let text = text.map(|(name, text)| {
-            let input = InputArg { template: None, path: name.into() };
-            let mut reader =
-                Reader::over(Bytes::empty(), None, &input, inputs.len() as u32, plan, options)?;
-            reader.restart(text.to_owned().into());
-            Ok(reader)
-        });
-        let mut progress = Vec::new();
-        let open = |reader: Result<Reader, Failure>| {
-            let reader = reader?;
+        let (mut opened, mut progress) = (Vec::new(), Vec::new());
+        for (input, source) in inputs.iter().zip(0..) {
+            let context = Context::new(input, source, plan, options)?;
+            let (format, sorts, follows) = (
+                context.options.format,
+                context.options.sort,
+                input.is_followed(options, plan.program()),
+            );
+            if sorts && follows {
+                return Err(Failure::Usage(format!(
+                    "{} never ends with --follow, so it cannot be sorted; give a --lateness",
+                    context.name
+                )));
+            }
+            if format.map_or_else(|| parquet::is_at(&input.path), |it| it == Format::Parquet) {
+                opened.push(Input::new(Parquet::open(&input.path, context)?, None, sorts));
+                continue;
+            }
+            let reader = Reader::open(&input.path, follows, context)?;
             progress.extend(reader.progress());
             let pipe = reader.bytes.waiter();
-            let records: Box<dyn Records> = if options.sort {
-                Box::new(sort::Sorter::new(reader, sort::RUN_VALUES))
-            } else {
-                Box::new(reader)
+            opened.push(Input::new(reader, pipe, sorts));
+        }
+        if let Some((name, text)) = text {
+            let input = InputArg { path: name.into(), ..InputArg::default() };
+            let common = Options {
+                format: None,
+                pattern: None,
+                records: None,
+                columns: Vec::new(),
+                ..options.clone()
             };
-            Ok(Input { records, pipe, head: None, row: Vec::new(), time: NO_TIME, pause: 0 })
-        };
-        let inputs = files.chain(text).map(open).collect::<Result<_, Failure>>()?;
-        Ok(Self { inputs, loading: Some(0), stalled: 0, is_append_only: None, progress })
+            let mut reader =
+                Reader::of_messages(Context::new(&input, inputs.len() as u32, plan, &common)?);
+            reader.restart(text.to_owned().into());
+            opened.push(Input::new(reader, None, options.sort));
+        }
+        Ok(Self { inputs: opened, loading: Some(0), stalled: 0, is_append_only: None, progress })
     }
 
     /// How far each input that is a regular file has been read.
@@ -126,6 +140,8 @@ impl Merger {
                     (input.head, input.time) = (Some(head), head.time.unwrap_or(input.time))
                 }
                 Polled::Bad(bad) => return Ok(Some(Filled::Bad(bad))),
+                // A file that is followed has nothing older to come, so the others need not wait for it.
+                Polled::Pending if input.pipe.as_ref().is_some_and(Waiter::has_caught_up) => break,
                 Polled::Pending => {
                     self.stalled = index;
                     return Ok(Some(Filled::Pending));
@@ -170,11 +186,11 @@ impl Merger {
             feed.is_append_only = *self.is_append_only.get_or_insert_with(|| {
                 self.inputs.iter().all(|input| !input.records.may_retract())
             });
-            let Some(earliest) = (0..self.inputs.len()).min_by_key(|&at| self.inputs[at].time)
-            else {
-                return Ok(Filled::End);
+            let ready = || self.inputs.iter().enumerate().filter(|(_, input)| input.head.is_some());
+            let Some((earliest, _)) = ready().min_by_key(|(_, input)| input.time) else {
+                return Ok(if self.has_ended() { Filled::End } else { Filled::Pending });
             };
-            let others = self.inputs.iter().enumerate().filter(|(at, _)| *at != earliest);
+            let others = ready().filter(|(at, _)| *at != earliest);
             let last =
                 others.map(|(at, other)| other.time.saturating_sub((at < earliest).into())).min();
             self.inputs[earliest].take_run(feed, most, last.unwrap_or(i64::MAX));
@@ -199,6 +215,15 @@ impl Merger {
 }
 
 impl Input {
+    fn new(source: impl Source + 'static, pipe: Option<Waiter>, sorts: bool) -> Self {
+        let records: Box<dyn Source> = if sorts {
+            Box::new(sort::Sorter::new(source, sort::RUN_VALUES))
+        } else {
+            Box::new(source)
+        };
+        Self { records, pipe, head: None, row: Vec::new(), time: NO_TIME, pause: 0 }
+    }
+
     #[inline]
     fn take(&mut self, feed: &mut Feed) {
         feed.records.extend(self.head.take().map(|head| head.record));

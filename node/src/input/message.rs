@@ -5,8 +5,7 @@ use std::sync::Arc;
 use rete_dataflow::{Feed, Plan, Value, View};
 use rete_protocol::replicated::MAX_BATCH;
 
-use super::bytes::Bytes;
-use super::{BadRecord, InputArg, Options, Polled, Reader, Records};
+use super::{BadRecord, Context, Envelope, InputArg, Options, Polled, Reader, Source};
 use crate::Failure;
 
 /// The most bytes that the facts and rejects of one message may take in a feed. Its length does not
@@ -61,22 +60,26 @@ impl Messages {
         options: &Options,
         numbering: Numbering,
     ) -> Result<Self, Failure> {
-        // A topic is no file name, so it says nothing of the format.
-        let reader = Reader::over(Bytes::empty(), None, input, source, plan, options)?;
+        let mut context = Context::new(input, source, plan, options)?;
+        context.envelope = (numbering == Numbering::Messages).then(Envelope::default);
+        let reader = Reader::of_messages(context);
         Ok(Self { reader, numbering, count: 0, row: Vec::new() })
     }
 
-    /// Adds the records of `payload` to `feed`, and gives those that cannot be used, with `note` after
-    /// each reason. A fault that would end a file ends only the message. `weight` grows by what both
+    fn open(&mut self, message: &Envelope) {
+        self.reader.context.envelope.iter_mut().for_each(|it| it.clone_from(message));
+        self.reader.restart(message.payload.clone());
+    }
+
+    /// Adds the records of `message` to `feed`, and gives those that cannot be used. A fault that would end a file ends only the message. `weight` grows by what both
     /// take; if that would pass [`MAX_WEIGHT`], it stays as it was, and so does `feed`.
     pub fn read(
         &mut self,
-        payload: &bytes::Bytes,
-        note: &str,
+        message: &Envelope,
         feed: &mut Feed,
         weight: &mut usize,
     ) -> Result<Vec<BadRecord>, TooHeavy> {
-        self.reader.restart(payload.clone());
+        self.open(message);
         self.count += 1;
         let number = (self.numbering == Numbering::Messages).then_some(self.count);
         let (records, values) = (feed.records.len(), feed.values.len());
@@ -85,7 +88,8 @@ impl Messages {
             let polled = self.reader.poll(&mut self.row).unwrap_or_else(|failure| {
                 has_more = false;
                 let (file, line) = (self.reader.context.name.clone(), self.reader.context.line);
-                let (reason, record) = (failure.to_string(), String::from_utf8_lossy(payload));
+                let (reason, record) =
+                    (failure.to_string(), String::from_utf8_lossy(&message.payload));
                 let record = record.into_owned();
                 Polled::Bad(Box::new(BadRecord { file, line, column: None, reason, record }))
             });
@@ -98,7 +102,7 @@ impl Messages {
                 }
                 Polled::Bad(mut bad) => {
                     bad.line = number.unwrap_or(bad.line);
-                    bad.reason += note;
+                    bad.reason.extend(number.map(|_| message.note()));
                     let texts =
                         [&bad.file, &bad.reason, &bad.record].into_iter().chain(&bad.column);
                     total += REJECT_WEIGHT + texts.map(String::len).sum::<usize>();
@@ -121,9 +125,10 @@ impl Messages {
         self.reader.bytes.has_burst()
     }
 
-    /// The time of the first event in `payload`. The message is not counted.
-    pub fn first_time(&mut self, payload: &bytes::Bytes) -> Option<i64> {
-        self.reader.restart(payload.clone());
+    /// The time of the first event in `message`, which is not counted. From then on it warns of nothing.
+    pub fn first_time(&mut self, message: &Envelope) -> Option<i64> {
+        self.reader.context.is_quiet = true;
+        self.open(message);
         loop {
             self.row.clear();
             match self.reader.poll(&mut self.row).ok()? {

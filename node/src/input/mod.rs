@@ -4,45 +4,38 @@
 //! what is ready in the meantime.
 
 mod bytes;
-mod cell;
-mod cells;
 mod context;
-mod csv;
-mod date;
+mod decoder;
 mod encoding;
-mod facts;
-mod format;
-mod header;
-mod json;
+mod envelope;
+mod follow;
+mod formats;
 mod layout;
 mod merge;
 mod message;
-mod notation;
-mod number;
 mod options;
-mod plain;
-mod prescan;
 mod reader;
 mod sort;
-mod spelling;
-mod time;
+mod table;
 mod totals;
-mod zone;
+mod values;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use rete_dataflow::{Feed, Record, TemplateId, Value};
+use rete_dataflow::{Feed, Program, Record, TemplateId, Value};
 
 use crate::Failure;
 pub use bytes::Progress;
 use context::Context;
 pub use encoding::decode_text;
+pub use envelope::{Envelope, KafkaRecord};
+pub use formats::Format;
 pub use merge::{Filled, Merger};
 pub use message::{MAX_WEIGHT, Messages, Numbering, TooHeavy};
-pub use options::{DateOrder, Decimal, Options};
+pub use options::{DateOrder, Decimal, Options, TimeUnit};
 use reader::Reader;
-pub use time::parse_moment;
+pub use values::time::parse_moment;
 
 /// The most bytes that one record may have.
 const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -51,12 +44,14 @@ const MAX_RECORD_BYTES: usize = 64 << 20;
 const MAX_FEED_VALUES: usize = 1 << 16;
 
 /// One `--input [TEMPLATE=]FILE`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct InputArg {
     /// The template of records that do not name their own.
     pub template: Option<String>,
     /// The file; `-` is standard input.
     pub path: PathBuf,
+    /// Options that go before those for all inputs.
+    pub options: Options,
 }
 
 impl std::str::FromStr for InputArg {
@@ -69,11 +64,18 @@ impl std::str::FromStr for InputArg {
             .filter(|(name, _)| !name.contains('/') && !std::path::Path::new(text).exists());
         let (template, path) =
             split.map_or((None, text), |(name, path)| (Some(name.to_owned()), path));
-        Ok(Self { template, path: path.into() })
+        Ok(Self { template, path: path.into(), ..Self::default() })
     }
 }
 
 impl InputArg {
+    /// Whether it is read as it grows. `common` asks that of all files but the tables of plain facts.
+    pub fn is_followed(&self, common: &Options, program: &Program) -> bool {
+        let id = self.template.as_ref().and_then(|name| program.template_id(name));
+        let has_events = id.is_none_or(|id| program.template(id).timing.is_some());
+        (self.options.follow || common.follow && has_events) && self.path.is_file()
+    }
+
     /// The name that messages use.
     pub fn name(&self) -> String {
         if self.path.as_os_str() == "-" {
@@ -167,6 +169,9 @@ struct Parsed {
     time: Option<i64>,
 }
 
+/// What some bytes turn out to hold.
+type Outcome = Result<Option<Parsed>, Box<Fault>>;
+
 #[derive(Clone, Copy)]
 struct Head {
     record: Record,
@@ -199,8 +204,8 @@ fn has_room(feed: &Feed, most: usize) -> bool {
     feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES
 }
 
-/// A sequence of records.
-trait Records {
+/// Where the records of a run come from, one after another.
+trait Source {
     /// Reads the next record into `row`, which it clears first.
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure>;
 

@@ -1,22 +1,16 @@
 //! Reads the records of one file, pipe or message in order, and gives each fault its place.
 
-use std::borrow::Cow;
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use encoding_rs::Encoding;
-use rete_dataflow::{Plan, Record, Value};
+use rete_dataflow::Value;
 
 use super::bytes::{Bytes, Progress};
-use super::encoding::{line_ends, western};
-use super::format::{Extent, Format, Kind};
-use super::notation::{Notation, Question};
-use super::prescan::Prescan;
-use super::{
-    BadRecord, Context, Fault, Head, InputArg, MAX_RECORD_BYTES, Options, Parsed, Polled, Records,
-    Run, layout,
-};
+use super::decoder::{Decoder, Extent};
+use super::encoding::line_ends;
+use super::formats::csv::Prescan;
+use super::values::notation::{Notation, Question};
+use super::{BadRecord, Context, Fault, Format, MAX_RECORD_BYTES, Outcome, Polled, Run, Source};
 use crate::Failure;
 
 /// How many bytes after an ambiguous cell are searched for one that settles it.
@@ -30,17 +24,17 @@ struct Place {
     lines: u64,
 }
 
-pub(super) struct Reader {
+pub struct Reader {
     pub bytes: Bytes,
     pub context: Context,
     /// Unknown until the first bytes have come.
-    format: Option<Box<dyn Format>>,
-    /// The kind that the extension names, and the one that was found last.
-    named: Option<Kind>,
-    kind: Option<Kind>,
+    format: Option<Box<dyn Decoder>>,
+    /// The format that the options ask for, the one that the extension names, and the one that was found last.
+    given: Option<Format>,
+    named: Option<Format>,
+    found: Option<Format>,
     /// The format of the message before, which the next one will mostly have too.
-    spare: Option<Box<dyn Format>>,
-    source: u32,
+    spare: Option<Box<dyn Decoder>>,
     /// The line that began after a CR, if it is still to be seen whether an LF belongs to that.
     after_cr: Option<u64>,
     /// How far a search has come that waits for a pipe.
@@ -52,53 +46,42 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn open(
-        input: &InputArg,
-        source: u32,
-        plan: &Arc<Plan>,
-        options: &Options,
-    ) -> Result<Self, Failure> {
-        let bytes = Bytes::open(&input.path)
-            .map_err(|error| Failure::Input(format!("cannot read {}: {error}", input.name())))?;
-        let named = Kind::of_name(&input.path.to_string_lossy());
-        let mut reader = Self::over(bytes, named, input, source, plan, options)?;
-        if reader.progress().is_some() {
+    pub fn open(path: &Path, follows: bool, mut context: Context) -> Result<Self, Failure> {
+        let bytes = Bytes::open(path, context.options.encoding.as_deref(), follows)
+            .map_err(|error| Failure::Input(format!("cannot read {}: {error}", context.name)))?;
+        context.is_file = bytes.progress().is_some();
+        let mut reader = Self {
+            bytes,
+            named: Format::of_name(&path.to_string_lossy()),
+            ..Self::of_messages(context)
+        };
+        if reader.context.is_file {
             // A name such as `/dev/stdin` may share its position with the first reading.
-            let is_alias =
-                input.path.starts_with("/dev/fd") || input.path.starts_with("/dev/stdin");
-            reader.path = (!is_alias).then(|| input.path.clone());
+            let is_alias = path.starts_with("/dev/fd") || path.starts_with("/dev/stdin");
+            reader.path = (!is_alias).then(|| path.to_owned());
             // What is wrong with its header is told before any other input is used.
             reader.poll_until(&mut Vec::new(), |format| format.can_go_on())?;
         }
         Ok(reader)
     }
 
-    pub fn over(
-        bytes: Bytes,
-        named: Option<Kind>,
-        input: &InputArg,
-        source: u32,
-        plan: &Arc<Plan>,
-        options: &Options,
-    ) -> Result<Self, Failure> {
-        let template =
-            input.template.as_ref().map(|name| layout::find_template(plan.program(), name));
-        let template = template
-            .transpose()
-            .map_err(|why| Failure::Input(format!("--input {}: {why}", input.name())))?;
-        Ok(Self {
+    /// It has no records until [`Self::restart`].
+    pub fn of_messages(context: Context) -> Self {
+        let (format, named, found, spare, after_cr, search, searched, path) = Default::default();
+        let (bytes, given) = (Bytes::empty(), Format::given(&context));
+        Self {
             bytes,
-            context: Context::new(plan, options, input.name(), template),
-            format: None,
+            context,
+            format,
+            given,
             named,
-            kind: None,
-            spare: None,
-            source,
-            after_cr: None,
-            search: Place::default(),
-            searched: Vec::new(),
-            path: None,
-        })
+            found,
+            spare,
+            after_cr,
+            search,
+            searched,
+            path,
+        }
     }
 
     /// How far it has been read, if it is a regular file.
@@ -108,7 +91,7 @@ impl Reader {
 
     /// Goes on with `payload`, as if it were another file.
     pub fn restart(&mut self, payload: bytes::Bytes) {
-        self.bytes.load(payload);
+        self.bytes.load(payload, self.context.options.encoding.clone());
         // A format remembers its last date, whose order may be that of one message alone.
         let has_own_order = self.context.options.date_order.is_none()
             && self.context.notation.is_settled(Question::DateOrder);
@@ -118,33 +101,24 @@ impl Reader {
         self.searched.clear();
     }
 
-    fn detect(&mut self) -> Option<Box<dyn Format>> {
-        let kind = Kind::detect(self.named, self.bytes.rest(), self.bytes.is_complete())?;
-        let is_same = self.kind.replace(kind) == Some(kind);
-        let mut format = self.spare.take().filter(|_| is_same).unwrap_or_else(|| kind.format());
-        format.restart();
-        Some(format)
+    fn detect(&mut self) -> Result<Option<Box<dyn Decoder>>, Failure> {
+        let shown = || Format::detect(self.named, self.bytes.rest(), self.bytes.is_complete());
+        let Some(found) = self.given.or_else(shown) else { return Ok(None) };
+        let is_same = self.found.replace(found) == Some(found);
+        let decoder =
+            self.spare.take().filter(|_| is_same).map_or_else(|| found.decoder(&self.context), Ok);
+        let mut decoder = decoder.map_err(|why| self.failure(why))?;
+        decoder.restart();
+        Ok(Some(decoder))
     }
 
     fn failure(&self, why: impl fmt::Display) -> Failure {
         Failure::Input(format!("{}, line {}: {why}", self.context.name, self.context.line))
     }
 
-    #[inline]
-    fn ready(
-        &self,
-        Parsed { template, retract, time }: Parsed,
-        row: &[Value],
-        line: u64,
-    ) -> Polled {
-        let record = Record { template, len: row.len() as u32, retract, source: self.source, line };
-        let is_event = self.context.program().template(template).timing.is_some();
-        Polled::Ready(Head { record, time, is_event })
-    }
-
     /// Reads more. False if a pipe has nothing for now.
     fn fill(&mut self) -> Result<bool, Failure> {
-        let filled = self.bytes.fill(self.context.options.encoding.as_deref());
+        let filled = self.bytes.fill();
         filled.map_err(|error| self.failure(format_args!("cannot read on: {error}")))
     }
 
@@ -166,12 +140,14 @@ impl Reader {
         row.clear();
         context.notation.asked.set(None);
         let outcome = match std::str::from_utf8(&rest[..len]) {
-            Ok(text) => format.parse(text, context, row),
-            Err(_) => decode(&rest[..len], self.bytes.encoding(), context).and_then(|text| {
-                // Its cells have moved.
-                format.extent(text.as_bytes(), true, context);
-                format.parse(&text, context, row)
-            }),
+            // A decoder puts that character in place of what is malformed.
+            Ok(text)
+                if context.options.encoding.is_none()
+                    || !text.contains(char::REPLACEMENT_CHARACTER) =>
+            {
+                format.parse(text, context, row)
+            }
+            _ => Err(no_text(context)),
         };
         if let Ok(Some(parsed)) = outcome
             && !context.notation.searching
@@ -189,11 +165,10 @@ impl Reader {
         if self.bytes.is_complete() && self.bytes.waiter().is_none() {
             return prescan.scan(self.bytes.rest(), true, &self.context).map(drop);
         }
+        let open = |path| Bytes::open(path, self.context.options.encoding.as_deref(), false);
         // What cannot be read is reported when the reader gets to it.
-        let Some(Ok(mut bytes)) = self.path.as_deref().map(Bytes::open) else { return Ok(()) };
-        while !bytes.is_complete()
-            && bytes.rest().len() <= MAX_RECORD_BYTES
-            && bytes.fill(self.context.options.encoding.as_deref()).is_ok()
+        let Some(Ok(mut bytes)) = self.path.as_deref().map(open) else { return Ok(()) };
+        while !bytes.is_complete() && bytes.rest().len() <= MAX_RECORD_BYTES && bytes.fill().is_ok()
         {
             let len = prescan.scan(bytes.rest(), bytes.is_complete(), &self.context)?;
             bytes.consume(len);
@@ -236,16 +211,14 @@ impl Reader {
     /// Passes `len` bytes, and counts their lines.
     fn pass(&mut self, len: usize) {
         let passed = &self.bytes.rest()[..len];
-        let is_counted = passed[0] == b'\n' && self.after_cr == Some(self.context.line);
+        let is_counted = passed.starts_with(b"\n") && self.after_cr == Some(self.context.line);
         self.context.line += line_ends(passed) - u64::from(is_counted);
         self.after_cr = passed.ends_with(b"\r").then_some(self.context.line);
         self.bytes.consume(len);
     }
 
     fn bad_record(&self, Fault { column, mut reason }: Fault, len: usize) -> BadRecord {
-        let raw = &self.bytes.rest()[..len];
-        let text = std::str::from_utf8(raw).ok().map(Cow::from).or_else(|| western(raw));
-        let record = text.unwrap_or_else(|| String::from_utf8_lossy(raw)).trim_end().to_owned();
+        let record = String::from_utf8_lossy(&self.bytes.rest()[..len]).trim_end().to_owned();
         if let breaks @ 1.. = line_ends(record.as_bytes()) {
             reason += &format!(" (the record takes {} lines)", breaks + 1);
         }
@@ -258,11 +231,11 @@ impl Reader {
     fn poll_until(
         &mut self,
         row: &mut Vec<Value>,
-        far_enough: impl Fn(&dyn Format) -> bool,
+        far_enough: impl Fn(&dyn Decoder) -> bool,
     ) -> Result<Polled, Failure> {
         loop {
             if self.format.is_none() {
-                self.format = self.detect();
+                self.format = self.detect()?;
             }
             if self.format.as_deref().is_some_and(&far_enough) {
                 return Ok(Polled::Pending);
@@ -272,8 +245,8 @@ impl Reader {
                     if self.context.line == 1 && self.progress().is_some_and(|it| it.total() == 0) {
                         self.context.warn("the file is empty");
                     }
-                    let missing = self.format.as_ref().and_then(|format| format.unfinished());
-                    return missing.map_or(Ok(Polled::End), |why| Err(self.failure(why)));
+                    let end = self.format.as_ref().map_or(Ok(()), |it| it.finish(&self.context));
+                    return end.map(|()| Polled::End).map_err(|why| self.failure(why));
                 } else if self.bytes.rest().len() > MAX_RECORD_BYTES {
                     let limit = MAX_RECORD_BYTES >> 20;
                     return Err(self.failure(format_args!(
@@ -286,7 +259,7 @@ impl Reader {
             };
             let asked = self.context.notation.asked.get();
             let polled = match (outcome, asked.filter(|it| !self.searched.contains(it))) {
-                (Ok(Some(parsed)), _) => Some(self.ready(parsed, row, self.context.line)),
+                (Ok(Some(parsed)), _) => Some(self.context.ready(parsed, row, self.context.line)),
                 (Ok(None), _) => {
                     let prescan = self.format.as_mut().and_then(|format| format.prescan());
                     if let Some(Err(fault)) = prescan.map(|prescan| self.prescan(prescan)) {
@@ -311,6 +284,11 @@ impl Reader {
                     Some(Polled::Bad(Box::new(bad)))
                 }
             };
+            if polled.is_some()
+                && let Some(format) = &mut self.format
+            {
+                format.passed_record();
+            }
             self.pass(len);
             self.search = Place::default();
             if let Some(polled) = polled {
@@ -320,39 +298,26 @@ impl Reader {
     }
 }
 
-/// What some bytes turn out to hold.
-type Outcome = Result<Option<Parsed>, Box<Fault>>;
-
-/// The text of a record that is not UTF-8. `known` is the encoding that the input should have.
 #[cold]
-fn decode<'a>(
-    record: &'a [u8],
-    known: Option<&'static Encoding>,
-    context: &Context,
-) -> Result<Cow<'a, str>, Box<Fault>> {
-    let Some(text) = western(record).filter(|_| known.is_none()) else {
-        return Err(Fault::new(format!(
-            "this is not {} text; save the file as UTF-8, or name its encoding with --encoding",
-            known.map_or("UTF-8 or Windows-1252", Encoding::name)
-        )));
-    };
-    let message = "this is not UTF-8, so it is read as Windows-1252; --encoding names another";
-    context.warn_here("encoding", message);
-    Ok(text)
+fn no_text(context: &Context) -> Box<Fault> {
+    Fault::new(format!(
+        "this is not {} text; save the file as UTF-8, or name its encoding, as in --encoding windows-1252",
+        context.options.encoding.as_deref().unwrap_or("UTF-8")
+    ))
 }
 
-impl Records for Reader {
+impl Source for Reader {
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
         let format = self.format.as_mut();
         let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
         let Some((len, parsed)) = plain else { return self.poll_until(row, |_| false) };
         self.bytes.consume(len);
         self.context.line += 1;
-        Ok(self.ready(parsed, row, self.context.line - 1))
+        Ok(self.context.ready(parsed, row, self.context.line - 1))
     }
 
     fn read_run(&mut self, run: &mut Run) {
-        run.source = self.source;
+        run.source = self.context.source;
         let len = self
             .format
             .as_mut()

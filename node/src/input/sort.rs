@@ -8,11 +8,11 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek};
 use rete_dataflow::time::StreamPlace;
 use rete_dataflow::{Feed, Value};
 
-use super::{Head, Polled, Records};
+use super::{Head, Polled, Source};
 use crate::Failure;
 
 /// How many values and records are sorted in memory at once: 128 MiB of values.
-pub(super) const RUN_VALUES: usize = 8 << 20;
+pub const RUN_VALUES: usize = 8 << 20;
 /// How many records of a spilled run are in memory while it is merged.
 const BLOCK_RECORDS: usize = 2048;
 
@@ -91,7 +91,7 @@ impl Run {
     }
 }
 
-pub(super) struct Sorter<R> {
+pub struct Sorter<R> {
     /// Until it has ended.
     input: Option<R>,
     run_values: usize,
@@ -129,7 +129,7 @@ impl<R> Sorter<R> {
     }
 }
 
-impl<R: Records> Records for Sorter<R> {
+impl<R: Source> Source for Sorter<R> {
     fn may_retract(&self) -> bool {
         self.has_retraction || self.input.is_some()
     }
@@ -178,7 +178,7 @@ mod tests {
 
     use super::*;
 
-    impl Records for std::vec::IntoIter<(u64, Option<i64>)> {
+    impl Source for std::vec::IntoIter<(u64, Option<i64>)> {
         fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
             let Some((line, time)) = self.next() else { return Ok(Polled::End) };
             *row = vec![Value::string(&format!("the record on line {line}")); line as usize % 3];

@@ -12,7 +12,7 @@ const TOLERANCE: f64 = 1e-4;
 
 /// How surely a cell names a row of totals.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Label {
+pub enum Label {
     /// `North Total`, but also `Total Recall`.
     Phrase,
     /// `Total` or `Sum`.
@@ -24,7 +24,7 @@ pub(super) enum Label {
 
 /// False for nearly all cells that are no label. `cell` has no padding.
 #[inline(always)]
-pub(super) fn may_be_label(cell: &[u8]) -> bool {
+pub fn may_be_label(cell: &[u8]) -> bool {
     let lower = |&[a, b, c]: &[u8; 3]| [a | 0x20, b | 0x20, c | 0x20];
     let (Some(first), Some(last)) = (cell.first_chunk(), cell.last_chunk()) else { return false };
     matches!(&lower(first), b"tot" | b"sum" | b"sub" | b"gra")
@@ -54,7 +54,7 @@ impl Label {
 
 /// What a row with a label is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict {
+pub enum Verdict {
     Record,
     TotalsIfLast,
     Totals,
@@ -68,7 +68,7 @@ struct Tally {
     sums: Vec<f64>,
 }
 
-pub(super) struct Totals {
+pub struct Totals {
     slots: Vec<usize>,
     tally: Tally,
     /// What the tally was at the latest rows of totals.

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use crate::Failure;
 use crate::connect::{
-    Delivery, MessageBatch, MessageDecoder, MessageQueue, Owner, Session, Settings,
+    Consumer, Delivery, MessageBatch, MessageDecoder, MessageQueue, Owner, Session, Settings,
     SubscriptionStatus,
 };
 use crate::failure::tell;
@@ -53,28 +53,34 @@ impl Live {
         let (runtime, owned) = (super::runtime()?, (settings.clone(), plan.clone()));
         let reader =
             move || std::future::ready(MessageDecoder::new(&owned.0, first, &owned.1).ok()).boxed();
-        let (queue, deliveries, pass_on) = MessageQueue::open(reader);
+        let (queue, deliveries, pass_on) = MessageQueue::open(reader.clone());
         runtime.spawn(pass_on);
         let (health, mut heard) = watch::channel(vec![None; settings.inputs.len()]);
         let (mut sessions, mut listening) =
             (Session::all(settings, Owner::Run(rand::random()), |_| None), JoinSet::new());
         sessions.iter_mut().for_each(super::sessions::recall);
+        let routes = settings.inputs.clone();
+        let report = move |input: usize, status: SubscriptionStatus| {
+            let fault = status.err();
+            health.send_modify(|all| match (all[input].replace(fault.clone()), &fault) {
+                (Some(None), Some(fault)) => {
+                    tell(format_args!("warning: {}: {fault}; trying again", routes[input]))
+                }
+                (Some(Some(_)), None) => tell(format_args!("{}: connected again", routes[input])),
+                _ => {}
+            });
+        };
         for session in &sessions {
-            let (health, routes) = (health.clone(), settings.inputs.clone());
-            let report = move |input: usize, status: SubscriptionStatus| {
-                let fault = status.err();
-                health.send_modify(|all| match (all[input].replace(fault.clone()), &fault) {
-                    (Some(None), Some(fault)) => {
-                        tell(format_args!("warning: {}: {fault}; trying again", routes[input]))
-                    }
-                    (Some(Some(_)), None) => {
-                        tell(format_args!("{}: connected again", routes[input]))
-                    }
-                    _ => {}
-                });
-            };
-            listening.spawn_on(session.clone().listen(queue.clone(), report), runtime.handle());
+            listening
+                .spawn_on(session.clone().listen(queue.clone(), report.clone()), runtime.handle());
         }
+        let owned = settings.clone();
+        let kafka = async move {
+            Consumer { settings: &owned, stored: None, decoder: &reader, report: &report }
+                .listen(queue)
+                .await
+        };
+        listening.spawn_on(kafka, runtime.handle());
         let (seen, open, fed, stopped) = Default::default();
         let live = Self {
             runtime,

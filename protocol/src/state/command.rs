@@ -12,6 +12,7 @@ use super::{
 };
 use crate::bookmarks::BookmarkUpdate;
 use crate::feeders::{MAX_FEEDERS, Retention};
+use crate::offsets::Advance;
 use crate::replicated::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
@@ -37,6 +38,9 @@ pub struct Batch {
     /// Hashes of the broker's messages in them, by which a redelivery is known.
     #[serde(rename = "marks", default, skip_serializing_if = "Vec::is_empty")]
     pub fingerprints: Vec<u64>,
+    /// What they do to the offsets in Kafka.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance: Option<Advance>,
     /// What they do to the bookmarks.
     #[serde(rename = "marking", default, skip_serializing_if = "Option::is_none")]
     pub bookmark_update: Option<BookmarkUpdate>,

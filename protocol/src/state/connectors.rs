@@ -40,6 +40,9 @@ pub enum Progress {
         /// Orders that among those of its session, which decides whose a retained message is.
         #[serde(default)]
         round: u64,
+        /// The records in Kafka that it has not got to.
+        #[serde(default)]
+        lag: Option<u64>,
     },
     /// It takes output.
     Sink {
@@ -52,7 +55,7 @@ pub enum Progress {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self::Subscription { accepted: false, round: 0 }
+        Self::Subscription { accepted: false, round: 0, lag: None }
     }
 }
 

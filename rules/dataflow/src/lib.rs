@@ -44,6 +44,7 @@ pub use rete_engine::{
 };
 pub use rete_lang::{MAX_SOURCE_BYTES, syntax};
 pub use rete_program::{Console, Program, Slot, Template, TemplateId, TemplateKind, Timing, Types};
+pub use rete_value::calendar::Zone;
 pub use rete_value::diagnostic::{CompileError, Diagnostic, Source, Span, excerpt, nearest};
 pub use rete_value::foreign::Modules;
 pub use rete_value::functions::{CATALOG, Description, Section};

@@ -55,6 +55,16 @@ impl Zone {
         self.0
     }
 
+    /// The first and the last time at which its clocks show `local`. None if they skip it.
+    pub fn times_of(self, local: i64) -> Option<[i64; 2]> {
+        let offsets = match self.0.to_ambiguous_timestamp(civil(local.into())).offset() {
+            AmbiguousOffset::Unambiguous { offset } => [offset; 2],
+            AmbiguousOffset::Fold { before, after } => [before, after],
+            AmbiguousOffset::Gap { .. } => return None,
+        };
+        Some(offsets.map(|it| local.saturating_sub(nanos_of(it) as i64)))
+    }
+
     /// What its clocks show at `time`.
     pub fn local(self, time: i64) -> Local {
         i128::from(time) + nanos_of(self.0.to_offset(timestamp(time.into())))

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use rete_tests::command::{Project, root};
 
-use super::{TWO_SALES, assert_two_sales, sales};
+use super::{assert_two_sales, sales};
 
 const FILES: [(&str, &str); 3] = [
     ("s.csv", "at,shop,cents,kg\n60,Köln,250,1.5\n61,Café €,1200,0.25\n"),
@@ -29,15 +29,13 @@ fn windows_1252(text: &str) -> Vec<u8> {
 }
 
 /// `text` in each form of Unicode that editors save.
-fn unicode_forms(text: &str) -> [(&'static str, Vec<u8>); 7] {
+fn unicode_forms(text: &str) -> [(&'static str, Vec<u8>); 5] {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [
         ("CRLF", text.replace('\n', "\r\n").into()),
         ("CR", text.replace('\n', "\r").into()),
         ("UTF-16LE", utf16(&windows, u16::to_le_bytes)),
         ("UTF-16BE", utf16(&windows, u16::to_be_bytes)),
-        ("UTF-16LE without a mark", utf16(text, u16::to_le_bytes)),
-        ("UTF-16BE without a mark", utf16(text, u16::to_be_bytes)),
         ("UTF-8 with a mark", windows.into()),
     ]
 }
@@ -63,11 +61,15 @@ fn characters_that_straddle_the_read_buffer_are_whole() {
 }
 
 #[test]
-fn windows_1252_is_read_with_a_warning_unless_it_is_named() {
+fn an_encoding_without_a_mark_is_not_guessed() {
     for (name, text) in FILES {
-        let done = sales(name, windows_1252(text)).run(&format!("--input Sale={name}"));
-        assert_eq!(done.assert(0, &["Windows-1252", "--encoding"]).lines(), TWO_SALES);
-        assert_two_sales(name, name, windows_1252(text), "--encoding windows-1252");
+        for (bytes, label) in
+            [(windows_1252(text), "windows-1252"), (utf16(text, u16::to_le_bytes), "utf-16le")]
+        {
+            let done = sales(name, &bytes).run(&format!("--input Sale={name}"));
+            assert_eq!(done.assert(1, &[name, "line ", "--encoding"]).stdout, "");
+            assert_two_sales(name, name, bytes, &format!("--encoding {label}"));
+        }
     }
 }
 
@@ -78,6 +80,9 @@ fn another_script_needs_its_encoding_named() {
     let named = project.run("--input Sale=s.csv --encoding windows-1251");
     assert_eq!(named.lines(), ["(1 \"Москва\" 1 1.0)"]);
     project.run("--input Sale=s.csv --encoding utf-8").assert(1, &["line 2", "not UTF-8"]);
+    sales("s.csv", b"at,shop,cents,kg\n1,\x81,1,1\n")
+        .run("--input Sale=s.csv --encoding shift_jis")
+        .assert(1, &["line 2", "not Shift_JIS"]);
     project.run("--input Sale=s.csv --encoding utf-9").assert(2, &["shift_jis"]);
 }
 
@@ -95,7 +100,7 @@ fn what_is_no_text_is_named() {
 #[test]
 fn rules_are_read_in_each_encoding() {
     let rules = "; Grüße\n(defrule r ; one\n  => (println \"Café €\nzwei\"))\n";
-    for (kind, bytes) in unicode_forms(rules).into_iter().chain([("1252", windows_1252(rules))]) {
+    for (kind, bytes) in unicode_forms(rules) {
         let done = Project::new("").with("rules.clp", bytes).run("");
         assert_eq!(done.assert(0, &[]).stdout, "Café €\nzwei\n", "{kind}");
     }
@@ -114,7 +119,7 @@ fn models_are_read_in_each_encoding() {
         let project = Project::new(&read("rules.clp")).with("in.csv", read("readings.csv"));
         project.with("comfort.fll", model).run("--input Reading=in.csv")
     };
-    for (kind, bytes) in unicode_forms(&model).into_iter().chain([("1252", windows_1252(&model))]) {
+    for (kind, bytes) in unicode_forms(&model) {
         assert_eq!(
             run(bytes).sorted_lines(),
             Vec::from_iter(read("expected.txt").lines()),

@@ -15,10 +15,7 @@ fn each_example_prints_what_the_reference_says() {
     let events = "(Event (t 1) (x 4)) (Event (t 2) (x 1)) (Event (t 3) (x 4))";
     let (aggregates, ordinary) = CATALOG.split_last().unwrap();
     for function in ordinary.iter().flat_map(|it| &it.functions) {
-        let actions = format!(
-            "(bind ?m (create$ a b c)) (bind ?result {}) (print ?result)",
-            function.example
-        );
+        let actions = format!("(bind ?m (create$ a b c)) (print {})", function.example);
         let rules =
             format!("{MEMORY} (defrule r ?f <- (Item (name a)) => {actions}) (defmodule REPORT)");
         assert_eq!(

@@ -154,10 +154,8 @@ impl TestFile {
         if table.name.is_some() || table.answers.is_some() || !table.step.is_empty() {
             return Err("a step has `name`, `answers` or steps, which belong to its test".into());
         }
-        let until = |text: &str| {
-            parse_until(text, self.options.time_format.as_deref())
-                .map_err(|why| format!("`until`: {why}"))
-        };
+        let until =
+            |text: &str| parse_until(text, &self.options).map_err(|why| format!("`until`: {why}"));
         let clock = match (table.until, table.wait) {
             (None, None) => Clock::Until(Until::LastEvent),
             (Some(toml::Value::String(text)), None) => Clock::Until(until(&text)?),
@@ -182,7 +180,7 @@ impl TestFile {
             let split = text.split_once('=').filter(|_| !folder.join(&text).exists());
             let (template, name) = split
                 .map_or((None, text.as_str()), |(template, name)| (Some(template.into()), name));
-            InputArg { template, path: folder.join(name) }
+            InputArg { template, path: folder.join(name), ..InputArg::default() }
         });
         Ok(Step {
             input: input.collect(),

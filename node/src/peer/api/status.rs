@@ -145,7 +145,7 @@ pub struct ConnectorStatus {
     pub state: Health,
     /// Why it does not work.
     pub error: Option<String>,
-    /// For a sink, the items of output that it has not got to.
+    /// For a sink, the items of output that it has not got to. For a topic of Kafka, the records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind: Option<u64>,
     /// For a sink, the items that were dropped before it got to them.

@@ -1,5 +1,6 @@
 //! A program's subscriptions: each message is acknowledged once the log has it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,13 +8,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
 use futures::future::join_all;
 use rete_dataflow::{Feed, Message, Sender, Stage};
+use rete_protocol::feeders::Retention;
+use rete_protocol::offsets::{Advance, Offsets};
 use rete_protocol::state::Progress;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{ConnectorSet, sessions};
 use crate::connect::{
-    Delivery, MessageBatch, MessageDecoder, MessageQueue, Route, Session, SubscriptionStatus,
+    Consumer, Delivery, MessageBatch, MessageDecoder, MessageQueue, Route, Session, Subscribed,
+    SubscriptionStatus, hash,
 };
 use crate::peer::api::Feeds;
 use crate::peer::{HttpServer, TICK, hosting};
@@ -28,29 +32,44 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
         return;
     }
     let report = |input: usize, status: SubscriptionStatus| {
-        let accepted = |&round| Progress::Subscription { accepted: true, round };
-        let progress = status.as_ref().ok().map(accepted);
+        let progress = status.as_ref().ok().map(|&Subscribed { round, lag }| {
+            Progress::Subscription { accepted: true, round, lag }
+        });
         connectors.note(&settings.inputs[input], false, status.err(), progress);
     };
-    // Each broker is a source of its own, as one may be behind another.
+    let owned = (peer.clone(), program.epoch.program, settings.clone());
+    let decoder = move || {
+        let (peer, id, settings) = owned.clone();
+        async move {
+            let program = peer.state().programs.get(&id).cloned()?;
+            MessageDecoder::new(&settings, 0, &hosting::plan(&peer, &program).await.ok()?).ok()
+        }
+        .boxed()
+    };
+    // Each broker of MQTT is a source of its own, as one may be behind another.
     let serve_one = async |session: Session| {
-        let owned = (peer.clone(), program.epoch.program, settings.clone());
-        let (queue, deliveries, pass_on) = MessageQueue::open(move || {
-            let (peer, id, settings) = owned.clone();
-            async move {
-                let program = peer.state().programs.get(&id).cloned()?;
-                MessageDecoder::new(&settings, 0, &hosting::plan(&peer, &program).await.ok()?).ok()
-            }
-            .boxed()
-        });
-        let name = |(input, route): (_, &Route)| session.has(input).then(|| route.place());
-        let files = settings.inputs.iter().enumerate().map(|it| name(it).unwrap_or_default());
-        let (source, files, feeder) = (session.key(), files.collect(), rand::random());
-        let task =
-            SourceTask { connectors, source, files, feeder, next: 0, unasked: 0, decoder: None };
+        let (queue, deliveries, pass_on) = MessageQueue::open(decoder.clone());
+        let task = SourceTask::new(connectors, session.key(), |input| session.has(input));
         tokio::join!(session.listen(queue, report), pass_on, task.run(deliveries));
     };
-    join_all(sessions(&peer.state(), program).into_iter().map(serve_one)).await;
+    // It starts again from the log's offsets if another reader has moved them.
+    let serve_kafka = async {
+        while settings.inputs.iter().any(Route::is_kafka) {
+            let (queue, deliveries, pass_on) = MessageQueue::open(decoder.clone());
+            let mut task = SourceTask::new(connectors, hash([b"kafka"]), |input| {
+                settings.inputs[input].is_kafka()
+            });
+            let stored = task.offsets();
+            task.revision = stored.revision();
+            let consumer =
+                Consumer { settings, stored: Some(stored), decoder: &decoder, report: &report };
+            tokio::select! { biased; () = task.run(deliveries) => {} () = pass_on => {} _ = consumer.listen(queue) => {} }
+        }
+    };
+    tokio::join!(
+        join_all(sessions(&peer.state(), program).into_iter().map(serve_one)),
+        serve_kafka
+    );
 }
 
 struct SourceTask<'a> {
@@ -64,11 +83,29 @@ struct SourceTask<'a> {
     unasked: usize,
     /// The number of its next feed. Trying one again keeps its number, so it counts once.
     next: u64,
+    /// That of the offsets which it goes on from.
+    revision: u64,
     /// With the ticket of the rules that it reads for.
     decoder: Option<(u64, MessageDecoder)>,
 }
 
-impl SourceTask<'_> {
+impl<'a> SourceTask<'a> {
+    fn new(connectors: &'a ConnectorSet, source: u64, has: impl Fn(usize) -> bool) -> Self {
+        let name =
+            |(input, route): (_, &Route)| if has(input) { route.place() } else { String::new() };
+        let (files, feeder) =
+            (connectors.settings.inputs.iter().enumerate().map(name).collect(), rand::random());
+        Self { connectors, source, files, feeder, next: 0, unasked: 0, revision: 0, decoder: None }
+    }
+
+    fn offsets(&self) -> Offsets {
+        let ConnectorSet { peer, program, .. } = self.connectors;
+        peer.applied
+            .read(|it| it.input(program.epoch.program).map(|it| it.offsets().clone()))
+            .unwrap_or_default()
+    }
+
+    /// Ends if it cannot tell that the stored offsets are those which it goes on from.
     async fn run(mut self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) {
         let ConnectorSet { peer, program, .. } = self.connectors;
         let seen = peer
@@ -86,10 +123,15 @@ impl SourceTask<'_> {
             let (batch, mut start) = (Arc::new(batch), 0);
             while start < batch.deliveries().len() {
                 let mut part = start..batch.deliveries().len();
+                let has_offsets = !batch.deliveries()[start].offsets.is_empty();
                 while let Err(error) = self.store(&batch, &mut part).await {
                     tracing::debug!("cannot store messages yet: {error:#}");
                     sleep(TICK).await;
+                    if has_offsets && self.offsets().revision() != self.revision {
+                        return;
+                    }
                 }
+                self.revision += u64::from(has_offsets);
                 (start, self.next) = (part.end, self.next + 1);
                 batch.deliveries()[part].iter().for_each(Delivery::acknowledge);
             }
@@ -129,9 +171,15 @@ impl SourceTask<'_> {
         let fingerprints =
             batch.deliveries()[part.clone()].iter().filter_map(|it| it.fingerprint).collect();
         self.decoder = Some((ticket, decoder));
-        server
-            .store(&program, Feeds::single(ticket, feeder, self.next, feed.into()), fingerprints)
-            .await?;
+        let offsets = batch.deliveries()[part.clone()].iter().flat_map(|it| &it.offsets);
+        let latest =
+            BTreeMap::from_iter(offsets.map(|&(key, partition, next)| ((key, partition), next)));
+        let to = Vec::from_iter(
+            latest.into_iter().map(|((key, partition), next)| (key, partition, next)),
+        );
+        let advance = (!to.is_empty()).then_some(Advance { from: self.revision, to });
+        let feeds = Feeds::single(ticket, feeder, self.next, feed.into());
+        server.store_for(Retention::Long, &program, feeds, (fingerprints, advance)).await?;
         Ok(())
     }
 }

@@ -49,7 +49,7 @@ fn identity(state: &MeshState, program: ProgramId) -> u64 {
 
 fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -> Vec<Session> {
     let round_of = |key| match connectors.states.get(&key)?.progress {
-        Progress::Subscription { accepted: true, round } => Some(round),
+        Progress::Subscription { accepted: true, round, .. } => Some(round),
         _ => None,
     };
     let settings = from_cbor(&connectors.settings).unwrap_or_default();

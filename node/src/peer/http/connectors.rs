@@ -87,7 +87,7 @@ pub(super) fn statuses(
             Progress::Sink { position, missed } => {
                 (Some(output.saturating_sub(position)), Some(missed))
             }
-            Progress::Subscription { .. } => (None, None),
+            Progress::Subscription { lag, .. } => (lag, None),
         };
         let health = match fault {
             _ if is_paused => Health::Paused,

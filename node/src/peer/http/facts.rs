@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::queries::FactsQuery;
 use super::{HttpServer, Target, busy, stopped, within};
 use crate::connect::hash;
-use crate::input::{BadRecord, InputArg, Messages, Numbering};
+use crate::input::{BadRecord, Envelope, InputArg, Messages, Numbering};
 use crate::output::Item;
 use crate::peer::api::{ApiError, Cursor, Feeds, NO_DECISIONS, POLL, Reading, Wanted, allowance};
 use crate::peer::{TICK, hosting};
@@ -88,7 +88,7 @@ impl HttpServer {
             })?;
         }
         let retention = if key.is_some() { Retention::Long } else { Retention::Short };
-        let input = InputArg { template, path: BODY.into() };
+        let input = InputArg { template, path: BODY.into(), ..InputArg::default() };
         let store = async || {
             let program = self.find(Target::Deployed(name)).await?;
             if wait && program.config.delivery == Delivery::BestEffort {
@@ -113,7 +113,7 @@ impl HttpServer {
             let (feed, answer) =
                 read.map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
             let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
-            let stored = self.store_for(retention, &program, feeds, Vec::new()).await;
+            let stored = self.store_for(retention, &program, feeds, Default::default()).await;
             Ok(stored.map(|end| (program.epoch.program, end, answer)))
         };
         let work = async {
@@ -228,7 +228,9 @@ impl Stored {
 
 fn read(mut reader: Messages, body: &Bytes, mut feed: Feed) -> Result<(Bytes, Stored), String> {
     let feeder = feed.source.unwrap_or_default();
-    let bad = reader.read(body, "", &mut feed, &mut 0).map_err(|it| it.to_string())?;
+    let bad = reader
+        .read(&Envelope { payload: body.clone(), ..Envelope::default() }, &mut feed, &mut 0)
+        .map_err(|it| it.to_string())?;
     if reader.has_burst() {
         return Err(bad.into_iter().map(|it| it.reason).collect());
     }

@@ -22,8 +22,10 @@ struct Query<A: Args, B: Args> {
 
 fn parse<A: Args, B: Args>(pairs: Pairs) -> Result<(A, B), String> {
     let words = pairs.into_iter().filter_map(|(name, value)| match (&*name, &*value) {
-        ("force" | "dry-run" | "wait", "" | "true" | "1") => Some(format!("--{name}")),
-        ("force" | "dry-run" | "wait", "false" | "0") => None,
+        ("force" | "dry-run" | "wait" | "short-rows" | "skip-unmatched", "" | "true" | "1") => {
+            Some(format!("--{name}"))
+        }
+        ("force" | "dry-run" | "wait" | "short-rows" | "skip-unmatched", "false" | "0") => None,
         _ => Some(format!("--{name}={value}")),
     });
     let Query { first, second } = Query::try_parse_from(words).map_err(|error| {

@@ -4,6 +4,7 @@ use rete_dataflow::Spec;
 use rete_protocol::state::Delivery;
 
 use crate::connect::{Route, Settings};
+use crate::input::Options;
 use crate::peer::api::{Amendment, RunRequest, Setting};
 
 /// Gives `request` these options as they were. The emitted templates are left to [`emitted`].
@@ -67,6 +68,29 @@ fn remove(routes: &mut Vec<Route>, names: &[String]) {
     routes.retain(|route| !gone.contains(&route.key()));
 }
 
+fn reset(reading: &mut Options, setting: Setting) {
+    match setting {
+        Setting::Map => reading.map.clear(),
+        Setting::Columns => reading.columns.clear(),
+        Setting::ShortRows => reading.short_rows = false,
+        Setting::SkipUnmatched => reading.skip_unmatched = false,
+        Setting::TimeFormat => reading.time_format = None,
+        Setting::DateOrder => reading.date_order = None,
+        Setting::Decimal => reading.decimal = None,
+        Setting::Delimiter => reading.delimiter = None,
+        Setting::HeaderLine => reading.header_line = None,
+        Setting::Encoding => reading.encoding = None,
+        Setting::Format => reading.format = None,
+        Setting::Records => reading.records = None,
+        Setting::Comment => reading.comment = None,
+        Setting::Pattern => reading.pattern = None,
+        Setting::TimeUnit => reading.time_unit = None,
+        Setting::TimeZone => reading.time_zone = None,
+        Setting::Year => reading.year = None,
+        _ => {}
+    }
+}
+
 impl Amendment {
     /// Fails if it removes something that is not there.
     pub(super) fn check(&self, old: &Settings) -> Result<(), String> {
@@ -104,21 +128,13 @@ impl Amendment {
         old.sinks.retain(|route| new.sinks.iter().all(|it| it.template != route.template));
         new.sinks.splice(..0, old.sinks);
 
-        let (reading, was, keeps) = (&mut new.reading, old.reading, |it| !self.reset.contains(&it));
+        let (mut was, keeps) =
+            (Options { sort: false, follow: false, ..old.reading }, |it| !self.reset.contains(&it));
+        self.reset.iter().for_each(|&setting| reset(&mut was, setting));
+        new.reading = new.reading.or(&was);
         fn keep<T>(new: &mut Option<T>, old: Option<T>, is_kept: bool) {
             *new = new.take().or(old.filter(|_| is_kept));
         }
-        let is_unmapped = |(slot, _): &(String, _)| {
-            keeps(Setting::Map) && reading.map.iter().all(|it| it.0 != *slot)
-        };
-        let mapped = Vec::from_iter(was.map.into_iter().filter(is_unmapped));
-        reading.map.splice(..0, mapped);
-        keep(&mut reading.time_format, was.time_format, keeps(Setting::TimeFormat));
-        keep(&mut reading.date_order, was.date_order, keeps(Setting::DateOrder));
-        keep(&mut reading.decimal, was.decimal, keeps(Setting::Decimal));
-        keep(&mut reading.delimiter, was.delimiter, keeps(Setting::Delimiter));
-        keep(&mut reading.header_line, was.header_line, keeps(Setting::HeaderLine));
-        keep(&mut reading.encoding, was.encoding, keeps(Setting::Encoding));
         keep(&mut new.tls.ca, old.tls.ca, keeps(Setting::TlsCa));
         keep(&mut new.tls.cert, old.tls.cert, keeps(Setting::TlsCert));
         keep(&mut new.tls.key, old.tls.key, keeps(Setting::TlsCert));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rete_protocol::feeders::Retention;
+use rete_protocol::offsets::Advance;
 use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
 use tokio::time::sleep;
 
@@ -50,28 +51,19 @@ impl HttpServer {
                     check_outbox(&found)?;
                 }
             }
-            self.store(&found, feeds, Vec::new()).await
+            self.store_for(Retention::Long, &found, feeds, Default::default()).await
         };
         within(peer, limit, work).await
     }
 
-    /// The same for feeds that are known to be sound.
-    pub(in crate::peer) async fn store(
-        &self,
-        found: &Program,
-        feeds: Feeds,
-        fingerprints: Vec<u64>,
-    ) -> Result<u64, ApiError> {
-        self.store_for(Retention::Long, found, feeds, fingerprints).await
-    }
-
-    /// The same, and says for how long a repeat must be known.
-    pub(super) async fn store_for(
+    /// The same for feeds that are known to be sound. It says for how long a repeat must be known, and what they
+    /// have taken from brokers.
+    pub(in crate::peer) async fn store_for(
         &self,
         retention: Retention,
         found: &Program,
         feeds: Feeds,
-        fingerprints: Vec<u64>,
+        (fingerprints, advance): (Vec<u64>, Option<Advance>),
     ) -> Result<u64, ApiError> {
         let (peer, Feeds { ticket, feeder, first, feeds, bookmark_update }) = (&self.0, feeds);
         let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
@@ -85,6 +77,7 @@ impl HttpServer {
             arrived,
             feeds,
             fingerprints,
+            advance,
             bookmark_update,
         };
         peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {

@@ -193,6 +193,10 @@ fn of_mesh(all: &mut Families, status: &Status) {
                     let help = "Facts that a sink has refused for good.";
                     all.gauge("mesh_sink_dead_letters", help, &labels, count as f64);
                 }
+                if let (Some(lag), None) = (connector.behind, connector.missed) {
+                    let help = "Records in Kafka that a subscription has not got to.";
+                    all.gauge("mesh_input_lag_records", help, &labels, lag as f64);
+                }
                 if let Some((behind, missed)) = connector.behind.zip(connector.missed) {
                     let help = "Items that a sink has not got to.";
                     all.gauge("mesh_sink_behind_items", help, &labels, behind as f64);

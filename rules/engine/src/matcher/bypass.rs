@@ -60,6 +60,15 @@ impl<'r> Rows<'r> {
         self.places().map(move |at| self.get(at))
     }
 
+    /// Those before `time`. A timer that one sets must ring before any later step, also of a row that has not passed.
+    #[inline(always)]
+    pub fn before(self, time: i64) -> Self {
+        match self.heads.last() {
+            Some(last) if last.stamp.time < time => self,
+            _ => self.first(self.heads.partition_point(|it| it.stamp.time < time)),
+        }
+    }
+
     /// How many come before the first that has passed and fails `test`.
     #[inline(always)]
     pub fn count_while(self, test: impl Fn(EventRow) -> bool) -> usize {

@@ -159,7 +159,7 @@ impl Lowering {
         // Whether a variable is a multifield can differ from match to match, as under `cumulative`.
         let slot = |name: &String| Slot { verbatim: true, ..Slot::new(name, false) };
         row.slots = variables.iter().map(slot).collect();
-        let row = self.add_template(row);
+        let row = self.add_template(Template { is_question_row: true, ..row });
         let follows_time = branches.iter().any(|(rule, _)| rule.follows_time());
         let queries =
             branches.iter().flat_map(|(rule, _)| rule.patterns()).filter_map(|it| it.query());

@@ -272,8 +272,15 @@ fn declare(template: &mut Template, form: &Form, timed: bool) -> Result<(), Diag
             for option in options {
                 match option.symbol() {
                     Some("ms") => timing.unit = MILLISECOND,
+                    Some("us") => timing.unit = MILLISECOND / 1000,
+                    Some("ns") => timing.unit = 1,
                     Some("arrival") => timing.arrival = true,
-                    _ => return Err(Diagnostic::new(option.span, "expected `ms` or `arrival`")),
+                    _ => {
+                        return Err(Diagnostic::new(
+                            option.span,
+                            "expected `ms`, `us`, `ns` or `arrival`",
+                        ));
+                    }
                 }
             }
             template.timing = Some(timing);

@@ -247,13 +247,25 @@ pub struct Template {
     pub key: Vec<u32>,
     /// The rule, or branch of an `or`, whose partial matches these are.
     pub part_of: Option<super::RuleId>,
+    /// Whether its facts are the matches of a question.
+    pub is_question_row: bool,
     pub span: Span,
 }
 
 impl Template {
     pub fn new(name: &str, kind: TemplateKind, span: Span) -> Self {
         let (name, slots, key) = (name.to_owned(), Vec::new(), Vec::new());
-        Self { name, kind, slots, timing: None, unique: false, key, part_of: None, span }
+        Self {
+            name,
+            kind,
+            slots,
+            timing: None,
+            unique: false,
+            key,
+            part_of: None,
+            is_question_row: false,
+            span,
+        }
     }
 
     /// Whether rules and input can name it.
@@ -333,7 +345,9 @@ impl Template {
             format!("the time {value} in slot `{name}` is not within 292 years of 1970");
         if timing.unit == SECOND {
             let name = &self.slots[timing.slot].name;
-            message += &format!("; if it counts milliseconds, declare `(time {name} ms)`");
+            message += &format!(
+                "; if it counts milliseconds, declare `(time {name} ms)` or add --time-unit ms, and likewise for `us` and `ns`"
+            );
         }
         message
     }

@@ -25,15 +25,16 @@ pub(super) fn describe_entries(program: &Program, repeats: &[bool], network: &mu
                 || !alpha.memories.is_empty()
                 || !only_fires(network, alpha.outlet)
         });
+        // Equal matches of a question must each count.
+        let keeps_all = network.keeps_all && !template.is_question_row;
         let needed = template.kind != TemplateKind::Hidden
-            && (!alphas.is_empty() || network.keeps_all || entry.keeper.is_some());
+            && (!alphas.is_empty() || keeps_all || entry.keeper.is_some());
 
         let entry = &mut network.entries[id as usize];
         entry.looked_up = needed && !repeats[id as usize];
         // A late event must find the newer one of its key, whatever that has matched.
         let supersedes = program.is_live && template.timing.is_some() && !template.key.is_empty();
-        entry.keeps_unmatched |=
-            network.keeps_all || entry.keeper.is_some() || needed && supersedes;
+        entry.keeps_unmatched |= keeps_all || entry.keeper.is_some() || needed && supersedes;
         entry.transient = entry.has_views && repeats[id as usize] && !entry.keeps_unmatched;
         entry.remembered = entry.looked_up || joined || entry.keeps_unmatched;
         if let Some(lifetime) = template.timing.and_then(|timing| timing.expires).filter(|_| needed)

@@ -128,12 +128,12 @@ pub(super) fn quiet_rows(shape: &Aggregation, rows: Rows) -> usize {
     let Some(columns) = &shape.columns else { return 0 };
     let end = if rows.len() == 1 { i64::MAX } else { shape.window.next_end(rows.start()) };
     let arguments = columns.iter().zip(&shape.are_numbers).skip(shape.width);
-    rows.count_while(|row| {
+    rows.before(end).count_while(|row| {
         let fits = |(&column, &is_number): (&u32, &bool)| {
             let value = &row.values[column as usize];
             value.as_number().is_some() || !value.is_void() && (!is_number || *value == Value::NIL)
         };
-        row.stamp.time < end && arguments.clone().all(fits)
+        arguments.clone().all(fits)
     })
 }
 

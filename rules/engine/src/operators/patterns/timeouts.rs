@@ -242,7 +242,7 @@ impl Patterns {
     pub(super) fn quiet_rows(&self, network: &Network, tap: Hook, rows: Rows) -> usize {
         let Some(parts) = parts(network, tap.task) else { return 0 };
         let (due, [_, cancels]) = (rows.start().saturating_add(parts.1.delay), parts.1.roles(tap));
-        rows.count_while(|it| it.stamp.time < due && !(cancels && self.is_queued(parts, it.values)))
+        rows.before(due).count_while(|it| !(cancels && self.is_queued(parts, it.values)))
     }
 
     pub(super) fn wait_and_cancel(&mut self, network: &Network, tap: Hook, rows: Rows) {
