@@ -19,7 +19,6 @@ use super::topic::Start;
 use crate::connect::address::Address;
 use crate::connect::{
     Backoff, Delivery, MessageDecoder, MessageQueue, Settings, Subscribed, SubscriptionStatus,
-    unreachable,
 };
 
 /// The bytes of records that may wait to be merged, besides one fetch.
