@@ -89,7 +89,8 @@ fn numbered<T>(
 }
 
 /// `text` with each `${NAME}` or `${NAME:-DEFAULT}` taken from the environment. `$${` stands for `${`.
-fn expand(mut text: &str) -> Result<String, String> {
+/// What the environment gives passes through `quoted`.
+fn expand(mut text: &str, quoted: fn(String) -> String) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -102,8 +103,11 @@ fn expand(mut text: &str) -> Result<String, String> {
             .ok_or("a `${` is never closed; write `$${` for those two signs")?;
         let (name, default) =
             inside.split_once(":-").map_or((inside, None), |it| (it.0, Some(it.1)));
-        let value =
-            std::env::var(name).ok().filter(|it| !it.is_empty()).or(default.map(String::from));
+        let value = std::env::var(name)
+            .ok()
+            .filter(|it| !it.is_empty())
+            .map(quoted)
+            .or(default.map(String::from));
         expanded.extend([
             before,
             &value.ok_or_else(|| {
@@ -119,7 +123,7 @@ fn expand(mut text: &str) -> Result<String, String> {
 
 fn text(value: &Value) -> Result<String, String> {
     match value {
-        Value::String(text) => expand(text),
+        Value::String(text) => expand(text, std::convert::identity),
         Value::Array(_) | Value::Table(_) => Err("expected one value".into()),
         Value::Datetime(time) => Ok(time.to_string()),
         other => Ok(other.to_string()),
@@ -217,7 +221,8 @@ fn json(value: Value) -> Result<serde_json::Value, String> {
             .into_iter()
             .map(|(key, it)| Ok((key, json(it)?)))
             .collect::<Result<_, String>>()?,
-        Value::String(_) | Value::Datetime(_) => text(&value)?.into(),
+        Value::String(text) => expand(&text, |it| it.replace('{', "{{").replace('}', "}}"))?.into(),
+        Value::Datetime(_) => text(&value)?.into(),
         other => serde_json::json!(other),
     })
 }

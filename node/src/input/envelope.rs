@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rete_dataflow::Value;
+use rete_dataflow::syntax::parse_number;
+use rete_dataflow::{Value, nearest};
 
 use super::Context;
 use super::values::cell::CellReader;
@@ -62,39 +63,54 @@ impl Part {
         })
     }
 
-    /// Its value in `envelope`, which is `nil` if that lacks it.
+    /// The part that `name` may be meant for, if it is none.
+    pub fn near(name: &str) -> Option<&'static str> {
+        let is_unknown = name.starts_with('@') && Self::named(name).is_none();
+        let name = name.split_once('.').map_or(name, |it| it.0);
+        let parts = ["@topic", "@payload", "@key", "@headers", "@time", "@partition", "@offset"];
+        nearest(name, parts).filter(|_| is_unknown)
+    }
+
+    /// Its value in `envelope`, if that has it.
     pub fn read(
         &self,
         envelope: &Envelope,
         reader: &mut CellReader,
         context: &Context,
-    ) -> Result<Value, String> {
+    ) -> Option<Result<Value, String>> {
         let Envelope { topic, payload, record } = envelope;
-        let spelt = |number: i64| Some(Cow::from(number.to_string().into_bytes()));
+        let spelt = |number: i64| Cow::from(number.to_string().into_bytes());
         let bytes = match (self, record.as_deref()) {
-            (Self::Topic, _) => Some(topic.as_bytes().into()),
-            (&Self::Level(at @ 0..), _) => {
-                topic.split('/').nth(at as usize).map(|it| it.as_bytes().into())
+            (Self::Topic, _) => topic.as_bytes().into(),
+            (&Self::Level(at @ 0..), _) => topic.split('/').nth(at as usize)?.as_bytes().into(),
+            (&Self::Level(at), _) => topic.rsplit('/').nth(!at as usize)?.as_bytes().into(),
+            (Self::Payload, _) => payload[..].into(),
+            (Self::Time, None) => {
+                return Some(Err("a message of MQTT has no time; declare `(time SLOT arrival)` in place of this --map".into()));
             }
-            (&Self::Level(at), _) => {
-                topic.rsplit('/').nth(!at as usize).map(|it| it.as_bytes().into())
+            (_, None) => return None,
+            (Self::Key, Some(it)) => it.key.as_deref()?.into(),
+            (Self::Header(name), Some(it)) => {
+                it.headers.iter().rfind(|it| it.0 == *name)?.1.as_deref()?.into()
             }
-            (Self::Payload, _) => Some(payload[..].into()),
-            (_, None) => None,
-            (Self::Key, Some(it)) => it.key.as_deref().map(Cow::from),
-            (Self::Header(name), Some(it)) => it
-                .headers
-                .iter()
-                .rfind(|it| it.0 == *name)
-                .and_then(|it| it.1.as_deref().map(Cow::from)),
             (Self::Time, Some(it)) => {
-                return reader.read_moment(i128::from(it.time) * 1_000_000, context);
+                return Some(reader.read_moment(i128::from(it.time) * 1_000_000, context));
             }
             (Self::Partition, Some(it)) => spelt(it.partition.into()),
             (Self::Offset, Some(it)) => spelt(it.offset),
         };
-        let text = str::from_utf8(bytes.as_deref().unwrap_or_default());
-        reader.read_text(text.map_err(|_| "it is not UTF-8 text, so no slot can hold it")?, context)
+        let Ok(text) = str::from_utf8(&bytes) else {
+            return Some(Err("it is not UTF-8 text, so no slot can hold it".into()));
+        };
+        // `007` and `7` are the names of two devices.
+        let is_name =
+            *self != Self::Payload && reader.holds_text() && !reader.is_many() && !text.is_empty();
+        Some(match parse_number(text).map(|it| Value::from(it).to_string()) {
+            number if is_name && number.as_deref() != Some(text) => {
+                reader.read_string(text, context)
+            }
+            _ => reader.read_text(text, context),
+        })
     }
 }
 

@@ -79,13 +79,16 @@ pub fn loosely_equal(column: &str, name: &str) -> bool {
     letters(column).eq(letters(name))
 }
 
-/// The one among `paths` that `wanted` may be meant for: one that is spelt much like it, or that ends like it.
+/// The one among `paths` that `wanted` may be meant for: one inside it, one that is spelt much like it, or one that
+/// ends like it.
 pub fn nearest_path<'a>(
     wanted: &str,
     mut paths: impl Iterator<Item = &'a str> + Clone,
 ) -> Option<&'a str> {
     let end = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
-    nearest(wanted, paths.clone()).or_else(|| {
+    let is_inside =
+        |it: &&str| it.strip_prefix(wanted).is_some_and(|it| it.starts_with(['.', '[']));
+    paths.clone().find(is_inside).or_else(|| nearest(wanted, paths.clone())).or_else(|| {
         let ends = Vec::from_iter(
             paths.clone().filter(|it| it.contains('.') || wanted.contains('.')).map(end),
         );
@@ -171,6 +174,11 @@ impl Layout {
             Vec::from_iter(mapped.chain([slot.to_owned()]))
         };
         let names = Vec::from_iter(template.slot_names().map(names));
+        for name in names.iter().map(|it| &it[0]).filter(|_| context.envelope.is_some()) {
+            if let Some(near) = Part::near(name) {
+                context.warn(format_args!("--map names `{name}`; did you mean `{near}`?"));
+            }
+        }
         Self {
             id,
             readers: (0..names.len())
@@ -215,11 +223,13 @@ impl Layout {
         slot: usize,
         context: &Context,
     ) -> Option<Result<Value, Box<Fault>>> {
-        let value = self.parts[slot].as_ref()?.read(
-            context.envelope.as_ref()?,
-            &mut self.readers[slot],
-            context,
-        );
+        let (part, envelope) = (self.parts[slot].as_ref()?, context.envelope.as_ref()?);
+        let value = part.read(envelope, &mut self.readers[slot], context).unwrap_or_else(|| {
+            let name = &self.names[slot][0];
+            context
+                .warn_here(name, format_args!("the message has no `{name}`, so its slot is nil"));
+            self.readers[slot].read_text("", context)
+        });
         Some(value.map_err(|why| Fault::at(format_args!("`{}`", self.name(slot)), why)))
     }
 

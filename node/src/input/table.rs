@@ -77,6 +77,12 @@ impl Mapping {
         if !found.is_empty() && found.iter().all(Option::is_none) {
             let (slots, header) =
                 (Vec::from_iter(template.slot_names()).join(", "), header.join(", "));
+            let is_bare = context.envelope.is_some() && columns().count() == 1;
+            if is_bare {
+                return Err(Fault::new(
+                    "the message is one value, and no record; add --map SLOT=@payload",
+                ));
+            }
             return Err(Fault::new(format!(
                 "no column is a slot of `{}` ({slots}); the columns are {}; for `{}`, {}; CSV needs a header or --columns, and --delimiter and --header-line help to find it",
                 template.name,

@@ -65,15 +65,15 @@ pub fn is_symbol(text: &str) -> bool {
         && parse_number(text).is_none()
 }
 
-/// The string that `source` spells, where a backslash escapes only a quote or another backslash.
+/// The string that `source` spells, where a backslash escapes only a quote or another backslash. A string of
+/// nothing but spaces, `\t`, `\n` and `\r` is white space, since it can be no path.
 pub fn with_backslashes(source: &str) -> Option<Value> {
-    let mut chars = source
-        .strip_prefix('"')?
-        .strip_suffix('"')
-        .filter(|it| it.contains('\\'))?
-        .chars()
-        .peekable();
-    let mut text = String::new();
+    let inner = source.strip_prefix('"')?.strip_suffix('"').filter(|it| it.contains('\\'))?;
+    let blank = inner.replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r");
+    if blank.trim_ascii().is_empty() {
+        return Some(Value::string(&blank));
+    }
+    let (mut chars, mut text) = (inner.chars().peekable(), String::new());
     while let Some(c) = chars.next() {
         text.push(chars.next_if(|next| c == '\\' && matches!(next, '"' | '\\')).unwrap_or(c));
     }

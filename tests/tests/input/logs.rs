@@ -61,6 +61,36 @@ fn the_access_log_is_known_by_its_first_line() {
 }
 
 #[test]
+fn what_stands_before_the_time_of_an_access_log_is_told_apart() {
+    let slots = "(slot vhost) (slot client) (slot proxies) (slot user) (slot agent)";
+    let read = |start: &str| {
+        let line =
+            format!(r#"{start} [13/Mar/2024:10:00:00 +0100] "GET / HTTP/1.1" 200 1 "-" "a\x22b""#);
+        echo(slots, "access.log", line, &["--format", "access-log"])
+    };
+    for (start, expected) in [
+        ("shop:443 192.0.2.1 - -", "(shop:443)(192.0.2.1)(nil)(nil)"),
+        ("192.0.2.1 - - b", r#"(nil)(192.0.2.1)(nil)("- b")"#),
+        ("shop 192.0.2.1 - a[b", "(shop)(192.0.2.1)(nil)(a[b)"),
+        ("192.0.2.1, ::1,::2 - -", "(nil)(192.0.2.1)(::1,::2)(nil)"),
+    ] {
+        assert_eq!(read(start).lines(), [format!(r#"{expected}("a"b")"#)]);
+    }
+    read("Mar 13 10:00:00 h nginx: 192.0.2.1 - -").assert(1, &["does not fit"]);
+}
+
+#[test]
+fn syslog_may_lack_its_host_and_a_leap_day_needs_a_leap_year() {
+    let text = "Feb 28 23:59:59 sshd[5]: a: b\nFeb 29 00:00:00 h c: d\n";
+    let read = |year| {
+        let slots = "(declare (time at)) (slot at) (slot host) (slot program)";
+        echo(slots, "messages", text, &["--year", year])
+    };
+    assert_eq!(read("2024").lines(), ["(1709164799)(nil)(sshd)", "(1709164800)(h)(c)"]);
+    read("2025").assert(1, &["line 2", "--year"]);
+}
+
+#[test]
 fn syslog_is_read_in_both_forms_and_its_years_roll_over() {
     let text = "Dec 31 23:59:59 h sshd[7]: a: b\n<13>Jan  1 00:00:00 h kernel: c\n2024-01-01T01:00:01.5+01:00 h no tag\n\
         <165>1 2024-01-01T00:00:02Z h app - ID47 [x@1 k=\"]\\\"\"] d\n";
@@ -120,8 +150,12 @@ fn a_file_is_followed_through_rotation_and_truncation_and_a_quiet_one_holds_noth
     file.write_all(b"0\n51").unwrap();
     std::fs::write(&path, "at\n52\n53\n").unwrap();
     expect(&["#50", "#51", "#52", "#53"]);
-    std::fs::write(&path, "at\n54\n").unwrap();
+    file.write_all(b"54\n").unwrap();
     expect(&["#54"]);
+    std::fs::write(&path, "at\n55\n").unwrap();
+    expect(&["#55"]);
+    std::fs::write(&path, "at\n56\n57\n").unwrap();
+    expect(&["#56", "#57"]);
     kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGINT).unwrap();
     assert!(child.wait().unwrap().success());
 }

@@ -22,6 +22,8 @@ fn each_writer_s_file_gives_the_same_facts() {
             r#"(62.5)("a, b")(-2.0)(nil)(1)(nil)()(nil)(86400)"#,
         ];
         assert_eq!(done.assert(0, &[]).lines(), expected, "{name}");
+        let third = echo("(slot count) (slot tag)", "sales", file(name), &["--map", "tag=tags[2]"]);
+        assert_eq!(third.sorted_lines(), ["(0)(nil)", "(1)(nil)", "(4000000000)(y)"], "{name}");
     }
 }
 
@@ -47,6 +49,7 @@ fn what_cannot_be_read_is_named() {
     let whole = file("pyarrow");
     echo(SALE, "s.parquet", &whole, &[])
         .assert(1, &["`name` is missing", "--map 'name=buyer.name'"]);
+    echo(SALE, "s.parquet", &whole, &["--map", "name=buyer"]).assert(1, &["`buyer.name`"]);
     echo("(slot unread)", "s.parquet", &whole, &[])
         .assert(1, &["line 1, column 11 (`unread`)", "no slot can hold"]);
     echo(SALE, "s.parquet", &whole[..whole.len() / 2], &[])

@@ -113,5 +113,8 @@ fn the_header_again_is_no_fact() {
         assert_eq!(done.sorted_lines(), ["a=1", "name=2"], "{again}");
     }
     assert_eq!(run(",name,amount\n0,a,1\n,name,amount\n0,b,2\n").sorted_lines(), ["a=1", "b=2"]);
-    run("name,amount\na,1\namount,name\n2,b\n").assert(1, &["line 3", "another order"]);
+    for other in ["amount,name\n2,b", "note,amount,name\nx,2,b", "name,note,amount\nb,7,2"] {
+        let done = run(&format!("name,amount\na,1\n{other}\nname,amount\nc,3\n"));
+        assert_eq!(done.assert(0, &[]).sorted_lines(), ["a=1", "b=2", "c=3"], "{other}");
+    }
 }

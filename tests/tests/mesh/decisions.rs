@@ -179,15 +179,22 @@ fn events_resume_after_the_last_id_through_another_peer_and_end_with_the_program
         let lines = BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap);
         lines.filter(|line| !line.is_empty() && !line.starts_with(':'))
     };
-    let event = |id| [format!("id: {id}"), format!(r#"data: {{"@id":{id},"text":"tiny {id}"}}"#)];
     tiny(1);
-    let mut first = follow(0, "");
+    let mut first = follow(0, "").peekable();
+    let stream = first.peek().unwrap()["id: ".len()..].strip_suffix("-1").unwrap().to_owned();
+    let event =
+        |id| [format!("id: {stream}-{id}"), format!(r#"data: {{"@id":{id},"text":"tiny {id}"}}"#)];
     tiny(2);
     assert_eq!(Vec::from_iter(first.by_ref().take(4)), [event(1), event(2)].concat());
-    let mut second = follow(1, "1");
+    let mut second = follow(1, &format!("{stream}-1"));
     tiny(3);
     assert_eq!(Vec::from_iter(second.by_ref().take(4)), [event(2), event(3)].concat());
+    assert_eq!(Vec::from_iter(follow(1, "2").take(2)), event(3));
     assert_eq!(call(&net.peers()[0], "DELETE /programs/p", "").0, 204);
     assert_eq!(second.next().unwrap(), "event: end");
     assert_eq!(second.count(), 1);
+
+    assert_eq!(call(&net.peers()[0], "PUT /programs/p", BURSTS).0, 200);
+    tiny(1);
+    assert_eq!(follow(1, &format!("{stream}-3")).nth(1).unwrap(), event(1)[1]);
 }

@@ -24,7 +24,7 @@ fn a_webhook_gets_its_own_headers_and_body_from_a_run_and_from_a_mesh() {
     let start = |args: &[&str], toml: &str, url: &str| {
         let files =
             [("rete.toml", toml), ("own.clp", ALERTS), ("in.jsonl", "{\"at\": 1, \"n\": 7}")];
-        Process::start(net.rete().args(args).env("HOOK", url).env("SECRET", "s3cret"), &files)
+        Process::start(net.rete().args(args).env("HOOK", url).env("SECRET", "s3cret{n}"), &files)
             .wait()
     };
     for args in [&["run"][..], &["deploy", "--peer", &net.peers()[0].http]] {
@@ -35,11 +35,11 @@ fn a_webhook_gets_its_own_headers_and_body_from_a_run_and_from_a_mesh() {
             format!("alert {}: 7", post.headers["idempotency-key"].rsplit('-').next().unwrap());
         assert_eq!(
             post.body,
-            json!({"key": "s3cret", "text": text, "details": {"n": 7, "urgent": true}})
+            json!({"key": "s3cret{n}", "text": text, "details": {"n": 7, "urgent": true}})
         );
         assert_eq!(
             [&post.headers["authorization"], &post.headers["content-type"]],
-            ["Token s3cret", "application/vnd.x+json"]
+            ["Token s3cret{n}", "application/vnd.x+json"]
         );
         start(args, &toml.replace(": {n}", "{m}"), &receiver.url).assert_fails(2, "no slot `m`");
     }

@@ -182,13 +182,13 @@ fn what_retention_has_removed_is_told_and_aborted_records_do_not_count() {
 fn a_run_signs_in_and_fills_slots_from_key_headers_and_timestamp() {
     let (cluster, net) = (Cluster::start(1), mesh(0));
     cluster.produce([
-        number(1).key("k").header("trace", "t1"),
+        number(1).key("007").header("trace", "7"),
         Record::tombstone("in", "k"),
         number(2),
     ]);
     cluster.broker.require_sasl_plain("me", "s3/cret");
     let rules = "(deftemplate E (declare (time at)) (slot at) (slot key) (slot trace) (slot offset) (slot n))
-        (defrule r (E (at ?a) (key ?k) (trace ?t) (offset ?o) (n ?n)) => (println (create$ ?a ?k ?t ?o ?n)))";
+        (defrule r (E (at ?a) (key ?k) (trace ?t) (offset ?o) (n ?n)) => (println (create$ ?a ?k (numberp ?t) ?o ?n)))";
     let start = |query: &str, password| {
         let maps = ["at=@time", "key=@key", "trace=@headers.trace", "offset=@offset"]
             .map(|it| format!("--map={it}"));
@@ -207,10 +207,8 @@ fn a_run_signs_in_and_fills_slots_from_key_headers_and_timestamp() {
     eventually(|| (run.stdout().lines().count() == 2).then_some(()).ok_or(run.stderr()));
     run.signal(Signal::SIGINT);
     let ended = run.wait();
-    assert_eq!(
-        (ended.code, &*ended.stdout, &*ended.stderr),
-        (Some(0), "(1 k t1 0 1)\n(2 nil nil 2 2)\n", "")
-    );
+    ended.assert_fails(0, "the message has no `@headers.trace`");
+    assert_eq!(ended.stdout, "(1 \"007\" TRUE 0 1)\n(2 nil FALSE 2 2)\n");
 }
 
 #[test]
@@ -242,7 +240,7 @@ fn a_sink_keys_its_records_and_keeps_the_order_of_each_key() {
 #[ignore = "needs kcat"]
 fn librdkafka_s_cluster_and_client_agree_in_both_directions_and_with_every_codec() {
     let kcat = |args: &str| Process::start(Command::new("kcat").args(args.split(' ')), &[]);
-    let mut cluster = kcat("-b unused -X test.mock.num.brokers=3 -C -t in -q -o end");
+    let cluster = kcat("-b unused -X test.mock.num.brokers=3 -C -t in -q -o end");
     let address =
         |log: String| Some(log.split_once("replaced with ")?.1.split_once('\n')?.0.to_owned());
     let brokers = eventually(|| address(cluster.stderr()).ok_or(cluster.stderr()));
@@ -265,5 +263,4 @@ fn librdkafka_s_cluster_and_client_agree_in_both_directions_and_with_every_codec
     Project::new(ECHO).with("in.csv", "n\n7\n").run(&sink).assert(0, &[]);
     let read = kcat(&format!("-b {brokers} -C -t out -c 1 -q -K |")).wait().stdout;
     assert_eq!(read, "3|{\"@id\":2,\"@type\":\"Out\",\"n\":7,\"half\":3}\n");
-    cluster.child.kill().unwrap();
 }

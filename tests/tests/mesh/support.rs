@@ -148,6 +148,12 @@ pub struct Ended {
     pub stderr: String,
 }
 
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
 impl Process {
     /// Starts a command in a new folder that holds `rules.clp` and `files`.
     pub fn start(command: &mut Command, files: &[(&str, &str)]) -> Self {

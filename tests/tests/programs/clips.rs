@@ -63,6 +63,7 @@ fn the_examples_of_clips_print_what_it_prints() {
         let old =
             Done::of(Command::new("gzip").arg("-dc").arg(folder.join(format!("{name}.clp.gz"))))
                 .stdout;
+        assert!(old.contains("(defrule"), "{name} is not in {folder:?}; `.ci/run` puts it there");
         let renamed =
             |text: String, name: &str| text.replace(&format!("({name} "), &format!("({name}$ "));
         let project = Project::new(&["length", "member", "nth"].into_iter().fold(old, renamed));

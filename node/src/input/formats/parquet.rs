@@ -1,6 +1,7 @@
 //! Parquet files, read by row group and only in the columns that slots take.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -53,6 +54,8 @@ pub struct Parquet {
     /// The rows of that group which have not been read.
     unread: usize,
     columns: Vec<Cells>,
+    /// The columns of the table that come after those: a list, and which of its elements.
+    elements: Vec<(usize, usize)>,
     /// The rows of `columns` that are left.
     rows: std::ops::Range<usize>,
 }
@@ -72,6 +75,14 @@ fn name_of(column: &ColumnDescriptor) -> String {
         .iter()
         .fold(path, |path, it| path.replace(it, "[]"));
     path.strip_suffix("[]").map(String::from).unwrap_or(path)
+}
+
+/// The list among `names` of which `path` takes one element, and its index.
+fn element_of(path: &str, names: &[String]) -> Option<(usize, usize)> {
+    let (list, rest) = path.split_once('[')?;
+    let (index, inside) = rest.split_once(']').filter(|it| !it.1.contains('['))?;
+    let name = if inside.is_empty() { list.into() } else { format!("{list}[]{inside}") };
+    Some((names.iter().position(|it| *it == name)?, index.parse().ok()?))
 }
 
 fn nanos_in(unit: &TimeUnit) -> i128 {
@@ -198,11 +209,24 @@ impl Cell {
 }
 
 /// A row among the columns.
-struct At<'a>(&'a [Cells], usize);
+struct At<'a> {
+    columns: &'a [Cells],
+    elements: &'a [(usize, usize)],
+    row: usize,
+}
+
+impl At<'_> {
+    fn cells(&self, column: usize) -> &[Cell] {
+        match column.checked_sub(self.columns.len()).map(|at| self.elements[at]) {
+            Some((list, at)) => self.cells(list).get(at).map_or(&[], std::slice::from_ref),
+            None => self.columns[column].of_row(self.row),
+        }
+    }
+}
 
 impl Row for At<'_> {
     fn text(&self, column: usize) -> Cow<'_, str> {
-        self.0[column].of_row(self.1).first().and_then(|it| it.text().ok()).unwrap_or_default()
+        self.cells(column).first().and_then(|it| it.text().ok()).unwrap_or_default()
     }
 
     fn read(
@@ -215,7 +239,7 @@ impl Row for At<'_> {
             Cell::Plain(value) => Ok(value.clone()),
             _ => cell.text().map(|it| Value::string(&it)),
         };
-        match self.0[column].of_row(self.1) {
+        match self.cells(column) {
             [] => reader.read_text("", context),
             [Cell::Plain(value)] => reader.read_json(std::slice::from_ref(value), context),
             &[Cell::Moment { nanos, is_local }] if !is_local || context.zone.is_none() => {
@@ -243,10 +267,14 @@ fn guarded<T>(name: &str, read: impl FnOnce() -> ReadResult<T>) -> Result<T, Fai
 impl Parquet {
     pub fn open(path: &Path, mut context: Context) -> Result<Self, Failure> {
         let file = guarded(&context.name, || SerializedFileReader::new(File::open(path)?))?;
-        let names = Vec::from_iter(
+        let mut names = Vec::from_iter(
             file.metadata().file_metadata().schema_descr().columns().iter().map(|it| name_of(it)),
         );
         let columns = names.iter().map(|_| Cells::default()).collect();
+        let paths = BTreeSet::from_iter(context.options.map.iter().map(|it| &it.1));
+        let element = |path: &String| Some((path.clone(), element_of(path, &names)?));
+        let (paths, elements): (Vec<_>, _) = paths.into_iter().filter_map(element).unzip();
+        names.extend(paths);
         let table = Table::new(names, None, &context)
             .map_err(|it| Failure::Input(format!("{}: {}", context.name, it.reason)))?;
         context.line = 0;
@@ -258,6 +286,7 @@ impl Parquet {
             readers: Vec::new(),
             unread: 0,
             columns,
+            elements,
             rows: 0..0,
         })
     }
@@ -277,7 +306,7 @@ impl Parquet {
                 ))
             };
             self.readers = (0..self.columns.len())
-                .filter(|&at| self.table.needs(at))
+                .filter(|&at| self.table.needs(at) || self.elements.iter().any(|it| it.0 == at))
                 .map(reader)
                 .collect::<ReadResult<_>>()?;
             (self.group, self.unread) =
@@ -322,7 +351,11 @@ impl Source for Parquet {
         if self.rows.is_empty() && !guarded(&self.context.name.clone(), || self.read_batch())? {
             return Ok(Polled::End);
         }
-        let cells = At(&self.columns, self.rows.next().unwrap_or_default());
+        let cells = At {
+            columns: &self.columns,
+            elements: &self.elements,
+            row: self.rows.next().unwrap_or_default(),
+        };
         self.context.line += 1;
         row.clear();
         Ok(match self.table.read(&cells, &self.context, row) {

@@ -13,8 +13,14 @@ use crate::input::decoder::{Decoder, Extent, line_extent};
 use crate::input::table::Table;
 use crate::input::{Context, Fault, Outcome};
 
-const ACCESS_LOG: &str = concat!(
-    r#"^(?<client>[^ ]+) (?<ident>[^ ]+) (?<user>[^\[]+) \[(?<time>[^\]]+)\] "#,
+/// The parts of an access log. Unless `ident` is `-`, only the words `-` show where the user's name begins.
+const CLIENT: &str = r"(?<client>[^ ,]+)(?:, ?(?<proxies>[^ ,]+(?:, ?[^ ,]+)*))?";
+const VHOST: &str = r"(?:(?<vhost>[^ ,]+) )??";
+const ANY_USER: &str = r"(?<ident>-) (?<user>.+?)";
+const PLAIN_USER: &str =
+    r"(?<ident>[^ ]+) (?<user>-|(?:[^ -]|-[^ ])[^ ]*(?: (?:[^ -]|-[^ ])[^ ]*)*?)";
+const REQUEST: &str = concat!(
+    r"\[(?<time>[^\[\]]+)\] ",
     r#""(?<request>(?<method>[A-Z]+) (?<path>(?:[^ "\\]|\\.)+)(?: (?<protocol>HTTP/[0-9.]+))?|(?:[^"\\]|\\.)*)" "#,
     r#"(?<status>[0-9]{3}|-) (?<bytes>[0-9]+|-)(?: "(?<referer>(?:[^"\\]|\\.)*)" "(?<agent>(?:[^"\\]|\\.)*)")?(?: |$)"#,
 );
@@ -22,18 +28,28 @@ const RFC_5424: &str = concat!(
     r"^<(?<priority>[0-9]{1,3})>1 (?<time>[^ ]+) (?<host>[^ ]+) (?<program>[^ ]+) (?<pid>[^ ]+) (?<id>[^ ]+) ",
     r#"(?<data>-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+)(?: \x{feff}?(?<message>.*))?$"#,
 );
-/// Files have it without the priority, and often with a time in ISO 8601.
+/// The start of a line. Files have it without the priority, and often with a time in ISO 8601.
 const RFC_3164: &str = concat!(
     r"^(?:<(?<priority>[0-9]{1,3})>)?(?<time>[A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?",
-    r"|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.+Z-]+) (?<host>[^ ,;|\t]+) (?:(?<program>[^ :\[]+)(?:\[(?<pid>[^\]]*)\])?: ?)?(?<message>.*)$",
+    r"|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.+Z-]+) ",
 );
+const TAG: &str = r"(?:(?<program>[^ :\[]+)(?:\[(?<pid>[^\]]*)\])?: ?)";
+const HOST: &str = r"(?<host>[^ ,;|\t]*[^ ,;|\t:]) ";
 
 fn ready_made(patterns: &[&str]) -> Regex {
     Regex::new_many(patterns).expect("they are valid")
 }
 
-static ACCESS: LazyLock<Regex> = LazyLock::new(|| ready_made(&[ACCESS_LOG]));
-static SYSLOG: LazyLock<Regex> = LazyLock::new(|| ready_made(&[RFC_5424, RFC_3164]));
+static ACCESS: LazyLock<Regex> = LazyLock::new(|| {
+    ready_made(&[
+        &format!("^{CLIENT} {ANY_USER} {REQUEST}"),
+        &format!("^{VHOST}{CLIENT} {PLAIN_USER} {REQUEST}"),
+    ])
+});
+static SYSLOG: LazyLock<Regex> = LazyLock::new(|| {
+    let old = |origin: &str| format!("{RFC_3164}{origin}(?<message>.*)$");
+    ready_made(&[RFC_5424, &old(&format!("{HOST}{TAG}?")), &old(&TAG.replace(": ?", ": "))])
+});
 
 /// The ready-made format that `line` has.
 pub fn log_format(line: &[u8]) -> Option<Format> {
@@ -97,7 +113,7 @@ fn with_year(time: &str, given: Option<i16>, latest: &mut Option<DateTime>) -> O
     let found = match (*latest, given) {
         (Some(it), _) => (it.year() - 1..=it.year() + 1)
             .filter_map(within)
-            .min_by_key(|new| new.duration_since(it).abs()),
+            .find(|new| new.duration_since(it).abs().as_hours() <= 183 * 24),
         (None, Some(year)) => within(year),
         (None, None) => {
             let tomorrow = jiff::tz::Offset::MAX.to_datetime(jiff::Timestamp::now());
@@ -105,6 +121,13 @@ fn with_year(time: &str, given: Option<i16>, latest: &mut Option<DateTime>) -> O
         }
     };
     Some(latest.insert(found?).to_string())
+}
+
+/// With the quotes and backslashes that Apache and nginx have escaped.
+fn unescaped(cell: &str) -> String {
+    let plain =
+        |part: &str| part.replace("\\\"", "\"").replace(r"\x22", "\"").replace(r"\x5C", r"\");
+    Vec::from_iter(cell.split(r"\\").map(plain)).join(r"\")
 }
 
 impl Decoder for Lines {
@@ -127,17 +150,18 @@ impl Decoder for Lines {
             ));
             return if options.skip_unmatched { Ok(None) } else { Err(fault) };
         };
+        let mut has_no_year = false;
         let cell = |(group, name): (&Option<usize>, &String)| -> Cow<str> {
             match group.and_then(|it| self.captures.get_group(it)).map_or("", |span| &text[span]) {
                 cell if is_own => cell.into(),
                 "-" => "".into(),
                 cell if self.format == Format::AccessLog && cell.contains('\\') => {
-                    Vec::from_iter(cell.split("\\\\").map(|it| it.replace("\\\"", "\"")))
-                        .join("\\")
-                        .into()
+                    unescaped(cell).into()
                 }
                 cell if name == "time" && cell.starts_with(char::is_alphabetic) => {
-                    with_year(cell, options.year, &mut self.latest).map_or(cell.into(), Cow::from)
+                    let dated = with_year(cell, options.year, &mut self.latest);
+                    has_no_year = dated.is_none() && cell.starts_with("Feb 29");
+                    dated.map_or(cell.into(), Cow::from)
                 }
                 cell => cell.into(),
             }
@@ -145,6 +169,11 @@ impl Decoder for Lines {
         let cells = Vec::from_iter(
             self.groups[pattern.as_usize()].iter().zip(&self.table.header).map(cell),
         );
+        if has_no_year {
+            return Err(Fault::new(
+                "the year that it is taken for has no 29 February; give that of the first line with --year",
+            ));
+        }
         self.table.read(&cells, context, row)
     }
 

@@ -40,7 +40,7 @@ pub fn key(route: &Route, is_sink: bool) -> u64 {
 }
 
 /// Tells a program from all others, on any mesh.
-fn identity(state: &MeshState, program: ProgramId) -> u64 {
+pub(super) fn identity(state: &MeshState, program: ProgramId) -> u64 {
     hash([
         state.founder.map(|id| id.to_string()).unwrap_or_default().as_bytes(),
         &program.0.to_le_bytes(),

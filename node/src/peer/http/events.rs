@@ -14,6 +14,7 @@ use super::HttpServer;
 use super::output::{Page, PageQuery};
 use super::routes::ErrorResponse;
 use crate::peer::api::{ApiError, Problem, Wanted};
+use crate::peer::connectors::identity;
 
 /// Half of all connections, so that other requests still get in.
 const MAX_STREAMS: usize = 128;
@@ -39,18 +40,28 @@ pub(super) async fn follow(
     mut query: PageQuery,
     headers: &HeaderMap,
 ) -> Result<Response, ErrorResponse> {
+    let mut resumed = None;
     if let Some(last) = headers.get("last-event-id").filter(|it| !it.is_empty()) {
-        let id = last.to_str().ok().and_then(|it| it.trim().parse().ok());
-        query.from = Some(id.ok_or_else(|| {
-            ApiError::Input("Last-Event-ID must be the id of an item, such as 17".into())
+        let last = last.to_str().unwrap_or_default().trim();
+        let (stream, id) = last.split_once('-').map_or((None, last), |it| (Some(it.0), it.1));
+        resumed = stream.map(String::from);
+        query.from = Some(id.parse().map_err(|_| {
+            ApiError::Input(
+                "Last-Event-ID must be the id of an event, or of an item, such as 17".into(),
+            )
         })?);
     }
     let _permit = STREAMS.try_acquire().map_err(|_| {
         ApiError::Busy(format!("this peer has {MAX_STREAMS} streams of events; ask another"))
     })?;
-    let first = server.page(&name, query, Wanted::All).await?;
+    let mut first = server.page(&name, query, Wanted::All).await?;
+    // All the output of a program that has taken the name is new to the client.
+    if resumed.is_some_and(|it| it != server.stream_of(&first)) {
+        first = server.page(&name, PageQuery { from: Some(0), last: None }, Wanted::All).await?;
+    }
     let follower = Follower { server, name, program: first.origin.0, from: first.next, _permit };
-    let pages = stream::iter([events(first)]).chain(stream::unfold(Some(follower), Follower::next));
+    let pages = stream::iter([follower.server.events(first)])
+        .chain(stream::unfold(Some(follower), Follower::next));
     Ok(Sse::new(pages.flat_map(stream::iter).map(Ok::<_, Infallible>)).into_response())
 }
 
@@ -62,7 +73,7 @@ impl Follower {
         let error = match own.server.page(&own.name, query, Wanted::All).await {
             Ok(page) if page.origin.0 == own.program => {
                 let from = page.next;
-                return Some((events(page), Some(Self { from, ..own })));
+                return Some((own.server.events(page), Some(Self { from, ..own })));
             }
             Ok(_) => "the program has been removed, and another has its name".into(),
             Err(ApiError::Busy(_)) => return None,
@@ -72,13 +83,20 @@ impl Follower {
     }
 }
 
-/// An empty page gives a comment, which shows both ends that the connection is alive.
-fn events(Page { items, missed, origin: (_, ids), .. }: Page) -> Vec<Event> {
-    let gap = (missed > 0).then(|| Event::default().event("missed").data(missed.to_string()));
-    let pause = items.is_empty().then(|| Event::default().comment(""));
-    let items = ids
-        .into_iter()
-        .zip(items)
-        .map(|(id, json)| Event::default().id(id.to_string()).data(json.get()));
-    gap.into_iter().chain(items).chain(pause).collect()
+impl HttpServer {
+    fn stream_of(&self, page: &Page) -> String {
+        format!("{:016x}", identity(&self.0.state(), page.origin.0))
+    }
+
+    /// An empty page gives a comment, which shows both ends that the connection is alive.
+    fn events(&self, page: Page) -> Vec<Event> {
+        let (stream, Page { items, missed, origin: (_, ids), .. }) = (self.stream_of(&page), page);
+        let gap = (missed > 0).then(|| Event::default().event("missed").data(missed.to_string()));
+        let pause = items.is_empty().then(|| Event::default().comment(""));
+        let items = ids
+            .into_iter()
+            .zip(items)
+            .map(|(id, json)| Event::default().id(format!("{stream}-{id}")).data(json.get()));
+        gap.into_iter().chain(items).chain(pause).collect()
+    }
 }

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use regex_automata::PatternID;
 use regex_automata::meta::Regex;
+use regex_automata::util::interpolate;
 use regex_syntax::hir::Hir;
 
 use super::matching::text;
@@ -144,9 +146,23 @@ fn captures(regex: &Regex, args: &[Value]) -> Outcome {
     )))
 }
 
+/// Refuses a replacement with a group that `regex` lacks.
+fn check_groups(regex: &Regex, new: &str) -> Outcome<()> {
+    let (groups, mut is_known) = (regex.group_info(), true);
+    let number = |name: &str| groups.to_index(PatternID::ZERO, name).or(Some(usize::MAX));
+    let look = |at, _: &mut String| is_known &= at < groups.group_len(PatternID::ZERO);
+    interpolate::string(new, look, number, &mut String::new());
+    is_known.then_some(()).ok_or_else(|| {
+        format!("`{}` names a group that the pattern lacks; write `${{1}}x` before a letter, and `$$` for a dollar sign", excerpt(new))
+    })
+}
+
 fn replace(regex: &Regex, args: &[Value]) -> Outcome {
     let (whole, new) = (text(&args[1])?, text(&args[2])?);
     let (mut out, mut copied, groups) = (String::new(), 0, new.matches('$').count());
+    if groups > 0 {
+        check_groups(regex, &new)?;
+    }
     for found in regex.captures_iter(&*whole) {
         let Some(span) = found.get_match() else { continue };
         out.push_str(&whole[std::mem::replace(&mut copied, span.end())..span.start()]);
@@ -155,4 +171,18 @@ fn replace(regex: &Regex, args: &[Value]) -> Outcome {
     }
     out.push_str(&whole[copied..]);
     check_length(out.len()).map(|()| Value::string(&out))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replacement_names_only_groups_that_are_there() {
+        let run = |new| cached(Syntax::Regex, replace, &["(?<v>a)", "ban", new].map(Value::string));
+        assert_eq!(run("${1}x$v$$5").unwrap(), Value::string("baxa$5n"));
+        for new in ["$1x", "$2", "${w}"] {
+            assert!(run(new).unwrap_err().contains("names a group"), "{new}");
+        }
+    }
 }

@@ -162,34 +162,49 @@ impl Csv {
     }
 
     /// Whether `line` is the header again, as in files that are joined end to end.
-    fn repeats_header(&mut self, line: &str, context: &Context) -> Result<bool, Box<Fault>> {
+    fn repeats_header(&mut self, line: &str, context: &Context) -> bool {
         let named = |names: &[String]| {
             let len = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
             Vec::from_iter(names[..len].iter().map(|name| name.to_ascii_lowercase()))
         };
         let names = header::names(&self.cells, line, context);
-        let (mut found, mut expected) = (named(&names), named(&self.table.header));
+        let (found, expected) = (named(&names), named(&self.table.header));
         if found != expected {
-            found.sort_unstable();
-            expected.sort_unstable();
-            return match found == expected {
-                true => Err(Fault::new(
-                    "this is the header again with its columns in another order; give each table an --input of its own",
-                )),
-                false => Ok(false),
-            };
+            return self.adopts_header(line, context);
         }
         // In a single column, a value may well be spelt like the name.
         if expected.len() == 1 {
             if names[0] != self.table.header[0] {
-                return Ok(false);
+                return false;
             }
             context.warn_here("header", "this is the header again, so it is skipped");
         }
         if let Some(given) = self.table.given.as_mut().filter(|_| !context.notation.searching) {
             given.totals.end_section();
         }
-        Ok(true)
+        true
+    }
+
+    /// Whether `line` is a header with other columns, or in another order, which then holds for the rows under it.
+    #[cold]
+    fn adopts_header(&mut self, line: &str, context: &Context) -> bool {
+        let (names, old) = (header::names(&self.cells, line, context), &self.table);
+        let is_kept = |at: &usize| names.iter().any(|it| it.eq_ignore_ascii_case(&old.header[*at]));
+        let named = || (0..old.header.len()).filter(|&at| !old.header[at].is_empty());
+        // One word that is spelt like a name may well be a value.
+        if named().filter(is_kept).count() < 2 || named().any(|at| old.needs(at) && !is_kept(&at)) {
+            return false;
+        }
+        let table = Table::new(names, None, context).ok();
+        let Some(table) = table.filter(|it| it.op_column.is_some() == old.op_column.is_some())
+        else {
+            return false;
+        };
+        // A search comes back to the rows above.
+        if !context.notation.searching {
+            (self.table, self.widths, self.plain) = (table, None, None);
+        }
+        true
     }
 
     /// Takes the width of the first record for that of the others.
@@ -340,7 +355,7 @@ impl Decoder for Csv {
                 .map(|()| None);
         }
         if self.table.header.iter().any(|name| is_same_name(first, name))
-            && self.repeats_header(line, context)?
+            && self.repeats_header(line, context)
         {
             return Ok(None);
         }
@@ -351,13 +366,16 @@ impl Decoder for Csv {
         self.label = (0..self.cells.len())
             .filter_map(|at| Label::of(trim(&self.cells.get(line, at).0)))
             .max();
-        self.read_record(line, context, row).map_err(|mut fault| {
+        self.read_record(line, context, row).or_else(|mut fault| {
+            if self.adopts_header(line, context) {
+                return Ok(None);
+            }
             if self.label.is_some_and(|label| label > Label::Phrase) {
                 fault.reason += "; if this is a row of totals, delete it";
             } else if is_first && !line.contains(|c: char| c.is_ascii_digit()) {
                 fault.reason += "; if this is a row of units, delete it";
             }
-            fault
+            Err(fault)
         })
     }
 

@@ -9,6 +9,7 @@ use rete_dataflow::{MAX_FIELDS, TemplateId, Value};
 use super::paths::{Paths, leaves, parser};
 use crate::input::layout::{DatePair, Layout, nearest_path};
 use crate::input::values::cell::CellReader;
+use crate::input::values::shape::Shape;
 use crate::input::{Context, Fault, Outcome};
 
 /// Of how many records that lack a path of `--map` the paths are noted, and how many paths.
@@ -97,6 +98,7 @@ pub fn read(
             }
             reader.read_json(&fields, context)
         }
+        _ if let (Shape::Integer, Ok(n)) = (reader.shape(), json.parse()) => Ok(Value::int(n)),
         _ => reader.read_json(&[field(json, path)?], context),
     }
 }
