@@ -60,11 +60,10 @@ fn every_format_gives_the_same_from_the_folder_of_its_rules() {
     let inline = "(input air (term cold ramp 30 10) (term warm ramp 10 30))
         (output power (range 0 10) (term low ramp 10 0) (term high function \"x / 10\"))
         (rule (air cold) (not (air warm)) => (power high)) (rule (air warm) => (power low) (with 0.5))";
-    let latin: Vec<u8> = FCL.replace('\n', "\r\n").chars().map(|sign| sign as u8).collect();
     let outputs = ["(model \"m.fll\")", "(model \"M.FCL\")", inline].map(|model| {
         let project = Project::new(&rules(model))
             .with("m.fll", format!("\u{feff}# A heater\n{FLL}").replace('\n', "\r\n"))
-            .with("M.FCL", &latin)
+            .with("M.FCL", FCL.replace('\n', "\r\n"))
             .with("r.csv", "at,air\n0,12\n1,21\n2,35\n");
         let folder = project.command("").get_current_dir().unwrap().display().to_string();
         let args = format!("run {folder}/rules.clp --input R={folder}/r.csv");
@@ -73,6 +72,10 @@ fn every_format_gives_the_same_from_the_folder_of_its_rules() {
         done.stdout
     });
     assert_eq!([&outputs[0]; 3], outputs.each_ref());
+    Project::new(&rules("(model \"m.fcl\")"))
+        .with("m.fcl", Vec::from_iter(FCL.chars().map(|sign| sign as u8)))
+        .run("")
+        .assert(1, &["line 1 is not UTF-8", "rules.clp:2:"]);
     Project::new(&rules("(model \"gone.fll\")"))
         .run("")
         .assert(1, &["cannot read gone.fll", "rules.clp:2:"]);

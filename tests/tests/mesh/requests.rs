@@ -98,7 +98,8 @@ fn memory_follows_what_is_kept_of_a_body() {
     for (body, status) in [
         (format!("at,n\n1,1\n{commas}"), 200),
         (format!("at,n\n2,2\n{commas}x"), 422),
-        (format!("{{\"at\": 3, \"n\": 3, \"x\": [{}0]}}", "{\"a\":0},".repeat(1_900_000)), 422),
+        (format!("{{\"at\": 3, \"n\": 3, \"x\": [{}0]}}", "{\"a\":0},".repeat(1_900_000)), 200),
+        (format!("{{\"at\": 3, \"n\": [{}0]}}", "{\"a\":0},".repeat(1_900_000)), 422),
         (format!("(Reading (at 4) (n {}))", "(a)".repeat(5_000_000)), 422),
     ] {
         assert_eq!(post(peer, None, body.as_bytes()), status, "{}", &body[..20]);
