@@ -30,9 +30,14 @@ pub struct Browser {
 impl Browser {
     /// Opens `url` in a window of this width.
     pub fn open(url: &str, width: u32) -> Self {
-        let driver = Process::start(Command::new("chromedriver").arg("--port=0"), &[]);
+        let start = || Process::start(Command::new("chromedriver").arg("--port=0"), &[]);
+        let mut driver = start();
         let port = eventually(|| {
             let said = driver.stdout();
+            // It gets a free port of IPv6, and then needs the same of IPv4.
+            if said.contains("port not available") {
+                driver = start();
+            }
             let port = said.split_once("successfully on port ").and_then(|it| it.1.split_once('.'));
             port.map(|it| it.0.to_owned()).ok_or(said.clone())
         });
