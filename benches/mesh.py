@@ -25,7 +25,8 @@ from report import head, row
 QUANTILES = ("p50", "p90", "p99", "max")
 # The seconds without input after which the clock of the idle program runs on.
 IDLE_AFTER = 5
-
+# Events a second while latency is measured.
+RATE = 100_000
 
 
 @dataclass
@@ -113,18 +114,15 @@ def latency(bench: Costs) -> None:
     args = bench.traffic()
     expected = bench.alone(args)
     head("Milliseconds from when an event is due to when its output is printed, on traffic and "
-         f"three peers, at half of the highest rate. Medians of {bench.repeats} runs.",
-         "peers", "highest facts/s", "paced facts/s", *QUANTILES, "worst p99", "output")
+         f"three peers, at {RATE:,} events a second. Medians of {bench.repeats} runs.",
+         "peers", "facts/s", *QUANTILES, "worst p99", "output")
     for is_durable in (False, True):
-        free = [bench.run("abc", [*args, "--stats"], is_durable)[0] for _ in range(bench.repeats)]
-        highest = max(stat(run, "# facts/s") for run in free)
-        paced = [bench.run("abc", [*args, "--stats", "--rate", f"{highest / 2:.0f}"], is_durable)[0]
+        paced = [bench.run("abc", [*args, "--stats", "--rate", str(RATE)], is_durable)[0]
                  for _ in range(bench.repeats)]
         millis = {name: [stat(run, f"{name} # ms") for run in paced] for name in QUANTILES}
-        row(storage(is_durable), f"{highest:,.0f}",
-            f"{median(stat(run, '# facts/s') for run in paced):,.0f}",
+        row(storage(is_durable), f"{median(stat(run, '# facts/s') for run in paced):,.0f}",
             *(f"{median(its):.1f}" for its in millis.values()), f"{max(millis['p99']):.1f}",
-            bench.verdict(expected, *(run.lines for run in free + paced)))
+            bench.verdict(expected, *(run.lines for run in paced)))
 
 
 def idle(bench: Costs) -> None:

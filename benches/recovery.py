@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure how soon output resumes after a kill, and memory and disk over a long run.
 
-Both use three single-threaded peers with data folders and the default time-outs, and the traffic
-workload at a steady rate. It exits with 1 if any output differs from that of one process.
+All use three single-threaded peers with data folders and the default time-outs, and input at a
+steady rate. It exits with 1 if any output is wrong.
 """
 
 import argparse
@@ -12,14 +12,18 @@ import time
 from pathlib import Path
 from statistics import median
 
+import balance
+import capacity
 import generate
-from peers import Mesh, Run, rete
+from peers import Mesh, Run, rete, wait_for
 
 HERE = Path(__file__).resolve().parent
 # The sightings of the traffic workload at scale 1.
 FACTS = 970_000
 # In seconds: how long a run flows before the kill, and after it.
 BEFORE, AFTER = 4, 6
+# Roughly what a row of the large table takes, and the seconds in which new input is checkpointed.
+BYTES_PER_ITEM, CHECKPOINT_WITHIN = 155, 35
 
 
 def workload(binaries: Path, folder: Path, facts: float) -> tuple[list[str], list[bytes]]:
@@ -59,6 +63,56 @@ def kills(binaries: Path, folder: Path, rate: int, repeats: int) -> bool:
     return all_equal
 
 
+def large(binaries: Path, folder: Path, rate: int, megabytes: int) -> bool:
+    """Each probe of a large table prints a line. Kills come once a checkpoint has the table."""
+    count, probes = megabytes * 2**20 // BYTES_PER_ITEM, rate * (BEFORE + AFTER)
+    rules = folder / "lookup.clp"
+    rules.write_text(balance.LOOKUP)
+    with (folder / "items.csv").open("w") as items:
+        items.write("id,label,price\n")
+        items.writelines(f"{n},item-{n},{n % 9973}.5\n" for n in range(count))
+    ids = [n * 7919 % count for n in range(probes)]
+    (folder / "probes.csv").write_text("at,id\n" + "".join(f"{n},{it}\n" for n, it in enumerate(ids)))
+    expected = sorted(f"item-{n} {n % 9973}.5".encode() for n in ids)
+    print("| killed | state, MB | saved, MB | longest silence, s | output |\n|" + " --- |" * 5)
+    all_equal = True
+    for victim in ("the leader", "another"):
+        with tempfile.TemporaryDirectory() as data, Mesh(binaries, "auto", Path(data)) as mesh:
+            sizes, gap, lines = gap_with_table(mesh, folder, rate, victim == "the leader")
+        print(f"| {victim} | {sizes[0]:.0f} | {sizes[1]:.0f} | {gap:.2f} "
+              f"| {'equal' if lines == expected else 'DIFFERS'} |", flush=True)
+        all_equal &= lines == expected
+    return all_equal
+
+
+def gap_with_table(mesh: Mesh, folder: Path, rate: int,
+                   kills_leader: bool) -> tuple[list[float], float, list[bytes]]:
+    mesh.join("abc")
+    mesh.ask("a", "deploy", f"{folder}/lookup.clp", "--name", "p", "--lateness", "0")
+    mesh.ask("a", "feed", "p", "--input", f"Item={folder}/items.csv")
+    saved = [0]
+
+    def is_saved() -> bool:
+        time.sleep(CHECKPOINT_WITHIN)
+        saved.append(mesh.status()["programs"][0]["checkpoint_bytes"])
+        return saved[-1] == saved[-2] > 0
+    wait_for("a checkpoint", is_saved)
+    state = sum(sum(capacity.metric(url, "actor_memory_bytes").values())
+                for url in mesh.urls.values())
+    leader = mesh.status()["leader"]
+    entry, third = (name for name in "abc" if name != leader)
+    at = ["--peer", mesh.urls[entry]]
+    watch = Run(*mesh.spawn("rete", ["watch", "p", *at]))
+    feed = Run(*mesh.spawn("rete", ["feed", "p", "--input", f"Probe={folder}/probes.csv",
+                                    "--rate", str(rate), *at]))
+    time.sleep(BEFORE)
+    killed = time.perf_counter()
+    mesh.processes[leader if kills_leader else third].kill()
+    feed.finish()
+    lines = sorted(mesh.ask(entry, "watch", "p", "--from", "0", "--no-follow").splitlines())
+    return [state / 2**20, saved[-1] / 2**20], watch.longest_gap(killed, killed + AFTER / 2), lines
+
+
 def resident_mb(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
@@ -93,13 +147,15 @@ def soak(binaries: Path, folder: Path, rate: int, minutes: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["kills", "soak"])
+    parser.add_argument("part", choices=["kills", "large", "soak"])
     parser.add_argument("--binaries", type=Path, default=HERE.parent / "target/release")
     parser.add_argument("--rate", type=int, default=20_000, help="facts a second")
     parser.add_argument("--repeats", type=int, default=3, help="of each kill")
+    parser.add_argument("--megabytes", type=int, default=1024, help="of the large state")
     parser.add_argument("--minutes", type=int, default=10, help="of the soak")
     options = parser.parse_args()
-    parts = {"kills": (kills, options.repeats), "soak": (soak, options.minutes)}
+    parts = {"kills": (kills, options.repeats), "large": (large, options.megabytes),
+             "soak": (soak, options.minutes)}
     measure, count = parts[options.part]
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(not measure(options.binaries, Path(folder), options.rate, count))

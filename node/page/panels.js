@@ -39,6 +39,8 @@ const EVENTS = {
   program_deployed: ["was deployed", ""],
   program_changed: ["has new rules", ""],
   program_recovered: ["went back to its checkpoint", "error"],
+  program_resharded: ["has other shards", ""],
+  reshard_decided: ["is rebalanced", ""],
   program_stopped: ["stopped", "error"],
   program_removed: ["was removed", ""],
 };

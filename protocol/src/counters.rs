@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 pub struct Counters {
     /// Actors moved to another peer.
     pub moves: u64,
+    /// Times that shards were split.
+    #[serde(default)]
+    pub splits: u64,
+    /// Times that shards were merged.
+    #[serde(default)]
+    pub merges: u64,
     /// Programs restored after the loss of a peer.
     pub recoveries: u64,
     /// Segments sent for the first time.
@@ -39,6 +45,8 @@ impl Counters {
     fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
         Self {
             moves: join(self.moves, other.moves),
+            splits: join(self.splits, other.splits),
+            merges: join(self.merges, other.merges),
             recoveries: join(self.recoveries, other.recoveries),
             frames_sent: join(self.frames_sent, other.frames_sent),
             bytes_sent: join(self.bytes_sent, other.bytes_sent),

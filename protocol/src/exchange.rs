@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::channel::{ChannelError, Content, FIRST_PROBE, Packet, Payload, Receiver, Sender};
+use crate::channel::{
+    ChannelError, Content, FIRST_PROBE, PATIENT_PROBE, Packet, Payload, Receiver, Sender,
+};
 use crate::chaos::{Chaos, Faults};
 use crate::{Bug, ChannelId, Counters, MemberId, ProgramId};
 
@@ -20,9 +22,12 @@ pub const BATCH_BYTES: usize = 512 << 10;
 /// fit is not confirmed either, so it comes again.
 pub const MAX_EARLY_BYTES: usize = 32 << 20;
 
-/// The confirmation of a smaller segment that came in order waits for other packets to its peer, or
-/// for the next [`Exchange::handle_timeout`]. A write costs far more than the bytes in it.
+/// The confirmation of a smaller segment that came in order waits for other packets to its peer, for up
+/// to half the time after which its sender would ask. A write costs far more than the bytes in it.
 const PROMPT_BYTES: usize = 16 << 10;
+
+/// For this long after a loss, a peer confirms and probes without patience.
+const WARY_FOR: Duration = Duration::from_secs(10);
 
 /// The packets that go to one peer in one write.
 pub type PacketBatch = Vec<(ChannelId, Packet)>;
@@ -61,6 +66,7 @@ pub struct Exchange {
     early_bytes: usize,
     scheduler: Scheduler,
     counters: Counters,
+    wary_until: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -81,9 +87,8 @@ struct Scheduler {
     events: VecDeque<Event>,
     queues: BTreeMap<MemberId, VecDeque<ChannelId>>,
     queued: BTreeSet<(MemberId, ChannelId)>,
-    /// The confirmations that wait.
-    owed: BTreeMap<MemberId, BTreeSet<ChannelId>>,
-    owed_since: Duration,
+    /// The confirmations that wait, and until when.
+    owed: BTreeMap<MemberId, (Duration, BTreeSet<ChannelId>)>,
 }
 
 impl Scheduler {
@@ -97,18 +102,17 @@ impl Scheduler {
         }
     }
 
-    fn owe(&mut self, now: Duration, peer: MemberId, channel: ChannelId) {
-        if self.owed.is_empty() {
-            self.owed_since = now;
-        }
-        self.owed.entry(peer).or_default().insert(channel);
+    fn owe(&mut self, until: Duration, peer: MemberId, channel: ChannelId) {
+        let (due, channels) = self.owed.entry(peer).or_insert((until, BTreeSet::new()));
+        *due = until.min(*due);
+        channels.insert(channel);
     }
 
     fn schedule_owed(&mut self, peer: MemberId) {
         self.owed
             .remove(&peer)
             .into_iter()
-            .flatten()
+            .flat_map(|it| it.1)
             .for_each(|channel| self.schedule(peer, channel));
     }
 
@@ -123,7 +127,7 @@ impl Scheduler {
 
     fn retain(&mut self, keep: impl Fn(&ChannelId) -> bool) {
         self.queued.retain(|(_, channel)| keep(channel));
-        self.owed.values_mut().for_each(|channels| channels.retain(&keep));
+        self.owed.values_mut().for_each(|(_, channels)| channels.retain(&keep));
         self.queues.retain(|_, queues| {
             queues.retain(&keep);
             !queues.is_empty()
@@ -144,6 +148,7 @@ impl Exchange {
             early_bytes: 0,
             scheduler: Scheduler::default(),
             counters: Counters::default(),
+            wary_until: Duration::ZERO,
         }
     }
 
@@ -213,6 +218,22 @@ impl Exchange {
             .is_some_and(|it| it.senders.range(first..end).all(|(_, sender)| sender.is_settled()))
     }
 
+    /// Asks for the confirmations that this actor lacks.
+    pub fn hurry(&mut self, program: ProgramId, from: u32) {
+        let Some(channels) = self.programs.get_mut(&program) else { return };
+        for (&channel, sender) in
+            channels.senders.iter_mut().filter(|it| it.0.from == from && !it.1.is_settled())
+        {
+            sender.hurry();
+            self.scheduler.schedule(channels.routes[channel.to as usize].peer, channel);
+        }
+    }
+
+    /// Whether this peer has seen no loss lately. Its time-outs are then far apart.
+    pub fn is_patient(&self, now: Duration) -> bool {
+        now >= self.wary_until
+    }
+
     /// Takes a batch that `peer` sent.
     pub fn handle_packets(&mut self, now: Duration, peer: MemberId, packets: PacketBatch) {
         for (channel, packet) in packets {
@@ -264,14 +285,13 @@ impl Exchange {
     pub fn poll_timeout(&self) -> Option<Duration> {
         let senders = self.programs.values().flat_map(|channels| channels.senders.values());
         let held = self.chaos.iter().flat_map(Chaos::deadlines).map(|(_, due)| due);
-        let owed = (!self.scheduler.owed.is_empty())
-            .then_some(self.scheduler.owed_since + FIRST_PROBE / 2);
+        let owed = self.scheduler.owed.values().map(|(due, _)| *due);
         senders.filter_map(Sender::poll_timeout).chain(held).chain(owed).min()
     }
 
     /// Prepares the confirmations that wait, and a probe on each channel whose confirmation is overdue.
     pub fn handle_timeout(&mut self, now: Duration) {
-        while let Some((&peer, _)) = self.scheduler.owed.first_key_value() {
+        while let Some((&peer, _)) = self.scheduler.owed.iter().find(|(_, (due, _))| *due <= now) {
             self.scheduler.schedule_owed(peer);
         }
         let due = self.chaos.iter().flat_map(Chaos::deadlines).filter(|(_, due)| *due <= now);
@@ -297,7 +317,13 @@ impl Exchange {
             return Some(Packet::Confirmation(receiver.confirmation()));
         }
         let sender = channels.senders.get_mut(&channel)?;
+        let losses = |it: &Counters| it.frames_resent + it.frames_skipped;
+        let before = losses(&self.counters);
+        sender.is_patient = now >= self.wary_until;
         let packet = sender.poll_transmit(now, &mut self.counters);
+        if losses(&self.counters) > before {
+            self.wary_until = now + WARY_FOR;
+        }
         if sender.wants_to_transmit() {
             self.scheduler.schedule(peer, channel);
         }
@@ -348,6 +374,9 @@ impl Exchange {
                     self.scheduler.events.extend(mistake.map(|it| Event::Deliver(channel, it)));
                     segment
                 };
+                if !receiver.is_next(&segment) {
+                    self.wary_until = now + WARY_FOR;
+                }
                 let can_wait = receiver.is_next(&segment)
                     && segment.content == Content::Data
                     && segment.bytes.len() < PROMPT_BYTES;
@@ -361,7 +390,8 @@ impl Exchange {
                     }
                 }
                 if can_wait {
-                    return self.scheduler.owe(now, peer, channel);
+                    let wait = if self.is_patient(now) { PATIENT_PROBE } else { FIRST_PROBE };
+                    return self.scheduler.owe(now + wait / 2, peer, channel);
                 }
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The wire version. Raise it with any change to a message that peers or clients exchange.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 /// The most bytes in one frame, after its header.
 pub const MAX_FRAME: usize = 1 << 20;

@@ -39,6 +39,7 @@ pub struct Epoch {
 
 /// A one-way channel between two actors, for as long as both stay where they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Unnamed", into = "Unnamed")]
 pub struct ChannelId {
     /// The program of both actors.
     pub program: ProgramId,
@@ -48,6 +49,21 @@ pub struct ChannelId {
     pub to: u32,
     /// The number of the latest move of either, or of the epoch. It only ever rises.
     pub generation: u64,
+}
+
+/// A channel on the wire, where the names of its fields would take more than their values.
+type Unnamed = (ProgramId, u32, u32, u64);
+
+impl From<Unnamed> for ChannelId {
+    fn from((program, from, to, generation): Unnamed) -> Self {
+        Self { program, from, to, generation }
+    }
+}
+
+impl From<ChannelId> for Unnamed {
+    fn from(ChannelId { program, from, to, generation }: ChannelId) -> Self {
+        (program, from, to, generation)
+    }
 }
 
 /// The blake3 hash by which a chunk of saved state is known.

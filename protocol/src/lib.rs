@@ -13,7 +13,8 @@
 //! | [`router`] | messages between actors wherever they are, and the protocol that moves one |
 //! | [`state`] | what the mesh agrees on, and the commands that change it |
 //! | [`replicated`] | that state together with the input of each program |
-//! | [`balance`] | which actors should move, and why |
+//! | [`replicas`] | which members keep the data that lies beside the log |
+//! | [`balance`] | which actors should move, which shards should split or merge, and why |
 //! | [`liveness`] | heartbeats, and which peers seem to be gone |
 //! | [`ring`] | the first placement of actors |
 //! | [`voters`] | which members vote |
@@ -30,6 +31,7 @@ mod ids;
 pub mod liveness;
 mod migrate;
 pub mod offsets;
+pub mod replicas;
 pub mod replicated;
 pub mod ring;
 pub mod router;
@@ -53,4 +55,13 @@ pub enum Bug {
     /// A receiver delivers a message, and so its frontier, before an earlier one that is late.
     #[cfg(feature = "planted-bugs")]
     FrontierOvertakes,
+    /// A feed is acknowledged while its only copy is in the memory of the peer that took it.
+    #[cfg(feature = "planted-bugs")]
+    EarlyAcknowledgement,
+    /// After a split or a merge, a shard lacks the state of some of its key groups.
+    #[cfg(feature = "planted-bugs")]
+    LostKeyGroups,
+    /// After a split or a merge, a shard also has the state of key groups that another owns.
+    #[cfg(feature = "planted-bugs")]
+    DoubledKeyGroups,
 }

@@ -17,7 +17,7 @@ pub struct Offsets {
 /// What a batch does to them, in one step with storing its feeds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Advance {
-    /// The revision that its reader went on from. A former leader's late batch has an old one, and is refused.
+    /// The revision that its reader went on from. A former reader's late batch has an old one, and is refused.
     pub from: u64,
     /// Subscriptions, partitions and their new offsets.
     pub to: Vec<(u64, i32, i64)>,

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::ProgramId;
@@ -13,6 +12,7 @@ use crate::bookmarks::{BookmarkUpdate, Bookmarks};
 use crate::feeders::{Feeders, MAX_FEEDERS, Place, Retention};
 use crate::migrate::FirstFeeders;
 use crate::offsets::Offsets;
+use crate::replicas::{Blob, Holders, StoredFeed};
 use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
 
 /// The most bytes in one batch of feeds.
@@ -37,14 +37,23 @@ pub struct ReplicatedState {
 pub struct Input {
     first: u64,
     /// Each with the wall time at which it came.
-    feeds: VecDeque<(i64, Bytes)>,
+    feeds: VecDeque<(i64, StoredFeed)>,
     bytes: usize,
+    /// Those before `first` that the checkpoint still needs.
+    #[serde(default)]
+    waiting: BTreeMap<u64, (i64, StoredFeed)>,
+    /// How many of `bytes` lie beside the log.
+    #[serde(default)]
+    beside: usize,
     feeders: FirstFeeders,
     /// By their [`Retention`].
     #[serde(rename = "terms", default)]
     retained: [Feeders; 2],
     #[serde(default)]
     taken_over: VecDeque<u64>,
+    /// By source, the feeder that listens to it.
+    #[serde(default)]
+    listeners: BTreeMap<u64, u64>,
     #[serde(rename = "marks", default)]
     fingerprints: Fingerprints,
     /// When the last feed before `first` came. A checkpoint may cover it while the gate is still at it.
@@ -91,9 +100,22 @@ impl Input {
         &self.offsets
     }
 
-    /// The feed with this number and its time of arrival, if it has come and no checkpoint covers it.
-    pub fn get(&self, number: u64) -> Option<&(i64, Bytes)> {
-        self.feeds.get(number.checked_sub(self.first)? as usize)
+    /// The feed with this number and its time of arrival, if it has come and the checkpoint cannot do without it.
+    pub fn get(&self, number: u64) -> Option<&(i64, StoredFeed)> {
+        let at = number.checked_sub(self.first);
+        at.map_or_else(|| self.waiting.get(&number), |at| self.feeds.get(at as usize))
+    }
+
+    /// Those of its feeds that lie beside the log.
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.waiting.values().chain(&self.feeds).filter_map(|(_, feed)| feed.blob())
+    }
+
+    fn blobs_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
+        let feeds = self.waiting.values_mut().chain(&mut self.feeds);
+        feeds.filter_map(
+            |(_, feed)| if let StoredFeed::Beside(blob) = feed { Some(blob) } else { None },
+        )
     }
 
     /// When a feed came, for any that has not passed the output. The mesh's own feeds have no time.
@@ -121,13 +143,25 @@ impl Input {
         self.retained.iter().find_map(|it| it.get(feeder)).or_else(|| self.feeders.get(feeder))
     }
 
-    fn push(&mut self, arrived: i64, feed: Bytes) {
-        self.bytes += feed.len();
+    fn push(&mut self, arrived: i64, feed: StoredFeed) {
+        self.bytes += feed.bytes();
+        self.beside += feed.blob().map_or(0, |it| it.bytes);
         self.feeds.push_back((arrived, feed));
     }
 
+    /// Whether `program` takes feeds for the rules with this ticket now.
+    pub fn check(&self, program: &Program, ticket: u64) -> Outcome {
+        match &program.failure {
+            Some(stop) => Err(Refusal::Stopped(stop.clone())),
+            None if program.change.is_some() => Err(Refusal::Changing),
+            None if program.config.ticket != ticket => Err(Refusal::Changed),
+            None if self.bytes >= MAX_INPUT => Err(Refusal::Backlog),
+            None => Ok(()),
+        }
+    }
+
     /// What is here already is accepted again whatever has become of the program since.
-    fn add(&mut self, program: &Program, batch: Batch) -> Outcome {
+    fn add(&mut self, mesh: &MeshState, program: &Program, batch: Batch) -> Outcome {
         for retention in
             [Retention::Short, Retention::Long].into_iter().filter(|_| batch.retention.is_some())
         {
@@ -149,12 +183,13 @@ impl Input {
         let Some(fresh) = batch.feeds.get(repeated as usize..).filter(|it| !it.is_empty()) else {
             return Ok(());
         };
-        match &program.failure {
-            Some(stop) => return Err(Refusal::Stopped(stop.clone())),
-            None if program.change.is_some() => return Err(Refusal::Changing),
-            None if program.config.ticket != batch.ticket => return Err(Refusal::Changed),
-            None if self.bytes >= MAX_INPUT => return Err(Refusal::Backlog),
-            None => {}
+        self.check(program, batch.ticket)?;
+        // A peer that is leaving waits only for what it holds by then.
+        let is_kept = |it: &Blob| {
+            it.version >= mesh.fence && it.holders.iter().all(|&id| mesh.takes_work(id))
+        };
+        if !fresh.iter().filter_map(StoredFeed::blob).all(is_kept) {
+            return Err(Refusal::Fenced);
         }
         batch
             .feeder
@@ -175,7 +210,7 @@ impl Input {
     }
 
     fn update_bookmark(&mut self, feeder: u64, bookmark_update: Option<BookmarkUpdate>) -> Outcome {
-        if self.taken_over.contains(&feeder) {
+        if self.is_taken_over(feeder) {
             return Err(Refusal::TakenOver);
         }
         let Some(bookmark_update) = bookmark_update else { return Ok(()) };
@@ -185,17 +220,39 @@ impl Input {
             None
         };
         self.bookmarks.apply(feeder, bookmark_update, self.end())?;
-        self.taken_over.extend(left);
-        self.taken_over.drain(..self.taken_over.len().saturating_sub(MAX_TAKEN_OVER));
+        self.take_over(left);
         Ok(())
     }
 
-    fn drop_before(&mut self, number: u64) {
+    fn listen(&mut self, source: u64, feeder: u64) -> Outcome {
+        if self.is_taken_over(feeder) {
+            return Err(Refusal::TakenOver);
+        }
+        let earlier = self.listeners.insert(source, feeder);
+        self.take_over(earlier.filter(|&it| it != feeder));
+        Ok(())
+    }
+
+    fn take_over(&mut self, feeder: Option<u64>) {
+        self.taken_over.extend(feeder);
+        self.taken_over.drain(..self.taken_over.len().saturating_sub(MAX_TAKEN_OVER));
+    }
+
+    /// Whether another feeder goes on in its place, so that no more of its feeds are stored.
+    pub fn is_taken_over(&self, feeder: u64) -> bool {
+        self.taken_over.contains(&feeder)
+    }
+
+    fn drop_before(&mut self, number: u64, waiting: &[u64]) {
+        self.waiting.retain(|number, _| waiting.binary_search(number).is_ok());
         while self.first < number
             && let Some((arrived, feed)) = self.feeds.pop_front()
         {
+            self.bytes -= feed.bytes();
+            self.beside -= feed.blob().map_or(0, |it| it.bytes);
+            self.waiting
+                .extend(waiting.binary_search(&self.first).map(|_| (self.first, (arrived, feed))));
             (self.first, self.last_covered) = (self.first + 1, arrived);
-            self.bytes -= feed.len();
         }
     }
 }
@@ -206,12 +263,24 @@ impl ReplicatedState {
         self.inputs.get(&program)
     }
 
+    /// The feeds of all programs that lie beside the log.
+    pub fn blobs(&self) -> impl Iterator<Item = (ProgramId, &Blob)> {
+        self.inputs.iter().flat_map(|(&id, input)| input.blobs().map(move |blob| (id, blob)))
+    }
+
+    /// The holders of each of those, and of each part of a checkpoint.
+    pub fn holders(&self) -> impl Iterator<Item = &Holders> {
+        let checkpoints = self.mesh.programs.values().flat_map(|it| &it.checkpoint);
+        checkpoints.flat_map(|it| it.holders()).chain(self.blobs().map(|(_, it)| &it.holders))
+    }
+
     /// Roughly its size in bytes.
     pub fn weight(&self) -> usize {
         let programs =
             self.mesh.programs.values().map(|it| it.config.spec.len() + 64 * it.actors.len());
-        let input =
-            |it: &Input| it.bytes + 16 * it.retained.iter().map(Feeders::len).sum::<usize>();
+        let input = |it: &Input| {
+            it.bytes - it.beside + 16 * it.retained.iter().map(Feeders::len).sum::<usize>()
+        };
         programs.chain(self.inputs.values().map(input)).sum()
     }
 
@@ -220,15 +289,34 @@ impl ReplicatedState {
         let pending = match &mut command {
             Command::Feed(batch) => {
                 let program = self.mesh.programs.get(&batch.program).ok_or(Refusal::NoProgram)?;
-                return self.inputs.entry(batch.program).or_default().add(program, batch.clone());
+                return self.inputs.entry(batch.program).or_default().add(
+                    &self.mesh,
+                    program,
+                    batch.clone(),
+                );
+            }
+            Command::Listen { program, source, feeder } => {
+                self.mesh.programs.get(program).ok_or(Refusal::NoProgram)?;
+                return self.inputs.entry(*program).or_default().listen(*source, *feeder);
             }
             Command::Tick(epoch, feed) => {
                 self.mesh
                     .running(*epoch)
                     .filter(|it| it.change.is_none())
                     .ok_or(Refusal::Overtaken)?;
-                self.inputs.entry(epoch.program).or_default().push(0, feed.clone());
+                self.inputs
+                    .entry(epoch.program)
+                    .or_default()
+                    .push(0, StoredFeed::Inline(feed.clone()));
                 return Ok(());
+            }
+            Command::HoldFeeds(program, ids, member) if self.mesh.takes_work(*member) => {
+                ids.sort_unstable();
+                let blobs = self.inputs.get_mut(program).into_iter().flat_map(Input::blobs_mut);
+                blobs
+                    .filter(|it| ids.binary_search(&it.id).is_ok())
+                    .for_each(|it| _ = it.holders.insert(*member));
+                None
             }
             Command::Change(ticket, change) => self.mesh.program_of(*ticket).map(|program| {
                 change.feeds = self.inputs.get(&program.epoch.program).map_or(0, Input::end) + 1;
@@ -239,14 +327,24 @@ impl ReplicatedState {
             }),
             _ => None,
         };
+        let may_forget =
+            matches!(command, Command::Join(_) | Command::Lose(..) | Command::Leave(..));
         let outcome = Arc::make_mut(&mut self.mesh).apply(command);
         if let Some((program, boundary)) = pending.filter(|_| outcome.is_ok()) {
-            self.inputs.entry(program).or_default().push(0, boundary);
+            self.inputs.entry(program).or_default().push(0, StoredFeed::Inline(boundary));
         }
         self.inputs.retain(|id, input| {
             let Some(program) = self.mesh.programs.get(id) else { return false };
-            let covered = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.feeds);
-            input.drop_before(if program.failure.is_some() { u64::MAX } else { covered });
+            match &program.checkpoint {
+                _ if program.failure.is_some() => input.drop_before(u64::MAX, &[]),
+                Some(checkpoint) => input.drop_before(checkpoint.feeds, &checkpoint.waiting),
+                None => {}
+            }
+            if may_forget {
+                input
+                    .blobs_mut()
+                    .for_each(|it| it.holders.retain(|&id| self.mesh.member(id).is_some()));
+            }
             true
         });
         outcome

@@ -161,6 +161,7 @@ impl<L: Envelope> Router<L> {
             routed.and_then(|routed| routed.departures.get_mut(&moving.actor))
         {
             *departure = Departure::Restored;
+            self.exchange.hurry(moving.program, moving.actor);
         }
     }
 
@@ -169,6 +170,7 @@ impl<L: Envelope> Router<L> {
         if self.events.is_empty() {
             self.take_in();
             self.advance_departures();
+            self.take_in();
         }
         self.events.pop_front()
     }
@@ -206,6 +208,7 @@ impl<L: Envelope> Router<L> {
                         while due.pop_if(marked).is_some() {}
                         if due.is_empty() {
                             *departure = Departure::Frozen;
+                            self.exchange.hurry(moving.program, actor);
                             self.events.push_back(Event::Step(moving, Step::Freeze));
                         }
                     }

@@ -2,12 +2,12 @@
 
 mod support;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rete_protocol::MemberId;
 use rete_protocol::balance::{Balancer, Load, Policy};
-use rete_protocol::state::{Command, MeshState};
+use rete_protocol::state::{Command, MeshState, Placed, Shard};
 use support::{MAIN, deploy, join, mesh, places};
 
 const ROUND: Duration = Duration::from_millis(100);
@@ -160,4 +160,98 @@ fn a_newcomer_to_a_crowded_machine_gets_no_more_than_the_others() {
     assert_eq!(world.run(30), [6, 6]);
     world.state.apply(join(3, "c")).unwrap();
     assert_eq!(world.run(2), [4, 4, 4]);
+}
+
+/// One unit on single-threaded peers, whose key groups have these costs, and which starts with four equal shards.
+struct Sharded {
+    world: World,
+    costs: Vec<f64>,
+}
+
+impl Sharded {
+    fn new(peers: u64, cost: impl Fn(usize) -> f64) -> Self {
+        let world = World::new(Policy::Auto, peers, &[1; 4]);
+        let shards = (0..4)
+            .map(|shard| (64 * shard..64 * (shard + 1), MemberId(1 + u64::from(shard) % peers)));
+        let mut sharded = Self { costs: (0..256).map(cost).collect(), world };
+        sharded.reshard(shards.collect());
+        sharded.world.state.counters.splits = 0;
+        sharded
+    }
+
+    fn reshard(&mut self, shards: Vec<(std::ops::Range<u32>, MemberId)>) {
+        let program = self.world.state.programs[&MAIN].clone();
+        let (mut actors, matcher) = (program.actors[..2].to_vec(), &program.actors[2]);
+        actors[0].receivers = (1..2 + shards.len() as u32).collect();
+        self.world.costs.truncate(2);
+        for (at, (groups, peer)) in shards.into_iter().enumerate() {
+            self.world.costs.push(groups.clone().map(|it| self.costs[it as usize]).sum());
+            let shard = Some(Shard { unit: 0, groups, planned: 4 });
+            actors.push(Placed { name: format!("rule#{at}"), peer, shard, ..matcher.clone() });
+        }
+        self.world.state.apply(Command::Reshard(program.epoch, actors)).unwrap();
+        self.world.loads.values_mut().for_each(|load| load.actors.clear());
+    }
+
+    /// Gives the number of shards afterwards, and the highest load of a peer against the mean.
+    fn run(&mut self, seconds: u32) -> (usize, f64) {
+        for _ in 0..10 * seconds {
+            self.world.round();
+            if let Some(reshard) = self.world.balancer.poll_reshard() {
+                self.reshard(reshard.shards);
+            }
+        }
+        let (World { state, costs, .. }, places) = (&self.world, places(&self.world.state));
+        let load =
+            |id| places.iter().zip(costs).filter(|it| *it.0 == id).map(|it| it.1).sum::<f64>();
+        let highest = state.members.iter().map(|it| load(it.profile.id.0)).fold(0.0, f64::max);
+        (costs.len() - 2, highest * state.members.len() as f64 / costs.iter().sum::<f64>())
+    }
+}
+
+#[test]
+fn a_shard_with_nine_tenths_of_the_load_is_split_until_the_peers_are_even() {
+    for peers in 2..=4 {
+        // The groups of the hot shard are not alike either.
+        let mut mesh =
+            Sharded::new(
+                peers,
+                |group| if group < 64 { 18.0 + (group * 7 % 19) as f64 } else { 1.0 },
+            );
+        let (_, highest) = mesh.run(10);
+        assert!(
+            highest < 1.15 && mesh.world.state.counters.splits <= 2,
+            "{peers} peers: {highest}"
+        );
+    }
+}
+
+#[test]
+fn one_hot_key_ends_up_alone_and_the_cold_shards_are_merged_again() {
+    let mut mesh = Sharded::new(4, |group| if group == 77 { 1000.0 } else { 0.1 });
+    let (split, _) = mesh.run(20);
+    assert!(mesh.world.state.programs[&MAIN].shards().any(|it| it.groups == (77..78)));
+    assert!(split > 8 && mesh.run(100).0 == 8, "{split}");
+    let settled = mesh.world.state.programs[&MAIN].epoch;
+    mesh.run(100);
+    assert_eq!(mesh.world.state.programs[&MAIN].epoch, settled);
+}
+
+#[test]
+fn a_program_of_one_peer_spreads_over_twenty_as_they_join() {
+    let mut mesh = Sharded::new(1, |_| 1.0);
+    mesh.world.demand = 1e-6;
+    for id in 2..=20 {
+        mesh.world.state.apply(join(id, &id.to_string())).unwrap();
+        mesh.run(3);
+    }
+    let used = BTreeSet::from_iter(&places(&mesh.world.state)[2..]).len();
+    assert_eq!((used, mesh.run(100).0), (20, 32));
+}
+
+#[test]
+fn even_shards_stay_as_they_are() {
+    for peers in 1..=4 {
+        assert_eq!(Sharded::new(peers, |_| 1.0).run(100).0, 4);
+    }
 }

@@ -4,6 +4,7 @@ mod support;
 
 use std::sync::Arc;
 
+use rete_protocol::replicas::{Blob, StoredFeed};
 use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::{
     Batch, Checkpoint, Command, Connector, Connectors, MAX_LOST, MAX_MEMBERS, MAX_PROGRAMS,
@@ -95,7 +96,7 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
     let mut replicated = ReplicatedState::default();
     replicated.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
     let feed = |feeder, first, feeds: &[&'static str]| {
-        let feeds = feeds.iter().map(|&text| text.into()).collect();
+        let feeds = feeds.iter().map(|&text| inline(text)).collect();
         Command::Feed(Batch {
             retention: Some(rete_protocol::feeders::Retention::Long),
             bookmark_update: None,
@@ -120,15 +121,13 @@ fn feeds_count_once_and_stay_until_a_checkpoint_covers_them() {
             .filter_map(|n| replicated.input(MAIN)?.get(n).map(|it| it.1.clone()))
             .collect::<Vec<_>>()
     };
-    assert_eq!(kept(&replicated), ["a", "x", "b"]);
+    assert_eq!(kept(&replicated), ["a", "x", "b"].map(inline));
 
-    let holders = [MemberId(1)].into();
-    let checkpoint =
-        Checkpoint { number: 1, feeds: 2, drained: true, bytes: 0, parts: Vec::new(), holders };
+    let checkpoint = Checkpoint { number: 1, feeds: 2, drained: true, ..Checkpoint::default() };
     replicated
         .apply(Command::Checkpoint(replicated.mesh.programs[&MAIN].epoch, checkpoint))
         .unwrap();
-    assert_eq!(kept(&replicated), ["b"]);
+    assert_eq!(kept(&replicated), [inline("b")]);
 }
 
 #[test]
@@ -171,7 +170,7 @@ fn senders_are_remembered_by_time_and_not_by_count() {
     replicated.mesh = Arc::new(mesh(1, [deploy(0, &[1, 1])]));
     let mut send = |retention, feeder, first, second: i64| {
         let (retention, feeder, arrived) = (Some(retention), Some(feeder), second * 1_000_000_000);
-        let (feeds, fingerprints, bookmark_update) = (vec!["x".into()], Vec::new(), None);
+        let (feeds, fingerprints, bookmark_update) = (vec![inline("x")], Vec::new(), None);
         let batch = Batch {
             program: MAIN,
             ticket: 0,
@@ -214,4 +213,75 @@ fn a_late_repeat_of_a_request_does_not_bring_back_a_program_that_was_removed() {
     let mut state = mesh(3, [deployment(7), Command::Remove(MAIN)]);
     assert_eq!(state.apply(deployment(7)), Err(Refusal::Overtaken));
     assert_eq!(state.apply(deployment(8)), Ok(()));
+}
+
+fn inline(text: &'static str) -> StoredFeed {
+    StoredFeed::Inline(text.into())
+}
+
+/// The feed `id` of one feeder, with copies on these peers that were made at this version.
+fn beside(id: u64, version: u64, holders: &[u64]) -> Command {
+    let (digest, holders) =
+        (rete_protocol::Digest::of(&[]), holders.iter().copied().map(MemberId).collect());
+    Command::Feed(Batch {
+        program: MAIN,
+        ticket: 0,
+        feeder: Some(7),
+        retention: Some(rete_protocol::feeders::Retention::Long),
+        first: id,
+        arrived: 0,
+        feeds: vec![StoredFeed::Beside(Blob {
+            id,
+            version,
+            digest,
+            bytes: 9,
+            is_cut: true,
+            holders,
+        })],
+        fingerprints: Vec::new(),
+        advance: None,
+        bookmark_update: None,
+    })
+}
+
+#[test]
+fn a_feed_enters_the_log_only_while_its_copies_are_sure_to_be_kept() {
+    let mut replicated = ReplicatedState::default();
+    replicated.mesh = Arc::new(mesh(3, [deploy(0, &[1, 1])]));
+    let before = replicated.mesh.version;
+    replicated.apply(beside(0, before, &[1, 2, 3])).unwrap();
+    replicated.apply(Command::Fence).unwrap();
+    assert_eq!(replicated.apply(beside(0, before, &[1, 2, 3])), Ok(()), "a repeat is known");
+    assert_eq!(replicated.apply(beside(1, before, &[1, 2, 3])), Err(Refusal::Fenced));
+    replicated.apply(Command::Drain(MemberId(3))).unwrap();
+    assert_eq!(replicated.apply(beside(1, before + 1, &[1, 3])), Err(Refusal::Fenced));
+    assert_eq!(replicated.apply(beside(1, before + 1, &[1, 2])), Ok(()));
+}
+
+#[test]
+fn a_feed_whose_records_wait_outlasts_the_checkpoint_that_covers_it() {
+    let mut replicated = ReplicatedState::default();
+    replicated.mesh = Arc::new(mesh(3, [deploy(0, &[1, 1])]));
+    (0..4).for_each(|id| replicated.apply(beside(id, 0, &[1, 2])).unwrap());
+    let mut kept_after = |number, waiting: &[u64]| {
+        let checkpoint =
+            Checkpoint { number, feeds: 3, waiting: waiting.into(), ..Checkpoint::default() };
+        let epoch = replicated.mesh.programs[&MAIN].epoch;
+        replicated.apply(Command::Checkpoint(epoch, checkpoint)).unwrap();
+        Vec::from_iter(replicated.blobs().map(|(_, blob)| blob.id))
+    };
+    assert_eq!([kept_after(1, &[0, 2]), kept_after(2, &[2])], [&[0, 2, 3][..], &[2, 3]]);
+}
+
+#[test]
+fn a_batch_of_an_earlier_listener_is_refused_once_another_has_the_source() {
+    let mut replicated = ReplicatedState::default();
+    replicated.mesh = Arc::new(mesh(3, [deploy(0, &[1, 1])]));
+    let listen = |source, feeder| Command::Listen { program: MAIN, source, feeder };
+    for command in [listen(1, 7), listen(1, 7), listen(2, 8), beside(0, 0, &[1, 2]), listen(1, 9)] {
+        replicated.apply(command).unwrap();
+    }
+    assert_eq!(replicated.apply(beside(1, 0, &[1, 2])), Err(Refusal::TakenOver));
+    assert_eq!(replicated.apply(listen(1, 7)), Err(Refusal::TakenOver), "a late repeat");
+    assert_eq!(replicated.input(MAIN).unwrap().end(), 1);
 }

@@ -68,6 +68,7 @@ impl Past {
         let stretches = self.stretches.iter().map(|(state, feeds)| (state, &feeds[..]));
         for (state, own) in stretches.chain((!now.is_empty()).then_some((now, &[][..]))) {
             bases.push(Base {
+                plan: None,
                 feeds: feeds.len() as u64,
                 parts: state.iter().map(Vec::as_slice).collect(),
             });

@@ -1,18 +1,16 @@
-//! Runs the real actors in one thread, with every freedom that a host has chosen by a seed: the
-//! size of feeds, the order in which channels deliver and actors run, and whether a message or an
-//! actor is turned into bytes and back on the way.
+//! Input for the real actors, and what they make of it. `host` runs them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::syntax::{self, Form};
 use rete_dataflow::{
-    Actor, ActorId, Ending, Feed, Line, LineKind, Message, Plan, Program, Report, Stage,
-    TemplateId, TemplateKind, Value, WINDOW,
+    Ending, Feed, Line, LineKind, Plan, Program, Report, Stage, TemplateId, TemplateKind, Value,
 };
 
+use crate::host::Host;
 use crate::reference::Record;
 
 /// All that the output actor reported.
@@ -30,6 +28,9 @@ pub struct Outcome {
     pub decisions: Vec<rete_dataflow::Decision>,
     /// Why the run ended.
     pub ending: Ending,
+    /// How many parts of feeds were taken, how many shards were made of others, and how many matchers kept
+    /// their state through a recovery.
+    pub reached: [u64; 3],
 }
 
 impl Outcome {
@@ -49,7 +50,9 @@ impl Outcome {
                 None => self.rejected.push(reject.line as usize),
             }
         }
-        self.decisions.extend_from_slice(&report.lines.decisions);
+        let last = self.decisions.last().map(|it| it.feed);
+        self.decisions
+            .extend(report.lines.decisions.iter().filter(|it| Some(it.feed) > last).cloned());
         self.ending = report.ending.clone().unwrap_or_default();
     }
 }
@@ -120,58 +123,14 @@ pub fn run(plan: &Arc<Plan>, input: &[Record], seed: u64) -> Outcome {
 ///
 /// # Panics
 /// As [`run`] does.
-pub fn run_feeds(plan: &Arc<Plan>, mut feeds: VecDeque<Feed>, mut random: StdRng) -> Outcome {
-    let mut actors: Vec<_> = plan.actors().iter().map(|actor| Actor::new(plan, actor.id)).collect();
-    let mut channels = BTreeMap::<(ActorId, ActorId), VecDeque<Message>>::new();
-    let (mut busy, mut ready) = (Vec::new(), Vec::new());
-    let (mut outcome, mut sent, mut passed) = (Outcome::default(), 0, 0);
-    loop {
-        let mut outgoing = Vec::new();
-        let may_feed = usize::from(!feeds.is_empty() && sent - passed < WINDOW);
-        let choices = busy.len() + ready.len() + may_feed;
-        if choices == 0 {
-            assert!(plan.spec().deployed && sent == passed, "the run has stalled");
-            return outcome;
-        }
-        let choice = random.random_range(0..choices);
-        let sender = if let Some(&(from, to)) = busy.get(choice) {
-            let channel = channels.get_mut(&(from, to)).expect("a busy channel");
-            let mut message = channel.pop_front().expect("a message");
-            if channel.is_empty() {
-                busy.swap_remove(choice);
-            }
-            if random.random_bool(0.1) {
-                message =
-                    Message::decode(&message.encode(), plan).expect("a message survives as bytes");
-            }
-            if let Message::Report(report) = message {
-                outcome.add(&report);
-                passed = report.passed;
-                match report.ending {
-                    Some(_) => return outcome,
-                    None => continue,
-                }
-            }
-            actors[to.0 as usize].receive(from, message).expect("the plan has this channel");
-            ready.extend((!ready.contains(&to)).then_some(to));
-            continue;
-        } else if choice - busy.len() < ready.len() {
-            let id = ready.swap_remove(choice - busy.len());
-            let actor = &mut actors[id.0 as usize];
-            if random.random_bool(0.1) {
-                *actor = Actor::restore(plan, &actor.save()).expect("an actor survives as bytes");
-            }
-            ready.extend(actor.run(&mut outgoing).then_some(id));
-            id
-        } else {
-            sent += 1;
-            outgoing.extend(feeds.pop_front().map(|feed| (ActorId::GATE, Message::Feed(feed))));
-            ActorId::CLIENT
-        };
-        for (to, message) in outgoing {
-            let channel = channels.entry((sender, to)).or_default();
-            busy.extend(channel.is_empty().then_some((sender, to)));
-            channel.push_back(message);
-        }
-    }
+pub fn run_feeds(plan: &Arc<Plan>, feeds: VecDeque<Feed>, random: StdRng) -> Outcome {
+    Host::new(plan, feeds.into(), random).run()
+}
+
+/// Like [`run_feeds`], and shards are split and merged on the way.
+///
+/// # Panics
+/// As [`run`] does.
+pub fn run_elastic(plan: &Arc<Plan>, feeds: VecDeque<Feed>, random: StdRng) -> Outcome {
+    Host::new(plan, feeds.into(), random).elastic().run()
 }

@@ -5,6 +5,7 @@ pub mod cases;
 pub mod command;
 pub mod generate;
 pub mod harness;
+mod host;
 pub mod inline;
 pub mod live;
 pub mod manual;

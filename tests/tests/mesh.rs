@@ -3,6 +3,7 @@
 mod mesh {
     mod brokers;
     mod browser;
+    mod capacity;
     mod dashboard;
     mod decisions;
     mod defaults;

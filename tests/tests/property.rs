@@ -1,4 +1,5 @@
-//! Random programs give the firings of the reference interpreter, in their order, under every plan.
+//! Random programs give the firings of the reference interpreter, in their order, under every plan,
+//! through recoveries, splits and merges.
 //!
 //! `RETE_SEEDS=FROM..TO` chooses the seeds.
 
@@ -11,14 +12,22 @@ use rete_tests::{generate, harness, inline};
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1000;
 
-/// Gives the number of runs that had shards, and of those with an edge between two matchers.
-fn check(seed: u64, trial: &Trial) -> (u64, u64) {
+fn add<const N: usize>(sum: [u64; N], more: [u64; N]) -> [u64; N] {
+    std::array::from_fn(|at| sum[at] + more[at])
+}
+
+/// Gives the number of runs that had shards, of those with an edge between two matchers, and what they have reached.
+fn check(seed: u64, trial: &Trial) -> [u64; 5] {
     let (case, mut random) = (&trial.case, StdRng::seed_from_u64(seed));
     let divided = [PlanMode::Rule, PlanMode::Node, PlanMode::Auto]
         .map(|mode| trial.plan(mode, random.random_range(1..=4)));
-    let (mut sharded, mut layered, mut bytes) = (0, 0, None);
+    let (mut counts, mut bytes) = ([0; 5], None);
     for plan in [&trial.whole].into_iter().chain(&divided) {
-        let (spec, outcome) = (plan.spec(), harness::run(plan, &case.input, random.random()));
+        let feeds = harness::feeds(plan.program(), &case.input, &mut random);
+        let (spec, outcome) = (
+            plan.spec(),
+            harness::run_elastic(plan, feeds, StdRng::seed_from_u64(random.random())),
+        );
         let shown = outcome.shown();
         let is_same = *bytes.get_or_insert_with(|| shown.clone()) == shown;
         let same = is_same.then_some(()).ok_or("it prints other bytes than one actor".to_owned());
@@ -28,22 +37,24 @@ fn check(seed: u64, trial: &Trial) -> (u64, u64) {
                 spec.mode, spec.shards
             );
         }
-        sharded += u64::from(plan.units().any(|unit| unit.shards > 1));
-        layered += u64::from(plan.units().any(|unit| !unit.feeds.is_empty()));
+        let sharded = plan.units().any(|unit| unit.shards > 1);
+        let (layered, [parts, regrouped, kept]) =
+            (plan.units().any(|unit| !unit.feeds.is_empty()), outcome.reached);
+        counts = add(counts, [sharded.into(), layered.into(), parts, regrouped, kept]);
     }
-    (sharded, layered)
+    counts
 }
 
 #[test]
 fn every_plan_fires_what_the_reference_fires() {
     let seeds = rete_tests::seeds(DEFAULT_SEEDS);
     let count = seeds.end - seeds.start;
-    let (sharded, layered) = seeds
-        .filter_map(|seed| Some(check(seed, &Trial::new(seed)?)))
-        .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-    println!("{count} seeds: {sharded} runs with shards, {layered} with edges between matchers");
+    let counts = seeds.filter_map(|seed| Some(check(seed, &Trial::new(seed)?))).fold([0; 5], add);
+    println!(
+        "{count} seeds: runs with shards, with edges; parts, new shards, kept matchers: {counts:?}"
+    );
     assert!(
-        count < 100 || sharded > count && layered > count,
+        count < 100 || counts.iter().all(|&it| it > count),
         "too few plans divide their program"
     );
 }
@@ -113,7 +124,7 @@ fn check_live(seed: u64) -> (u64, u64) {
                 Spec { mode, shards: Some(random.random_range(1..=4)), ..script.spec.clone() };
             Plan::new(&spec, Target { parallelism: 3 }).unwrap()
         });
-        let outcome = harness::run_feeds(
+        let outcome = harness::run_elastic(
             &plan,
             stored.clone().into(),
             StdRng::seed_from_u64(random.random()),

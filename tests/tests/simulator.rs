@@ -16,6 +16,8 @@ fn two_hundred_seeds_pass() {
         totals.sum(|it| it.counters.moves) / 20,
         totals.sum(|it| it.counters.frames_resent) / 20,
         totals.sum(|it| it.counters.recoveries),
+        totals.sum(|it| it.counters.splits),
+        totals.sum(|it| it.counters.merges),
         totals.sum(|it| it.checkpointed.into()),
         totals.sum(|it| it.lost),
         totals.sum(|it| it.torn_writes),
@@ -74,17 +76,24 @@ fn passes_through(seed: u64, situation: &str) {
 
 #[test]
 fn a_peer_joins_although_its_contact_leaves_before_it_answers() {
-    passes_through(137, "admitted, although the contact did not answer");
+    passes_through(2, "admitted, although the contact did not answer");
 }
 
 #[test]
 fn peers_that_are_found_dead_while_they_are_pinged_get_no_vote() {
-    passes_through(148, "a chosen voter was found dead before its ping");
+    passes_through(36, "a chosen voter was found dead before its ping");
 }
 
 #[test]
 fn each_planted_bug_is_found() {
-    for bug in [Bug::NoBuffering, Bug::NoDuplicateCheck, Bug::FrontierOvertakes] {
+    for bug in [
+        Bug::NoBuffering,
+        Bug::NoDuplicateCheck,
+        Bug::FrontierOvertakes,
+        Bug::EarlyAcknowledgement,
+        Bug::LostKeyGroups,
+        Bug::DoubledKeyGroups,
+    ] {
         assert!((1..50).any(|seed| simulate(seed, Some(bug)).is_err()), "{bug:?} goes unnoticed");
     }
 }

@@ -113,7 +113,7 @@ fn check(rules: &RulesArgs) -> Result<(), Failure> {
 fn run(args: &RunArgs) -> Result<(), Failure> {
     let threads = args.rules.threads();
     let plan = args.plan(Target { parallelism: threads })?;
-    let instrumentation = args.instrumentation(&plan)?;
+    let profile = args.profile(&plan)?;
     let (connectors, emissions) =
         (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
     let emitted: Vec<_> =
@@ -125,7 +125,7 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
         settings.live = Some(Live::start(&connectors, settings.input_names.len() as u32, &plan)?);
         settings.input_names.extend(connectors.inputs.iter().map(Route::place));
     }
-    settings.ticker = Ticker::new(plan.spec());
+    (settings.ticker, settings.profile) = (Ticker::new(plan.spec()), profile);
     if args.mesh.is_given() {
         let request = args.mesh.request(&plan)?;
         let mut backend = MeshRun::start(args.mesh.connect()?, &request, is_live)?;
@@ -135,9 +135,9 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MILLIS);
     // What is printed at once must not overtake what has been reported.
     let threads = if plan.program().reads_console { 1 } else { threads };
-    let mut backend = Local::start(&plan, threads as usize, |actor| instrumentation.attach(actor));
+    let mut backend = Local::start(&plan, threads as usize);
     let result = run::drive(merger, &mut backend, settings);
-    instrumentation.report();
+
     // The process is about to end, and freeing millions of facts one by one would only delay it.
     std::mem::forget(backend);
     result

@@ -22,7 +22,7 @@ use crate::Failure;
 use crate::client::Watch;
 use crate::connect::{Route, Settings};
 use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
-use crate::run::{Dialogue, Instrumentation, InstrumentationArgs};
+use crate::run::{Dialogue, InstrumentationArgs};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
 #[derive(Parser)]
@@ -274,7 +274,7 @@ impl RunArgs {
             ..self.runtime.for_run(self.rules.spec()?)
         };
         self.output.add_sinks_to(&mut spec.emit)?;
-        Ok(spec)
+        Ok(self.instrumentation.apply(spec))
     }
 
     /// The same for a program that is deployed.
@@ -294,17 +294,14 @@ impl RunArgs {
         [self.rules.layout.given(), self.runtime.given(), delivery].concat()
     }
 
-    /// What `--trace` and `--profile` ask for.
-    pub fn instrumentation(&self, plan: &Plan) -> Result<Instrumentation, Failure> {
-        if self.mesh.is_given() {
-            self.check_unwatched()?;
-        }
-        self.instrumentation.start(plan).map_err(Failure::Usage)
+    /// Checks `--trace`, and gives the rules for `--profile`.
+    pub fn profile(&self, plan: &Plan) -> Result<Option<Vec<String>>, Failure> {
+        self.instrumentation.check(plan).map_err(Failure::Usage)
     }
 
     fn check_unwatched(&self) -> Result<(), Failure> {
         if self.instrumentation.is_given() {
-            return Err(Failure::Usage("--trace and --profile are for a run in this process; on a mesh, use `rete why` and the page that each peer serves".into()));
+            return Err(Failure::Usage("--trace and --profile are for `rete run`; for a deployed program, use `rete why` and the page that each peer serves".into()));
         }
         Ok(())
     }

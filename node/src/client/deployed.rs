@@ -10,6 +10,7 @@ use rete_protocol::bookmarks::BookmarkUpdate;
 use rete_protocol::state::Consent;
 use ureq::http::Method;
 
+use super::posting::Place;
 use super::streams::{Link, from_json};
 use super::{Call, Client, GRACE};
 use crate::Failure;
@@ -141,9 +142,9 @@ impl Program {
         bookmark_update: BookmarkUpdate,
     ) -> Result<(), ApiError> {
         let post = || {
-            let (ticket, feeds) = (self.describe()?.ticket, [feed.clone()].into_iter());
+            let (ticket, feeds) = (self.describe()?.ticket, [&feed].into_iter());
             self.link
-                .post(ticket, rand::random(), 0, feeds, Some(bookmark_update.clone()))
+                .post(ticket, rand::random(), Place::only(), feeds, Some(bookmark_update.clone()))
                 .map(drop)
         };
         post().or_else(|it| if let ApiError::Outdated(_) = it { post() } else { Err(it) })

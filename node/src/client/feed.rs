@@ -4,7 +4,9 @@
 //! credit and tells it of its own rejects and late events. A feed that waits for a slower source earns
 //! no credit, which holds the sender back.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
@@ -12,8 +14,9 @@ use rete_dataflow::{Decision, Ending, Feed, Lines, Report, Stage, TablePart, Tal
 use rete_protocol::bookmarks::BookmarkUpdate;
 
 use super::deployed::{Program, Rules};
+use super::posting::{Place, post_all};
 use super::resume::{Bookmarked, Resume};
-use super::streams::next_batch;
+
 use crate::Failure;
 use crate::failure::tell;
 use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
@@ -45,6 +48,7 @@ type Tell = Sender<Result<News, ApiError>>;
 /// Its reports hold only its own rejects and receipts, and count only its own feeds.
 pub struct Feeder {
     id: u64,
+    feed_records: usize,
     resume: Resume,
     queue: Sender<Bookmarked>,
     news: (Tell, Receiver<Result<News, ApiError>>),
@@ -78,17 +82,16 @@ impl Feeder {
         let (poster, told, start) = (program.clone(), tell.clone(), answer.excerpt.end);
         // Compiling changed rules takes a worker's stack.
         let thread = std::thread::Builder::new().stack_size(crate::runtime::STACK_BYTES);
-        let posting = thread.spawn(move || {
-            post(&poster, &rules, id, &queued, &told).map_err(|it| _ = told.send(Err(it)))
-        });
+        let posting = thread.spawn(move || post(&poster, &rules, id, &queued, &told));
         posting.map_err(|error| Failure::Mesh(format!("cannot start a thread: {error}")))?;
-        let told = tell.clone();
+        let (told, feed_records) = (tell.clone(), program.link.client.feed_records(true));
         std::thread::spawn(move || {
             follow(&program, id, start, &told).map_err(|it| _ = told.send(Err(it)))
         });
         let (posted, given, is_complete, stored, passed) = Default::default();
         Ok(Self {
             id,
+            feed_records,
             resume,
             queue,
             news: (tell, news),
@@ -203,38 +206,47 @@ impl Backend for Feeder {
         self.table.as_ref().map_or_else(|| self.resume.undecided(), |_| 0)
     }
 
+    fn feed_records(&self) -> usize {
+        self.feed_records
+    }
+
     fn finish(&mut self) {
         self.resume.finish();
     }
 }
 
-fn post(
-    program: &Program,
-    read_for: &Rules,
-    id: u64,
-    queue: &Receiver<Bookmarked>,
-    tell: &Tell,
-) -> Result<(), ApiError> {
-    let (mut rules, mut first) = (read_for.clone(), 0);
-    while let Some(feeds) = next_batch(queue, |(feed, _)| feed) {
-        let bookmark_update =
-            feeds.last().and_then(|(_, bookmark)| bookmark.clone()).map(BookmarkUpdate::Keep);
-        for changes in 0.. {
-            let fitted = feeds.iter().map(|(feed, _)| match rules.ticket == read_for.ticket {
-                true => feed.clone(),
-                false => feed.clone().translate(&read_for.plan, &rules.plan),
-            });
-            match program.link.post(rules.ticket, id, first, fitted, bookmark_update.clone()) {
-                Err(ApiError::Outdated(_)) if changes < MAX_CHANGES => rules = program.rules()?,
-                result => {
-                    first += feeds.len() as u64;
-                    _ = tell.send(Ok(News::Stored(first, result?)));
-                    break;
+fn post(program: &Program, read_for: &Rules, id: u64, queue: &Receiver<Bookmarked>, tell: &Tell) {
+    let latest = Mutex::new(read_for.clone());
+    let latest = || latest.lock().unwrap_or_else(PoisonError::into_inner);
+    let post = |batch: &[Bookmarked], place: Place| {
+        let bookmark_update = batch.last().and_then(|(_, it)| it.clone()).map(BookmarkUpdate::Keep);
+        let mut changes = 0..MAX_CHANGES;
+        loop {
+            let (rules, feeds) = (latest().clone(), batch.iter().map(|(feed, _)| feed));
+            let fitted = Vec::from_iter(feeds.map(|feed| match rules.ticket == read_for.ticket {
+                true => Cow::Borrowed(feed),
+                false => Cow::Owned(feed.clone().translate(&read_for.plan, &rules.plan)),
+            }));
+            match program.link.post(
+                rules.ticket,
+                id,
+                place,
+                fitted.iter().map(|it| &**it),
+                bookmark_update.clone(),
+            ) {
+                Err(ApiError::Outdated(_)) if changes.next().is_some() => {
+                    *latest() = program.rules()?
                 }
+                result => return result,
             }
         }
-    }
-    Ok(())
+    };
+    post_all(
+        queue,
+        |(feed, _)| feed,
+        post,
+        |result| _ = tell.send(result.map(|(own, all)| News::Stored(own, all))),
+    );
 }
 
 fn follow(program: &Program, id: u64, mut cursor: Cursor, tell: &Tell) -> Result<(), ApiError> {

@@ -4,8 +4,10 @@ mod dead_letters;
 mod deployed;
 mod feed;
 mod network;
+mod posting;
 mod resume;
 mod run;
+mod spread;
 mod streams;
 mod table;
 mod watch;
@@ -51,6 +53,7 @@ pub struct Client {
     agent: Agent,
     /// The URLs of its peers. The first is in use.
     endpoints: Mutex<Vec<String>>,
+    spread: Mutex<spread::Spread>,
     status: Status,
 }
 
@@ -119,8 +122,11 @@ impl Client {
             {
                 Ok(Ok(status)) => {
                     let endpoints = Mutex::new([&urls[index..], &urls[..index]].concat());
-                    let client = Self { agent, endpoints, status };
+                    let client = Self { agent, endpoints, spread: Mutex::default(), status };
                     client.learn(network::urls_in(&client.status));
+                    client.spread_over(
+                        client.status.peers.iter().filter(|it| it.alive).map(|it| &it.http),
+                    );
                     return Ok(client);
                 }
                 Ok(Err(_)) => "it is not a rete peer of this release".into(),

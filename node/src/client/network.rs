@@ -100,7 +100,12 @@ mod tests {
             "programs": [], "actors": [], "arrivals": [],
             "counters": rete_protocol::Counters::default()});
         let status = serde_json::from_value(status).unwrap();
-        let client = Client { agent: agent(None), endpoints: vec![server.into()].into(), status };
+        let client = Client {
+            spread: Default::default(),
+            agent: agent(None),
+            endpoints: vec![server.into()].into(),
+            status,
+        };
         client.learn(urls_in(&client.status));
         let mut endpoints = client.endpoints().clone();
         endpoints.sort();

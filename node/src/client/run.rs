@@ -10,7 +10,8 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use rete_dataflow::{Feed, Report, Tally};
 use ureq::http::Method;
 
-use super::streams::{Link, next_batch};
+use super::posting::{Place, post_all};
+use super::streams::Link;
 use super::{Call, Client, GRACE};
 use crate::Failure;
 use crate::peer::api::{ApiError, Cursor, POLL, Reading, RunRequest, Wanted};
@@ -44,7 +45,15 @@ impl MeshRun {
         let ((feeds, queue), (tell, reports)) = (unbounded(), unbounded());
         let (feeder, complain, reader) = (link.clone(), tell.clone(), link.clone());
         std::thread::spawn(move || {
-            post_feeds(&feeder, ticket, &queue).map_err(|it| _ = complain.send(Err(it)))
+            let post = |feeds: &[Feed], place: Place| {
+                feeder.post(ticket, ticket, place, feeds.iter(), None)
+            };
+            post_all(
+                &queue,
+                |feed| feed,
+                post,
+                |result| _ = result.map_err(|it| _ = complain.send(Err(it))),
+            );
         });
         std::thread::spawn(move || {
             read_reports(&reader, &tell).map_err(|it| _ = tell.send(Err(it)))
@@ -63,22 +72,16 @@ impl Backend for MeshRun {
     fn receive(&mut self, timeout: Duration) -> Result<Option<Report>, Failure> {
         Ok(self.reports.recv_timeout(timeout).ok().transpose()?)
     }
+
+    fn feed_records(&self) -> usize {
+        self.link.client.feed_records(false)
+    }
 }
 
 impl Drop for MeshRun {
     fn drop(&mut self) {
         end(&self.link);
     }
-}
-
-fn post_feeds(link: &Link, ticket: u64, queue: &Receiver<Feed>) -> Result<(), ApiError> {
-    let mut first = 0;
-    while let Some(feeds) = next_batch(queue, |feed| feed) {
-        let count = feeds.len() as u64;
-        link.post(ticket, ticket, first, feeds.into_iter(), None)?;
-        first += count;
-    }
-    Ok(())
 }
 
 fn read_reports(link: &Link, tell: &Sender<Result<Report, ApiError>>) -> Result<(), ApiError> {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-use rete_dataflow::{Feed, Message, Report};
+use rete_dataflow::{Feed, Report};
 use rete_protocol::bookmarks::BookmarkUpdate;
 use rete_protocol::frame::{self, Decoder, MAX_FRAME};
 use rete_protocol::replicated::MAX_BATCH;
@@ -12,15 +11,13 @@ use rete_protocol::state::{MAX_SPEC, Refusal};
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
+use super::posting::Place;
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{ApiError, Feeds, Reading, Reports, allowance};
+use crate::peer::api::{ApiError, Feeds, Posting, Reading, Reports, allowance};
 
 /// Long enough to compile the largest rules, and to carry a large state over to them.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
-/// Feeds that wait together share a request, until it has about this many values.
-const BATCH_VALUES: usize = 1 << 17;
-
 /// One program of a mesh.
 #[derive(Clone)]
 pub struct Link {
@@ -35,17 +32,6 @@ pub fn unreadable(cause: impl std::fmt::Display) -> ApiError {
 
 pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(unreadable)
-}
-
-/// The next feed and those that wait behind it. None when the sender has gone.
-pub fn next_batch<T>(queue: &Receiver<T>, feed: impl Fn(&T) -> &Feed) -> Option<Vec<T>> {
-    let mut feeds = vec![queue.recv().ok()?];
-    while feeds.iter().map(|it| feed(it).values.len()).sum::<usize>() < BATCH_VALUES
-        && let Ok(next) = queue.try_recv()
-    {
-        feeds.push(next);
-    }
-    Some(feeds)
 }
 
 impl Client {
@@ -76,16 +62,25 @@ impl Client {
 
 impl Link {
     /// Has feeds stored, and gives how many the program has had from all senders.
-    pub fn post(
+    pub fn post<'a>(
         &self,
         ticket: u64,
         feeder: u64,
-        first: u64,
-        feeds: impl Iterator<Item = Feed>,
+        place: Place,
+        feeds: impl Iterator<Item = &'a Feed>,
         bookmark_update: Option<BookmarkUpdate>,
     ) -> Result<u64, ApiError> {
-        let feeds = feeds.map(|feed| Message::Feed(feed).encode().into()).collect();
-        let body = frame::encode(&Feeds { ticket, feeder, first, feeds, bookmark_update });
+        let (url, peers) = self.client.next_in_turn();
+        let feeds = feeds.map(|feed| feed.encode().into()).collect();
+        let posting = Posting { follows: place.follows(), peers };
+        let body = frame::encode(&Feeds {
+            ticket,
+            feeder,
+            first: place.first,
+            feeds,
+            bookmark_update,
+            posting,
+        });
         if body.len() > MAX_BATCH - MAX_FRAME {
             return Err(ApiError::Input(format!(
                 "one batch of input is over {} MiB, which a mesh cannot take; make its records smaller",
@@ -93,12 +88,16 @@ impl Link {
             )));
         }
         let (path, timeout) = (format!("{}/feeds", self.path), allowance(body.len()) + GRACE);
-        from_json(&self.client.call_with_retries(|_| Call {
-            method: Method::POST,
-            path: path.clone(),
-            body: &body,
-            timeout,
-        })?)
+        let call = |tries| {
+            if tries > 0 {
+                place.fall_back();
+            }
+            Call { method: Method::POST, path: path.clone(), body: &body, timeout }
+        };
+        let spread = url.filter(|_| place.is_large).map(|url| self.client.try_at(&url, &call(0)));
+        let failed = u32::from(spread.is_some());
+        let retry = || self.client.call_with_retries(|tries| call(failed + tries));
+        from_json(&spread.flatten().map_or_else(retry, Ok)?)
     }
 
     /// The next output, and its reports decoded. There may be none.
@@ -114,6 +113,7 @@ impl Link {
         let answer = decoder.poll_message::<Reports>().map_err(unreadable)?;
         let answer = answer.ok_or_else(|| unreadable("it is cut short"))?;
         self.client.learn(answer.endpoints.iter());
+        self.client.spread_over(answer.endpoints.iter());
         let reports = answer.excerpt.reports.iter().map(|bytes| Report::decode(bytes));
         let reports = reports.collect::<Result<_, _>>().map_err(unreadable)?;
         Ok((answer, reports))

@@ -71,11 +71,15 @@ pub fn status_table(status: &Status) -> String {
 
     let totals = &status.counters;
     sections.push(format!(
-        "{} moves, {} recoveries\nframes: {} sent ({:.1} MB), {} resent, {} skipped, {} dropped, {} duplicate\n",
-totals.moves, totals.recoveries,
+        "{} moves, {} splits, {} merges, {} recoveries\nframes: {} sent ({:.1} MB), {} resent, {} skipped, {} dropped, {} duplicate\n",
+totals.moves,
+        totals.splits,
+        totals.merges,
+        totals.recoveries,
         totals.frames_sent,
         totals.bytes_sent as f64 / 1e6,
-        totals.frames_resent, totals.frames_skipped,
+        totals.frames_resent,
+        totals.frames_skipped,
         totals.frames_dropped,
         totals.frames_duplicate,
     ));

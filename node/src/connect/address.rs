@@ -245,6 +245,13 @@ impl Route {
         }
     }
 
+    /// Whether its host means another machine to each that asks.
+    pub fn is_on_loopback(&self) -> bool {
+        let place = self.whole_place();
+        let host = place.split('/').nth(2).unwrap_or_default().split(',').next();
+        host.is_some_and(|it| crate::peer::api::is_loopback_url(&format!("http://{it}")))
+    }
+
     /// Tells it from others, and stays the same when its password changes.
     pub fn key(&self) -> u64 {
         let query = match &self.address {

@@ -1,6 +1,6 @@
 //! Ties to other systems: subscriptions that bring input, and sinks that take output.
 //!
-//! `rete run` and a mesh's leader use the same parts. They differ in what "stored" means.
+//! `rete run` and the peers of a mesh use the same parts. They differ in what "stored" means.
 
 mod address;
 mod dead;

@@ -40,7 +40,8 @@ pub use values::time::parse_moment;
 /// The most bytes that one record may have.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
-/// A feed is full once it has read about this many values, however few records that is.
+/// A feed is full once it has read about this many values, however few records that is, or eight for each
+/// record that it may have.
 const MAX_FEED_VALUES: usize = 1 << 16;
 
 /// One `--input [TEMPLATE=]FILE`.
@@ -201,7 +202,7 @@ struct Run<'f> {
 /// Whether `feed` has fewer than the `most` records, and not too many values.
 #[inline]
 fn has_room(feed: &Feed, most: usize) -> bool {
-    feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES
+    feed.records.len() < most && feed.values.len() < MAX_FEED_VALUES.max(most.saturating_mul(8))
 }
 
 /// Where the records of a run come from, one after another.

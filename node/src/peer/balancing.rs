@@ -1,4 +1,4 @@
-//! While this peer leads, it asks every member for its load and proposes the balancer's moves.
+//! While this peer leads, it asks every member for its load and proposes the balancer's moves, splits and merges.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use rete_protocol::state::MeshState;
 use tokio::time::{sleep, timeout};
 
 use super::requests::{Request, Response};
-use super::{Peer, leader, monitor};
+use super::{Peer, hosting, leader, monitor};
 
 /// The time between two readings of a busy mesh, and what each of its actors adds to that.
 const READ_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
@@ -46,6 +46,12 @@ pub async fn run(peer: Arc<Peer>) {
         let decisions = balancer.handle_loads(peer.now(), &state, loads);
         join_all(decisions.iter().map(|decision| propose(&peer, &state, decision))).await;
 
+        if let Some(reshard) = balancer.poll_reshard() {
+            match hosting::reshard::reshard(&peer, &reshard).await {
+                Ok(()) => monitor::note_reshard(&peer, &state, reshard),
+                Err(error) => tracing::debug!("cannot split or merge shards yet: {error:#}"),
+            }
+        }
         let actors: usize = state.programs.values().map(|program| program.actors.len()).sum();
         let peers = 1 + state.members.len() as u32 / PEERS_PER_READING;
         let pause = READ_EVERY.0 * peers + READ_EVERY.1 * actors as u32;

@@ -10,9 +10,10 @@ use futures::stream::FuturesUnordered;
 use openraft::{BasicNode, ServerState};
 use rete_protocol::MemberId;
 use rete_protocol::liveness::SILENCE_LIMIT;
-use rete_protocol::state::{Command, MeshState, Outcome, Profile, Refusal};
+use rete_protocol::state::{Command, Outcome, Profile, Refusal};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::hosting::replication;
 use super::net::handshake::Unconnected;
 use super::requests::{Request, Response, mismatch};
 use super::{Peer, leader};
@@ -23,7 +24,7 @@ const REACH_TIMEOUT: Duration = Duration::from_secs(10);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a leader gets to notice that an earlier peer of the same name has crashed.
 const NAME_TIMEOUT: Duration = SILENCE_LIMIT.saturating_add(Duration::from_secs(2));
-/// How long a newcomer waits for checkpoints to be copied. Their holders may be gone for good.
+/// How long a newcomer waits for checkpoints and input to be copied. Their holders may be gone for good.
 const COPY_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
@@ -69,21 +70,17 @@ pub async fn join(peer: &Peer, bootstrap: &[String]) -> Result<()> {
 
     let admitted = peer.until(|state| peer.is_member(state));
     timeout(JOIN_TIMEOUT, admitted).await.context("admitted, but the leader sent no log")?;
-    if timeout(COPY_TIMEOUT, peer.until(has_spare_checkpoints)).await.is_err() {
-        tracing::warn!("a checkpoint is not on two peers yet, so a loss could stall its program");
+    // A mesh of three must survive any one loss once its third peer is ready.
+    let spared = async {
+        while !replication::has_spares(peer) {
+            sleep(RETRY_AFTER / 10).await;
+        }
+    };
+    if timeout(COPY_TIMEOUT, spared).await.is_err() {
+        tracing::warn!("some data is not on two peers yet, so a loss could stall its program");
     }
     tracing::info!(event = "mesh_joined", peer = peer.setup.profile.name, "joined the mesh");
     Ok(())
-}
-
-/// A mesh of three must survive any one loss once its third peer is ready, but until then only the
-/// sole voter kept checkpoints.
-fn has_spare_checkpoints(state: &MeshState) -> bool {
-    let running = state.programs.values().filter(|program| program.failure.is_none());
-    state.members.iter().filter(|member| member.takes_work()).count() < 3
-        || running
-            .filter_map(|program| program.checkpoint.as_ref())
-            .all(|it| it.holders.iter().filter(|&&id| state.is_alive(id)).count() >= 2)
 }
 
 /// If none can be reached, the first failure is told: a refusal comes before any time-out.

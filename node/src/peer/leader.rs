@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use openraft::async_runtime::WatchReceiver;
+use openraft::raft::TransferLeaderRequest;
 use openraft::{BasicNode, ChangeMembers, ReadPolicy};
 use rete_protocol::state::{Command, MeshState, Outcome};
 use rete_protocol::{MemberId, voters};
@@ -18,6 +19,9 @@ use super::{Peer, TICK};
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(8);
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// How far apart the voters stand after a crash of the leader, and how often each does.
+const STAGGER: Duration = Duration::from_millis(50);
+const HASTY_ROUNDS: u32 = 12;
 
 /// Puts a command in the log. A join or leave returns only once the voters have changed to suit,
 /// so a mesh survives a loss from the moment its third peer says that it is ready.
@@ -46,8 +50,10 @@ pub async fn version(peer: &Peer) -> Result<u64> {
 
 /// Whenever this peer leads, records who has gone or come back.
 pub async fn run(peer: Arc<Peer>) {
+    let (mut crashes, mut roles) =
+        (peer.membership.crashes.subscribe(), peer.raft.server_metrics());
     loop {
-        peer.tick().await;
+        tokio::select! { biased; () = peer.tick() => {} _ = crashes.changed() => {} Ok(()) = roles.changed() => {} }
         if !leads(&peer) || peer.check_majority().is_err() {
             continue;
         }
@@ -58,6 +64,32 @@ pub async fn run(peer: Arc<Peer>) {
         };
         if let Ok(Err(error)) = timeout(QUORUM_TIMEOUT, work).await {
             tracing::debug!("cannot update the members yet: {error}");
+        }
+    }
+}
+
+/// When the leader has crashed, spares the mesh the time-outs of an election. Each voter stops counting on it, and
+/// they stand one after another. A pre-vote keeps a leader in office that most still hear.
+pub async fn hasten_election(peer: Arc<Peer>) {
+    let mut crashes = peer.membership.crashes.subscribe();
+    while crashes.changed().await.is_ok() {
+        let metrics = || peer.raft.server_metrics().borrow_watched().clone();
+        let (before, mut voters) = (metrics(), peer.voters());
+        let Some(gone) = before.current_leader.filter(|&id| peer.membership.is_gone(MemberId(id)))
+        else {
+            continue;
+        };
+        voters.retain(|&id| !peer.membership.is_gone(id));
+        let Some(rank) = voters.iter().position(|&id| id == peer.id) else { continue };
+        // To hand the office to the leader itself only ends its lease here.
+        _ = peer
+            .raft
+            .handle_transfer_leader(TransferLeaderRequest::new(before.vote, gone, None))
+            .await;
+        sleep(STAGGER * rank as u32).await;
+        for _ in (0..HASTY_ROUNDS).take_while(|_| metrics().vote == before.vote) {
+            _ = peer.raft.trigger().elect(true).await;
+            sleep(STAGGER * voters.len() as u32).await;
         }
     }
 }

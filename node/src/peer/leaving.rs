@@ -9,7 +9,7 @@ use rete_protocol::state::{Command, MeshState, Refusal};
 use rete_protocol::voters;
 use tokio::time::{Instant, sleep};
 
-use super::hosting::stalls;
+use super::hosting::{replication, stalls};
 use super::{Peer, TICK, leader};
 
 /// How long a peer waits without one of its actors going. The others then treat it as lost.
@@ -85,28 +85,22 @@ async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
 fn is_relieved(peer: &Peer, state: &MeshState) -> bool {
     let (voters, Some(leader)) = (peer.voters(), peer.leader()) else { return false };
     let present = voters.iter().copied().collect();
-    let mut checkpoints = state.programs.values().filter_map(|it| it.checkpoint.as_ref());
+
     state.member(peer.id).is_some_and(|member| member.stopping && !member.leaving)
         && !state.holds_actors(peer.id)
         && (leader != peer.id || leader::successor(peer).is_none())
         && voters == peer.settled_voters()
         && voters::choose(&leader::staying(peer, state), leader, &present) == present
-        && checkpoints.all(|checkpoint| {
-            let needs_it = |id: &&_| state.takes_work(**id) && peer.is_alive(**id);
-            !checkpoint.holders.contains(&peer.id)
-                || voters.iter().filter(needs_it).all(|id| checkpoint.holders.contains(id))
-        })
+        && replication::is_handed_over(peer)
 }
 
 /// Whether the mesh needs nothing that this peer has.
 fn is_free(peer: &Peer, state: &MeshState) -> bool {
     let voters = peer.voters();
-    let mut checkpoints = state.programs.values().filter_map(|it| it.checkpoint.as_ref());
+
     state.member(peer.id).is_some_and(|member| member.leaving)
         && !state.holds_actors(peer.id)
         && !voters.contains(&peer.id)
         && !leader::leads(peer)
-        && checkpoints.all(|checkpoint| {
-            2 * voters.iter().filter(|id| checkpoint.holders.contains(id)).count() > voters.len()
-        })
+        && replication::is_handed_over(peer)
 }

@@ -8,7 +8,7 @@ use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::liveness::{HEARTBEAT_EVERY, Heartbeat, Liveness};
 use rete_protocol::state::Profile;
 use rete_protocol::{Counters, MemberId, ProgramId};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::net::Gossip;
@@ -18,11 +18,16 @@ use super::{CALL_TIMEOUT, Peer, leader, lock, monitor};
 /// A member that has been silent for this long is asked directly.
 const ASK_AFTER: Duration = Duration::from_secs(3);
 
+/// A live member that cannot be dialled is dialled once more after this long.
+const REDIAL_AFTER: Duration = Duration::from_millis(100);
+
 /// What this peer has heard of the others.
 pub struct Membership {
     started: Instant,
     view: Mutex<View>,
     beat_now: Notify,
+    /// Changes when dials have shown that a member is gone.
+    pub crashes: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -39,7 +44,12 @@ struct View {
 impl Membership {
     /// A view in which nobody is known.
     pub fn new() -> Self {
-        Self { started: Instant::now(), view: Mutex::default(), beat_now: Notify::new() }
+        Self {
+            started: Instant::now(),
+            view: Mutex::default(),
+            beat_now: Notify::new(),
+            crashes: watch::Sender::default(),
+        }
     }
 
     /// Whether a member seems to be gone, whatever the log says.
@@ -159,8 +169,17 @@ fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
     }
     let (peer, address) = (peer.clone(), address.to_owned());
     tokio::spawn(async move {
-        let connected = peer.setup.network.connect(&address).await.is_ok();
-        lock(&peer.membership.view).liveness.handle_dial(id, connected);
+        let dial = async || {
+            let connected = peer.setup.network.connect(&address).await.is_ok();
+            lock(&peer.membership.view).liveness.handle_dial(id, connected);
+            connected
+        };
+        let mut connected = dial().await;
+        if !connected && peer.is_alive(id) {
+            sleep(REDIAL_AFTER).await;
+            connected = dial().await;
+            peer.membership.crashes.send_if_modified(|()| !connected);
+        }
         if dismiss {
             let _ = peer.control.call(&address, Request::Dismiss, CALL_TIMEOUT).await;
         } else if !connected && !peer.state().is_alive(id) {

@@ -4,15 +4,15 @@
 //! | --- | --- |
 //! | `process` | a peer as a process: its ports, threads and signals |
 //! | `addresses`, `access` | where it can be reached, and the key and token that this takes |
-//! | `net` | libp2p, and the control, data and bulk streams to each peer |
+//! | `net` | libp2p, and the streams to each peer |
 //! | `raft`, `consensus`, `leader` | the replicated log, proposing to it, and leading it |
 //! | `storage` | the data folder |
 //! | `data_dir`, `discovery` | which of its user's folders it takes, by the mesh that it is sent to |
 //! | `joining`, `rejoining`, `leaving`, `membership` | coming and going; heartbeats and failure detection |
 //! | `requests` | what peers ask of each other |
-//! | `hosting` | running the actors that are here, moving them and checkpointing them |
+//! | `hosting` | taking input in; running the actors that are here, moving them and checkpointing them |
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
-//! | `connectors` | the leader's subscriptions and sinks for deployed programs |
+//! | `connectors` | the subscriptions and sinks of deployed programs |
 //! | `monitor` | what operators see: events, the overview and metrics |
 //! | [`api`], `http` | what clients see |
 //!
@@ -59,6 +59,7 @@ use tokio::time::Instant;
 
 use crate::runtime::Pool;
 pub use hosting::backlog::OutputSetup;
+pub use hosting::ingest::InputSetup;
 pub use http::{HttpServer, Target};
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
@@ -84,8 +85,10 @@ pub struct Setup {
     pub wall_clock: Box<dyn Fn() -> i64 + Send + Sync>,
     /// The bytes that the actors of one program may hold here.
     pub program_memory: u64,
-    /// The bytes of past input and checkpoints that it keeps of each deployed program, while it votes.
+    /// The bytes of past input and checkpoints in the history of each deployed program.
     pub history: u64,
+    /// How it treats input.
+    pub input: InputSetup,
     /// How it treats output on its way to sinks.
     pub output: OutputSetup,
     /// By how many bytes the log grows at least before a snapshot replaces it.
@@ -114,6 +117,7 @@ struct Peer {
     /// Lets worker threads start tasks.
     tasks: Handle,
     control: Control,
+    input: Control,
     bulk: Control,
     survey: Control,
     raft: raft::Raft,
@@ -213,6 +217,7 @@ impl Peer {
         let member = state.member(id).context("it is not a member")?;
         let control = match request {
             Request::Stats(_) => &self.survey,
+            _ if request.is_input() => &self.input,
             _ if request.is_bulky() => &self.bulk,
             _ => &self.control,
         };
@@ -226,6 +231,18 @@ impl Peer {
             response = control.call(&member.profile.address, request, limit) => response,
             () = lost => bail!("peer `{}` does not answer", member.profile.name),
         }
+    }
+
+    /// Sends another member input that may be lost.
+    fn tell(&self, id: MemberId, request: Request) {
+        if let Some(member) = self.state().member(id) {
+            self.input.tell(&member.profile.address, request);
+        }
+    }
+
+    /// How many feeds a program has had.
+    fn feeds_of(&self, program: ProgramId) -> u64 {
+        self.applied.read(|it| it.input(program).map_or(0, Input::end))
     }
 
     /// Does long work off the threads that talk.
@@ -269,6 +286,7 @@ impl Running {
             id,
             started: Instant::now(),
             tasks: Handle::current(),
+            input: Control::new(network.clone(), control::INPUT),
             bulk: Control::new(network.clone(), control::BULK),
             survey: Control::new(network.clone(), control::SURVEY),
             membership: membership::Membership::new(),
@@ -285,14 +303,15 @@ impl Running {
             raft,
             applied,
         });
-        for kind in [control::CONTROL, control::BULK, control::SURVEY] {
+        let mut tasks = JoinSet::new();
+        hosting::start(&peer, &mut tasks).await?;
+        for kind in [control::CONTROL, control::INPUT, control::BULK, control::SURVEY] {
             let peer = peer.clone();
             control::serve(&network, kind, move |from, request| {
                 requests::answer(peer.clone(), from, request)
             })?;
         }
-        let mut tasks = JoinSet::new();
-        hosting::start(&peer, &mut tasks)?;
+        tasks.spawn(leader::hasten_election(peer.clone()));
         tasks.spawn(membership::publish_heartbeats(peer.clone()));
         tasks.spawn(membership::read_heartbeats(peer.clone(), gossip));
         tasks.spawn(membership::watch_members(peer.clone()));

@@ -109,6 +109,7 @@ async fn live(mut options: Options) -> Result<()> {
         speed: measure_speed(),
         wall_clock: Box::new(wall_clock),
         history: options.history << 20,
+        input: super::InputSetup::default(),
         output: super::OutputSetup::new(options.max_undelivered << 20),
         program_memory: options
             .program_memory

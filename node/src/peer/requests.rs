@@ -1,4 +1,4 @@
-//! What peers ask of each other on the control, bulk and survey streams, and who answers.
+//! What peers ask of each other on the control, input, bulk and survey streams, and who answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +9,13 @@ use futures::future::BoxFuture;
 use rete_dataflow::Barrier;
 use rete_dataflow::Summary;
 use rete_protocol::balance::Load;
-use rete_protocol::state::{Checkpoint, Command, Outcome, Profile, Stop};
+use rete_protocol::state::{Batch, Command, Outcome, Profile, Stop};
 use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use serde::{Deserialize, Serialize};
 
 use super::api::{Cursor, Excerpt, Question, Reading};
-use super::hosting::{self, checkpoint, checkpoint_store, inspection, moving};
+use super::hosting::feed_store::{self, FeedName};
+use super::hosting::{self, checkpoint, checkpoint_store, ingest, inspection, moving};
 use super::monitor::{self, PeerStats};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
@@ -46,8 +47,16 @@ pub enum Request {
     Range(Digest, u64),
     /// Which parts of the checkpoint at this barrier have you got?
     Parts(Epoch, Barrier),
-    /// To a voter: fetch this checkpoint, each part from the peer that is listed for it.
-    StoreCheckpoint(Epoch, Checkpoint, Vec<MemberId>),
+    /// Keep these parts of the checkpoint with this number. Each has its actor, its chunks and the peer that has them.
+    KeepParts(Epoch, u64, Vec<(u32, Vec<Digest>, MemberId)>),
+    /// To the gate's peer: take a checkpoint now.
+    Checkpoint(Epoch),
+    /// Take this batch in, after the one before it if it says so.
+    Ingest(Batch, bool),
+    /// Keep a copy of these feeds.
+    KeepFeeds(Vec<(FeedName, Bytes)>),
+    /// Your actors will want these parts of feeds.
+    FeedParts(Vec<(FeedName, feed_store::Parts)>),
     /// To the output's peer: send what follows this reader's cursor.
     Reports(Epoch, Reading),
     /// To the holder of a program's output: where that ends, and how the program fares.
@@ -61,22 +70,27 @@ pub enum Request {
 impl Request {
     /// Whether it could hold up an election if it shared a stream with one.
     pub fn is_bulky(&self) -> bool {
+        matches!(self, Self::Range(..) | Self::Reports(..) | Self::Inspect(..))
+    }
+
+    /// Whether it carries input, which must not wait behind saved state.
+    pub fn is_input(&self) -> bool {
         matches!(
             self,
-            Self::Range(..)
-                | Self::Reports(..)
-                | Self::Inspect(..)
-                | Self::Propose(Command::Feed(_))
+            Self::Propose(Command::Feed(_))
+                | Self::Ingest(..)
+                | Self::KeepFeeds(_)
+                | Self::FeedParts(_)
         )
     }
 
     /// How long its response may take.
     pub fn patience(&self) -> Duration {
         match self {
-            Self::Offer(_) | Self::StoreCheckpoint(..) | Self::Conclude(..) => {
+            Self::Offer(_) | Self::KeepParts(..) | Self::Checkpoint(_) | Self::Conclude(..) => {
                 moving::TRANSFER_TIMEOUT
             }
-            _ if self.is_bulky() => 6 * CALL_TIMEOUT,
+            _ if self.is_bulky() || self.is_input() => 6 * CALL_TIMEOUT,
             _ => CALL_TIMEOUT,
         }
     }
@@ -99,8 +113,8 @@ pub enum Response {
     Stats(Box<PeerStats>),
     /// The length of the chunk, and some of its bytes.
     Range(u64, Bytes),
-    /// For each actor, its chunks and their bytes.
-    Parts(Vec<(u32, Vec<Digest>, u64)>),
+    /// For [`Request::Parts`].
+    Parts(Vec<checkpoint::Written>),
     /// For [`Request::Reports`].
     Reports(Excerpt),
     /// For [`Request::Summary`].
@@ -153,10 +167,26 @@ pub fn dispatch(
                 hosting::blob_store::read_range(peer, digest, offset).await?
             }
             Request::Parts(epoch, barrier) => {
-                Response::Parts(checkpoint::parts(peer, epoch, barrier))
+                Response::Parts(checkpoint::parts(peer, epoch, barrier).await?)
             }
-            Request::StoreCheckpoint(epoch, checkpoint, sources) => {
-                checkpoint_store::store(peer, epoch, checkpoint, &sources).await?;
+            Request::KeepParts(epoch, number, parts) => {
+                checkpoint_store::store(peer, epoch, number, parts)
+                    .await
+                    .map(|()| Response::Noted)?
+            }
+            Request::Checkpoint(epoch) => {
+                checkpoint::take(peer, epoch).await.map(|()| Response::Noted)?
+            }
+            Request::Ingest(batch, follows) => {
+                Response::Decided(ingest::ingest(peer, batch, follows).await?)
+            }
+            Request::KeepFeeds(feeds) => {
+                let feeds =
+                    feeds.into_iter().map(|(name, bytes)| (name, peer.hosting.blobs.put(bytes)));
+                feed_store::keep(peer, feeds.collect()).await.map(|()| Response::Noted)?
+            }
+            Request::FeedParts(parts) => {
+                feed_store::add_parts(peer, parts);
                 Response::Noted
             }
             Request::Inspect(program, question) => {

@@ -1,12 +1,11 @@
-//! `--trace` and `--profile`: what the rules of a run in this process do, and what they cost.
+//! `--trace` and `--profile`: what the rules of a run do, and what they cost.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
-use rete_dataflow::{Actor, Cost, Plan, Profile, nearest};
+use rete_dataflow::{Cost, Plan, Spec, nearest};
 
 use crate::failure::tell;
 
@@ -28,22 +27,19 @@ fn parse_rule(name: &str) -> Result<String, std::convert::Infallible> {
     Ok(name.strip_prefix("MAIN::").unwrap_or(name).into())
 }
 
-/// What watches the actors of a run.
-pub struct Instrumentation {
-    traced: Option<Arc<HashSet<String>>>,
-    /// With the names of all rules.
-    profile: Option<(Arc<Profile>, Vec<String>)>,
-}
-
 impl InstrumentationArgs {
     /// Whether either option is given.
     pub fn is_given(&self) -> bool {
         self.trace.is_some() || self.profile
     }
 
-    /// Fails if a rule is named that `plan` lacks.
-    pub fn start(&self, plan: &Plan) -> Result<Instrumentation, String> {
-        static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+    /// `spec`, asking for them.
+    pub fn apply(&self, spec: Spec) -> Spec {
+        Spec { trace: self.trace.clone(), profile: self.profile, ..spec }
+    }
+
+    /// Fails if a rule is named that `plan` lacks. Gives the rules of a profile, if there is to be one.
+    pub fn check(&self, plan: &Plan) -> Result<Option<Vec<String>>, String> {
         let names = || plan.program().rule_names();
         if let Some(name) =
             self.trace.iter().flatten().find(|name| !names().contains(name.as_str()))
@@ -51,51 +47,32 @@ impl InstrumentationArgs {
             let hint = nearest(name, names()).map(|near| format!("; did you mean `{near}`?"));
             return Err(format!("--trace: there is no rule `{name}`{}", hint.unwrap_or_default()));
         }
-        let profile = || {
-            (
-                Arc::new(Profile::new(|| STARTED.elapsed())),
-                names().into_iter().map(String::from).collect(),
-            )
-        };
-        Ok(Instrumentation {
-            traced: self.trace.as_ref().map(|rules| Arc::new(rules.iter().cloned().collect())),
-            profile: self.profile.then(profile),
-        })
+        Ok(self.profile.then(|| names().into_iter().map(String::from).collect()))
     }
 }
 
-impl Instrumentation {
-    /// Makes `actor` tell what it does.
-    pub fn attach(&self, actor: Actor) -> Actor {
-        let actor = self.traced.iter().fold(actor, Actor::traced);
-        self.profile.iter().fold(actor, |actor, (profile, _)| actor.profiled(profile))
-    }
+/// Prints a profile, with a line for each of the `rules`.
+pub(super) fn print_profile(rules: &[String], mut costs: BTreeMap<String, Cost>) {
+    rules.iter().for_each(|rule| _ = costs.entry(rule.clone()).or_default());
+    let mut costs = Vec::from_iter(costs);
+    let total: Cost = costs.iter().map(|(_, cost)| *cost).sum();
+    costs.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.time));
+    // What takes little time may still hold much of the memory.
+    let rest = costs.split_off(costs.len().min(MAX_LINES));
+    let (large, small): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|(_, cost)| cost.bytes * MAX_LINES as u64 > total.bytes);
+    costs.extend(large);
+    costs.extend(
+        (!small.is_empty())
+            .then(|| (format!("{} others", small.len()), small.iter().map(|it| it.1).sum())),
+    );
+    costs.push(("total".into(), total));
 
-    /// Prints the profile, if there is one.
-    pub fn report(&self) {
-        let Some((profile, rules)) = &self.profile else { return };
-        let mut costs = profile.costs();
-        rules.iter().for_each(|rule| _ = costs.entry(rule.clone()).or_default());
-        let mut costs = Vec::from_iter(costs);
-        let total: Cost = costs.iter().map(|(_, cost)| *cost).sum();
-        costs.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.time));
-        // What takes little time may still hold much of the memory.
-        let rest = costs.split_off(costs.len().min(MAX_LINES));
-        let (large, small): (Vec<_>, Vec<_>) =
-            rest.into_iter().partition(|(_, cost)| cost.bytes * MAX_LINES as u64 > total.bytes);
-        costs.extend(large);
-        costs.extend(
-            (!small.is_empty())
-                .then(|| (format!("{} others", small.len()), small.iter().map(|it| it.1).sum())),
-        );
-        costs.push(("total".into(), total));
-
-        let mut text = "   time ms  share     firings  memory KiB  rule".to_owned();
-        for (name, Cost { time, firings, bytes }) in costs {
-            let share = 100.0 * time.div_duration_f64(total.time.max(Duration::from_nanos(1)));
-            let (millis, kib) = (1000.0 * time.as_secs_f64(), bytes.div_ceil(1024));
-            _ = write!(text, "\n{millis:>10.1} {share:>5.1}% {firings:>11} {kib:>11}  {name}");
-        }
-        tell(format_args!("{text}"));
+    let mut text = "   time ms  share     firings  memory KiB  rule".to_owned();
+    for (name, Cost { time, firings, bytes }) in costs {
+        let share = 100.0 * time.div_duration_f64(total.time.max(Duration::from_nanos(1)));
+        let (millis, kib) = (1000.0 * time.as_secs_f64(), bytes.div_ceil(1024));
+        _ = write!(text, "\n{millis:>10.1} {share:>5.1}% {firings:>11} {kib:>11}  {name}");
     }
+    tell(format_args!("{text}"));
 }

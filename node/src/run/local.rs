@@ -47,14 +47,12 @@ impl<F: Fn() + Send + Sync + 'static> Host for InProcessHost<F> {
 
 impl Local {
     /// The calling thread is one of the `threads`: it runs actors whenever it waits for a report.
-    pub fn start(plan: &Arc<Plan>, threads: usize, prepare: impl Fn(Actor) -> Actor) -> Self {
+    pub fn start(plan: &Arc<Plan>, threads: usize) -> Self {
         let pool = Pool::new(threads - 1);
         let (sender, reports) = crossbeam_channel::unbounded();
         let job =
             pool.job(plan.actors().len(), InProcessHost { reports: sender, signal: pool.signal() });
-        plan.actors()
-            .iter()
-            .for_each(|actor| job.install(actor.id, prepare(Actor::new(plan, actor.id))));
+        plan.actors().iter().for_each(|actor| job.install(actor.id, Actor::new(plan, actor.id)));
         Self { job, pool, reports, threads }
     }
 }

@@ -13,17 +13,18 @@ mod sinks;
 mod stats;
 mod ticker;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rete_dataflow::{Ending, Feed, Report, Sender, Stage, WINDOW};
+use rete_dataflow::{Cost, Ending, Feed, Report, Sender, Stage, Value, WINDOW};
 
 use crate::Failure;
 use crate::failure::tell;
 use crate::input::{Filled, Merger};
 use crate::progress::Bar;
 pub use dialogue::Dialogue;
-pub use instrumentation::{Instrumentation, InstrumentationArgs};
+pub use instrumentation::InstrumentationArgs;
 pub use live::Live;
 pub use local::Local;
 pub use outputs::Emission;
@@ -34,6 +35,8 @@ use stats::Stats;
 pub use ticker::Ticker;
 
 const FEED_RECORDS: usize = 4096;
+/// A feed has more records than that only while its long texts have fewer bytes than this.
+const FEED_BYTES: usize = 2 << 20;
 /// While this many feeds are under way, `--rate` gathers a full one. A feed costs a mesh much the same
 /// however small it is, so more would only queue up.
 const SMALL_FEEDS: u64 = 2;
@@ -85,6 +88,8 @@ pub struct Settings {
     pub rate: Option<f64>,
     /// Whether to print counts, throughput and latency at the end.
     pub stats: bool,
+    /// The names of all rules, if a profile is to be printed at the end.
+    pub profile: Option<Vec<String>>,
     /// Whether a deployed program is to match each record at once, and tell what that causes.
     pub wants_decisions: bool,
     /// What the gate is to be told of wall time.
@@ -124,6 +129,7 @@ struct Client<'a> {
     source: Option<u64>,
     wants_decisions: bool,
     ticker: Ticker,
+    costs: BTreeMap<String, Cost>,
 }
 
 /// Feeds all input to `backend`, and prints what it reports until the run is over.
@@ -139,7 +145,9 @@ pub fn drive(
     });
     let (shows_stats, source) =
         (settings.stats, backend.sender().or(settings.live.as_ref().map(|_| 0)));
+    let profile = settings.profile.take();
     let mut client = Client {
+        costs: BTreeMap::new(),
         merger,
         live: settings.live.take(),
         backend,
@@ -164,6 +172,9 @@ pub fn drive(
     let late = client.printer.finish(ending.is_ok());
     if shows_stats && ending.is_ok() {
         client.stats.print(&client.printer.counts);
+    }
+    if let Some(rules) = profile.filter(|_| ending.is_ok()) {
+        instrumentation::print_profile(&rules, std::mem::take(&mut client.costs));
     }
     if ending.is_ok() && client.stage == Stage::End {
         client.backend.finish();
@@ -201,6 +212,7 @@ impl Client<'_> {
             self.passed = self.passed.max(report.passed);
             self.stats.passed(report.passed);
             if let Some(ending) = report.ending {
+                self.costs = report.lines.costs;
                 return Ok(ending);
             }
         }
@@ -215,7 +227,9 @@ impl Client<'_> {
             0 => self.pace.allowance(started).min(self.backend.feed_records()),
             _ => skips,
         };
-        if most < self.backend.feed_records() && self.sent - self.passed >= SMALL_FEEDS {
+        if most < self.backend.feed_records().min(FEED_RECORDS)
+            && self.sent - self.passed >= SMALL_FEEDS
+        {
             return Ok(GLANCE);
         }
         let mut feed = Feed { records: Vec::with_capacity(most), ..Feed::default() };
@@ -281,14 +295,22 @@ impl Client<'_> {
             feed.stage = Stage::End;
             return Ok(false);
         }
+        let (mut limit, mut weighed, mut bytes) = (most.min(FEED_RECORDS), 0, 0);
         loop {
-            match (self.merger.fill(feed, most)?, &mut feed.sender) {
+            match (self.merger.fill(feed, limit)?, &mut feed.sender) {
+                (Filled::Full, _) if feed.records.len() == limit && limit < most => {
+                    bytes += feed.values[weighed..].iter().map(Value::heap_bytes).sum::<usize>();
+                    if bytes >= FEED_BYTES {
+                        return Ok(false);
+                    }
+                    (limit, weighed) = (most.min(limit + FEED_RECORDS), feed.values.len());
+                }
                 (Filled::Full, _) => return Ok(false),
                 (Filled::End, _) if self.live.is_none() => {
                     feed.stage = Stage::End;
                     return Ok(false);
                 }
-                (Filled::Pending | Filled::End, _) => return self.add_messages(feed, most),
+                (Filled::Pending | Filled::End, _) => return self.add_messages(feed, limit),
                 (Filled::Bad(record), None) => self.printer.reject(&record)?,
                 (Filled::Bad(record), Some(sender)) => {
                     sender.bad.push(record.sent_by(sender.id));

@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rete_dataflow::{Actor, ActorId, Barrier, Gauge, Message, Plan, WireError};
+use rete_dataflow::{Actor, ActorId, Barrier, Gauge, Message, Part, Plan, Supply, Want, WireError};
 use rete_protocol::router::Envelope;
 use tokio::sync::oneshot;
 
@@ -22,16 +22,25 @@ pub trait Host: Send + Sync + 'static {
     /// Carries the messages of one poll, even those for actors of the same job.
     fn send(&self, job: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>);
 
-    /// The encoded feed with this number and when it arrived, if the gate is to fetch its input and it has come.
-    fn feed(&self, _number: u64) -> Option<(i64, Bytes)> {
+    /// What an actor wants, if it is to fetch its input and that is here. Otherwise the host calls
+    /// [`Job::wake_wanting`] when it may have come.
+    fn input(&self, _want: Want) -> Option<Input> {
         None
     }
 
     /// Takes an actor's part of a checkpoint, before the barrier goes on.
-    fn part(&self, _actor: ActorId, _barrier: Barrier, _bytes: Vec<u8>) {}
+    fn part(&self, _actor: ActorId, _barrier: Barrier, _part: Part) {}
 
     /// The job has stopped, because an actor broke.
     fn broke(&self, why: String);
+}
+
+/// A [`Supply`] that owns its bytes.
+pub enum Input {
+    /// A feed, and when it arrived.
+    Whole(i64, Bytes),
+    /// A part of it.
+    Part(Bytes),
 }
 
 /// A message in a mailbox. Workers encode and decode, so that the network's threads do not.
@@ -66,6 +75,8 @@ pub struct Metrics {
     pub credited: Duration,
     /// The changes that it has applied.
     pub applied: u64,
+    /// The records that it has taken from its shares of feeds.
+    pub shared: u64,
     /// The changes that it has sent, by receiver.
     pub sent: BTreeMap<u32, u64>,
     /// The pieces of output that it has sent.
@@ -98,6 +109,8 @@ struct Cell {
     mail: Vec<(ActorId, Mail)>,
     /// Whether it may have something to do.
     due: bool,
+    /// Whether it waits for [`Host::input`].
+    is_wanting: bool,
     queued: bool,
     running: bool,
     takers: VecDeque<oneshot::Sender<Withdrawn>>,
@@ -130,9 +143,10 @@ impl Job {
 
     /// Lets an actor run. Messages that came before it have waited.
     pub fn install(&self, id: ActorId, actor: Actor) {
+        static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
         let mut cell = self.cell(id);
         cell.metrics.gauge = actor.gauge();
-        cell.actor = Some(actor.abandoned_by(&self.0.stopped));
+        cell.actor = Some(actor.abandoned_by(&self.0.stopped).instrumented(|| STARTED.elapsed()));
         cell.due = true;
         self.settle(id, cell);
     }
@@ -162,6 +176,12 @@ impl Job {
         let mut cell = self.cell(id);
         cell.due = true;
         self.settle(id, cell);
+    }
+
+    /// Has those polled that wait for input.
+    pub fn wake_wanting(&self) {
+        let actors = (0..self.0.cells.len() as u32).map(ActorId);
+        actors.filter(|&id| self.cell(id).is_wanting).for_each(|id| self.wake(id));
     }
 
     /// The measurements of an actor, if it is here and not frozen.
@@ -235,6 +255,7 @@ impl Job {
             gauge.ready +=
                 if let Mail::Plain(message) = mail { message.changes() as u64 } else { 0 };
         }
+        cell.metrics.shared += gauge.shared.saturating_sub(cell.metrics.gauge.shared);
         cell.records += gauge.records.saturating_sub(cell.metrics.gauge.records);
         (cell.actor, cell.running, cell.metrics.gauge) = (Some(actor), false, gauge);
         cell.due |= more;
@@ -250,14 +271,7 @@ impl Job {
         let (Running { host, pool, .. }, mut sent) = (&*self.0, Vec::new());
         let (result, busy) = pool.measure(|| {
             let credited = receive(actor, mail)?;
-            if let Some((arrived, bytes)) = actor.wanted_feed().and_then(|number| host.feed(number))
-            {
-                let mut message = Message::decode(&bytes, actor.plan())?;
-                if let Message::Feed(feed) = &mut message {
-                    feed.arrived = arrived;
-                }
-                actor.receive(ActorId::CLIENT, message)?;
-            }
+            self.supply(id, actor)?;
             let (ready, more) = (actor.gauge().ready, actor.run(&mut sent));
             let after = actor.gauge();
             Ok::<_, WireError>((
@@ -289,14 +303,30 @@ impl Job {
         }
         self.send(id, actor.plan(), &mut sent);
         let Some((barrier, part)) = actor.checkpoint(&mut sent)? else { return Ok(more) };
-        if !self.is_stopped() {
+        if let Some(part) = part.filter(|_| !self.is_stopped()) {
             host.part(id, barrier, part);
         }
         self.send(id, actor.plan(), &mut sent);
         Ok(true)
     }
 
-    fn send(&self, from: ActorId, plan: &Plan, sent: &mut Vec<(ActorId, Message)>) {
+    fn supply(&self, id: ActorId, actor: &mut Actor) -> Result<(), WireError> {
+        loop {
+            let want = actor.want();
+            // Before the host looks, so that what comes after that wakes it.
+            self.cell(id).is_wanting = want.is_some();
+            match want.and_then(|want| self.0.host.input(want)) {
+                Some(Input::Whole(arrived, bytes)) => {
+                    actor.supply(Supply::Whole(arrived, &bytes))?
+                }
+                Some(Input::Part(bytes)) => actor.supply(Supply::Part(&bytes))?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Hands the host what an actor has sent.
+    pub fn send(&self, from: ActorId, plan: &Plan, sent: &mut Vec<(ActorId, Message)>) {
         if !sent.is_empty() && !self.is_stopped() {
             self.0.host.send(self, plan, from, std::mem::take(sent));
         }

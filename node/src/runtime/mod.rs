@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-pub use job::{Host, Job, Mail, Metrics, Withdrawn};
+pub use job::{Host, Input, Job, Mail, Metrics, Withdrawn};
 use nix::time::{ClockId, clock_gettime};
 use rete_dataflow::ActorId;
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use super::Decision;
 use super::model::Model;
+use super::reshard::Resharder;
 use crate::state::MeshState;
 
 /// Below this load a peer holds nothing back.
-const SATURATED: f64 = 0.6;
+pub(super) const SATURATED: f64 = 0.6;
 /// The part of the highest load that a plan must take off.
-const LEAST_GAIN: f64 = 0.15;
+pub(super) const LEAST_GAIN: f64 = 0.13;
 /// One more move must take off this much more.
 const LEAST_STEP: f64 = 0.03;
 /// The seconds within which a plan must make up for its pause.
@@ -28,6 +29,7 @@ const MAX_MOVES: usize = 64;
 #[derive(Debug, Default)]
 pub(super) struct Auto {
     worthwhile_since: Option<Duration>,
+    pub resharder: Resharder,
 }
 
 impl Auto {
@@ -35,6 +37,9 @@ impl Auto {
         let plan = relieve(model.clone());
         if plan.is_empty() {
             self.worthwhile_since = None;
+            if self.resharder.consider(now, state, &model) {
+                return Vec::new();
+            }
             return alternate(&model)
                 .map_or_else(|| welcome(state, model), |decision| vec![decision]);
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ActorKey;
 use crate::MemberId;
-use crate::state::MeshState;
+use crate::state::{MeshState, Shard};
 
 /// An actor's rate forgets the past at this pace, in seconds. It is short, so that the balancer
 /// follows a load that shifts.
@@ -42,6 +42,8 @@ pub struct ActorLoad {
     pub sent: BTreeMap<u32, u64>,
     /// The changes that it has applied.
     pub applied: u64,
+    /// The records that it has taken from its shares of feeds, which no actor has sent.
+    pub shared: u64,
     /// The changes that it could apply now.
     pub ready: u64,
     /// Roughly its memory.
@@ -63,6 +65,8 @@ pub(super) struct ActorReading {
     pub work: f64,
     /// The changes that it applies in a second.
     pub applied: f64,
+    /// The records that it takes from shares in a second.
+    pub shared: f64,
     /// Changes a second, by receiver.
     pub traffic: BTreeMap<u32, f64>,
     pub ready: u64,
@@ -70,6 +74,7 @@ pub(super) struct ActorReading {
     /// When it was seen to have moved.
     pub moved: Option<Duration>,
     since: u64,
+    shard: Option<Shard>,
     is_known: bool,
 }
 
@@ -87,9 +92,20 @@ impl Readings {
     pub fn update(&mut self, now: Duration, state: &MeshState, loads: BTreeMap<MemberId, Load>) {
         let mut before = std::mem::take(&mut self.actors);
         for (&id, program) in state.programs.iter().filter(|(_, it)| it.failure.is_none()) {
+            // Its actors have other numbers once shards have been split or merged.
+            if before.range((id, 0)..=(id, u32::MAX)).count() != program.actors.len() {
+                before.retain(|key, _| key.0 != id);
+            }
             for (actor, placed) in (0..).zip(&program.actors) {
-                let new = ActorReading { since: placed.since, ..ActorReading::default() };
-                let mut reading = before.remove(&(id, actor)).unwrap_or(new);
+                let new = ActorReading {
+                    since: placed.since,
+                    shard: placed.shard.clone(),
+                    ..ActorReading::default()
+                };
+                let mut reading = before
+                    .remove(&(id, actor))
+                    .filter(|it| it.shard == placed.shard)
+                    .unwrap_or(new);
                 if std::mem::replace(&mut reading.since, placed.since) != placed.since {
                     reading.moved = Some(now);
                 }
@@ -137,6 +153,11 @@ impl Readings {
             blend(
                 &mut reading.applied,
                 actor.applied.saturating_sub(before.applied) as f64 / seconds,
+                memories,
+            );
+            blend(
+                &mut reading.shared,
+                actor.shared.saturating_sub(before.shared) as f64 / seconds,
                 memories,
             );
             for (to, sent) in &actor.sent {

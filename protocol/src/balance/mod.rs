@@ -7,6 +7,7 @@
 mod auto;
 mod load;
 mod model;
+mod reshard;
 mod threshold;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use crate::{MemberId, ProgramId};
 use load::Readings;
 pub use load::{ActorLoad, Load};
 use model::Model;
+pub use reshard::Reshard;
 
 /// An actor of any program.
 pub type ActorKey = (ProgramId, u32);
@@ -28,7 +30,7 @@ pub type ActorKey = (ProgramId, u32);
 /// How the leader evens out the load. Under each, it moves the actors off a peer that is leaving.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
-    /// Weighs busy time, memory, capacity and traffic.
+    /// Weighs busy time, memory, capacity and traffic. It also splits and merges shards.
     #[default]
     Auto,
     /// Counts the actors that have more than 50 messages ready.
@@ -118,9 +120,17 @@ impl Balancer {
         self.planned.extract_if(.., free).collect()
     }
 
+    /// The split or merge that the latest loads have called for.
+    pub fn poll_reshard(&mut self) -> Option<Reshard> {
+        self.auto.resharder.decided.take()
+    }
+
     /// Whether it has work in hand, and so should be asked again soon.
     pub fn is_busy(&self) -> bool {
-        !self.planned.is_empty() || self.readings.is_incomplete() || self.readings.busiest() > 0.05
+        !self.planned.is_empty()
+            || self.auto.resharder.is_waiting()
+            || self.readings.is_incomplete()
+            || self.readings.busiest() > 0.05
     }
 
     fn plan(&mut self, now: Duration, state: &MeshState) -> Vec<Decision> {

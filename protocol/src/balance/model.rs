@@ -116,7 +116,8 @@ impl Model {
             let rest = Duration::from_secs_f64(COOL_DOWN.0.max(COOL_DOWN.1 * pause));
             let idle = if actor > Program::OUTPUT { IDLE_LOAD } else { IDLE_LOAD / 10.0 };
             // What counts is the work that comes in, of which a busy peer does less, and one that catches up more.
-            let pace = (inflow.get(&actor).unwrap_or(&0.0) + 1.0) / (reading.applied + 1.0);
+            let pace = (inflow.get(&actor).unwrap_or(&0.0) + reading.shared + 1.0)
+                / (reading.applied + 1.0);
             let work = idle + reading.work / fastest * pace.clamp(1.0 / MOST_PACE, MOST_PACE);
             self.peers[peer].work += work;
             self.actors.push(Actor {

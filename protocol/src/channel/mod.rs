@@ -34,6 +34,9 @@ pub const WINDOW_BYTES: usize = 4 << 20;
 /// How long a sender waits for a confirmation before it probes. Each further wait is half
 /// as long again.
 pub const FIRST_PROBE: Duration = Duration::from_millis(10);
+/// The first wait on a peer that has seen no loss lately. Confirmations then have time to share a write.
+pub const PATIENT_PROBE: Duration = Duration::from_millis(200);
+
 /// The longest wait between probes.
 pub const LONGEST_PROBE: Duration = Duration::from_secs(1);
 
@@ -59,6 +62,7 @@ pub enum Content {
 
 /// What the two ends of a channel say to each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Unnamed", into = "Unnamed")]
 pub enum Packet {
     /// Part of a payload, from the sender.
     Segment(Segment),
@@ -66,6 +70,38 @@ pub enum Packet {
     Probe(u64),
     /// What has arrived, from the receiver.
     Confirmation(Confirmation),
+}
+
+/// A packet on the wire, without the names of its fields.
+#[derive(Serialize, Deserialize)]
+enum Unnamed {
+    S(u64, u64, bool, Content, Bytes),
+    P(u64),
+    C(u64, Vec<Range<u64>>, u64),
+}
+
+impl From<Unnamed> for Packet {
+    fn from(packet: Unnamed) -> Self {
+        match packet {
+            Unnamed::S(sequence, serial, last, content, bytes) => {
+                Self::Segment(Segment { sequence, serial, last, content, bytes })
+            }
+            Unnamed::P(serial) => Self::Probe(serial),
+            Unnamed::C(next, ahead, serial) => {
+                Self::Confirmation(Confirmation { next, ahead, serial })
+            }
+        }
+    }
+}
+
+impl From<Packet> for Unnamed {
+    fn from(packet: Packet) -> Self {
+        match packet {
+            Packet::Segment(it) => Self::S(it.sequence, it.serial, it.last, it.content, it.bytes),
+            Packet::Probe(serial) => Self::P(serial),
+            Packet::Confirmation(it) => Self::C(it.next, it.ahead, it.serial),
+        }
+    }
 }
 
 impl Packet {
@@ -82,7 +118,7 @@ impl Packet {
 }
 
 /// Up to [`MAX_SEGMENT`] bytes of one payload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
     /// Its place in the channel, from 0.
     pub sequence: u64,
@@ -97,7 +133,7 @@ pub struct Segment {
 }
 
 /// All that a receiver has, so any one confirmation makes up for the loss of earlier ones.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Confirmation {
     /// Every segment before this one has arrived.
     pub next: u64,

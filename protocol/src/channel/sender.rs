@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{
     ChannelError, Confirmation, Content, FIRST_PROBE, LONGEST_PROBE, MAX_BACKLOG, MAX_PAYLOAD,
-    MAX_SEGMENT, Packet, Payload, Segment, WINDOW_BYTES, WINDOW_SEGMENTS,
+    MAX_SEGMENT, PATIENT_PROBE, Packet, Payload, Segment, WINDOW_BYTES, WINDOW_SEGMENTS,
 };
 use crate::Counters;
 
@@ -32,6 +32,8 @@ pub struct Sender {
     /// How many more time-outs count as a loss, because the network has lost a segment lately.
     hasty: u32,
     timer: ProbeTimer,
+    /// Whether it first waits for [`PATIENT_PROBE`].
+    pub(crate) is_patient: bool,
 }
 
 #[derive(Debug)]
@@ -115,7 +117,7 @@ impl Sender {
         }
         self.serial += 1;
         if self.in_flight.is_empty() {
-            self.timer = ProbeTimer::start(now, FIRST_PROBE);
+            self.timer = ProbeTimer::start(now, self.first_wait());
         } else if self.timer.due {
             // A segment asks for a confirmation as well as a probe does.
             self.timer = ProbeTimer::start(now, 3 * self.timer.wait / 2);
@@ -161,7 +163,7 @@ impl Sender {
             }
         }
         if confirmation.serial > self.confirmed_serial || self.in_flight.is_empty() {
-            self.timer = ProbeTimer::start(now, FIRST_PROBE);
+            self.timer = ProbeTimer::start(now, self.first_wait());
         }
         self.confirmed_serial = self.confirmed_serial.max(confirmation.serial);
         self.lost = (self.first..)
@@ -195,6 +197,16 @@ impl Sender {
             });
             self.lost.extend(first.map(|(sequence, _)| sequence));
         }
+    }
+
+    /// Asks for a confirmation now, if one is missing.
+    pub(crate) fn hurry(&mut self) {
+        self.timer =
+            ProbeTimer { due: !self.in_flight.is_empty(), wait: FIRST_PROBE, ..self.timer };
+    }
+
+    fn first_wait(&self) -> Duration {
+        if self.is_patient && self.hasty == 0 { PATIENT_PROBE } else { FIRST_PROBE }
     }
 
     fn window_has_room(&self) -> bool {

@@ -13,6 +13,7 @@ use super::{
 use crate::bookmarks::BookmarkUpdate;
 use crate::feeders::{MAX_FEEDERS, Retention};
 use crate::offsets::Advance;
+use crate::replicas::StoredFeed;
 use crate::replicated::MAX_INPUT;
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
@@ -34,7 +35,7 @@ pub struct Batch {
     /// The wall time at which a peer took them, in nanoseconds.
     pub arrived: i64,
     /// The encoded feeds.
-    pub feeds: Vec<Bytes>,
+    pub feeds: Vec<StoredFeed>,
     /// Hashes of the broker's messages in them, by which a redelivery is known.
     #[serde(rename = "marks", default, skip_serializing_if = "Vec::is_empty")]
     pub fingerprints: Vec<u64>,
@@ -95,6 +96,24 @@ pub enum Command {
     Checkpoint(Epoch, Checkpoint),
     /// One more member has all of the checkpoint with this number.
     Hold(ProgramId, u64, MemberId),
+    /// One more member has the parts of these actors in it.
+    HoldParts(ProgramId, u64, Vec<u32>, MemberId),
+    /// One more member has the feeds with these [ids](crate::replicas::Blob::id).
+    HoldFeeds(ProgramId, Vec<u64>, MemberId),
+    /// From now on this feeder, and no earlier one, brings the messages of this source.
+    Listen {
+        /// The program that they are for.
+        program: ProgramId,
+        /// Stands for a broker.
+        source: u64,
+        /// The [`Batch::feeder`].
+        feeder: u64,
+    },
+    /// Raise [`MeshState::fence`](super::MeshState::fence).
+    Fence,
+    /// Split or merge shards: go on from the checkpoint with these actors. Those that it has already stay
+    /// where they are.
+    Reshard(Epoch, Vec<Placed>),
     /// Set a program's subscriptions and sinks.
     Connect(ProgramId, Connectors),
     /// This is how those of this revision fare.
@@ -112,11 +131,14 @@ impl Command {
     /// Roughly its size in bytes.
     pub fn weight(&self) -> usize {
         1024 + match self {
+            Self::Reshard(_, actors) => 64 * actors.len(),
             Self::Deploy(config, actors) | Self::Change(_, Change { config, actors, .. }) => {
                 config.spec.len() + 64 * actors.len()
             }
-            Self::Feed(batch) => batch.feeds.iter().map(Bytes::len).sum(),
-            Self::Checkpoint(_, checkpoint) => 40 * checkpoint.digests().count(),
+            Self::Feed(batch) => batch.feeds.iter().map(StoredFeed::weight).sum(),
+            Self::Checkpoint(_, checkpoint) => {
+                checkpoint.parts.iter().map(|it| 128 + 40 * it.chunks.len()).sum()
+            }
             Self::Connect(_, connectors) => connectors.settings.len(),
             Self::UpdateOutbox(_, OutboxChange::AddDeadLetter(letter)) => letter.json.len(),
             _ => 0,
@@ -144,7 +166,13 @@ impl fmt::Display for Command {
             Self::Commit(moving) => write!(f, "commit move {}", moving.number),
             Self::Abort(moving) => write!(f, "abort move {}", moving.number),
             Self::Checkpoint(epoch, _) => write!(f, "checkpoint program {}", epoch.program.0),
-            Self::Hold(_, number, id) => write!(f, "{id} holds checkpoint {number}"),
+            Self::Hold(_, number, id) | Self::HoldParts(_, number, _, id) => {
+                write!(f, "{id} holds checkpoint {number}")
+            }
+            Self::HoldFeeds(_, feeds, id) => write!(f, "{id} holds {} feed(s)", feeds.len()),
+            Self::Listen { source, feeder, .. } => write!(f, "give source {source} to {feeder}"),
+            Self::Fence => write!(f, "fence off earlier copies"),
+            Self::Reshard(epoch, _) => write!(f, "reshard program {}", epoch.program.0),
             Self::Connect(id, _) => write!(f, "connect program {}", id.0),
             Self::ReportConnectors(id, ..) => {
                 write!(f, "report on the connectors of program {}", id.0)
@@ -204,6 +232,12 @@ pub enum Refusal {
     /// The actor or a neighbour is moving, or the epoch or the move has ended.
     #[error("the program has changed meanwhile")]
     Overtaken,
+    /// The copies of a feed were made before the fence, or on a peer that has gone since.
+    #[error("the copies of the input are no longer sure to be kept")]
+    Fenced,
+    /// A feed cannot be read. The peer that takes it finds that, and proposes nothing.
+    #[error("a feed is invalid: {0}")]
+    Invalid(String),
     /// An earlier feed of this feeder is missing.
     #[error("feed {0} must come first")]
     OutOfOrder(u64),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Refusal};
+use super::{MeshState, Outcome, Refusal};
 use crate::MemberId;
 
 /// All the connectors of one program.
@@ -83,11 +83,11 @@ impl Progress {
 }
 
 impl Connectors {
-    /// Whether every subscription is working on this peer, so that silence means that nothing happens.
-    pub fn are_heard_by(&self, peer: MemberId) -> bool {
+    /// Whether every subscription is working, so that silence means that nothing happens.
+    pub fn are_heard(&self, mesh: &MeshState) -> bool {
         self.states.values().all(|state| {
             matches!(state.progress, Progress::Sink { .. })
-                || state.holder == Some(peer) && state.fault.is_none()
+                || state.holder.is_some_and(|it| mesh.takes_work(it)) && state.fault.is_none()
         })
     }
 
@@ -106,7 +106,7 @@ impl Connectors {
         Ok(())
     }
 
-    /// Takes a holder's report of this revision. A late one sets no progress back.
+    /// Takes a holder's report on some of this revision. A late one sets no progress back.
     pub(super) fn report(&mut self, revision: u64, states: BTreeMap<u64, Connector>) -> Outcome {
         if revision != self.revision {
             return Err(Refusal::Overtaken);

@@ -174,7 +174,11 @@ impl MeshState {
         }
         for program in self.programs.values_mut().map(Arc::make_mut) {
             program.newcomers.remove(&id);
-            program.checkpoint.iter_mut().for_each(|it| _ = it.holders.remove(&id));
+            program
+                .checkpoint
+                .iter_mut()
+                .flat_map(|it| &mut it.parts)
+                .for_each(|it| _ = it.holders.remove(&id));
         }
     }
 

@@ -23,7 +23,7 @@ pub use connectors::{Connector, Connectors, Fault, Progress};
 pub use members::{Member, Profile};
 pub use outbox::{DeadLetter, Outbox, OutboxChange, Selection};
 pub use program::{
-    Change, Checkpoint, Consent, Delivery, Move, Placed, Program, ProgramConfig, Stop,
+    Change, Checkpoint, Consent, Delivery, Move, Part, Placed, Program, ProgramConfig, Shard, Stop,
 };
 pub use unsubscribes::PendingUnsubscribe;
 
@@ -61,6 +61,9 @@ pub struct MeshState {
     /// in a sleeping peer must not bring one back.
     #[serde(default)]
     pub superseded: VecDeque<u64>,
+    /// No feed enters the log whose copies were made before this version. So their holders can drop those that have not.
+    #[serde(default)]
+    pub fence: u64,
 }
 
 impl MeshState {
@@ -107,7 +110,10 @@ impl MeshState {
                 (program.failure, program.change) = (Some(stop), None);
                 program.checkpoint = last.or(program.checkpoint.take());
             }
-            Command::Feed(_) | Command::Tick(..) => {}
+            Command::Feed(_) | Command::Tick(..) | Command::Listen { .. } => {}
+            Command::HoldFeeds(.., id) => return self.check_takes_work(id),
+            Command::Fence => self.fence = self.version,
+            Command::Reshard(epoch, actors) => return self.reshard(epoch, actors),
             Command::Connect(id, next) => return self.program_mut(id)?.connectors.replace(next),
             Command::ReportConnectors(id, revision, states) => {
                 return self.program_mut(id)?.connectors.report(revision, states);
@@ -126,13 +132,51 @@ impl MeshState {
             }
             Command::Abort(moving) => drop(self.close_move(&moving)?),
             Command::Checkpoint(epoch, checkpoint) => return self.checkpoint(epoch, checkpoint),
-            Command::Hold(program, number, id) => {
-                self.check_takes_work(id)?;
-                let checkpoint = self.program_mut(program)?.checkpoint.as_mut();
-                let checkpoint = checkpoint.filter(|checkpoint| checkpoint.number == number);
-                checkpoint.ok_or(Refusal::Overtaken)?.holders.insert(id);
+            Command::Hold(program, number, id) => return self.hold(program, number, |_| true, id),
+            Command::HoldParts(program, number, actors, id) => {
+                return self.hold(program, number, |it| actors.contains(&it), id);
             }
         }
+        Ok(())
+    }
+
+    fn hold(
+        &mut self,
+        program: ProgramId,
+        number: u64,
+        has: impl Fn(u32) -> bool,
+        id: MemberId,
+    ) -> Outcome {
+        self.check_takes_work(id)?;
+        let checkpoint = self.program_mut(program)?.checkpoint.as_mut();
+        let checkpoint = checkpoint.filter(|it| it.number == number).ok_or(Refusal::Overtaken)?;
+        (0..)
+            .zip(&mut checkpoint.parts)
+            .filter(|it| has(it.0))
+            .for_each(|(_, it)| _ = it.holders.insert(id));
+        Ok(())
+    }
+
+    fn reshard(&mut self, epoch: Epoch, mut actors: Vec<Placed>) -> Outcome {
+        let can_start = |it: &&Arc<Program>| {
+            it.is_elastic() && it.checkpoint.as_ref().is_none_or(|it| it.can_regroup)
+        };
+        let program = self.running(epoch).filter(can_start).ok_or(Refusal::Overtaken)?;
+        for new in &mut actors {
+            let is_same = |old: &&Placed| {
+                old.shard == new.shard && (old.shard.is_some() || old.name == new.name)
+            };
+            match program.actors.iter().find(is_same) {
+                Some(old) => new.peer = old.peer,
+                None => self.check_takes_work(new.peer)?,
+            }
+        }
+        let is_merge = actors.len() < program.actors.len();
+        *if is_merge { &mut self.counters.merges } else { &mut self.counters.splits } += 1;
+        let (version, program) = (self.version, self.program_mut(epoch.program)?);
+        program.newcomers.retain(|&id| actors.iter().all(|it| it.peer != id));
+        program.actors = actors;
+        program.restart(version);
         Ok(())
     }
 
@@ -225,7 +269,7 @@ impl MeshState {
             self.check_holders(checkpoint)?;
             let stranded = change.actors.iter_mut().filter(|placed| !self.takes_work(placed.peer));
             stranded
-                .zip(checkpoint.holders.iter().cycle())
+                .zip(checkpoint.holders().flatten().cycle())
                 .for_each(|(placed, &successor)| placed.peer = successor);
         }
         let (version, program) = (self.version, self.program_mut(epoch.program)?);
@@ -244,7 +288,7 @@ impl MeshState {
 
     /// A peer that is leaving looks at the checkpoints once, so none may come to rely on it.
     fn check_holders(&self, checkpoint: &Checkpoint) -> Outcome {
-        checkpoint.holders.iter().try_for_each(|&id| self.check_takes_work(id))
+        checkpoint.holders().flatten().try_for_each(|&id| self.check_takes_work(id))
     }
 
     fn begin_move(&mut self, id: ProgramId, actor: u32, since: u64, target: MemberId) -> Outcome {

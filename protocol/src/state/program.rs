@@ -1,11 +1,13 @@
 //! A deployed program: where its actors are, which of them move, and where it would resume.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Connectors, Outbox};
+use crate::replicas::Holders;
 use crate::{Digest, Epoch, MemberId, ProgramId};
 
 /// What a channel between two peers does about a frame that was lost.
@@ -30,6 +32,20 @@ pub struct Placed {
     pub since: u64,
     /// The actors that it sends to, in order.
     pub receivers: Vec<u32>,
+    /// Present if it can be split, or merged with its neighbours.
+    #[serde(default)]
+    pub shard: Option<Shard>,
+}
+
+/// The keys of one matcher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// The number that all shards of the same rules have.
+    pub unit: u32,
+    /// Its key groups.
+    pub groups: Range<u32>,
+    /// How many shards the unit had when it was deployed.
+    pub planned: u32,
 }
 
 /// A move that the log has recorded.
@@ -48,7 +64,8 @@ pub struct Move {
 }
 
 /// Every actor's state at one place in the input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "crate::migrate::AnyCheckpoint")]
 pub struct Checkpoint {
     /// Orders the checkpoints of one epoch, and rises from one that it resumed from.
     pub number: u64,
@@ -56,18 +73,42 @@ pub struct Checkpoint {
     pub feeds: u64,
     /// Whether the gate had sent all of those on.
     pub drained: bool,
-    /// The size of all its chunks.
+    /// One for each actor that there was then.
+    #[serde(rename = "saved")]
+    pub parts: Vec<Part>,
+    /// The feeds that it covers and still needs, in order, as their records wait for the clock.
+    pub waiting: Vec<u64>,
+    /// How far all actors had come, which means nothing to this crate. With it, those that have come further
+    /// need not go back.
+    pub frontier: Option<Bytes>,
+    /// Whether shards with other key groups can start from it.
+    pub can_regroup: bool,
+    /// Whether the members are to keep it in the program's history.
+    pub is_base: bool,
+}
+
+/// The saved state of one actor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// Its chunks, in order.
+    pub chunks: Vec<Digest>,
+    /// Their size.
     pub bytes: u64,
-    /// For each actor, the chunks of its state.
-    pub parts: Vec<Vec<Digest>>,
-    /// The members that have all the chunks.
-    pub holders: BTreeSet<MemberId>,
+    /// The members that have them all.
+    pub holders: Holders,
+    /// The [`Placed::shard`] of its actor.
+    pub shard: Option<Shard>,
 }
 
 impl Checkpoint {
-    /// The chunks of all parts.
-    pub fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.parts.iter().flatten().copied()
+    /// The size of all its parts.
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.bytes).sum()
+    }
+
+    /// The holders of each part that has any bytes.
+    pub fn holders(&self) -> impl Iterator<Item = &Holders> + Clone {
+        self.parts.iter().filter(|part| !part.chunks.is_empty()).map(|part| &part.holders)
     }
 }
 
@@ -138,7 +179,7 @@ pub struct Program {
     /// What it ran before that.
     #[serde(default)]
     pub previous: Option<ProgramConfig>,
-    /// When it last started, from its checkpoint or from nothing.
+    /// When it last started, from its checkpoint or from nothing, after a loss or with other shards.
     pub epoch: Epoch,
     /// Its actors, by their numbers in the plan.
     pub actors: Vec<Placed>,
@@ -171,6 +212,18 @@ impl Program {
     /// The peer of an actor.
     pub fn peer_of(&self, actor: u32) -> Option<MemberId> {
         self.actors.get(actor as usize).map(|placed| placed.peer)
+    }
+
+    /// The key groups of its shards, in order.
+    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.actors.iter().flat_map(|placed| &placed.shard)
+    }
+
+    /// Whether its shards may be split or merged now. What best-effort delivery has lost, a replay would not.
+    pub fn is_elastic(&self) -> bool {
+        self.failure.is_none()
+            && self.change.is_none()
+            && self.config.delivery == Delivery::Confirmed
     }
 
     /// The actors on a peer.

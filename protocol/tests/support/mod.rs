@@ -35,6 +35,7 @@ pub fn deploy(ticket: u64, peers: &[u64]) -> Command {
         name: format!("actor-{actor}"),
         peer: MemberId(peer),
         since: 0,
+        shard: None,
         receivers: match actor {
             0 => (1..peers.len() as u32).collect(),
             1 => vec![0],

@@ -5,9 +5,9 @@
 //! 2. Make each [`Actor`], anywhere, and carry their [`Message`]s in order and exactly once. [`settle`] does
 //!    that on one thread.
 //! 3. Send the gate [`Feed`]s, and take [`Report`]s from the output. What they say depends only on the spec
-//!    and on the input.
+//!    and on the input. With [`Feed::parts`], records go straight to the matchers that need them.
 //! 4. For a move or a checkpoint, use [`Actor::save`] or a [`Barrier`]. [`carry_over`] fits a checkpoint to
-//!    other rules, [`Actor::save_key_groups`] takes a shard apart, and a [`History`] answers questions about
+//!    other rules, [`Actor::resume`] to other shards, and a [`History`] answers questions about
 //!    the past.
 //!
 //! Each module uses only those before it.
@@ -27,9 +27,9 @@ mod inspect;
 mod plan;
 
 pub use actor::{
-    Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, Frontier, Gauge, Idle, Lines, Message,
-    Receipt, Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary, TablePart,
-    Tally, Tick, WINDOW, WireError, add_by_rule, settle,
+    Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, FeedPart, Frontier, Gauge, Idle, Lines,
+    Message, Part, Receipt, Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary,
+    Supply, TablePart, Tally, Tick, WINDOW, Want, WireError, add_by_rule, settle,
 };
 pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{
@@ -37,7 +37,8 @@ pub use inspect::{
     carry_over_and_fill,
 };
 pub use plan::{
-    ActorId, ActorInfo, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until, Version,
+    ActorId, ActorInfo, KeyRange, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until,
+    Version,
 };
 pub use rete_engine::{
     Abandon, Budget, Changes, Cost, Line, LineKind, NodeInfo, Pending, Profile, Usage,

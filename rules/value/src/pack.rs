@@ -227,14 +227,13 @@ macro_rules! serialized_packed {
     ($name:ty) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                $crate::pack::list::serialize([self], serializer)
+                $crate::pack::one::serialize(self, serializer)
             }
         }
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let mut items: Vec<Self> = $crate::pack::list::deserialize(from)?;
-                items.pop().ok_or_else(|| serde::de::Error::custom("an item is missing"))
+                $crate::pack::one::deserialize(from)
             }
         }
     };
@@ -276,11 +275,30 @@ macro_rules! packed {
 }
 pub use packed;
 
+/// For `#[serde(with = "pack::one")]` on a packed item.
+pub mod one {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Pack, list};
+
+    pub fn serialize<T: Pack, S: Serializer>(item: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        list::serialize([item], serializer)
+    }
+
+    pub fn deserialize<'de, T: Pack, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+        let mut items: Vec<T> = list::deserialize(from)?;
+        items.pop().ok_or_else(|| serde::de::Error::custom("an item is missing"))
+    }
+}
+
 /// For `#[serde(with = "pack::list")]` on a list of packed items.
 pub mod list {
     use serde::{Deserialize, Deserializer, Serializer};
 
     use super::{Pack, Reader};
+
+    /// After so many items, room is made for the rest by their mean size.
+    const SAMPLE: usize = 1024;
 
     pub fn serialize<'a, T: Pack + 'a, S: Serializer>(
         items: impl IntoIterator<Item = &'a T>,
@@ -297,6 +315,10 @@ pub mod list {
         let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?;
         let (mut from, mut items) = (Reader(&bytes), Vec::new());
         while !from.0.is_empty() {
+            if items.len() == SAMPLE {
+                let expected = from.0.len() * SAMPLE / (bytes.len() - from.0.len());
+                items.reserve(expected + expected / 8);
+            }
             items.push(T::unpack(&mut from).map_err(serde::de::Error::custom)?);
         }
         Ok(items.into())

@@ -101,6 +101,11 @@ impl StreamPlace {
         *self = Self { last: time, greatest: self.greatest.max(time) };
     }
 
+    /// Notes the events that have come since, of which there is at least one.
+    pub fn follow(&mut self, later: Self) {
+        *self = Self { last: later.last, greatest: self.greatest.max(later.greatest) };
+    }
+
     /// A plain fact follows the event before it. The retraction of an event follows all events before
     /// it, so that no reordering puts it ahead of the one that it removes.
     pub fn untimed(&self, retracts_event: bool) -> i64 {

@@ -22,8 +22,9 @@ pub struct Campaign {
     /// One seed, or a range without its end
     #[arg(long, value_name = "N|FROM..TO", default_value = "0..200", value_parser = parse_seeds)]
     pub seeds: Range<u64>,
-    /// Plant a bug, which some seeds should then find
-    #[arg(long, value_name = "no-buffering|no-duplicate-check|frontier-overtakes", value_parser = parse_bug)]
+    /// Plant a bug, which some seeds should then find: no-buffering, no-duplicate-check, frontier-overtakes,
+    /// early-acknowledgement, lost-key-groups or doubled-key-groups
+    #[arg(long, value_name = "BUG", value_parser = parse_bug)]
     pub plant: Option<Bug>,
 }
 
@@ -57,7 +58,10 @@ fn parse_bug(text: &str) -> Result<Bug, &'static str> {
         "no-buffering" => Ok(Bug::NoBuffering),
         "no-duplicate-check" => Ok(Bug::NoDuplicateCheck),
         "frontier-overtakes" => Ok(Bug::FrontierOvertakes),
-        _ => Err("expected no-buffering, no-duplicate-check or frontier-overtakes"),
+        "early-acknowledgement" => Ok(Bug::EarlyAcknowledgement),
+        "lost-key-groups" => Ok(Bug::LostKeyGroups),
+        "doubled-key-groups" => Ok(Bug::DoubledKeyGroups),
+        _ => Err("expected a bug that --help lists"),
     }
 }
 
@@ -102,7 +106,7 @@ impl Campaign {
         totals.failed.iter().for_each(|(seed, why)| println!("seed {seed}: {why}"));
         println!(
             "{} seeds passed and {} failed\n\
-             those that passed had up to {} peers, {} s, {} pieces of output, {} moves, {} changes of plan, \
+             those that passed had up to {} peers, {} s, {} pieces of output, {} moves, {} splits, {} merges, {} changes of plan, \
              {} crashes ({} in a write), \
              {} recoveries, {} frames dropped and {} resent, {} late events and {} reports of them",
             totals.passed.len(),
@@ -111,6 +115,8 @@ impl Campaign {
             totals.sum(|summary| summary.time.as_millis() as u64) / 1000,
             totals.sum(|summary| summary.lines),
             totals.sum(|summary| summary.counters.moves),
+            totals.sum(|summary| summary.counters.splits),
+            totals.sum(|summary| summary.counters.merges),
             totals.sum(|summary| summary.changes),
             totals.sum(|summary| summary.crashes),
             totals.sum(|summary| summary.torn_writes),

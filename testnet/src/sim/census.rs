@@ -8,9 +8,9 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::value_parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_dataflow::{Ending, MAX_SHARDS, Plan, Spec, Target};
-use rete_node::peer::HttpServer;
+use rete_dataflow::{Ending, KeyRange, MAX_SHARDS, Plan, Spec, Target};
 use rete_node::peer::api::Status;
+use rete_node::peer::{HttpServer, InputSetup};
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
@@ -18,7 +18,7 @@ use rete_tests::harness::Outcome;
 
 use super::client::{Client, ClientContext};
 use super::machine::Flags;
-use super::net::{Net, Volumes};
+use super::net::{Net, Traffic, Volumes};
 use super::world::World;
 use super::{PATIENCE, alone, gather, traffic};
 
@@ -40,7 +40,7 @@ pub struct Census {
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = value_parser!(u32).range(1..))]
     rate: u32,
     /// Events in one feed
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=4096))]
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=65_536))]
     batch: u32,
     /// Actors for each group that has a key [default: the mesh's choice]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
@@ -50,7 +50,7 @@ pub struct Census {
     seed: u64,
 }
 
-/// A mesh, and a client that talks to its first peer.
+/// A mesh, and a client that deploys through its first peer and spreads its feeds over all.
 struct Scenario {
     world: World,
     client: Client,
@@ -61,7 +61,8 @@ impl Scenario {
     fn step(&mut self, due: Option<f64>) -> Result<Option<Outcome>> {
         self.world.step().map_err(Error::msg)?;
         let World { now, machines, rng, .. } = &mut self.world;
-        let mut context = ClientContext { now: *now, machines: &machines[..1], rng };
+        let machines = if due.is_some_and(|it| it > 0.0) { machines } else { &machines[..1] };
+        let mut context = ClientContext { now: *now, machines, rng };
         let Some(due) = due else { return Ok(None) };
         let has_ended = self.client.poll(&mut context, due).map_err(Error::msg)?;
         Ok(has_ended.then(|| std::mem::take(&mut self.client.reader.outcome)))
@@ -75,7 +76,7 @@ impl Scenario {
             while self.world.now < end {
                 self.step(due)?;
             }
-            sent = self.world.net.take_sent();
+            sent = self.world.net.take_sent().volumes;
         }
         Ok(sent)
     }
@@ -104,12 +105,13 @@ impl Census {
             traffic::feeds(plan.program(), self.events as usize, self.batch as usize, &mut rng);
         let mut expected = alone::run(&plan, &feeds)?.lines;
 
-        let client = Client::new(spec.clone(), feeds.clone(), Delivery::Confirmed);
+        let mut client = Client::new(spec.clone(), feeds.clone(), Delivery::Confirmed);
+        client.posting.peers = peers;
         let mut scenario = Scenario { world: calm_mesh(peers, rng)?, client };
         let (empty, waiting) = (scenario.idle(None)?, scenario.idle(Some(0.0))?);
         let (outcome, taken) =
             scenario.stream(Duration::from_secs(self.events.into()) / self.rate)?;
-        let busy = scenario.world.net.take_sent();
+        let Traffic { volumes: busy, handled } = scenario.world.net.take_sent();
 
         ensure!(outcome.ending == Ending::Done, "the run ended as {:?}", outcome.ending);
         let mut lines: Vec<_> = outcome.lines.into_iter().map(|(_, text)| text).collect();
@@ -119,7 +121,7 @@ impl Census {
         ensure!(lines == expected, "the output is not that of one process");
 
         let server = scenario.world.leader().context("the mesh has no leader")?;
-        let (status, sharded) = (server.status(), compile(&spec, parallelism(server)?)?);
+        let (status, sharded) = (server.status(), plan_of(server, &spec)?);
         println!(
             "{peers} peers took {} events in {:.1} simulated seconds, with {} actors and {} moves. \
              Their {} lines are those of one process.\n",
@@ -137,6 +139,12 @@ impl Census {
             ("the run, for 1,000 events", &busy, f64::from(self.events) / 1000.0),
         ]);
         print_balance(&status, &alone::run(&sharded, &feeds)?.changes);
+        let per_event = |bytes: u64| bytes as f64 / f64::from(self.events);
+        println!(
+            "\nThe busiest peer sends and receives {:.1} bytes for each event, and the mean is {:.1}.",
+            per_event(handled.values().copied().max().unwrap_or(0)),
+            per_event(handled.values().sum::<u64>() / peers as u64),
+        );
         Ok(())
     }
 }
@@ -145,10 +153,14 @@ fn compile(spec: &Spec, parallelism: u32) -> Result<Arc<Plan>> {
     Plan::new(spec, Target { parallelism }).map_err(|error| anyhow!("{error}"))
 }
 
-/// That for which the mesh has planned its program.
-fn parallelism(server: &HttpServer) -> Result<u32> {
+/// The plan that the mesh has by now.
+fn plan_of(server: &HttpServer, spec: &Spec) -> Result<Arc<Plan>> {
     let state = server.state();
-    Ok(state.programs.values().next().context("the program is gone")?.config.parallelism)
+    let program = state.programs.values().next().context("the program is gone")?;
+    let ranges = program.shards().map(|it| KeyRange { unit: it.unit, groups: it.groups.clone() });
+    compile(spec, program.config.parallelism)?
+        .with_ranges(&Vec::from_iter(ranges))
+        .map_err(Error::msg)
 }
 
 /// Equal peers with the defaults of `rete-peer`.
@@ -158,6 +170,7 @@ fn calm_mesh(peers: usize, mut rng: StdRng) -> Result<World> {
         faults: Faults::default(),
         checkpoint_every: Duration::from_secs(1),
         snapshot_every: 4 << 20,
+        input: InputSetup::default(),
         durable: false,
         alike: true,
         bug: None,

@@ -7,7 +7,9 @@ use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rete_dataflow::{Feed, Message, Report, Spec, Tally, WINDOW};
-use rete_node::peer::api::{ApiError, Cursor, Feeds, Reading, Reports, RunRequest, Wanted};
+use rete_node::peer::api::{
+    ApiError, Cursor, Feeds, Posting, Reading, Reports, RunRequest, Wanted,
+};
 use rete_node::peer::{HttpServer, Target};
 use rete_protocol::state::Delivery;
 use rete_tests::harness::Outcome;
@@ -101,14 +103,15 @@ pub struct Client {
     fed: usize,
     feeding: Call<Option<usize>>,
     pub reader: Reader,
+    pub posting: Posting,
 }
 
 impl Client {
     pub fn new(spec: Spec, feeds: Vec<Feed>, delivery: Delivery) -> Self {
-        let (is_deployed, deploying, fed, feeding, reader) = Default::default();
+        let (is_deployed, deploying, fed, feeding, reader, posting) = Default::default();
         let request = RunRequest { spec, place: None, delivery };
         let feeds = feeds.into_iter().map(|feed| Message::Feed(feed).encode().into()).collect();
-        Self { request, is_deployed, deploying, feeds, fed, feeding, reader }
+        Self { request, is_deployed, deploying, feeds, fed, feeding, reader, posting }
     }
 
     /// Goes on with the run, of whose input the part `due` has come. True at its end.
@@ -128,8 +131,14 @@ impl Client {
         let (first, end) = (self.fed, due.min((self.reader.cursor.passed + WINDOW) as usize));
         if first < end {
             let feeds = self.feeds[first..end].to_vec();
-            let feeds =
-                Feeds { ticket: 0, feeder: 0, first: first as u64, feeds, bookmark_update: None };
+            let feeds = Feeds {
+                ticket: 0,
+                feeder: 0,
+                first: first as u64,
+                feeds,
+                bookmark_update: None,
+                posting: self.posting,
+            };
             let feed =
                 async move |server: HttpServer| match server.feed(Target::Run(0), feeds).await {
                     // A rule has halted the program.

@@ -32,7 +32,7 @@ impl Disk {
     /// Tears one of the next few writes of some kind, and fails all after it.
     pub fn arm_failure(&self) {
         let mut state = self.state();
-        let prefix = ["", "log", "piece", "snapshot"][state.rng.random_range(0..4)];
+        let prefix = ["", "log", "piece", "feed", "snapshot"][state.rng.random_range(0..5)];
         state.fuse = Some((prefix, state.rng.random_range(0..4)));
     }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_node::peer::{Folder, HttpServer, Running, Setup};
+use rete_node::peer::{Folder, HttpServer, InputSetup, Running, Setup};
 use rete_node::runtime::Pool;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
@@ -33,6 +33,7 @@ pub struct Flags {
     pub faults: Faults,
     pub checkpoint_every: Duration,
     pub snapshot_every: usize,
+    pub input: InputSetup,
     /// Whether they have data folders.
     pub durable: bool,
     /// Whether all have one fast thread. If not, their threads and speeds are random.
@@ -106,6 +107,7 @@ impl Machine {
             wall_clock: Box::new(move || wall.load(Ordering::Relaxed) + skew),
             program_memory: u64::MAX,
             history: 1 << 16,
+            input: flags.input,
             output: super::sinks::OUTPUT,
             snapshot_every: flags.snapshot_every,
             pool: pool.clone(),

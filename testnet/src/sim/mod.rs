@@ -1,6 +1,6 @@
 //! A deterministic simulator. It runs the real peers, with their log, channels, balancer and actors,
 //! on a simulated clock and network. One seed chooses the program, its input and plan, the peers, and
-//! every move, join, stop, leave and fault. Some programs are deployed, and have several senders with skewed
+//! every move, split, merge, join, stop, leave and fault. Some programs are deployed, and have several senders with skewed
 //! clocks, pauses and backlogs.
 //!
 //! It checks that the output is that of the reference interpreter, that at most one copy of an actor
@@ -25,6 +25,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::PlanMode;
+use rete_node::peer::InputSetup;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
@@ -206,6 +207,10 @@ fn form_mesh(seed: u64, mut rng: StdRng, bug: Option<Bug>) -> Result<World, Stri
         faults,
         checkpoint_every,
         snapshot_every: [20_000, 200_000][rng.random_range(0..2)],
+        input: InputSetup {
+            small: [1, 1, 150, 16 << 10][rng.random_range(0..4)],
+            orphan_age: Duration::from_secs(3),
+        },
         durable: rng.random_bool(0.6),
         alike: false,
         bug,

@@ -1,12 +1,15 @@
-//! Chooses what happens to a simulated mesh: moves, aborts, joins, stops, leaves and faults.
+//! Chooses what happens to a simulated mesh: moves, aborts, splits, merges, joins, stops, leaves and faults.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use rand::RngExt;
+use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rete_node::peer::HttpServer;
+use rete_protocol::balance::Reshard;
+use rete_protocol::state::{MeshState, Program};
 
 use super::QUANTUM;
 use super::machine::{Machine, name};
@@ -20,6 +23,8 @@ const SLEEP_SECONDS: Range<u64> = 20..90;
 enum Action {
     Move,
     Abort,
+    /// The shards of one unit are split or merged.
+    Reshard,
     Join,
     /// By `rete leave`, or by a signal to a peer without a folder.
     Leave,
@@ -44,9 +49,10 @@ enum Action {
 }
 
 /// How often in a second each action is done at most.
-const RATES: [(Action, f64); 14] = [
+const RATES: [(Action, f64); 15] = [
     (Action::Move, 15.0),
     (Action::Abort, 4.0),
+    (Action::Reshard, 3.0),
     (Action::Join, 1.0),
     (Action::Leave, 0.8),
     (Action::Reset, 2.0),
@@ -137,6 +143,11 @@ impl Nemesis {
                 world.machines[subject]
                     .ask(async move |server: HttpServer| server.abort_move(moving).await);
             }
+            Action::Reshard => {
+                let reshard = random_reshard(&state, program?, &mut world.rng)?;
+                world.machines[subject]
+                    .ask(async move |server: HttpServer| server.reshard(reshard).await);
+            }
             Action::Join if world.machines.len() < MAX_PEERS && self.is_calm() => {
                 world.add_peer(Some(place))
             }
@@ -214,6 +225,27 @@ impl Nemesis {
     }
 }
 
+/// Cuts one unit of `program` anew. Some of its boundaries stay.
+fn random_reshard(state: &MeshState, program: &Program, rng: &mut StdRng) -> Option<Reshard> {
+    let unit = program.shards().choose(rng)?.unit;
+    let mut ends =
+        Vec::from_iter(program.shards().filter(|it| it.unit == unit).map(|it| it.groups.end));
+    let last = ends.pop()?;
+    ends.retain(|_| rng.random_bool(0.6));
+    ends.extend(
+        (0..rng.random_range(usize::from(ends.is_empty())..3)).map(|_| rng.random_range(1..last)),
+    );
+    let bounds = Vec::from_iter(BTreeSet::from_iter(ends.into_iter().chain([0, last])));
+    let shards =
+        bounds.windows(2).map(|two| Some((two[0]..two[1], state.members.choose(rng)?.profile.id)));
+    Some(Reshard {
+        epoch: program.epoch,
+        unit,
+        shards: shards.collect::<Option<_>>()?,
+        reason: String::new(),
+    })
+}
+
 /// Whether every peer hears a leader and a majority.
 fn is_whole(world: &World) -> bool {
     world
@@ -223,13 +255,13 @@ fn is_whole(world: &World) -> bool {
         .all(|server| server.status().problem.is_none())
 }
 
-/// Whether the mesh would keep a majority of its voters and a copy of its checkpoint, in the view of
+/// Whether the mesh would keep a majority of its voters and a copy of all its data, in the view of
 /// every peer.
 fn survives_loss(world: &World, victim: usize) -> Option<bool> {
     let rest =
         || world.machines.iter().enumerate().filter(|(at, _)| *at != victim).map(|(_, it)| it);
     let (state, voters) = (world.leader()?.state(), world.leader()?.voters());
-    let mut checkpoints = state.programs.values().filter_map(|program| program.checkpoint.as_ref());
+    let copies = world.leader()?.holders();
     Some(
         voters.len() % 2 == 1
             && world
@@ -241,7 +273,6 @@ fn survives_loss(world: &World, victim: usize) -> Option<bool> {
             && state.members.iter().all(|member| {
                 member.alive == world.machines.iter().any(|it| it.host.id == member.profile.id)
             })
-            && checkpoints
-                .all(|checkpoint| rest().any(|it| checkpoint.holders.contains(&it.host.id))),
+            && copies.iter().all(|holders| rest().any(|it| holders.contains(&it.host.id))),
     )
 }

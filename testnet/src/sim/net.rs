@@ -27,6 +27,14 @@ type Written = io::Result<Vec<u8>>;
 /// Messages and their bytes, by the protocol of their stream, or `gossip`.
 pub type Volumes = BTreeMap<&'static str, (u64, u64)>;
 
+/// What has crossed the network.
+#[derive(Default)]
+pub struct Traffic {
+    pub volumes: Volumes,
+    /// The bytes that each machine has sent and been sent.
+    pub handled: BTreeMap<Place, u64>,
+}
+
 /// The network between all machines. Clones share it.
 #[derive(Clone)]
 pub struct Net(Arc<Mutex<NetState>>);
@@ -48,7 +56,7 @@ struct NetState {
     serial: u64,
     /// Sums up when each message arrived and how long it was.
     trace: u64,
-    sent: Volumes,
+    sent: Traffic,
 }
 
 struct Listener {
@@ -87,8 +95,11 @@ impl NetState {
         due
     }
 
-    fn count(&mut self, kind: &'static str, message: &[u8]) {
-        let (messages, bytes) = self.sent.entry(kind).or_default();
+    fn count(&mut self, kind: &'static str, ends: (Place, Place), message: &[u8]) {
+        [ends.0, ends.1]
+            .into_iter()
+            .for_each(|it| *self.sent.handled.entry(it).or_default() += message.len() as u64);
+        let (messages, bytes) = self.sent.volumes.entry(kind).or_default();
         (*messages, *bytes) = (*messages + 1, *bytes + message.len() as u64);
     }
 
@@ -98,7 +109,7 @@ impl NetState {
             return false;
         };
         if let Payload::Bytes(_, message) = &payload {
-            self.count(protocol, message);
+            self.count(protocol, ends, message);
         }
         let due = self.post(ends, latest, payload);
         self.pipes.entry(pipe).and_modify(|pipe| pipe.latest = due);
@@ -149,7 +160,7 @@ impl Net {
             island,
             serial,
             trace,
-            sent: Volumes::new(),
+            sent: Traffic::default(),
         };
         Self(Arc::new(Mutex::new(state)))
     }
@@ -203,7 +214,7 @@ impl Net {
     }
 
     /// What has been sent since the last call.
-    pub fn take_sent(&self) -> Volumes {
+    pub fn take_sent(&self) -> Traffic {
         std::mem::take(&mut self.state().sent)
     }
 }
@@ -265,7 +276,7 @@ impl Transport for Socket {
         let others: Vec<_> =
             state.listeners.keys().copied().filter(|&it| it != self.place).collect();
         for there in others {
-            state.count("gossip", &message);
+            state.count("gossip", (self.place, there), &message);
             state.post(
                 (self.place, there),
                 Duration::ZERO,

@@ -161,8 +161,14 @@ impl Sender {
             let feed = |server: HttpServer| {
                 let feeds =
                     feeds.iter().map(|(_, it)| Message::Feed(it.clone()).encode().into()).collect();
-                let feeds =
-                    Feeds { ticket, feeder, first: first as u64, feeds, bookmark_update: None };
+                let feeds = Feeds {
+                    ticket,
+                    feeder,
+                    first: first as u64,
+                    feeds,
+                    bookmark_update: None,
+                    posting: Default::default(),
+                };
                 async move {
                     match server.feed(Target::Deployed(NAME), feeds).await {
                         // The rules are being changed, or one of them has halted the program.

@@ -60,6 +60,7 @@ impl Recording {
         question: impl FnOnce(&History) -> T,
     ) -> T {
         let base = |at: usize| Base {
+            plan: None,
             feeds: at as u64,
             parts: self.checkpoints[at].iter().map(Vec::as_slice).collect(),
         };

@@ -27,7 +27,6 @@ fn a_trace_shows_matches_and_changes_under_every_plan() {
     }
     assert_eq!(project.run("--trace=idle --input Door=in.csv").stderr.lines().count(), 3);
     project.run("--trace=idel").assert(2, &["did you mean `idle`?"]);
-    project.run("--profile --peer 127.0.0.1:1").assert(2, &["rete why"]);
 }
 
 #[test]

@@ -9,7 +9,9 @@ use rete_tests::command::Project;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::support::{Process, ask, ask_with, eventually, leader, mesh, peers_with, status_when};
+use super::support::{
+    Process, ask, ask_with, connector_holder, eventually, mesh, peers_with, status_when,
+};
 
 /// Its output depends on the order of events across partitions, and on each counting once.
 const RULES: &str = "
@@ -90,8 +92,9 @@ fn survives_the_loss_of_its_reader_and_a_restart_of_the_brokers(count: usize) {
     status_when(&net.peers()[0], |it| peers_with(it, "voter").len() == 3);
     cluster.produce(part(0..count / 2));
     deploy(&net, RULES, &format!("--input Pay={}", cluster.url("in"))).wait().assert_succeeds();
-    let (reader, is_failing) =
-        (leader(&net), |it: &Value| it["programs"][0]["inputs"][0]["state"] == "failing");
+    let (reader, is_failing) = (connector_holder(&net, "inputs"), |it: &Value| {
+        it["programs"][0]["inputs"][0]["state"] == "failing"
+    });
     status_when(&net.peers()[reader], |it| it["programs"][0]["output"].as_u64() > Some(0));
     net.peers_mut()[reader].kill().unwrap();
     let other = (reader + 1) % 3;

@@ -14,7 +14,7 @@ fn a_log_that_lost_what_was_flushed_is_refused_and_a_torn_end_is_not() {
     kill_all(&mut net);
     let log = &files(&net, 0, "log-")[0];
     let whole = fs::read(log).unwrap();
-    let starts = (1..whole.len()).filter(|&at| whole[at..].starts_with(b"rete\x01"));
+    let starts = (1..whole.len()).filter(|&at| whole[at..].starts_with(b"rete\x02"));
     let between_records = starts.rev().nth(2).unwrap();
     for length in [whole.len() / 2, between_records, 1, 0] {
         fs::write(log, &whole[..length]).unwrap();

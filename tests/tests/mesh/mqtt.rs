@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::outside::{Mosquitto, Receiver};
 use super::sinks::{ALERTS, deploy, readings, run};
-use super::support::{Process, ask, ask_with, eventually, leader, mesh, status_when};
+use super::support::{Process, ask, ask_with, connector_holder, eventually, mesh, status_when};
 
 fn input_when(net: &Testnet, peer: usize, state: &str) -> Value {
     let input = |status: &Value| status["programs"][0]["inputs"][0].clone();
@@ -63,7 +63,7 @@ fn what_is_not_stored_is_not_acknowledged() {
     let (mut net, broker, receiver) = (mesh(3), Mosquitto::open(), Receiver::start(200));
     let args = format!("--input Reading={} --sink Alert={}", broker.url("#"), receiver.url);
     deploy(&net, 0, &format!("{args} --lateness 0 --idle never")).assert_succeeds();
-    let holder = leader(&net);
+    let holder = connector_holder(&net, "inputs");
     let others = [(holder + 1) % 3, (holder + 2) % 3];
     others.iter().for_each(|&it| net.peers_mut()[it].signal(Signal::SIGSTOP).unwrap());
     broker.publish("a", &readings(1..=10));

@@ -6,7 +6,9 @@ use rete_testnet::Testnet;
 use serde_json::{Value, json};
 
 use super::outside::Receiver;
-use super::support::{Ended, Process, ask, ask_with, eventually, leader, mesh, status_when};
+use super::support::{
+    Ended, Process, ask, ask_with, connector_holder, eventually, mesh, status_when,
+};
 
 /// One alert for each reading. A reading that counted twice would give two.
 pub const ALERTS: &str = r#"
@@ -87,7 +89,7 @@ fn a_run_fails_when_facts_stay_undelivered_or_a_sink_is_wrong() {
 }
 
 #[test]
-fn a_dead_sink_shows_in_the_status_and_goes_on_from_its_place_under_the_next_leader() {
+fn a_dead_sink_shows_in_the_status_and_goes_on_from_its_place_on_the_next_holder() {
     let (mut net, receiver) = (mesh(3), Receiver::start(200));
     deploy(&net, 0, &format!("{CLOCK} --sink Alert={}", receiver.url)).assert_succeeds();
     feed(&net, 0, 1..=50);
@@ -102,7 +104,7 @@ fn a_dead_sink_shows_in_the_status_and_goes_on_from_its_place_under_the_next_lea
     let table = ask(&net, 0, "status").wait().stdout;
     assert!(table.contains(&receiver.url) && table.contains("with 500"), "{table}");
 
-    let holder = leader(&net);
+    let holder = connector_holder(&net, "sinks");
     net.peers_mut()[holder].kill().unwrap();
     receiver.answer_with(200);
     assert_eq!(receiver.accepted_up_to(100), Vec::from_iter(1..=100));

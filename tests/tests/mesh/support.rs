@@ -105,6 +105,13 @@ pub fn leader(net: &Testnet) -> usize {
     net.peers().iter().position(|peer| status["leader"] == peer.name).unwrap()
 }
 
+/// The peer that holds the first of the `inputs` or `sinks` of the first program.
+pub fn connector_holder(net: &Testnet, kind: &str) -> usize {
+    let status =
+        status_when(&net.peers()[0], |status| status["programs"][0][kind][0]["peer"].is_string());
+    net.peers().iter().position(|peer| status["programs"][0][kind][0]["peer"] == peer.name).unwrap()
+}
+
 /// CSV input for [`RULES`].
 pub fn sightings() -> String {
     let mut csv = String::from("at,plate,camera\n");

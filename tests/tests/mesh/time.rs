@@ -130,7 +130,7 @@ fn a_fast_feed_is_held_back_until_the_slow_one_dies() {
         [&later["sources"][0]["name"], &later["sources"][0]["holds_clock"]],
         [&json!("in.csv"), &json!(true)]
     );
-    assert!(later["waiting"].as_u64() < Some(40_000), "{later}");
+    assert!(later["waiting"].as_u64() <= Some(9 * 8192), "{later}");
     let table = ask(&net, 0, "status").wait().stdout;
     assert!(
         table.lines().any(|it| it.contains("in.csv") && it.contains("holds the clock")),

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::http::call;
 use super::sinks::{ALERTS, deploy, readings, run};
 use super::stand_ins::{Requests, webhook};
-use super::support::{Process, ask, ask_with, eventually, leader, mesh, mesh_with, status_when};
+use super::support::{
+    Process, ask, ask_with, connector_holder, eventually, mesh, mesh_with, status_when,
+};
 
 /// An alert has as many bytes of text as its reading asks for.
 pub const PADDED: &str = r#"
@@ -60,12 +62,12 @@ fn picky(n: u64) -> u16 {
 }
 
 #[test]
-fn a_refused_fact_is_a_dead_letter_that_outlives_the_leader_and_can_be_sent_again() {
+fn a_refused_fact_is_a_dead_letter_that_outlives_its_holder_and_can_be_sent_again() {
     let (mut net, (url, requests, is_mended)) = (mesh(3), mendable(picky));
     deploy(&net, 0, &format!("{CLOCK} --sink Alert={url}")).assert_succeeds();
     post(&net, 0, &readings(1..=5));
     assert_eq!(taken(&requests, 3), [1, 3, 5]);
-    let holder = leader(&net);
+    let holder = connector_holder(&net, "sinks");
     net.peers_mut()[holder].kill().unwrap();
 
     let other = (holder + 1) % 3;

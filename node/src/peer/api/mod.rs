@@ -117,12 +117,31 @@ pub struct Feeds {
     pub feeds: Vec<Bytes>,
     /// What they do to the bookmarks.
     pub bookmark_update: Option<BookmarkUpdate>,
+    /// How they are sent.
+    #[serde(default)]
+    pub posting: Posting,
+}
+
+/// How a sender posts its batches.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Posting {
+    /// Whether the batch before this one may still be on its way.
+    pub follows: bool,
+    /// Over how many peers it spreads them.
+    pub peers: usize,
 }
 
 impl Feeds {
     /// One feed with the sender's number `first`.
     pub fn single(ticket: u64, feeder: u64, first: u64, feed: Bytes) -> Self {
-        Self { ticket, feeder, first, feeds: vec![feed], bookmark_update: None }
+        Self {
+            ticket,
+            feeder,
+            first,
+            feeds: vec![feed],
+            bookmark_update: None,
+            posting: Posting::default(),
+        }
     }
 }
 

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{join, pending};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use rete_dataflow::{Feed, Message, Sender, Stage};
 use rete_protocol::feeders::Retention;
 use rete_protocol::offsets::{Advance, Offsets};
-use rete_protocol::state::Progress;
+use rete_protocol::state::{Command, Progress};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -25,11 +26,11 @@ use crate::peer::{HttpServer, TICK, hosting};
 /// After this many records, a subscription asks whether it is too far ahead of a slower source.
 const ASK_EVERY: usize = 1 << 14;
 
-/// Listens and stores for as long as it is polled, if the program takes input.
+/// Listens and stores, if the program takes input. Ends only if another holder has taken one of its sources.
 pub(super) async fn serve(connectors: &ConnectorSet) {
     let ConnectorSet { peer, program, settings, .. } = connectors;
     if settings.paused || program.failure.is_some() {
-        return;
+        return pending().await;
     }
     let report = |input: usize, status: SubscriptionStatus| {
         let progress = status.as_ref().ok().map(|&Subscribed { round, lag }| {
@@ -49,8 +50,13 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
     // Each broker of MQTT is a source of its own, as one may be behind another.
     let serve_one = async |session: Session| {
         let (queue, deliveries, pass_on) = MessageQueue::open(decoder.clone());
-        let task = SourceTask::new(connectors, session.key(), |input| session.has(input));
-        tokio::join!(session.listen(queue, report), pass_on, task.run(deliveries));
+        let mut task = SourceTask::new(connectors, session.key(), |input| session.has(input));
+        let store = async {
+            if task.take_over().await {
+                task.run(deliveries).await;
+            }
+        };
+        tokio::select! { biased; () = store => {} _ = join(session.listen(queue, report), pass_on) => {} }
     };
     // It starts again from the log's offsets if another reader has moved them.
     let serve_kafka = async {
@@ -66,15 +72,14 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
             tokio::select! { biased; () = task.run(deliveries) => {} () = pass_on => {} _ = consumer.listen(queue) => {} }
         }
     };
-    tokio::join!(
-        join_all(sessions(&peer.state(), program).into_iter().map(serve_one)),
-        serve_kafka
-    );
+    let mut sessions =
+        FuturesUnordered::from_iter(sessions(&peer.state(), program).into_iter().map(serve_one));
+    tokio::select! { biased; Some(()) = sessions.next() => {} _ = join(serve_kafka, pending::<()>()) => {} }
 }
 
 struct SourceTask<'a> {
     connectors: &'a ConnectorSet,
-    /// The same under every leader.
+    /// The same on every holder.
     source: u64,
     /// For each input of the program, its name if it is one of this source's.
     files: Vec<String>,
@@ -105,7 +110,26 @@ impl<'a> SourceTask<'a> {
             .unwrap_or_default()
     }
 
-    /// Ends if it cannot tell that the stored offsets are those which it goes on from.
+    /// Fences off the batches of earlier holders that are still on their way, and learns what they have stored.
+    async fn take_over(&mut self) -> bool {
+        let ConnectorSet { peer, program, .. } = self.connectors;
+        let (program, source, feeder) = (program.epoch.program, self.source, self.feeder);
+        loop {
+            match peer.propose(Command::Listen { program, source, feeder }).await {
+                Ok(outcome) if peer.catch_up().await.is_ok() => return outcome.is_ok(),
+                _ => sleep(TICK).await,
+            }
+        }
+    }
+
+    fn is_taken_over(&self) -> bool {
+        let ConnectorSet { peer, program, .. } = self.connectors;
+        peer.applied.read(|it| {
+            it.input(program.epoch.program).is_some_and(|it| it.is_taken_over(self.feeder))
+        })
+    }
+
+    /// Ends if another has taken over, or if it cannot tell that the stored offsets are those which it goes on from.
     async fn run(mut self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) {
         let ConnectorSet { peer, program, .. } = self.connectors;
         let seen = peer
@@ -127,7 +151,9 @@ impl<'a> SourceTask<'a> {
                 while let Err(error) = self.store(&batch, &mut part).await {
                     tracing::debug!("cannot store messages yet: {error:#}");
                     sleep(TICK).await;
-                    if has_offsets && self.offsets().revision() != self.revision {
+                    if self.is_taken_over()
+                        || has_offsets && self.offsets().revision() != self.revision
+                    {
                         return;
                     }
                 }

@@ -1,25 +1,29 @@
-//! The subscriptions and sinks of deployed programs. The leader holds them all, so they go on from
-//! what the log says when it changes.
+//! The subscriptions and sinks of deployed programs. One peer holds the subscriptions of a program, and one each of
+//! its sinks. When that peer goes, another goes on from what the log says.
 
 mod inputs;
 mod sinks;
 mod unsubscribes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::join_all;
-use rete_protocol::ProgramId;
+use futures::future::pending;
 use rete_protocol::frame::from_cbor;
 use rete_protocol::state::{Command, Connector, Connectors, Fault, MeshState, Program, Progress};
+use rete_protocol::{MemberId, ProgramId, replicas};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::api::shares_machine;
 use super::{Peer, TICK};
 use crate::connect::{Owner, Route, Session, Settings, hash};
 
-/// The connectors of one program, as long as this peer holds them.
+/// The key of a sink, or none for all the subscriptions of a program.
+type Task = Option<u64>;
+
+/// The connectors of one task, as long as this peer holds them.
 struct ConnectorSet {
     peer: Arc<Peer>,
     /// The program when this began.
@@ -68,54 +72,92 @@ fn sessions(state: &MeshState, program: &Program) -> Vec<Session> {
     sessions
 }
 
-/// While this peer leads, keeps one task for each program that has connectors, and one for each unsubscribe.
+fn task_of(key: u64, state: &Connector) -> Task {
+    matches!(state.progress, Progress::Sink { .. }).then_some(key)
+}
+
+/// The peer that has a task keeps it. A new one goes by its hash, but to the leader's machine if it names loopback.
+fn holder(state: &MeshState, leader: MemberId, program: &Program, task: Task) -> Option<MemberId> {
+    let own = program.connectors.states.iter().filter(|(key, it)| task_of(**key, it) == task);
+    if let Some(holder) = own.filter_map(|(_, it)| it.holder).find(|&id| state.takes_work(id)) {
+        return Some(holder);
+    }
+    let Settings { inputs, sinks, .. } = settings(program);
+    let is_local = match task {
+        Some(task) => sinks.iter().any(|it| key(it, true) == task && it.is_on_loopback()),
+        None => inputs.iter().any(Route::is_on_loopback),
+    };
+    let address = |id| state.member(id).map_or("", |it| &it.profile.address);
+    let mut candidates =
+        replicas::candidates(state, task.unwrap_or(0) ^ program.epoch.program.0, &[]).into_iter();
+    candidates.find(|&id| !is_local || shares_machine(address(id), address(leader)))
+}
+
+/// Runs the tasks that this peer holds while it hears a leader. The leader also carries out the unsubscribes.
 pub async fn run(peer: Arc<Peer>) {
-    let mut held: BTreeMap<ProgramId, (Arc<Program>, JoinSet<()>)> = BTreeMap::new();
+    let mut held: BTreeMap<_, JoinSet<()>> = BTreeMap::new();
     let mut unsubscribing: BTreeMap<u64, JoinSet<()>> = BTreeMap::new();
     let mut watch = peer.applied.state.subscribe();
     loop {
         let state = watch.borrow_and_update().clone();
-        if peer.leader() != Some(peer.id) {
-            held.clear();
-            unsubscribing.clear();
-        } else {
-            held.retain(|id, (old, _)| {
-                let new = state.programs.get(id);
-                let phase = |it: &Program| (it.connectors.revision, it.failure.is_some());
-                new.is_some_and(|new| phase(new) == phase(old))
+        let (leader, mut own) = (peer.leader().filter(|_| peer.is_member(&state)), BTreeMap::new());
+        for (&id, program) in &state.programs {
+            let Connectors { states, revision, .. } = &program.connectors;
+            for task in BTreeSet::from_iter(states.iter().map(|(&key, it)| task_of(key, it))) {
+                if leader.and_then(|leader| holder(&state, leader, program, task)) == Some(peer.id)
+                {
+                    own.insert((id, task, *revision, program.failure.is_some()), program);
+                }
+            }
+        }
+        held.retain(|key, _| own.contains_key(key));
+        for (key, program) in own {
+            held.entry(key).or_insert_with(|| {
+                JoinSet::from_iter([hold(peer.clone(), program.clone(), key.1)])
             });
-            unsubscribing.retain(|number, _| state.unsubscribes.contains_key(number));
-            for (&number, it) in &state.unsubscribes {
-                unsubscribing.entry(number).or_insert_with(|| {
-                    JoinSet::from_iter([unsubscribes::run(peer.clone(), number, it.clone())])
-                });
-            }
-            for (&id, program) in
-                state.programs.iter().filter(|it| !it.1.connectors.states.is_empty())
-            {
-                held.entry(id).or_insert_with(|| {
-                    (program.clone(), JoinSet::from_iter([hold(peer.clone(), program.clone())]))
-                });
-            }
+        }
+        let leads = leader == Some(peer.id);
+        unsubscribing.retain(|number, _| leads && state.unsubscribes.contains_key(number));
+        for (&number, it) in state.unsubscribes.iter().filter(|_| leads) {
+            unsubscribing.entry(number).or_insert_with(|| {
+                JoinSet::from_iter([unsubscribes::run(peer.clone(), number, it.clone())])
+            });
         }
         tokio::select! { biased; _ = watch.changed() => {} () = peer.tick() => {} }
     }
 }
 
-async fn hold(peer: Arc<Peer>, program: Arc<Program>) {
-    // A new leader may not have applied all that the old one stored.
+async fn hold(peer: Arc<Peer>, program: Arc<Program>, task: Task) {
+    loop {
+        hold_once(peer.clone(), &program, task).await;
+        sleep(TICK).await;
+    }
+}
+
+async fn hold_once(peer: Arc<Peer>, program: &Program, task: Task) {
+    // The holder before may have stored what this peer has not applied yet.
     while peer.catch_up().await.is_err() {
         sleep(TICK).await;
     }
     let latest = peer.state().programs.get(&program.epoch.program).cloned();
     let Some(program) = latest.filter(|it| it.connectors.revision == program.connectors.revision)
     else {
-        return;
+        return pending().await;
     };
-    let states = watch::Sender::new(program.connectors.states.clone());
-    let connectors = ConnectorSet { peer, settings: settings(&program), program, states };
-    let sinks = connectors.settings.sinks.iter().map(|route| sinks::serve(&connectors, route));
-    tokio::join!(connectors.report(), inputs::serve(&connectors), join_all(sinks));
+    let mut states = program.connectors.states.clone();
+    states.retain(|&key, it| task_of(key, it) == task);
+    let connectors = ConnectorSet {
+        peer,
+        settings: settings(&program),
+        program,
+        states: watch::Sender::new(states),
+    };
+    match connectors.settings.sinks.iter().find(|it| Some(key(it, true)) == task) {
+        Some(route) => _ = tokio::join!(connectors.report(), sinks::serve(&connectors, route)),
+        None => {
+            tokio::select! { biased; () = connectors.report() => {} () = inputs::serve(&connectors) => {} }
+        }
+    }
 }
 
 impl ConnectorSet {
@@ -153,10 +195,12 @@ impl ConnectorSet {
         loop {
             let latest = states.borrow_and_update().clone();
             let is_logged = |state: &MeshState| {
-                state.programs.get(&id).is_none_or(|it| it.connectors.states == latest)
+                state.programs.get(&id).is_none_or(|it| {
+                    latest.iter().all(|(key, own)| it.connectors.states.get(key) == Some(own))
+                })
             };
             if is_logged(&self.peer.state()) {
-                // The last report of an earlier leader may still come in.
+                // The last report of an earlier holder may still come in.
                 tokio::select! {
                     _ = states.changed() => {}
                     () = self.peer.until(|state| !is_logged(state)) => {}

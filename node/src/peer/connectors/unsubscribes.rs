@@ -39,7 +39,7 @@ async fn unsubscribe(peer: &Peer, pending: &PendingUnsubscribe, old: &Session) {
             // It unsubscribes on its own connection, before it says that it works.
             Some((program, new)) => {
                 old.topic_filters().iter().all(|it| new.topic_filters().contains(it))
-                    || works(peer, program, &new)
+                    || works(&state, program, &new)
             }
             None if old.is_named()
                 && running(&state).all(|it| it.epoch.program != pending.program) =>
@@ -71,10 +71,12 @@ fn successor<'a>(state: &'a MeshState, old: &Session) -> Option<(&'a Program, Se
     })
 }
 
-fn works(peer: &Peer, program: &Program, session: &Session) -> bool {
+fn works(mesh: &MeshState, program: &Program, session: &Session) -> bool {
     settings(program).inputs.iter().enumerate().any(|(input, route)| {
         let state = program.connectors.states.get(&key(route, false));
         session.has(input)
-            && state.is_some_and(|it| it.holder == Some(peer.id) && it.fault.is_none())
+            && state.is_some_and(|it| {
+                it.holder.is_some_and(|id| mesh.takes_work(id)) && it.fault.is_none()
+            })
     })
 }

@@ -1,5 +1,5 @@
 //! The output that sinks have not taken. None of it is dropped: what is old leaves memory for the
-//! voters' disks, and when there is too much the program takes no more input.
+//! disks of three peers, and when there is too much the program takes no more input.
 
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ pub async fn enforce_retention(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<(
             program.checkpoint.as_ref().and_then(|it| it.parts.get(Program::OUTPUT as usize));
         let waiting = hosted.journal.enforce_retention(
             delivered(&program),
-            safe.map_or(&[], |it| it),
+            safe.map_or(&[], |it| &it.chunks),
             in_memory,
         );
         let overflow = (waiting >= limit).then_some(limit);

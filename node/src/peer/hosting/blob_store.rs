@@ -1,4 +1,4 @@
-//! The blob store: chunks of saved state, known by their digests, and fetched from other peers in
+//! The blob store: chunks of saved state and feeds, known by their digests, and fetched from other peers in
 //! byte ranges.
 
 use std::collections::BTreeMap;
@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use rete_protocol::replicas::Holders;
 use rete_protocol::state::Program;
 use rete_protocol::{Digest, MemberId};
 use tokio::time::sleep;
@@ -20,6 +21,10 @@ use crate::peer::{Folder, Peer, TICK, lock};
 const RANGE_BYTES: u64 = 512 << 10;
 /// The ranges that one fetch has under way.
 const RANGES_AT_ONCE: usize = 8;
+/// The chunks that it has under way.
+const CHUNKS_AT_ONCE: usize = 4;
+/// The least, the usual and the most bytes of the chunks that a matcher is cut into.
+const CUT: (u32, u32, u32) = (256 << 10, 1 << 20, 4 << 20);
 /// The most bytes in one chunk.
 const MAX_CHUNK: u64 = 1 << 40;
 
@@ -42,7 +47,7 @@ impl StoredChunk {
     }
 }
 
-/// Stands for a chunk that the voters have in a checkpoint, and that is not in memory here.
+/// Stands for a chunk that other peers have in a checkpoint, and that is not in memory here.
 pub fn absent(digest: Digest) -> Chunk {
     Arc::new(StoredChunk { digest, bytes: Bytes::new() })
 }
@@ -62,7 +67,20 @@ struct Index {
 
 impl BlobStore {
     pub fn put(&self, bytes: Bytes) -> Chunk {
-        let digest = Digest::of(&bytes);
+        self.insert(Digest::of(&bytes), bytes)
+    }
+
+    /// Cuts saved state where its content says, so that what has not changed gives the chunks that it gave before.
+    pub fn put_cut(&self, bytes: &[u8]) -> Vec<Chunk> {
+        let cuts = fastcdc::v2020::FastCDC::new(bytes, CUT.0 as _, CUT.1 as _, CUT.2 as _);
+        let put = |piece: &[u8]| {
+            let digest = Digest::of(piece);
+            self.get(digest).unwrap_or_else(|| self.insert(digest, Bytes::copy_from_slice(piece)))
+        };
+        cuts.map(|cut| put(&bytes[cut.offset..][..cut.length])).collect()
+    }
+
+    fn insert(&self, digest: Digest, bytes: Bytes) -> Chunk {
         let mut index = lock(&self.index);
         if index.chunks.len() > 2 * index.swept {
             index.chunks.retain(|_, chunk| chunk.strong_count() > 0);
@@ -76,6 +94,14 @@ impl BlobStore {
 
     fn get(&self, digest: Digest) -> Option<Chunk> {
         lock(&self.index).chunks.get(&digest)?.upgrade()
+    }
+}
+
+/// The bytes of some chunks in a row.
+pub fn join(chunks: &[Chunk]) -> Bytes {
+    match chunks {
+        [only] => only.bytes.clone(),
+        all => Vec::from_iter(all.iter().map(|it| &it.bytes[..])).concat().into(),
     }
 }
 
@@ -133,17 +159,18 @@ pub async fn fetch(
     digests: &[Digest],
     sources: &[MemberId],
 ) -> Result<Vec<Chunk>> {
-    let mut chunks = Vec::new();
-    for &digest in digests {
-        let mut found = find(peer, digest).await.ok_or_else(|| anyhow!("no peer has it"));
-        for &source in sources.iter().filter(|&&source| source != peer.id) {
-            if found.is_err() {
-                found = fetch_from(peer, digest, source).await;
-            }
+    let fetches = Vec::from_iter(digests.iter().map(|&digest| fetch_one(peer, digest, sources)));
+    stream::iter(fetches).buffered(CHUNKS_AT_ONCE).try_collect().await
+}
+
+async fn fetch_one(peer: &Arc<Peer>, digest: Digest, sources: &[MemberId]) -> Result<Chunk> {
+    let mut found = find(peer, digest).await.ok_or_else(|| anyhow!("no peer has it"));
+    for &source in sources.iter().filter(|&&source| source != peer.id) {
+        if found.is_err() {
+            found = fetch_from(peer, digest, source).await;
         }
-        chunks.push(found?);
     }
-    Ok(chunks)
+    found
 }
 
 async fn fetch_from(peer: &Arc<Peer>, digest: Digest, source: MemberId) -> Result<Chunk> {
@@ -170,21 +197,24 @@ async fn fetch_from(peer: &Arc<Peer>, digest: Digest, source: MemberId) -> Resul
     Ok(chunk)
 }
 
-/// Gets chunks of a program's checkpoint, waiting for as long as a lost peer may have them.
+/// Gets chunks of a program's checkpoint or input, waiting for as long as a lost peer may have them.
 pub async fn recover(
     peer: &Arc<Peer>,
     program: &Program,
     digests: &[Digest],
+    holders: &Holders,
 ) -> Result<Vec<Chunk>> {
     let (mut stall, mut searches) = (None, 0);
     loop {
-        match fetch(peer, digests, &likely_holders(peer, program)).await {
+        match fetch(peer, digests, &sources(peer, holders)).await {
             Ok(chunks) => return Ok(chunks),
             Err(error) if stall.is_none() => {
                 stall = Some(peer.hosting.stalls.begin(program.epoch.program));
                 peer.membership.beat_now();
                 let name = &program.config.name;
-                tracing::warn!("program `{name}` waits for a copy of its checkpoint: {error:#}");
+                tracing::warn!(
+                    "program `{name}` waits for a copy of its checkpoint or its input: {error:#}"
+                );
             }
             Err(_) => {}
         }
@@ -194,16 +224,22 @@ pub async fn recover(
         searches = if all_answer { searches + 1 } else { 0 };
         ensure!(
             searches < VAIN_SEARCHES,
-            "its checkpoint is damaged or missing on every peer; deploy it again and feed it anew"
+            "its checkpoint or its input is damaged or missing on every peer; deploy it again and feed it anew"
         );
         sleep(TICK).await;
     }
 }
 
-/// The live members, with those first that are known to have the program's checkpoint.
-pub fn likely_holders(peer: &Peer, program: &Program) -> Vec<MemberId> {
+/// The live members, with these holders first.
+pub fn sources(peer: &Peer, holders: &Holders) -> Vec<MemberId> {
     let mut members: Vec<_> = peer.state().members.iter().map(|it| it.profile.id).collect();
     members.retain(|&id| !peer.membership.is_gone(id));
-    members.sort_by_key(|id| !program.checkpoint.iter().any(|it| it.holders.contains(id)));
+    members.sort_by_key(|id| !holders.contains(id));
     members
+}
+
+/// Where the old output of a program is to be found.
+pub fn output_sources(peer: &Peer, program: &Program) -> Vec<MemberId> {
+    let part = program.checkpoint.as_ref().and_then(|it| it.parts.get(Program::OUTPUT as usize));
+    sources(peer, part.map_or(&Holders::new(), |it| &it.holders))
 }

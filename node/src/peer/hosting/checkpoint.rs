@@ -1,24 +1,27 @@
 //! Checkpoints: the gate's peer begins one, each actor's peer keeps its part for a while, and the
-//! output's peer has the voters fetch all parts before it puts the checkpoint in the log.
+//! output's peer has three peers fetch each part before it puts the checkpoint in the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use futures::StreamExt;
-use futures::future::join_all;
-use futures::stream::FuturesUnordered;
-use rete_dataflow::{ActorId, Barrier, Message};
-use rete_protocol::state::{Checkpoint, Command, Program};
+use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, join_all};
+use rete_dataflow::{ActorId, Barrier, Frontier, Message};
+use rete_protocol::frame::to_cbor;
+use rete_protocol::state::{Checkpoint, Command, Part, Placed, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::blob_store::Chunk;
 use super::host::Hosted;
+use super::{checkpoint_store, history, replication, saved};
 use crate::peer::requests::{Request, Response};
-use crate::peer::{Peer, lock};
+use crate::peer::{CALL_TIMEOUT, Peer, lock};
 use crate::runtime::Mail;
 
 /// The bytes of a checkpoint that are worth a second of matching. It takes a few times less to save
@@ -36,16 +39,48 @@ pub const MAX_PENDING: usize = 3;
 /// The parts that the actors here have written, until a checkpoint in the log covers them.
 #[derive(Default)]
 pub struct Parts {
-    /// By barrier and actor.
-    written: Mutex<BTreeMap<Barrier, BTreeMap<u32, Vec<Chunk>>>>,
+    /// By barrier and actor. Each is cut into chunks when it is asked for, so that its actor need not wait for that.
+    written: Mutex<BTreeMap<Barrier, BTreeMap<u32, Cutting>>>,
     /// The latest barrier that has reached the output here, and so has passed every actor.
     complete: watch::Sender<Barrier>,
+    /// The number that a checkpoint has been asked to reach.
+    wanted: AtomicU64,
+}
+
+type Cutting = Shared<BoxFuture<'static, Option<(Written, Vec<Chunk>)>>>;
+
+/// What a peer tells of a part that was written there; see [`rete_dataflow::Part`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Written {
+    actor: u32,
+    chunks: Vec<Digest>,
+    bytes: u64,
+    frontier: Frontier,
+    waiting: Vec<u64>,
+    can_regroup: bool,
 }
 
 impl Parts {
-    pub fn add(&self, actor: ActorId, barrier: Barrier, chunks: Vec<Chunk>) {
+    /// `journal` follows the actor's own state.
+    pub fn add(
+        &self,
+        peer: &Arc<Peer>,
+        (actor, barrier): (ActorId, Barrier),
+        part: rete_dataflow::Part,
+        journal: Vec<Chunk>,
+    ) {
+        let (peer, rete_dataflow::Part { bytes, frontier, waiting, can_regroup }) =
+            (Arc::downgrade(peer), part);
+        let cut = async move {
+            let (peer, owned) = (peer.upgrade()?, peer.upgrade()?);
+            let all =
+                [peer.offload(move || saved::chunks(&owned, actor, bytes)).await.ok()?, journal]
+                    .concat();
+            let Part { chunks, bytes, .. } = saved::part(&all);
+            Some((Written { actor: actor.0, chunks, bytes, frontier, waiting, can_regroup }, all))
+        };
         let mut written = lock(&self.written);
-        written.entry(barrier).or_default().insert(actor.0, chunks);
+        written.entry(barrier).or_default().insert(actor.0, cut.boxed().shared());
         if written.len() > MAX_PENDING {
             written.pop_first();
         }
@@ -64,6 +99,7 @@ pub fn number_of(program: &Program) -> u64 {
 pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
     let every = peer.setup.checkpoint_every;
     let (mut last, mut begun, mut credited) = (0, Instant::now(), Duration::ZERO);
+    let (replayed, started) = (peer.feeds_of(hosted.epoch.program), Instant::now());
     loop {
         peer.tick_within(every).await;
         let Some(program) = peer.state().running(hosted.epoch).cloned() else { return Ok(()) };
@@ -71,10 +107,16 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
         lock(&hosted.parts.written).retain(|barrier, _| barrier.number > safe);
         let Some(metrics) = hosted.job.metrics(ActorId::GATE) else { continue };
 
-        let bytes = program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes);
+        // Matchers that have kept their state have no part in a checkpoint until the replay reaches them.
+        if metrics.gauge.frontier.feeds < replayed && started.elapsed() < GIVE_UP_AFTER {
+            continue;
+        }
+        let bytes = program.checkpoint.as_ref().map_or(0, Checkpoint::bytes);
         let worth = every.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
         let input = peer.applied.read(|it| it.input(hosted.epoch.program).map(|it| it.size()));
-        let is_due = metrics.credited >= credited + worth
+        let is_wanted = hosted.parts.wanted.load(Ordering::Relaxed) > safe;
+        let is_due = is_wanted
+            || metrics.credited >= credited + worth
             || input.is_some_and(|size| size.0 >= MOST_INPUT.0 || size.1 >= MOST_INPUT.1)
             || begun.elapsed() >= LONGEST_INTERVAL;
         let position = metrics.gauge.position;
@@ -84,7 +126,7 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             .is_some_and(|it| position.drained && position.feeds == it.feeds);
         let wait = if safe < last && (!is_last || last == position.number) {
             GIVE_UP_AFTER
-        } else if is_last {
+        } else if is_last || is_wanted {
             Duration::ZERO
         } else {
             every / 4
@@ -95,6 +137,18 @@ pub async fn begin(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             hosted.job.deliver(ActorId::CLIENT, ActorId::GATE, barrier);
         }
     }
+}
+
+/// Returns once a checkpoint covers what the gate, which is here, has sent by now.
+pub async fn take(peer: &Peer, epoch: Epoch) -> Result<()> {
+    let hosted = peer.hosting.of(epoch)?;
+    let number =
+        hosted.job.metrics(ActorId::GATE).context("the gate is not here")?.gauge.position.number;
+    hosted.parts.wanted.fetch_max(number, Ordering::Relaxed);
+    let is_over =
+        |it: &Arc<Program>| number_of(it) >= number || it.peer_of(Program::GATE) != Some(peer.id);
+    peer.until(|state| state.running(epoch).is_none_or(is_over)).await;
+    Ok(())
 }
 
 /// Whenever a barrier has reached the output here, makes its checkpoint safe.
@@ -113,67 +167,73 @@ async fn commit(peer: &Arc<Peer>, hosted: &Hosted, barrier: Barrier) -> Result<(
     let (epoch, state) = (hosted.epoch, peer.state());
     let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
     let ask = async |id| (id, peer.call(id, Request::Parts(epoch, barrier)).await);
-    let (mut found, mut bytes) = (BTreeMap::new(), 0);
+    let mut found = BTreeMap::new();
     for (id, response) in join_all(alive.map(ask)).await {
         let Ok(Response::Parts(parts)) = response else { continue };
         // If an equal barrier came before and the actor has moved since, either of its parts will do.
-        for (actor, digests, size) in parts {
-            bytes += if found.insert(actor, (digests, id)).is_none() { size } else { 0 };
-        }
+        found.extend(parts.into_iter().map(|part| (part.actor, (part, id))));
     }
-    ensure!(found.len() == hosted.started_as.actors.len(), "a part has gone");
-    let (parts, sources): (_, Vec<_>) = found.into_values().unzip();
-    let checkpoint = replicate(peer, epoch, barrier, bytes, parts, sources).await?;
+    let actors = &hosted.started_as.actors;
+    ensure!(found.len() == actors.len(), "a part has gone");
+    let (written, sources): (Vec<_>, Vec<_>) = found.into_values().unzip();
+    let (Barrier { number, feeds, drained }, frontier) =
+        (barrier, written[Program::OUTPUT as usize].frontier);
+    let part = |(it, placed): (&Written, &Placed)| Part {
+        chunks: it.chunks.clone(),
+        bytes: it.bytes,
+        shard: placed.shard.clone(),
+        ..Part::default()
+    };
+    let mut checkpoint = Checkpoint {
+        number,
+        feeds,
+        drained,
+        parts: written.iter().zip(actors).map(part).collect(),
+        waiting: written[Program::GATE as usize].waiting.clone(),
+        frontier: written
+            .iter()
+            .all(|it| it.frontier == frontier)
+            .then(|| to_cbor(&frontier).into()),
+        can_regroup: written.iter().all(|it| it.can_regroup),
+        is_base: false,
+    };
+    checkpoint.waiting.sort_unstable();
+    checkpoint.is_base = history::wants(peer, epoch.program, &checkpoint);
+    let checkpoint = replicate(peer, epoch, checkpoint, &sources).await?;
     Ok(peer.propose(Command::Checkpoint(epoch, checkpoint)).await??)
 }
 
-/// Has most voters keep a checkpoint whose parts are all here.
-pub async fn replicate_own(
+/// Has each part kept by three peers, which fetch it from its source.
+pub async fn replicate(
     peer: &Arc<Peer>,
     epoch: Epoch,
-    barrier: Barrier,
-    parts: &[Vec<Chunk>],
+    mut checkpoint: Checkpoint,
+    sources: &[MemberId],
 ) -> Result<Checkpoint> {
-    let bytes = parts.iter().flatten().map(|chunk| chunk.bytes.len() as u64).sum();
-    let digests = parts.iter().map(|part| part.iter().map(|chunk| chunk.digest).collect());
-    replicate(peer, epoch, barrier, bytes, digests.collect(), vec![peer.id; parts.len()]).await
-}
-
-async fn replicate(
-    peer: &Arc<Peer>,
-    epoch: Epoch,
-    Barrier { number, feeds, drained }: Barrier,
-    bytes: u64,
-    parts: Vec<Vec<Digest>>,
-    sources: Vec<MemberId>,
-) -> Result<Checkpoint> {
-    let mut checkpoint =
-        Checkpoint { number, feeds, drained, bytes, parts, holders: BTreeSet::new() };
-    let (state, voters) = (peer.state(), peer.voters());
-    let keep = |&id: &MemberId| {
-        let (peer, request) =
-            (peer.clone(), Request::StoreCheckpoint(epoch, checkpoint.clone(), sources.clone()));
-        async move { peer.call(id, request).await.map(|_| id) }
+    let candidates = (0..).zip(sources).map(|(actor, source)| {
+        // The output's part is mostly old output, which is to stay where it is when the actor moves.
+        let first = if actor == Program::OUTPUT { &[] } else { std::slice::from_ref(source) };
+        replication::candidates(peer, checkpoint_store::seed(epoch.program, actor), first)
+    });
+    let keep = |id, actors: Vec<usize>| {
+        let parts =
+            actors.iter().map(|&it| (it as u32, checkpoint.parts[it].chunks.clone(), sources[it]));
+        let request = Request::KeepParts(epoch, checkpoint.number, parts.collect());
+        async move { peer.call(id, request).await.map(drop) }
     };
-    let mut answers: FuturesUnordered<_> =
-        voters.iter().filter(|&&id| state.takes_work(id)).map(keep).collect();
-    while 2 * checkpoint.holders.len() <= voters.len() {
-        let Some(answer) = answers.next().await else { bail!("too few voters have kept it") };
-        checkpoint.holders.extend(answer);
-    }
-    ensure!(peer.voters() == voters, "the voters have changed");
+    let patience =
+        CALL_TIMEOUT / 10 + Duration::from_secs_f64(checkpoint.bytes() as f64 / BYTES_PER_SECOND);
+    let holders = replication::replicate(peer, candidates.collect(), patience, keep).await?;
+    checkpoint.parts.iter_mut().zip(holders).for_each(|(part, holders)| part.holders = holders);
     Ok(checkpoint)
 }
 
 /// The parts of a checkpoint that were written here.
-pub fn parts(peer: &Peer, epoch: Epoch, barrier: Barrier) -> Vec<(u32, Vec<Digest>, u64)> {
-    let Some(hosted) = peer.hosting.get(epoch.program).filter(|it| it.epoch == epoch) else {
-        return Vec::new();
-    };
-    let written = lock(&hosted.parts.written);
-    let parts = written.get(&barrier).into_iter().flatten().map(|(&actor, chunks)| {
-        let bytes = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
-        (actor, chunks.iter().map(|chunk| chunk.digest).collect(), bytes)
-    });
-    parts.collect()
+pub async fn parts(peer: &Peer, epoch: Epoch, barrier: Barrier) -> Result<Vec<Written>> {
+    let written = lock(&peer.hosting.of(epoch)?.parts.written).get(&barrier).cloned();
+    let mut parts = Vec::new();
+    for part in written.unwrap_or_default().into_values() {
+        parts.extend(part.await.map(|(written, _)| written));
+    }
+    Ok(parts)
 }

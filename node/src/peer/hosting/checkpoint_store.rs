@@ -1,21 +1,22 @@
-//! The whole checkpoints that this peer holds as a voter: on disk, or without a folder in memory.
+//! The parts of checkpoints that this peer holds: on disk, or without a folder in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::future::join_all;
+use rete_protocol::replicas;
 use rete_protocol::state::{Checkpoint, Command, MeshState, Program};
-use rete_protocol::{Digest, Epoch, MemberId};
+use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use tokio::time::timeout;
 
 use super::blob_store::{self, Chunk};
 use super::checkpoint::{MAX_PENDING, number_of};
 use crate::peer::{CALL_TIMEOUT, Peer, lock};
 
-/// How many parts a voter fetches at once.
+/// How many parts a holder fetches at once.
 const PARTS_AT_ONCE: usize = 4;
 /// How many chunks of a part it fetches in one go, and how many bytes it gathers before it writes them.
 const CHUNKS_AT_ONCE: usize = 4;
@@ -30,11 +31,18 @@ pub struct CheckpointStore {
     files: tokio::sync::Mutex<()>,
 }
 
+/// Some parts of one checkpoint.
 struct Replica {
     epoch: Epoch,
-    checkpoint: Checkpoint,
+    number: u64,
+    chunks: BTreeSet<Digest>,
     whole: AtomicBool,
     in_memory: Mutex<Vec<Chunk>>,
+}
+
+/// What chooses the holders of an actor's parts.
+pub fn seed(program: ProgramId, actor: u32) -> u64 {
+    program.0 << 32 | u64::from(actor)
 }
 
 /// The name of a chunk's file.
@@ -47,20 +55,26 @@ impl CheckpointStore {
         lock(&self.replicas).iter().filter(|it| it.whole.load(Ordering::Relaxed)).cloned().collect()
     }
 
-    fn has(&self, checkpoint: &Checkpoint) -> bool {
-        self.whole().iter().any(|replica| replica.checkpoint.parts == checkpoint.parts)
+    /// The chunks that it has for the checkpoint with this number.
+    fn chunks_of(&self, program: ProgramId, number: u64) -> BTreeSet<Digest> {
+        let replicas = self
+            .whole()
+            .into_iter()
+            .filter(|it| (it.epoch.program, it.number) == (program, number));
+        replicas.flat_map(|it| it.chunks.clone()).collect()
     }
 
     /// Notes that a chunk is damaged or missing, so that it is fetched again.
     pub fn invalidate(&self, digest: Digest) {
         let replicas = self.whole().into_iter();
-        let hurt = replicas.filter(|replica| replica.checkpoint.digests().any(|it| it == digest));
+        let hurt = replicas.filter(|replica| replica.chunks.contains(&digest));
         hurt.for_each(|replica| replica.whole.store(false, Ordering::Relaxed));
     }
 
     /// Keeps each program's checkpoint, and the latest few that may yet follow it. True if any went.
     fn prune(&self, state: &MeshState) -> bool {
-        let (mut replicas, mut pending) = (lock(&self.replicas), BTreeMap::<Epoch, usize>::new());
+        let (mut replicas, mut pending) =
+            (lock(&self.replicas), BTreeMap::<Epoch, BTreeSet<u64>>::new());
         let before = replicas.len();
         replicas.reverse();
         replicas.retain(|replica| {
@@ -70,54 +84,59 @@ impl CheckpointStore {
                 return is_being_fetched;
             }
             let pending = pending.entry(replica.epoch).or_default();
-            *pending += 1;
-            program.checkpoint.as_ref().is_some_and(|safe| safe.parts == replica.checkpoint.parts)
+            pending.insert(replica.number);
+            replica.number == number_of(program)
                 || (state.running(replica.epoch).is_some()
-                    && replica.checkpoint.number > number_of(program)
-                    && *pending <= MAX_PENDING)
+                    && replica.number > number_of(program)
+                    && pending.len() <= MAX_PENDING)
         });
         replicas.reverse();
         replicas.len() < before
     }
 }
 
-/// Fetches a checkpoint that is not in the log yet, each part from its own source, and keeps it.
+/// Fetches parts of a checkpoint that is not in the log yet, each from its own source, and keeps them.
 pub async fn store(
     peer: &Arc<Peer>,
     epoch: Epoch,
-    checkpoint: Checkpoint,
-    sources: &[MemberId],
+    number: u64,
+    parts: Vec<(u32, Vec<Digest>, MemberId)>,
 ) -> Result<()> {
     let begun = peer.until(|state| state.version >= epoch.number);
-    timeout(CALL_TIMEOUT, begun).await.context("the voter is behind the log")?;
+    timeout(CALL_TIMEOUT, begun).await.context("the holder is behind the log")?;
     // Old output is only in the checkpoint before.
     let program = peer.state().programs.get(&epoch.program).cloned();
-    let holders = program.map(|it| blob_store::likely_holders(peer, &it)).unwrap_or_default();
-    let mut sources: Vec<_> = sources.iter().map(|&source| vec![source]).collect();
-    sources.get_mut(Program::OUTPUT as usize).into_iter().for_each(|it| it.extend(&holders));
-    replicate(peer, epoch, checkpoint, sources).await
+    let earlier = program.map(|it| blob_store::output_sources(peer, &it)).unwrap_or_default();
+    let with_sources = |(actor, chunks, source)| {
+        let earlier = earlier.iter().copied().filter(|_| actor == Program::OUTPUT);
+        (chunks, [source].into_iter().chain(earlier).collect())
+    };
+    replicate(peer, epoch, number, parts.into_iter().map(with_sources).collect()).await
 }
 
+/// Each part has its chunks, and the peers to ask for them.
 async fn replicate(
     peer: &Arc<Peer>,
     epoch: Epoch,
-    checkpoint: Checkpoint,
-    sources: Vec<Vec<MemberId>>,
+    number: u64,
+    mut parts: Vec<(Vec<Digest>, Vec<MemberId>)>,
 ) -> Result<()> {
-    ensure!(sources.len() == checkpoint.parts.len(), "a part has no source");
-    let checkpoints = &peer.hosting.checkpoints;
+    let (checkpoints, chunks) =
+        (&peer.hosting.checkpoints, parts.iter().flat_map(|it| &it.0).copied().collect());
     // Listed from the start, so that no file which it shares with an earlier one is removed.
-    let replica =
-        Arc::new(Replica { epoch, checkpoint, whole: false.into(), in_memory: Mutex::default() });
+    let replica = Arc::new(Replica {
+        epoch,
+        number,
+        chunks,
+        whole: false.into(),
+        in_memory: Mutex::default(),
+    });
     lock(&checkpoints.replicas).push(replica.clone());
     let on_disk = checkpoints.whole().into_iter().filter(|_| peer.storage.is_some());
-    let on_disk: BTreeSet<_> = on_disk.flat_map(|it| it.checkpoint.parts.concat()).collect();
-
-    let mut lacking = replica.checkpoint.parts.clone();
-    lacking.iter_mut().for_each(|part| part.retain(|digest| !on_disk.contains(digest)));
-    let batches = lacking
+    let on_disk: BTreeSet<_> = on_disk.flat_map(|it| it.chunks.clone()).collect();
+    parts.iter_mut().for_each(|(chunks, _)| chunks.retain(|digest| !on_disk.contains(digest)));
+    let batches = parts
         .iter()
-        .zip(&sources)
         .flat_map(|(part, from)| part.chunks(CHUNKS_AT_ONCE).map(move |digests| (digests, from)));
     let batches: Vec<_> = batches.collect();
     let mut chunks = BTreeMap::new();
@@ -140,26 +159,37 @@ async fn replicate(
     Ok(())
 }
 
-/// While this peer votes, it gets a copy of each checkpoint that it lacks.
+/// Gets the parts that this peer should hold and lacks.
 pub async fn repair(peer: Arc<Peer>) {
     peer.until(|state| peer.is_member(state)).await;
     loop {
         peer.tick().await;
         let state = peer.state();
-        if !peer.voters().contains(&peer.id) || !state.takes_work(peer.id) {
-            continue;
-        }
-        for (&id, program) in &state.programs {
-            let Some(checkpoint) = &program.checkpoint else { continue };
-            if !peer.hosting.checkpoints.has(checkpoint) {
-                let sources =
-                    vec![blob_store::likely_holders(&peer, program); checkpoint.parts.len()];
-                _ = replicate(&peer, program.epoch, checkpoint.clone(), sources).await;
-            }
-            if peer.hosting.checkpoints.has(checkpoint) && !checkpoint.holders.contains(&peer.id) {
-                _ = peer.propose(Command::Hold(id, checkpoint.number, peer.id)).await;
+        for program in state.programs.values().filter(|_| state.takes_work(peer.id)) {
+            if let Some(checkpoint) = &program.checkpoint {
+                repair_parts(&peer, &state, program.epoch, checkpoint).await;
             }
         }
+    }
+}
+
+async fn repair_parts(peer: &Arc<Peer>, state: &MeshState, epoch: Epoch, checkpoint: &Checkpoint) {
+    let (id, number, mut gained) = (epoch.program, checkpoint.number, Vec::new());
+    let had = peer.hosting.checkpoints.chunks_of(id, number);
+    for (actor, part) in (0..).zip(&checkpoint.parts) {
+        let is_listed = part.holders.contains(&peer.id);
+        if is_listed
+            || replicas::successors(state, seed(id, actor), &part.holders).contains(&peer.id)
+        {
+            let is_here = part.chunks.iter().all(|it| had.contains(it)) || {
+                let lacking = vec![(part.chunks.clone(), blob_store::sources(peer, &part.holders))];
+                replicate(peer, epoch, number, lacking).await.is_ok()
+            };
+            gained.extend((is_here && !is_listed).then_some(actor));
+        }
+    }
+    if !gained.is_empty() {
+        _ = peer.propose(Command::HoldParts(id, number, gained, peer.id)).await;
     }
 }
 
@@ -180,9 +210,10 @@ pub async fn collect_garbage(peer: Arc<Peer>) {
         is_due = false;
         let replicas = lock(&checkpoints.replicas).clone();
         let safe = state.programs.values().filter_map(|program| program.checkpoint.as_ref());
+        let held = safe.flat_map(|it| &it.parts).filter(|it| it.holders.contains(&peer.id));
         let wanted =
-            safe.chain(replicas.iter().map(|it| &it.checkpoint)).flat_map(Checkpoint::digests);
-        let wanted: BTreeSet<_> = wanted.map(file_name).collect();
+            held.flat_map(|it| &it.chunks).chain(replicas.iter().flat_map(|it| &it.chunks));
+        let wanted: BTreeSet<_> = wanted.copied().map(file_name).collect();
         _ = storage
             .run(move |folder| {
                 let mut names = folder.list()?;

@@ -1,20 +1,22 @@
-//! The recent past of each deployed program, kept in memory by the voters, to answer questions, and
-//! by the peer with its output, to fill new rules.
+//! The recent past of each deployed program, for questions and to fill new rules.
 //!
-//! The log drops input once a checkpoint covers it. This holds on to that input, and to a few of the
-//! checkpoints as bases from which to run it again. Nothing else depends on it.
+//! The log drops input once a checkpoint covers it. Every peer remembers that input, and a few of the checkpoints as
+//! bases from which to run it again. Of what lay beside the log, each keeps in memory only what it held. Nothing else
+//! depends on this.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
-use rete_dataflow::Plan;
+use rete_dataflow::{ActorId, Plan};
+use rete_protocol::ProgramId;
+use rete_protocol::replicas::StoredFeed;
 use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::{Checkpoint, Program};
-use rete_protocol::{MemberId, ProgramId};
 
 use super::blob_store::{self, Chunk};
+use super::feed_store::FeedStore;
+use super::saved;
 use crate::peer::{Peer, lock};
 
 /// What a feed takes besides its bytes.
@@ -29,11 +31,22 @@ const MOST_EARLIER: usize = 8;
 #[derive(Default)]
 pub struct Histories(Mutex<BTreeMap<ProgramId, ProgramHistory>>);
 
+#[derive(Clone)]
+pub struct PastFeed {
+    pub arrived: i64,
+    pub feed: StoredFeed,
+    /// Keeps it in the blob store.
+    _held: Option<Chunk>,
+}
+
 /// The saved actors at one place in the input; none at the start.
 #[derive(Clone, Default)]
 pub struct Base {
-    pub feeds: u64,
-    pub chunks: Vec<Chunk>,
+    pub checkpoint: Arc<Checkpoint>,
+    /// Those of [`Checkpoint::waiting`].
+    pub waiting: Vec<PastFeed>,
+    /// By actor, the chunks that this peer keeps in the blob store.
+    held: BTreeMap<u32, Vec<Chunk>>,
 }
 
 /// Bases, oldest first, and every feed from the first of them on.
@@ -46,8 +59,8 @@ pub struct ProgramHistory {
     pub earlier: VecDeque<ProgramHistory>,
     pub bases: Vec<Base>,
     /// The number of the first feed.
-    first: u64,
-    pub feeds: VecDeque<(i64, Bytes)>,
+    pub first: u64,
+    pub feeds: VecDeque<PastFeed>,
     /// The bytes of all feeds, and of those since the last base was taken.
     bytes: u64,
     fresh: u64,
@@ -56,18 +69,49 @@ pub struct ProgramHistory {
     skipped: u32,
 }
 
-impl Base {
-    fn bytes(&self) -> u64 {
-        self.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum()
+impl PastFeed {
+    fn get(
+        store: &FeedStore,
+        replicated: &ReplicatedState,
+        program: ProgramId,
+        number: u64,
+    ) -> Option<Self> {
+        let (arrived, feed) = replicated.input(program)?.get(number)?.clone();
+        Some(Self { arrived, _held: feed.blob().and_then(|it| store.whole(program, it)), feed })
     }
 
-    async fn fetch(
-        peer: &Arc<Peer>,
-        checkpoint: &Checkpoint,
-        sources: &[MemberId],
-    ) -> Result<Self> {
-        let own = Vec::from_iter(checkpoint.parts.iter().filter_map(|part| part.first().copied()));
-        Ok(Self { feeds: checkpoint.feeds, chunks: blob_store::fetch(peer, &own, sources).await? })
+    fn bytes(&self) -> u64 {
+        self.feed.bytes() as u64 + FEED_OVERHEAD
+    }
+}
+
+/// Without the output's, which is mostly its journal.
+fn bytes_of(checkpoint: &Checkpoint) -> u64 {
+    checkpoint.bytes() - checkpoint.parts.get(Program::OUTPUT as usize).map_or(0, |it| it.bytes)
+}
+
+impl Base {
+    /// The latest checkpoint of a program that is running.
+    pub fn latest(
+        store: &FeedStore,
+        replicated: &ReplicatedState,
+        program: &Program,
+    ) -> Option<Self> {
+        let checkpoint =
+            Arc::new(program.checkpoint.clone().filter(|_| program.failure.is_none())?);
+        let waiting = checkpoint
+            .waiting
+            .iter()
+            .map(|&it| PastFeed::get(store, replicated, program.epoch.program, it));
+        Some(Self { waiting: waiting.collect::<Option<_>>()?, checkpoint, held: BTreeMap::new() })
+    }
+
+    pub fn feeds(&self) -> u64 {
+        self.checkpoint.feeds
+    }
+
+    fn bytes(&self) -> u64 {
+        bytes_of(&self.checkpoint) + self.waiting.iter().map(PastFeed::bytes).sum::<u64>()
     }
 }
 
@@ -86,7 +130,7 @@ impl ProgramHistory {
     }
 
     /// Adds the new feeds. It starts again if the rules have changed, or if it has missed some.
-    fn follow(&mut self, replicated: &ReplicatedState, program: &Program) {
+    fn follow(&mut self, store: &FeedStore, replicated: &ReplicatedState, program: &Program) {
         let checkpoint = program.checkpoint.as_ref().filter(|_| program.failure.is_none());
         let covered = checkpoint.map_or(0, |checkpoint| checkpoint.feeds);
         if self.ticket != program.config.ticket || self.end() < covered {
@@ -94,34 +138,36 @@ impl ProgramHistory {
             let new =
                 Self { ticket: program.config.ticket, bases, first: covered, ..Self::default() };
             let mut last = std::mem::replace(self, new);
-            if last.plan.is_some() && last.end() == covered {
+            if !last.bases.is_empty() && last.end() == covered {
                 self.earlier = std::mem::take(&mut last.earlier);
                 self.earlier.push_back(last);
             }
         }
-        while let Some(feed) =
-            replicated.input(program.epoch.program).and_then(|it| it.get(self.end()))
-        {
-            let bytes = feed.1.len() as u64 + FEED_OVERHEAD;
-            (self.bytes, self.fresh) = (self.bytes + bytes, self.fresh + bytes);
-            self.feeds.push_back(feed.clone());
+        while let Some(feed) = PastFeed::get(store, replicated, program.epoch.program, self.end()) {
+            (self.bytes, self.fresh) = (self.bytes + feed.bytes(), self.fresh + feed.bytes());
+            self.feeds.push_back(feed);
         }
     }
 
+    /// Whether a checkpoint that covers so many feeds would be a base after the others.
+    fn lacks(&self, feeds: u64) -> bool {
+        (self.first..=self.end()).contains(&feeds)
+            && self.bases.last().is_none_or(|last| last.feeds() < feeds)
+    }
+
     fn add(&mut self, base: Base) {
-        if (self.first..=self.end()).contains(&base.feeds) {
+        if self.lacks(base.feeds()) {
             self.bases.push(base);
-            self.drop_before(self.bases[0].feeds);
+            self.drop_before(self.bases[0].feeds());
             (self.fresh, self.skipped) = (0, 0);
         }
     }
 
     fn drop_before(&mut self, number: u64) {
         while self.first < number
-            && let Some((_, feed)) = self.feeds.pop_front()
+            && let Some(feed) = self.feeds.pop_front()
         {
-            (self.first, self.bytes) =
-                (self.first + 1, self.bytes - feed.len() as u64 - FEED_OVERHEAD);
+            (self.first, self.bytes) = (self.first + 1, self.bytes - feed.bytes());
         }
     }
 
@@ -154,38 +200,29 @@ impl ProgramHistory {
                 }
                 _ => {
                     self.bases.remove(0);
-                    self.drop_before(self.bases.first().map_or(covered, |base| base.feeds));
+                    self.drop_before(self.bases.first().map_or(covered, Base::feeds));
                 }
             }
         }
     }
+}
 
-    /// Whether `checkpoint` is to become a base.
-    fn wants(&mut self, checkpoint: &Checkpoint, budget: u64) -> bool {
-        if std::mem::replace(&mut self.seen, checkpoint.number) != checkpoint.number {
-            self.skipped += 1;
-        }
-        let is_due =
-            self.fresh >= checkpoint.bytes.max(LEAST_INPUT) || self.skipped >= MOST_SKIPPED;
-        checkpoint.bytes <= budget / 2
-            && self.bases.last().is_none_or(|last| is_due && last.feeds < checkpoint.feeds)
-    }
+/// Whether `checkpoint` is to become a base. One peer decides that, so that all keep the same.
+pub fn wants(peer: &Peer, program: ProgramId, checkpoint: &Checkpoint) -> bool {
+    let all = lock(&peer.hosting.histories.0);
+    all.get(&program).is_some_and(|it| {
+        it.fresh >= bytes_of(checkpoint).max(LEAST_INPUT) || it.skipped + 1 >= MOST_SKIPPED
+    })
 }
 
 /// Takes note of the input that has come since the last call.
 pub fn follow(peer: &Peer) {
     let mut all = lock(&peer.hosting.histories.0);
-    let is_wanted = peer.setup.history > 0
-        && peer.state().programs.values().any(|program| program.config.deployed);
-    if !is_wanted {
-        return all.clear();
-    }
-    let votes = peer.voters().contains(&peer.id);
-    let keeps = |it: &Program| it.config.deployed && (votes || it.has_output_on(peer.id));
     peer.applied.read(|replicated| {
-        all.retain(|id, _| replicated.mesh.programs.get(id).is_some_and(|it| keeps(it)));
-        for (&id, program) in replicated.mesh.programs.iter().filter(|(_, it)| keeps(it)) {
-            all.entry(id).or_default().follow(replicated, program);
+        all.retain(|id, _| replicated.mesh.programs.contains_key(id));
+        let programs = replicated.mesh.programs.iter().filter(|(_, it)| it.config.deployed);
+        for (&id, program) in programs.filter(|_| peer.setup.history > 0) {
+            all.entry(id).or_default().follow(&peer.hosting.feeds, replicated, program);
         }
     });
 }
@@ -202,64 +239,67 @@ pub fn keep_plan(peer: &Peer, program: &Program, plan: &Arc<Plan>) {
 
 /// Takes bases from the checkpoints, and keeps each history within its budget.
 pub async fn keep(peer: Arc<Peer>) {
-    let (budget, mut watch) = (peer.setup.history, peer.applied.state.subscribe());
+    let mut watch = peer.applied.state.subscribe();
     while watch.changed().await.is_ok() {
         follow(&peer);
-        for (id, program) in &peer.state().programs {
-            let Some(checkpoint) =
-                program.checkpoint.as_ref().filter(|_| program.failure.is_none())
-            else {
-                continue;
-            };
-            let with_past = |act: &mut dyn FnMut(&mut ProgramHistory) -> bool| {
-                let mut all = lock(&peer.hosting.histories.0);
-                all.get_mut(id).filter(|past| past.ticket == program.config.ticket).is_some_and(act)
-            };
-            let mut base = None;
-            if with_past(&mut |past| past.wants(checkpoint, budget))
-                && (checkpoint.holders.contains(&peer.id) || program.has_output_on(peer.id))
-            {
-                let sources = blob_store::likely_holders(&peer, program);
-                base = Base::fetch(&peer, checkpoint, &sources).await.ok();
+        for &id in peer.state().programs.keys() {
+            if let Some(checkpoint) = take_base(&peer, id) {
+                hold_parts(&peer, id, &checkpoint).await;
             }
-            with_past(&mut |past| {
-                base.take().into_iter().for_each(|base| past.add(base));
-                past.shrink(budget, checkpoint.feeds);
-                true
-            });
         }
     }
 }
 
-/// A program, with as much of its past as this peer has, and its latest checkpoint as the last base.
-pub async fn recall(peer: &Arc<Peer>, id: ProgramId) -> Result<(Arc<Program>, ProgramHistory)> {
-    let (program, mut past) = {
-        let all = lock(&peer.hosting.histories.0);
-        let mut past = all.get(&id).cloned().unwrap_or_default();
-        let program = peer.applied.read(|replicated| {
-            replicated
-                .mesh
-                .programs
-                .get(&id)
-                .inspect(|program| past.follow(replicated, program))
-                .cloned()
-        });
-        (program.context("the program has been removed")?, past)
-    };
-    match &program.checkpoint {
-        _ if program.failure.is_some() => {}
-        Some(latest) if past.bases.last().is_none_or(|last| last.feeds < latest.feeds) => {
-            // A later checkpoint may replace it meanwhile.
-            match Base::fetch(peer, latest, &blob_store::likely_holders(peer, &program)).await {
-                Ok(base) => past.add(base),
-                Err(error) if past.bases.is_empty() => return Err(error),
-                Err(_) => {}
-            }
-        }
-        None if past.bases.is_empty() => past.add(Base::default()),
-        _ => {}
+/// Gives the latest checkpoint, if it is a base.
+fn take_base(peer: &Peer, id: ProgramId) -> Option<Arc<Checkpoint>> {
+    let (mut all, budget) = (lock(&peer.hosting.histories.0), peer.setup.history);
+    let past = all.get_mut(&id)?;
+    let base = peer.applied.read(|replicated| {
+        let program =
+            replicated.mesh.programs.get(&id).filter(|it| it.config.ticket == past.ticket)?;
+        Base::latest(&peer.hosting.feeds, replicated, program)
+    })?;
+    let checkpoint = base.checkpoint.clone();
+    past.skipped +=
+        u32::from(std::mem::replace(&mut past.seen, checkpoint.number) != checkpoint.number);
+    if (checkpoint.is_base || past.bases.is_empty()) && base.bytes() <= budget / 2 {
+        past.add(base);
     }
-    Ok((program, past))
+    past.shrink(budget, checkpoint.feeds);
+    past.bases.last().filter(|it| it.checkpoint.number == checkpoint.number).map(|_| checkpoint)
+}
+
+/// Brings those parts of the last base into memory that this peer holds.
+async fn hold_parts(peer: &Arc<Peer>, id: ProgramId, checkpoint: &Checkpoint) {
+    let with_base = |act: &mut dyn FnMut(&mut Base) -> bool| {
+        let mut all = lock(&peer.hosting.histories.0);
+        let last = all.get_mut(&id).and_then(|it| it.bases.last_mut());
+        last.filter(|it| it.checkpoint.number == checkpoint.number).is_some_and(act)
+    };
+    for (actor, part) in (0..).zip(&checkpoint.parts).filter(|it| it.1.holders.contains(&peer.id)) {
+        if with_base(&mut |base| !base.held.contains_key(&actor))
+            && let Ok(chunks) =
+                blob_store::fetch(peer, saved::own(ActorId(actor), &part.chunks).0, &[]).await
+        {
+            with_base(&mut |base| base.held.insert(actor, chunks.clone()).is_none());
+        }
+    }
+}
+
+/// A program, with as much of its past as this peer remembers, and its latest checkpoint as the last base.
+pub fn recall(peer: &Peer, id: ProgramId) -> Result<(Arc<Program>, ProgramHistory)> {
+    let (all, store) = (lock(&peer.hosting.histories.0), &peer.hosting.feeds);
+    let mut past = all.get(&id).cloned().unwrap_or_default();
+    peer.applied.read(|replicated| {
+        let program = replicated.mesh.programs.get(&id).context("the program has been removed")?;
+        past.follow(store, replicated, program);
+        if let Some(latest) = Base::latest(store, replicated, program) {
+            // Nobody may have kept an earlier one at the same place.
+            past.bases.pop_if(|it| it.feeds() == latest.feeds());
+            past.add(latest);
+        }
+        Ok((program.clone(), past))
+    })
 }
 
 #[cfg(test)]
@@ -267,11 +307,14 @@ mod tests {
     use super::*;
 
     /// A base of `saved` bytes before every ten feeds, which count as 1,000 bytes each.
-    fn past(bases: u64, saved: usize) -> ProgramHistory {
-        let (mut past, blobs) = (ProgramHistory::default(), blob_store::BlobStore::default());
+    fn past(bases: u64, saved: u64) -> ProgramHistory {
+        let mut past = ProgramHistory::default();
+        let feed = StoredFeed::Inline(vec![0; 1000 - FEED_OVERHEAD as usize].into());
         for feeds in (0..bases).map(|base| 10 * base) {
-            past.add(Base { feeds, chunks: vec![blobs.put(vec![0; saved].into())] });
-            past.feeds.extend(vec![(0, Bytes::from(vec![0; 1000 - FEED_OVERHEAD as usize])); 10]);
+            let parts = vec![rete_protocol::state::Part { bytes: saved, ..Default::default() }];
+            let checkpoint = Arc::new(Checkpoint { feeds, parts, ..Checkpoint::default() });
+            past.add(Base { checkpoint, ..Base::default() });
+            past.feeds.extend(vec![PastFeed { arrived: 0, feed: feed.clone(), _held: None }; 10]);
             past.bytes += 10_000;
         }
         past
@@ -279,7 +322,7 @@ mod tests {
 
     fn shrunk(mut past: ProgramHistory, budget: u64) -> (Vec<u64>, u64, u64) {
         past.shrink(budget, 45);
-        (past.bases.iter().map(|base| base.feeds).collect(), past.first, past.end())
+        (past.bases.iter().map(Base::feeds).collect(), past.first, past.end())
     }
 
     #[test]

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use bytes::Bytes;
-use futures::future::try_join_all;
-use rete_dataflow::{Actor, ActorId, Barrier, Message, Plan, Spec, Target};
+use anyhow::{Result, anyhow, ensure};
+
+use rete_dataflow::{
+    Actor, ActorId, ActorInfo, Barrier, KeyRange, Message, Part, Plan, Spec, Target, Want,
+};
 use rete_protocol::frame::from_cbor;
-use rete_protocol::state::{Command, Delivery, Placed, Program, ProgramConfig, Stop};
-use rete_protocol::{Digest, Epoch};
+use rete_protocol::state::{Command, Delivery, Placed, Program, ProgramConfig, Shard, Stop};
+use rete_protocol::{Epoch, MemberId};
+
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -16,14 +18,18 @@ use tokio::time::sleep;
 use super::blob_store::{self, Chunk};
 use super::journal::{Contents, Journal};
 use super::output_metrics::OutputMetrics;
+use super::start::{Survivors, start_actors};
 use super::stats::StatsCache;
-use super::{backlog, checkpoint, lifecycle, moving, ticks};
+use super::{backlog, checkpoint, lifecycle, moving, saved, supply, ticks};
 use crate::peer::requests::Request;
 use crate::peer::{Peer, TICK, lock};
-use crate::runtime::{Host, Job, Mail, Metrics};
+use crate::runtime::{Host, Input, Job, Mail, Metrics};
 
 /// How often the output's peer is asked to keep the last output, before a program stops without it.
 const CONCLUSIONS: u32 = 20;
+
+/// The bytes that the matchers of one program keep here of what they have sent, so that a loss need not set them back.
+const BACKUP_BYTES: usize = 256 << 20;
 
 /// A program's plan, once it has been compiled.
 pub type PlanCell = Arc<OnceCell<Arc<Plan>>>;
@@ -40,6 +46,9 @@ pub struct Hosted {
     pub transit: Mutex<moving::Transit>,
     pub output_metrics: OutputMetrics,
     pub stats_cache: Arc<Mutex<StatsCache>>,
+    pub awaited: Mutex<supply::Awaited>,
+    /// That of its rules, whatever their shards, and its own.
+    compiled: PlanCell,
     pub plan: PlanCell,
     /// None once it has stopped.
     tasks: Mutex<Option<JoinSet<()>>>,
@@ -54,7 +63,12 @@ pub struct Restored {
 
 impl Hosted {
     /// Mailboxes exist before the rules are compiled, so what arrives meanwhile waits in them.
-    pub fn start(peer: &Arc<Peer>, program: Arc<Program>, plan: PlanCell) -> Arc<Self> {
+    pub fn start(
+        peer: &Arc<Peer>,
+        program: Arc<Program>,
+        compiled: PlanCell,
+        survivors: Option<Survivors>,
+    ) -> Arc<Self> {
         let hosted = Arc::new_cyclic(|hosted| {
             let host = MeshHost { peer: Arc::downgrade(peer), hosted: hosted.clone() };
             Self {
@@ -66,11 +80,14 @@ impl Hosted {
                 transit: Mutex::default(),
                 output_metrics: OutputMetrics::default(),
                 stats_cache: Arc::default(),
-                plan,
+                awaited: Mutex::default(),
+                compiled,
+                plan: PlanCell::default(),
                 tasks: Mutex::new(Some(JoinSet::new())),
             }
         });
-        hosted.spawn(peer, start_actors(peer.clone(), hosted.clone()));
+        supply::expect_no_parts(peer, &hosted);
+        hosted.spawn(peer, start_actors(peer.clone(), hosted.clone(), survivors));
         hosted.spawn(peer, checkpoint::begin(peer.clone(), hosted.clone()));
         hosted.spawn(peer, checkpoint::finish(peer.clone(), hosted.clone()));
         hosted.spawn(peer, guard_memory(peer.clone(), hosted.clone()));
@@ -102,42 +119,60 @@ impl Hosted {
         actors.filter_map(|actor| Some((actor, self.job.metrics(ActorId(actor))?)))
     }
 
-    pub fn stop(&self) {
-        self.job.stop();
+    /// Ends the epoch. If `next` goes on with the same rules, gives the matchers that it may keep.
+    pub fn stop(&self, next: Option<&Program>) -> Option<Survivors> {
         lock(&self.tasks).take();
+        let config = &self.started_as.config;
+        if next.is_some_and(|it| it.failure.is_none() && it.config.ticket == config.ticket) {
+            return Some(Survivors::of(self));
+        }
+        self.job.stop();
+        None
     }
 
     pub async fn plan(&self, peer: &Peer) -> Result<Arc<Plan>> {
         let (program, memory) = (self.started_as.clone(), peer.setup.program_memory);
-        let compiled = self.plan.get_or_try_init(async || {
+        let compile = async || {
             peer.offload(move || compile(&program.config, &program.actors, memory)).await?
+        };
+        let own = self.plan.get_or_try_init(async || {
+            saved::resharded(
+                self.compiled.get_or_try_init(compile).await?,
+                self.started_as.shards(),
+            )
         });
-        compiled.await.cloned()
+        own.await.cloned()
     }
 
-    /// The chunks of an actor whose own state is `saved`.
-    pub fn chunks(&self, peer: &Peer, actor: ActorId, saved: Vec<u8>) -> Vec<Chunk> {
-        let blobs = &peer.hosting.blobs;
-        let mut chunks = vec![blobs.put(saved.into())];
-        if actor == ActorId::OUTPUT {
-            chunks.extend(self.journal.save(blobs));
-        }
-        chunks
+    /// What follows the own state of an actor in its saved form.
+    pub fn journal_of(&self, peer: &Peer, actor: ActorId) -> Vec<Chunk> {
+        if actor == ActorId::OUTPUT { self.journal.save(&peer.hosting.blobs) } else { Vec::new() }
+    }
+
+    /// The chunks of an actor whose own state is `bytes`.
+    pub fn chunks(&self, peer: &Peer, actor: ActorId, bytes: Vec<u8>) -> Vec<Chunk> {
+        [saved::chunks(peer, actor, bytes), self.journal_of(peer, actor)].concat()
     }
 
     /// The actor that [`Self::chunks`] gave these for.
     pub async fn restore(&self, peer: &Peer, id: ActorId, chunks: Vec<Chunk>) -> Result<Restored> {
         let plan = self.plan(peer).await?;
         let restore = move || {
-            let (own, rest) = chunks.split_first().context("a saved actor is empty")?;
+            let (own, rest) = saved::own(id, &chunks);
             let journal = (id == ActorId::OUTPUT).then(|| Contents::restore(rest)).transpose()?;
-            Ok(Restored { actor: Actor::restore(&plan, &own.bytes)?, journal })
+            Ok(Restored { actor: Actor::restore(&plan, &blob_store::join(own))?, journal })
         };
         peer.offload(restore).await?
     }
 
-    pub fn install(&self, id: ActorId, Restored { actor, journal }: Restored) {
+    pub fn install(&self, peer: &Peer, id: ActorId, Restored { mut actor, journal }: Restored) {
         journal.into_iter().for_each(|contents| self.journal.replace(contents));
+        // What best-effort delivery loses in a replay is not what it lost before.
+        if self.started_as.config.delivery == Delivery::Confirmed {
+            let here =
+                peer.state().running(self.epoch).map_or(0, |it| it.actors_on(peer.id).count());
+            actor = actor.with_backup(BACKUP_BYTES / here.max(4));
+        }
         self.job.install(id, actor);
     }
 }
@@ -147,7 +182,10 @@ pub fn compile(config: &ProgramConfig, actors: &[Placed], memory: u64) -> Result
     let mut spec: Spec = from_cbor(&config.spec)?;
     spec.budget.memory = spec.budget.memory.min(memory);
     let plan = Plan::new(&spec, Target { parallelism: config.parallelism });
-    let plan = plan.map_err(|error| anyhow!("{error}"))?;
+    let plan = saved::resharded(
+        &plan.map_err(|error| anyhow!("{error}"))?,
+        actors.iter().flat_map(|it| &it.shard),
+    )?;
     let planned = plan.actors().iter().map(|actor| &actor.name);
     ensure!(
         planned.eq(actors.iter().map(|placed| &placed.name)),
@@ -156,58 +194,31 @@ pub fn compile(config: &ProgramConfig, actors: &[Placed], memory: u64) -> Result
     Ok(plan)
 }
 
-async fn start_actors(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
-    let program = &hosted.started_as;
-    let plan = hosted.plan(&peer).await?;
-    let start = async |actor: u32| {
-        let id = ActorId(actor);
-        let restored = match &program.checkpoint {
-            None => {
-                let plan = plan.clone();
-                Restored {
-                    actor: peer.offload(move || Actor::new(&plan, id)).await?,
-                    journal: None,
-                }
-            }
-            Some(checkpoint) => {
-                let part = &checkpoint.parts[actor as usize];
-                let chunks = match id {
-                    ActorId::OUTPUT => recover_output(&peer, program, part).await?,
-                    _ => blob_store::recover(&peer, program, part).await?,
-                };
-                hosted.restore(&peer, id, chunks).await?
-            }
-        };
-        hosted.install(id, restored);
-        anyhow::Ok(())
+/// The actors of `plan`, each on the peer that `peer_of` gives for its number. `planned` gives how many shards a
+/// unit had at first, if they have been split or merged since.
+pub fn placed(
+    plan: &Plan,
+    planned: impl Fn(u32) -> Option<u32>,
+    peer_of: impl Fn(usize) -> MemberId,
+) -> Vec<Placed> {
+    let shards = Vec::from_iter(plan.units().map(|it| it.shards));
+    let place = |actor: &ActorInfo| {
+        let mut receivers = Vec::from_iter(plan.receivers(actor.id).iter().map(|id| id.0));
+        receivers.sort_unstable();
+        let shard = actor.keys.clone().map(|KeyRange { unit, groups }| Shard {
+            unit,
+            groups,
+            planned: planned(unit).unwrap_or(shards[unit as usize]),
+        });
+        Placed {
+            name: actor.name.clone(),
+            peer: peer_of(actor.id.0 as usize),
+            since: 0,
+            receivers,
+            shard,
+        }
     };
-    let actors: Vec<_> = program.actors_on(peer.id).collect();
-    for some in actors.chunks(peer.setup.profile.threads as usize + 1) {
-        try_join_all(some.iter().copied().map(start)).await?;
-    }
-    if !actors.is_empty() {
-        tracing::info!(
-            event = "actors_started",
-            program = program.config.name,
-            actors = actors.len(),
-            from_checkpoint = program.checkpoint.is_some(),
-            "actors started here"
-        );
-    }
-    Ok(())
-}
-
-/// The output's own state, the head of its journal, and those segments that belong in memory.
-async fn recover_output(
-    peer: &Arc<Peer>,
-    program: &Program,
-    part: &[Digest],
-) -> Result<Vec<Chunk>> {
-    let mut chunks = blob_store::recover(peer, program, part.get(..2).unwrap_or(part)).await?;
-    let head = Contents::restore(chunks.get(1..).unwrap_or_default())?;
-    let most = if program.config.deployed { peer.setup.output.in_memory } else { u64::MAX };
-    chunks.extend(blob_store::recover(peer, program, &Vec::from_iter(head.recent(most))).await?);
-    Ok(chunks)
+    plan.actors().iter().map(place).collect()
 }
 
 async fn guard_memory(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
@@ -303,14 +314,14 @@ impl Host for MeshHost {
         });
     }
 
-    fn feed(&self, number: u64) -> Option<(i64, Bytes)> {
+    fn input(&self, want: Want) -> Option<Input> {
         let (peer, hosted) = self.both()?;
-        peer.applied.read(|replicated| replicated.input(hosted.epoch.program)?.get(number).cloned())
+        supply::input(&peer, &hosted, want)
     }
 
-    fn part(&self, actor: ActorId, barrier: Barrier, bytes: Vec<u8>) {
+    fn part(&self, actor: ActorId, barrier: Barrier, part: Part) {
         if let Some((peer, hosted)) = self.both() {
-            hosted.parts.add(actor, barrier, hosted.chunks(&peer, actor, bytes));
+            hosted.parts.add(&peer, (actor, barrier), part, hosted.journal_of(&peer, actor));
         }
     }
 

@@ -27,24 +27,26 @@ pub async fn answer(peer: &Arc<Peer>, id: ProgramId, question: Question) -> Resu
     let guard = timeout(QUEUE_LIMIT, peer.hosting.inspecting.clone().lock_owned()).await;
     let guard = guard.context("the peer is busy with another question")?;
     peer.catch_up().await?;
-    let (program, past) = history::recall(peer, id).await?;
+    let (program, past) = history::recall(peer, id)?;
     let memory = peer.setup.program_memory;
     if past.bases.is_empty() {
         return Ok(Err(Unanswered::Forgotten(
             "the program has stopped, and its history is gone".into(),
         )));
     }
-    if program.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.bytes > memory) {
+    if program.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.bytes() > memory) {
         return Ok(Err(Unanswered::Forgotten(format!(
             "an answer needs a copy of the whole program on one peer, and that is over {} MiB; raise --program-memory",
             memory >> 20
         ))));
     }
+    let may_differ = program.config.delivery == Delivery::BestEffort;
+    let plan =
+        peer.offload(move || host::compile(&program.config, &program.actors, memory)).await??;
+    let past = rerun::Past::fetch(peer, plan, &past).await?;
     let work = rerun::offload(peer, move |deadlines: Deadlines| {
         let _guard = guard;
-        let plan = host::compile(&program.config, &program.actors, memory)?;
-        let may_differ = program.config.delivery == Delivery::BestEffort;
-        Ok(ask(&deadlines.history(&plan, &past), &question, may_differ))
+        Ok(ask(&deadlines.history(&past), &question, may_differ))
     });
     work.await?
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rete_dataflow::{ActorId, Barrier, Ending, carry_over_and_fill};
+use rete_dataflow::{ActorId, Ending, carry_over_and_fill};
 use rete_protocol::Epoch;
-use rete_protocol::state::{Change, Checkpoint, Command, Consent, MeshState, Program, Stop};
+use rete_protocol::frame::to_cbor;
+use rete_protocol::state::{Change, Checkpoint, Command, Consent, MeshState, Part, Program, Stop};
 use tokio::time::sleep;
 
 use super::host::{self, Hosted};
-use super::rerun::{self, Deadlines};
-use super::{blob_store, checkpoint, history};
+use super::rerun::{self, Deadlines, Past};
+use super::{checkpoint, history, saved};
 use crate::peer::api::Cursor;
 use crate::peer::{Peer, TICK};
 
@@ -52,9 +53,16 @@ pub async fn conclude(peer: &Arc<Peer>, epoch: Epoch, stop: Stop) -> Result<()> 
 }
 
 async fn stop_with_output(peer: &Arc<Peer>, hosted: &Hosted, stop: Stop) -> Result<()> {
-    let parts = vec![Vec::new(), hosted.chunks(peer, ActorId::OUTPUT, Vec::new())];
-    let barrier = Barrier { number: u64::MAX, feeds: u64::MAX, drained: true };
-    let last = checkpoint::replicate_own(peer, hosted.epoch, barrier, &parts).await?;
+    let chunks = hosted.chunks(peer, ActorId::OUTPUT, Vec::new());
+    let parts = vec![Part::default(), saved::part(&chunks)];
+    let last = Checkpoint {
+        number: u64::MAX,
+        feeds: u64::MAX,
+        drained: true,
+        parts,
+        ..Checkpoint::default()
+    };
+    let last = checkpoint::replicate(peer, hosted.epoch, last, &[peer.id; 2]).await?;
     Ok(peer.propose(Command::Fail(hosted.epoch, stop, Some(last))).await??)
 }
 
@@ -92,28 +100,25 @@ async fn carry_over(
     change: &Change,
     safe: &Checkpoint,
 ) -> Result<Result<(Checkpoint, String), String>> {
-    let (old, holders, mut saved) =
-        (hosted.plan(peer).await?, blob_store::likely_holders(peer, program), Vec::new());
-    for part in &safe.parts {
-        // What follows an actor's own state is the journal, which stays as it is.
-        let (own, journal) = part.split_at(part.len().min(1));
-        let own = blob_store::fetch(peer, own, &holders).await?.into_iter();
-        saved.push(Vec::from_iter(own.chain(journal.iter().copied().map(blob_store::absent))));
-    }
+    let old = saved::plan_at(&hosted.plan(peer).await?, safe)?;
     history::keep_plan(peer, program, &old);
-    let (_, past) = history::recall(peer, hosted.epoch.program).await?;
-    let (owned, change) = (peer.clone(), change.clone());
+    let (_, history) = history::recall(peer, hosted.epoch.program)?;
+    let mut pasts = Vec::new();
+    for earlier in &history.earlier {
+        if let Some(plan) = earlier.plan.clone() {
+            pasts.extend(Past::fetch(peer, plan, earlier).await);
+        }
+    }
+    let past = Past::fetch(peer, old, &history).await?;
+    let last = past.bases.last().filter(|it| it.feeds == safe.feeds).cloned();
+    let last = last.context("no peer that answers has the checkpoint")?;
+    pasts.push(past);
+    let (owned, actors, change) = (peer.clone(), change.actors.clone(), change.clone());
     let convert = move |deadlines: Deadlines| {
         let new = host::compile(&change.config, &change.actors, u64::MAX)?;
-        let own: Option<Vec<_>> = saved.iter().map(|part| Some(&*part.first()?.bytes)).collect();
-        let all = past
-            .earlier
-            .iter()
-            .filter_map(|it| Some((it.plan.as_ref()?, it)))
-            .chain([(&old, &past)]);
-        let histories = Vec::from_iter(all.map(|(plan, past)| deadlines.history(plan, past)));
-        let carried = carry_over_and_fill(&histories, &own.context("a part is empty")?, &new)
-            .map_err(|why| anyhow!(why))?;
+        let histories = Vec::from_iter(pasts.iter().map(|past| deadlines.history(past)));
+        let own = Vec::from_iter(last.parts.iter().map(|it| &**it));
+        let carried = carry_over_and_fill(&histories, &own, &new).map_err(|why| anyhow!(why))?;
         let summary = carried.summary.trim_end();
         match change.consent {
             Consent::DryRun if carried.loses => {
@@ -123,16 +128,32 @@ async fn carry_over(
             Consent::Lossless if carried.loses => bail!("{DECLINED}\n{summary}"),
             Consent::Lossless | Consent::Force => {}
         }
-        let mut parts: Vec<_> =
-            carried.parts.into_iter().map(|it| vec![owned.hosting.blobs.put(it.into())]).collect();
-        let output = Program::OUTPUT as usize;
-        parts[output].extend_from_slice(&saved[output][1..]);
-        anyhow::Ok((parts, carried.summary))
+        let parts = carried
+            .parts
+            .into_iter()
+            .zip(0..)
+            .map(|(it, id)| saved::chunks(&owned, ActorId(id), it));
+        anyhow::Ok((Vec::from_iter(parts), carried.summary, carried.frontier))
     };
-    let (parts, summary) = match rerun::offload(peer, convert).await.flatten() {
+    let (chunks, summary, frontier) = match rerun::offload(peer, convert).await.flatten() {
         Ok(converted) => converted,
         Err(error) => return Ok(Err(format!("{error:#}"))),
     };
-    let barrier = Barrier { number: safe.number + 1, feeds: safe.feeds, drained: true };
-    Ok(Ok((checkpoint::replicate_own(peer, hosted.epoch, barrier, &parts).await?, summary)))
+    let parts = chunks
+        .iter()
+        .zip(actors)
+        .map(|(it, placed)| Part { shard: placed.shard, ..saved::part(it) });
+    let (number, feeds) = (safe.number + 1, safe.feeds);
+    let mut first = Checkpoint {
+        number,
+        feeds,
+        drained: true,
+        parts: parts.collect(),
+        frontier: Some(to_cbor(&frontier).into()),
+        ..Checkpoint::default()
+    };
+    // What follows the output's own state is the journal, which stays as it is.
+    let (output, sources) = (Program::OUTPUT as usize, vec![peer.id; chunks.len()]);
+    first.parts[output].chunks.extend(saved::own(ActorId::OUTPUT, &safe.parts[output].chunks).1);
+    Ok(Ok((checkpoint::replicate(peer, hosted.epoch, first, &sources).await?, summary)))
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rete_protocol::MemberId;
-use rete_protocol::channel::FIRST_PROBE;
+use rete_protocol::channel::{FIRST_PROBE, PATIENT_PROBE};
+use rete_protocol::chaos::Faults;
 use rete_protocol::exchange::PacketBatch;
 use rete_protocol::frame::MAX_FRAME;
 use tokio::sync::Notify;
@@ -91,10 +92,14 @@ async fn write_packets(peer: &Arc<Peer>, to: MemberId, wake: &Notify) -> Result<
 /// costs less than following a deadline that moves with every confirmation.
 pub async fn run_timer(peer: Arc<Peer>) {
     loop {
-        if peer.with_router(|router, _| router.exchange.poll_timeout().is_none()) {
+        let (due, is_patient) = peer.with_router(|router, now| {
+            (router.exchange.poll_timeout(), router.exchange.is_patient(now))
+        });
+        if due.is_none() {
             peer.hosting.unconfirmed.notified().await;
         }
-        sleep(FIRST_PROBE / 2).await;
+        let is_calm = is_patient && peer.setup.faults == Faults::default();
+        sleep(if is_calm { PATIENT_PROBE / 4 } else { FIRST_PROBE / 2 }).await;
         peer.with_router(|router, now| router.exchange.handle_timeout(now));
     }
 }

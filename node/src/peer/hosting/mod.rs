@@ -4,17 +4,24 @@ pub mod backlog;
 pub mod blob_store;
 pub mod checkpoint;
 pub mod checkpoint_store;
+pub mod feed_store;
 mod history;
 mod host;
+pub mod ingest;
 pub mod inspection;
 mod journal;
 pub mod lifecycle;
 mod links;
 pub mod moving;
 pub mod output_metrics;
+pub mod replication;
 mod rerun;
+pub mod reshard;
+mod saved;
 pub mod stalls;
+mod start;
 pub mod stats;
+mod supply;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,8 +29,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bytes::Bytes;
-use rete_dataflow::{ActorId, Message, Plan, Summary};
+
+use rete_dataflow::{ActorId, Plan, Summary};
 use rete_protocol::balance::{ActorLoad, Load};
 use rete_protocol::router::{Event, Router};
 use rete_protocol::state::{MeshState, Program};
@@ -34,13 +41,15 @@ use tokio::task::JoinSet;
 use super::api::{Cursor, Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock, monitor};
 use crate::runtime::{Mail, Metrics};
+pub(super) use host::placed;
 use host::{Hosted, PlanCell};
 pub(super) use lifecycle::{DECLINED, PREVIEWED};
 
 /// The programs as this peer takes part in them. Worker threads and tasks may all call it.
 pub struct Hosting {
     inner: Mutex<Inner>,
-    blobs: blob_store::BlobStore,
+    pub blobs: blob_store::BlobStore,
+    pub feeds: feed_store::FeedStore,
     checkpoints: checkpoint_store::CheckpointStore,
     pub stalls: stalls::Stalls,
     histories: history::Histories,
@@ -58,6 +67,8 @@ struct Inner {
     /// By ticket. These outlive an epoch, so that a recovery compiles nothing.
     plans: BTreeMap<u64, PlanCell>,
     links: links::Links,
+    /// From the end of one epoch to the start of the next.
+    survivors: BTreeMap<ProgramId, start::Survivors>,
 }
 
 impl Hosting {
@@ -65,11 +76,21 @@ impl Hosting {
     pub fn new(setup: &Setup) -> Self {
         let mut router = Router::new(setup.profile.id, setup.bug);
         router.exchange.set_faults(setup.faults);
-        let (programs, plans, links) = Default::default();
-        let (blobs, checkpoints, arrivals, unconfirmed) = Default::default();
-        let inner = Mutex::new(Inner { router, programs, plans, links });
+        let (programs, plans, links, survivors) = Default::default();
+        let (blobs, feeds, checkpoints, arrivals, unconfirmed) = Default::default();
+        let inner = Mutex::new(Inner { router, programs, plans, links, survivors });
         let (histories, inspecting, stalls) = Default::default();
-        Self { inner, blobs, checkpoints, stalls, histories, inspecting, arrivals, unconfirmed }
+        Self {
+            inner,
+            blobs,
+            feeds,
+            checkpoints,
+            stalls,
+            histories,
+            inspecting,
+            arrivals,
+            unconfirmed,
+        }
     }
 
     /// This peer's totals.
@@ -105,6 +126,14 @@ impl Hosting {
         lock(&self.inner).programs.get(&program).cloned()
     }
 
+    fn of(&self, epoch: Epoch) -> Result<Arc<Hosted>> {
+        self.get(epoch.program).filter(|it| it.epoch == epoch).context("the program is not here")
+    }
+
+    fn wake_wanting(&self) {
+        self.all().iter().for_each(|hosted| hosted.job.wake_wanting());
+    }
+
     fn all(&self) -> Vec<Arc<Hosted>> {
         lock(&self.inner).programs.values().cloned().collect()
     }
@@ -121,6 +150,7 @@ impl Peer {
         while let Some(event) = inner.router.poll_event() {
             self.perform(inner, event);
         }
+        std::mem::take(&mut inner.survivors).into_values().for_each(|it| self.discard(it));
         result
     }
 
@@ -129,11 +159,14 @@ impl Peer {
             Event::Start(program) => {
                 let id = program.epoch.program;
                 let plan = inner.plans.entry(program.config.ticket).or_default().clone();
-                inner.programs.insert(id, Hosted::start(self, program, plan));
+                inner
+                    .programs
+                    .insert(id, Hosted::start(self, program, plan, inner.survivors.remove(&id)));
             }
             Event::Stop(program) => {
                 if let Some(hosted) = inner.programs.remove(&program) {
-                    hosted.stop();
+                    let next = self.state().programs.get(&program).cloned();
+                    inner.survivors.extend(hosted.stop(next.as_deref()).map(|it| (program, it)));
                     self.discard(hosted);
                 }
                 self.membership.beat_now();
@@ -168,13 +201,16 @@ impl Peer {
 }
 
 /// Starts the tasks that host programs.
-pub fn start(peer: &Arc<Peer>, tasks: &mut JoinSet<()>) -> Result<()> {
+pub async fn start(peer: &Arc<Peer>, tasks: &mut JoinSet<()>) -> Result<()> {
+    feed_store::load(peer).await?;
     links::accept(peer)?;
     tasks.spawn(links::run_timer(peer.clone()));
     tasks.spawn(follow_state(peer.clone()));
     tasks.spawn(follow_input(peer.clone()));
     tasks.spawn(checkpoint_store::repair(peer.clone()));
     tasks.spawn(checkpoint_store::collect_garbage(peer.clone()));
+    tasks.spawn(feed_store::repair(peer.clone()));
+    tasks.spawn(feed_store::collect_garbage(peer.clone()));
     tasks.spawn(history::keep(peer.clone()));
     Ok(())
 }
@@ -188,9 +224,10 @@ async fn follow_state(peer: Arc<Peer>) {
 }
 
 async fn follow_input(peer: Arc<Peer>) {
-    let mut fed = peer.applied.fed.subscribe();
+    let (mut fed, mut ends) = (peer.applied.fed.subscribe(), BTreeMap::new());
     while fed.changed().await.is_ok() {
-        peer.hosting.all().iter().for_each(|hosted| hosted.job.wake(ActorId::GATE));
+        peer.hosting.wake_wanting();
+        feed_store::follow(&peer, &mut ends);
         history::follow(&peer);
     }
 }
@@ -198,10 +235,10 @@ async fn follow_input(peer: Arc<Peer>) {
 /// This peer's running totals, for the balancer.
 pub fn load(peer: &Peer) -> Load {
     let actors = peer.hosting.live_actors().into_iter().map(|(epoch, actor, metrics)| {
-        let Metrics { busy, applied, sent, gauge, .. } = metrics;
+        let Metrics { busy, applied, shared, sent, gauge, .. } = metrics;
         (
             (epoch.program, actor),
-            ActorLoad { busy, applied, sent, ready: gauge.ready, bytes: gauge.bytes },
+            ActorLoad { busy, applied, shared, sent, ready: gauge.ready, bytes: gauge.bytes },
         )
     });
     let (spent, speed) = (peer.setup.pool.spent(), peer.setup.speed);
@@ -213,11 +250,7 @@ pub async fn reports(peer: &Arc<Peer>, epoch: Epoch, reading: &Reading) -> Resul
     let is_here = |state: &MeshState| {
         state.running(epoch).and_then(|it| it.peer_of(Program::OUTPUT)) == Some(peer.id)
     };
-    let hosted = peer
-        .hosting
-        .get(epoch.program)
-        .filter(|it| it.epoch == epoch)
-        .context("the program is not here")?;
+    let hosted = peer.hosting.of(epoch)?;
     tokio::select! {
     biased;
     () = peer.until(|state| !is_here(state)) => bail!("the output is on another peer"),
@@ -237,7 +270,7 @@ async fn excerpt(
 ) -> Result<Excerpt> {
     let Some(digest) = contents.needs(reading) else { return contents.excerpt(reading, None) };
     let segment =
-        blob_store::fetch(peer, &[digest], &blob_store::likely_holders(peer, program)).await?;
+        blob_store::fetch(peer, &[digest], &blob_store::output_sources(peer, program)).await?;
     contents.excerpt(reading, segment.first())
 }
 
@@ -253,9 +286,9 @@ async fn saved_journal(peer: &Arc<Peer>, program: &Program) -> Result<Option<jou
     let head = program
         .checkpoint
         .as_ref()
-        .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.get(1..2));
+        .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.chunks.get(1..2));
     let Some(head) = head else { return Ok(None) };
-    let chunks = blob_store::fetch(peer, head, &blob_store::likely_holders(peer, program)).await?;
+    let chunks = blob_store::fetch(peer, head, &blob_store::output_sources(peer, program)).await?;
     journal::Contents::restore(&chunks).map(Some)
 }
 
@@ -279,31 +312,14 @@ pub async fn saved_reports(
 
 /// The plan of a program that is running.
 pub async fn plan(peer: &Arc<Peer>, program: &Program) -> Result<Arc<Plan>> {
-    peer.follow_log();
-    let hosted = peer
-        .hosting
-        .get(program.epoch.program)
-        .filter(|it| it.started_as.config.ticket == program.config.ticket);
-    hosted.context("this peer is not ready for the program")?.plan(peer).await
-}
-
-/// The inner error says why these are not feeds that a sender may give this program. Otherwise it is
-/// whether they have records.
-pub async fn check_feeds(
-    peer: &Arc<Peer>,
-    program: &Program,
-    feeds: Vec<Bytes>,
-) -> Result<Result<bool, String>> {
-    let plan = plan(peer, program).await?;
-    let check = move |feed: &Bytes| match Message::decode(feed, &plan) {
-        Ok(Message::Feed(feed)) if feed.source.is_none() && !feed.records.is_empty() => {
-            Err("it names no source; use the same release of rete as the peers".into())
-        }
-        Ok(Message::Feed(feed)) if feed.idle.is_none() && feed.tick.is_none() => {
-            Ok(!feed.records.is_empty())
-        }
-        Ok(_) => Err("it is another kind of message".into()),
-        Err(error) => Err(error.to_string()),
+    let find = || {
+        peer.hosting
+            .get(program.epoch.program)
+            .filter(|it| it.started_as.config.ticket == program.config.ticket)
     };
-    peer.offload(move || feeds.iter().try_fold(false, |any, feed| Ok(any | check(feed)?))).await
+    let hosted = find().filter(|it| it.epoch == program.epoch).or_else(|| {
+        peer.follow_log();
+        find()
+    });
+    hosted.context("this peer is not ready for the program")?.plan(peer).await
 }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::blob_store;
 use super::host::{Hosted, Restored};
+use super::{blob_store, supply};
 use crate::peer::api::MoveTiming;
 use crate::peer::requests::Request;
 use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
@@ -73,7 +73,8 @@ pub(super) fn step(peer: &Arc<Peer>, hosted: &Arc<Hosted>, moving: Move, step: S
     }
     match transit.dormant.remove(&moving.number) {
         Some(Dormant { restored, offered, mut timing }) if step == Step::Wake => {
-            hosted.install(id, restored);
+            supply::expect_no_parts(peer, hosted);
+            hosted.install(peer, id, restored);
             timing.pause_ms += millis(offered.elapsed());
             note_arrival(peer, timing);
         }

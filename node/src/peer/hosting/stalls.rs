@@ -1,4 +1,4 @@
-//! Programs that cannot go on, because no peer that answers has their checkpoint.
+//! Programs that cannot go on, because no peer that answers has their checkpoint or their input.
 
 use std::sync::Mutex;
 
@@ -55,7 +55,7 @@ pub fn describe(peer: &Peer) -> Option<String> {
     (!names.is_empty()).then(|| {
         let names = names.join("`, `");
         format!(
-            "program `{names}` waits for its checkpoint, which no peer that answers has{remedy}"
+            "program `{names}` waits for its checkpoint or its input, which no peer that answers has{remedy}"
         )
     })
 }

@@ -49,6 +49,8 @@ pub struct ActorStats {
     pub busy: Duration,
     /// By receiver, the changes or the pieces of output.
     pub sent: BTreeMap<u32, u64>,
+    /// The records that it has taken from its shares of feeds.
+    pub shared: u64,
     pub facts: u64,
     pub bytes: u64,
     pub records: u64,
@@ -119,11 +121,12 @@ pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
     let walks =
         Vec::from_iter(hosted.actor_metrics().filter_map(|(id, _)| walk(peer.now(), &hosted, id)));
     _ = timeout(WALK_TIMEOUT, join_all(walks)).await;
-    let stats_of = |(actor, Metrics { busy, mut sent, lines, gauge, .. })| {
+    let stats_of = |(actor, Metrics { busy, shared, mut sent, lines, gauge, .. })| {
         sent.extend((lines > 0).then_some((ActorId::OUTPUT.0, lines)));
         let actor_stats = ActorStats {
             busy,
             sent,
+            shared,
             facts: gauge.facts,
             bytes: gauge.bytes,
             records: gauge.records,

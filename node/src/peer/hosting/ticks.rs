@@ -39,7 +39,8 @@ pub async fn tell_time(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
             hosted.job.metrics(ActorId::GATE).map(|metrics| metrics.gauge).unwrap_or_default();
         let led_by = std::mem::replace(&mut leader, peer.leader()).filter(|&it| leader == Some(it));
         every = gauge.tick_every.unwrap_or(TICK);
-        if let Some(leader) = led_by.filter(|_| gauge.tick_every.is_some())
+        if led_by.is_some()
+            && gauge.tick_every.is_some()
             && before.elapsed() < SUSPECT_AFTER
             && is_well(&peer, &state, &hosted)
         {
@@ -48,7 +49,7 @@ pub async fn tell_time(peer: Arc<Peer>, hosted: Arc<Hosted>) -> Result<()> {
                 continue;
             }
             let nanos = since.elapsed().min(every + TICK).as_nanos() as i64;
-            let is_heard = state.programs[&id].connectors.are_heard_by(leader);
+            let is_heard = state.programs[&id].connectors.are_heard(&state);
             let tick = Some(Tick { now: (peer.setup.wall_clock)(), nanos, is_heard });
             // It must not end the first step.
             let feed = Message::Feed(Feed { stage: Stage::Load, tick, ..Feed::default() });

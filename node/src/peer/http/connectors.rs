@@ -81,7 +81,9 @@ pub(super) fn statuses(
         let state = program.connectors.states.get(&key)?;
         let dead = program.outbox.dead_after(0).filter(|(_, letter)| letter.sink == key);
         let is_paused = !is_sink && (settings.paused || program.failure.is_some());
-        let holder = state.holder.filter(|&holder| Some(holder) == leader && !is_paused);
+        let holder = state
+            .holder
+            .filter(|&holder| leader.is_some() && mesh.takes_work(holder) && !is_paused);
         let fault = state.fault.as_ref().filter(|_| holder.is_some());
         let (behind, missed) = match state.progress {
             Progress::Sink { position, missed } => {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use rete_dataflow::{Feed, Message, Plan, Spec, Stage, Target};
+use rete_dataflow::{Feed, MAX_SHARDS, Message, Plan, Spec, Stage, Target};
 use rete_protocol::frame::to_cbor;
 use rete_protocol::state::{
-    Change, Command, Consent, MAX_SPEC, MeshState, Placed, Profile, Program, ProgramConfig, Refusal,
+    Change, Command, Consent, MAX_SPEC, MeshState, Profile, Program, ProgramConfig, Refusal,
 };
 use tokio::time::sleep;
 
@@ -19,7 +19,8 @@ use crate::peer::{Peer, TICK, hosting};
 
 /// The name of the program of a `rete run`.
 const RUN_NAME: &str = "main";
-/// The default number of shards is twice the mesh's threads, so that a newcomer can take some.
+/// The default number of shards is twice the mesh's threads, so that a newcomer can take some. Beyond
+/// this range, it is one for each thread.
 const PARALLELISM: RangeInclusive<u32> = 4..=32;
 /// How often to place a program anew because the mesh has changed meanwhile.
 const ATTEMPTS: u32 = 8;
@@ -48,9 +49,11 @@ pub(super) async fn deploy(
     }
     let mut peers = ping_members(peer).await?;
     let threads = peers.iter().fold(0, |sum: u32, it| sum.saturating_add(it.threads));
-    let parallelism = threads.saturating_mul(2).clamp(*PARALLELISM.start(), *PARALLELISM.end());
+    let parallelism = threads
+        .saturating_mul(2)
+        .clamp(*PARALLELISM.start(), threads.clamp(*PARALLELISM.end(), MAX_SHARDS));
     let listed = peer.offload(move || list_actors(&spec, parallelism)).await;
-    let actors =
+    let (plan, actors) =
         listed.map_err(|error| ApiError::Failed(format!("planning failed: {error}")))??;
     let config =
         ProgramConfig { name: name.into(), ticket, spec: encoded, parallelism, delivery, deployed };
@@ -72,27 +75,16 @@ pub(super) async fn deploy(
         let names: Vec<_> = peers.iter().map(|profile| profile.name.as_str()).collect();
         let places =
             placement::place(&actors, name, &names, place.as_ref()).map_err(ApiError::Input)?;
-        let placed = actors.iter().zip(places).map(|(actor, place)| Placed {
-            name: actor.name.clone(),
-            peer: peers[place].id,
-            since: 0,
-            receivers: actor.receivers.clone(),
-        });
+        let placed = hosting::placed(&plan, |_| None, |actor| peers[places[actor]].id);
         let command = match earlier {
             None if consent == Consent::DryRun => return Ok(format!("would deploy `{name}`")),
-            None => Command::Deploy(config.clone(), placed.collect()),
+            None => Command::Deploy(config.clone(), placed),
             Some(earlier) => {
                 let boundary =
                     Message::Feed(Feed { stage: Stage::Stream, ..Feed::default() }).encode().into();
                 Command::Change(
                     earlier.config.ticket,
-                    Change {
-                        config: config.clone(),
-                        actors: placed.collect(),
-                        boundary,
-                        feeds: 0,
-                        consent,
-                    },
+                    Change { config: config.clone(), actors: placed, boundary, feeds: 0, consent },
                 )
             }
         };
@@ -144,16 +136,18 @@ fn verdict(
     })
 }
 
-fn list_actors(spec: &Spec, parallelism: u32) -> Result<Vec<placement::Actor>, ApiError> {
+fn list_actors(
+    spec: &Spec,
+    parallelism: u32,
+) -> Result<(Arc<Plan>, Vec<placement::Actor>), ApiError> {
     let plan = Plan::new(spec, Target { parallelism });
     let plan = plan.map_err(|error| ApiError::Input(error.to_string()))?;
     let actors = plan.actors().iter().map(|actor| {
-        let mut receivers: Vec<_> = plan.receivers(actor.id).iter().map(|id| id.0).collect();
-        receivers.sort_unstable();
         let holds = actor.rules.iter().chain(&actor.nodes).cloned().collect();
-        placement::Actor { name: actor.name.clone(), stage: actor.stage, holds, receivers }
+        placement::Actor { name: actor.name.clone(), stage: actor.stage, holds }
     });
-    Ok(actors.collect())
+    let actors = actors.collect();
+    Ok((plan, actors))
 }
 
 /// The peers that take work and answer now, this one first. One that has only just died still counts

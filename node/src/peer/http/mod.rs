@@ -28,7 +28,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rete_dataflow::Spec;
+use rete_protocol::balance::Reshard;
 use rete_protocol::frame::from_cbor;
+use rete_protocol::replicas::{Holders, StoredFeed};
 use rete_protocol::state::{Command, MeshState, Program, ProgramConfig, Stop};
 use rete_protocol::{Epoch, MemberId};
 use tokio::time::timeout;
@@ -112,10 +114,25 @@ impl HttpServer {
         self.0.hosting.live_actors().into_iter().map(|(epoch, actor, _)| (epoch, actor)).collect()
     }
 
-    /// A feed of a deployed program with its time of arrival, as long as this peer's log has it.
+    /// A feed of a deployed program with its time of arrival, as long as this peer has it.
     pub fn stored(&self, name: &str, number: u64) -> Option<(i64, bytes::Bytes)> {
         let id = Target::Deployed(name).find(&self.0.state())?.epoch.program;
-        self.0.applied.read(|replicated| replicated.input(id)?.get(number).cloned())
+        match self.0.applied.read(|replicated| replicated.input(id)?.get(number).cloned())? {
+            (arrived, StoredFeed::Inline(bytes)) => Some((arrived, bytes)),
+            (arrived, StoredFeed::Beside(blob)) => {
+                Some((arrived, self.0.hosting.feeds.whole(id, &blob)?.bytes.clone()))
+            }
+        }
+    }
+
+    /// The holders of each feed and each part of a checkpoint that lies beside the log.
+    pub fn holders(&self) -> Vec<Holders> {
+        self.0.applied.read(|replicated| replicated.holders().cloned().collect())
+    }
+
+    /// Splits or merges shards, as the balancer would.
+    pub async fn reshard(&self, reshard: Reshard) -> Result<(), ApiError> {
+        super::hosting::reshard::reshard(&self.0, &reshard).await.map_err(busy)
     }
 
     /// The rules and options of a deployed program.

@@ -15,8 +15,6 @@ pub struct Actor {
     pub stage: u32,
     /// The names of its rules and Rete nodes.
     pub holds: Vec<String>,
-    /// The actors that it sends to.
-    pub receivers: Vec<u32>,
 }
 
 impl Actor {
@@ -123,7 +121,6 @@ mod tests {
             ("output", 2, &[]),
         ];
         let actors = actors.map(|(name, stage, holds)| Actor {
-            receivers: Vec::new(),
             name: name.into(),
             stage,
             holds: holds.iter().map(|&name| name.into()).collect(),

@@ -75,7 +75,10 @@ pub(super) fn status(peer: &Peer) -> Status {
             waiting: clock.waiting,
             sources: sources.collect(),
             memory: Vec::new(),
-            checkpoint_bytes: program.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes),
+            checkpoint_bytes: program
+                .checkpoint
+                .as_ref()
+                .map_or(0, |checkpoint| checkpoint.bytes()),
         }
     });
     Status {

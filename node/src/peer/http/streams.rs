@@ -6,14 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use rete_protocol::feeders::Retention;
 use rete_protocol::offsets::Advance;
-use rete_protocol::state::{Batch, Command, MeshState, Program, Refusal};
+use rete_protocol::replicas::StoredFeed;
+use rete_protocol::state::{Batch, MeshState, Program, Refusal};
 use tokio::time::sleep;
 
 use super::{HttpServer, Target, busy, stopped, within};
 use crate::peer::api::{
     ApiError, Excerpt, Feeds, Reading, Reports, allowance, is_loopback_url, shares_machine,
 };
-use crate::peer::hosting;
+use crate::peer::hosting::{self, ingest};
 use crate::peer::requests::{Request, Response};
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
@@ -30,7 +31,7 @@ pub(super) fn check_outbox(program: &Program) -> Result<(), ApiError> {
 }
 
 impl HttpServer {
-    /// Puts feeds in the log; repeats are ignored. Gives how many feeds the program has had from all
+    /// Stores feeds; repeats are ignored. Gives how many feeds the program has had from all
     /// senders, up to these at least.
     pub async fn feed(&self, target: Target<'_>, feeds: Feeds) -> Result<u64, ApiError> {
         let (peer, ticket) = (&self.0, feeds.ticket);
@@ -43,9 +44,8 @@ impl HttpServer {
             }
             if found.config.deployed && found.config.ticket == ticket && found.failure.is_none() {
                 let checked =
-                    hosting::check_feeds(peer, &found, feeds.feeds.clone()).await.map_err(busy)?;
-                let has_records = checked
-                    .map_err(|cause| ApiError::Input(format!("a feed is invalid: {cause}")))?;
+                    ingest::check_small(peer, &found, feeds.feeds.clone()).await.map_err(busy)?;
+                let has_records = checked.map_err(|cause| ApiError::Input(cause.to_string()))?;
                 // Deploying sends a feed without records, and may be what mends the sink.
                 if has_records {
                     check_outbox(&found)?;
@@ -65,7 +65,8 @@ impl HttpServer {
         feeds: Feeds,
         (fingerprints, advance): (Vec<u64>, Option<Advance>),
     ) -> Result<u64, ApiError> {
-        let (peer, Feeds { ticket, feeder, first, feeds, bookmark_update }) = (&self.0, feeds);
+        let (peer, Feeds { ticket, feeder, first, feeds, bookmark_update, posting }) =
+            (&self.0, feeds);
         let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
         let arrived = (peer.setup.wall_clock)();
         let batch = Batch {
@@ -75,13 +76,14 @@ impl HttpServer {
             retention: Some(retention),
             first,
             arrived,
-            feeds,
+            feeds: feeds.into_iter().map(StoredFeed::Inline).collect(),
             fingerprints,
             advance,
             bookmark_update,
         };
-        peer.propose(Command::Feed(batch)).await.map_err(busy)?.map_err(|it| match it {
-            Refusal::Backlog | Refusal::Changing | Refusal::TooManyFeeders => {
+        ingest::store(peer, batch, posting).await.map_err(busy)?.map_err(|it| match it {
+            Refusal::Invalid(_) => ApiError::Input(it.to_string()),
+            Refusal::Backlog | Refusal::Fenced | Refusal::Changing | Refusal::TooManyFeeders => {
                 ApiError::Busy(it.to_string())
             }
             Refusal::Changed => ApiError::Outdated(it.to_string()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rete_dataflow::time::MILLISECOND;
 use rete_protocol::MemberId;
-use rete_protocol::balance::Decision;
+use rete_protocol::balance::{Decision, Reshard};
 use rete_protocol::state::{MeshState, Program};
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +112,14 @@ pub fn note_decision(peer: &Peer, state: &MeshState, decision: &Decision) {
         .keep_in(&mut lock(&peer.monitor.events).decisions);
 }
 
+/// Notes a split or a merge that this peer's balancer has made.
+pub fn note_reshard(peer: &Peer, state: &MeshState, reshard: Reshard) {
+    let program = state.programs.get(&reshard.epoch.program).map(|it| it.config.name.clone());
+    Event { program, reason: Some(reshard.reason), ..Event::new(peer, "reshard_decided") }
+        .log(false, "the balancer splits or merges shards")
+        .keep_in(&mut lock(&peer.monitor.events).changes);
+}
+
 impl Events {
     fn compare_members(&mut self, peer: &Peer, before: &MeshState, after: &MeshState) {
         let mut note = |name: &String, event, is_warning, message| {
@@ -161,6 +169,14 @@ impl Events {
                 }
                 Some(was) if was.config.ticket != now.config.ticket => {
                     note(now, "program_changed", false, "a program has new rules");
+                }
+                Some(was) if !was.shards().eq(now.shards()) => {
+                    note(
+                        now,
+                        "program_resharded",
+                        false,
+                        "shards of a program were split or merged",
+                    );
                 }
                 Some(was) if was.epoch != now.epoch => {
                     note(now, "program_recovered", true, "a program goes back to its checkpoint");

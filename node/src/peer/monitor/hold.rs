@@ -93,7 +93,7 @@ pub fn find(
         (Some(true) | None, _) if gate.has_clock && !gate.has_idled => {
             (Cause::Nothing, "It stands at the newest event.".into())
         }
-        _ if !peer.leader().is_some_and(|leader| program.connectors.are_heard_by(leader)) => (
+        _ if !program.connectors.are_heard(&reading.state) => (
             Cause::Subscription,
             "A subscription is not working, so the silence does not count as idle time.".into(),
         ),

@@ -164,6 +164,8 @@ fn of_mesh(all: &mut Families, status: &Status) {
     let (has_leader, counters) = (status.leader.is_some(), status.counters);
     all.gauge("mesh_has_leader", "Whether a leader has a majority.", &[], has_leader.into());
     all.counter("mesh_moves_total", "Actors that have moved.", &[], counters.moves as f64);
+    all.counter("mesh_splits_total", "Times that shards were split.", &[], counters.splits as f64);
+    all.counter("mesh_merges_total", "Times that shards were merged.", &[], counters.merges as f64);
     let help = "Times that a program went back to its checkpoint.";
     all.counter("mesh_recoveries_total", help, &[], counters.recoveries as f64);
     for program in &status.programs {

@@ -15,7 +15,7 @@ mod metrics;
 mod overview;
 mod readings;
 
-pub use events::{note_decision, note_leader, note_state};
+pub use events::{note_decision, note_leader, note_reshard, note_state};
 pub use metrics::metrics;
 pub use overview::{Overview, overview, status_with_memory};
 pub use readings::{PeerStats, peer_stats};

@@ -213,6 +213,10 @@ fn graph(pair: &Pair, program: &Program, plan: &Plan) -> (Vec<Unit>, Vec<Edge>) 
                 *edges.entry((unit, to)).or_default() += rate;
             }
         }
+        if let Some((now, (before, seconds))) = now.zip(before).filter(|it| it.0.shared > 0) {
+            *edges.entry((gate, unit)).or_default() +=
+                now.shared.saturating_sub(before.shared) as f64 / seconds;
+        }
         units[unit].actors.push(Actor {
             name: placed.name.clone(),
             peer: state.name_of(placed.peer),

@@ -18,7 +18,9 @@ use crate::peer::requests::{Request, Response};
 
 /// The log and all small requests. The largest message is a snapshot of the replicated state.
 pub const CONTROL: Kind = Kind { protocol: "/rete/control", limit: 32 << 30 };
-/// Saved state, input and output. The largest message is a report.
+/// Feeds, their copies and their parts. The largest message is the parts of a batch.
+pub const INPUT: Kind = Kind { protocol: "/rete/input", limit: 2 << 30 };
+/// Saved state and output. The largest message is a report.
 pub const BULK: Kind = Kind { protocol: "/rete/bulk", limit: 2 << 30 };
 /// What the dashboard asks. A peer that does not know these requests refuses only this stream.
 pub const SURVEY: Kind = Kind { protocol: "/rete/survey", limit: 64 << 20 };
@@ -26,7 +28,8 @@ pub const SURVEY: Kind = Kind { protocol: "/rete/survey", limit: 64 << 20 };
 const MAX_REQUESTS: usize = 128;
 
 type Reply = oneshot::Sender<Result<Response, String>>;
-type Call = (Request, Reply);
+/// Without a reply, the request has the number 0 and is not answered.
+type Call = (Request, Option<Reply>);
 
 /// Sends requests to other peers.
 #[derive(Clone)]
@@ -45,13 +48,18 @@ impl Control {
     /// Asks the peer at `address`. After an error, the request may or may not have been served.
     pub async fn call(&self, address: &str, request: Request, limit: Duration) -> Result<Response> {
         let (reply, answer) = oneshot::channel();
-        let queued = self.link(address).try_send((request, reply));
+        let queued = self.link(address).try_send((request, Some(reply)));
         queued.map_err(|_| anyhow!("it takes no requests"))?;
         let answer = timeout(limit, answer).await.ok().context("it does not answer")?;
         match answer.ok().context("the connection was lost")? {
             Ok(Response::Failed(cause)) | Err(cause) => Err(anyhow!(cause)),
             Ok(response) => Ok(response),
         }
+    }
+
+    /// Sends a request that may be lost, and gets no answer.
+    pub fn tell(&self, address: &str, request: Request) {
+        _ = self.link(address).try_send((request, None));
     }
 
     /// A task owns each stream, so a caller that gives up never leaves half a message on it.
@@ -73,7 +81,7 @@ async fn run_link(network: Network, kind: Kind, address: String, mut calls: mpsc
     };
     calls.close();
     while let Some((_, reply)) = calls.recv().await {
-        let _ = reply.send(Err(error.to_string()));
+        reply.into_iter().for_each(|it| _ = it.send(Err(error.to_string())));
     }
 }
 
@@ -88,6 +96,10 @@ async fn exchange_calls(
     let write = async {
         let mut number = 0;
         while let Some((request, reply)) = calls.recv().await {
+            let Some(reply) = reply else {
+                writer.write((0u64, request)).await?;
+                continue;
+            };
             number += 1;
             lock(&unanswered).retain(|_, reply| !reply.is_closed());
             if !reply.is_closed() {
@@ -130,7 +142,11 @@ where
                     let response = answer(peer, request);
                     serving.push(tokio::spawn(async move { (number, response.await) }));
                 }
-                Some(served) = serving.next() => writer.write(served?).await?,
+                Some(served) = serving.next() => {
+                    if let answer @ (1.., _) = served? {
+                        writer.write(answer).await?;
+                    }
+                }
             }
         }
     })

@@ -86,7 +86,9 @@ impl Folder for Directory {
     }
 
     fn put(&self, files: &[(String, Bytes)]) -> io::Result<()> {
-        let unfinished = |name: &str| self.path.join(format!("{name}{UNFINISHED}"));
+        // Two threads may write the same file at once.
+        let writer: u32 = rand::random();
+        let unfinished = |name: &str| self.path.join(format!("{name}.{writer:x}{UNFINISHED}"));
         // With all written before any is flushed, the file system can flush them together.
         for (name, bytes) in files {
             private().truncate(true).open(unfinished(name))?.write_all(bytes)?;
@@ -107,5 +109,23 @@ impl Folder for Directory {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_threads_may_put_the_same_file() {
+        let place = tempfile::tempdir().unwrap();
+        let folder = Directory::open(&place.path().join("data")).unwrap();
+        let files = [("feed".to_owned(), Bytes::from(vec![7; 1 << 16]))];
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| (0..20).for_each(|_| folder.put(&files).unwrap()));
+            }
+        });
+        assert_eq!(folder.read("feed").unwrap().as_ref(), Some(&files[0].1));
     }
 }

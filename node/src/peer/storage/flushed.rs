@@ -52,7 +52,7 @@ pub fn is_unused(folder: &dyn Folder) -> Result<bool> {
         let is_used = match name.as_str() {
             FILE => Flushed::read(folder)? != Some(Flushed::default()),
             _ if name.starts_with("log-0") => folder.read(&name)?.is_some_and(|it| !it.is_empty()),
-            _ => name == "snapshot" || name.starts_with("piece-"),
+            _ => name == "snapshot" || name.starts_with("piece-") || name.starts_with("feed-"),
         };
         if is_used {
             return Ok(false);

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{Folder, damaged};
 
 /// Raise it with any change to what is stored, and go on reading the earlier ones.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 const MAGIC: &[u8] = b"rete";
 const CHECKED: usize = 21;
 const HEADER: usize = CHECKED + 4;
@@ -22,7 +22,9 @@ const HEADER: usize = CHECKED + 4;
 pub enum Damage {
     #[error("it is damaged at byte {0}")]
     At(usize),
-    #[error("it has format {0}, and this release reads format {FORMAT}; use a newer rete-peer")]
+    #[error(
+        "it has format {0}, and this release reads up to format {FORMAT}; use a newer rete-peer"
+    )]
     Format(u8),
 }
 
@@ -52,7 +54,7 @@ fn body(bytes: &[u8]) -> Option<&[u8]> {
 pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<(Vec<T>, usize), Damage> {
     let (mut values, mut end) = (Vec::new(), 0);
     while let Some(body) = body(&bytes[end..]) {
-        if bytes[end + MAGIC.len()] != FORMAT {
+        if !(1..=FORMAT).contains(&bytes[end + MAGIC.len()]) {
             return Err(Damage::Format(bytes[end + MAGIC.len()]));
         }
         values.push(from_cbor(body).map_err(|_| Damage::At(end))?);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActorId, Message};
+use super::{ActorId, Frontier, Message};
 
 /// A place in a program's input at which every actor is saved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,6 +16,19 @@ pub struct Barrier {
     pub feeds: u64,
     /// Whether it had sent all of them on.
     pub drained: bool,
+}
+
+/// An actor as it was at a barrier.
+#[derive(Debug)]
+pub struct Part {
+    /// What [`Actor::restore`](super::Actor::restore) takes.
+    pub bytes: Vec<u8>,
+    /// How far it had come, which is the same for all actors that have had a slice since they began.
+    pub frontier: Frontier,
+    /// For the gate, the feeds before the barrier whose shares are still needed.
+    pub waiting: Vec<u64>,
+    /// False if its key groups cannot be given to other shards from here.
+    pub can_regroup: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

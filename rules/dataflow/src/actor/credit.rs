@@ -13,7 +13,7 @@ use super::WINDOW;
 use crate::plan::Plan;
 
 const FEWEST_RECORDS: usize = 16;
-const MOST_RECORDS: usize = 4096;
+const MOST_RECORDS: usize = 65_536;
 /// The matching that one slice should cause, for each actor that can run at once.
 const WORK_PER_THREAD: Duration = Duration::from_millis(10);
 /// Every slice costs a message on every channel, however few records it has.

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use rete_engine::State;
 use rete_value::time::Stamp;
-use serde::{Deserialize, Serialize};
 
 use super::gate::{Gate, Held};
 use super::matcher::Matcher;
 use super::output::Output;
 use super::{Actor, ActorId, Frontier, Role};
-use super::{WireError, wire};
+
 use crate::plan::Plan;
 
 /// The gate and the output of a program that stands still.
@@ -40,7 +39,11 @@ impl Handover {
             return Err("the program has stopped, so it has no state to keep".to_owned());
         }
         let loading = gate.frontier.slices > 0 && gate.frontier.stamp == Stamp::FIRST;
-        if loading || gate.wanted_feed().is_none() || !output.has_released(gate.frontier) {
+        if loading
+            || gate.wanted_feed().is_none()
+            || !output.has_released(gate.frontier)
+            || !gate.waiting_feeds().is_empty()
+        {
             return Err(BUSY.to_owned());
         }
         let states = roles.map(|role| match role? {
@@ -78,7 +81,7 @@ impl Handover {
         step: Stamp,
         facts: Vec<Held>,
         states: Vec<State>,
-    ) -> Vec<Vec<u8>> {
+    ) -> (Vec<Vec<u8>>, Frontier) {
         let frontier = Frontier { stamp: step, ..self.gate.frontier };
         self.gate.opening = Some((step, facts));
         self.gate.credit = self.gate.credit.settled();
@@ -91,35 +94,27 @@ impl Handover {
             let (plan, alignment) = (Arc::clone(plan), Default::default());
             Actor { plan, id: ActorId(id), role, alignment, abandoned: None }.save()
         };
-        roles.zip(0..).map(save).collect()
-    }
-}
-
-/// The state of some key groups of one unit, which has run every step before `frontier`.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct KeyedState {
-    pub unit: usize,
-    pub groups: Vec<u32>,
-    pub frontier: Frontier,
-    pub state: State,
-}
-
-impl KeyedState {
-    pub fn encode(&self) -> Vec<u8> {
-        wire::encode(wire::ACTOR_VERSION, self)
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
-        wire::decode(wire::ACTOR_VERSION, bytes)
+        (roles.zip(0..).map(save).collect(), frontier)
     }
 }
 
 impl Actor {
-    /// For a matcher that has run all that it was sent, its state and how far it has come.
+    /// For a matcher that has run all that it was sent and goes on, its state and how far it has come.
     pub(crate) fn resting_state(&mut self) -> Option<(&mut State, Frontier)> {
         let Role::Matcher(matcher) = &mut self.role else { return None };
         let frontier = matcher.rests_at().filter(|_| self.alignment.is_empty())?;
         Some((&mut matcher.state, frontier))
+    }
+
+    /// Itself as `id` of a plan in which other shards have been split or merged. It is from a checkpoint.
+    pub(crate) fn renumbered(self, plan: &Arc<Plan>, id: ActorId) -> Self {
+        let role = match self.role {
+            role if Arc::ptr_eq(&self.plan, plan) => role,
+            Role::Matcher(matcher) => Role::Matcher(Box::new(matcher.renumbered(plan, id))),
+            Role::Output(output) => Role::Output(Box::new(output.renumbered(plan))),
+            gate => gate,
+        };
+        Self { plan: Arc::clone(plan), id, role, ..self }
     }
 
     /// The matcher that gives these.

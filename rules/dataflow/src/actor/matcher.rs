@@ -1,14 +1,18 @@
 //! A matcher: merges its inputs by stamp, and runs every step that all of them have passed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rete_engine::Abandon;
-use rete_engine::{Engine, Origin, Rete, State, Usage};
+use rete_engine::{Engine, Origin, Profile, Rete, State, Usage};
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
+use super::backup::Backup;
 use super::outbox::Outbox;
-use super::{ActorId, Changes, Frontier, Gauge, Lines, Message};
+use super::progress::Progress;
+use super::share::{Shares, Spans};
+use super::{ActorId, Changes, Frontier, Gauge, Lines, Message, WireError};
 use crate::plan::Plan;
 
 /// About how many steps and firings an actor runs before it sends its results and lets
@@ -24,9 +28,17 @@ struct Input {
     batches: VecDeque<Changes>,
     /// How many changes and values of the first batch have been applied.
     applied: (usize, usize),
+    /// If the output tracks the sender: the frontier that it has told of, and how many of the batches before
+    /// that are yet to come. Later ones count below zero.
+    #[serde(default)]
+    announced: (Option<Frontier>, i64),
 }
 
 impl Input {
+    fn settle(&mut self) {
+        let (frontier, missing) = &mut self.announced;
+        self.frontier = frontier.take_if(|_| *missing <= 0).unwrap_or(self.frontier);
+    }
     #[inline]
     fn next_stamp(&self) -> Option<&Stamp> {
         self.batches.front().map(|batch| &batch.heads[self.applied.0].stamp)
@@ -61,6 +73,17 @@ pub(super) struct Matcher {
     sent: Frontier,
     /// Events that were lost on their way here, and not reported yet.
     lost: u64,
+    #[serde(default)]
+    shares: Shares,
+    /// Steps before this have run, although the input has gone back to a checkpoint since.
+    #[serde(default)]
+    floor: Stamp,
+    #[serde(skip)]
+    backup: Option<Backup>,
+    #[serde(skip)]
+    pub is_instrumented: bool,
+    #[serde(skip)]
+    pub profile: Option<Arc<Profile>>,
     pub state: State,
     /// Its own network, which takes the place of the plan's once the rules have been changed.
     #[serde(skip)]
@@ -81,12 +104,23 @@ impl Matcher {
             .iter()
             .filter(|unit| unit.feeds.contains(&own))
             .flat_map(|unit| unit.actors());
-        let input = |from| Input { from, frontier, batches: VecDeque::new(), applied: (0, 0) };
+        let input = |from| Input {
+            from,
+            frontier,
+            batches: VecDeque::new(),
+            applied: (0, 0),
+            announced: (None, 0),
+        };
         Self {
             inputs: [ActorId::GATE].into_iter().chain(feeders).map(input).collect(),
             ahead: VecDeque::new(),
             sent: frontier,
             lost: 0,
+            shares: Shares::default(),
+            floor: Stamp::FIRST,
+            backup: None,
+            is_instrumented: false,
+            profile: None,
             state,
             rete: None,
         }
@@ -98,19 +132,68 @@ impl Matcher {
         (idle && self.sent == frontier).then_some(self.state)
     }
 
-    /// The frontier of all its senders, if it has run all that they have sent.
+    /// The frontier of all its senders, if it has run all that they have sent, and goes on.
     pub fn rests_at(&self) -> Option<Frontier> {
         let rests = |input: &Input| input.batches.is_empty() && input.frontier == self.sent;
-        self.inputs.iter().all(rests).then_some(self.sent)
+        let goes_on = self.state.last_round().is_some() && !self.has_ended();
+        (goes_on && self.inputs.iter().all(rests)).then_some(self.sent)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.sent.closed || self.state.has_overrun() || self.state.has_halted()
+    }
+
+    /// Itself, as it was at a checkpoint, with the senders that it has in `plan`.
+    pub fn renumbered(mut self, plan: &Plan, id: ActorId) -> Self {
+        let mut next = Self { lost: self.lost, ..Self::at(plan, id, self.sent, self.state) };
+        // The first step may not have run.
+        next.inputs[0] = self.inputs.swap_remove(0);
+        next
+    }
+
+    pub fn keep_backup(&mut self, bytes: usize) {
+        self.backup = Some(Backup::new(self.floor.max(self.sent.stamp), bytes));
+    }
+
+    /// Notes a checkpoint. False if it has run steps beyond that, and so has no part in it.
+    pub fn pass_barrier(&mut self) -> bool {
+        let is_level = self.floor <= self.sent.stamp;
+        self.backup.iter_mut().filter(|_| is_level).for_each(|it| it.begin(self.sent.stamp));
+        is_level
+    }
+
+    /// Itself in a program that goes back to `frontier`. It sends again what it has sent since, and will pass
+    /// over the steps that it has run.
+    pub fn rewound(
+        self,
+        plan: &Plan,
+        id: ActorId,
+        frontier: Frontier,
+        out: &mut Vec<(ActorId, Message)>,
+    ) -> Option<Self> {
+        let floor = self.floor.max(self.sent.stamp);
+        // The facts of a first step that has not run are only in the checkpoint.
+        let backup = self.backup.as_ref().filter(|_| floor > Stamp::FIRST && !self.has_ended())?;
+        for (changes, printed) in backup.since(frontier.stamp)? {
+            Self::send(plan, id, (changes, printed.clone().into()), frontier, out);
+        }
+        Some(Self {
+            floor,
+            backup: self.backup,
+            rete: self.rete,
+            is_instrumented: self.is_instrumented,
+            profile: self.profile,
+            ..Self::at(plan, id, frontier, self.state)
+        })
     }
 
     pub fn senders(&self) -> usize {
         self.inputs.len()
     }
 
-    /// Whether it has steps left that it could run.
+    /// Whether it has yet to run steps that the gate has sent.
     pub fn is_behind(&self) -> bool {
-        !self.ahead.is_empty()
+        !self.shares.waiting.is_empty() || self.sent != self.inputs[0].frontier
     }
 
     pub fn gauge(&self) -> Gauge {
@@ -127,6 +210,7 @@ impl Matcher {
             ready: ready.sum(),
             has_overrun,
             frontier: self.sent,
+            shared: self.shares.taken,
             ..Gauge::default()
         }
     }
@@ -138,22 +222,103 @@ impl Matcher {
         self.state.usage(&plan.program, rete)
     }
 
-    pub fn receive(&mut self, from: ActorId, changes: Changes, frontier: Frontier) -> bool {
-        let Ok(at) = self.inputs.binary_search_by_key(&from, |input| input.from) else {
-            return false;
-        };
-        let promised = self.inputs[at].frontier.stamp;
-        if changes.heads.first().map_or(frontier.stamp, |head| head.stamp) < promised {
+    pub fn receive(
+        &mut self,
+        (plan, id): (&Plan, ActorId),
+        from: ActorId,
+        changes: Changes,
+        frontier: Frontier,
+    ) -> bool {
+        if from == ActorId::GATE && !self.shares.waiting.is_empty() {
+            return self.receive_spans(changes, Spans::default(), frontier);
+        }
+        let Some(at) = self.input_of(from) else { return false };
+        let unit = |actor| &plan.units[plan.unit_of(actor).0];
+        self.queue(
+            at,
+            changes,
+            (at == 0 || !plan.is_tracked(unit(from), unit(id))).then_some(frontier),
+        )
+    }
+
+    pub fn receive_spans(&mut self, changes: Changes, spans: Spans, frontier: Frontier) -> bool {
+        self.shares.waiting.push_back((changes, spans, frontier));
+        true
+    }
+
+    pub fn receive_progress(
+        &mut self,
+        plan: &Plan,
+        Progress { unit, frontier, senders }: Progress,
+    ) -> bool {
+        let shards = plan
+            .units
+            .get(unit)
+            .and_then(|it| Some((self.input_of(ActorId(it.first_actor))?, it.shards)));
+        let Some((first, shards)) = shards else { return false };
+        for sender in senders {
+            let Some(at) = self.input_of(sender) else { return false };
+            self.inputs[at].announced.1 += 1;
+        }
+        for input in &mut self.inputs[first..][..shards as usize] {
+            input.announced.0 = Some(frontier);
+            input.settle();
+        }
+        self.note_frontiers();
+        true
+    }
+
+    fn input_of(&self, from: ActorId) -> Option<usize> {
+        self.inputs.binary_search_by_key(&from, |input| input.from).ok()
+    }
+
+    /// Takes a batch for one input, with its frontier unless the output tells that.
+    fn queue(&mut self, at: usize, mut changes: Changes, frontier: Option<Frontier>) -> bool {
+        let (input, first) = (&mut self.inputs[at], changes.heads.first().map(|head| head.stamp));
+        if first.or(frontier.map(|it| it.stamp)).is_some_and(|it| it < input.frontier.stamp) {
             return false;
         }
-        self.inputs[at].frontier = frontier;
+        if first.is_some_and(|it| it < self.floor) {
+            changes.drop_before(self.floor);
+        }
+        input.frontier = frontier.unwrap_or(input.frontier);
+        input.announced.1 -= i64::from(frontier.is_none());
+        input.settle();
         self.lost += changes.lost;
-        self.inputs[at].batches.extend((!changes.heads.is_empty()).then_some(changes));
+        input.batches.extend((!changes.heads.is_empty()).then_some(changes));
+        self.note_frontiers();
+        true
+    }
+
+    fn note_frontiers(&mut self) {
         let lowest = Frontier::lowest(self.inputs.iter().map(|input| input.frontier));
         if lowest != *self.ahead.back().unwrap_or(&self.sent) {
             self.ahead.push_back(lowest);
         }
-        true
+    }
+
+    /// The feed of which it needs its share.
+    pub fn wanted_share(&self, plan: &Plan, id: ActorId) -> Option<u64> {
+        self.shares.wanted(plan, id, self.floor)
+    }
+
+    /// Takes a share, if it is given one, and then the gate's messages that need no other.
+    pub fn take_shares(
+        &mut self,
+        (plan, id): (&Plan, ActorId),
+        share: Option<(u64, Vec<u8>)>,
+    ) -> Result<(), WireError> {
+        share.into_iter().for_each(|(feed, bytes)| self.shares.supply(feed, bytes));
+        let malformed =
+            |error: rete_value::pack::Malformed| WireError::Malformed(error.to_string());
+        while let Some((changes, frontier)) =
+            self.shares.next(plan, id, self.floor).map_err(malformed)?
+        {
+            if !self.queue(0, changes, Some(frontier)) {
+                return Err(WireError::Misdirected { from: ActorId::GATE.0, to: id.0 });
+            }
+        }
+        Ok(())
     }
 
     pub fn run(
@@ -164,6 +329,11 @@ impl Matcher {
         out: &mut Vec<(ActorId, Message)>,
     ) -> bool {
         let Some(&goal) = self.ahead.back() else { return false };
+        if goal.stamp < self.floor {
+            (self.sent, self.ahead) = (goal, VecDeque::new());
+            Self::send(plan, id, (&Changes::default(), Lines::default()), goal, out);
+            return false;
+        }
         let (unit, shard) = plan.unit_of(id);
         if self.rete.is_none() {
             self.rete = plan.aged_rete(unit, self.state.ages());
@@ -182,8 +352,22 @@ impl Matcher {
         }
         self.sent.stamp = reached;
         let (changes, printed) = self.state.take_output();
-        let (mut lines, mut outbox) =
-            (Lines::from(printed), Outbox::new(plan, Some((unit, shard))));
+        self.backup.iter_mut().for_each(|backup| backup.add(&changes, &printed));
+        let mut lines = Lines::from(printed);
+        lines.costs = self.profile.as_ref().map(|it| it.take()).unwrap_or_default();
+        (lines.lost, lines.pending) = (std::mem::take(&mut self.lost), pending.unwrap_or_default());
+        Self::send(plan, id, (&changes, lines), self.sent, out);
+        !self.ahead.is_empty()
+    }
+
+    fn send(
+        plan: &Plan,
+        id: ActorId,
+        (changes, lines): (&Changes, Lines),
+        frontier: Frontier,
+        out: &mut Vec<(ActorId, Message)>,
+    ) {
+        let mut outbox = Outbox::new(plan, Some(plan.unit_of(id)));
         for (index, (change, row)) in changes.after((0, 0)).enumerate() {
             outbox.forward(
                 change.stamp,
@@ -193,9 +377,7 @@ impl Matcher {
                 changes.position(index),
             );
         }
-        (lines.lost, lines.pending) = (std::mem::take(&mut self.lost), pending.unwrap_or_default());
-        outbox.send(lines, self.sent, out);
-        !self.ahead.is_empty()
+        outbox.send(lines, frontier, out);
     }
 
     /// Runs steps before `goal`, and gives the stamp before which all have run.

@@ -1,14 +1,17 @@
 //! What actors send each other. Facts and text travel in batches, as flat lists.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rete_engine::{ChangeKind, Changes, Line, LineKind, Printed};
-use rete_value::pack::{self};
+use rete_engine::{ChangeKind, Changes, Cost, Line, LineKind, Printed};
+use rete_value::pack::{self, packed};
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
 use super::decision::{Decision, OwnSteps};
-use super::{Barrier, ByRule, Clock, Feed, Miss, Pending, Receipt, Summary};
+use super::progress::Progress;
+use super::share::Spans;
+use super::{ActorId, Barrier, ByRule, Clock, Feed, Miss, Pending, Receipt, Summary};
 use crate::plan::Plan;
 
 /// One message on the channel between two actors.
@@ -17,15 +20,19 @@ pub enum Message {
     /// From the client to the gate.
     Feed(Feed),
     /// To a matcher.
-    Changes(Changes, Frontier),
+    Changes(Changes, #[serde(with = "pack::one")] Frontier),
+    /// The same from the gate, with steps whose records the matcher takes from its shares of feeds.
+    Spans(Changes, Spans, #[serde(with = "pack::one")] Frontier),
+    /// From the output to a matcher.
+    Progress(Progress),
     /// To the output.
-    Lines(Lines, Frontier),
+    Lines(Lines, #[serde(with = "pack::one")] Frontier),
     /// From the output to the client.
     Report(Report),
     /// From the output to the gate: how many slices have passed, and the matching that was done since
     /// the last such message.
     Credit(u64, Duration),
-    /// On every channel but that of credit: what came before is in a checkpoint, and what follows is
+    /// On every channel but those from the output: what came before is in a checkpoint, and what follows is
     /// not.
     Barrier(Barrier),
 }
@@ -33,13 +40,19 @@ pub enum Message {
 impl Message {
     /// How many changes to memory it carries.
     pub fn changes(&self) -> usize {
-        if let Self::Changes(changes, _) = self { changes.heads.len() } else { 0 }
+        if let Self::Changes(changes, _) | Self::Spans(changes, ..) = self {
+            changes.heads.len()
+        } else {
+            0
+        }
     }
 
     /// What must still arrive if this message may be lost: all but its events, which it counts.
     /// `None` if it has no events.
     pub fn without_events(&self, plan: &Plan) -> Option<Self> {
-        let Self::Changes(changes, frontier) = self else { return None };
+        let (Self::Changes(changes, frontier) | Self::Spans(changes, _, frontier)) = self else {
+            return None;
+        };
         let mut kept = Changes::default();
         for (index, (change, row)) in changes.after((0, 0)).enumerate() {
             let enters = matches!(change.kind, ChangeKind::Assert | ChangeKind::Occur);
@@ -49,6 +62,11 @@ impl Message {
                 kept.push(change.stamp, change.kind, change.template, row.iter().cloned());
                 kept.place_last(changes.position(index));
             }
+        }
+        if let Self::Spans(_, spans, _) = self {
+            let mut spans = spans.clone();
+            spans.is_lost = true;
+            return Some(Self::Spans(kept, spans, *frontier));
         }
         (kept.lost > 0).then_some(Self::Changes(kept, *frontier))
     }
@@ -66,6 +84,8 @@ pub struct Frontier {
     /// Nothing at all will follow.
     pub closed: bool,
 }
+
+packed!(struct Frontier { stamp, feeds, slices, closed });
 
 impl Frontier {
     /// What all of `frontiers` promise.
@@ -125,6 +145,9 @@ pub struct Lines {
     /// What was still to come when the input ended.
     #[serde(skip_serializing_if = "Pending::is_empty")]
     pub pending: Pending,
+    /// For a profile: from a matcher its costs since the batch before, and in the last report all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub costs: BTreeMap<String, Cost>,
     /// For the feeds that had late or early events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub receipts: Vec<Receipt>,
@@ -143,6 +166,9 @@ pub struct Lines {
     /// From a matcher: the rules that those were too late for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) misses: Vec<Miss>,
+    /// From a matcher that the output tracks: those to which it has just sent changes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fed: Vec<ActorId>,
     /// How long the sender has matched since then. Its host fills this in.
     pub busy: Duration,
 }
@@ -255,13 +281,26 @@ pub struct Report {
 }
 
 impl Report {
-    /// Drops what a reader has `seen` already, and adds the rest to that.
+    /// Drops what a reader has `seen` already, and adds the rest to that. Items decide, as a replay under
+    /// other shards may have more or fewer errors between them.
     pub fn keep_unseen(&mut self, seen: &mut Tally) {
         let fresh = |total: u64, seen: &mut u64| {
             total.saturating_sub(std::mem::replace(seen, total.max(*seen)))
         };
+        let sizes = Vec::from_iter(
+            self.lines.iter().map(|(line, text)| items_of(line, text).count() as u64),
+        );
+        let mut id = self.tally.items.saturating_sub(sizes.iter().sum());
+        let mut old = sizes.len().saturating_sub(fresh(self.tally.lines, &mut seen.lines) as usize);
+        for (at, size) in sizes.into_iter().enumerate().filter(|it| it.1 > 0) {
+            id += size;
+            if id > seen.items {
+                (old, seen.lines) = (old.min(at), self.tally.lines);
+                break;
+            }
+            old = old.max(at + 1);
+        }
         let Lines { heads, text, rejects, firings, lost, .. } = &mut self.lines;
-        let old = heads.len().saturating_sub(fresh(self.tally.lines, &mut seen.lines) as usize);
         text.drain(..heads.drain(..old).map(|line| line.len as usize).sum::<usize>());
         rejects.drain(
             ..rejects.len().saturating_sub(fresh(self.tally.rejects, &mut seen.rejects) as usize),

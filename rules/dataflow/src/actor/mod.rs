@@ -3,6 +3,7 @@
 //! An actor does no I/O and reads no clock. Its host hands it messages, lets it run, and carries
 //! what it sends, in order and exactly once between each pair of actors.
 
+mod backup;
 mod barrier;
 mod credit;
 mod decision;
@@ -15,9 +16,13 @@ mod message;
 mod migrate;
 mod observe;
 mod outbox;
+mod outline;
 mod output;
+mod progress;
 mod settle;
+mod share;
 mod summary;
+mod supply;
 mod watermark;
 mod wire;
 
@@ -29,12 +34,14 @@ use rete_engine::{Cause, ChangeKind, Changes, ERRORS_SHOWN, LineKind, Miss, Pend
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{ActorId, Plan};
-pub use barrier::Barrier;
+pub use barrier::{Barrier, Part};
 pub use decision::Decision;
 pub(crate) use defaults::fill_defaults;
 pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
-pub(crate) use handover::{Handover, KeyedState};
+pub(crate) use handover::Handover;
+pub use outline::FeedPart;
+pub use supply::{Supply, Want};
 
 pub use message::{Ending, Frontier, Lines, Message, Reject, Report, Tally};
 pub use settle::{Settled, settle};
@@ -62,6 +69,8 @@ pub struct Gauge {
     pub bytes: u64,
     /// The changes that it could apply now. Those that wait for another sender do not count.
     pub ready: u64,
+    /// The records that it has taken from shares of feeds, since it was made or restored.
+    pub shared: u64,
     /// Whether a step has passed its budget, so that the program is about to end.
     pub has_overrun: bool,
     /// For the gate, where a checkpoint would stand now.
@@ -128,20 +137,55 @@ impl Actor {
                 gate.regain(&self.plan, slices, busy)
             }
             (Role::Matcher(matcher), Message::Changes(changes, frontier)) => {
-                matcher.receive(from, changes, frontier)
+                matcher.receive((&self.plan, self.id), from, changes, frontier)
+            }
+            (Role::Matcher(matcher), Message::Spans(changes, spans, frontier))
+                if from == ActorId::GATE =>
+            {
+                matcher.receive_spans(changes, spans, frontier);
+                return matcher.take_shares((&self.plan, self.id), None);
+            }
+            (Role::Matcher(matcher), Message::Progress(progress)) => {
+                matcher.receive_progress(&self.plan, progress)
             }
             (Role::Output(output), Message::Lines(lines, frontier)) => {
-                output.receive(from, lines, frontier)
+                output.receive(&self.plan, from, lines, frontier)
             }
             _ => false,
         };
         taken.then_some(()).ok_or(WireError::Misdirected { from: from.0, to: self.id.0 })
     }
 
-    /// For a gate that has nothing left to send, the number of the next feed, counted from 0.
-    pub fn wanted_feed(&self) -> Option<u64> {
-        let Role::Gate(gate) = &self.role else { return None };
-        gate.wanted_feed()
+    /// Makes a matcher keep up to so many bytes of what it sends from now on, for [`Self::rewound`].
+    pub fn with_backup(mut self, bytes: usize) -> Self {
+        if let Role::Matcher(matcher) = &mut self.role {
+            matcher.keep_backup(bytes);
+        }
+        self
+    }
+
+    /// A matcher that keeps its state, as `id` of `plan`, while the other actors go back to the checkpoint at
+    /// `frontier`. It adds what they must be sent again to `out`. None if it has to be restored too.
+    pub fn rewound(
+        self,
+        (plan, id): (&Arc<Plan>, ActorId),
+        frontier: Frontier,
+        out: &mut Vec<(ActorId, Message)>,
+    ) -> Option<Self> {
+        let Role::Matcher(matcher) = self.role else { return None };
+        // What it has made from the facts of other matchers is placed in the output by their shards.
+        if self.plan.shard_id(self.id) != plan.shard_id(id) || !self.plan.has_same_feeders(plan, id)
+        {
+            return None;
+        }
+        let role = Role::Matcher(Box::new(matcher.rewound(plan, id, frontier, out)?));
+        Some(Self {
+            plan: Arc::clone(plan),
+            id,
+            role,
+            alignment: Default::default(),
+            abandoned: None,
+        })
     }
 
     /// Does a bounded amount of work, and adds the messages to send to `out`. True if more work is
@@ -152,16 +196,16 @@ impl Actor {
             Role::Matcher(matcher) => {
                 matcher.run(&self.plan, self.id, self.abandoned.as_deref(), out)
             }
-            Role::Output(output) => output.run(out),
+            Role::Output(output) => output.run(&self.plan, out),
         }
     }
 
-    /// Its part of a checkpoint, if it stands at a barrier, which it then passes on through `out`.
-    /// Call this after each [`Actor::run`], and run it again after a part.
+    /// If it stands at a barrier, passes that on through `out`, and gives its part of the checkpoint. One that
+    /// is ahead of a replay has none. Call this after each [`Actor::run`], and run it again after a barrier.
     pub fn checkpoint(
         &mut self,
         out: &mut Vec<(ActorId, Message)>,
-    ) -> Result<Option<(Barrier, Vec<u8>)>, WireError> {
+    ) -> Result<Option<(Barrier, Option<Part>)>, WireError> {
         let senders = match &self.role {
             Role::Gate(_) => 1,
             Role::Matcher(matcher) if matcher.is_behind() => return Ok(None),
@@ -169,20 +213,29 @@ impl Actor {
             Role::Output(_) => self.plan.actors().len() - 1,
         };
         let Some((mut barrier, held)) = self.alignment.complete(senders) else { return Ok(None) };
-        let part = if let Role::Gate(gate) = &mut self.role {
-            // The output's part will have passed all that is under way now.
-            let (settled, position) = (gate.credit.settled(), gate.position());
-            let credit = std::mem::replace(&mut gate.credit, settled);
-            let part = self.save();
-            if let Role::Gate(gate) = &mut self.role {
-                gate.credit = credit;
+        let (frontier, is_elastic) =
+            (self.gauge().frontier, self.plan.actors()[self.id.0 as usize].keys.is_some());
+        let mut part = Part { bytes: Vec::new(), frontier, waiting: Vec::new(), can_regroup: true };
+        let (mut credit, mut is_level) = (None, true);
+        match &mut self.role {
+            Role::Gate(gate) => {
+                // The output's part will have passed all that is under way now.
+                let settled = gate.credit.settled();
+                credit = Some(std::mem::replace(&mut gate.credit, settled));
+                (barrier, part.waiting) = (gate.position(), gate.waiting_feeds());
             }
-            barrier = position;
-            part
-        } else {
-            self.save()
-        };
-        let receivers = self.plan.receivers(self.id).into_iter().filter(|&to| to != ActorId::GATE);
+            Role::Matcher(matcher) => {
+                (is_level, part.can_regroup) =
+                    (matcher.pass_barrier(), !is_elastic || matcher.rests_at().is_some());
+            }
+            Role::Output(output) => part.can_regroup = !output.has_ended(),
+        }
+        let part = is_level.then(|| Part { bytes: self.save(), ..part });
+        if let (Role::Gate(gate), Some(credit)) = (&mut self.role, credit) {
+            gate.credit = credit;
+        }
+        let receivers =
+            self.plan.receivers(self.id).into_iter().filter(|_| self.id != ActorId::OUTPUT);
         out.extend(receivers.map(|to| (to, Message::Barrier(barrier))));
         held.into_iter().try_for_each(|(from, message)| self.receive(from, message))?;
         Ok(Some((barrier, part)))
@@ -197,6 +250,7 @@ impl Actor {
                     facts,
                     bytes: 128 * facts,
                     ready: 0,
+                    shared: 0,
                     has_overrun: false,
                     position: gate.position(),
                     is_settled: gate.credit.is_settled(),

@@ -1,7 +1,7 @@
 //! Ways to look inside an actor. None of them changes what it does, or outlasts its being saved.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rete_engine::provenance::Purpose;
 use rete_engine::{Profile, State, Usage};
@@ -25,9 +25,19 @@ impl Actor {
         }
     }
 
-    /// Makes it tell on standard error of each firing of these rules, or of all if there are none.
-    pub fn traced(mut self, rules: &Arc<HashSet<String>>) -> Self {
-        self.record(Purpose::Trace(Arc::clone(rules)));
+    /// Makes it trace and profile as its spec asks, unless it does already. `clock` must never go back.
+    pub fn instrumented(mut self, clock: fn() -> Duration) -> Self {
+        let (Role::Matcher(matcher), spec) = (&mut self.role, &self.plan.spec) else { return self };
+        if !std::mem::replace(&mut matcher.is_instrumented, true) {
+            if let Some(rules) = &spec.trace {
+                matcher.state.record(
+                    &self.plan.program,
+                    Purpose::Trace(Arc::new(rules.iter().cloned().collect())),
+                );
+            }
+            matcher.profile = spec.profile.then(|| Arc::new(Profile::new(clock)));
+            matcher.profile.iter().for_each(|profile| matcher.state.profile(profile));
+        }
         self
     }
 

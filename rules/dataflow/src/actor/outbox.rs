@@ -5,6 +5,7 @@ use rete_program::TemplateId;
 use rete_value::Value;
 use rete_value::time::Stamp;
 
+use super::share::Spans;
 use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message, Reject};
 use crate::plan::Plan;
 
@@ -16,8 +17,9 @@ pub(super) struct Outbox<'a> {
     batches: Vec<(usize, Vec<Changes>)>,
     /// Where the records of those steps came from that a matcher may find fault with.
     pub origins: Vec<Reject>,
-    /// For the gate: the number of its slice, the step of the last change, and how many have had a position.
-    pub slice: u64,
+    pub spans: Spans,
+    /// For the gate: the number of its feed, the step of the last change, and how many of that have had a position.
+    pub feed: u64,
     last: Stamp,
     placed: u64,
 }
@@ -30,7 +32,8 @@ impl<'a> Outbox<'a> {
             Some((unit, _)) => plan.units[unit].feeds.iter().copied().map(empty).collect(),
             None => (0..plan.units.len()).map(empty).collect(),
         };
-        Self { plan, own, batches, origins: Vec::new(), slice: 0, last: Stamp::FIRST, placed: 0 }
+        let (origins, spans) = Default::default();
+        Self { plan, own, batches, origins, spans, feed: 0, last: Stamp::FIRST, placed: 0 }
     }
 
     /// The batch of the only actor that it feeds, if that is still empty.
@@ -74,6 +77,7 @@ impl<'a> Outbox<'a> {
     #[inline]
     pub fn add(&mut self, stamp: Stamp, kind: ChangeKind, template: TemplateId, row: &[Value]) {
         let is_further = std::mem::replace(&mut self.last, stamp) == stamp;
+        self.placed *= u64::from(is_further);
         if !(is_further && self.plan.shows_order[template as usize]) {
             return self.forward(stamp, kind, template, row, &[]);
         }
@@ -83,7 +87,7 @@ impl<'a> Outbox<'a> {
             kind,
             template,
             row,
-            Position::of_input(self.slice, self.placed).as_bytes(),
+            Position::of_input(self.feed, self.placed).as_bytes(),
         );
     }
 
@@ -99,7 +103,7 @@ impl<'a> Outbox<'a> {
         if kind == ChangeKind::Sweep {
             return self.signal(stamp, kind, template);
         }
-        self.plan.routes.route(template, row, self.own, |unit, shard| {
+        self.plan.routes.route(&self.plan.units, template, row, self.own, |unit, shard| {
             let at = self.batches.partition_point(|(other, _)| *other < unit);
             let batch = &mut self.batches[at].1[shard as usize];
             batch.push(stamp, kind, template, row.iter().cloned());
@@ -130,15 +134,21 @@ impl<'a> Outbox<'a> {
         all.for_each(|batch| batch.push(stamp, kind, template, []));
     }
 
-    /// Sends every batch with `frontier`, the empty ones too, and `lines` to the output.
-    pub fn send(self, lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
-        for (unit, batches) in self.batches {
-            out.extend(
-                self.plan.units[unit]
-                    .actors()
-                    .zip(batches)
-                    .map(|(to, changes)| (to, Message::Changes(changes, frontier))),
-            );
+    /// Sends the batches with `frontier`, and `lines` to the output. An empty batch goes too, unless the output
+    /// tracks the sender for that unit.
+    pub fn send(self, mut lines: Lines, frontier: Frontier, out: &mut Vec<(ActorId, Message)>) {
+        for (index, batches) in self.batches {
+            let (unit, has_spans) = (&self.plan.units[index], self.spans.concern(self.plan, index));
+            let is_tracked =
+                self.own.is_some_and(|own| self.plan.is_tracked(&self.plan.units[own.0], unit));
+            for (to, changes) in unit.actors().zip(batches) {
+                if has_spans {
+                    out.push((to, Message::Spans(changes, self.spans.clone(), frontier)));
+                } else if !is_tracked || !changes.heads.is_empty() {
+                    lines.fed.extend(is_tracked.then_some(to));
+                    out.push((to, Message::Changes(changes, frontier)));
+                }
+            }
         }
         out.push((ActorId::OUTPUT, Message::Lines(lines, frontier)));
     }

@@ -1,11 +1,14 @@
 //! The output actor: releases what the matchers print, step by step, once all have passed the step.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rete_engine::Cost;
 use rete_value::time::{Stamp, seconds_text};
 use serde::{Deserialize, Serialize};
 
 use super::decision::Gathering;
+use super::progress::Tracker;
 use super::{
     ActorId, Cause, ERRORS_SHOWN, Ending, Frontier, LineKind, Lines, Message, Miss, Reject, Report,
     Summary, Tally, add_by_rule,
@@ -28,17 +31,32 @@ pub(super) struct Output {
     /// The matching that has been done since the gate last got credit.
     busy: Duration,
     /// How many errors of each place in the source have been shown.
-    shown: std::collections::BTreeMap<u64, u64>,
+    shown: BTreeMap<u64, u64>,
     ended: bool,
     #[serde(default)]
     decisions: Gathering,
+    #[serde(default)]
+    tracker: Tracker,
+    #[serde(default)]
+    costs: BTreeMap<String, Cost>,
 }
 
 impl Output {
     pub fn new(plan: &Plan) -> Self {
         let senders = plan.actors().iter().map(|_| Sender::default()).collect();
-        let (released, tally, summary, busy, shown, decisions) = Default::default();
-        Self { senders, released, tally, summary, busy, shown, ended: false, decisions }
+        let (released, tally, summary, busy, shown, decisions, tracker, costs) = Default::default();
+        Self {
+            senders,
+            released,
+            tally,
+            summary,
+            busy,
+            shown,
+            ended: false,
+            decisions,
+            tracker,
+            costs,
+        }
     }
 
     /// The output of `plan` that goes on counting from this one, with every sender at `frontier`.
@@ -49,6 +67,14 @@ impl Output {
         next
     }
 
+    /// The same for a plan with other shards. At a checkpoint, no matcher has anything waiting here.
+    pub fn renumbered(mut self, plan: &Plan) -> Self {
+        self.senders.truncate(ActorId::FIRST_MATCHER as usize);
+        let frontier = self.released;
+        self.senders.resize_with(plan.actors().len(), || Sender { frontier, ..Sender::default() });
+        self
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended
     }
@@ -57,9 +83,16 @@ impl Output {
         self.released == frontier
     }
 
-    pub fn receive(&mut self, from: ActorId, mut lines: Lines, frontier: Frontier) -> bool {
+    pub fn receive(
+        &mut self,
+        plan: &Plan,
+        from: ActorId,
+        mut lines: Lines,
+        frontier: Frontier,
+    ) -> bool {
         let Some(sender) = self.senders.get_mut(from.0 as usize) else { return false };
         if !self.ended {
+            self.tracker.note(plan, from, &lines.fed);
             sender.frontier = frontier;
             sender.lines.heads.append(&mut lines.heads);
             sender.lines.text += &lines.text;
@@ -75,11 +108,16 @@ impl Output {
             lines.clock.into_iter().for_each(|clock| self.summary.clock = clock);
             lines.own_steps.into_iter().for_each(|steps| self.decisions.expect(steps));
             self.busy += lines.busy;
+            for (name, more) in lines.costs {
+                let cost = self.costs.entry(name).or_default();
+                *cost = [*cost, more].into_iter().sum();
+            }
         }
         true
     }
 
-    pub fn run(&mut self, out: &mut Vec<(ActorId, Message)>) -> bool {
+    pub fn run(&mut self, plan: &Plan, out: &mut Vec<(ActorId, Message)>) -> bool {
+        self.tracker.tell(plan, |id| self.senders[id.0 as usize].frontier, out);
         let others = self.senders.iter().zip(0..).filter(|(_, id)| *id != ActorId::OUTPUT.0);
         let frontier = Frontier::lowest(others.map(|(sender, _)| sender.frontier));
         if self.ended || frontier == self.released {
@@ -128,6 +166,9 @@ impl Output {
         report.tally = self.tally;
         report.ending = report.ending.or(frontier.closed.then_some(Ending::Done));
         self.ended = report.ending.is_some();
+        if self.ended {
+            report.lines.costs = std::mem::take(&mut self.costs);
+        }
         out.push((ActorId::CLIENT, Message::Report(report)));
         false
     }

@@ -29,7 +29,9 @@ pub fn settle(
         };
         message.into_iter().try_for_each(|message| actor.receive(from, message))?;
         while actor.run(&mut out) {}
-        settled.parts.extend(actor.checkpoint(&mut out)?.map(|(_, part)| (to, part)));
+        settled
+            .parts
+            .extend(actor.checkpoint(&mut out)?.and_then(|(_, part)| Some((to, part?.bytes))));
         queue.extend(out.drain(..).map(|(next, message)| (to, next, Some(message))));
     }
     Ok(settled)

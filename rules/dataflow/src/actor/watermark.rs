@@ -29,6 +29,10 @@ const SHORT_TICK: Duration = Duration::from_millis(200);
 /// The least and the greatest of some times.
 pub(super) type Span = Option<(i64, i64)>;
 
+pub(super) fn widen(span: &mut Span, time: i64) {
+    *span = Some(span.map_or((time, time), |(least, most)| (least.min(time), most.max(time))));
+}
+
 /// All that is known of a batch of live input.
 pub(super) struct Batch {
     pub source: u64,
@@ -96,6 +100,13 @@ pub(super) struct Mark {
     /// Whether records of that very time go too. Otherwise they wait, as an event of the same time
     /// from an earlier input is not late, and goes first.
     pub inclusive: bool,
+}
+
+impl Mark {
+    #[inline]
+    pub fn lets_go(self, time: i64) -> bool {
+        time < self.time || self.inclusive && time == self.time
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use super::{ChangeKind, Message};
 use crate::plan::Plan;
 
 /// The first byte of every message, and of every saved actor.
-const MESSAGE_VERSION: u8 = 1;
+pub(super) const MESSAGE_VERSION: u8 = 1;
 pub(super) const ACTOR_VERSION: u8 = 2;
 
 /// Why a message or a saved actor was refused.
@@ -68,6 +68,17 @@ fn rows_fit(
     rows.map(fits).sum::<Option<usize>>() == Some(values)
 }
 
+impl super::Feed {
+    /// The bytes of a [`Message::Feed`] with it.
+    pub fn encode(&self) -> Vec<u8> {
+        #[derive(Serialize)]
+        enum Borrowed<'a> {
+            Feed(&'a super::Feed),
+        }
+        encode(MESSAGE_VERSION, &Borrowed::Feed(self))
+    }
+}
+
 impl super::Report {
     /// Reads an encoded [`Message::Report`], which needs no plan.
     pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
@@ -96,7 +107,7 @@ impl Message {
                 feed.values.len(),
                 true,
             ),
-            Self::Changes(changes, _) => {
+            Self::Changes(changes, _) | Self::Spans(changes, ..) => {
                 let facts = changes.heads.iter().filter(|c| !c.kind.is_signal() || c.len > 0);
                 let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
                 rows_fit(plan, facts.map(|c| (c.template, c.len)), changes.values.len(), false)
@@ -107,7 +118,7 @@ impl Message {
             }
             Self::Lines(lines, _) => lines.placed().count() == lines.heads.len(),
             Self::Report(report) => report.lines.iter().count() == report.lines.heads.len(),
-            Self::Credit(..) | Self::Barrier(_) => true,
+            Self::Credit(..) | Self::Progress(_) | Self::Barrier(_) => true,
         };
         fits.then_some(message)
             .ok_or_else(|| WireError::Malformed("its facts do not fit the program".to_owned()))

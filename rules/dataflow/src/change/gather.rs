@@ -302,7 +302,7 @@ impl<'a> Gatherer<'a> {
                     }
                 }
                 Purpose::Change(_) if template.timing.is_none() => {
-                    let owner = keepers.get(&id).map(|by| by.shard(&stored.fact.row, unit.shards));
+                    let owner = keepers.get(&id).map(|by| unit.ranges.owner(*by, &stored.fact.row));
                     if owner.is_some_and(|owner| owner.unwrap_or(0) == shard) {
                         *place = Some(KeptFact { era: 0, ..stored.fact });
                     }

@@ -20,16 +20,17 @@ mod convert;
 mod gather;
 mod regroup;
 mod summary;
+mod traces;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use rete_engine::Engine;
-use rete_engine::{Ages, Changes, Era, Snapshot, State, Traces};
+use rete_engine::{Ages, Changes, Era, Snapshot, State};
 use rete_program::RuleId;
 use rete_value::time::Stamp;
 
-use crate::actor::{Actor, Handover};
+use crate::actor::{Actor, Frontier, Handover};
 use crate::plan::Plan;
 use backfill::Backfill;
 pub(crate) use backfill::{Rerun, Wanted};
@@ -47,6 +48,8 @@ pub struct Carried {
     pub summary: String,
     /// Whether anything was dropped: facts, values, open windows, timers or partial matches.
     pub loses: bool,
+    /// How far all of them have come.
+    pub frontier: Frontier,
 }
 
 /// Makes the actors of `new` from the `parts` of a checkpoint of `old`, in the order of their ids.
@@ -76,7 +79,12 @@ pub(crate) fn carry_over_with(
     let mut summary = Summary::new(&comparison);
     let Some(step) = handover.step() else {
         let parts = new.actors().iter().map(|actor| Actor::new(new, actor.id).save()).collect();
-        return Ok(Carried { parts, summary: summary.to_string(), loses: false });
+        return Ok(Carried {
+            parts,
+            summary: summary.to_string(),
+            loses: false,
+            frontier: Frontier::default(),
+        });
     };
     let converter = Converter::new(&old.program, &new.program);
     let facts = converter.new_deffacts();
@@ -85,7 +93,7 @@ pub(crate) fn carry_over_with(
     let filling = backfill.run(&comparison, step.time, rerun).unwrap_or_default();
     summary.fill(&new.program, &filling);
     let (now, born) = births(old, &states, &comparison, &filling.backfill.rules);
-    let traces = Traces::of_all(states.iter_mut().map(|state| &*state.traces()));
+    let traces = Vec::from_iter(states.iter_mut().map(|state| std::mem::take(state.traces())));
     let (mut snapshot, precedes) =
         gather::snapshot(old, states, &comparison, &filling, &mut summary);
     converter.snapshot(&mut snapshot, &comparison, new, step, &mut summary);
@@ -99,9 +107,9 @@ pub(crate) fn carry_over_with(
     });
     handover.retain_tables(|held| converter.held(held, &comparison, new, step).is_ok());
     let mut states = rebuild(new, &snapshot, now, &born, step)?;
-    states.iter_mut().for_each(|state| *state.traces() = traces.clone());
-    let parts = handover.close(new, step, facts, states);
-    Ok(Carried { parts, summary: summary.to_string(), loses: summary.loses() })
+    traces::carry((old, &traces), (new, &mut states));
+    let (parts, frontier) = handover.close(new, step, facts, states);
+    Ok(Carried { parts, summary: summary.to_string(), loses: summary.loses(), frontier })
 }
 
 /// The era that begins, and that in which each new rule was added.
@@ -138,7 +146,7 @@ fn rebuild(
         plan.units.iter().map(|unit| unit.actors().map(|_| Default::default()).collect()).collect();
     for &number in &snapshot.order {
         if let Some(fact) = &snapshot.facts[number as usize] {
-            plan.routes.route(fact.template, &fact.row, None, |unit, shard| {
+            plan.routes.route(&plan.units, fact.template, &fact.row, None, |unit, shard| {
                 shares[unit][shard as usize].0.push(number)
             });
         }
@@ -156,10 +164,16 @@ fn rebuild(
                 format!("matching the kept facts again passed the budget of a step in `{}`; raise the budget", unit.name)
             })?;
             for (change, row) in made.after((0, 0)) {
-                plan.routes.route(change.template, row, Some((index, shard)), |unit, shard| {
-                    let partials = &mut shares[unit][shard as usize].1;
-                    partials.push(step, change.kind, change.template, row.iter().cloned());
-                });
+                plan.routes.route(
+                    &plan.units,
+                    change.template,
+                    row,
+                    Some((index, shard)),
+                    |unit, shard| {
+                        let partials = &mut shares[unit][shard as usize].1;
+                        partials.push(step, change.kind, change.template, row.iter().cloned());
+                    },
+                );
             }
             states.push(state);
         }

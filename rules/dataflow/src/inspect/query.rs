@@ -154,7 +154,7 @@ impl History<'_> {
         let origin = Origin { is_input: true, position: &[] };
         state.run(
             (program, functions, &rete),
-            (BUDGET, KeyGroups::of_shard(0, 1)),
+            (BUDGET, KeyGroups::all()),
             |engine: &mut Engine| {
                 engine.abandon_on(Some(self.abandoned));
                 engine.begin(memory.stamp);

@@ -18,6 +18,8 @@ pub struct Base<'a> {
     pub feeds: u64,
     /// What [`Actor::checkpoint`] gave, by actor. Without any, this is the program's start.
     pub parts: Vec<&'a [u8]>,
+    /// The plan of those parts, if its shards may be others than those of the history's.
+    pub plan: Option<&'a Arc<Plan>>,
 }
 
 /// Some checkpoints of a deployed program, and all its input since the first of them.
@@ -65,10 +67,14 @@ impl From<WireError> for Unanswered {
 }
 
 impl History<'_> {
+    fn plan_at(&self, base: usize) -> &Arc<Plan> {
+        self.bases[base].plan.unwrap_or(self.plan)
+    }
+
     /// One actor as it was at a base.
     pub(super) fn actor(&self, base: usize, id: ActorId) -> Result<Actor, WireError> {
-        let part = self.bases[base].parts.get(id.0 as usize);
-        part.map_or_else(|| Ok(Actor::new(self.plan, id)), |part| Actor::restore(self.plan, part))
+        let (plan, part) = (self.plan_at(base), self.bases[base].parts.get(id.0 as usize));
+        part.map_or_else(|| Ok(Actor::new(plan, id)), |part| Actor::restore(plan, part))
     }
 
     /// The feeds that follow a base.
@@ -104,7 +110,8 @@ pub(super) struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn new(history: &'a History<'a>, base: usize) -> Result<Self, Unanswered> {
-        let actors = history.plan.actors().iter().map(|actor| history.actor(base, actor.id));
+        let actors =
+            history.plan_at(base).actors().iter().map(|actor| history.actor(base, actor.id));
         let actors = actors
             .map(|actor| Ok(actor?.abandoned_by(history.out_of_time)))
             .collect::<Result<_, WireError>>()?;
@@ -156,7 +163,7 @@ impl<'a> Replay<'a> {
     pub fn switch_to(&mut self, plan: &Arc<Plan>) -> Result<(), Unanswered> {
         if self.actors[0].gauge().position.number == 0
             && !self.has_begun
-            && self.actors[0].wanted_feed().is_some()
+            && self.actors[0].want().is_some()
         {
             let start = |id| Actor::new(plan, id).abandoned_by(self.history.out_of_time);
             self.actors = plan.actors().iter().map(|actor| start(actor.id)).collect();
@@ -171,7 +178,7 @@ impl<'a> Replay<'a> {
         let parts = loop {
             let saved: Vec<_> = self.actors.iter().map(Actor::save).collect();
             let parts: Vec<_> = saved.iter().map(Vec::as_slice).collect();
-            match carry_over(self.history.plan, &parts, plan) {
+            match carry_over(self.actors[0].plan(), &parts, plan) {
                 Ok(carried) => break carried.parts,
                 Err(why) if tries.next().is_none() || self.advance()?.is_none() => {
                     return Err(Unanswered::Wrong(why));

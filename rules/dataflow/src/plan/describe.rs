@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use rete_engine::{NodeInfo, ShardBy};
-use rete_program::Program;
 
-use super::{ActorId, Plan, Unit};
+use super::{ActorId, KeyRange, Plan, Unit};
 
 /// One actor of a plan.
 #[derive(Clone, Debug)]
@@ -20,6 +19,8 @@ pub struct ActorInfo {
     pub rules: Vec<String>,
     /// The names of its Rete nodes.
     pub nodes: Vec<String>,
+    /// Its key groups, if the shards of its unit can be split and merged.
+    pub keys: Option<KeyRange>,
 }
 
 /// The actors that have one network, one for each shard.
@@ -37,17 +38,20 @@ pub struct UnitInfo<'a> {
     pub nodes: &'a [NodeInfo],
 }
 
-pub(super) fn actors(program: &Program, units: &[Unit]) -> Vec<ActorInfo> {
+pub(super) fn actors(plan: &Plan) -> Vec<ActorInfo> {
+    let Plan { program, units, .. } = plan;
     let plain = |id, name: &str, stage| ActorInfo {
         id,
         name: name.to_owned(),
         stage,
         rules: Vec::new(),
         nodes: Vec::new(),
+        keys: None,
     };
     let last = units.iter().map(|unit| unit.stage + 2).max().unwrap_or(1);
     let mut all = vec![plain(ActorId::GATE, "gate", 0), plain(ActorId::OUTPUT, "output", last)];
-    for unit in units {
+    for (index, unit) in units.iter().enumerate() {
+        let is_elastic = plan.is_elastic(unit);
         let mut rules: Vec<_> =
             unit.parts.iter().map(|part| program.rules[part.rule].name.clone()).collect();
         rules.dedup();
@@ -62,6 +66,7 @@ pub(super) fn actors(program: &Program, units: &[Unit]) -> Vec<ActorInfo> {
             stage: unit.stage + 1,
             rules: rules.clone(),
             nodes: nodes.clone(),
+            keys: is_elastic.then(|| plan.key_range(index, shard)),
         }));
     }
     all

@@ -9,6 +9,7 @@ mod files;
 mod keys;
 mod operators;
 mod routes;
+mod shards;
 mod spec;
 mod typing;
 mod units;
@@ -25,6 +26,8 @@ use rete_value::diagnostic::{CompileError, Diagnostic, render_all};
 use rete_value::foreign::Code;
 pub(crate) use routes::Routes;
 use serde::{Deserialize, Serialize};
+pub use shards::KeyRange;
+pub(crate) use shards::Ranges;
 pub use spec::{PlanMode, Spec, Target, Until};
 pub use version::Version;
 
@@ -52,26 +55,29 @@ struct Group {
     keys: Option<Vec<keys::Key>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Unit {
     pub name: String,
     /// Every unit that feeds it has a lower stage.
     pub stage: u32,
     pub shards: u32,
+    pub ranges: Ranges,
     /// The actor of its first shard; the others follow.
     pub first_actor: u32,
     pub parts: Vec<Part>,
-    pub rete: Rete,
+    pub rete: Arc<Rete>,
     /// The units that it sends facts to, in order.
     pub feeds: Vec<usize>,
 }
 
 /// A compiled program, divided among actors. The same spec and target always give the same plan.
+#[derive(Clone)]
 pub struct Plan {
     pub(crate) spec: Spec,
-    pub(crate) program: Program,
-    pub(crate) functions: Functions,
+    pub(crate) program: Arc<Program>,
+    pub(crate) functions: Arc<Functions>,
     pub(crate) units: Vec<Unit>,
-    pub(crate) routes: Routes,
+    pub(crate) routes: Arc<Routes>,
     pub(crate) parallelism: u32,
     /// How many pairs of actors exchange messages.
     pub(crate) channels: u32,
@@ -129,33 +135,45 @@ impl Plan {
         let routes = Routes::new(&program, &units);
         let repeats = program.repeats();
         connect(&program, &routes, &repeats, &mut units);
-        let actors = describe::actors(&program, &units);
-        let functions = Functions::new(&program);
-        let fed = |unit: &Unit| unit.feeds.iter().map(|&other| units[other].shards).sum::<u32>();
-        let channels = units.iter().fold(2, |sum: u32, unit| {
-            sum.saturating_add(unit.shards.saturating_mul(2 + fed(unit)))
-        });
+        let functions = Arc::new(Functions::new(&program));
         let mut shows_order =
             Vec::from_iter(program.templates.iter().map(|it| it.timing.is_some()));
         program.emitted().for_each(|id| shows_order[id as usize] = true);
-        let is_alone = actors.len() == ActorId::FIRST_MATCHER as usize + 1;
+        let is_alone = matches!(&units[..], [only] if only.shards == 1);
         let is_read = |id| is_alone && routes.readers(id).next().is_some();
         let takes_all = (0..program.templates.len() as TemplateId).map(is_read).collect();
-        Arc::new(Self {
+        let plan = Self {
             shows_order,
             takes_all,
             spec: spec.clone(),
             minds_order: program.rules.iter().any(|rule| rule.minds_order(&program)),
-            program,
+            program: Arc::new(program),
             functions,
             units,
-            routes,
+            routes: Arc::new(routes),
             parallelism,
-            channels,
+            channels: 0,
             repeats,
-            actors,
+            actors: Vec::new(),
             unsharded,
-        })
+        };
+        plan.numbered()
+    }
+
+    /// Gives each shard its actor.
+    fn numbered(mut self) -> Arc<Self> {
+        let mut next = ActorId::FIRST_MATCHER;
+        for unit in &mut self.units {
+            (unit.first_actor, next) = (next, next + unit.shards);
+        }
+        self.channels = self.units.iter().fold(2, |sum: u32, unit| {
+            let fed = unit.feeds.iter().map(|&other| &self.units[other]);
+            let fed: u32 =
+                fed.map(|it| if self.is_tracked(unit, it) { 1 } else { it.shards }).sum();
+            sum.saturating_add(unit.shards.saturating_mul(2 + fed))
+        });
+        self.actors = describe::actors(&self);
+        Arc::new(self)
     }
 
     /// Checks the rules of `spec`, which may call the Rust functions of this plan.
@@ -189,11 +207,16 @@ impl Plan {
         &self.actors
     }
 
-    /// The actors that `actor` sends to, in order. The output sends the gate its credit.
+    /// The actors that `actor` sends to, in order. The output sends the gate its credit, and
+    /// some matchers the progress of those that feed them.
     pub fn receivers(&self, actor: ActorId) -> Vec<ActorId> {
         match actor {
             ActorId::GATE => self.actors[1..].iter().map(|other| other.id).collect(),
-            ActorId::OUTPUT => vec![ActorId::GATE],
+            ActorId::OUTPUT => {
+                let units = BTreeSet::from_iter(self.tracked_edges().map(|(_, to)| to));
+                let matchers = units.into_iter().flat_map(|unit| self.units[unit].actors());
+                [ActorId::GATE].into_iter().chain(matchers).collect()
+            }
             _ => {
                 let fed = self.units[self.unit_of(actor).0].feeds.iter();
                 let matchers = fed.flat_map(|&unit| self.units[unit].actors());
@@ -236,7 +259,7 @@ impl Plan {
         groups: KeyGroups,
         work: impl FnOnce(&mut Engine<'a>) -> T,
     ) -> T {
-        state.run((&self.program, &self.functions, rete), (self.spec.budget, groups), work)
+        state.run((&*self.program, &*self.functions, rete), (self.spec.budget, groups), work)
     }
 
     /// The unit and the shard of a matcher.
@@ -278,7 +301,7 @@ impl Unit {
 
     /// The keys of one of its shards.
     pub fn key_groups(&self, shard: u32) -> KeyGroups {
-        KeyGroups::of_shard(shard, self.shards)
+        self.ranges.groups(shard)
     }
 }
 
@@ -300,10 +323,10 @@ pub(crate) fn lone_rete(program: &Program, rules: Vec<RuleId>) -> Rete {
     )
 }
 
-/// Names and numbers the units, finds whom each feeds, and builds its network.
+/// Names the units, finds whom each feeds, and builds its network.
 fn connect(program: &Program, routes: &Routes, repeats: &[bool], units: &mut [Unit]) {
     let mut names: HashSet<_> = ["gate", "output"].map(String::from).into();
-    let mut next_actor = ActorId::FIRST_MATCHER;
+
     let is_alone = matches!(units, [only] if only.shards == 1);
     for (index, unit) in units.iter_mut().enumerate() {
         let numbered = (2..).map(|n| format!("{}.{n}", unit.name));
@@ -311,10 +334,8 @@ fn connect(program: &Program, routes: &Routes, repeats: &[bool], units: &mut [Un
             std::iter::once(unit.name.clone()).chain(numbered).find(|name| !names.contains(name));
         unit.name = free.unwrap_or_default();
         names.insert(unit.name.clone());
-        unit.first_actor = next_actor;
-        next_actor += unit.shards;
-
-        unit.rete = unit.build((index, is_alone), program, routes, repeats, &Ages::default());
+        unit.rete =
+            Arc::new(unit.build((index, is_alone), program, routes, repeats, &Ages::default()));
         let readers = unit.outputs(program).flat_map(|template| routes.readers(template));
         let feeds: BTreeSet<_> = readers.filter(|&reader| reader != index).collect();
         unit.feeds = feeds.into_iter().collect();

@@ -16,7 +16,6 @@ const MAX_FILTERS: usize = 16;
 /// One unit that reads a template.
 struct Reader {
     unit: usize,
-    shards: u32,
     /// Whether each shard gets what the same shard of the unit before it sends.
     pipelined: bool,
     /// `All` sorts first.
@@ -34,7 +33,7 @@ impl Routes {
         for (index, unit) in units.iter().enumerate() {
             let reader = |pipelined, ways, needs_owner_test| Reader {
                 unit: index,
-                shards: unit.shards,
+
                 pipelined,
                 ways,
                 needs_owner_test,
@@ -94,6 +93,12 @@ impl Routes {
         self.0[template as usize].iter().map(|reader| reader.unit)
     }
 
+    /// Whether `unit` reads any of these templates.
+    pub fn reads_any(&self, unit: usize, templates: &[TemplateId]) -> bool {
+        let mut readers = templates.iter().filter_map(|&id| self.0.get(id as usize)).flatten();
+        readers.any(|reader| reader.unit == unit)
+    }
+
     /// Whether a shard of `unit` also gets facts of `template` that some pattern leaves to another.
     pub(super) fn needs_owner_test(&self, template: TemplateId, unit: usize) -> bool {
         self.0[template as usize]
@@ -117,6 +122,7 @@ impl Routes {
     #[inline]
     pub fn route(
         &self,
+        units: &[Unit],
         template: TemplateId,
         row: &[Value],
         own: Option<(usize, u32)>,
@@ -133,8 +139,8 @@ impl Routes {
                 if !filters.is_empty() && !filters.iter().any(|filter| filter.passes(row)) {
                     continue;
                 }
-                let Some(shard) = by.shard(row, reader.shards) else {
-                    (0..reader.shards).for_each(|shard| send(reader.unit, shard));
+                let Some(shard) = units[reader.unit].ranges.owner(*by, row) else {
+                    (0..units[reader.unit].shards).for_each(|shard| send(reader.unit, shard));
                     break;
                 };
                 let (word, bit) = (&mut sent[shard as usize / 64], 1 << (shard % 64));

@@ -82,6 +82,12 @@ pub struct Spec {
     /// key and its packing. It evaluates fuzzy models whole. That changes no firing, so it
     /// tests them.
     pub unindexed: bool,
+    /// The rules whose firings are told among the warnings; all if it is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Vec<String>>,
+    /// Whether its last report has the cost of each rule.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub profile: bool,
     /// Whether it stays in one process, so that it may call `read`, `time` and their like. No peer is told so.
     #[serde(skip)]
     pub is_local: bool,

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use petgraph::unionfind::UnionFind;
-use rete_engine::{Part, Rete, ShardBy};
+use rete_engine::{Part, ShardBy};
 use rete_program::Pattern;
 use rete_program::{Condition, Program, Rule, RuleId, Template, TemplateKind, Write};
 
 use super::keys::Key;
-use super::{Group, Unit};
+use super::{Group, Ranges, Unit};
 
 impl Group {
     fn members(&self) -> impl Iterator<Item = (RuleId, Option<Key>)> {
@@ -54,7 +54,8 @@ impl Group {
 fn unit(program: &Program, stage: u32, shards: u32, mut parts: Vec<Part>) -> Unit {
     parts.sort_by_key(|part| part.rule);
     let name = program.rules[parts[0].rule].name.clone();
-    Unit { name, stage, shards, first_actor: 0, parts, rete: Rete::default(), feeds: Vec::new() }
+    let (ranges, rete) = (Ranges::even(shards), Default::default());
+    Unit { name, stage, shards, ranges, first_actor: 0, parts, rete, feeds: Vec::new() }
 }
 
 /// For each group, the other groups that feed it, and whether their facts can stay on their shard.

@@ -103,7 +103,11 @@ impl Host {
     }
 
     pub fn send(&mut self, feed: Feed) {
-        assert_eq!(self.actors[0].wanted_feed(), Some(self.feeds), "feeds are numbered on");
+        assert_eq!(
+            self.actors[0].want().map(|it| it.feed),
+            Some(self.feeds),
+            "feeds are numbered on"
+        );
         self.feeds += 1;
         let message = Message::Feed(feed);
         self.history.iter_mut().for_each(|(.., feeds)| feeds.push(message.encode()));
@@ -125,7 +129,11 @@ impl Host {
             Some((feeds, base, input)) => carry_over_and_fill(
                 &[History {
                     plan: &self.plan,
-                    bases: vec![Base { feeds, parts: base.iter().map(Vec::as_slice).collect() }],
+                    bases: vec![Base {
+                        plan: None,
+                        feeds,
+                        parts: base.iter().map(Vec::as_slice).collect(),
+                    }],
                     feeds: input.iter().map(|feed| (0, feed.as_slice())).collect(),
                     out_of_time: &Arc::default(),
                     abandoned: &false.into(),

@@ -1,30 +1,38 @@
-//! A shard is saved and restored by key group.
+//! Shards are split and merged between changes of the rules.
 
-use rand::RngExt;
 use rand::rngs::StdRng;
-use rete_dataflow::{Actor, ActorId, PlanMode, RegroupError};
+use rand::{RngExt, SeedableRng};
+use rete_dataflow::{Actor, ActorId, KeyRange, PlanMode, RegroupError};
 
 use crate::host::{self, Host};
 use crate::random::{places, run_with, trials};
 
-/// Saves each shard in two random parts, and restores it from them. Gives how many shards it has replaced.
-fn split_and_merge(host: &mut Host, random: &mut StdRng) -> usize {
-    let mut replaced = 0;
-    for actor in &mut host.actors {
-        let (left, right): (Vec<_>, Vec<_>) =
-            host.plan.key_groups(actor.id()).iter().partition(|_| random.random_bool(0.5));
-        let parts = [left, right].map(|groups| actor.save_key_groups(&groups));
-        match parts {
-            [Ok(left), Ok(right)] => {
-                *actor =
-                    Actor::restore_key_groups(&host.plan, actor.id(), &[&right, &left]).unwrap();
-                replaced += 1;
-            }
-            [Err(RegroupError::NotKeyed | RegroupError::Busy), _] => {}
-            other => panic!("{other:?}"),
-        }
-    }
-    replaced
+/// Gives each unit that can have them the shards that begin at `starts`, and how many there are of those.
+fn reshard(host: &mut Host, starts: &[u32]) -> Result<usize, RegroupError> {
+    let old = Vec::from_iter(host.plan.actors().iter().flat_map(|it| &it.keys));
+    let ranges = old.chunk_by(|a, b| a.unit == b.unit).flat_map(|shards| {
+        let ends = starts[1..].iter().copied().chain([shards[shards.len() - 1].groups.end]);
+        starts
+            .iter()
+            .zip(ends)
+            .map(|(&start, end)| KeyRange { unit: shards[0].unit, groups: start..end })
+    });
+    let ranges = Vec::from_iter(ranges);
+    let (plan, parts) = (
+        host.plan.with_ranges(&ranges).unwrap(),
+        Vec::from_iter(host.actors.iter().map(Actor::save)),
+    );
+    let resume = |id| {
+        let sources = plan.sources_in(&host.plan, id).into_iter();
+        Actor::resume(
+            (&plan, id),
+            &host.plan,
+            &Vec::from_iter(sources.map(|it| &parts[it.0 as usize][..])),
+        )
+    };
+    host.actors = plan.actors().iter().map(|it| resume(it.id)).collect::<Result<_, _>>()?;
+    host.plan = plan;
+    Ok(ranges.len())
 }
 
 #[test]
@@ -33,9 +41,13 @@ fn shards_that_are_split_and_merged_fire_what_the_reference_fires() {
     for (seed, trial, mut random) in trials() {
         let rules = trial.case.rules.as_str();
         let changes = places::<3>(&trial, &mut random).map(|at| (at, rules));
-        let mut groups = <StdRng as rand::SeedableRng>::seed_from_u64(seed);
+        let mut cuts = StdRng::seed_from_u64(seed);
         let outcome = run_with(&trial, rules, &changes, &mut random, |host| {
-            replaced += split_and_merge(host, &mut groups)
+            let starts = [0, cuts.random_range(1..128), cuts.random_range(128..256)];
+            match reshard(host, &starts[..cuts.random_range(2..=3)]) {
+                Err(RegroupError::Busy) => {}
+                made => replaced += made.unwrap(),
+            }
         });
         if let Err(difference) = trial.judge(&outcome) {
             panic!("seed {seed}: {difference}\n{}", trial.case);
@@ -45,37 +57,60 @@ fn shards_that_are_split_and_merged_fire_what_the_reference_fires() {
     assert!(count < 30 || replaced > count, "only {replaced} shards in {count} runs");
 }
 
-/// A host with 500 open orders on two shards, and one of the shards.
-fn with_open_orders() -> (Host, ActorId) {
+/// A host with 500 open orders on two shards.
+fn with_open_orders() -> Host {
     let rules = "(deftemplate order (slot id)) (deftemplate paid (slot id))
         (defrule both (order (id ?id)) (paid (id ?id)) => (println ?id))";
     let mut host = Host::new(host::plan(&host::spec(rules), (PlanMode::Auto, 2)));
     let orders = Vec::from_iter((0..500).map(|id| format!("(order (id {id}))")));
     host.feed(&Vec::from_iter(orders.iter().map(String::as_str)));
-    let shard = host.actors.iter().map(Actor::id).find(|&id| !host.plan.key_groups(id).is_empty());
-    (host, shard.expect("the rule has a key"))
+    host
 }
 
 #[test]
-fn a_part_holds_only_its_key_groups() {
-    let (mut host, shard) = with_open_orders();
-    let groups = host.plan.key_groups(shard);
-    let mut size = |groups| host.actors[shard.0 as usize].save_key_groups(groups).unwrap().len();
-    let [none, half, all] = [&[], &groups[..groups.len() / 2], &groups].map(&mut size);
-    assert!(4 * none < half && 3 * half < 2 * all, "{none}, {half} and {all} bytes");
+fn a_shard_holds_only_its_key_groups() {
+    let mut host = with_open_orders();
+    reshard(&mut host, &[0, 1, 65]).unwrap();
+    let facts = Vec::from_iter(host.actors[2..].iter().map(|it| it.gauge().facts));
+    assert!(
+        facts[0] < 10 && (100..150).contains(&facts[1]) && facts.iter().sum::<u64>() == 500,
+        "{facts:?}"
+    );
 }
 
 #[test]
 fn parts_must_cover_the_shard_at_one_point_of_the_input() {
-    let (mut host, shard) = with_open_orders();
-    let groups = host.plan.key_groups(shard);
-    let (left, right) = groups.split_at(1);
-    let early = host.actors[shard.0 as usize].save_key_groups(left).unwrap();
-    let alone = Actor::restore_key_groups(&host.plan, shard, &[&early]);
-    assert!(matches!(alone, Err(RegroupError::Mismatch)));
-
+    let mut host = with_open_orders();
+    let plan = host
+        .plan
+        .with_ranges(&[0..200, 200..256].map(|groups| KeyRange { unit: 0, groups }))
+        .unwrap();
+    let early = host.actors[2].save();
     host.feed(&["(order (id 500))"]);
-    let late = host.actors[shard.0 as usize].save_key_groups(right).unwrap();
-    let apart = Actor::restore_key_groups(&host.plan, shard, &[&early, &late]);
-    assert!(matches!(apart, Err(RegroupError::Mismatch)));
+    for parts in [&[&early[..]][..], &[&early, &host.actors[3].save()]] {
+        let resumed = Actor::resume((&plan, ActorId(2)), &host.plan, parts);
+        assert!(matches!(resumed, Err(RegroupError::Mismatch)));
+    }
+}
+
+#[test]
+fn ranges_must_have_each_key_group_once() {
+    let plan = with_open_orders().plan;
+    for wrong in [[0..100, 101..256], [0..100, 99..256], [0..100, 100..255], [0..0, 0..256]] {
+        assert!(plan.with_ranges(&wrong.map(|groups| KeyRange { unit: 0, groups })).is_err());
+    }
+}
+
+#[test]
+fn a_change_of_rules_does_not_copy_the_state_into_every_shard() {
+    let rules = "(deftemplate seen (declare (time at) (expires 1h)) (slot at) (slot plate))
+        (defrule lonely (seen (plate ?p) (at ?t)) (not (seen (plate ?p) (at ?u&:(> ?u ?t)))) =>)";
+    let bytes = |host: &Host| host.actors.iter().map(|it| it.save().len()).sum::<usize>();
+    let mut host = Host::new(host::plan(&host::spec(rules), (PlanMode::Auto, 16)));
+    let events =
+        Vec::from_iter((0..5000).map(|id| format!("(seen (at {}) (plate {id}))", id / 10)));
+    host.feed(&Vec::from_iter(events.iter().map(String::as_str)));
+    let (before, more) = (bytes(&host), format!("{rules} (defrule other (other) =>)"));
+    host.switch(host::plan(&host::spec(&more), (PlanMode::Auto, 16))).unwrap();
+    assert!(bytes(&host) < before * 3 / 2, "{before} bytes have become {}", bytes(&host));
 }

@@ -42,6 +42,10 @@ pub struct Rete {
 }
 
 impl Rete {
+    /// Whether it keeps totals of windows, which outlive their events if the input is append-only.
+    pub fn has_aggregations(&self) -> bool {
+        !self.network.operators.aggregations.is_empty()
+    }
     pub fn new(program: &Program, layout: &Layout) -> Self {
         let network = network::build(program, layout);
         let actions = network.terminals.iter().filter_map(|terminal| {

@@ -21,7 +21,7 @@ struct Leader {
     position: Position,
 }
 
-/// Empty between two rounds.
+/// Empty between two rounds, so that a round which is run again gives the same positions.
 #[derive(Default)]
 pub(crate) struct OutputOrder {
     /// The latest, and those before it that may have made a match which still waits.
@@ -120,7 +120,7 @@ impl Engine<'_> {
             // The events of one leader go by their own order, before anything that follows from them.
             (Some(_), Some(leader)) => {
                 let mut position = leader.position.clone();
-                position.number(self.vm.facts[fact].serial);
+                position.number(order.origins.len() as u64);
                 position
             }
             _ if !self.work.tasks.is_input || order.arrival.is_empty() => return,
@@ -178,7 +178,7 @@ impl Engine<'_> {
             order.origins = HashMap::new();
         }
         order.forget_leaders();
-        order.bytes = 0;
+        (order.count, order.bytes) = (0, 0);
     }
 }
 

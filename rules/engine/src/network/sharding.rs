@@ -54,22 +54,9 @@ impl KeyGroups {
         Self { count, members, leads: members[0] & 1 == 1 }
     }
 
-    /// Their numbers.
-    pub fn iter(&self) -> impl Iterator<Item = u32> {
-        (0..self.count).filter(|&group| self.has(group))
-    }
-
-    /// Those that a plan gives to one shard.
-    pub fn of_shard(shard: u32, shards: u32) -> Self {
-        let (count, mut members) = (Self::count(shards), [0; _]);
-        let (start, end) = (shard * count / shards, (shard + 1) * count / shards);
-        let below = |bit: u32, word: u32| {
-            u64::MAX.unbounded_shr(64 - bit.saturating_sub(64 * word).min(64))
-        };
-        (0..)
-            .zip(&mut members)
-            .for_each(|(word, bits)| *bits = below(end, word) & !below(start, word));
-        Self { count, members, leads: members[0] & 1 == 1 }
+    /// Those of a network that has one shard.
+    pub fn all() -> Self {
+        Self::new(1, 0..KEY_GROUPS)
     }
 
     /// Whether they answer for what has no key. By default those with the first group do.

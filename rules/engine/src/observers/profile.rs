@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// What one rule, or the facts of one template, have cost.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     /// Matching and firing. What several rules share counts for the first of them.
     pub time: Duration,
@@ -30,6 +32,11 @@ impl Profile {
     /// The costs so far, by the names that [`crate::Usage`] has.
     pub fn costs(&self) -> BTreeMap<String, Cost> {
         self.costs.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Takes them out, so that the next are those since now.
+    pub fn take(&self) -> BTreeMap<String, Cost> {
+        std::mem::take(&mut self.costs.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(crate) fn add(&self, more: impl Iterator<Item = (String, Cost)>) {

@@ -62,7 +62,7 @@ packed!(
 packed!(struct Change { stamp, kind, template, len });
 
 /// A batch of changes to memory, in the order of their stamps.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Changes {
     #[serde(with = "pack::list")]
     pub heads: Vec<Change>,
@@ -123,6 +123,14 @@ impl Changes {
         self.heads[skipped.0..]
             .iter()
             .map_while(move |head| Some((head, rest.split_off(..head.len as usize)?)))
+    }
+
+    /// Takes out the changes before `stamp`.
+    pub fn drop_before(&mut self, stamp: Stamp) {
+        let count = self.heads.partition_point(|head| head.stamp < stamp);
+        self.values.drain(..self.heads.drain(..count).map(|head| head.len as usize).sum::<usize>());
+        self.positions.retain(|(index, _)| *index >= count);
+        self.positions.iter_mut().for_each(|(index, _)| *index -= count);
     }
 
     /// Up to `count` changes, of which the first is `distance` behind the one at this place.

@@ -68,7 +68,7 @@ impl Line {
 }
 
 /// The output of some steps.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Printed {
     pub heads: Vec<Line>,
     /// The text of each line in turn, and its position.

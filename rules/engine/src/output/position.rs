@@ -29,10 +29,10 @@ pub(crate) enum Part {
 }
 
 impl Position {
-    /// That of an input fact of a step that has several, by the slice that it came in and its number there.
-    pub fn of_input(slice: u64, number: u64) -> Self {
+    /// That of an input fact of a step that has several, by the feed that it goes with and its number there.
+    pub fn of_input(feed: u64, number: u64) -> Self {
         let mut position = Self::default();
-        position.start(Part::Input).number(slice).number(number);
+        position.start(Part::Input).number(feed).number(number);
         position
     }
 

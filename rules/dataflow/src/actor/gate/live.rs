@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Awaited, Gate, Held, Prepared, full};
 use crate::actor::decision::OwnSteps;
 use crate::actor::outbox::Outbox;
-use crate::actor::watermark::{Batch, Mark, Span};
+use crate::actor::watermark::{Batch, Mark, widen};
 use crate::actor::{Clock, Feed, Lines, Receipt, Record, Reject, Stage};
 use crate::plan::Plan;
 
@@ -25,10 +25,6 @@ pub(super) struct Live {
     urgent: VecDeque<(i64, Held, Option<Box<Reject>>)>,
     /// For each source that is open, how far each of its inputs has come.
     places: BTreeMap<u64, BTreeMap<u32, StreamPlace>>,
-}
-
-fn widen(span: &mut Span, time: i64) {
-    *span = Some(span.map_or((time, time), |(least, most)| (least.min(time), most.max(time))));
 }
 
 impl Gate {
@@ -126,11 +122,21 @@ impl Gate {
         let mut places = self.live.places.remove(&source).unwrap_or_default();
         let (records, mut values) =
             (std::mem::take(&mut feed.records), std::mem::take(&mut feed.values));
+        if let Some(mut outline) = self.outline.take() {
+            batch.records = outline.order.times.len() as u64;
+            (batch.timely, batch.early, receipt.early) =
+                (outline.timely, outline.early, outline.early_count);
+            outline
+                .places
+                .iter()
+                .for_each(|(&input, it)| places.entry(input).or_default().follow(*it));
+            self.add_run(plan, &mut outline);
+        }
         let mut rest = values.as_mut_slice();
         for record in &records {
             let Some(row) = rest.split_off_mut(..record.len as usize) else { break };
             let prepared = self.prepare(plan, record, row, arrived);
-            let prepared = prepared.and_then(|it| full(self.held.len()).map_or(Ok(it), Err));
+            let prepared = prepared.and_then(|it| full(self.held()).map_or(Ok(it), Err));
             let Prepared { kind, time, is_early } = match prepared {
                 Ok(prepared) => prepared,
                 Err(reason) => {
@@ -221,7 +227,7 @@ impl Gate {
     ) {
         held.awaited.iter().for_each(|it| *self.undecided.entry(it.source).or_default() += 1);
         let clock = self.clock();
-        let is_first = || self.held.first_key_value().is_none_or(|(key, _)| key.0 > clock);
+        let is_first = || self.first_held().is_none_or(|key| key.0 > clock);
         if place < clock || place == clock && is_untimed && is_first() {
             self.live.prompt.push_back((held, late.map(Box::new)));
         } else {
@@ -248,6 +254,7 @@ impl Gate {
         // The event that it retracts may wait: behind a slower source, or for its time.
         let waits = |&time: &i64| {
             self.held.range((time, 0, 0)..=(time, u32::MAX, u64::MAX)).next().is_some()
+                || self.runs.has(time)
         };
         let own = retracted.and_then(|timing| template.time_of(&timing, row).ok());
         place.max(own.filter(waits).unwrap_or(NO_TIME))
@@ -256,7 +263,7 @@ impl Gate {
     fn describe_clock(&self) -> Clock {
         Clock {
             time: Some(self.clock()).filter(|&time| time != NO_TIME),
-            waiting: self.held.len() as u64,
+            waiting: self.held() as u64,
             ahead: self.watermark.ahead(),
             sources: self.watermark.sources(),
         }

@@ -3,6 +3,7 @@
 
 mod bulk;
 mod live;
+mod runs;
 mod tables;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::credit::Credit;
 use super::defaults::fill_defaults;
 use super::outbox::Outbox;
+use super::outline::Outline;
 use super::watermark::{Mark, Watermark};
 use super::{
     ActorId, Barrier, ChangeKind, Feed, Frontier, Lines, Message, Receipt, Record, Reject, Stage,
@@ -24,6 +26,9 @@ use crate::plan::{Plan, Until};
 
 /// The most records that may wait for the clock.
 const MAX_HELD: usize = 50_000_000;
+
+/// What orders the records that wait: their time, their input, and their number on arrival.
+type Key = (i64, u32, u64);
 
 /// A change that waits at the gate.
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +73,15 @@ impl Held {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Gate {
     waiting: VecDeque<Feed>,
+    /// What stands for the records of the first feed, until it is taken.
+    #[serde(default)]
+    outline: Option<Box<Outline>>,
+    /// Whether the first feed has come as an outline, and is being sent.
+    #[serde(default)]
+    is_outlined: bool,
+    /// Whether the outline of the next feed will not do.
+    #[serde(skip)]
+    pub wants_whole: bool,
     /// How many records and values of the first feed have been taken.
     taken: (usize, usize),
     pub credit: Credit,
@@ -82,8 +96,10 @@ pub(super) struct Gate {
     undecided: BTreeMap<u64, i64>,
     /// How many records it has taken.
     pub records: u64,
-    /// Records that wait for the clock, by time, input and arrival.
-    pub held: BTreeMap<(i64, u32, u64), Held>,
+    /// Records that wait for the clock.
+    pub held: BTreeMap<Key, Held>,
+    #[serde(default)]
+    runs: runs::Runs,
     places: BTreeMap<u32, StreamPlace>,
     /// The step of a change of rules, with its new `deffacts`, until it has been sent.
     pub opening: Option<(Stamp, Vec<Held>)>,
@@ -110,6 +126,7 @@ type Refusal = (String, bool);
 impl Gate {
     pub fn receive(&mut self, feed: Feed) -> bool {
         self.waiting.push_back(feed);
+        self.wants_whole = false;
         true
     }
 
@@ -123,7 +140,12 @@ impl Gate {
     }
 
     pub fn held(&self) -> usize {
-        self.held.len()
+        self.held.len() + self.runs.records
+    }
+
+    #[inline]
+    fn first_held(&self) -> Option<Key> {
+        self.held.first_key_value().map(|(key, _)| *key).into_iter().chain(self.runs.first()).min()
     }
 
     pub fn regain(&mut self, plan: &Plan, slices: u64, busy: Duration) -> bool {
@@ -147,11 +169,12 @@ impl Gate {
     pub fn run(&mut self, plan: &Plan, out: &mut Vec<(ActorId, Message)>) -> bool {
         if self.frontier.closed {
             self.waiting.clear();
+            self.outline = None;
         }
         let Some(most) = self.credit.allowance() else { return false };
         let Some(mut feed) = self.waiting.pop_front() else { return false };
         let (mut outbox, mut lines) = (Outbox::new(plan, None), Lines::default());
-        outbox.slice = self.frontier.slices;
+        outbox.feed = self.frontier.feeds;
         if self.frontier.slices == 0 {
             plan.program.facts.iter().for_each(|(template, row)| {
                 outbox.add(Stamp::FIRST, ChangeKind::Assert, *template, row)
@@ -173,6 +196,9 @@ impl Gate {
         }
         let is_done = match feed.source.is_some() || feed.tick.is_some() {
             true => self.run_live(plan, &mut feed, most, &mut outbox, &mut lines),
+            false if self.is_outlined || self.outline.is_some() => {
+                self.run_outlined(plan, most, &mut outbox)
+            }
             false => self.run_ordered(plan, &mut feed, most, &mut outbox, &mut lines),
         };
         let (number, undecided) = (self.frontier.feeds, std::mem::take(&mut self.undecided));
@@ -358,7 +384,7 @@ impl Gate {
         };
         self.end_first_step();
         let waits = lateness > 0 && time != NO_TIME;
-        if waits && let Some(why) = full(self.held.len()) {
+        if waits && let Some(why) = full(self.held()) {
             return Err((why, false));
         }
         self.watermark.greatest = self.watermark.greatest.max(time);
@@ -393,26 +419,35 @@ impl Gate {
         row: &mut [Value],
         outbox: &mut Outbox,
     ) {
+        self.set_clock(time, outbox);
+        outbox.take(self.frontier.stamp, kind, template, row);
+        self.frontier.stamp.sequence += 1;
+    }
+
+    /// Gives the next step its time.
+    #[inline]
+    fn set_clock(&mut self, time: i64, outbox: &mut Outbox) {
         self.frontier.stamp.time = time;
         if !self.dated && time != NO_TIME {
             self.dated = true;
             outbox.start_clock(self.frontier.stamp, self.is_append_only);
         }
-        outbox.take(self.frontier.stamp, kind, template, row);
-        self.frontier.stamp.sequence += 1;
     }
 
     /// Admits up to `most` of the held records that `mark` lets go, and gives how many.
     fn release(&mut self, mark: Mark, most: usize, outbox: &mut Outbox) -> usize {
-        let goes = |time: i64| time < mark.time || mark.inclusive && time == mark.time;
-        for count in 0..most {
-            let Some(first) = self.held.first_entry().filter(|first| goes(first.key().0)) else {
-                return count;
-            };
-            let ((time, ..), held) = first.remove_entry();
-            self.admit_held(time, held, outbox);
+        let mut count = 0;
+        while count < most
+            && let Some(key) = self.first_held().filter(|key| mark.lets_go(key.0))
+        {
+            if self.runs.first() == Some(key) {
+                count += self.admit_stretch(mark, most - count, outbox);
+            } else if let Some((_, held)) = self.held.pop_first() {
+                self.admit_held(key.0, held, outbox);
+                count += 1;
+            }
         }
-        most
+        count
     }
 
     #[inline]

@@ -1,0 +1,247 @@
+//! Takes a batch of input in. Its large feeds are copied to three peers and cut into parts for the actors that need
+//! them, and only their descriptions go through the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use rete_dataflow::{Feed, FeedPart, Message, Plan};
+use rete_protocol::MemberId;
+use rete_protocol::replicas::{self, Blob, Holders, StoredFeed};
+use rete_protocol::replicated::Input;
+use rete_protocol::state::{Batch, Command, Outcome, Program, Refusal};
+use tokio::time::timeout;
+
+use super::blob_store::Chunk;
+use super::feed_store::{self, FeedName, Parts};
+use super::replication;
+use crate::connect::hash;
+use crate::peer::api::{Posting, allowance};
+use crate::peer::requests::{Request, Response};
+use crate::peer::{CALL_TIMEOUT, Peer};
+
+/// A batch is worth handing to another peer if it has this many times the bytes of a small feed.
+const WORTH_SPREADING: usize = 4;
+
+/// The log sends a feed to every peer. So where there are fewer than this many, a small feed may be larger in
+/// proportion, up to this factor.
+const FEW_PEERS: (usize, usize) = (12, 4);
+
+/// How a peer treats input.
+#[derive(Clone, Copy, Debug)]
+pub struct InputSetup {
+    /// A feed of fewer bytes goes into the log itself, which saves a flush.
+    pub small: usize,
+    /// How long a copy may wait to enter the log. Then the peer has it fenced off, and drops it.
+    pub orphan_age: Duration,
+}
+
+impl Default for InputSetup {
+    fn default() -> Self {
+        Self { small: 16 << 10, orphan_age: Duration::from_secs(180) }
+    }
+}
+
+/// A large feed on its way in.
+struct Large {
+    /// Its index in the batch.
+    at: usize,
+    blob: Blob,
+    chunk: Chunk,
+    parts: Vec<FeedPart>,
+}
+
+/// A number that no other batch of the program has.
+fn seed(batch: &Batch) -> u64 {
+    let [feeder, first, arrived] =
+        [batch.feeder.unwrap_or(0), batch.first, batch.arrived as u64].map(u64::to_le_bytes);
+    hash([&feeder, &first, &arrived])
+}
+
+fn least_large(peer: &Peer) -> usize {
+    let peers = peer.state().members.iter().filter(|it| it.alive).count();
+    peer.setup.input.small * (FEW_PEERS.0 / peers.max(1)).clamp(1, FEW_PEERS.1)
+}
+
+fn large_bytes(peer: &Peer, batch: &Batch) -> usize {
+    let least = least_large(peer);
+    batch.feeds.iter().map(StoredFeed::bytes).filter(|&it| it >= least).sum()
+}
+
+/// Stores a batch whose feeds are inline. If its sender reaches few of the peers, another may do the work.
+pub async fn store(peer: &Arc<Peer>, batch: Batch, posting: Posting) -> Result<Outcome> {
+    let bytes = large_bytes(peer, &batch);
+    if bytes >= WORTH_SPREADING * peer.setup.input.small {
+        let working = replicas::candidates(&peer.state(), seed(&batch), &[]);
+        if let Some(&other) =
+            working.first().filter(|&&id| 2 * posting.peers <= working.len() && id != peer.id)
+        {
+            let handed = peer.call(other, Request::Ingest(batch.clone(), posting.follows));
+            if let Ok(Ok(Response::Decided(outcome))) = timeout(allowance(bytes) / 2, handed).await
+            {
+                return Ok(outcome);
+            }
+        }
+    }
+    ingest(peer, batch, posting.follows).await
+}
+
+/// The same on this peer. If the batch `follows` one that may still be on its way, it enters the log after that.
+pub async fn ingest(peer: &Arc<Peer>, mut batch: Batch, follows: bool) -> Result<Outcome> {
+    let (id, feeder) = (batch.program, batch.feeder.unwrap_or(0));
+    if large_bytes(peer, &batch) > 0 {
+        // Without a majority, each try would leave copies that nothing can fence off.
+        peer.check_majority()?;
+        let mut program = admit(peer, &batch);
+        if matches!(program, Err(Err(Refusal::Changed | Refusal::NoProgram))) {
+            peer.catch_up().await?;
+            program = admit(peer, &batch);
+        }
+        let placed = match program {
+            Ok(program) => place_beside(peer, &program, &mut batch).await?,
+            Err(outcome) => return Ok(outcome),
+        };
+        if placed.is_err() {
+            return Ok(placed);
+        }
+    }
+    if follows {
+        let earlier =
+            timeout(CALL_TIMEOUT, peer.until_fed(id, |it| it.end_for(feeder, batch.first)));
+        earlier.await.ok().context("the input before this has not been stored yet")?;
+    }
+    peer.propose(Command::Feed(batch)).await
+}
+
+/// The program, or else what the log would answer, so that no copies are made in vain.
+fn admit(peer: &Peer, batch: &Batch) -> Result<Arc<Program>, Outcome> {
+    peer.applied.read(|replicated| {
+        let program =
+            replicated.mesh.programs.get(&batch.program).ok_or(Err(Refusal::NoProgram))?;
+        let empty = Input::default();
+        let (input, next) = (
+            replicated.input(batch.program).unwrap_or(&empty),
+            batch.first.saturating_add(batch.feeds.len() as u64),
+        );
+        match batch.feeder.and_then(|feeder| input.end_for(feeder, next)) {
+            Some(_) => Err(Ok(())),
+            None => input.check(program, batch.ticket).map(|()| program.clone()).map_err(Err),
+        }
+    })
+}
+
+/// Puts descriptions in the place of the large feeds, once those are safe.
+async fn place_beside(peer: &Arc<Peer>, program: &Program, batch: &mut Batch) -> Result<Outcome> {
+    let (plan, version, id) =
+        (super::plan(peer, program).await?, peer.state().version, batch.program);
+    let (owned, whole) = (peer.clone(), batch.clone());
+    let mut large = match peer.offload(move || cut(&owned, &plan, &whole, version)).await? {
+        Ok(large) => large,
+        Err(cause) => return Ok(Err(Refusal::Invalid(cause))),
+    };
+    send_parts(peer, program, &mut large);
+    // The gate needs the whole of a feed that has no parts.
+    let gate = program.peer_of(Program::GATE).filter(|_| large.iter().any(|it| !it.blob.is_cut));
+    let candidates =
+        replication::candidates(peer, seed(batch), &[peer.id, gate.unwrap_or(peer.id)]);
+    let copies =
+        Vec::from_iter(large.iter().map(|it| (FeedName::of(id, &it.blob), it.chunk.clone())));
+    let holders = replicate(peer, candidates, &copies).await?;
+    for Large { at, blob, .. } in large {
+        batch.feeds[at] = StoredFeed::Beside(Blob { holders: holders.clone(), ..blob });
+    }
+    Ok(Ok(()))
+}
+
+async fn replicate(
+    peer: &Arc<Peer>,
+    candidates: Vec<MemberId>,
+    copies: &[(FeedName, Chunk)],
+) -> Result<Holders> {
+    #[cfg(feature = "planted-bugs")]
+    if peer.setup.bug == Some(rete_protocol::Bug::EarlyAcknowledgement) {
+        copies.iter().for_each(|(name, it)| {
+            peer.hosting.feeds.with(*name, |entry| entry.whole = Some(it.clone()))
+        });
+        return Ok([peer.id].into());
+    }
+    let patience = allowance(copies.iter().map(|it| it.1.bytes.len()).sum()) / 4;
+    let keep = |id: MemberId, _| async move {
+        if id == peer.id {
+            return feed_store::keep(peer, copies.to_vec()).await;
+        }
+        let copies = copies.iter().map(|(name, it)| (*name, it.bytes.clone())).collect();
+        peer.call(id, Request::KeepFeeds(copies)).await.map(drop)
+    };
+    Ok(replication::replicate(peer, vec![candidates], patience, keep).await?.remove(0))
+}
+
+fn cut(peer: &Peer, plan: &Plan, batch: &Batch, version: u64) -> Result<Vec<Large>, String> {
+    let (mut all, least) = (Vec::new(), least_large(peer));
+    for (at, feed) in batch.feeds.iter().enumerate().filter(|it| it.1.bytes() >= least) {
+        let StoredFeed::Inline(bytes) = feed else { continue };
+        let parts = Feed { arrived: batch.arrived, ..read(plan, bytes)? }.parts(plan);
+        let chunk = peer.hosting.blobs.put(bytes.clone());
+        let id = hash([&seed(batch).to_le_bytes(), &(at as u64).to_le_bytes(), &chunk.digest.0]);
+        let blob = Blob {
+            id,
+            version,
+            digest: chunk.digest,
+            bytes: bytes.len(),
+            is_cut: parts.is_some(),
+            holders: Holders::new(),
+        };
+        all.push(Large { at, blob, chunk, parts: parts.unwrap_or_default() });
+    }
+    Ok(all)
+}
+
+/// Nothing depends on their arrival, as an actor that lacks its part fetches the whole feed.
+fn send_parts(peer: &Arc<Peer>, program: &Program, large: &mut [Large]) {
+    let mut by_peer = BTreeMap::<MemberId, BTreeMap<FeedName, Parts>>::new();
+    for Large { blob, parts, .. } in large {
+        for FeedPart { actor, number, bytes } in std::mem::take(parts) {
+            let (bytes, target) =
+                (Bytes::from(bytes), program.moves.get(&actor.0).map(|it| it.target));
+            for id in program.peer_of(actor.0).into_iter().chain(target) {
+                let parts =
+                    by_peer.entry(id).or_default().entry(FeedName::of(program.epoch.program, blob));
+                parts.or_default().insert(number, bytes.clone());
+            }
+        }
+    }
+    for (id, feeds) in by_peer {
+        match id == peer.id {
+            true => feed_store::add_parts(peer, feeds.into_iter().collect()),
+            false => peer.tell(id, Request::FeedParts(feeds.into_iter().collect())),
+        }
+    }
+}
+
+/// The feed in these bytes, or why a sender may not give it to this program.
+fn read(plan: &Plan, bytes: &[u8]) -> Result<Feed, String> {
+    match Message::decode(bytes, plan).map_err(|error| error.to_string())? {
+        Message::Feed(feed) if !plan.spec().deployed => Ok(feed),
+        Message::Feed(feed) if feed.source.is_none() && !feed.records.is_empty() => {
+            Err("it names no source; use the same release of rete as the peers".into())
+        }
+        Message::Feed(feed) if feed.idle.is_none() && feed.tick.is_none() => Ok(feed),
+        _ => Err("it is another kind of message".into()),
+    }
+}
+
+/// Checks the feeds of a batch that may be small, and so are not read on their way in. Gives whether any feed has records.
+pub async fn check_small(
+    peer: &Arc<Peer>,
+    program: &Program,
+    feeds: Vec<Bytes>,
+) -> Result<Result<bool, Refusal>> {
+    let (plan, small) = (super::plan(peer, program).await?, FEW_PEERS.1 * peer.setup.input.small);
+    let check = move |feed: &Bytes| match feed.len() < small {
+        true => read(&plan, feed).map(|it| !it.records.is_empty()).map_err(Refusal::Invalid),
+        false => Ok(true),
+    };
+    peer.offload(move || feeds.iter().try_fold(false, |any, feed| Ok(any | check(feed)?))).await
+}
