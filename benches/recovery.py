@@ -72,7 +72,8 @@ def large(binaries: Path, folder: Path, rate: int, megabytes: int) -> bool:
         items.write("id,label,price\n")
         items.writelines(f"{n},item-{n},{n % 9973}.5\n" for n in range(count))
     ids = [n * 7919 % count for n in range(probes)]
-    (folder / "probes.csv").write_text("at,id\n" + "".join(f"{n},{it}\n" for n, it in enumerate(ids)))
+    rows = (f"{at},{key}\n" for at, key in enumerate(ids))
+    (folder / "probes.csv").write_text("at,id\n" + "".join(rows))
     expected = sorted(f"item-{n} {n % 9973}.5".encode() for n in ids)
     print("| killed | state, MB | saved, MB | longest silence, s | output |\n|" + " --- |" * 5)
     all_equal = True

@@ -63,8 +63,10 @@ fn every_plan_fires_what_the_reference_fires() {
 fn modules_take_their_turns_as_in_the_reference() {
     let seeds = rete_tests::seeds(0..400);
     let count = seeds.clone().count();
-    let checked =
-        seeds.filter_map(|seed| Some(check(seed, &Trial::of(generate::case_with_modules(seed))?)));
+    // In this one, a `modify` frees a `not` of one module, and gives another module a match.
+    let checked = seeds
+        .chain([1550])
+        .filter_map(|seed| Some(check(seed, &Trial::of(generate::case_with_modules(seed))?)));
     assert!(checked.count() * 10 >= count * 8 || count < 100, "too few programs end");
 }
 

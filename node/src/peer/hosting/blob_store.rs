@@ -146,7 +146,9 @@ async fn find(peer: &Arc<Peer>, digest: Digest) -> Option<Chunk> {
 
 /// Serves one range of a chunk.
 pub async fn read_range(peer: &Arc<Peer>, digest: Digest, offset: u64) -> Result<Response> {
-    let chunk = find(peer, digest).await.context("it has no such chunk")?;
+    let chunk = find(peer, digest).await.context(
+        "no peer that answers has this piece of stored data; `rete status` shows which are away",
+    )?;
 
     let length = chunk.bytes.len() as u64;
     let [start, end] = [0, RANGE_BYTES].map(|it| offset.saturating_add(it).min(length) as usize);

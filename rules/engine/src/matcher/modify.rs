@@ -20,7 +20,9 @@ impl Engine<'_> {
         let template = self.vm.facts[fact].template;
         self.check_time(template, first, span)?;
 
-        (self.work.is_replacing, self.work.changed) = (true, Some(changed));
+        // In a sequential program, it shows in the order which of the two changes has made a match.
+        (self.work.is_replacing, self.work.changed) =
+            (!self.program.is_sequential(), Some(changed));
         self.retract_fact(fact);
         let address = self.enter(template, first, true, Some(fact));
         self.work.is_replacing = false;
