@@ -87,8 +87,9 @@ impl Engine<'_> {
             && stamp != self.state.history.opening
     }
 
-    /// Adds to `position` what orders a new event among those of its round, for a rule of `layer`.
-    pub(crate) fn place_arrival(&self, fact: FactId, layer: u32, position: &mut Position) {
+    /// Adds to `position` what orders a new event among those of its round, for a rule of `layer`. True if
+    /// an equal event would get the same.
+    pub(crate) fn place_arrival(&self, fact: FactId, layer: u32, position: &mut Position) -> bool {
         let ((_, source), origin) = (self.source(fact, layer), self.origin_position(fact));
         position.tag(source as u8);
         match (source, origin) {
@@ -102,6 +103,7 @@ impl Engine<'_> {
             }
             (_, None) => position.time(self.vm.event_time(fact)).tag(0),
         };
+        matches!(source, Source::OtherLayer)
     }
 
     /// The order in which two facts have arrived for a rule of `layer`.

@@ -71,6 +71,8 @@ pub(super) struct Triggers {
     waiting: VecDeque<(u32, u64, Vec<Value>)>,
     /// That of the trigger which they came from, if output is placed.
     position: Position,
+    /// The round and the position of the last event that went by its values, and how many equal ones came before it.
+    repeated: (Stamp, Position, u32),
 }
 
 impl<'a> Run<'_, 'a> {
@@ -231,8 +233,15 @@ impl<'a> Run<'_, 'a> {
     /// Notes the position of an event that the rule takes.
     fn place_trigger(&mut self, id: TaskId, fact: FactId) {
         if self.engine.network.places_output {
-            let position = self.own.triggers[id as usize].position.clear().tag(1);
-            self.engine.place_arrival(fact, self.engine.task(id).layer, position);
+            let Triggers { position, repeated, .. } = &mut self.own.triggers[id as usize];
+            if self.engine.place_arrival(fact, self.engine.task(id).layer, position.clear().tag(1))
+            {
+                let round = self.engine.vm.stamp();
+                let is_again = (repeated.0, &repeated.1) == (round, &*position);
+                (repeated.0, repeated.2) = (round, if is_again { repeated.2 + 1 } else { 0 });
+                repeated.1.clear().append(position, false);
+                position.index(repeated.2);
+            }
         }
     }
 
