@@ -8,15 +8,15 @@
 //! | `listening/ADDRESS@ID` | the token of a peer that serves clients there, which locks it while it runs |
 //! | `dashboard.html` | what takes a browser to the dashboard |
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+use crate::platform::{self, COLON};
 use crate::secrets::{MeshKey, Token};
 
 const LISTENING: &str = "listening";
@@ -54,7 +54,7 @@ impl Home {
     /// A private folder in it, which is created if it is missing.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.path(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(|| {
+        platform::create_private_folder(&path).with_context(|| {
             format!("cannot create {} (XDG_STATE_HOME chooses another place)", path.display())
         })?;
         Ok(path)
@@ -77,11 +77,12 @@ impl Home {
         for (_, path) in self.listings().filter(|(_, path)| !is_locked(path)) {
             _ = fs::remove_file(path);
         }
-        let path = folder.join(format!("{address}@{:016x}", rand::random::<u64>()));
+        let path =
+            folder.join(format!("{address}@{:016x}", rand::random::<u64>()).replace(':', COLON));
         let write = || {
             let mut file = NamedTempFile::new_in(&folder)?;
             file.write_all(token.reveal().as_bytes())?;
-            file.as_file().lock()?;
+            platform::hold(file.as_file())?;
             io::Result::Ok(file.persist(&path)?)
         };
         let lock = write().with_context(|| format!("cannot write to {}", folder.display()))?;
@@ -106,13 +107,14 @@ impl Home {
 
     fn listings(&self) -> impl Iterator<Item = (SocketAddr, PathBuf)> {
         fs::read_dir(self.0.join(LISTENING)).into_iter().flatten().flatten().filter_map(|entry| {
-            Some((entry.file_name().to_str()?.split_once('@')?.0.parse().ok()?, entry.path()))
+            let name = entry.file_name().to_str()?.replace(COLON, ":");
+            Some((name.split_once('@')?.0.parse().ok()?, entry.path()))
         })
     }
 }
 
 fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(path).is_ok_and(|it| matches!(platform::probe(&it), Err(TryLockError::WouldBlock)))
 }
 
 /// The token that is kept in a folder, which is made if there is none.
@@ -129,7 +131,7 @@ fn secret(folder: &Path, name: &str) -> Result<PathBuf> {
         file.as_file().sync_all()?;
         match file.persist_noclobber(&path) {
             Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
-            _ => File::open(folder)?.sync_all(),
+            _ => platform::sync_folder(folder),
         }
     };
     if !path.exists() {

@@ -1,5 +1,10 @@
 //! The `rete` and `rete-peer` commands: input formats, worker threads, and the mesh.
 
+// Without the peer, some of what it shares with `rete` has no use.
+#![cfg_attr(not(feature = "peer"), allow(dead_code, unused_imports))]
+
+pub mod api;
+pub mod backup;
 pub mod cli;
 pub mod client;
 pub mod connect;
@@ -7,7 +12,9 @@ mod failure;
 mod home;
 pub mod input;
 pub mod output;
+#[cfg(feature = "peer")]
 pub mod peer;
+mod platform;
 mod progress;
 pub mod run;
 pub mod runtime;

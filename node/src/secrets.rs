@@ -5,11 +5,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::Failure;
 use crate::failure::tell;
+use crate::{Failure, platform};
 
 /// The environment variable that holds the mesh key.
 pub const KEY_VARIABLE: &str = "RETE_MESH_KEY";
@@ -20,6 +19,7 @@ pub const TOKEN_VARIABLE: &str = "RETE_HTTP_TOKEN";
 const LONGEST: usize = 1024;
 /// A token shorter than this may be guessed.
 const SAFE_LENGTH: usize = 16;
+const READ_ONLY_PREFIX: &str = "read-";
 
 /// What a peer must know to connect to the others. It compares in constant time.
 #[derive(Clone, PartialEq, Eq)]
@@ -56,19 +56,24 @@ impl MeshKey {
 
     /// Puts the key in a file that only its owner can read. A crash leaves no half of it.
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new("."));
-        // A temporary file has mode 0600 from the start.
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(platform::folder_of(path))?;
         writeln!(file, "{}", self.reveal())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
+        platform::persist(file, path)
     }
 
     /// A key for one purpose, which tells nothing of this key or of those for other purposes.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, self.0.as_bytes())
+    }
+
+    /// Its bytes, as the log has them.
+    pub fn bytes(&self) -> [u8; 32] {
+        self.0.into()
+    }
+
+    /// The key with these bytes.
+    pub fn of(bytes: [u8; 32]) -> Self {
+        Self(bytes.into())
     }
 
     /// Its 64 hex digits.
@@ -109,6 +114,12 @@ impl Token {
         self.0.len() < SAFE_LENGTH
     }
 
+    /// The token that can only read. It tells nothing of this one.
+    pub fn read_only(&self) -> Self {
+        let derived = blake3::derive_key("rete http token: read only", self.0.as_bytes());
+        Self(format!("{READ_ONLY_PREFIX}{}", blake3::Hash::from(derived)))
+    }
+
     /// Its text.
     pub fn reveal(&self) -> &str {
         &self.0
@@ -136,8 +147,7 @@ fn variable(name: &str) -> Option<String> {
 /// Reads a secret, and warns if it is none.
 fn read_private(path: &Path, source: &str) -> io::Result<String> {
     let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() && metadata.permissions().mode() & 0o044 != 0 {
+    if platform::is_public(&file.metadata()?) {
         let path = path.display();
         tell(format_args!("warning: other users can read {source}; run `chmod 600 {path}`"));
     }

@@ -62,10 +62,10 @@ impl StoredFeed {
     }
 }
 
-/// The members that take work, in the order in which they are asked to keep the data that `seed` stands for.
+/// The members that keep copies, in the order in which they are asked to keep the data that `seed` stands for.
 /// Those of `first` lead, and the others follow by rendezvous hashing.
 pub fn candidates(state: &MeshState, seed: u64, first: &[MemberId]) -> Vec<MemberId> {
-    let working = state.members.iter().filter(|it| it.takes_work());
+    let working = state.members.iter().filter(|it| it.keeps_copies());
     let mut members = Vec::from_iter(working.map(|it| it.profile.id));
     members.sort_by_cached_key(|id| {
         (!first.contains(id), hash64(&[&seed.to_le_bytes(), &id.0.to_le_bytes()]))
@@ -83,7 +83,8 @@ pub fn is_safe(holders: &Holders, voters: &[MemberId]) -> bool {
 
 /// The members that are to make a copy, because too few of its holders take work.
 pub fn successors(state: &MeshState, seed: u64, holders: &Holders) -> Vec<MemberId> {
-    let missing = COPIES.saturating_sub(holders.iter().filter(|&&id| state.takes_work(id)).count());
+    let keeping = holders.iter().filter_map(|&id| state.member(id)).filter(|it| it.keeps_copies());
+    let missing = COPIES.saturating_sub(keeping.count());
     let others = (missing > 0).then(|| candidates(state, seed, &[])).into_iter().flatten();
     others.filter(|id| !holders.contains(id)).take(missing).collect()
 }

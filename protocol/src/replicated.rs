@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ProgramId;
 use crate::bookmarks::{BookmarkUpdate, Bookmarks};
 use crate::feeders::{Feeders, MAX_FEEDERS, Place, Retention};
 use crate::migrate::FirstFeeders;
 use crate::offsets::Offsets;
 use crate::replicas::{Blob, Holders, StoredFeed};
 use crate::state::{Batch, Command, MeshState, Outcome, Program, Refusal};
+use crate::{Digest, ProgramId};
 
 /// The most bytes in one batch of feeds.
 pub const MAX_BATCH: usize = 256 << 20;
@@ -63,6 +63,39 @@ pub struct Input {
     bookmarks: Bookmarks,
     #[serde(default)]
     offsets: Offsets,
+}
+
+/// One program as a backup has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Saved {
+    /// Its rules, its checkpoint and its connectors.
+    pub program: Program,
+    /// Its input since the checkpoint, and how far its senders have got.
+    pub input: Input,
+}
+
+impl Saved {
+    /// The digests of all that it has beside the log.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        let parts = self.program.checkpoint.iter().flat_map(|it| &it.parts);
+        parts.flat_map(|it| &it.chunks).copied().chain(self.input.blobs().map(|it| it.digest))
+    }
+
+    /// Names other holders for each part of its checkpoint and each feed, which are given by their digests.
+    pub fn set_holders<E>(
+        &mut self,
+        find: impl Fn(&[Digest]) -> Result<Holders, E>,
+    ) -> Result<(), E> {
+        for part in self.program.checkpoint.iter_mut().flat_map(|it| &mut it.parts) {
+            part.holders = find(&part.chunks)?;
+        }
+        self.input.blobs_mut().try_for_each(|blob| find(&[blob.digest]).map(|it| blob.holders = it))
+    }
+
+    /// Roughly its size in bytes, without what lies beside the log.
+    pub fn weight(&self) -> usize {
+        self.program.config.spec.len() + self.input.bytes.saturating_sub(self.input.beside)
+    }
 }
 
 /// The hashes of the latest messages from brokers.
@@ -263,6 +296,31 @@ impl ReplicatedState {
         self.inputs.get(&program)
     }
 
+    /// Its deployed programs, as they would resume after a crash of all peers.
+    pub fn save(&self) -> Vec<Saved> {
+        let deployed = self.mesh.programs.iter().filter(|(_, it)| it.config.deployed);
+        let save = |(&id, program): (&ProgramId, &Arc<Program>)| Saved {
+            program: Program::clone(program),
+            input: self.input(id).cloned().unwrap_or_default(),
+        };
+        deployed.map(save).collect()
+    }
+
+    fn restore(&mut self, ticket: u64, saved: Vec<Saved>) -> Outcome {
+        let mesh = Arc::make_mut(&mut self.mesh);
+        mesh.version += 1;
+        let is_kept = |it: &Blob| it.holders.iter().all(|&id| mesh.takes_work(id));
+        if !mesh.superseded.contains(&ticket)
+            && !saved.iter().flat_map(|it| it.input.blobs()).all(is_kept)
+        {
+            return Err(Refusal::Fenced);
+        }
+        let (programs, inputs): (_, Vec<_>) =
+            saved.into_iter().map(|it| (it.program, it.input)).unzip();
+        self.inputs.extend(mesh.restore(ticket, programs)?.into_iter().zip(inputs));
+        Ok(())
+    }
+
     /// The feeds of all programs that lie beside the log.
     pub fn blobs(&self) -> impl Iterator<Item = (ProgramId, &Blob)> {
         self.inputs.iter().flat_map(|(&id, input)| input.blobs().map(move |blob| (id, blob)))
@@ -295,6 +353,7 @@ impl ReplicatedState {
                     batch.clone(),
                 );
             }
+            Command::Restore(ticket, saved) => return self.restore(*ticket, std::mem::take(saved)),
             Command::Listen { program, source, feeder } => {
                 self.mesh.programs.get(program).ok_or(Refusal::NoProgram)?;
                 return self.inputs.entry(*program).or_default().listen(*source, *feeder);

@@ -1,5 +1,7 @@
 //! Watches freezers from inside a Rust program: `cargo run --example embed`.
 
+#![expect(clippy::disallowed_methods, reason = "it runs in one process")]
+
 use std::error::Error;
 
 use rete_rules::{Fact, Output, Rules, Value};

@@ -1,6 +1,7 @@
 //! Meshes of real `rete-peer` processes on loopback.
 
 mod mesh {
+    mod backups;
     mod brokers;
     mod browser;
     mod capacity;
@@ -29,6 +30,7 @@ mod mesh {
     mod overview;
     mod reading;
     mod redeploying;
+    mod rekeying;
     mod requests;
     mod runaways;
     mod runs;
@@ -40,7 +42,9 @@ mod mesh {
     mod support;
     mod testnet;
     mod time;
+    mod tls;
     mod tokens;
+    mod transient;
     mod undelivered;
     mod upgrading;
 }

@@ -4,6 +4,8 @@
 
 #[path = "namespaces/lab.rs"]
 mod lab;
+#[path = "namespaces/laptops.rs"]
+mod laptops;
 #[path = "mesh/support.rs"]
 #[expect(dead_code, reason = "it is shared with the tests on loopback")]
 mod support;

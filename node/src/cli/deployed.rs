@@ -11,12 +11,12 @@ use super::Revision;
 use super::input::InputArgs;
 use super::mesh::PeerArgs;
 use super::options::RunArgs;
+use crate::api::{Health, NO_DECISIONS};
 use crate::client::{Feeder, Program, Rules, Table};
 use crate::connect::hash;
 use crate::failure::{print, tell};
 use crate::input::Merger;
-use crate::peer::api::{Health, NO_DECISIONS};
-use crate::{Failure, peer, run};
+use crate::{Failure, run};
 
 /// How long `deploy` waits for the leader to try the brokers, and how often it asks.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -25,7 +25,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 #[derive(Args)]
 pub(super) struct DeployArgs {
     /// The program's name. If one has it already, its rules are changed
-    #[arg(long, value_parser = peer::parse_name)]
+    #[arg(long, value_parser = crate::api::parse_name)]
     name: String,
     #[command(flatten)]
     pub run: RunArgs,
@@ -36,7 +36,7 @@ pub(super) struct DeployArgs {
 #[derive(Args)]
 pub(super) struct ProgramArgs {
     /// The name that it was deployed under
-    #[arg(value_name = "PROGRAM", value_parser = peer::parse_name)]
+    #[arg(value_name = "PROGRAM", value_parser = crate::api::parse_name)]
     name: String,
     #[command(flatten)]
     peers: PeerArgs,

@@ -59,14 +59,24 @@ pub const STATUS: &str = "Example:
   rete status --json --peer http://127.0.0.1:7700";
 pub const INVITE: &str = "Example:
   rete invite --peer http://127.0.0.1:7700";
-pub const TOKEN: &str = "Example:
-  rete token";
+pub const TOKEN: &str = "Examples:
+  rete token
+  rete token --read-only";
 pub const DASHBOARD: &str = "Example:
   rete dashboard --peer http://127.0.0.1:7700";
 pub const MOVE: &str = "Example:
   rete move 'roads/speeding#3' laptop";
 pub const LEAVE: &str = "Example:
   rete leave laptop";
+pub const EVICT: &str = "Example:
+  rete evict lost-laptop";
+pub const REKEY: &str = "Example:
+  rete rekey";
+pub const BACKUP: &str = "Example:
+  rete backup mesh.backup";
+pub const RESTORE: &str = "Examples:
+  rete restore mesh.backup
+  rete restore mesh.backup --no-connectors --peer http://127.0.0.1:7701";
 pub const EXAMPLE: &str = "Examples:
   rete example
   rete example traffic my-roads";

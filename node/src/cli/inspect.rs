@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::deployed::ProgramArgs;
 use crate::Failure;
+use crate::api::Question;
 use crate::failure::{print, tell};
-use crate::peer::api::Question;
 
 #[derive(Args)]
 pub(super) struct AskArgs {

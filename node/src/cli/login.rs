@@ -11,11 +11,10 @@ use crate::Failure;
 use crate::client::own_peer;
 use crate::failure::{print, tell};
 use crate::home::Home;
-
-const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+use crate::platform::OPENER;
 
 /// Prints the token that was given, or else that of the user's own peers. None needs to run.
-pub(super) fn token(peers: &PeerArgs) -> Result<(), Failure> {
+pub(super) fn token(peers: &PeerArgs, read_only: bool) -> Result<(), Failure> {
     let listed = || peers.urls().iter().find_map(|url| Some(own_peer(&url.parse().ok()?)?.1));
     let token = match peers.given_token()?.or_else(listed) {
         Some(token) => token,
@@ -23,7 +22,7 @@ pub(super) fn token(peers: &PeerArgs) -> Result<(), Failure> {
             .and_then(|home| home.token())
             .map_err(|error| Failure::Mesh(format!("{error:#}")))?,
     };
-    print(&format!("{}\n", token.reveal()))
+    print(&format!("{}\n", if read_only { token.read_only() } else { token }.reveal()))
 }
 
 /// Prints and opens a link to a peer that answers, with the token that it took.

@@ -8,9 +8,9 @@ use rete_dataflow::Plan;
 use rete_protocol::state::Delivery;
 
 use crate::Failure;
-use crate::client::{Client, DEFAULT_PEER, peer_url, status_table};
+use crate::api::{PlaceFile, RunRequest};
+use crate::client::{CA_VARIABLE, Client, Credentials, DEFAULT_PEER, peer_url, status_table};
 use crate::failure::tell;
-use crate::peer::api::{PlaceFile, RunRequest};
 use crate::secrets::Token;
 
 const MAX_PLACE_FILE: usize = 4 << 20;
@@ -26,9 +26,31 @@ pub(super) struct MeshArgs {
     /// What to do about frames that are lost between peers [default: confirmed]
     #[arg(long, value_enum, help_heading = "Mesh")]
     pub delivery: Option<DeliveryArg>,
+    #[command(flatten)]
+    credentials: CredentialArgs,
+}
+
+#[derive(Args)]
+struct CredentialArgs {
     /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN, else your own for your own peers]
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     http_token_file: Option<PathBuf>,
+    /// For peers with https: a private authority or their own certificates, as PEM
+    #[arg(long, value_name = "FILE", env = CA_VARIABLE, help_heading = "Mesh")]
+    http_ca: Option<PathBuf>,
+}
+
+impl CredentialArgs {
+    fn read(&self) -> Result<Credentials, Failure> {
+        let read = |path: &Path| {
+            let cannot = |error| {
+                Failure::Usage(format!("--http-ca: cannot read {}: {error}", path.display()))
+            };
+            std::fs::read_to_string(path).map_err(cannot)
+        };
+        let token = Token::find(self.http_token_file.as_deref())?;
+        Ok(Credentials { token, ca: self.http_ca.as_deref().map(read).transpose()? })
+    }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -44,11 +66,10 @@ pub(super) enum DeliveryArg {
 pub(super) struct PeerArgs {
     /// Ask the first of these peers that answers
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', value_parser = peer_url)]
-    #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER)]
+    #[arg(env = "RETE_PEER", default_value = DEFAULT_PEER, help_heading = "Mesh")]
     peer: Vec<String>,
-    /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN, else your own for your own peers]
-    #[arg(long, value_name = "FILE")]
-    http_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: CredentialArgs,
 }
 
 #[derive(Args)]
@@ -74,12 +95,12 @@ impl MeshArgs {
     /// Connects to the peers that were named, or else to those of the environment.
     pub fn connect(&self) -> Result<Client, Failure> {
         if self.is_given() {
-            return connect(&self.peer, self.http_token_file.as_deref());
+            return Client::connect(&self.peer, &self.credentials.read()?);
         }
         let urls = std::env::var("RETE_PEER").unwrap_or_else(|_| DEFAULT_PEER.into());
         let urls: Result<Vec<_>, _> = urls.split(',').map(peer_url).collect();
         let urls = urls.map_err(|why| Failure::Usage(format!("RETE_PEER: {why}")))?;
-        connect(&urls, self.http_token_file.as_deref())
+        Client::connect(&urls, &self.credentials.read()?)
     }
 
     /// What to ask the mesh to run.
@@ -95,7 +116,7 @@ impl MeshArgs {
 
 impl PeerArgs {
     pub fn connect(&self) -> Result<Client, Failure> {
-        connect(&self.peer, self.http_token_file.as_deref())
+        Client::connect(&self.peer, &self.credentials.read()?)
     }
 
     pub fn urls(&self) -> &[String] {
@@ -104,7 +125,7 @@ impl PeerArgs {
 
     /// The token in the file or the environment, if there is one.
     pub fn given_token(&self) -> Result<Option<Token>, Failure> {
-        Token::find(self.http_token_file.as_deref())
+        Ok(self.credentials.read()?.token)
     }
 
     /// Asks a peer how to join, and returns the line to print.
@@ -123,17 +144,13 @@ impl PeerArgs {
 impl StatusArgs {
     /// Asks a peer, and returns the text to print.
     pub fn render(&self) -> Result<String, Failure> {
-        let token = self.peers.given_token()?;
-        let client = Client::connect_and_measure(self.peers.urls(), token.as_ref())?;
+        let client =
+            Client::connect_and_measure(self.peers.urls(), &self.peers.credentials.read()?)?;
         if !self.json {
             return Ok(status_table(client.status()));
         }
         Ok(serde_json::to_string(client.status()).expect("a status is plain data") + "\n")
     }
-}
-
-fn connect(urls: &[String], token_file: Option<&Path>) -> Result<Client, Failure> {
-    Client::connect(urls, Token::find(token_file)?.as_ref())
 }
 
 fn read_place_file(file: &Path) -> Result<PlaceFile, Failure> {

@@ -11,6 +11,7 @@ mod input;
 mod inspect;
 mod login;
 mod mesh;
+mod operating;
 mod options;
 mod output;
 mod project;
@@ -25,10 +26,10 @@ use clap::CommandFactory;
 use rete_dataflow::Target;
 
 use crate::Failure;
+use crate::api::Question;
 use crate::client::MeshRun;
 use crate::connect::Route;
 use crate::failure::{print, tell};
-use crate::peer::api::Question;
 use crate::run::{self, Live, Local, Ticker};
 use options::{Cli, Command, RulesArgs, RunArgs};
 pub(crate) use revision::{ConsentArgs, Revision};
@@ -64,10 +65,16 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run(&args),
         Command::Status(args) => print(&args.render()?),
         Command::Invite(peers) => print(&peers.invite()?),
-        Command::Token(peers) => login::token(&peers),
+        Command::Token { read_only, peers } => login::token(&peers, read_only),
         Command::Dashboard(peers) => login::dashboard(&peers),
         Command::Move { actor, target, peers } => peers.connect()?.move_actor(&actor, &target),
-        Command::Leave { name, peers } => peers.connect()?.dismiss(&name),
+        Command::Leave { name, peers } => peers.connect()?.dismiss(&name, std::time::Duration::MAX),
+        Command::Evict { name, peers } => operating::evict(&name, &peers),
+        Command::Rekey(peers) => operating::rekey(&peers),
+        Command::Backup { file, peers } => operating::backup(&file, &peers),
+        Command::Restore { file, no_connectors, peers } => {
+            operating::restore(&file, !no_connectors, &peers)
+        }
         Command::Deploy(args) => deployed::deploy(&args),
         Command::Undeploy { program, consent_args } => {
             print(&program.connect()?.undeploy(consent_args.consent())?)
@@ -99,6 +106,7 @@ fn execute(command: Command) -> Result<(), Failure> {
 fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "rete", &mut script);
+    #[cfg(feature = "peer")]
     clap_complete::generate(shell, &mut crate::peer::Options::command(), "rete-peer", &mut script);
     print(&String::from_utf8_lossy(&script))
 }

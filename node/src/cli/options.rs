@@ -19,9 +19,9 @@ use super::spec::parse_until;
 use super::testing::TestArgs;
 use super::{ConsentArgs, Layout, RuntimeArgs, help};
 use crate::Failure;
+use crate::api::{MAX_ROWS, Setting, USUAL_ROWS};
 use crate::client::Watch;
 use crate::connect::{Route, Settings};
-use crate::peer::api::{MAX_ROWS, Setting, USUAL_ROWS};
 use crate::run::{Dialogue, InstrumentationArgs};
 
 /// Detects patterns in event streams with CLIPS-style rules, in one process or on a mesh of peers.
@@ -142,7 +142,13 @@ pub(super) enum Command {
     Invite(PeerArgs),
     /// Print the HTTP token of your peers on this machine, for other clients such as curl
     #[command(after_help = help::TOKEN)]
-    Token(PeerArgs),
+    Token {
+        /// Print the token that can read status, output and memory, but change nothing
+        #[arg(long)]
+        read_only: bool,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
     /// Print and open a link that signs in to a peer's dashboard
     #[command(after_help = help::DASHBOARD)]
     Dashboard(PeerArgs),
@@ -163,6 +169,37 @@ pub(super) enum Command {
         /// Its name
         #[arg(value_name = "PEER")]
         name: String,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
+    /// Shut a peer out for good: remove it, and change the mesh key
+    #[command(after_help = help::EVICT)]
+    Evict {
+        /// Its name
+        #[arg(value_name = "PEER")]
+        name: String,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
+    /// Change the mesh key while the mesh runs; members stay, and earlier invitations stop working
+    #[command(after_help = help::REKEY)]
+    Rekey(PeerArgs),
+    /// Write the deployed programs of a running mesh to a file, with their state, output and positions
+    #[command(after_help = help::BACKUP)]
+    Backup {
+        /// A new file, or an earlier backup to replace
+        file: PathBuf,
+        #[command(flatten)]
+        peers: PeerArgs,
+    },
+    /// Start the programs of a backup where it left them, on a mesh of any size
+    #[command(after_help = help::RESTORE)]
+    Restore {
+        /// What `rete backup` has written
+        file: PathBuf,
+        /// Leave out subscriptions, sinks and dead letters, to try a backup while its mesh still runs
+        #[arg(long)]
+        no_connectors: bool,
         #[command(flatten)]
         peers: PeerArgs,
     },

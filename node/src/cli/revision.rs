@@ -4,8 +4,8 @@
 use clap::{Args, ValueEnum};
 use rete_protocol::state::Consent;
 
+use crate::api::{Amendment, Deployment, RunRequest, Setting};
 use crate::connect::Settings;
-use crate::peer::api::{Amendment, Deployment, RunRequest, Setting};
 
 const HEADING: &str = "Changing a program";
 

@@ -4,7 +4,7 @@ use rete_dataflow::time::duration_text;
 use rete_dataflow::{Budget, PlanMode};
 use rete_protocol::state::Delivery;
 
-use crate::peer::api::{Connected, Deployed};
+use crate::api::{Connected, Deployed};
 
 pub(super) fn render(deployed: &Deployed) -> String {
     let comment = |text: &str| format!("; {}\n", text.replace(char::is_control, " "));

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum, value_parser};
 use rete_dataflow::time::{SECOND, parse_duration, to_nanos};
 use rete_dataflow::{Budget, MAX_SHARDS, PlanMode, Spec, Until};
 
-use crate::peer::api::Setting;
+use crate::api::Setting;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum Mode {

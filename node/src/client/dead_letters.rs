@@ -5,7 +5,7 @@ use ureq::http::Method;
 
 use super::streams::from_json;
 use super::{GRACE, Program};
-use crate::peer::api::{Affected, ApiError, DeadLetterPage, POLL};
+use crate::api::{Affected, ApiError, DeadLetterPage, POLL};
 
 impl Program {
     /// Some of those that follow `from`, which is 0 or the `next` of a page. `id` picks one item.

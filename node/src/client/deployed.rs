@@ -14,7 +14,7 @@ use super::posting::Place;
 use super::streams::{Link, from_json};
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{
+use crate::api::{
     ApiError, Cursor, Deployed, Deployment, POLL, ProgramStatus, Question, Reading, Reports,
     Status, Wanted,
 };

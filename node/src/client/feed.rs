@@ -18,8 +18,8 @@ use super::posting::{Place, post_all};
 use super::resume::{Bookmarked, Resume};
 
 use crate::Failure;
+use crate::api::{ApiError, Cursor, Reading, Wanted};
 use crate::failure::tell;
-use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
 use crate::run::Backend;
 
 /// How often the rules may turn out to have changed under one batch.

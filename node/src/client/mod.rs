@@ -1,8 +1,10 @@
 //! A blocking client of a mesh's HTTP API. It goes on through another peer when one fails.
 
+mod backup;
 mod dead_letters;
 mod deployed;
 mod feed;
+mod members;
 mod network;
 mod posting;
 mod resume;
@@ -15,26 +17,24 @@ mod watch;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, Uri};
 
 use crate::Failure;
+use crate::api::{ApiError, MESH_HEADER, Problem, READ_ONLY, Status, is_loopback_url};
 use crate::failure::tell;
-use crate::peer::api::{
-    ApiError, LeaveRequest, MESH_HEADER, MoveRequest, POLL, Problem, Progress, Status,
-    is_loopback_url,
-};
-use crate::secrets::Token;
 pub use deployed::{Program, Rules};
 pub use feed::{Feeder, Table};
-pub use network::own_peer;
+pub use network::{Credentials, own_peer};
 pub use run::MeshRun;
 pub use table::status_table;
 pub use watch::Watch;
 
 /// The peer to talk to when none is named.
 pub const DEFAULT_PEER: &str = "http://127.0.0.1:7700";
+
+/// The environment variable that names a file of authorities for the certificates of peers.
+pub const CA_VARIABLE: &str = "RETE_HTTP_CA";
 
 /// How long a peer may take over a request that needs no work.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -74,17 +74,22 @@ enum Miss {
     ApiError(ApiError),
 }
 
-/// Checks one URL of `--peer`, and returns it as `http://HOST:PORT`.
+/// Checks one URL of `--peer`, and returns it as `http://HOST:PORT` or `https://HOST:PORT`.
 pub fn peer_url(text: &str) -> Result<String, String> {
-    let uri = text.trim().parse::<Uri>().ok().filter(|uri| {
-        uri.scheme_str().is_none_or(|scheme| scheme == "http") && ["", "/"].contains(&uri.path())
-    });
-    match uri.as_ref().and_then(Uri::authority) {
-        Some(authority) if authority.port().is_some() => Ok(format!("http://{authority}")),
+    let uri = text.trim().parse::<Uri>().ok().filter(|uri| ["", "/"].contains(&uri.path()));
+    match uri.as_ref().and_then(|it| Some((it.scheme_str().unwrap_or("http"), it.authority()?))) {
+        Some((scheme @ ("http" | "https"), authority)) if authority.port().is_some() => {
+            Ok(format!("{scheme}://{authority}"))
+        }
+        Some(("https", authority)) => Ok(format!("https://{authority}:443")),
         _ => Err(format!(
             "expected a URL like {DEFAULT_PEER}, as after `http=` in a peer's ready line"
         )),
     }
+}
+
+fn is_secure(url: &str) -> bool {
+    url.starts_with("https:")
 }
 
 impl From<ApiError> for Failure {
@@ -103,17 +108,24 @@ impl From<ApiError> for Failure {
 
 impl Client {
     /// Connects to the first of these peers that answers. Each URL comes from [`peer_url`].
-    pub fn connect(urls: &[String], token: Option<&Token>) -> Result<Self, Failure> {
-        Self::connect_asking(urls, token, "/status")
+    pub fn connect(urls: &[String], credentials: &Credentials) -> Result<Self, Failure> {
+        Self::connect_asking(urls, credentials, "/status")
     }
 
     /// The same, and its [`status`](Self::status) has the memory of each rule.
-    pub fn connect_and_measure(urls: &[String], token: Option<&Token>) -> Result<Self, Failure> {
-        Self::connect_asking(urls, token, "/status?memory=true")
+    pub fn connect_and_measure(
+        urls: &[String],
+        credentials: &Credentials,
+    ) -> Result<Self, Failure> {
+        Self::connect_asking(urls, credentials, "/status?memory=true")
     }
 
-    fn connect_asking(urls: &[String], token: Option<&Token>, path: &str) -> Result<Self, Failure> {
-        let agent = network::agent(token);
+    fn connect_asking(
+        urls: &[String],
+        credentials: &Credentials,
+        path: &str,
+    ) -> Result<Self, Failure> {
+        let agent = network::agent(credentials, urls.iter().any(|it| is_secure(it)))?;
         let call =
             Call { method: Method::GET, path: path.into(), body: &[], timeout: ANSWER_TIMEOUT };
         let (mut causes, mut denial) = (String::new(), None);
@@ -146,38 +158,6 @@ impl Client {
         &self.status
     }
 
-    /// Moves an actor to a peer, and returns when it runs there.
-    pub fn move_actor(&self, actor: &str, peer: &str) -> Result<(), Failure> {
-        Ok(self
-            .repeat_until_done("/moves", &MoveRequest { actor: actor.into(), peer: peer.into() })?)
-    }
-
-    /// Has a peer hand over its work and leave, and returns when it has gone.
-    pub fn dismiss(&self, peer: &str) -> Result<(), Failure> {
-        match self.repeat_until_done("/leaves", &LeaveRequest { peer: peer.into() }) {
-            Err(ApiError::Unknown(_)) if self.status.peers.iter().any(|it| it.name == peer) => {
-                Ok(())
-            }
-            result => Ok(result?),
-        }
-    }
-
-    /// Repeats a request until it is done. The peers limit how long a move or a leave may take.
-    fn repeat_until_done(&self, path: &str, request: &impl Serialize) -> Result<(), ApiError> {
-        let body = serde_json::to_vec(request).expect("a request is plain data");
-        loop {
-            let call = |_| Call {
-                method: Method::POST,
-                path: path.into(),
-                body: &body,
-                timeout: 2 * POLL + GRACE,
-            };
-            if streams::from_json::<Progress>(&self.call_with_retries(call)?)? == Progress::Done {
-                return Ok(());
-            }
-        }
-    }
-
     fn endpoints(&self) -> MutexGuard<'_, Vec<String>> {
         self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -186,7 +166,9 @@ impl Client {
     fn learn<'a>(&self, urls: impl Iterator<Item = &'a String>) {
         let mut endpoints = self.endpoints();
         let all_local = endpoints.iter().all(|url| is_loopback_url(url));
-        for url in urls.filter_map(|url| peer_url(url).ok()) {
+        // With TLS, the token is never sent without it.
+        let has_tls = endpoints.iter().any(|url| is_secure(url));
+        for url in urls.filter_map(|url| peer_url(url).ok()).filter(|it| is_secure(it) == has_tls) {
             if !endpoints.contains(&url) && (all_local || !is_loopback_url(&url)) {
                 endpoints.truncate(MAX_ENDPOINTS - 1);
                 endpoints.insert(1, url);
@@ -262,6 +244,9 @@ impl Call<'_> {
         Err(match (problem, head.status) {
             (Err(_), status) => Miss::Absent(format!("it answered {status}")),
             (Ok(why), StatusCode::CONFLICT) => Miss::ApiError(ApiError::Outdated(why)),
+            (Ok(why), StatusCode::FORBIDDEN) if why == READ_ONLY => {
+                Miss::ApiError(ApiError::Failed(why))
+            }
             (Ok(why), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 Miss::Denied(format!("{}: {why}", head.status))
             }
@@ -283,6 +268,14 @@ impl From<ureq::Error> for Miss {
             ureq::Error::Timeout(_) => {
                 return Self::ApiError(ApiError::Busy("it does not answer".into()));
             }
+            ureq::Error::Io(error)
+                if error.get_ref().is_some_and(|it| it.is::<rustls::Error>()) =>
+            {
+                format!(
+                    "TLS failed: {error}; the peer needs --http-cert, which must name this host, and a private \
+                 authority or a self-signed certificate goes in --http-ca or {CA_VARIABLE}"
+                )
+            }
             ureq::Error::Io(error) => error.to_string(),
             ureq::Error::Protocol(_) => "it does not speak HTTP; is that a peer's p2p port?".into(),
             other => other.to_string(),
@@ -299,8 +292,7 @@ mod tests {
         for good in ["http://127.0.0.1:9/", " 127.0.0.1:9"] {
             assert_eq!(peer_url(good).as_deref(), Ok("http://127.0.0.1:9"));
         }
-        for bad in ["", "a", "https://127.0.0.1:9", "/ip4/127.0.0.1/tcp/9", "http://127.0.0.1:9/x"]
-        {
+        for bad in ["", "a", "ftp://127.0.0.1:9", "/ip4/127.0.0.1/tcp/9", "http://127.0.0.1:9/x"] {
             assert!(peer_url(bad).unwrap_err().contains(DEFAULT_PEER), "{bad}");
         }
     }

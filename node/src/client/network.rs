@@ -9,8 +9,9 @@ use ureq::{Agent, SendBody};
 
 use super::{ANSWER_TIMEOUT, Call, Client};
 use crate::Failure;
+use crate::api::{HEAD_TIMEOUT, Invitation, Status, is_loopback_url, shares_machine};
+use crate::connect::{self, Tls};
 use crate::home::Home;
-use crate::peer::api::{HEAD_TIMEOUT, Invitation, Status, is_loopback_url, shares_machine};
 use crate::secrets::Token;
 
 /// The URL and the token of this user's own peer at `url`, if one is there. `localhost` becomes the
@@ -24,16 +25,33 @@ pub fn own_peer(url: &Uri) -> Option<(Uri, Token)> {
     };
     let mut addresses = ips.into_iter().map(|ip| SocketAddr::new(ip, port));
     let (address, token) = addresses.find_map(|it| Some((it, home.token_at(it)?)))?;
+    if url.scheme_str() == Some("https") {
+        // Its certificate has the name, and proves who listens.
+        return Some((url.clone(), token));
+    }
     let path = url.path_and_query().map_or("", |it| it.as_str());
     Some((format!("http://{address}{path}").parse().ok()?, token))
 }
 
+/// What a client shows to peers, and whom it trusts.
+#[derive(Default)]
+pub struct Credentials {
+    /// Without it, the user's own peers get the user's own.
+    pub token: Option<Token>,
+    /// Authorities besides those of the machine, or the certificates of peers themselves, as PEM.
+    pub ca: Option<String>,
+}
+
 /// An agent that sends the given token with each request, or else the user's own to the user's own peers.
-pub(super) fn agent(token: Option<&Token>) -> Agent {
+pub(super) fn agent(credentials: &Credentials, is_secure: bool) -> Result<Agent, Failure> {
+    let tls = is_secure
+        .then(|| Tls { ca: credentials.ca.clone(), ..Tls::default() }.config())
+        .transpose();
+    let tls = tls.map_err(|why| Failure::Usage(why.replace("--tls-ca", "--http-ca")))?;
     // A proxy from the environment could not reach a peer on loopback, and would see the token.
     let config = Agent::config_builder().proxy(None).max_redirects(0);
     let config = config.http_status_as_error(false).timeout_connect(Some(ANSWER_TIMEOUT));
-    let given = token.cloned();
+    let given = credentials.token.clone();
     let sign = move |mut request: Request<SendBody>, next: MiddlewareNext| {
         let token = given.clone().or_else(|| {
             let (url, token) = own_peer(request.uri())?;
@@ -47,7 +65,7 @@ pub(super) fn agent(token: Option<&Token>) -> Agent {
         }
         next.handle(request)
     };
-    config.max_idle_age(HEAD_TIMEOUT / 2).middleware(sign).build().into()
+    Ok(connect::agent(config.max_idle_age(HEAD_TIMEOUT / 2).middleware(sign).build(), tls, None))
 }
 
 /// The URLs in a status, less those on the loopback of other machines than its author's.
@@ -102,7 +120,7 @@ mod tests {
         let status = serde_json::from_value(status).unwrap();
         let client = Client {
             spread: Default::default(),
-            agent: agent(None),
+            agent: agent(&Credentials::default(), false).unwrap(),
             endpoints: vec![server.into()].into(),
             status,
         };

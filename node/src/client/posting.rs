@@ -8,7 +8,7 @@ use std::thread;
 use crossbeam_channel::{Receiver, bounded};
 use rete_dataflow::{Feed, WINDOW};
 
-use crate::peer::api::ApiError;
+use crate::api::ApiError;
 use crate::runtime::STACK_BYTES;
 
 /// Feeds that wait together share a request, until it has about this many values.

@@ -14,7 +14,7 @@ use super::posting::{Place, post_all};
 use super::streams::Link;
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{ApiError, Cursor, POLL, Reading, RunRequest, Wanted};
+use crate::api::{ApiError, Cursor, POLL, Reading, RunRequest, Wanted};
 use crate::run::Backend;
 
 /// How many peers are asked to remove a run. If none does, it goes when its lease runs out.

@@ -5,7 +5,7 @@ use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{Call, Client, Miss, peer_url};
-use crate::peer::api::ApiError;
+use crate::api::ApiError;
 
 /// For how long a peer gets no batch after it could not be reached.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);

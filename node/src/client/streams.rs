@@ -14,7 +14,7 @@ use ureq::http::Method;
 use super::posting::Place;
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::peer::api::{ApiError, Feeds, Posting, Reading, Reports, allowance};
+use crate::api::{ApiError, Feeds, Posting, Reading, Reports, allowance};
 
 /// Long enough to compile the largest rules, and to carry a large state over to them.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);

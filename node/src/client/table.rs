@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::peer::api::{
-    ConnectorStatus, PeerStatus, ProgramStatus, RuleMemory, SourceStatus, Status,
-};
+use crate::api::{ConnectorStatus, PeerStatus, ProgramStatus, RuleMemory, SourceStatus, Status};
 
 /// The peers, the actors and the counters as aligned text.
 pub fn status_table(status: &Status) -> String {
@@ -20,6 +18,7 @@ pub fn status_table(status: &Status) -> String {
                 (false, false) => "lost",
                 (true, _) if peer.leaving => "leaving",
                 (true, true) => "stopping",
+                (true, false) if peer.relayed => "relayed",
                 (true, false) => "alive",
             }
             .into(),
@@ -154,6 +153,7 @@ fn role(status: &Status, peer: &PeerStatus) -> &'static str {
     match (status.leader.as_ref() == Some(&peer.name), peer.voter) {
         (true, _) => "leader",
         (false, true) => "voter",
+        (false, false) if peer.transient => "transient",
         (false, false) => "learner",
     }
 }

@@ -6,10 +6,10 @@ use rete_dataflow::{Ending, LineKind, Report, Tally};
 
 use super::deployed::Program;
 use crate::Failure;
+use crate::api::{ApiError, Cursor, Reading, Wanted};
 use crate::failure::{print, tell};
 use crate::input::BadRecord;
 use crate::output::{self, FactsOf, Table};
-use crate::peer::api::{ApiError, Cursor, Reading, Wanted};
 
 /// What to show.
 #[derive(clap::Args)]

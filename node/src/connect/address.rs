@@ -155,6 +155,9 @@ impl FromStr for Route {
         let address = match scheme.to_ascii_lowercase().as_str() {
             scheme @ ("mqtt" | "mqtts") => parse_topic(scheme, strict.unwrap_or(rest))?,
             scheme @ ("kafka" | "kafkas") => {
+                if cfg!(not(feature = "kafka")) {
+                    return Err("this `rete` was built without Kafka; build it without --no-default-features".into());
+                }
                 Address::Kafka(kafka::Topic::parse(scheme == "kafkas", rest)?)
             }
             "http" | "https" => Address::Webhook(parse_url(text)?),
@@ -249,7 +252,7 @@ impl Route {
     pub fn is_on_loopback(&self) -> bool {
         let place = self.whole_place();
         let host = place.split('/').nth(2).unwrap_or_default().split(',').next();
-        host.is_some_and(|it| crate::peer::api::is_loopback_url(&format!("http://{it}")))
+        host.is_some_and(|it| crate::api::is_loopback_url(&format!("http://{it}")))
     }
 
     /// Tells it from others, and stays the same when its password changes.

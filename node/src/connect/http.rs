@@ -7,6 +7,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use ureq::config::Config;
 use ureq::typestate::WithBody;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
@@ -35,6 +36,12 @@ fn basic(url: &Url) -> Option<String> {
     })
 }
 
+/// An agent that speaks TLS as `tls` says. `origin` goes in front of each path, for a proxy.
+pub fn agent(config: Config, tls: Option<Arc<ClientConfig>>, origin: Option<String>) -> Agent {
+    let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default());
+    Agent::with_parts(config, connector.chain(Finish { tls, origin }), DefaultResolver::default())
+}
+
 impl Client {
     /// It follows no redirect, which would turn a POST into a GET and lose the fact.
     pub fn new(url: &Url, tls: &Tls) -> Result<Self, String> {
@@ -61,10 +68,7 @@ impl Client {
             }
             None => {}
         }
-        let last = Finish { tls: is_secure.then(|| tls.config()).transpose()?, origin };
-        let connector = ConnectProxyConnector::default();
-        let connector = ().chain(connector).chain(TcpConnector::default()).chain(last);
-        let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+        let agent = agent(config.build(), is_secure.then(|| tls.config()).transpose()?, origin);
         let target = server + &url[Position::BeforePath..Position::AfterQuery];
         Ok(Self { agent, target, headers })
     }

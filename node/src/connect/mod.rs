@@ -27,12 +27,14 @@ use address::PASSWORD_VARIABLE;
 pub use address::Route;
 pub use dead::{Undelivered, template_of};
 pub use decoder::{MessageBatch, MessageDecoder};
+#[cfg(feature = "kafka")]
 pub use kafka::Consumer;
 pub use mqtt::{Owner, Session, TopicFilter};
 pub use queue::{Delivery, MessageQueue};
 pub use sink::{SinkRecord, SinkWriter, WriteOutcome};
 pub use tls::Tls;
 pub use webhook::Receiver;
+pub(crate) use {http::agent, tls::server_config};
 
 /// The most subscriptions, and the most sinks, of one program.
 pub const MAX_ROUTES: usize = 256;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use url::Url;
 
-use crate::peer::api::is_loopback_host;
+use crate::api::is_loopback_host;
 
 /// The proxy for `url`, if it is to have one. `variable` reads the environment.
 pub(super) fn for_url(

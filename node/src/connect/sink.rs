@@ -9,7 +9,6 @@ use tokio::time::{sleep, timeout};
 
 use super::address::Address;
 use super::encoder::{Encoded, Encoder};
-use super::kafka::Producer;
 use super::mqtt::Publisher;
 use super::webhook::{Receiver, Webhook};
 use super::{Backoff, Route, Tls, unreachable};
@@ -82,7 +81,12 @@ impl SinkWriter {
             Address::Topic(broker, _) => {
                 Box::new(Publisher::new(broker, tls.clone(), route.may_lose))
             }
-            Address::Kafka(topic) => Box::new(Producer::new(topic, tls.clone(), stream)),
+            #[cfg(feature = "kafka")]
+            Address::Kafka(topic) => {
+                Box::new(super::kafka::Producer::new(topic, tls.clone(), stream))
+            }
+            #[cfg(not(feature = "kafka"))]
+            Address::Kafka(_) => unreachable!("this build parses no such address"),
         };
         Self { sink, encoder: route.encoder(), seed: stream ^ route.key() }
     }

@@ -1,5 +1,6 @@
 //! Whom to trust, and how to prove who we are.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rete_protocol::state::Fault;
@@ -7,7 +8,7 @@ use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 
 use super::trust::Trust;
@@ -60,7 +61,8 @@ impl Tls {
         }
     }
 
-    pub(super) fn config(&self) -> Result<Arc<ClientConfig>, String> {
+    /// How a client connects with these.
+    pub(crate) fn config(&self) -> Result<Arc<ClientConfig>, String> {
         let (given, mut roots) =
             (certificates(self.ca.as_deref(), "--tls-ca")?, RootCertStore::empty());
         roots.add_parsable_certificates(given.clone());
@@ -82,6 +84,27 @@ impl Tls {
             }
         }))
     }
+}
+
+/// How a peer serves clients with the PEM files of `--http-cert` and `--http-key`.
+pub(crate) fn server_config(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
+    let read = |flag: &str, path: &Path| {
+        std::fs::read_to_string(path)
+            .map_err(|error| format!("{flag}: cannot read {}: {error}", path.display()))
+    };
+    let bad_key = |error: &dyn std::fmt::Display| {
+        format!("--http-key: expected the key of --http-cert as PEM, without a passphrase: {error}")
+    };
+    let chain = certificates(Some(&read("--http-cert", cert)?), "--http-cert")?;
+    let key = PrivateKeyDer::from_pem_slice(read("--http-key", key)?.as_bytes())
+        .map_err(|it| bad_key(&it))?;
+    let builder = ServerConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|it| it.to_string())?;
+    builder
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map(Arc::new)
+        .map_err(|it| bad_key(&it))
 }
 
 /// The name that the certificate of `host` must have. An IPv6 address may be in brackets.

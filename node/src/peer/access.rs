@@ -2,17 +2,25 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 
-use super::Options;
 use super::addresses::Addresses;
+use super::net::keyring::Keyring;
+use super::net::multiaddrs::host_and_port;
+use super::storage::record;
+use super::{Folder, Options, Peer};
 use crate::Failure;
 use crate::home::{Home, Listing, token_in};
 use crate::secrets::{KEY_VARIABLE, MeshKey, TOKEN_VARIABLE, Token};
 
 /// The file in the data folder that keeps the key.
 pub const KEY_FILE: &str = "mesh-key";
+/// The one that keeps its [`Keyring`], once the key has been changed.
+pub const KEYRING_FILE: &str = "keyring";
 
 /// What peers have to show.
 #[derive(Clone, PartialEq, Eq)]
@@ -34,7 +42,11 @@ impl Key {
 
 /// What peers and clients have to show.
 pub struct Access {
-    pub key: Key,
+    pub keyring: watch::Sender<Keyring>,
+    /// Whether it was started with the key that is only for loopback.
+    pub is_local: bool,
+    /// How it speaks TLS to clients, if it does.
+    pub tls: Option<TlsAcceptor>,
     /// Without it, this peer listens for clients on loopback only.
     pub token: Option<Token>,
     /// What clients may call this peer, besides loopback and the address that they connect to.
@@ -46,7 +58,11 @@ pub struct Access {
 
 impl Access {
     /// Finds or makes the secrets. It fails if an address is beyond loopback without its secret.
-    pub fn new(options: &Options, addresses: &Addresses) -> Result<Self> {
+    pub fn new(
+        options: &Options,
+        addresses: &Addresses,
+        folder: Option<&dyn Folder>,
+    ) -> Result<Self> {
         let (token, home) = find_token(options)?;
         check_token(token.as_ref(), options.http)?;
         let mut key_copy = options.data_dir.as_ref().map(|folder| folder.join(KEY_FILE));
@@ -56,8 +72,22 @@ impl Access {
             key_copy = None;
         }
         let mut hosts = options.http_host.clone();
-        hosts.extend(options.http.map(|http| addresses.for_clients(http).ip().to_string()));
-        Ok(Self { key, token, hosts, home, key_copy })
+        hosts.extend(options.http.map(|http| addresses.host_for_clients(http.ip())));
+        hosts.extend(options.advertise.as_ref().and_then(host_and_port).map(|it| it.0));
+        // A command line that has a former key goes on working.
+        let stored =
+            folder.map(|it| record::read::<Keyring>(it, KEYRING_FILE)).transpose()?.flatten();
+        let keyring = stored.filter(|it| it.keys().any(|it| it == key.secret));
+        let keyring = watch::Sender::new(keyring.unwrap_or_else(|| Keyring::new(&key.secret)));
+        let pems = options.http_cert.as_deref().zip(options.http_key.as_deref());
+        let tls = pems.map(|(cert, key)| crate::connect::server_config(cert, key)).transpose();
+        let tls = tls.map_err(Failure::Usage)?.map(TlsAcceptor::from);
+        Ok(Self { keyring, is_local: key.is_local, tls, token, hosts, home, key_copy })
+    }
+
+    /// The mesh key as it is now.
+    pub fn key(&self) -> MeshKey {
+        self.keyring.borrow().current()
     }
 
     /// Lets the user's `rete` find the token for this address, unless the token was given.
@@ -69,7 +99,7 @@ impl Access {
     /// Keeps the key for the next start. Call this once the mesh has accepted it, so that a wrong
     /// key never takes the place of the right one.
     pub fn keep_key(&self) -> Result<()> {
-        let key = &self.key.secret;
+        let key = &self.key();
         match &self.key_copy {
             Some(path) if MeshKey::from_file(path).ok().flatten().as_ref() != Some(key) => {
                 save(key, path)
@@ -77,6 +107,45 @@ impl Access {
             _ => Ok(()),
         }
     }
+}
+
+/// Takes each new mesh key from the log, and keeps it for the next start.
+pub async fn follow_keys(peer: Arc<Peer>, access: Arc<Access>) {
+    let mut states = peer.applied.state.subscribe();
+    loop {
+        let state = states.borrow_and_update().clone();
+        let (before, members) =
+            (access.keyring.borrow().clone(), state.members.iter().map(|it| it.profile.id));
+        if let Some(next) = before.follow(&state.keys, members.collect()).filter(|it| *it != before)
+        {
+            access.keyring.send_replace(next.clone());
+            if next.current() != before.current() {
+                tracing::info!(
+                    event = "key_changed",
+                    "the mesh key has changed; `rete invite` prints the new one"
+                );
+            }
+            let access = access.clone();
+            let keep = move |folder: &dyn Folder| {
+                record::write(folder, KEYRING_FILE, &next)?;
+                access.keep_key().map_err(std::io::Error::other)
+            };
+            if let Some(storage) = &peer.storage {
+                _ = storage.run(keep).await;
+            }
+        }
+        _ = states.changed().await;
+    }
+}
+
+/// Whether a data folder is of a mesh that has or had this key, or else any key but the user's own.
+pub fn knows_key(folder: &Path, key: Option<&MeshKey>) -> bool {
+    let kept = MeshKey::from_file(&folder.join(KEY_FILE)).ok().flatten();
+    let keyring = std::fs::read(folder.join(KEYRING_FILE)).unwrap_or_default();
+    let (keyrings, _) = record::unseal::<Keyring>(&keyring).unwrap_or_default();
+    kept.into_iter()
+        .chain(keyrings.iter().flat_map(Keyring::keys))
+        .any(|it| key.is_none_or(|key| it == *key))
 }
 
 /// The first token of: `--http-token-file`, the environment, the user's own, and the data folder's.
@@ -116,10 +185,16 @@ fn check_token(token: Option<&Token>, http: Option<SocketAddr>) -> Result<(), Fa
     Ok(())
 }
 
+/// One that only looks for a mesh must not begin a second because it has not found the first.
+pub fn may_found(options: &Options) -> bool {
+    !options.transient && (!options.discover || options.listen.is_some())
+}
+
 /// The first key of: `--mesh-key-file`, the environment, the data folder, the user's own if this
 /// peer stays on loopback, and a founder's new one.
 fn find_key(options: &Options, copy: Option<&Path>, leaves_loopback: bool) -> Result<Key> {
-    let (file, founds) = (options.mesh_key_file.as_deref(), options.bootstrap.is_empty());
+    let (file, founds) =
+        (options.mesh_key_file.as_deref(), options.bootstrap.is_empty() && may_found(options));
     if let Some(path) = file {
         match MeshKey::from_file(path)? {
             Some(key) => return Ok(Key::of_mesh(key)),

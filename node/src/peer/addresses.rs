@@ -2,101 +2,125 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use libp2p::Multiaddr;
-use libp2p::multiaddr::Protocol;
 
 use super::Options;
-use super::api::PeerStatus;
-use super::options::socket_of;
+use super::net::multiaddrs::{authority, host_and_port, multiaddr, resolve, socket_of, with_port};
 use crate::Failure;
+use crate::api::{PeerStatus, is_loopback_host, remote_host};
 
 const FOUNDER_PORT: u16 = 4001;
+/// Addresses that are kept for examples, so only a default route leads to them.
+const FAR_AWAY: (Ipv4Addr, Ipv6Addr) =
+    (Ipv4Addr::new(203, 0, 113, 1), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1));
 /// How the names of interfaces begin that lead only to containers and virtual machines.
 const INNER_INTERFACES: [&str; 6] = ["docker", "br-", "virbr", "veth", "vmnet", "podman"];
 
-/// A peer's addresses for other peers. Port 0 stands for the one that it will get.
+/// A peer's addresses for other peers.
 pub struct Addresses {
-    /// Where it listens.
+    /// Where it listens. Port 0 stands for the one that it will get.
     pub listen: SocketAddr,
-    advertise: SocketAddr,
-    /// The first bootstrap peer that is not on loopback.
-    remote: Option<SocketAddr>,
+    /// What it was told to advertise. Port 0 stands for the one that it listens on.
+    given: Option<Multiaddr>,
+    /// This machine's address.
+    own: IpAddr,
+    /// Whether a bootstrap peer is not on loopback.
+    has_remote: bool,
+    /// The sockets of those, as far as their names are known.
+    remotes: Vec<SocketAddr>,
 }
 
 impl Addresses {
     /// Stays on loopback unless `--listen` or a bootstrap address is elsewhere.
     pub fn choose(options: &Options) -> Result<Self> {
-        let remotes =
-            || options.bootstrap.iter().filter_map(socket_of).filter(|it| !it.ip().is_loopback());
-        let remote = remotes().find(|&it| route_to(it).is_ok()).or_else(|| remotes().next());
-        let usual = (Ipv4Addr::LOCALHOST, FOUNDER_PORT).into();
-        let listen = match (options.listen.as_ref().and_then(socket_of), remote) {
-            (Some(listen), _) => listen,
-            (None, Some(remote)) => (route_to(remote)?, 0).into(),
-            (None, None) if options.bootstrap.is_empty() && TcpListener::bind(usual).is_ok() => {
-                usual
-            }
-            (None, None) => (Ipv4Addr::LOCALHOST, 0).into(),
+        let resolved = Vec::from_iter(options.bootstrap.iter().map(resolve));
+        let remotes = resolved.iter().flatten().flatten().filter(|it| !it.ip().is_loopback());
+        let remotes = Vec::from_iter(remotes.copied());
+        let has_remote =
+            !remotes.is_empty() || resolved.iter().any(Result::is_err) || options.discover;
+        let (usual, loopback) =
+            ((Ipv4Addr::LOCALHOST, FOUNDER_PORT).into(), Ipv4Addr::LOCALHOST.into());
+        let listen = match options.listen.as_ref().and_then(socket_of) {
+            Some(listen) => listen,
+            None if has_remote => (outward(None, &remotes).unwrap_or(loopback), 0).into(),
+            None if options.bootstrap.is_empty() && TcpListener::bind(usual).is_ok() => usual,
+            None => (loopback, 0).into(),
         };
-        let advertise = match options.advertise {
-            Some(given) if listen.ip().is_loopback() && !given.ip().is_loopback() => {
-                bail!(Failure::Usage(format!(
-                    "this peer listens on loopback, so nobody would reach it at {}; \
-                     add --listen /ip4/0.0.0.0/tcp/{FOUNDER_PORT}",
-                    given.ip()
-                )))
-            }
-            Some(given) => given,
-            None => (usable(listen.ip(), remote), 0).into(),
-        };
-        Ok(Self { listen, advertise, remote })
-    }
-
-    /// A free port on loopback, for a swarm that only dials.
-    pub fn passing() -> Self {
-        let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, advertise: listen, remote: None }
+        let given = options.advertise.clone();
+        if let Some((host, _)) = given.as_ref().and_then(host_and_port)
+            && listen.ip().is_loopback()
+            && !is_loopback_host(&host)
+        {
+            bail!(Failure::Usage(format!(
+                "this peer listens on loopback, so nobody would reach it at {host}; \
+                 add --listen /ip4/0.0.0.0/tcp/{FOUNDER_PORT}"
+            )))
+        }
+        let own = usable(listen.ip(), &remotes);
+        if listen.ip().is_unspecified() && own.is_loopback() && given.is_none() {
+            tracing::warn!(
+                "this machine has no network address; if it has, give it with --advertise"
+            );
+        }
+        Ok(Self { listen, given, own, has_remote, remotes })
     }
 
     /// Whether this peer listens or dials beyond loopback.
     pub fn leaves_loopback(&self) -> bool {
-        !self.listen.ip().is_loopback() || self.remote.is_some()
+        !self.listen.ip().is_loopback() || self.has_remote
     }
 
-    /// What other peers dial, once this one listens on `port`.
-    pub fn for_peers(&self, port: u16) -> Multiaddr {
-        let port = if self.advertise.port() == 0 { port } else { self.advertise.port() };
-        multiaddr((self.advertise.ip(), port).into())
+    /// What other peers dial, without this peer's id.
+    pub fn for_peers(&self) -> Multiaddr {
+        let Some(given) = &self.given else {
+            return multiaddr((self.own, self.listen.port()).into());
+        };
+        let port = host_and_port(given).map(|it| it.1).filter(|&it| it != 0);
+        with_port(given, port.unwrap_or(self.listen.port()))
     }
 
-    /// What clients connect to, when this peer listens for them at `bound`.
-    pub fn for_clients(&self, bound: SocketAddr) -> SocketAddr {
-        let (ip, known) = (bound.ip(), self.advertise.ip());
-        let fits = ip.is_unspecified() && !known.is_loopback() && known.is_ipv4() == ip.is_ipv4();
-        (if fits { known } else { usable(ip, self.remote) }, bound.port()).into()
+    /// The host by which clients call this peer, when it listens for them at `bound`.
+    pub fn host_for_clients(&self, bound: IpAddr) -> String {
+        let fits = |host: &String| {
+            let is_same_kind =
+                host.parse().ok().is_none_or(|ip: IpAddr| ip.is_ipv4() == bound.is_ipv4());
+            bound.is_unspecified() && !is_loopback_host(host) && is_same_kind
+        };
+        let known = host_and_port(&self.for_peers()).map(|it| it.0).filter(fits);
+        known.unwrap_or_else(|| usable(bound, &self.remotes).to_string())
     }
-}
 
-/// A socket as `/ip4|ip6/HOST/tcp/PORT`.
-pub fn multiaddr(socket: SocketAddr) -> Multiaddr {
-    Multiaddr::from(socket.ip()).with(Protocol::Tcp(socket.port()))
-}
+    /// The same with the port.
+    pub fn for_clients(&self, bound: SocketAddr) -> String {
+        authority(&self.host_for_clients(bound.ip()), bound.port())
+    }
 
-/// The socket in a member's address.
-pub fn socket_in(address: &str) -> Option<SocketAddr> {
-    socket_of(&address.parse().ok()?)
-}
-
-/// Whether a member's address can be dialled from other machines.
-pub fn is_beyond_loopback(address: &str) -> bool {
-    socket_in(address).is_some_and(|socket| !socket.ip().is_loopback())
+    /// Takes another address of this machine if the one that it had is gone. `members` are the sockets of the others.
+    pub fn follow_machine(&mut self, members: &[SocketAddr]) -> bool {
+        let Ok(interfaces) = if_addrs::get_if_addrs() else { return false };
+        let is_there = interfaces.iter().any(|it| it.ip() == self.own && it.is_oper_up());
+        if is_there && !self.own.is_loopback() {
+            return false;
+        }
+        let kind = self.listen.ip().is_unspecified().then_some(self.listen.is_ipv4());
+        let Some(found) =
+            outward(kind, &[members, &self.remotes].concat()).filter(|&it| it != self.own)
+        else {
+            return false;
+        };
+        self.own = found;
+        if kind.is_none() {
+            self.listen.set_ip(found);
+        }
+        true
+    }
 }
 
 /// Warns of members that only their own machine can dial, in a mesh that is open to others.
 pub fn warn_of_hidden(members: &[PeerStatus]) {
     let live = members.iter().filter(|member| member.alive);
-    let (open, hidden): (Vec<_>, Vec<_>) = live.partition(|it| is_beyond_loopback(&it.p2p));
+    let (open, hidden): (Vec<_>, Vec<_>) = live.partition(|it| remote_host(&it.p2p).is_some());
     if let (Some(open), Some(hidden)) = (open.first(), hidden.first()) {
         tracing::warn!(
             "peer `{}` listens on loopback, where other machines cannot reach it as they can `{}`; \
@@ -108,53 +132,39 @@ pub fn warn_of_hidden(members: &[PeerStatus]) {
 }
 
 /// `ip`, or one of this machine's addresses if it stands for all of them.
-fn usable(ip: IpAddr, remote: Option<SocketAddr>) -> IpAddr {
-    if !ip.is_unspecified() {
-        return ip;
-    }
-    let remote = remote.filter(|remote| remote.is_ipv4() == ip.is_ipv4());
-    let found = remote.and_then(|it| route_to(it).ok()).or_else(|| best_interface(ip.is_ipv4()));
-    found.unwrap_or_else(|| {
-        tracing::warn!("this machine has no network address; if it has, give it with --advertise");
-        if ip.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
-    })
+fn usable(ip: IpAddr, remotes: &[SocketAddr]) -> IpAddr {
+    let loopback =
+        if ip.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    if ip.is_unspecified() { outward(Some(ip.is_ipv4()), remotes).unwrap_or(loopback) } else { ip }
+}
+
+/// This machine's address on the way to the first of `remotes` that it has a route to, or else its best.
+fn outward(ipv4: Option<bool>, remotes: &[SocketAddr]) -> Option<IpAddr> {
+    let fitting = remotes.iter().filter(|it| ipv4.is_none_or(|ipv4| it.is_ipv4() == ipv4));
+    let routed = fitting.filter_map(|&it| route_to(it)).find(|it| !it.is_loopback());
+    routed.or_else(|| best_interface(ipv4.unwrap_or(true)))
 }
 
 /// This machine's address on the way to `remote`. Connecting a UDP socket sends nothing.
-fn route_to(remote: SocketAddr) -> Result<IpAddr> {
+fn route_to(remote: SocketAddr) -> Option<IpAddr> {
     let any: IpAddr =
         if remote.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
-    socket
-        .connect(remote)
-        .with_context(|| format!("cannot reach the bootstrap peer at {}", multiaddr(remote)))?;
-    Ok(socket.local_addr()?.ip())
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|it| it.ip())
 }
 
 /// The address that other machines are most likely to reach.
 fn best_interface(ipv4: bool) -> Option<IpAddr> {
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let default = default_interface(&routes);
+    let default =
+        route_to((if ipv4 { FAR_AWAY.0.into() } else { IpAddr::from(FAR_AWAY.1) }, 9).into());
     let interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
     let best = interfaces.filter(|it| it.ip().is_ipv4() == ipv4 && !it.is_loopback());
     // An IPv6 link-local address is of no use without a zone, which a multiaddr here cannot have.
     let best = best.filter(|it| ipv4 || !it.is_link_local()).min_by_key(|it| {
         let inner = INNER_INTERFACES.iter().any(|prefix| it.name.starts_with(prefix));
-        (Some(&*it.name) != default, !it.is_oper_up(), inner, it.is_link_local())
+        (Some(it.ip()) != default, !it.is_oper_up(), inner, it.is_link_local())
     });
     best.map(|it| it.ip())
-}
-
-/// The interface of the cheapest default route in Linux's routing table.
-fn default_interface(routes: &str) -> Option<&str> {
-    let defaults =
-        routes.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
-                Some((metric.parse::<u32>().ok()?, name))
-            }
-            _ => None,
-        });
-    defaults.min().map(|(_, name)| name)
 }
 
 #[cfg(test)]
@@ -178,24 +188,17 @@ mod tests {
 
     #[test]
     fn the_advertised_address_can_be_given_with_or_without_a_port() {
-        let any = "--listen /ip4/0.0.0.0/tcp/0 --advertise";
+        let any = "--listen /ip4/0.0.0.0/tcp/5 --advertise";
         let addresses = choose(&format!("{any} 192.0.2.7")).unwrap();
         assert!(addresses.leaves_loopback());
-        assert_eq!(addresses.for_peers(5).to_string(), "/ip4/192.0.2.7/tcp/5");
+        assert_eq!(addresses.for_peers().to_string(), "/ip4/192.0.2.7/tcp/5");
         for (bound, told) in [("0.0.0.0:6", "192.0.2.7:6"), ("127.0.0.1:6", "127.0.0.1:6")] {
-            assert_eq!(addresses.for_clients(bound.parse().unwrap()).to_string(), told);
+            assert_eq!(addresses.for_clients(bound.parse().unwrap()), told);
         }
         let forwarded = choose(&format!("{any} /ip4/192.0.2.7/tcp/8")).unwrap();
-        assert_eq!(forwarded.for_peers(5).to_string(), "/ip4/192.0.2.7/tcp/8");
-    }
-
-    #[test]
-    fn the_cheapest_default_route_names_the_interface() {
-        let routes = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\n\
-                      docker0 000011AC 00000000 0001 0 0 0 0000FFFF 0 0 0\n\
-                      wlan0 00000000 010200C0 0003 0 0 600 00000000 0 0 0\n\
-                      eth0 00000000 010200C0 0003 0 0 100 00000000 0 0 0\n";
-        assert_eq!(default_interface(routes), Some("eth0"));
-        assert_eq!(default_interface(""), None);
+        assert_eq!(forwarded.for_peers().to_string(), "/ip4/192.0.2.7/tcp/8");
+        let named = choose(&format!("{any} peer.example")).unwrap();
+        assert_eq!(named.for_peers().to_string(), "/dns/peer.example/tcp/5");
+        assert_eq!(named.for_clients("0.0.0.0:6".parse().unwrap()), "peer.example:6");
     }
 }

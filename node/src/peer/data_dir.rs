@@ -14,9 +14,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use rete_protocol::MemberId;
 use serde::{Deserialize, Serialize};
 
-use super::access::{KEY_FILE, Key};
-use super::discovery::{Found, discover};
-use super::options::socket_of;
+use super::access::{KEY_FILE, KEYRING_FILE, Key, knows_key};
+use super::discovery::{Found, identify};
+use super::net::multiaddrs::{authority, host_and_port, socket_of};
 use super::storage::flushed::is_unused;
 use super::storage::{Directory, unusable};
 use super::{Folder, Options};
@@ -32,7 +32,8 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(3), Duration::from_s
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Start {
     name: Option<String>,
-    bootstrap: Vec<SocketAddr>,
+    /// Each as `HOST:PORT`.
+    bootstrap: Vec<String>,
     listen: Option<SocketAddr>,
     http: Option<SocketAddr>,
 }
@@ -49,7 +50,12 @@ impl Start {
     fn of(options: &Options) -> Self {
         Self {
             name: options.name.clone(),
-            bootstrap: options.bootstrap.iter().filter_map(socket_of).collect(),
+            bootstrap: options
+                .bootstrap
+                .iter()
+                .filter_map(host_and_port)
+                .map(|it| authority(&it.0, it.1))
+                .collect(),
             listen: options.listen.as_ref().and_then(socket_of),
             http: options.http,
         }
@@ -114,7 +120,8 @@ pub async fn choose(options: &Options) -> Result<(PathBuf, Directory, Claim)> {
     let root = Home::find().and_then(|home| home.folder("peers"));
     let root = root.context("this peer has no --data-dir, and is not --in-memory")?;
     let (start, claims) = (Start::of(options), claims(&root)?);
-    let mut fitting = claims.clone();
+    let (mut fitting, given) = (claims.clone(), given_key(options)?);
+    let has_key = |path: &Path| knows_key(path, given.as_ref());
     fitting.retain(|(_, it)| match it.mesh {
         Some(_) => start.may_resume(&it.start),
         // It may have been killed while it joined.
@@ -123,12 +130,19 @@ pub async fn choose(options: &Options) -> Result<(PathBuf, Directory, Claim)> {
     if !start.bootstrap.is_empty() && fitting.iter().any(|(_, it)| it.mesh.is_some()) {
         let is_known = fitting.iter().any(|(_, it)| start.shares_bootstrap(&it.start));
         let patience = if is_known { PATIENCE.0 } else { PATIENCE.1 };
-        let found = discover(&options.bootstrap, &keys(options, &fitting)?, patience).await?;
-        fitting.retain(|(_, it)| match found {
+        let found =
+            identify(&options.bootstrap, &keys(options, fitting.iter().map(|it| &it.0))?, patience)
+                .await?;
+        fitting.retain(|(path, it)| match found {
             Found::Mesh(mesh) => it.mesh.is_none_or(|it| it == mesh),
             Found::Strangers => it.mesh.is_none(),
-            Found::Nobody => start.shares_bootstrap(&it.start),
+            Found::Rekeyed => {
+                it.mesh.is_none() || start.shares_bootstrap(&it.start) || has_key(path)
+            }
+            Found::Searcher | Found::Nobody => start.shares_bootstrap(&it.start),
         });
+    } else if options.discover && start.bootstrap.is_empty() {
+        fitting.retain(|(path, it)| it.mesh.is_none() || has_key(path));
     }
     fitting.sort_by_key(|(_, it)| (it.mesh.is_none(), start.distance(&it.start)));
 
@@ -174,17 +188,30 @@ fn claims(root: &Path) -> Result<Vec<(PathBuf, Claim)>> {
     Ok(claims)
 }
 
-/// The keys with which this peer might start.
-fn keys(options: &Options, folders: &[(PathBuf, Claim)]) -> Result<Vec<Key>> {
-    let given = match &options.mesh_key_file {
+fn given_key(options: &Options) -> Result<Option<MeshKey>> {
+    Ok(match &options.mesh_key_file {
         Some(path) => MeshKey::from_file(path)?,
         None => MeshKey::from_env()?,
-    };
-    if let Some(key) = given {
+    })
+}
+
+/// The keys for other machines with which this peer might start.
+pub fn mesh_keys(options: &Options) -> Result<Vec<Key>> {
+    let mut folders = Vec::from_iter(options.data_dir.clone());
+    if folders.is_empty() && !options.in_memory {
+        folders.extend(claims(&Home::find()?.folder("peers")?)?.into_iter().map(|it| it.0));
+    }
+    folders.retain(|it| knows_key(it, None));
+    keys(options, folders.iter())
+}
+
+/// The keys with which this peer might start in one of these folders.
+fn keys<'a>(options: &Options, folders: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<Key>> {
+    if let Some(key) = given_key(options)? {
         return Ok(vec![Key::of_mesh(key)]);
     }
     let mut keys = Vec::new();
-    for (path, _) in folders {
+    for path in folders {
         let key = MeshKey::from_file(&path.join(KEY_FILE))?.map(Key::of_mesh);
         let key = key.map_or_else(Key::local, Ok)?;
         if !keys.contains(&key) {
@@ -206,7 +233,7 @@ fn begin(
         }
         let Some(folder) = Directory::open_if_free(&path)? else { continue };
         if is_unused(&folder)? && Claim::read(&path)?.is_none_or(|it| it.mesh.is_none()) {
-            ["identity", KEY_FILE].iter().try_for_each(|name| folder.remove(name))?;
+            ["identity", KEY_FILE, KEYRING_FILE].iter().try_for_each(|name| folder.remove(name))?;
             claim.save(&folder)?;
             return Ok((path, folder, claim));
         }

@@ -116,7 +116,7 @@ async fn reach(peer: &Peer, address: &str) -> Result<String> {
 async fn ask_to_join(peer: &Peer, contact: &str) -> Result<()> {
     let (deadline, mut name_wait) = (Instant::now() + JOIN_TIMEOUT, NameWait::default());
     loop {
-        let request = Request::Join(peer.setup.profile.clone(), None);
+        let request = Request::Join(peer.profile(), None);
         match peer.control.call(contact, request, JOIN_TIMEOUT).await {
             Ok(Response::Decided(Err(Refusal::NameTaken(_)))) if name_wait.goes_on() => {}
             Ok(Response::Decided(outcome)) => return Ok(outcome?),
@@ -144,6 +144,12 @@ pub async fn forward_join(
     ensure!(peer.state().member(peer.id).is_some(), "it is not in a mesh itself");
     if mesh.is_some() && mesh != peer.state().founder {
         return Ok(Err(Refusal::OtherMesh));
+    }
+    // A member that has been away may have let a stranger connect with a former key.
+    let before = peer.state();
+    if before.member(from).is_none() {
+        peer.catch_up().await?;
+        ensure!(peer.state().keys == before.keys, "the mesh key has just changed");
     }
     peer.propose(Command::Join(profile)).await
 }

@@ -28,10 +28,16 @@ const HASTY_ROUNDS: u32 = 12;
 pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
     let work = async {
         ensure!(leads(peer), "peer `{}` is not the leader", peer.setup.profile.name);
+        if let Command::Rekey(..) = command {
+            return rekey(peer, command).await;
+        }
         if !matches!(command, Command::Join(_) | Command::Drain(_) | Command::Leave(..)) {
             return write(peer, command).await;
         }
         let _alone = peer.changing_members.lock().await;
+        if let Command::Join(profile) = &command {
+            peer.membership.welcome(profile.id);
+        }
         let outcome = write(peer, command).await?;
         if outcome.is_ok() {
             align_raft(peer).await?;
@@ -39,6 +45,17 @@ pub async fn decide(peer: &Peer, command: Command) -> Result<Outcome> {
         Ok(outcome)
     };
     timeout(QUORUM_TIMEOUT, work).await.ok().context("the voters do not answer")?
+}
+
+/// The new key is in the log, so it is written only once nobody gets the log who has left.
+async fn rekey(peer: &Peer, command: Command) -> Result<Outcome> {
+    let _alone = peer.changing_members.lock().await;
+    align_raft(peer).await?;
+    let (config, state) =
+        (peer.raft.metrics().borrow_watched().membership_config.clone(), peer.state());
+    let are_members = config.nodes().all(|(&id, _)| state.member(MemberId(id)).is_some());
+    ensure!(are_members, "a peer that has left still gets the log");
+    write(peer, command).await
 }
 
 /// The version of the mesh state, once a majority has confirmed that this peer still leads.
@@ -175,9 +192,9 @@ async fn align_raft(peer: &Peer) -> Result<()> {
     Ok(())
 }
 
-/// The members that are not leaving, and whether each is alive and will go on.
+/// The members that may vote and are not leaving, and whether each is alive and will go on.
 pub fn staying(peer: &Peer, state: &MeshState) -> Vec<(MemberId, bool)> {
-    let members = state.members.iter().filter(|member| !member.leaving);
+    let members = state.members.iter().filter(|it| !it.leaving && !it.profile.transient);
     members.map(|it| (it.profile.id, peer.is_alive(it.profile.id) && !it.stopping)).collect()
 }
 

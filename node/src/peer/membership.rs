@@ -18,6 +18,9 @@ use super::{CALL_TIMEOUT, Peer, leader, lock, monitor};
 /// A member that has been silent for this long is asked directly.
 const ASK_AFTER: Duration = Duration::from_secs(3);
 
+/// After this long, its connection is closed. Not every kernel notices by itself that the other end has moved.
+const HANG_UP_AFTER: Duration = Duration::from_secs(12);
+
 /// A live member that cannot be dialled is dialled once more after this long.
 const REDIAL_AFTER: Duration = Duration::from_millis(100);
 
@@ -62,6 +65,11 @@ impl Membership {
         lock(&self.view).liveness.handle_heard(self.started.elapsed(), id);
     }
 
+    /// Forgets the dials that failed before a member started again.
+    pub fn welcome(&self, id: MemberId) {
+        lock(&self.view).liveness.handle_dial(id, true);
+    }
+
     /// A member's totals in its latest heartbeat.
     pub fn counters(&self, profile: &Profile) -> Counters {
         let view = lock(&self.view);
@@ -102,7 +110,7 @@ pub async fn publish_heartbeats(peer: Arc<Peer>) {
             let actors = state.programs.values().flat_map(|program| &program.actors);
             let heartbeat = Heartbeat {
                 mesh,
-                profile: peer.setup.profile.clone(),
+                profile: peer.profile(),
                 version: state.version,
                 actors: actors.filter(|placed| placed.peer == me).count() as u32,
                 counters: peer.hosting.counters(),
@@ -195,6 +203,11 @@ fn contact(peer: &Arc<Peer>, id: MemberId, address: &str, dismiss: bool) {
 async fn ask_after(peer: &Peer, id: MemberId, address: &str) {
     match peer.control.call(address, Request::Mesh, 2 * HEARTBEAT_EVERY).await {
         Ok(Response::Mesh(mesh)) if mesh == peer.state().founder => peer.membership.heard(id),
-        _ => sleep(HEARTBEAT_EVERY).await,
+        _ => {
+            if peer.membership.silence(id) >= HANG_UP_AFTER {
+                peer.setup.network.hang_up(id);
+            }
+            sleep(HEARTBEAT_EVERY).await;
+        }
     }
 }

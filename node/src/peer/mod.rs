@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `process` | a peer as a process: its ports, threads and signals |
 //! | `addresses`, `access` | where it can be reached, and the key and token that this takes |
+//! | `roaming` | following its machine to another network |
 //! | `net` | libp2p, and the streams to each peer |
 //! | `raft`, `consensus`, `leader` | the replicated log, proposing to it, and leading it |
 //! | `storage` | the data folder |
@@ -14,7 +15,7 @@
 //! | `balancing` | the leader's readings of the load, and the moves that follow |
 //! | `connectors` | the subscriptions and sinks of deployed programs |
 //! | `monitor` | what operators see: events, the overview and metrics |
-//! | [`api`], `http` | what clients see |
+//! | `http` | what clients see |
 //!
 //! Tasks on one or two tokio threads do all the talking. Rules are compiled and matched on other threads,
 //! so no program can delay a heartbeat. All that a peer needs from its machine is in its [`Setup`],
@@ -22,7 +23,6 @@
 
 mod access;
 mod addresses;
-pub mod api;
 mod balancing;
 mod connectors;
 mod consensus;
@@ -41,6 +41,7 @@ mod process;
 mod raft;
 mod rejoining;
 mod requests;
+mod roaming;
 mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -63,7 +64,7 @@ pub use hosting::ingest::InputSetup;
 pub use http::{HttpServer, Target};
 use net::control::{self, Control};
 pub use net::{Duplex, Gossip, Network, Transport};
-pub use options::{LogFormat, Options, name as parse_name};
+pub use options::{LogFormat, Options};
 pub use process::run;
 use requests::{Request, Response};
 pub use storage::Folder;
@@ -113,6 +114,8 @@ pub struct Setup {
 struct Peer {
     setup: Setup,
     id: MemberId,
+    /// That of its setup, with the addresses that it has now.
+    profile: Mutex<Profile>,
     started: Instant,
     /// Lets worker threads start tasks.
     tasks: Handle,
@@ -135,6 +138,10 @@ struct Peer {
 }
 
 impl Peer {
+    fn profile(&self) -> Profile {
+        lock(&self.profile).clone()
+    }
+
     /// The time for the protocol's state machines.
     fn now(&self) -> Duration {
         self.started.elapsed()
@@ -284,6 +291,7 @@ impl Running {
         let (raft, applied) = raft::start(&setup, storage.clone(), control.clone()).await?;
         let peer = Arc::new(Peer {
             id,
+            profile: Mutex::new(setup.profile.clone()),
             started: Instant::now(),
             tasks: Handle::current(),
             input: Control::new(network.clone(), control::INPUT),
@@ -359,12 +367,12 @@ impl Running {
             Ok(())
         };
         tokio::select! {
-        biased;
-        error = peer.fatal_error() => Err(error),
-        result = serving => result,
-                    // Going on without one of them would leave a member that looks alive and does nothing.
-                    ended = self.tasks.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
-                }
+            biased;
+            error = peer.fatal_error() => Err(error),
+            result = serving => result,
+            // Going on without one of them would leave a member that looks alive and does nothing.
+            ended = self.tasks.join_next() => bail!("a task of this peer ended, which is a bug: {ended:?}"),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use libp2p::multiaddr::Protocol;
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 
-const LONGEST_NAME: usize = 64;
+use super::net::multiaddrs::{host_and_port, multiaddr, socket_of, with_port};
 
 /// Runs one peer of a rete mesh. SIGINT or SIGTERM makes it hand over its work and stop. It stays a
 /// member, and the same command resumes it; `rete leave` removes it.
@@ -21,12 +21,22 @@ const LONGEST_NAME: usize = 64;
   rete-peer
   rete-peer --name second --bootstrap /ip4/127.0.0.1/tcp/4001
   rete-peer --listen /ip4/0.0.0.0/tcp/4001
+  rete-peer --discover --transient --mesh-key-file mesh-key
   rete-peer --data-dir rete-data --bootstrap /ip4/192.168.1.20/tcp/4001 --mesh-key-file mesh-key")]
 pub struct Options {
     /// Join the mesh of the peer at this address; may be repeated. Without it, resume the
     /// stored mesh or else found one
-    #[arg(long, value_name = "MULTIADDR", value_parser = peer_address)]
+    #[arg(long, value_name = "MULTIADDR|HOST:PORT", value_parser = peer_address)]
     pub bootstrap: Vec<Multiaddr>,
+
+    /// Find the mesh with this key on the local network by mDNS, and let others find this peer. With --listen,
+    /// found the mesh if there is none
+    #[arg(long)]
+    pub discover: bool,
+
+    /// Match, but hold no vote and keep no copies, so that this peer may come and go
+    #[arg(long)]
+    pub transient: bool,
 
     /// Where to listen for peers; /ip4/0.0.0.0/tcp/4001 lets other machines in, and port 0 picks a
     /// free port [default: the interface that leads to the bootstrap peer; for a founder,
@@ -35,8 +45,8 @@ pub struct Options {
     pub listen: Option<Multiaddr>,
 
     /// The address that other peers dial, if it is not the one found from --listen
-    #[arg(long, value_name = "IP|MULTIADDR", value_parser = advertised_address)]
-    pub advertise: Option<SocketAddr>,
+    #[arg(long, value_name = "HOST|MULTIADDR", value_parser = advertised_address)]
+    pub advertise: Option<Multiaddr>,
 
     /// A file with the mesh key, 64 hex digits. A founder creates it if it is missing [default:
     /// RETE_MESH_KEY, else the key kept in the data folder, else on loopback this user's own]
@@ -53,6 +63,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub http_token_file: Option<PathBuf>,
 
+    /// Serve clients over TLS, with the certificate and its chain in this PEM file
+    #[arg(long, value_name = "FILE", requires = "http_key")]
+    pub http_cert: Option<PathBuf>,
+
+    /// The private key of --http-cert, as PEM
+    #[arg(long, value_name = "FILE", requires = "http_cert")]
+    pub http_key: Option<PathBuf>,
+
     /// Ask clients for no token, which lets every user of this machine in; only on loopback
     #[arg(long, conflicts_with = "http_token_file")]
     pub no_http_token: bool,
@@ -62,7 +80,7 @@ pub struct Options {
     pub http_host: Vec<String>,
 
     /// A name that no live peer of the mesh has [default: made from the peer's id]
-    #[arg(long, value_parser = name)]
+    #[arg(long, value_parser = crate::api::parse_name)]
     pub name: Option<String>,
 
     /// Threads that match rules [default: all cores]
@@ -115,45 +133,41 @@ pub enum LogFormat {
     Json,
 }
 
-/// The socket in `/ip4|ip6/HOST/tcp/PORT[/p2p/ID]`; nothing for any other form.
-pub(super) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
-    let parts: Vec<_> = address.iter().collect();
-    let ([ip, Protocol::Tcp(port)] | [ip, Protocol::Tcp(port), Protocol::P2p(_)]) = &parts[..]
-    else {
-        return None;
+/// Takes `HOST:PORT` too.
+fn tcp_address(text: &str) -> Option<Multiaddr> {
+    let named = || {
+        let (name, port) = text.rsplit_once(':')?;
+        Some(with_port(&host_address(name).filter(|_| !name.contains(':'))?, port.parse().ok()?))
     };
-    let ip = match *ip {
-        Protocol::Ip4(ip) => IpAddr::from(ip),
-        Protocol::Ip6(ip) => IpAddr::from(ip),
-        _ => return None,
-    };
-    Some(SocketAddr::new(ip, *port))
+    let address = text.parse().ok().or_else(|| text.parse().ok().map(multiaddr)).or_else(named)?;
+    host_and_port(&address).filter(|(name, _)| host(name).is_ok()).map(|_| address)
 }
 
-fn tcp_address(text: &str) -> Result<(SocketAddr, Multiaddr), String> {
-    let parsed = text.parse().ok().and_then(|address| Some((socket_of(&address)?, address)));
-    Ok(parsed.ok_or(
-        "expected an address like /ip4/127.0.0.1/tcp/4001, as after `p2p=` in a peer's ready line",
+/// A host, with port 0.
+fn host_address(text: &str) -> Option<Multiaddr> {
+    let name = Protocol::Dns(host(text).ok()?.into());
+    Some(with_port(&text.parse::<IpAddr>().map_or(name.into(), Multiaddr::from), 0))
+}
+
+fn peer_address(text: &str) -> Result<Multiaddr, String> {
+    one_machine(tcp_address(text).ok_or(
+        "expected an address like /ip4/127.0.0.1/tcp/4001, as after `p2p=` in a peer's ready line, \
+         or a host and a port like peer.example.org:4001",
     )?)
 }
 
-/// Parses the address of a peer.
-pub(super) fn peer_address(text: &str) -> Result<Multiaddr, String> {
-    let (socket, address) = tcp_address(text)?;
-    one_machine(socket).map(|_| address)
-}
-
 /// Port 0 stands for the port that the peer listens on.
-fn advertised_address(text: &str) -> Result<SocketAddr, String> {
-    let bare = text.parse().map(|ip| SocketAddr::new(ip, 0));
-    let socket = bare.or_else(|_| tcp_address(text).map(|(socket, _)| socket));
+fn advertised_address(text: &str) -> Result<Multiaddr, String> {
     one_machine(
-        socket.map_err(|_| "expected an address like 192.0.2.7 or /ip4/192.0.2.7/tcp/4001")?,
+        host_address(text).or_else(|| tcp_address(text)).ok_or(
+            "expected an address like 192.0.2.7, peer.example.org or /ip4/192.0.2.7/tcp/4001",
+        )?,
     )
 }
 
 fn listen_address(text: &str) -> Result<Multiaddr, String> {
-    let (_, address) = tcp_address(text)?;
+    let address = tcp_address(text).filter(|it| socket_of(it).is_some());
+    let address = address.ok_or("expected an address like /ip4/0.0.0.0/tcp/4001")?;
     if matches!(address.iter().last(), Some(Protocol::P2p(_))) {
         return Err("a peer makes its own id; leave out the /p2p/ part".into());
     }
@@ -165,11 +179,11 @@ fn http_address(text: &str) -> Result<SocketAddr, String> {
     Ok(text.parse().ok().or_else(local).ok_or("expected an address like 127.0.0.1:7700")?)
 }
 
-fn one_machine(socket: SocketAddr) -> Result<SocketAddr, String> {
-    if socket.ip().is_unspecified() {
-        return Err(format!("{} is only for listening; give one machine's address", socket.ip()));
+fn one_machine(address: Multiaddr) -> Result<Multiaddr, String> {
+    match socket_of(&address).filter(|it| it.ip().is_unspecified()) {
+        Some(any) => Err(format!("{} is only for listening; give one machine's address", any.ip())),
+        None => Ok(address),
     }
-    Ok(socket)
 }
 
 fn host(text: &str) -> Result<String, String> {
@@ -178,16 +192,6 @@ fn host(text: &str) -> Result<String, String> {
         Ok(text.into())
     } else {
         Err("expected a name like peer.example.org, without a scheme or a port".into())
-    }
-}
-
-/// Checks the name of a peer or a program.
-pub fn name(text: &str) -> Result<String, String> {
-    let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-    if (1..=LONGEST_NAME).contains(&text.chars().count()) && text.chars().all(allowed) {
-        Ok(text.into())
-    } else {
-        Err(format!("a name is 1 to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"))
     }
 }
 
@@ -205,10 +209,26 @@ mod tests {
     }
 
     #[test]
+    fn a_host_may_be_a_name() {
+        for (text, address) in [
+            ("peer:4001", "/dns/peer/tcp/4001"),
+            ("/dns4/peer/tcp/4001", "/dns4/peer/tcp/4001"),
+            ("192.0.2.7:4001", "/ip4/192.0.2.7/tcp/4001"),
+            ("[::1]:4001", "/ip6/::1/tcp/4001"),
+        ] {
+            assert_eq!(peer_address(text).unwrap().to_string(), address);
+            assert_eq!(advertised_address(text).unwrap().to_string(), address);
+        }
+        assert_eq!(advertised_address("peer").unwrap().to_string(), "/dns/peer/tcp/0");
+    }
+
+    #[test]
     fn malformed_values_get_an_example() {
-        assert!(peer_address("127.0.0.1:4001").unwrap_err().contains("/ip4/"));
+        for bad in ["peer", "", "http://peer:1", "peer:x", "/dns/a b/tcp/1", "::1:4001"] {
+            assert!(peer_address(bad).unwrap_err().contains("/ip4/"), "{bad}");
+        }
         assert!(peer_address("/ip4/127.0.0.1/udp/1").unwrap_err().contains("/tcp/"));
         assert!(http_address("7700").unwrap_err().contains("127.0.0.1:7700"));
-        assert!(name("").is_err() && name("two words").is_err());
+        assert!(["", "two words"].map(crate::api::parse_name).iter().all(Result::is_err));
     }
 }

@@ -6,22 +6,27 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use libp2p::Multiaddr;
 use rete_protocol::state::Profile;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::access::Access;
+use super::access::{self, Access};
 use super::addresses::{Addresses, warn_of_hidden};
 use super::data_dir::{self, Claim};
 use super::http::routes;
-use super::net::swarm::Libp2p;
+use super::net::multiaddrs::socket_of;
+use super::net::swarm::{Libp2p, Reach};
+use super::roaming::{self, Whereabouts};
 use super::storage::Directory;
 use super::storage::identity::Identity;
-use super::{Folder, Options, Running, Setup, raft};
+use super::{Folder, Options, Running, Setup, discovery, raft, rejoining};
+use crate::Failure;
+use crate::platform::{self, Signals};
 use crate::runtime::{Pool, STACK_BYTES, wall_clock};
 
+/// How often a member asks by mDNS who is near. A peer that starts or moves asks at once.
+const MDNS_EVERY: Duration = Duration::from_secs(30);
 const SNAPSHOT_EVERY: usize = 4 << 20;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(4);
 /// One thread can do the talking for this many that match. A second costs wake-ups.
@@ -45,20 +50,12 @@ pub fn run(options: Options) -> Result<()> {
     result
 }
 
-struct Signals([Signal; 2]);
-
-impl Signals {
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
 /// Takes the data folder, if there is to be one, and puts its path in the options.
 async fn open_folder(options: &mut Options) -> Result<(Option<Arc<dyn Folder>>, Option<Claim>)> {
+    if options.discover && options.bootstrap.is_empty() {
+        let keys = data_dir::mesh_keys(options)?;
+        options.bootstrap.extend(discovery::search(&keys, access::may_found(options)).await?);
+    }
     let (path, folder, claim) = match &options.data_dir {
         _ if options.in_memory => return Ok((None, None)),
         Some(path) => (path.clone(), Directory::open(path)?, None),
@@ -70,33 +67,49 @@ async fn open_folder(options: &mut Options) -> Result<(Option<Arc<dyn Folder>>, 
 }
 
 async fn live(mut options: Options) -> Result<()> {
-    let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let mut signals = Signals::new()?;
     let (folder, mut claim) = tokio::select! {
         opened = open_folder(&mut options) => opened?,
-        () = signals.next() => return Ok(()),
+        _ = signals.next() => return Ok(()),
     };
     let mut identity = Identity::open(folder.as_deref())?;
-    let given = options.bootstrap.clone();
+    let (given, may_found) = (options.bootstrap.clone(), access::may_found(&options));
+    if identity.incarnation == 0 && given.is_empty() && !may_found {
+        bail!(cannot_found(&options));
+    }
+    // One address in --listen or --advertise is the user's choice of a network.
+    let is_pinned =
+        options.listen.as_ref().and_then(socket_of).is_some_and(|it| !it.ip().is_unspecified());
     identity.recall(&mut options);
-    let addresses = Addresses::choose(&options)?;
-    let access = Arc::new(Access::new(&options, &addresses)?);
+    let mut addresses = Addresses::choose(&options)?;
+    let roams = !is_pinned && options.advertise.is_none() && addresses.leaves_loopback();
+    let access = Arc::new(Access::new(&options, &addresses, folder.as_deref())?);
     let listener = routes::bind(options.http).await?;
     let _listing = access.list(listener.local_addr()?)?;
-    let (network, gossip) = Libp2p::start(identity.keypair()?, &addresses, &access.key).await?;
-    let default_name = || format!("peer-{:.6}", network.id.to_string());
+    let reach = Reach {
+        keyring: access.keyring.subscribe(),
+        stays_on_loopback: access.is_local,
+        mdns: options.discover.then_some(MDNS_EVERY),
+    };
+    let (network, gossip) = Libp2p::start(identity.keypair()?, reach)?;
+    addresses.listen = network.listen(addresses.listen).await?;
+    let http = (if access.tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    let place = Whereabouts { network: network.clone(), addresses, http };
+    let (address, http) = place.current();
+    let default_name = || format!("peer-{:.6}", network.id().to_string());
     let profile = Profile {
-        id: network.id,
+        id: network.id(),
         incarnation: identity.incarnation,
         name: options.name.clone().unwrap_or_else(default_name),
-        address: network.address.to_string(),
-        http: format!("http://{}", addresses.for_clients(listener.local_addr()?)),
+        address,
+        http,
         threads: threads(&options),
+        transient: options.transient,
     };
     if let Some(folder) = &folder {
         identity.name = Some(profile.name.clone());
-        (identity.listen, identity.http) = (Some(network.bound), Some(listener.local_addr()?));
-        identity.advertise = options.advertise;
-        identity.bootstrap = options.bootstrap.iter().map(Multiaddr::to_string).collect();
+        (identity.listen, identity.http) = (Some(place.addresses.listen), Some(place.http.1));
+        identity.remember(&options);
         if identity.incarnation == 0 {
             raft::create_log(&**folder)?;
         }
@@ -104,7 +117,7 @@ async fn live(mut options: Options) -> Result<()> {
     }
     let ready = format!("ready p2p={} http={}", profile.address, profile.http);
     let setup = Setup {
-        network: Arc::new(network),
+        network: Arc::new(network.clone()),
         pool: Arc::new(Pool::for_programs(profile.threads as usize)),
         speed: measure_speed(),
         wall_clock: Box::new(wall_clock),
@@ -113,7 +126,7 @@ async fn live(mut options: Options) -> Result<()> {
         output: super::OutputSetup::new(options.max_undelivered << 20),
         program_memory: options
             .program_memory
-            .map_or(machine_memory() / 4, |it| it.saturating_mul(1 << 20)),
+            .map_or(platform::memory() / 4, |it| it.saturating_mul(1 << 20)),
         snapshot_every: SNAPSHOT_EVERY,
         folder,
         balance: options.balance,
@@ -123,7 +136,19 @@ async fn live(mut options: Options) -> Result<()> {
         bug: None,
         profile,
     };
-    let running = Running::start(setup, gossip).await?;
+    let mut running = Running::start(setup, gossip).await?;
+    let (peer, tasks) = (&running.peer, &mut running.tasks);
+    tasks.spawn(access::follow_keys(peer.clone(), access.clone()));
+    tasks.spawn(roaming::search(
+        peer.clone(),
+        network,
+        given.iter().map(Multiaddr::to_string).collect(),
+    ));
+    tasks.spawn(rejoining::stop_if_shut_out(peer.clone()));
+    if roams {
+        tasks.spawn(roaming::follow_machine(peer.clone(), place));
+        tasks.spawn(roaming::tell_mesh(peer.clone()));
+    }
     let mut settle = || match (&mut claim, &running.peer.setup.folder) {
         (Some(claim), Some(folder)) => claim.settle(&**folder, running.peer.state().founder),
         _ => Ok(()),
@@ -135,9 +160,12 @@ async fn live(mut options: Options) -> Result<()> {
     let bootstrap =
         if running.peer.state().founder.is_some() { &given } else { &options.bootstrap };
     let bootstrap: Vec<_> = bootstrap.iter().map(Multiaddr::to_string).collect();
+    if running.peer.state().founder.is_none() && bootstrap.is_empty() && !may_found {
+        bail!(cannot_found(&options));
+    }
     tokio::select! {
         entered = running.enter(&bootstrap) => entered?,
-        () = signals.next() => return Ok(()),
+        _ = signals.next() => return Ok(()),
     }
     settle()?;
     if running.peer.is_member(&running.peer.state()) {
@@ -160,14 +188,18 @@ async fn live(mut options: Options) -> Result<()> {
     }
 }
 
-/// The bytes of memory that this machine has, or that its container allows.
-fn machine_memory() -> u64 {
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let first_number =
-        |text: String| text.split_whitespace().find_map(|word| word.parse::<u64>().ok());
-    let installed =
-        first_number(read("/proc/meminfo")).map_or(16 << 30, |kibibytes| kibibytes << 10);
-    first_number(read("/sys/fs/cgroup/memory.max")).map_or(installed, |limit| limit.min(installed))
+fn cannot_found(options: &Options) -> Failure {
+    if !options.discover {
+        return Failure::Usage(
+            "a --transient peer cannot found a mesh; add --bootstrap or --discover".into(),
+        );
+    }
+    Failure::Mesh(
+        "--discover has found no mesh with this peer's key on the local network. Check that the key is in \
+         RETE_MESH_KEY or --mesh-key-file and that a member runs with --discover, or give --bootstrap. \
+         To found a mesh, add --listen /ip4/0.0.0.0/tcp/4001"
+            .into(),
+    )
 }
 
 /// How often a second this thread can do a little hashing, as matching does. The best of many short

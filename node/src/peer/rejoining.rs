@@ -9,7 +9,7 @@ use rete_protocol::state::{Outcome, Refusal};
 use tokio::time::{sleep, timeout};
 
 use super::joining::NameWait;
-use super::net::handshake::Unconnected;
+use super::net::handshake::{Mismatch, Unconnected};
 use super::requests::{Request, Response, mismatch};
 use super::{CALL_TIMEOUT, Peer, TICK};
 
@@ -86,13 +86,34 @@ async fn keep_asking(peer: &Arc<Peer>, bootstrap: &[String]) -> String {
 
 /// Asks the peer at an address, or else this one.
 async fn ask(peer: &Arc<Peer>, contact: Option<&str>) -> Result<Outcome> {
-    let request = Request::Join(peer.setup.profile.clone(), peer.state().founder);
+    let request = Request::Join(peer.profile(), peer.state().founder);
     let response = match contact {
         Some(address) => peer.control.call(address, request, CALL_TIMEOUT).await?,
         None => timeout(4 * TICK, peer.call(peer.id, request)).await??,
     };
     let Response::Decided(outcome) = response else { return Err(mismatch()) };
     Ok(outcome)
+}
+
+/// Stops a peer that has been evicted while it was away.
+pub async fn stop_if_shut_out(peer: Arc<Peer>) {
+    loop {
+        sleep(8 * TICK).await;
+        let state = peer.state();
+        if peer.is_member(&state) && peer.problem().is_some() {
+            let others = state.members.iter().filter(|it| it.profile.id != peer.id);
+            let dials =
+                join_all(others.map(|it| peer.setup.network.connect(&it.profile.address))).await;
+            let is_changed = |it: &anyhow::Error| {
+                matches!(it.downcast_ref(), Some(Unconnected::Refused(Mismatch::KeyChanged)))
+            };
+            if dials.iter().all(Result::is_err)
+                && dials.into_iter().filter_map(Result::err).any(|it| is_changed(&it))
+            {
+                peer.fatal.send_replace(Some(Mismatch::KeyChanged.to_string()));
+            }
+        }
+    }
 }
 
 /// Why this peer is refused, if all who answer refuse its key or its version.

@@ -1,5 +1,6 @@
 //! What peers ask of each other on the control, input, bulk and survey streams, and who answers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +14,12 @@ use rete_protocol::state::{Batch, Command, Outcome, Profile, Stop};
 use rete_protocol::{Digest, Epoch, MemberId, ProgramId};
 use serde::{Deserialize, Serialize};
 
-use super::api::{Cursor, Excerpt, Question, Reading};
 use super::hosting::feed_store::{self, FeedName};
-use super::hosting::{self, checkpoint, checkpoint_store, ingest, inspection, moving};
+use super::hosting::{self, checkpoint, checkpoint_store, ingest, inspection, moving, pins};
 use super::monitor::{self, PeerStats};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
+use crate::api::{Cursor, Excerpt, Question, Reading};
 
 /// A request from one peer to another.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +46,14 @@ pub enum Request {
     Offer(moving::Offer),
     /// Send the bytes of this chunk, from this offset.
     Range(Digest, u64),
+    /// Keep those of these chunks that you have, for the backup or restore with this ticket.
+    Pin(u64, Vec<Digest>),
+    /// Keep this chunk for the restore with this ticket.
+    Stash(u64, Bytes),
+    /// Which chunks do you keep for it?
+    Pinned(u64),
+    /// The backup with this ticket is over.
+    Unpin(u64),
     /// Which parts of the checkpoint at this barrier have you got?
     Parts(Epoch, Barrier),
     /// Keep these parts of the checkpoint with this number. Each has its actor, its chunks and the peer that has them.
@@ -70,7 +79,7 @@ pub enum Request {
 impl Request {
     /// Whether it could hold up an election if it shared a stream with one.
     pub fn is_bulky(&self) -> bool {
-        matches!(self, Self::Range(..) | Self::Reports(..) | Self::Inspect(..))
+        matches!(self, Self::Range(..) | Self::Stash(..) | Self::Reports(..) | Self::Inspect(..))
     }
 
     /// Whether it carries input, which must not wait behind saved state.
@@ -113,6 +122,8 @@ pub enum Response {
     Stats(Box<PeerStats>),
     /// The length of the chunk, and some of its bytes.
     Range(u64, Bytes),
+    /// For [`Request::Pinned`].
+    Digests(BTreeSet<Digest>),
     /// For [`Request::Parts`].
     Parts(Vec<checkpoint::Written>),
     /// For [`Request::Reports`].
@@ -165,6 +176,17 @@ pub fn dispatch(
             Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
             Request::Range(digest, offset) => {
                 hosting::blob_store::read_range(peer, digest, offset).await?
+            }
+            Request::Pin(ticket, digests) => {
+                pins::pin(peer, ticket, digests).map(|()| Response::Noted)?
+            }
+            Request::Stash(ticket, bytes) => {
+                pins::stash(peer, ticket, bytes).await.map(|()| Response::Noted)?
+            }
+            Request::Pinned(ticket) => Response::Digests(peer.hosting.pins.digests(ticket)),
+            Request::Unpin(ticket) => {
+                peer.hosting.pins.release(ticket);
+                Response::Noted
             }
             Request::Parts(epoch, barrier) => {
                 Response::Parts(checkpoint::parts(peer, epoch, barrier).await?)

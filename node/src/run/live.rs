@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use crate::Failure;
 use crate::connect::{
-    Consumer, Delivery, MessageBatch, MessageDecoder, MessageQueue, Owner, Session, Settings,
+    Delivery, MessageBatch, MessageDecoder, MessageQueue, Owner, Session, Settings,
     SubscriptionStatus,
 };
 use crate::failure::tell;
@@ -74,13 +74,21 @@ impl Live {
             listening
                 .spawn_on(session.clone().listen(queue.clone(), report.clone()), runtime.handle());
         }
-        let owned = settings.clone();
-        let kafka = async move {
-            Consumer { settings: &owned, stored: None, decoder: &reader, report: &report }
+        #[cfg(feature = "kafka")]
+        {
+            let (settings, stored) = (settings.clone(), None);
+            let kafka = async move {
+                crate::connect::Consumer {
+                    settings: &settings,
+                    stored,
+                    decoder: &reader,
+                    report: &report,
+                }
                 .listen(queue)
                 .await
-        };
-        listening.spawn_on(kafka, runtime.handle());
+            };
+            listening.spawn_on(kafka, runtime.handle());
+        }
         let (seen, open, fed, stopped) = Default::default();
         let live = Self {
             runtime,

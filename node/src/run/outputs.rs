@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::Sinks;
@@ -34,8 +33,8 @@ pub struct Outputs {
 /// each opening would write over the other.
 pub(super) fn create(path: &Path) -> std::io::Result<File> {
     match path.to_str() {
-        Some("/dev/stdout") => std::io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        Some("/dev/stderr") => std::io::stderr().as_fd().try_clone_to_owned().map(File::from),
+        Some("/dev/stdout") => crate::platform::duplicate(std::io::stdout()),
+        Some("/dev/stderr") => crate::platform::duplicate(std::io::stderr()),
         _ => File::create(path),
     }
 }

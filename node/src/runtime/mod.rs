@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use cpu_time::ThreadTime;
 pub use job::{Host, Input, Job, Mail, Metrics, Withdrawn};
-use nix::time::{ClockId, clock_gettime};
 use rete_dataflow::ActorId;
 
 /// Enough for the longest rule, whose joins recurse once for each condition.
@@ -159,8 +159,7 @@ impl Shared {
 
     /// Does `work`, and gives its processor time too.
     fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
-        let thread_time =
-            || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
+        let thread_time = || ThreadTime::try_now().map_or(Duration::ZERO, |it| it.as_duration());
         let (started, before) = (Instant::now(), thread_time());
         let result = work();
         let busy = self.fixed_poll_time.unwrap_or_else(|| thread_time().saturating_sub(before));

@@ -1,5 +1,7 @@
 //! What peers measure, and the recent rates that follow from it.
 
+#![expect(clippy::disallowed_methods, reason = "a load decides no result")]
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -29,6 +31,9 @@ pub struct Load {
     pub busy: Duration,
     /// How long those polls took by the clock, which is longer if other processes compete.
     pub taken: Duration,
+    /// The members that it reaches only through another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub relayed: Vec<MemberId>,
     /// Its actors.
     pub actors: BTreeMap<ActorKey, ActorLoad>,
 }

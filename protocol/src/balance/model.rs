@@ -10,6 +10,8 @@ use crate::{MemberId, ProgramId};
 
 /// The seconds that one change costs each of two peers if it has to go from one to the other.
 const SECONDS_PER_CHANGE: f64 = 150e-9;
+/// How many times that it costs through a relay, which has to receive it and send it again.
+const RELAY_COST: f64 = 2.0;
 /// The bytes of an actor's memory that move in a second.
 const BYTES_PER_SECOND: f64 = 100e6;
 /// What a move costs in any case, in seconds.
@@ -34,6 +36,8 @@ pub(super) struct Peer {
     /// In threads of the fastest peer, as is all work here.
     pub capacity: f64,
     pub work: f64,
+    /// The members that it reaches only through another.
+    relayed: Vec<MemberId>,
 }
 
 impl Peer {
@@ -82,6 +86,7 @@ impl Model {
                 open: member.takes_work() && reading.is_some_and(|reading| reading.fresh),
                 capacity: (f64::from(profile.threads) * speed / fastest).max(1e-6),
                 work: 0.0,
+                relayed: reading.map(|it| it.last.relayed.clone()).unwrap_or_default(),
             }
         };
         let mut model =
@@ -148,21 +153,27 @@ impl Model {
         loads.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
     }
 
+    /// What a change costs between two peers, in changes between neighbours.
+    fn distance(&self, one: usize, other: usize) -> f64 {
+        if self.peers[one].relayed.contains(&self.peers[other].id) {
+            RELAY_COST
+        } else {
+            f64::from(one != other)
+        }
+    }
+
     /// The work of the source and of the target after a move, with the edges that it cuts and heals.
     fn work_after(&self, actor: usize, target: usize) -> (f64, f64) {
         let Actor { peer: source, work, edges, .. } = &self.actors[actor];
         let (mut there, mut here) =
             (self.peers[*source].work - work, self.peers[target].work + work);
         for &(other, work) in edges {
-            let change = match self.actors[other].peer {
-                peer if peer == *source => work,
-                peer if peer == target => -work,
-                _ => 0.0,
-            };
-            there += change.max(0.0);
+            let other = self.actors[other].peer;
+            let (before, after) = (self.distance(*source, other), self.distance(target, other));
+            there += if other == *source { after * work } else { 0.0 };
             // What it spent on this edge is part of its own work, and what its neighbour spent is
             // part of the target's.
-            here += if change < 0.0 { 2.0 * change } else { change };
+            here += (after - before) * work * if other == target { 2.0 } else { 1.0 };
         }
         (there.max(0.0), here.max(self.peers[target].work))
     }
@@ -183,5 +194,38 @@ impl Model {
     pub fn decision(&self, actor: usize, target: usize, reason: String) -> Decision {
         let Actor { key, since, .. } = self.actors[actor];
         Decision { actor: key, since, target: self.peers[target].id, reason }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edge_through_a_relay_costs_more() {
+        let peer = |id, work, relayed: &[u64]| Peer {
+            id: MemberId(id),
+            name: String::new(),
+            threads: 1,
+            leaving: false,
+            open: true,
+            capacity: 1.0,
+            work,
+            relayed: relayed.iter().copied().map(MemberId).collect(),
+        };
+        let actor = |own: u32| Actor {
+            key: (ProgramId(0), own),
+            since: 0,
+            peer: 0,
+            work: 0.5,
+            ready: 0,
+            pause: 0.0,
+            rested: true,
+            edges: vec![(1 - own as usize, 0.125)],
+        };
+        let peers = vec![peer(0, 1.0, &[2]), peer(1, 0.0, &[]), peer(2, 0.0, &[0])];
+        let model = Model { peers, actors: vec![actor(0), actor(1)] };
+        assert_eq!(model.loads_after(1, 1), (0.625, 0.625));
+        assert_eq!(model.loads_after(1, 2), (0.75, 0.75));
     }
 }

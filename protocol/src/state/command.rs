@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Change, Checkpoint, Connector, Connectors, MAX_MEMBERS, MAX_PROGRAMS, MAX_SPEC, Move,
-    OutboxChange, Placed, Profile, ProgramConfig, Stop,
+    OutboxChange, Placed, Profile, ProgramConfig, Secret, Stop,
 };
 use crate::bookmarks::BookmarkUpdate;
 use crate::feeders::{MAX_FEEDERS, Retention};
 use crate::offsets::Advance;
 use crate::replicas::StoredFeed;
-use crate::replicated::MAX_INPUT;
+use crate::replicated::{MAX_INPUT, Saved};
 use crate::{Counters, Epoch, MemberId, ProgramId};
 
 /// Consecutive feeds from one feeder.
@@ -52,6 +52,12 @@ pub struct Batch {
 pub enum Command {
     /// Add a member. It replaces a lost one of the same name.
     Join(Profile),
+    /// This incarnation of a member has other addresses now.
+    Readdress(Profile),
+    /// Change the mesh key from the first to the second.
+    Rekey(Secret, Secret),
+    /// Start these programs where a backup left them. The number tells this request from others.
+    Restore(u64, Vec<Saved>),
     /// A member has stopped answering; these were its last totals.
     Lose(MemberId, Counters),
     /// A lost member answers again.
@@ -131,6 +137,7 @@ impl Command {
     /// Roughly its size in bytes.
     pub fn weight(&self) -> usize {
         1024 + match self {
+            Self::Restore(_, programs) => programs.iter().map(Saved::weight).sum(),
             Self::Reshard(_, actors) => 64 * actors.len(),
             Self::Deploy(config, actors) | Self::Change(_, Change { config, actors, .. }) => {
                 config.spec.len() + 64 * actors.len()
@@ -150,6 +157,9 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Join(profile) => write!(f, "join {}", profile.name),
+            Self::Readdress(profile) => write!(f, "readdress {}", profile.name),
+            Self::Rekey(..) => write!(f, "change the mesh key"),
+            Self::Restore(_, programs) => write!(f, "restore {} program(s)", programs.len()),
             Self::Lose(id, _) => write!(f, "lose {id}"),
             Self::Regain(id) => write!(f, "regain {id}"),
             Self::Stop(id, _) => write!(f, "stop {id}"),
@@ -221,8 +231,18 @@ pub enum Refusal {
     #[error("peer `{0}` is lost or leaving; choose one that `rete status` shows as alive")]
     PeerGone(String),
     /// No other peer could take over from this one.
-    #[error("peer `{0}` is the last of the mesh, so no other can take its work; stop its process")]
+    #[error(
+        "peer `{0}` is the last of the mesh that is not transient, so no other can take its work; stop its process"
+    )]
     LastPeer(String),
+    /// No member would be left to vote.
+    #[error(
+        "a mesh needs a peer that is not transient; leave out --transient, or start another peer first"
+    )]
+    OnlyTransient,
+    /// A program of a backup has the name of one that is here.
+    #[error("the mesh has a program named `{0}` already; undeploy it, or restore into a new mesh")]
+    AlreadyThere(String),
     /// This peer still has actors.
     #[error("peer `{0}` still holds actors")]
     NotDrained(String),

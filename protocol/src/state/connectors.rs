@@ -17,6 +17,9 @@ pub struct Connectors {
     pub settings: Bytes,
     /// How each one fares, by a hash of its template and address.
     pub states: BTreeMap<u64, Connector>,
+    /// What other systems know the program by, if it has come from a backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<u64>,
 }
 
 /// One subscription or sink.
@@ -102,7 +105,7 @@ impl Connectors {
         for (key, state) in &mut next.states {
             state.progress = self.states.get(key).map_or(state.progress, |old| old.progress);
         }
-        *self = next;
+        *self = Self { identity: self.identity, ..next };
         Ok(())
     }
 

@@ -24,6 +24,9 @@ pub struct Profile {
     pub http: String,
     /// Its worker threads.
     pub threads: u32,
+    /// Whether it comes and goes, so that the mesh must not need it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transient: bool,
 }
 
 /// A peer that has joined.
@@ -46,6 +49,11 @@ impl Member {
     /// Whether it may be given actors.
     pub fn takes_work(&self) -> bool {
         self.alive && !self.is_draining()
+    }
+
+    /// Whether it may be given copies to keep.
+    pub fn keeps_copies(&self) -> bool {
+        self.takes_work() && !self.profile.transient
     }
 
     /// Whether it is giving up its actors.
@@ -100,6 +108,11 @@ impl MeshState {
         if others.clone().filter(|member| member.alive).count() >= MAX_MEMBERS {
             return Err(Refusal::TooManyMembers);
         }
+        let was_steady = self.member(id).is_none_or(|member| !member.profile.transient);
+        let is_steady = |it: &Member| it.alive && !it.leaving && !it.profile.transient;
+        if profile.transient && was_steady && !others.clone().any(is_steady) {
+            return Err(Refusal::OnlyTransient);
+        }
         match others.clone().find(|member| member.profile.name == profile.name) {
             Some(namesake) if namesake.alive => return Err(Refusal::NameTaken(profile.name)),
             Some(namesake) => self.forget(namesake.profile.id),
@@ -116,6 +129,14 @@ impl MeshState {
             self.members.push(member);
         }
         self.welcome(id);
+        Ok(())
+    }
+
+    pub(super) fn readdress(&mut self, profile: Profile) -> Outcome {
+        let is_same = |it: &&mut Member| it.profile.incarnation == profile.incarnation;
+        let known =
+            &mut self.member_mut(profile.id).filter(is_same).ok_or(Refusal::Overtaken)?.profile;
+        (known.address, known.http) = (profile.address, profile.http);
         Ok(())
     }
 
@@ -140,7 +161,7 @@ impl MeshState {
     }
 
     fn check_has_successor(&self, id: MemberId) -> Outcome {
-        let has_successor = self.members.iter().any(|it| it.profile.id != id && it.takes_work());
+        let has_successor = self.members.iter().any(|it| it.profile.id != id && it.keeps_copies());
         has_successor.then_some(()).ok_or_else(|| Refusal::LastPeer(self.name_of(id)))
     }
 

@@ -7,9 +7,11 @@
 
 mod command;
 mod connectors;
+mod keys;
 mod members;
 mod outbox;
 mod program;
+mod restore;
 mod unsubscribes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -20,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
 pub use connectors::{Connector, Connectors, Fault, Progress};
+pub use keys::{MAX_KEYS, Secret};
 pub use members::{Member, Profile};
 pub use outbox::{DeadLetter, Outbox, OutboxChange, Selection};
 pub use program::{
@@ -57,13 +60,16 @@ pub struct MeshState {
     /// The subscriptions whose brokers may have to be told of their end, by the version that ended them.
     #[serde(rename = "partings", default)]
     pub unsubscribes: BTreeMap<u64, PendingUnsubscribe>,
-    /// The tickets of the latest deployments that were replaced or removed. A request that was held up
-    /// in a sleeping peer must not bring one back.
+    /// The tickets of the latest deployments that were replaced or removed, and of restores. A request that
+    /// was held up in a sleeping peer must not bring one back.
     #[serde(default)]
     pub superseded: VecDeque<u64>,
     /// No feed enters the log whose copies were made before this version. So their holders can drop those that have not.
     #[serde(default)]
     pub fence: u64,
+    /// The mesh key and those before it, if it has ever been changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Secret>,
 }
 
 impl MeshState {
@@ -87,12 +93,14 @@ impl MeshState {
         self.programs.get(&moving.program).is_some_and(|program| program.is_open(moving))
     }
 
-    /// Applies the next command of the log. Feeds belong to the [`ReplicatedState`](crate::replicated::ReplicatedState).
+    /// Applies the next command of the log. Feeds and restores belong to the [`ReplicatedState`](crate::replicated::ReplicatedState).
     pub fn apply(&mut self, command: Command) -> Outcome {
         self.version += 1;
         self.note_unsubscribe(&command);
         match command {
             Command::Join(profile) => return self.join(profile),
+            Command::Readdress(profile) => return self.readdress(profile),
+            Command::Rekey(former, new) => self.rekey(former, new),
             Command::Lose(id, counters) => self.lose(id, counters),
             Command::Regain(id) => self.regain(id),
             Command::Stop(id, incarnation) => return self.stop(id, incarnation),
@@ -110,7 +118,10 @@ impl MeshState {
                 (program.failure, program.change) = (Some(stop), None);
                 program.checkpoint = last.or(program.checkpoint.take());
             }
-            Command::Feed(_) | Command::Tick(..) | Command::Listen { .. } => {}
+            Command::Feed(_)
+            | Command::Tick(..)
+            | Command::Listen { .. }
+            | Command::Restore(..) => {}
             Command::HoldFeeds(.., id) => return self.check_takes_work(id),
             Command::Fence => self.fence = self.version,
             Command::Reshard(epoch, actors) => return self.reshard(epoch, actors),

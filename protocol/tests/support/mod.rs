@@ -9,7 +9,15 @@ pub const MAIN: ProgramId = ProgramId(0);
 
 pub fn profile(id: u64, name: &str) -> Profile {
     let (address, http) = Default::default();
-    Profile { id: MemberId(id), incarnation: 0, name: name.into(), address, http, threads: 1 }
+    Profile {
+        id: MemberId(id),
+        incarnation: 0,
+        name: name.into(),
+        address,
+        http,
+        threads: 1,
+        transient: false,
+    }
 }
 
 pub fn join(id: u64, name: &str) -> Command {

@@ -9,7 +9,7 @@ use clap::value_parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::{Ending, KeyRange, MAX_SHARDS, Plan, Spec, Target};
-use rete_node::peer::api::Status;
+use rete_node::api::Status;
 use rete_node::peer::{HttpServer, InputSetup};
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;

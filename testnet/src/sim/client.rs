@@ -7,9 +7,7 @@ use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rete_dataflow::{Feed, Message, Report, Spec, Tally, WINDOW};
-use rete_node::peer::api::{
-    ApiError, Cursor, Feeds, Posting, Reading, Reports, RunRequest, Wanted,
-};
+use rete_node::api::{ApiError, Cursor, Feeds, Posting, Reading, Reports, RunRequest, Wanted};
 use rete_node::peer::{HttpServer, Target};
 use rete_protocol::state::Delivery;
 use rete_tests::harness::Outcome;

@@ -101,6 +101,7 @@ impl Machine {
                 address: place.to_string(),
                 http: String::new(),
                 threads,
+                transient: false,
             },
             network: Arc::new(socket),
             folder: host.disk.clone().map(|disk| disk as Arc<dyn Folder>),

@@ -157,8 +157,9 @@ impl Nemesis {
                 if !durable && world.rng.random_bool(0.5) {
                     world.machines[subject].terminate();
                 } else {
-                    other
-                        .ask(async move |server: HttpServer| server.dismiss(&name(place)).await)?;
+                    other.ask(async move |server: HttpServer| {
+                        server.dismiss(&name(place), false).await
+                    })?;
                 }
                 let leaver = &mut world.machines[subject];
                 (leaver.leaving, leaver.host.may_leave) = (true, true);

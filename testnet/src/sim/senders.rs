@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rete_dataflow::{Ending, Feed, Message, PlanMode};
-use rete_node::peer::api::{ApiError, Feeds, RunRequest};
+use rete_node::api::{ApiError, Feeds, RunRequest};
 use rete_node::peer::{HttpServer, Target};
 use rete_protocol::state::Delivery;
 use rete_tests::live::{Observer, Script};

@@ -1,6 +1,8 @@
 //! The functions of space. A distance on the sphere is good to be compared, not to be printed, and
 //! polygons are exact for coordinates with few binary digits.
 
+#![expect(clippy::disallowed_methods, reason = "an oracle takes its functions from elsewhere")]
+
 use super::functions::Function;
 use super::value::Value;
 

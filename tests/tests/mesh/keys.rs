@@ -12,7 +12,7 @@ use rete_testnet::Testnet;
 use rete_tests::command::Done;
 use tempfile::TempDir;
 
-use super::support::{Ended, Process, eventually, mesh, peers_with, status_when};
+use super::support::{Ended, Process, eventually, mesh, peers_with, sightings, status_when};
 
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 const OTHER_KEY: &str = "ff112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
@@ -164,4 +164,23 @@ fn another_wire_version_is_refused_by_name() {
     });
     let words = format!("wire version {} and this one speaks {VERSION}", VERSION + 1);
     assert_refused(&mesh(0), KEY, &address, &words);
+}
+
+#[test]
+fn peers_and_clients_may_use_host_names() {
+    let net = mesh(0);
+    let start = |args: &str| {
+        let mut command = net.rete_peer();
+        Process::start(
+            command.args(["--in-memory", "--http", "127.0.0.1:0"]).args(args.split(' ')),
+            &[],
+        )
+    };
+    let founder = start("--listen 127.0.0.1:0 --advertise localhost");
+    let (p2p, url) = ready(&founder);
+    let port = p2p.strip_prefix("/dns/localhost/tcp/").unwrap().split('/').next().unwrap();
+    let member = start(&format!("--bootstrap localhost:{port}"));
+    ready(&member);
+    let run = Process::run(&net, &["--peer", &url.replace("127.0.0.1", "localhost")], &[]);
+    run.feed(&sightings()).finish().assert_same_as_local();
 }

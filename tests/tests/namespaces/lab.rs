@@ -70,6 +70,15 @@ pub fn output(command: &mut Command) -> String {
     out
 }
 
+/// Makes these lines the `/etc/hosts` of all hosts.
+pub fn set_names(lines: &str) {
+    let is_new = !fs::exists("/run/hosts").unwrap();
+    fs::write("/run/hosts", lines).unwrap();
+    if is_new {
+        output(&mut command("mount --bind /run/hosts /etc/hosts"));
+    }
+}
+
 /// A machine whose `eth0` is on the switch.
 pub struct Host {
     number: u8,
@@ -88,6 +97,47 @@ impl Host {
         host.run("ip link set dev eth0 gso_max_segs 1 up");
         host.run(&format!("ip address add {}/24 dev eth0", host.ip));
         host
+    }
+
+    /// Makes this host a router, and gives a new one in a private network behind it, which nobody can dial.
+    pub fn hide_another(&self) -> Self {
+        let (number, net) = (100 + self.number, format!("192.168.{}", self.number));
+        let inner = Self { number, ip: format!("{net}.2") };
+        output(&mut command(&format!("ip netns add host{number}")));
+        for line in [
+            &format!("ip link add name lan up type veth peer name eth0 netns host{number}"),
+            &format!("ip address add {net}.1/24 dev lan"),
+            "nft add table ip router",
+            "nft add chain ip router out { type nat hook postrouting priority 100; }",
+            "nft add rule ip router out oifname eth0 masquerade",
+            "nft add chain ip router early { type filter hook prerouting priority 0; }",
+            // As on the internet, a dial to another private network gets no answer.
+            &format!(
+                "nft add rule ip router early iifname lan ip daddr 192.168.0.0/16 ip daddr != {net}.1 drop"
+            ),
+        ] {
+            self.run(line);
+        }
+        output(self.command("sh -c").arg("echo 1 > /proc/sys/net/ipv4/ip_forward"));
+        inner.run("ip link set dev lo up");
+        inner.run("ip link set dev eth0 up");
+        inner.run(&format!("ip address add {}/24 dev eth0", inner.ip));
+        inner.run(&format!("ip route add default via {net}.1"));
+        inner
+    }
+
+    /// Gives this host another address on the switch, in place of its own.
+    pub fn move_to(&mut self, ip: &str) {
+        self.run(&format!("ip address del {}/24 dev eth0", self.ip));
+        self.run(&format!("ip address add {ip}/24 dev eth0"));
+        self.ip = ip.into();
+    }
+
+    /// From now on, counts the mDNS packets that it sends. [`Self::heal`] gives their number.
+    pub fn count_mdns(&self) {
+        self.run("nft add table inet faults");
+        self.run("nft add chain inet faults sent { type filter hook output priority 0; }");
+        self.run("nft add rule inet faults sent udp dport 5353 counter");
     }
 
     /// The command in these words, on this host.

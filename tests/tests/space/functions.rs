@@ -1,5 +1,7 @@
 //! The functions against other ways to compute them, at random places and at the awkward ones.
 
+#![expect(clippy::disallowed_methods, reason = "an oracle takes its functions from elsewhere")]
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::LineKind;

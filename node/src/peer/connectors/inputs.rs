@@ -16,11 +16,11 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{ConnectorSet, sessions};
+use crate::api::Feeds;
 use crate::connect::{
     Consumer, Delivery, MessageBatch, MessageDecoder, MessageQueue, Route, Session, Subscribed,
     SubscriptionStatus, hash,
 };
-use crate::peer::api::Feeds;
 use crate::peer::{HttpServer, TICK, hosting};
 
 /// After this many records, a subscription asks whether it is too far ahead of a slower source.

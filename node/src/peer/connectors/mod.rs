@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::api::shares_machine;
 use super::{Peer, TICK};
+use crate::api::shares_machine;
 use crate::connect::{Owner, Route, Session, Settings, hash};
 
 /// The key of a sink, or none for all the subscriptions of a program.
@@ -43,12 +43,10 @@ pub fn key(route: &Route, is_sink: bool) -> u64 {
     route.key() ^ u64::from(is_sink)
 }
 
-/// Tells a program from all others, on any mesh.
-pub(super) fn identity(state: &MeshState, program: ProgramId) -> u64 {
-    hash([
-        state.founder.map(|id| id.to_string()).unwrap_or_default().as_bytes(),
-        &program.0.to_le_bytes(),
-    ])
+/// Tells a program from all others, on any mesh. One that has been restored keeps what it had.
+pub(super) fn identity(state: &MeshState, program: ProgramId, connectors: &Connectors) -> u64 {
+    let mesh = state.founder.map(|id| id.to_string()).unwrap_or_default();
+    connectors.identity.unwrap_or_else(|| hash([mesh.as_bytes(), &program.0.to_le_bytes()]))
 }
 
 fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -> Vec<Session> {
@@ -57,7 +55,7 @@ fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -
         _ => None,
     };
     let settings = from_cbor(&connectors.settings).unwrap_or_default();
-    Session::all(&settings, Owner::Program(identity(state, program)), round_of)
+    Session::all(&settings, Owner::Program(identity(state, program, connectors)), round_of)
 }
 
 /// A program's sessions, each of which knows what it has given up.

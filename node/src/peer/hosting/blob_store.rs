@@ -92,7 +92,8 @@ impl BlobStore {
         chunk
     }
 
-    fn get(&self, digest: Digest) -> Option<Chunk> {
+    /// A chunk that is in memory.
+    pub fn get(&self, digest: Digest) -> Option<Chunk> {
         lock(&self.index).chunks.get(&digest)?.upgrade()
     }
 }

@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(30);
 pub struct CheckpointStore {
     replicas: Mutex<Vec<Arc<Replica>>>,
     /// Held while files are written or removed.
-    files: tokio::sync::Mutex<()>,
+    pub files: tokio::sync::Mutex<()>,
 }
 
 /// Some parts of one checkpoint.
@@ -203,7 +203,7 @@ pub async fn collect_garbage(peer: Arc<Peer>) {
         peer.tick().await;
         let _alone = checkpoints.files.lock().await;
         let state = peer.state();
-        is_due |= checkpoints.prune(&state);
+        is_due |= checkpoints.prune(&state) | peer.hosting.pins.expire(peer.now());
         let Some(storage) = peer.storage.as_ref().filter(|_| is_due && peer.now() > grace) else {
             continue;
         };
@@ -213,7 +213,8 @@ pub async fn collect_garbage(peer: Arc<Peer>) {
         let held = safe.flat_map(|it| &it.parts).filter(|it| it.holders.contains(&peer.id));
         let wanted =
             held.flat_map(|it| &it.chunks).chain(replicas.iter().flat_map(|it| &it.chunks));
-        let wanted: BTreeSet<_> = wanted.copied().map(file_name).collect();
+        let wanted: BTreeSet<_> =
+            wanted.copied().chain(peer.hosting.pins.all()).map(file_name).collect();
         _ = storage
             .run(move |folder| {
                 let mut names = folder.list()?;

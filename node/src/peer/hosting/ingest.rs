@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use super::blob_store::Chunk;
 use super::feed_store::{self, FeedName, Parts};
 use super::replication;
+use crate::api::{Posting, allowance};
 use crate::connect::hash;
-use crate::peer::api::{Posting, allowance};
 use crate::peer::requests::{Request, Response};
 use crate::peer::{CALL_TIMEOUT, Peer};
 

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 
 use super::rerun::{self, Deadlines};
 use super::{history, host};
+use crate::api::Question;
 use crate::peer::Peer;
-use crate::peer::api::Question;
 
 /// How long a question waits for the one before it. With its [`Deadlines`], that is within the patience of
 /// a call between peers.

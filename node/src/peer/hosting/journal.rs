@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::blob_store::{BlobStore, Chunk, absent};
-use crate::peer::api::{Cursor, Excerpt, POLL, Reading, Wanted};
+use crate::api::{Cursor, Excerpt, POLL, Reading, Wanted};
 
 /// The bytes of a deployed program's output that are kept for readers. A run keeps what its client has
 /// not read, which the client's credit bounds.

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::host::{self, Hosted};
 use super::rerun::{self, Deadlines, Past};
 use super::{checkpoint, history, saved};
-use crate::peer::api::Cursor;
+use crate::api::Cursor;
 use crate::peer::{Peer, TICK};
 
 /// What stands before the summary of a change that was not made: because it was only to be described,

@@ -14,6 +14,7 @@ pub mod lifecycle;
 mod links;
 pub mod moving;
 pub mod output_metrics;
+pub mod pins;
 pub mod replication;
 mod rerun;
 pub mod reshard;
@@ -38,8 +39,8 @@ use rete_protocol::{Counters, Epoch, ProgramId};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::api::{Cursor, Excerpt, MoveTiming, Reading};
 use super::{Peer, Setup, lock, monitor};
+use crate::api::{Cursor, Excerpt, MoveTiming, Reading};
 use crate::runtime::{Mail, Metrics};
 pub(super) use host::placed;
 use host::{Hosted, PlanCell};
@@ -51,6 +52,7 @@ pub struct Hosting {
     pub blobs: blob_store::BlobStore,
     pub feeds: feed_store::FeedStore,
     checkpoints: checkpoint_store::CheckpointStore,
+    pub pins: pins::Pins,
     pub stalls: stalls::Stalls,
     histories: history::Histories,
     /// Held while a question is answered, which takes a thread and a copy of its program.
@@ -79,12 +81,13 @@ impl Hosting {
         let (programs, plans, links, survivors) = Default::default();
         let (blobs, feeds, checkpoints, arrivals, unconfirmed) = Default::default();
         let inner = Mutex::new(Inner { router, programs, plans, links, survivors });
-        let (histories, inspecting, stalls) = Default::default();
+        let (histories, inspecting, stalls, pins) = Default::default();
         Self {
             inner,
             blobs,
             feeds,
             checkpoints,
+            pins,
             stalls,
             histories,
             inspecting,
@@ -242,7 +245,8 @@ pub fn load(peer: &Peer) -> Load {
         )
     });
     let (spent, speed) = (peer.setup.pool.spent(), peer.setup.speed);
-    Load { now: peer.now(), speed, busy: spent.busy, taken: spent.taken, actors: actors.collect() }
+    let (now, relayed) = (peer.now(), peer.setup.network.relayed());
+    Load { now, speed, busy: spent.busy, taken: spent.taken, relayed, actors: actors.collect() }
 }
 
 /// What follows a reader's cursor, or nothing if nothing comes soon. The output must be here.

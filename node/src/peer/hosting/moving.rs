@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::host::{Hosted, Restored};
 use super::{blob_store, supply};
-use crate::peer::api::MoveTiming;
+use crate::api::MoveTiming;
 use crate::peer::requests::Request;
 use crate::peer::{CALL_TIMEOUT, Peer, TICK, lock};
 use crate::runtime::Withdrawn;

@@ -12,7 +12,7 @@ use rete_dataflow::{ByRule, Report, add_by_rule};
 use rete_protocol::ProgramId;
 use serde::{Deserialize, Serialize};
 
-use crate::peer::api::Cursor;
+use crate::api::Cursor;
 use crate::peer::{Peer, lock};
 
 /// The upper bounds of the buckets of a [`Latency`], in seconds.

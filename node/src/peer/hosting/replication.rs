@@ -71,7 +71,7 @@ pub async fn replicate<F: Future<Output = Result<()>>>(
 /// Whether all that this peer keeps has enough copies on those that go on.
 pub fn is_handed_over(peer: &Peer) -> bool {
     let state = peer.state();
-    let members = state.members.iter().filter(|it| it.takes_work()).map(|it| it.profile.id);
+    let members = state.members.iter().filter(|it| it.keeps_copies()).map(|it| it.profile.id);
     let staying = Holders::from_iter(members.filter(|&id| peer.is_alive(id)));
     let has_enough = |it: &Holders| it.intersection(&staying).count() >= COPIES.min(staying.len());
     peer.applied.read(|it| it.holders().filter(|it| it.contains(&peer.id)).all(has_enough))
@@ -80,7 +80,7 @@ pub fn is_handed_over(peer: &Peer) -> bool {
 /// Whether a mesh of three or more could lose any one peer and keep all its data.
 pub fn has_spares(peer: &Peer) -> bool {
     peer.applied.read(|it| {
-        it.mesh.members.iter().filter(|member| member.takes_work()).count() < 3
+        it.mesh.members.iter().filter(|member| member.keeps_copies()).count() < 3
             || it
                 .holders()
                 .all(|holders| holders.iter().filter(|&&id| it.mesh.is_alive(id)).count() >= 2)

@@ -13,9 +13,9 @@ use tokio::time::timeout;
 
 use super::host::Hosted;
 use super::output_metrics::Totals;
+use crate::api::RuleMemory;
 use crate::input::BadRecord;
 use crate::output;
-use crate::peer::api::RuleMemory;
 use crate::peer::{Peer, lock};
 use crate::runtime::Metrics;
 

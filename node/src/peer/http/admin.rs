@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::placement::suggestion;
 use super::{HttpServer, busy, within};
-use crate::peer::api::{ApiError, POLL, Progress};
+use crate::api::{ApiError, POLL, Progress};
 
 impl HttpServer {
     /// Moves an actor, named as `rete status` shows it or without its program, to a peer.
@@ -43,8 +43,9 @@ impl HttpServer {
         self.0.propose(Command::Abort(moving)).await.map(drop).map_err(busy)
     }
 
-    /// Has a peer hand over its work and stop. One that is lost is just forgotten.
-    pub async fn dismiss(&self, name: &str) -> Result<Progress, ApiError> {
+    /// Has a peer hand over its work and stop. One that is lost is just forgotten, and with `force`
+    /// it counts as lost.
+    pub async fn dismiss(&self, name: &str, force: bool) -> Result<Progress, ApiError> {
         let peer = &self.0;
         within(peer, POLL, async { peer.catch_up().await.map_err(busy) }).await?;
         let work = async {
@@ -53,6 +54,9 @@ impl HttpServer {
             if state.member(id).is_some_and(|member| !member.leaving) {
                 let outcome = peer.propose(Command::Drain(id)).await.map_err(busy)?;
                 outcome.map_err(|refusal| ApiError::Input(refusal.to_string()))?;
+            }
+            if force {
+                _ = peer.propose(Command::Lose(id, Default::default())).await.map_err(busy)?;
             }
             peer.until(|state| state.member(id).is_none()).await;
             Ok(Progress::Done)

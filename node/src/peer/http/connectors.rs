@@ -6,8 +6,8 @@ use rete_protocol::frame::to_cbor;
 use rete_protocol::state::{Command, Connector, Connectors, MeshState, Program, Progress};
 
 use super::{HttpServer, Target, busy, within};
+use crate::api::{ApiError, ConnectorStatus, Health, POLL};
 use crate::connect::{Route, Settings};
-use crate::peer::api::{ApiError, ConnectorStatus, Health, POLL};
 use crate::peer::{connectors, hosting};
 
 impl HttpServer {
@@ -43,7 +43,12 @@ impl HttpServer {
                     (connectors::key(sink, true), Connector { progress, ..Connector::default() })
                 });
                 let (revision, states) = (old.revision + 1, inputs.chain(sinks).collect());
-                let next = Connectors { revision, settings: encoded.clone(), states };
+                let next = Connectors {
+                    revision,
+                    settings: encoded.clone(),
+                    states,
+                    identity: old.identity,
+                };
                 _ = peer
                     .propose(Command::Connect(program.epoch.program, next))
                     .await

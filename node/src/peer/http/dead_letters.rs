@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::routes::{ErrorResponse, QueryResult};
 use super::{HttpServer, Target, busy, within};
+use crate::api::{Affected, ApiError, DeadLetterPage, POLL};
 use crate::connect::{Undelivered, template_of};
-use crate::peer::api::{Affected, ApiError, DeadLetterPage, POLL};
 use crate::peer::connectors;
 
 /// A page takes no more letters once it has this many bytes.

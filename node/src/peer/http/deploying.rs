@@ -13,7 +13,7 @@ use rete_protocol::state::{
 use tokio::time::sleep;
 
 use super::{HttpServer, busy, placement};
-use crate::peer::api::{ApiError, RunRequest};
+use crate::api::{ApiError, RunRequest};
 use crate::peer::requests::Request;
 use crate::peer::{Peer, TICK, hosting};
 

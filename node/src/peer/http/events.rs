@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::HttpServer;
 use super::output::{Page, PageQuery};
 use super::routes::ErrorResponse;
-use crate::peer::api::{ApiError, Problem, Wanted};
+use crate::api::{ApiError, Problem, Wanted};
 use crate::peer::connectors::identity;
 
 /// Half of all connections, so that other requests still get in.
@@ -85,7 +85,11 @@ impl Follower {
 
 impl HttpServer {
     fn stream_of(&self, page: &Page) -> String {
-        format!("{:016x}", identity(&self.0.state(), page.origin.0))
+        let (state, id, none) = (self.0.state(), page.origin.0, Default::default());
+        format!(
+            "{:016x}",
+            identity(&state, id, state.programs.get(&id).map_or(&none, |it| &it.connectors))
+        )
     }
 
     /// An empty page gives a comment, which shows both ends that the connection is alive.

@@ -16,10 +16,10 @@ use tokio::time::{sleep, timeout};
 
 use super::queries::FactsQuery;
 use super::{HttpServer, Target, busy, stopped, within};
+use crate::api::{ApiError, Cursor, Feeds, NO_DECISIONS, POLL, Reading, Wanted, allowance};
 use crate::connect::hash;
 use crate::input::{BadRecord, Envelope, InputArg, Messages, Numbering};
 use crate::output::Item;
-use crate::peer::api::{ApiError, Cursor, Feeds, NO_DECISIONS, POLL, Reading, Wanted, allowance};
 use crate::peer::{TICK, hosting};
 
 /// How many of the rejects an answer shows.

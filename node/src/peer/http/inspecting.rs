@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::routes::{ErrorResponse, read_body};
 use super::{HttpServer, Target, busy, stopped, within};
+use crate::api::{ApiError, MAX_ROWS, POLL, Question, USUAL_ROWS};
 use crate::input::decode_text;
-use crate::peer::api::{ApiError, MAX_ROWS, POLL, Question, USUAL_ROWS};
 use crate::peer::requests::{self, mismatch};
 
 const MAX_QUERY: usize = 1 << 20;

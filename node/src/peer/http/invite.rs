@@ -1,15 +1,39 @@
-//! The command with which another peer joins.
+//! The command with which another peer joins, and a new key for it.
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use rete_protocol::state::{Command, Secret};
 
-use super::HttpServer;
 use super::listener::ConnectionInfo;
-use crate::peer::addresses::{is_beyond_loopback, multiaddr, socket_in};
-use crate::peer::api::Invitation;
-use crate::secrets::KEY_VARIABLE;
+use super::routes::ErrorResponse;
+use super::{HttpServer, busy, within};
+use crate::api::{Invitation, remote_host};
+use crate::peer::CALL_TIMEOUT;
+use crate::secrets::{KEY_VARIABLE, MeshKey};
+
+/// Gives the mesh a random key. A repeat changes it once more, which is harmless.
+pub(super) async fn rekey(
+    State(server): State<HttpServer>,
+    Extension(connection): Extension<ConnectionInfo>,
+) -> Result<StatusCode, ErrorResponse> {
+    let (peer, new) = (&server.0, MeshKey::random());
+    let work = async {
+        peer.catch_up().await.map_err(busy)?;
+        let command = Command::Rekey(Secret(connection.access.key().bytes()), Secret(new.bytes()));
+        _ = peer.propose(command).await.map_err(busy)?;
+        _ = connection
+            .access
+            .keyring
+            .subscribe()
+            .wait_for(|it| it.keys().any(|it| it == new))
+            .await;
+        Ok(StatusCode::NO_CONTENT)
+    };
+    Ok(within(peer, CALL_TIMEOUT, work).await?)
+}
 
 /// It gives the key away. Whoever has been authorized has the token or, if this peer has none,
 /// is on loopback.
@@ -17,14 +41,13 @@ pub(super) async fn invite(
     State(server): State<HttpServer>,
     Extension(connection): Extension<ConnectionInfo>,
 ) -> impl IntoResponse {
-    let (state, own) = (server.state(), &server.0.setup.profile.address);
+    let (state, own) = (server.state(), &server.0.profile().address);
     let others = state.members.iter().filter(|it| it.alive).map(|it| &it.profile.address);
-    let open = std::iter::once(own).chain(others).find(|address| is_beyond_loopback(address));
+    let open = std::iter::once(own).chain(others).find(|address| remote_host(address).is_some());
     // The key vouches for the peer, and without its id the line outlives that identity.
-    let address = open.unwrap_or(own);
-    let address = socket_in(address).map_or(address.clone(), |it| multiaddr(it).to_string());
+    let address = open.unwrap_or(own).split("/p2p/").next().unwrap_or_default();
     // In the environment, the key is not in the list of processes.
-    let key = connection.access.key.secret.reveal();
+    let key = connection.access.key().reveal();
     let command = format!("{KEY_VARIABLE}={key} rete-peer --bootstrap {address}");
     ([(CACHE_CONTROL, "no-store")], Json(Invitation { command, loopback_only: open.is_none() }))
 }

@@ -5,19 +5,26 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
+use axum::http::header::CONNECTION;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
+use super::routes::ErrorResponse;
+use crate::api::HEAD_TIMEOUT;
 use crate::peer::access::Access;
-use crate::peer::api::HEAD_TIMEOUT;
 
 /// Further clients wait in the kernel's queue, so the peers' connections never lack descriptors.
 const MAX_CONNECTIONS: usize = 256;
+/// The first byte that a client of TLS sends.
+const TLS_HANDSHAKE: u8 = 22;
 const MAX_HEAD: usize = 64 << 10;
 /// How often the kernel asks whether a quiet client is still there.
 const PROBE_EVERY: Duration = Duration::from_secs(10);
@@ -58,9 +65,30 @@ async fn serve_connection(
     socket.set_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY);
     SockRef::from(&socket).set_tcp_keepalive(&probes)?;
-    let connection = ConnectionInfo { access, reached: socket.local_addr()?.ip().to_canonical() };
-    let service = TowerToHyperService::new(routes.layer(Extension(connection)));
+    let (tls, reached) = (access.tls.clone(), socket.local_addr()?.ip().to_canonical());
+    let routes = routes.layer(Extension(ConnectionInfo { access, reached }));
+    let Some(tls) = tls else { return serve_http(socket, routes).await };
+    let mut first = [0];
+    timeout(HEAD_TIMEOUT, socket.peek(&mut first)).await??;
+    if first == [TLS_HANDSHAKE] {
+        return serve_http(timeout(HEAD_TIMEOUT, tls.accept(socket)).await??, routes).await;
+    }
+    let refuse = async || {
+        (
+            [(CONNECTION, "close")],
+            ErrorResponse(
+                StatusCode::BAD_REQUEST,
+                "this peer speaks TLS; begin its URL with https://".into(),
+            ),
+        )
+    };
+    serve_http(socket, Router::new().fallback(refuse)).await
+}
+
+async fn serve_http(socket: impl AsyncRead + AsyncWrite + Unpin, routes: Router) -> io::Result<()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD);
-    http.serve_connection(TokioIo::new(socket), service).await.map_err(io::Error::other)
+    http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes))
+        .await
+        .map_err(io::Error::other)
 }

@@ -3,6 +3,7 @@
 
 mod admin;
 mod auth;
+mod backups;
 mod connectors;
 mod dead_letters;
 mod deploying;
@@ -36,7 +37,7 @@ use rete_protocol::{Epoch, MemberId};
 use tokio::time::timeout;
 
 use super::Peer;
-use super::api::{ApiError, Deployed, POLL, Status};
+use crate::api::{ApiError, Deployed, POLL, Status};
 pub(super) use leases::{Leases, remove_abandoned};
 pub(super) use summaries::{Summaries, sum_up_stopped};
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::HttpServer;
 use super::routes::ErrorResponse;
-use crate::peer::api::{ApiError, Status};
+use crate::api::{ApiError, Status};
 use crate::peer::monitor;
 
 #[derive(Deserialize)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{HttpServer, Target};
+use crate::api::{ApiError, Cursor, Reading, Reports, Wanted};
 use crate::output;
-use crate::peer::api::{ApiError, Cursor, Reading, Reports, Wanted};
 
 /// The query of `GET /programs/NAME/output` and `GET /programs/NAME/rejects`.
 #[derive(Clone, Copy, Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 use rete_protocol::ring::{self, Candidate};
 
-use crate::peer::api::PlaceFile;
+use crate::api::PlaceFile;
 
 /// The actors that start on the client's peer.
 const NEAR_CLIENT: [&str; 2] = ["gate", "output"];

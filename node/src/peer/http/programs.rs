@@ -8,11 +8,11 @@ use rete_protocol::state::{Consent, MeshState, Program, Progress};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{HttpServer, Target, busy, deploying, redeploy, spec_of, within};
-use crate::connect::{Route, Settings};
-use crate::peer::api::{
+use crate::api::{
     Amendment, ApiError, Cursor, Deployment, POLL, Reading, RunRequest, Setting, Wanted,
 };
-use crate::peer::{TICK, connectors, hosting, options};
+use crate::connect::{Route, Settings};
+use crate::peer::{TICK, connectors, hosting};
 
 /// How long sinks get to deliver what they have, before that counts as a loss.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ impl HttpServer {
     ) -> Result<String, ApiError> {
         let Deployment { mut run, consent, keep, remove_emit, connectors: amendment } =
             deployment.into();
-        options::name(name).map_err(ApiError::Input)?;
+        crate::api::parse_name(name).map_err(ApiError::Input)?;
         amendment.set.reading.check().map_err(ApiError::Input)?;
         (run.spec.deployed, run.spec.keep_going, run.spec.has_input) = (true, true, true);
         let earlier = self.latest(name).await?;

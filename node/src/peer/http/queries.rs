@@ -4,9 +4,9 @@ use clap::{Args, Parser};
 use rete_dataflow::{Source, Spec};
 use rete_protocol::state::Consent;
 
+use crate::api::{Deployment, RunRequest};
 use crate::cli::{ConsentArgs, Layout, Revision, RuntimeArgs};
 use crate::input::{self, Options};
-use crate::peer::api::{Deployment, RunRequest};
 
 /// The names and values of a query, in order.
 pub type Pairs = Vec<(String, String)>;

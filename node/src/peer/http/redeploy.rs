@@ -3,9 +3,9 @@
 use rete_dataflow::Spec;
 use rete_protocol::state::Delivery;
 
+use crate::api::{Amendment, RunRequest, Setting};
 use crate::connect::{Route, Settings};
 use crate::input::Options;
-use crate::peer::api::{Amendment, RunRequest, Setting};
 
 /// Gives `request` these options as they were. The emitted templates are left to [`emitted`].
 pub fn keep_options(request: &mut RunRequest, keep: &[Setting], old: &Spec, delivery: Delivery) {

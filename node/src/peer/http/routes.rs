@@ -24,16 +24,17 @@ use tokio::time::timeout;
 
 use super::auth::authorize;
 use super::facts::Stored;
-use super::invite::invite;
+use super::invite::{invite, rekey};
 use super::output::{Page, PageQuery};
 use super::{
-    HttpServer, Target, dead_letters, events, inspecting, listener, monitoring, page, queries,
+    HttpServer, Target, backups, dead_letters, events, inspecting, listener, monitoring, page,
+    queries,
+};
+use crate::api::{
+    ApiError, Deployed, Deployment, LeaveRequest, MoveRequest, Problem, Progress, Reading, Wanted,
 };
 use crate::connect::hash;
 use crate::peer::access::Access;
-use crate::peer::api::{
-    ApiError, Deployed, Deployment, LeaveRequest, MoveRequest, Problem, Progress, Reading, Wanted,
-};
 
 const USUAL_PORT: u16 = 7700;
 /// Room for the escapes of JSON, and for a placement.
@@ -124,6 +125,10 @@ pub async fn serve(server: HttpServer, listener: TcpListener, access: Arc<Access
         .route("/programs/{name}/reports", get(reports))
         .route("/moves", post(move_actor))
         .route("/leaves", post(leave))
+        .route("/rekey", post(rekey))
+        .route("/backups/{ticket}", put(backups::begin).delete(backups::end))
+        .route("/backups/{ticket}/{digest}", get(backups::read_chunk))
+        .route("/restores/{ticket}", post(backups::write_chunk).put(backups::restore))
         .fallback(async || {
             ErrorResponse(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them".into())
         })
@@ -374,6 +379,6 @@ async fn leave(
     State(server): State<HttpServer>,
     request: Request,
 ) -> Result<Json<Progress>, ErrorResponse> {
-    let LeaveRequest { peer } = read_json(request, MAX_NAMES, "a leave").await?;
-    Ok(Json(server.dismiss(&peer).await?))
+    let LeaveRequest { peer, force } = read_json(request, MAX_NAMES, "a leave").await?;
+    Ok(Json(server.dismiss(&peer, force).await?))
 }

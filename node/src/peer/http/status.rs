@@ -3,13 +3,13 @@
 use rete_dataflow::Summary;
 use rete_dataflow::time::{SECOND, from_nanos};
 
+use crate::api::{ActorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
 use crate::peer::Peer;
-use crate::peer::api::{ActorStatus, PeerStatus, ProgramStatus, SourceStatus, Status};
 
 /// Puts together the log's view, which may be stale without a majority, and this peer's own.
 pub(super) fn status(peer: &Peer) -> Status {
     let state = peer.state();
-    let voters = peer.settled_voters();
+    let (voters, relayed) = (peer.settled_voters(), peer.setup.network.relayed());
     let mut counters = state.counters;
     let mut peers = Vec::new();
     for member in &state.members {
@@ -30,6 +30,8 @@ pub(super) fn status(peer: &Peer) -> Status {
             leaving: member.leaving,
             stopping: member.stopping,
             voter: voters.contains(&profile.id),
+            transient: profile.transient,
+            relayed: relayed.contains(&profile.id),
             threads: profile.threads,
             p2p: profile.address.clone(),
             http: profile.http.clone(),

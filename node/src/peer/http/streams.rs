@@ -11,7 +11,7 @@ use rete_protocol::state::{Batch, MeshState, Program, Refusal};
 use tokio::time::sleep;
 
 use super::{HttpServer, Target, busy, stopped, within};
-use crate::peer::api::{
+use crate::api::{
     ApiError, Excerpt, Feeds, Reading, Reports, allowance, is_loopback_url, shares_machine,
 };
 use crate::peer::hosting::{self, ingest};
@@ -122,7 +122,7 @@ impl HttpServer {
             peer.check_majority().map_err(busy)?;
         }
         // The loopback of another machine is of no use to the client.
-        let (state, here) = (peer.state(), &peer.setup.profile.address);
+        let (state, here) = (peer.state(), &peer.profile().address);
         let live = state.members.iter().filter(|it| it.alive).map(|it| &it.profile);
         let endpoints = live
             .filter(|it| !is_loopback_url(&it.http) || shares_machine(here, &it.address))

@@ -11,7 +11,7 @@ use rete_protocol::state::Program;
 use tokio::time::{sleep, timeout};
 
 use super::HttpServer;
-use crate::peer::api::{Cursor, Status};
+use crate::api::{Cursor, Status};
 use crate::peer::requests::{Request, Response};
 use crate::peer::{Peer, TICK, hosting, lock};
 

@@ -10,7 +10,7 @@ use prometheus::proto::{
 use rete_dataflow::time::{NO_TIME, SECOND, from_nanos};
 use rete_protocol::state::Program;
 
-use crate::peer::api::{Health, Status};
+use crate::api::{Health, Status};
 use crate::peer::hosting::output_metrics::{BOUNDS, Latency};
 use crate::peer::hosting::stats;
 use crate::peer::{HttpServer, Peer};

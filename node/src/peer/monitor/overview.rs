@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::events::{Event, KEPT};
 use super::hold::{self, Hold};
 use super::readings::{self, Pair};
-use crate::peer::api::{ProgramStatus, RuleMemory, Status};
+use crate::api::{ProgramStatus, RuleMemory, Status};
 use crate::peer::hosting::output_metrics::{Latency, Totals};
 use crate::peer::hosting::stats::{self, Recent};
 use crate::peer::{HttpServer, Peer, lock};

@@ -1,10 +1,12 @@
-//! From a TCP connection to one that carries streams and gossip, for those who have the key.
+//! From a connection, by TCP or through a relay, to one that carries streams and gossip, for those who have the key.
 //!
 //! 1. Both sides send a preface in the clear, so that a mismatch can be named.
-//! 2. Noise authenticates their ids. Its prologue comes from the key, so a wrong one fails here.
-//! 3. A prologue is no formal pre-shared key, so each side then answers the other's challenge.
+//! 2. They find the newest key that both have.
+//! 3. Noise authenticates their ids, with a prologue that comes from that key.
+//! 4. A prologue is no formal pre-shared key, so each side then answers the other's challenge.
+//! 5. Each says whether it lets the other in with that key.
 //!
-//! The swarm learns of a connection only after all three.
+//! The swarm learns of a connection only after all five.
 
 use std::io;
 use std::time::Duration;
@@ -16,11 +18,16 @@ use libp2p::core::transport::Boxed;
 use libp2p::core::transport::timeout::{TransportTimeout, TransportTimeoutError};
 use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
 use libp2p::identity::Keypair;
-use libp2p::{PeerId, Transport, noise, tcp, yamux};
+use libp2p::{PeerId, Transport, noise, relay, tcp, yamux};
 use rete_protocol::frame::{FrameError, VERSION};
+use rete_protocol::liveness::SILENCE_LIMIT;
+use rete_protocol::state::MAX_KEYS;
 use socket2::{SockRef, TcpKeepalive};
+use tokio::sync::watch;
 
-use super::Duplex;
+use super::keyring::Keyring;
+use super::{Duplex, member_id};
+use crate::platform;
 use crate::secrets::MeshKey;
 
 /// How long connecting and the whole handshake may take.
@@ -29,6 +36,8 @@ const TIMEOUT: Duration = Duration::from_secs(8);
 const PROBE_AFTER: Duration = Duration::from_secs(1);
 /// The preface is this, the wire version, and 1 or 0 for having a key. No version may change that.
 const MAGIC: [u8; 4] = *b"rete";
+const TAG_BYTES: usize = 16;
+const TAG: &str = "rete mesh key: tag";
 const PROLOGUE: &str = "rete mesh key: noise prologue";
 const PROOF: &str = "rete mesh key: proof of membership";
 
@@ -43,6 +52,10 @@ pub enum Mismatch {
         "it has another mesh key; `rete invite` on a member prints a command with the right one"
     )]
     KeyWrong,
+    #[error(
+        "the mesh key has been changed, and this peer is not a member; `rete invite` on a member prints a command with the new one"
+    )]
+    KeyChanged,
 }
 
 /// Why there is no connection.
@@ -69,18 +82,26 @@ impl From<io::Error> for Unconnected {
     }
 }
 
-/// TCP with the handshake. The inner error of a failed dial is an [`Unconnected`].
-pub fn transport(identity: &Keypair, key: MeshKey) -> anyhow::Result<Boxed<Connection>> {
-    let prologue = key.derive(PROLOGUE).to_vec();
-    let side = Side {
-        id: identity.public().to_peer_id(),
-        noise: noise::Config::new(identity)?.with_prologue(prologue),
-        key,
-    };
+/// TCP and relayed circuits, with the handshake. The inner error of a failed dial is an [`Unconnected`].
+pub fn transport(
+    identity: &Keypair,
+    keyring: watch::Receiver<Keyring>,
+    circuits: relay::client::Transport,
+) -> anyhow::Result<Boxed<Connection>> {
+    let side =
+        Side { id: identity.public().to_peer_id(), noise: noise::Config::new(identity)?, keyring };
     let tcp = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true));
-    let shaken = tcp.and_then(move |socket, end| side.shake_hands(socket, end.is_dialer()));
+    let either = circuits
+        .or_transport(tcp)
+        .map_err(|error| error.either(Unconnected::failed, Unconnected::from));
+    let shaken = either.and_then(move |socket, end| async move {
+        if let Either::Right(socket) = &socket {
+            break_when_silent(&SockRef::from(&socket.0))?;
+        }
+        side.shake_hands(socket, end.is_dialer()).await
+    });
     let explained = TransportTimeout::new(shaken, TIMEOUT).map_err(|error| match error {
-        TransportTimeoutError::Other(cause) => cause.either(Unconnected::from, |it| it),
+        TransportTimeoutError::Other(cause) => cause.into_inner(),
         _ => Unconnected::failed("it does not answer"),
     });
     Ok(explained.boxed())
@@ -93,27 +114,36 @@ type Connection = (PeerId, StreamMuxerBox);
 struct Side {
     id: PeerId,
     noise: noise::Config,
-    key: MeshKey,
+    keyring: watch::Receiver<Keyring>,
 }
 
 impl Side {
     async fn shake_hands(
         self,
-        mut socket: tcp::tokio::TcpStream,
+        mut socket: impl Duplex + 'static,
         dials: bool,
     ) -> Result<Connection, Unconnected> {
-        break_when_silent(&SockRef::from(&socket.0))?;
         exchange_prefaces(&mut socket).await?;
+        let keys = Vec::from_iter(self.keyring.borrow().keys());
+        let key = common_key(&mut socket, keys).await?;
+        let noise = self.noise.with_prologue(key.derive(PROLOGUE).to_vec());
         let secured = match dials {
-            true => Either::Left(self.noise.upgrade_outbound(socket, "")),
-            false => Either::Right(self.noise.upgrade_inbound(socket, "")),
+            true => Either::Left(noise.upgrade_outbound(socket, "")),
+            false => Either::Right(noise.upgrade_inbound(socket, "")),
         };
         let (other, mut stream) = secured.await.map_err(|error| match error {
             noise::Error::Io(error) if error.kind() != io::ErrorKind::InvalidData => error.into(),
             noise::Error::Io(_) => Mismatch::KeyWrong.into(),
             other => Unconnected::failed(other),
         })?;
-        challenge(&mut stream, &self.key, self.id, other).await?;
+        challenge(&mut stream, &key, self.id, other).await?;
+        let admits = || self.keyring.borrow().admits(member_id(other), &key);
+        let [is_admitted] = swap(&mut stream, [u8::from(admits())]).await?;
+        if is_admitted == 0 {
+            return Err(Mismatch::KeyChanged.into());
+        } else if !admits() {
+            return Err(Unconnected::failed("it has a former mesh key, and is not a member"));
+        }
         let muxer = match dials {
             true => yamux::Config::default().upgrade_outbound(stream, "").await?,
             false => yamux::Config::default().upgrade_inbound(stream, "").await?,
@@ -125,8 +155,7 @@ impl Side {
 /// TCP doubles its wait after each loss, so a connection that has sat through a partition would
 /// stay mute for as long again. One that breaks is dialled afresh.
 fn break_when_silent(socket: &SockRef) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(rete_protocol::liveness::SILENCE_LIMIT))?;
+    platform::break_after(socket, SILENCE_LIMIT)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_AFTER))
 }
 
@@ -148,6 +177,21 @@ async fn exchange_prefaces(stream: &mut impl Duplex) -> Result<(), Unconnected> 
         0 => Err(Mismatch::Keyless.into()),
         _ => Ok(()),
     }
+}
+
+/// Each side sends a random salt and a salted hash of each of its keys, padded with random bytes.
+async fn common_key(stream: &mut impl Duplex, keys: Vec<MeshKey>) -> Result<MeshKey, Unconnected> {
+    let tag =
+        |key: &MeshKey, salt: &[u8]| <[u8; 32]>::from(blake3::keyed_hash(&key.derive(TAG), salt));
+    let mut mine: [u8; TAG_BYTES * (1 + MAX_KEYS)] = rand::random();
+    let (salt, tags) = mine.split_at_mut(TAG_BYTES);
+    for (place, key) in tags.chunks_mut(TAG_BYTES).zip(&keys) {
+        place.copy_from_slice(&tag(key, salt)[..TAG_BYTES]);
+    }
+    let theirs = swap(stream, mine).await?;
+    let (salt, tags) = theirs.split_at(TAG_BYTES);
+    let is_common = |key: &MeshKey| tags.chunks(TAG_BYTES).any(|it| tag(key, salt).starts_with(it));
+    Ok(keys.into_iter().find(is_common).ok_or(Mismatch::KeyWrong)?)
 }
 
 /// A proof names who gives it and who asked, so it can be neither relayed nor sent back.

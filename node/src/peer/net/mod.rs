@@ -1,7 +1,10 @@
 //! How bytes get to other peers. Nothing here knows what a program is.
 
 pub mod control;
+mod driver;
 pub mod handshake;
+pub mod keyring;
+pub mod multiaddrs;
 pub mod stream;
 pub mod swarm;
 
@@ -45,6 +48,19 @@ pub trait Transport: Send + Sync {
 
     /// A short wait, which sets this peer's next try apart from those of others.
     fn jitter(&self) -> Duration;
+
+    /// The peers that it reaches only through another.
+    fn relayed(&self) -> Vec<MemberId> {
+        Vec::new()
+    }
+
+    /// Closes the connections to a peer, so that it is dialled afresh.
+    fn hang_up(&self, _: MemberId) {}
+}
+
+/// The member that a libp2p identity stands for.
+fn member_id(peer: libp2p::PeerId) -> MemberId {
+    MemberId::of(&peer.to_bytes())
 }
 
 /// A handle to this peer's transport.

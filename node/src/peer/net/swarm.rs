@@ -1,137 +1,187 @@
-//! The libp2p swarm: connections and gossip, behind a handle that any task can use.
+//! A handle to the libp2p swarm that any task can use, and the ways in which it reaches a peer.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select_ok};
 use futures::stream::BoxStream;
-use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::identity::Keypair;
-use libp2p::multiaddr::Protocol;
-use libp2p::swarm::dial_opts::DialOpts;
-use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, TransportError, gossipsub};
+use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use rete_protocol::MemberId;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
 
-use super::handshake::{self, Unconnected};
-use super::{Duplex, Gossip, Transport};
-use crate::peer::access::Key;
-use crate::peer::addresses::{Addresses, multiaddr};
-use crate::peer::options::{peer_address, socket_of};
-use crate::secrets::MeshKey;
+use super::driver::{Command, Dialled, Driver, View};
+use super::keyring::Keyring;
+use super::multiaddrs::{multiaddr, peer_in, resolve, socket_of};
+use super::{Duplex, Gossip, Transport, member_id};
+use crate::peer::lock;
 
 /// Commands that wait for the swarm, and gossip that waits for its reader.
 const QUEUE: usize = 256;
-/// Gossipsub applies this to all that it has read and not yet decoded, such as the backlog after a
-/// sleep, and breaks the stream beyond it. So it is far above the size of any heartbeat.
-const MAX_GOSSIP: usize = 1 << 20;
-/// Inbound connections that have not shown the key yet.
-const MAX_HANDSHAKES: u32 = 128;
-/// Members stay connected however little they have to say.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-const TOPIC: &str = "rete/heartbeats";
+/// How long a direct dial may take before relays are asked as well.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// How often a peer that is reached through a relay is dialled directly.
+const UPGRADE_EVERY: Duration = Duration::from_secs(15);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(8);
+/// The most addresses of one name that are dialled.
+const MAX_RESOLVED: usize = 8;
 
-type Dialled = oneshot::Sender<Result<PeerId, Unconnected>>;
-
-enum Command {
-    Connect(Multiaddr, Dialled),
-    Publish(Vec<u8>),
+/// How a swarm treats other peers.
+pub struct Reach {
+    pub keyring: watch::Receiver<Keyring>,
+    /// With the user's own key, only loopback is dialled, whoever supplied the address.
+    pub stays_on_loopback: bool,
+    /// If it is to announce itself by mDNS, how often it asks for others.
+    pub mdns: Option<Duration>,
 }
 
-#[derive(NetworkBehaviour)]
-struct Behaviour {
-    limits: connection_limits::Behaviour,
-    gossip: gossipsub::Behaviour,
-    streams: libp2p_stream::Behaviour,
-}
-
-/// A handle to the running swarm.
+/// A handle to the running swarm, which ends with the last of its clones.
+#[derive(Clone)]
 pub struct Libp2p {
     /// This peer's id.
-    pub id: MemberId,
-    /// Where others reach it, with its `/p2p/` part.
-    pub address: Multiaddr,
-    /// The socket that it has bound.
-    pub bound: SocketAddr,
+    pub peer: PeerId,
     stays_on_loopback: bool,
     streams: libp2p_stream::Control,
     commands: mpsc::Sender<Command>,
-}
-
-/// The member that a libp2p identity stands for.
-fn member_id(peer: PeerId) -> MemberId {
-    MemberId::of(&peer.to_bytes())
-}
-
-/// Fails if something listens there. libp2p would share the port with it instead.
-fn check_port_is_free(socket: SocketAddr) -> Result<()> {
-    let address = multiaddr(socket);
-    match TcpListener::bind(socket) {
-        Ok(_) => Ok(()),
-        Err(error) => bail!(
-            "cannot listen for peers on {address}: {error}; \
-             choose another port with --listen, or port 0 for any free one"
-        ),
-    }
+    view: watch::Receiver<View>,
+    /// When each peer behind a relay was last dialled directly.
+    upgrades: Arc<Mutex<HashMap<PeerId, Instant>>>,
 }
 
 impl Libp2p {
-    /// Starts a swarm with this identity. Gossip from other peers comes out of the receiver.
-    pub async fn start(
-        identity: Keypair,
-        addresses: &Addresses,
-        key: &Key,
-    ) -> Result<(Self, mpsc::Receiver<Gossip>)> {
-        check_port_is_free(addresses.listen)?;
-        let listen = multiaddr(addresses.listen);
-        let mut swarm = build_swarm(identity, key.secret.clone())?;
-        swarm.listen_on(listen.clone()).with_context(|| format!("cannot listen on {listen}"))?;
-        let bound = loop {
-            match swarm.select_next_some().await {
-                SwarmEvent::NewListenAddr { address, .. } => break address,
-                SwarmEvent::ListenerClosed { .. } | SwarmEvent::ListenerError { .. } => {
-                    bail!("cannot listen on {listen}; choose another address with --listen")
-                }
-                _ => {}
-            }
-        };
-        let port = socket_of(&bound).context("not a TCP address")?.port();
-        let (commands, inbox) = mpsc::channel(QUEUE);
-        let (gossip, heard) = mpsc::channel(QUEUE);
-        let network = Self {
-            id: member_id(*swarm.local_peer_id()),
-            bound: (addresses.listen.ip(), port).into(),
-            address: addresses.for_peers(port).with(Protocol::P2p(*swarm.local_peer_id())),
-            stays_on_loopback: key.is_local,
-            streams: swarm.behaviour().streams.new_control(),
-            commands,
-        };
-        tokio::spawn(Driver { swarm, gossip, dials: HashMap::new() }.run(inbox));
-        Ok((network, heard))
+    /// Starts a swarm with this identity, which does not listen yet. Gossip from other peers comes out of the receiver.
+    pub fn start(identity: Keypair, reach: Reach) -> Result<(Self, mpsc::Receiver<Gossip>)> {
+        let ((commands, inbox), (gossip, heard)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let (peer, Reach { keyring, stays_on_loopback, mdns }) =
+            (identity.public().to_peer_id(), reach);
+        let driver = Driver::new(identity, keyring, gossip, !stays_on_loopback, mdns)?;
+        let (streams, view, upgrades) = (driver.streams(), driver.view.subscribe(), Arc::default());
+        tokio::spawn(driver.run(inbox));
+        Ok((Self { peer, stays_on_loopback, streams, commands, view, upgrades }, heard))
     }
 
-    /// With the local key only loopback is dialled, whoever supplied the address.
-    async fn dial(&self, address: &str) -> Result<(Multiaddr, PeerId)> {
-        let address = peer_address(address).map_err(|cause| anyhow!(cause))?;
-        let is_local = socket_of(&address).is_some_and(|socket| socket.ip().is_loopback());
-        ensure!(
-            is_local || !self.stays_on_loopback,
-            "it is beyond loopback, and this peer was given no mesh key"
-        );
+    pub fn id(&self) -> MemberId {
+        member_id(self.peer)
+    }
+
+    /// Listens there and nowhere else, and gives the socket that it has bound.
+    pub async fn listen(&self, socket: SocketAddr) -> Result<SocketAddr> {
+        let (address, (reply, answer)) = (multiaddr(socket), oneshot::channel());
+        // libp2p would share the port with whatever listens there.
+        if let Err(error) = TcpListener::bind(socket) {
+            bail!(
+                "cannot listen for peers on {address}: {error}; \
+                 choose another port with --listen, or port 0 for any free one"
+            );
+        }
+        _ = self.commands.send(Command::Listen(socket, reply)).await;
+        let port = answer.await.ok().flatten();
+        let port = port.with_context(|| {
+            format!("cannot listen on {address}; choose another address with --listen")
+        })?;
+        Ok((socket.ip(), port).into())
+    }
+
+    /// Closes all connections.
+    pub async fn hang_up_all(&self) {
+        _ = self.commands.send(Command::HangUp(None)).await;
+    }
+
+    /// Whether it is connected to nobody.
+    pub fn is_alone(&self) -> bool {
+        self.view.borrow().links.is_empty()
+    }
+
+    /// The addresses that mDNS has told of.
+    pub fn nearby(&self) -> Vec<Multiaddr> {
+        self.view.borrow().nearby.clone()
+    }
+
+    async fn ask(&self, command: impl FnOnce(Dialled) -> Command) -> Result<PeerId> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.commands.send(Command::Connect(address.clone(), reply)).await;
-        let peer = answer.await.context("this peer is stopping")??;
-        Ok((address.with_p2p(peer).unwrap_or_else(|it| it), peer))
+        _ = self.commands.send(command(reply)).await;
+        Ok(answer.await.context("it cannot be dialled now")??)
+    }
+
+    /// A name is resolved each time, as its addresses may change.
+    async fn dial_directly(&self, address: &Multiaddr) -> Result<PeerId> {
+        let mut sockets = match socket_of(address) {
+            Some(socket) => vec![socket],
+            None => {
+                let owned = address.clone();
+                let resolved =
+                    timeout(RESOLVE_TIMEOUT, tokio::task::spawn_blocking(move || resolve(&owned)));
+                let resolved =
+                    resolved.await.ok().context("the resolver of names does not answer")??;
+                resolved.map_err(|error| anyhow!("its name cannot be resolved: {error}"))?
+            }
+        };
+        sockets.retain(|it| {
+            !it.ip().is_unspecified() && (it.ip().is_loopback() || !self.stays_on_loopback)
+        });
+        if sockets.is_empty() {
+            bail!("it is beyond loopback, and this peer was given no mesh key");
+        }
+        let dials = sockets.into_iter().take(MAX_RESOLVED).map(|socket| {
+            let target = multiaddr(socket).iter().chain(address.iter().skip(2)).collect();
+            Box::pin(self.ask(|reply| Command::Dial(target, reply)))
+        });
+        Ok(select_ok(Vec::from_iter(dials)).await?.0)
+    }
+
+    /// If neither way works, the direct one tells why.
+    async fn dial_either_way(&self, address: &Multiaddr, peer: PeerId) -> Result<PeerId> {
+        let mut direct = pin!(self.dial_directly(address));
+        let mut relayed = pin!(self.ask(|reply| Command::Relay(peer, reply)));
+        let failure = match timeout(HEAD_START, &mut direct).await {
+            Ok(result) => result,
+            Err(_) => tokio::select! {
+                result = &mut direct => result,
+                result = &mut relayed => return if result.is_ok() { result } else { direct.await },
+            },
+        };
+        if failure.is_ok() || self.stays_on_loopback { failure } else { relayed.await.or(failure) }
+    }
+
+    /// Any connection to the peer will do, also one that it has made itself from another address.
+    async fn reach(&self, address: &Multiaddr) -> Result<PeerId> {
+        let Some(peer) = peer_in(address) else { return self.dial_directly(address).await };
+        let mut view = self.view.clone();
+        let is_direct = view.borrow().is_direct(peer);
+        if is_direct == Some(false) {
+            self.upgrade(address, peer);
+        }
+        tokio::select! {
+            biased;
+            true = async { view.wait_for(|it| it.links.contains_key(&peer)).await.is_ok() } => Ok(peer),
+            result = self.dial_either_way(address, peer) => result,
+        }
+    }
+
+    fn upgrade(&self, address: &Multiaddr, peer: PeerId) {
+        let mut upgrades = lock(&self.upgrades);
+        upgrades.retain(|_, last| last.elapsed() < UPGRADE_EVERY);
+        upgrades.entry(peer).or_insert_with(|| {
+            let (network, address) = (self.clone(), address.clone());
+            tokio::spawn(async move { network.dial_directly(&address).await });
+            Instant::now()
+        });
     }
 }
 
 impl Transport for Libp2p {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<String>> {
-        Box::pin(async { Ok(self.dial(address).await?.0.to_string()) })
+        Box::pin(async {
+            let address: Multiaddr = address.parse()?;
+            let peer = self.reach(&address).await?;
+            Ok(address.with_p2p(peer).unwrap_or_else(|it| it).to_string())
+        })
     }
 
     fn open<'a>(
@@ -140,7 +190,7 @@ impl Transport for Libp2p {
         protocol: &'static str,
     ) -> BoxFuture<'a, Result<Box<dyn Duplex>>> {
         Box::pin(async move {
-            let (_, peer) = self.dial(address).await?;
+            let peer = self.reach(&address.parse()?).await?;
             let stream =
                 self.streams.clone().open_stream(peer, StreamProtocol::new(protocol)).await?;
             Ok(Box::new(stream) as _)
@@ -162,140 +212,17 @@ impl Transport for Libp2p {
     fn jitter(&self) -> Duration {
         Duration::from_millis(rand::random_range(1..=10))
     }
-}
 
-fn build_swarm(identity: Keypair, key: MeshKey) -> Result<Swarm<Behaviour>> {
-    // An author sends to every peer that it is connected to, which soon is all of them. Relaying
-    // only has to introduce newcomers, and each relayed copy costs a signature check.
-    let config = gossipsub::ConfigBuilder::default()
-        .validation_mode(gossipsub::ValidationMode::Strict)
-        .flood_publish(true)
-        .mesh_outbound_min(0)
-        .mesh_n_low(1)
-        .mesh_n(2)
-        .mesh_n_high(3)
-        .heartbeat_initial_delay(Duration::from_millis(100))
-        // A missed heartbeat is not worth offering again, and the offers grow with a backlog.
-        .gossip_lazy(0)
-        .gossip_factor(0.0)
-        .max_transmit_size(MAX_GOSSIP)
-        .max_control_message_size(MAX_GOSSIP)
-        .build()?;
-    let (id, transport) = (identity.public().to_peer_id(), handshake::transport(&identity, key)?);
-    let limits = ConnectionLimits::default().with_max_pending_incoming(Some(MAX_HANDSHAKES));
-    let signed = gossipsub::MessageAuthenticity::Signed(identity);
-    let behaviour = Behaviour {
-        limits: connection_limits::Behaviour::new(limits),
-        gossip: gossipsub::Behaviour::new(signed, config).map_err(|cause| anyhow!(cause))?,
-        streams: libp2p_stream::Behaviour::new(),
-    };
-    let config = libp2p::swarm::Config::with_tokio_executor();
-    let config = config.with_idle_connection_timeout(IDLE_TIMEOUT);
-    let mut swarm = Swarm::new(transport, behaviour, id, config);
-    swarm.behaviour_mut().gossip.subscribe(&gossipsub::IdentTopic::new(TOPIC))?;
-    Ok(swarm)
-}
-
-struct Driver {
-    swarm: Swarm<Behaviour>,
-    gossip: mpsc::Sender<Gossip>,
-    /// Dials under way, each with all who wait for it.
-    dials: HashMap<ConnectionId, (Multiaddr, Vec<Dialled>)>,
-}
-
-impl Driver {
-    async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
-        loop {
-            tokio::select! {
-                event = self.swarm.select_next_some() => self.handle_event(event),
-                command = commands.recv() => match command {
-                    Some(Command::Connect(address, reply)) => self.connect(address, reply),
-                    Some(Command::Publish(message)) => {
-                        // This fails when the peer is alone, which is no fault.
-                        let topic = gossipsub::IdentTopic::new(TOPIC);
-                        let _ = self.swarm.behaviour_mut().gossip.publish(topic, message);
-                    }
-                    None => return,
-                },
-            }
-        }
+    fn relayed(&self) -> Vec<MemberId> {
+        let view = self.view.borrow();
+        view.links
+            .keys()
+            .filter(|&&it| view.is_direct(it) == Some(false))
+            .map(|&it| member_id(it))
+            .collect()
     }
 
-    fn connect(&mut self, address: Multiaddr, reply: Dialled) {
-        if let Some(Protocol::P2p(peer)) = address.iter().last()
-            && self.swarm.is_connected(&peer)
-        {
-            let _ = reply.send(Ok(peer));
-        } else if let Some((_, waiting)) = self.dials.values_mut().find(|(to, _)| *to == address) {
-            waiting.push(reply);
-        } else {
-            // From the listening port, two peers that dial each other at once would get a single
-            // TCP connection on which both open the handshake.
-            let dial = DialOpts::unknown_peer_id().address(address.clone());
-            let dial = dial.allocate_new_port().build();
-            let id = dial.connection_id();
-            self.dials.insert(id, (address, vec![reply]));
-            if let Err(error) = self.swarm.dial(dial) {
-                self.finish_dial(id, Err(describe(&error)));
-            }
-        }
-    }
-
-    fn handle_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
-        match event {
-            SwarmEvent::ConnectionEstablished { connection_id, peer_id, .. } => {
-                self.finish_dial(connection_id, Ok(peer_id));
-            }
-            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
-                self.finish_dial(connection_id, Err(describe(&error)));
-            }
-            SwarmEvent::IncomingConnectionError { send_back_addr, error, .. } => {
-                tracing::debug!("no connection with {send_back_addr}: {error:?}");
-            }
-            SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
-                message: gossipsub::Message { source: Some(author), data, .. },
-                ..
-            })) => {
-                // If the reader lags, the next heartbeat makes up for this one.
-                let _ = self.gossip.try_send((member_id(author), data));
-            }
-            _ => {}
-        }
-    }
-
-    fn finish_dial(&mut self, id: ConnectionId, result: Result<PeerId, Unconnected>) {
-        let Some((address, waiting)) = self.dials.remove(&id) else {
-            return;
-        };
-        let result = result.and_then(|peer| match address.with_p2p(peer) {
-            Ok(_) => Ok(peer),
-            Err(_) => {
-                self.swarm.close_connection(id);
-                Err(Unconnected::Failed(
-                    "a peer with another id listens there; with --in-memory it changes at each start, \
-                     so use its latest ready line or leave out the /p2p/ part"
-                        .into(),
-                ))
-            }
-        });
-        for reply in waiting {
-            let _ = reply.send(result.clone());
-        }
-    }
-}
-
-/// The cause, without the layers of libp2p around it.
-fn describe(error: &DialError) -> Unconnected {
-    match error {
-        DialError::Transport(attempts)
-            if let [(_, TransportError::Other(cause))] = &attempts[..] =>
-        {
-            let known = cause.get_ref().and_then(|inner| inner.downcast_ref()).cloned();
-            known.unwrap_or_else(|| Unconnected::Failed(cause.to_string()))
-        }
-        DialError::LocalPeerId { .. } => {
-            Unconnected::Failed("that is this peer's own address".into())
-        }
-        other => Unconnected::Failed(other.to_string()),
+    fn hang_up(&self, id: MemberId) {
+        _ = self.commands.try_send(Command::HangUp(Some(id)));
     }
 }

@@ -1,14 +1,14 @@
 //! A [`Folder`] in the file system, private to its owner and locked against a second process.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::Folder;
+use crate::platform::{self, private_file as private};
 
 /// The end of the name of a file that is not whole yet.
 const UNFINISHED: &str = ".rete-new";
@@ -16,12 +16,6 @@ const UNFINISHED: &str = ".rete-new";
 pub struct Directory {
     path: PathBuf,
     _lock: File,
-}
-
-fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.write(true).create(true).mode(0o600);
-    options
 }
 
 impl Directory {
@@ -39,7 +33,7 @@ impl Directory {
     /// The same, but gives nothing if another process has the lock.
     pub fn open_if_free(path: &Path) -> Result<Option<Self>> {
         let shown = path.display();
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        let created = platform::create_private_folder(path);
         let lock = created.and_then(|()| private().open(path.join("lock")));
         let lock =
             lock.with_context(|| format!("cannot create or write the data folder {shown}"))?;
@@ -55,7 +49,7 @@ impl Directory {
     }
 
     fn sync_names(&self) -> io::Result<()> {
-        File::open(&self.path)?.sync_all()
+        platform::sync_folder(&self.path)
     }
 }
 
@@ -93,7 +87,7 @@ impl Folder for Directory {
         for (name, bytes) in files {
             private().truncate(true).open(unfinished(name))?.write_all(bytes)?;
         }
-        files.iter().try_for_each(|(name, _)| File::open(unfinished(name))?.sync_data())?;
+        files.iter().try_for_each(|(name, _)| private().open(unfinished(name))?.sync_data())?;
         files
             .iter()
             .try_for_each(|(name, _)| fs::rename(unfinished(name), self.path.join(name)))?;

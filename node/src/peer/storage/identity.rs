@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::flushed::{Flushed, is_unused};
 use super::{Folder, damaged, record, unusable};
 use crate::peer::Options;
-use crate::peer::addresses::multiaddr;
-use crate::peer::options::socket_of;
+use crate::peer::net::multiaddrs::{multiaddr, socket_of};
 
 const FILE: &str = "identity";
 
@@ -25,7 +24,10 @@ pub struct Identity {
     /// The rest is as it was last time, and serves where the command line is silent.
     pub name: Option<String>,
     pub listen: Option<SocketAddr>,
-    pub advertise: Option<SocketAddr>,
+    advertise: Option<SocketAddr>,
+    /// In its place, an address with a host name.
+    #[serde(default)]
+    advertise_name: Option<String>,
     pub http: Option<SocketAddr>,
     pub bootstrap: Vec<String>,
 }
@@ -56,6 +58,7 @@ impl Identity {
             name: None,
             listen: None,
             advertise: None,
+            advertise_name: None,
             http: None,
             bootstrap: Vec::new(),
         })
@@ -75,11 +78,24 @@ impl Identity {
             choices.into_iter().find(|&socket| TcpListener::bind(socket).is_ok()).or(asked)
         };
         if options.listen.is_none() {
-            options.advertise = options.advertise.or(self.advertise);
+            let named = || self.advertise_name.as_ref()?.parse().ok();
+            options.advertise =
+                options.advertise.take().or(self.advertise.map(multiaddr)).or_else(named);
         }
         options.listen =
             again(self.listen, options.listen.as_ref().and_then(socket_of)).map(multiaddr);
         options.http = again(self.http, options.http);
+    }
+
+    /// Notes the addresses that the command line has given.
+    pub fn remember(&mut self, options: &Options) {
+        self.advertise = options.advertise.as_ref().and_then(socket_of);
+        self.advertise_name = options
+            .advertise
+            .as_ref()
+            .filter(|_| self.advertise.is_none())
+            .map(|it| it.to_string());
+        self.bootstrap = options.bootstrap.iter().map(|it| it.to_string()).collect();
     }
 
     pub fn keypair(&self) -> Result<Keypair> {

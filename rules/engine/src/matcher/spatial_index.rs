@@ -124,8 +124,9 @@ impl Spot {
     /// A spot that is nowhere is near all.
     #[inline]
     fn is_far_from(&self, other: &Self, margin: f64) -> bool {
-        let square: f64 = (0..3).map(|axis| (self.centre[axis] - other.centre[axis]).powi(2)).sum();
-        square > (self.reach + allow_for_rounding(other.reach + margin)).powi(2) * (1.0 + 1e-9)
+        let apart = (0..3).map(|axis| self.centre[axis] - other.centre[axis]);
+        let reach = self.reach + allow_for_rounding(other.reach + margin);
+        apart.map(|it| it * it).sum::<f64>() > reach * reach * (1.0 + 1e-9)
     }
 }
 
@@ -139,7 +140,7 @@ fn greatest_reach(class: u32) -> f64 {
     match class {
         0 => 0.0,
         UNLIMITED.. => f64::INFINITY,
-        _ => 2f64.powi(class as i32 - 1 + LEAST_REACH),
+        _ => f64::from_bits(((class as i32 + 1022 + LEAST_REACH) as u64) << 52),
     }
 }
 

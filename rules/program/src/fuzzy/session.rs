@@ -189,7 +189,8 @@ impl Session {
         self.memory
             .outputs
             .iter()
-            .map(|&value| if value.is_finite() { Value::float(value) } else { Value::NIL })
+            // The lesser of 0.0 and -0.0 depends on the processor.
+            .map(|&value| if value.is_finite() { Value::float(value + 0.0) } else { Value::NIL })
     }
 
     pub fn explain(&self, model: &Model) -> Value {

@@ -81,16 +81,20 @@ pub struct Term {
 }
 
 fn gauss(x: f64, mean: f64, deviation: f64) -> f64 {
-    (-(x - mean) * (x - mean) / (2.0 * deviation * deviation)).exp()
+    libm::exp(-(x - mean) * (x - mean) / (2.0 * deviation * deviation))
+}
+
+fn square(x: f64) -> f64 {
+    x * x
 }
 
 fn sigmoid(x: f64, inflection: f64, slope: f64) -> f64 {
-    1.0 / (1.0 + (-slope * (x - inflection)).exp())
+    1.0 / (1.0 + libm::exp(-slope * (x - inflection)))
 }
 
 /// Two parabolas from 0 at `start` to 1 at `end`, or from 1 to 0 unless it `rises`.
 fn smooth_step(x: f64, start: f64, end: f64, rises: bool) -> f64 {
-    let bend = |from: f64| 2.0 * ((x - from) / (end - start)).powi(2);
+    let bend = |from: f64| 2.0 * square((x - from) / (end - start));
     let (is_early, away) = match x {
         _ if at_most(x, start) => (true, 0.0),
         _ if at_most(x, 0.5 * (start + end)) => (true, bend(start)),
@@ -185,12 +189,12 @@ impl Term {
             (Rectangle, &[start, end]) => f64::from(at_most(start, x) && at_most(x, end)),
             (Discrete, all) => interpolate(x, all.as_chunks().0),
             (Bell, &[centre, width, slope]) => {
-                1.0 / (1.0 + ((x - centre) / width).abs().powf(2.0 * slope))
+                1.0 / (1.0 + libm::pow(((x - centre) / width).abs(), 2.0 * slope))
             }
             (Cosine, &[centre, width])
                 if at_most(centre - 0.5 * width, x) && at_most(x, centre + 0.5 * width) =>
             {
-                0.5 * (1.0 + (2.0 / width * PI * (x - centre)).cos())
+                0.5 * (1.0 + libm::cos(2.0 / width * PI * (x - centre)))
             }
             (Gaussian, &[mean, deviation]) => gauss(x, mean, deviation),
             (GaussianProduct, &[left, rising, right, falling]) => {
@@ -201,7 +205,7 @@ impl Term {
             (PiShape, &[a, b, c, d]) => smooth_step(x, a, b, true) * smooth_step(x, c, d, false),
             (SigmoidDifference, &[a, b, c, d]) => (sigmoid(x, a, b) - sigmoid(x, d, c)).abs(),
             (SigmoidProduct, &[a, b, c, d]) => sigmoid(x, a, b) * sigmoid(x, d, c),
-            (Spike, &[centre, width]) => (-(10.0 / width * (x - centre)).abs()).exp(),
+            (Spike, &[centre, width]) => libm::exp(-(10.0 / width * (x - centre)).abs()),
             (Binary, &[start, way]) => {
                 f64::from(way > start && at_most(start, x) || way < start && at_most(x, start))
             }
@@ -231,14 +235,16 @@ impl Term {
             (Kind::Sigmoid, &[_, slope]) if near(degree, 0.0) || near(degree, 1.0) => {
                 range[usize::from(at_most(0.0, slope) == near(degree, 1.0))]
             }
-            (Kind::Sigmoid, &[inflection, slope]) => inflection - (1.0 / degree - 1.0).ln() / slope,
+            (Kind::Sigmoid, &[inflection, slope]) => {
+                inflection - libm::log(1.0 / degree - 1.0) / slope
+            }
             (Kind::Concave, &[inflection, end]) => {
                 (inflection - end) / membership(degree) + 2.0 * end - inflection
             }
             (Kind::SShape | Kind::ZShape, &[start, end]) => {
                 let early = if self.kind == Kind::SShape { degree } else { 1.0 - degree };
                 let [a, b] = [(start, early), (end, 1.0 - early)]
-                    .map(|(from, share)| from + (0.5 * share * (end - start).powi(2)).sqrt());
+                    .map(|(from, share)| from + (0.5 * share * square(end - start)).sqrt());
                 if (degree - membership(a)).abs() < (degree - membership(b)).abs() { a } else { b }
             }
             _ => membership(degree),

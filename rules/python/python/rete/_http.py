@@ -4,6 +4,7 @@ import http.client
 import ipaddress
 import json
 import os
+import ssl
 import threading
 import time
 import weakref
@@ -13,7 +14,8 @@ from urllib.parse import urlsplit
 from ._token import own_peer
 from .errors import MeshError
 
-Address = tuple[str, int]
+# A host, a port, and whether it speaks TLS.
+Address = tuple[str, int, bool]
 
 CONNECT_SECONDS = 5.0
 # Longer than a peer takes to answer that it cannot serve a request.
@@ -28,7 +30,9 @@ def address(url: str) -> Address:
     parts = urlsplit(url.strip() if "//" in url else f"//{url.strip()}")
     try:
         if parts.scheme in ("", "http") and parts.hostname and parts.port:
-            return parts.hostname, parts.port
+            return parts.hostname, parts.port, False
+        if parts.scheme == "https" and parts.hostname:
+            return parts.hostname, parts.port or 443, True
     except ValueError:
         pass
     raise MeshError(f"expected a URL like http://127.0.0.1:7700, not {url!r}")
@@ -46,14 +50,28 @@ def _machine(peer: Any) -> str | None:
     return None if _is_loopback(host) else host
 
 
+def _trust(ca: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    try:
+        if ca:
+            context.load_verify_locations(ca)
+    except OSError as error:
+        raise MeshError(f"cannot read the certificates in {ca}: {error}") from None
+    return context
+
+
 class _Link:
     """One thread's connection to one peer."""
 
-    def __init__(self, peer: Address, token: str | None) -> None:
-        host, token = (peer[0], token) if token else own_peer(*peer) or (peer[0], None)
+    def __init__(self, peer: Address, token: str | None, tls: ssl.SSLContext | None) -> None:
+        host, token = (peer[0], token) if token else own_peer(*peer[:2]) or (peer[0], None)
         self.peer, self.process = peer, os.getpid()
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.connection = http.client.HTTPConnection(host, peer[1], timeout=CONNECT_SECONDS)
+        self.connection = (
+            http.client.HTTPSConnection(*peer[:2], timeout=CONNECT_SECONDS, context=tls)
+            if peer[2]
+            else http.client.HTTPConnection(host, peer[1], timeout=CONNECT_SECONDS)
+        )
         # A new connection may reach someone else, so it needs a new look for the token.
         self.connection.auto_open = 0
         self.connection.connect()
@@ -63,10 +81,11 @@ class _Link:
 class Peers:
     """The peers of one mesh. The first is in use."""
 
-    def __init__(self, urls: list[str], token: str | None, patience: float) -> None:
+    def __init__(self, urls: list[str], token: str | None, ca: str | None, patience: float) -> None:
         self._peers, self._token, self._patience = [address(it) for it in urls], token, patience
         self._local, self._lock = threading.local(), threading.Lock()
         self._mesh: dict[str, str] = {}
+        self._tls = _trust(ca) if any(it[2] for it in self._peers) else None
         if token and not (token.isascii() and token.isprintable()):
             raise MeshError("a token has only ASCII characters, on one line")
         causes = []
@@ -88,11 +107,12 @@ class Peers:
         self._mesh = {"rete-mesh": status["mesh"]}
         machines = [_machine(it) for it in status["peers"] if it["name"] == status["peer"]]
         with self._lock:
-            is_near = all(_is_loopback(host) for host, _ in self._peers)
+            is_near = all(_is_loopback(it[0]) for it in self._peers)
             for peer in status["peers"]:
                 found = address(peer["http"])
                 is_usable = not _is_loopback(found[0]) or (is_near and _machine(peer) in machines)
-                if is_usable and found not in self._peers:
+                # With TLS, the token is never sent without it.
+                if is_usable and found[2] == bool(self._tls) and found not in self._peers:
                     self._peers = [self._peers[0], found, *self._peers[1 : MAX_PEERS - 1]]
 
     def _send(
@@ -101,13 +121,13 @@ class Peers:
         # It is put back only after a whole answer, so that none is left half read.
         link: _Link | None = vars(self._local).pop("link", None)
         is_old = link is not None and (link.peer, link.process) == (peer, os.getpid())
-        link = link if link and is_old else _Link(peer, self._token)
+        link = link if link and is_old else _Link(peer, self._token, self._tls)
         try:
             link.connection.sock.settimeout(wait)
             link.connection.request(method, path, body, link.headers | self._mesh | more)
             response = link.connection.getresponse()
             text = response.read()
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLEOFError):
             # A peer closes a connection that has been idle.
             if is_old:
                 return self._send(peer, method, path, body, more, wait)
@@ -137,7 +157,8 @@ class Peers:
             wait = ANSWER_SECONDS if len(self._peers) == 1 else wait
             try:
                 status, answer = self._send(peer, method, path, body, headers, wait)
-                if status not in (401, 403, 408, 503, *again):
+                is_read_only = status == 403 and "can only read" in answer.get("error", "")
+                if is_read_only or status not in (401, 403, 408, 503, *again):
                     return status, answer
                 cause = answer.get("error", "the program has not got to the records")
                 listened = listened if status in (401, 403) else time.monotonic()

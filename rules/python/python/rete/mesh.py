@@ -112,13 +112,18 @@ class Mesh:
     Args:
         peers: the URLs of some peers. The default is `RETE_PEER`, or else http://127.0.0.1:7700.
         token: the default is `RETE_HTTP_TOKEN`. The user's own peers on this machine need none.
+        ca: for peers with https, a PEM file with a private authority or their own certificates.
+            The default is `RETE_HTTP_CA`.
         patience: for how many seconds a request is repeated while the mesh cannot serve it.
     """
 
-    def __init__(self, *peers: str, token: str | None = None, patience: float = 45) -> None:
+    def __init__(
+        self, *peers: str, token: str | None = None, ca: str | None = None, patience: float = 45
+    ) -> None:
         urls = ",".join(peers or [os.environ.get("RETE_PEER") or DEFAULT_PEER]).split(",")
         token = token or os.environ.get("RETE_HTTP_TOKEN", "")
-        self._peers = Peers(urls, token.strip() or None, patience)
+        ca = ca or os.environ.get("RETE_HTTP_CA")
+        self._peers = Peers(urls, token.strip() or None, ca, patience)
 
     def status(self) -> dict[str, Any]:
         """The peers, programs and actors, as `rete status --json` gives them."""

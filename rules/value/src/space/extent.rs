@@ -19,9 +19,9 @@ impl Extent {
             return Self(centre.map(|middle| around(middle, radius)));
         }
         let angle = radius / EARTH_RADIUS * (1.0 + SLACK) + SLACK;
-        let sine = angle.sin() / girth(centre[0]);
+        let sine = libm::sin(angle) / girth(centre[0]);
         let holds_pole = centre[0].abs() + angle.to_degrees() >= 90.0 || sine >= 1.0;
-        let width = if holds_pole { 180.0 } else { sine.asin().to_degrees() };
+        let width = if holds_pole { 180.0 } else { libm::asin(sine).to_degrees() };
         Self([around(centre[0], angle.to_degrees()), around(centre[1], width)])
     }
 

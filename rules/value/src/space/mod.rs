@@ -43,7 +43,7 @@ impl Metric {
             Self::Plane => {
                 let (x, y) = (b[0] - a[0], b[1] - a[1]);
                 let square = x * x + y * y;
-                if square.is_normal() { square.sqrt() } else { x.hypot(y) }
+                if square.is_normal() { square.sqrt() } else { libm::hypot(x, y) }
             }
             Self::Sphere => EARTH_RADIUS * central_angle(a, b),
         }
@@ -56,8 +56,8 @@ impl Metric {
         match self {
             Self::Plane => [first, second, 0.0],
             Self::Sphere => {
-                let (up, out) = first.to_radians().sin_cos();
-                let (east, front) = second.to_radians().sin_cos();
+                let (up, out) = libm::sincos(first.to_radians());
+                let (east, front) = libm::sincos(second.to_radians());
                 [out * front, out * east, up].map(|part| part * EARTH_RADIUS)
             }
         }
@@ -67,7 +67,16 @@ impl Metric {
 /// The cosine of a latitude, which is exactly 0 at the poles.
 #[inline]
 fn girth(latitude: f64) -> f64 {
-    if latitude.abs() == 90.0 { 0.0 } else { latitude.to_radians().cos() }
+    if latitude.abs() == 90.0 { 0.0 } else { libm::cos(latitude.to_radians()) }
+}
+
+fn sine(degrees: f64) -> f64 {
+    libm::sin(degrees.to_radians())
+}
+
+fn half_sine_squared(degrees: f64) -> f64 {
+    let sine = sine(degrees / 2.0);
+    sine * sine
 }
 
 /// The degrees from one longitude east to another, the shorter way round.
@@ -79,7 +88,7 @@ fn eastward(from: f64, to: f64) -> f64 {
 
 #[inline]
 fn haversine(a: Position, b: Position) -> f64 {
-    let of = |degrees: f64| (degrees / 2.0).to_radians().sin().powi(2);
+    let of = half_sine_squared;
     of(b[0] - a[0]) + girth(a[0]) * girth(b[0]) * of(eastward(a[1], b[1]))
 }
 
@@ -87,11 +96,11 @@ fn haversine(a: Position, b: Position) -> f64 {
 fn central_angle(a: Position, b: Position) -> f64 {
     let near = haversine(a, b);
     if near <= 0.5 {
-        return 2.0 * near.sqrt().asin();
+        return 2.0 * libm::asin(near.sqrt());
     }
     // The formula loses half its digits near the antipode, so measure from there.
     let antipode = [-b[0], b[1] - 180f64.copysign(b[1])];
-    std::f64::consts::PI - 2.0 * haversine(a, antipode).sqrt().asin()
+    std::f64::consts::PI - 2.0 * libm::asin(haversine(a, antipode).sqrt())
 }
 
 /// The same direction in `[0, 360)`.
@@ -104,11 +113,11 @@ pub fn compass(degrees: f64) -> f64 {
 /// The direction in which the shortest way from `a` to `b` starts; 0 if they are the same place.
 pub fn bearing(a: Position, b: Position) -> f64 {
     let east = eastward(a[1], b[1]);
-    let across = if east.abs() == 180.0 { 0.0 } else { east.to_radians().sin() };
+    let across = if east.abs() == 180.0 { 0.0 } else { sine(east) };
     // Written with differences, so that it stays precise for positions that are close.
-    let bend = 2.0 * (east / 2.0).to_radians().sin().powi(2);
-    let north = (b[0] - a[0]).to_radians().sin() + a[0].to_radians().sin() * girth(b[0]) * bend;
-    compass((across * girth(b[0])).atan2(north + 0.0).to_degrees())
+    let bend = 2.0 * half_sine_squared(east);
+    let north = sine(b[0] - a[0]) + sine(a[0]) * girth(b[0]) * bend;
+    compass(libm::atan2(across * girth(b[0]), north + 0.0).to_degrees())
 }
 
 /// The directions clockwise from one to another, as one closed range of [`compass`] values, or two.

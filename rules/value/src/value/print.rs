@@ -185,7 +185,7 @@ mod tests {
             random.clone().map(|bits| f64::from_bits((1005 + bits % 70) << 52 | bits >> 12));
         let halves = random.map(|bits| (bits >> 20) as f64 / 8.0);
         let powers = (-4..16)
-            .map(|n| 10f64.powi(n))
+            .map(|n| libm::exp10(n.into()))
             .flat_map(|x| [x, x.next_down(), -x.next_up(), x * (1.0 - 7e-16)]);
         for x in of_any_size.chain(halves).chain(powers) {
             let general = general_float(x, 15);

@@ -225,7 +225,7 @@ impl Model {
         let mut fired = Vec::new();
         self.fire(memory, &mut fired);
         let pair = |(rule, degree): (u32, f64)| {
-            [self.graph.rules[rule as usize].rule.label.clone(), Value::float(degree)]
+            [self.graph.rules[rule as usize].rule.label.clone(), Value::float(degree + 0.0)]
         };
         Value::multi(Vec::from_iter(fired.into_iter().flat_map(pair)))
     }

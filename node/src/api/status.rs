@@ -63,6 +63,12 @@ pub struct PeerStatus {
     pub stopping: bool,
     /// Whether it votes.
     pub voter: bool,
+    /// Whether it was started with `--transient`.
+    #[serde(default)]
+    pub transient: bool,
+    /// Whether the peer that answered reaches it only through another.
+    #[serde(default)]
+    pub relayed: bool,
     /// Its worker threads.
     pub threads: u32,
     /// Where peers reach it.

@@ -7,15 +7,14 @@ mod status;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use axum::http::Uri;
 use bytes::Bytes;
 use rete_dataflow::{Clock, Report, Spec, Tally};
 use rete_protocol::ProgramId;
 use rete_protocol::bookmarks::{Bookmark, BookmarkUpdate};
 use rete_protocol::state::Delivery;
 use serde::{Deserialize, Serialize};
+use ureq::http::Uri;
 
-use super::addresses::socket_in;
 pub use dead_letters::{Affected, DeadLetterPage};
 pub use deployment::{Amendment, Connected, Deployment, Setting};
 pub use status::{
@@ -29,11 +28,29 @@ pub const POLL: Duration = Duration::from_secs(1);
 /// Why a program that may lose events takes no request that waits.
 pub const NO_DECISIONS: &str = "a program with best-effort delivery gives no decisions, as a recovery could change them; deploy it with --delivery confirmed";
 
+/// What a client with the token that can only read is told of any other request.
+pub const READ_ONLY: &str = "this token can only read; use the one that `rete token` prints";
+
+/// The most bytes in a chunk of a backup, and in the description of its programs.
+pub const MAX_BACKUP_PIECE: usize = 2 << 30;
+
 /// The header in which a client may name its mesh, so that a peer of another one refuses it.
 pub const MESH_HEADER: &str = "rete-mesh";
 
 /// How long a connection may take to bring the whole head of its next request.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+const LONGEST_NAME: usize = 64;
+
+/// Checks the name of a peer or a program.
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if (1..=LONGEST_NAME).contains(&text.chars().count()) && text.chars().all(allowed) {
+        Ok(text.into())
+    } else {
+        Err(format!("a name is 1 to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"))
+    }
+}
 
 /// Whether the host of a URL is this machine, whichever that is.
 pub fn is_loopback_host(host: &str) -> bool {
@@ -48,8 +65,12 @@ pub fn is_loopback_url(url: &str) -> bool {
 
 /// Whether the peers with these addresses seem to run on one machine.
 pub fn shares_machine(one: &str, other: &str) -> bool {
-    let host = |address| socket_in(address).map(|it| it.ip()).filter(|ip| !ip.is_loopback());
-    host(one) == host(other)
+    remote_host(one) == remote_host(other)
+}
+
+/// The host in a peer's address, unless that is loopback.
+pub fn remote_host(address: &str) -> Option<&str> {
+    address.split('/').nth(2).filter(|host| !is_loopback_host(host))
 }
 
 /// The JSON response to `GET /invite`.
@@ -287,6 +308,9 @@ pub struct MoveRequest {
 pub struct LeaveRequest {
     /// The peer that is to go.
     pub peer: String,
+    /// Whether to go on without it at once, as after a crash.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// The JSON response to a move or a leave.

@@ -1,0 +1,133 @@
+//! `rete backup` and `rete restore`. The programs travel as one message, and their chunks one by one.
+
+use axum::body::Bytes;
+use axum::extract::{Path, Request, State};
+use axum::http::StatusCode;
+use futures::future::join_all;
+use rete_protocol::frame::{from_cbor, to_cbor};
+use rete_protocol::replicas::{self, Holders};
+use rete_protocol::replicated::Saved;
+use rete_protocol::state::{Command, Refusal};
+use rete_protocol::{Digest, MemberId};
+
+use super::routes::{ErrorResponse, read_body};
+use super::{HttpServer, busy};
+use crate::api::{ApiError, MAX_BACKUP_PIECE};
+use crate::peer::hosting::{blob_store, replication};
+use crate::peer::requests::{Request as Ask, Response};
+use crate::peer::{CALL_TIMEOUT, connectors};
+
+type Answer<T> = Result<T, ErrorResponse>;
+
+impl HttpServer {
+    /// The answers of those members that give one.
+    async fn ask_all(&self, request: impl Fn() -> Ask) -> Vec<(MemberId, Response)> {
+        let ask = async |id| Some((id, self.0.call(id, request()).await.ok()?));
+        let members = blob_store::sources(&self.0, &Holders::new());
+        join_all(Vec::from_iter(members.into_iter().map(ask))).await.into_iter().flatten().collect()
+    }
+
+    async fn renew(&self, ticket: u64) {
+        if self.0.hosting.pins.is_due(self.0.now(), ticket) {
+            self.ask_all(|| Ask::Pin(ticket, Vec::new())).await;
+        }
+    }
+}
+
+/// The deployed programs at one place in the log. Their chunks stay for as long as the client asks for them.
+pub(super) async fn begin(
+    State(server): State<HttpServer>,
+    Path(ticket): Path<u64>,
+) -> Answer<Vec<u8>> {
+    server.0.catch_up().await.map_err(busy)?;
+    let (state, mut programs) = server.0.applied.read(|it| (it.mesh.clone(), it.save()));
+    for Saved { program, .. } in &mut programs {
+        if program.change.is_some() {
+            return Err(ApiError::Busy(format!(
+                "the rules of `{}` are being changed",
+                program.config.name
+            ))
+            .into());
+        }
+        let identity = connectors::identity(&state, program.epoch.program, &program.connectors);
+        program.connectors.identity = Some(identity);
+    }
+    let digests = Vec::from_iter(programs.iter().flat_map(Saved::digests));
+    server.ask_all(|| Ask::Pin(ticket, digests.clone())).await;
+    Ok(server.0.offload(move || to_cbor(&programs)).await.map_err(busy)?)
+}
+
+pub(super) async fn read_chunk(
+    State(server): State<HttpServer>,
+    Path((ticket, digest)): Path<(u64, String)>,
+) -> Answer<Bytes> {
+    let digest = blake3::Hash::from_hex(digest)
+        .map_err(|_| ApiError::Input("a digest is 64 hex digits".into()))?;
+    server.renew(ticket).await;
+    let sources = blob_store::sources(&server.0, &Holders::new());
+    let found = blob_store::fetch(&server.0, &[Digest(digest.into())], &sources).await;
+    Ok(blob_store::join(&found.map_err(|error| ApiError::Unknown(format!("{error:#}")))?))
+}
+
+pub(super) async fn end(State(server): State<HttpServer>, Path(ticket): Path<u64>) -> StatusCode {
+    server.ask_all(|| Ask::Unpin(ticket)).await;
+    StatusCode::NO_CONTENT
+}
+
+/// All chunks of a restore go to the same peers, so that each part of a checkpoint has holders.
+pub(super) async fn write_chunk(
+    State(server): State<HttpServer>,
+    Path(ticket): Path<u64>,
+    request: Request,
+) -> Answer<StatusCode> {
+    let (peer, bytes) = (&server.0, read_body(request, MAX_BACKUP_PIECE).await?);
+    server.renew(ticket).await;
+    let keep = |id, _| {
+        let request = Ask::Stash(ticket, bytes.clone());
+        async move { peer.call(id, request).await.map(drop) }
+    };
+    let candidates = vec![replication::candidates(peer, ticket, &[])];
+    replication::replicate(peer, candidates, 3 * CALL_TIMEOUT, keep).await.map_err(busy)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Starts all the programs of a backup, whose chunks have been written, or none.
+pub(super) async fn restore(
+    State(server): State<HttpServer>,
+    Path(ticket): Path<u64>,
+    request: Request,
+) -> Answer<StatusCode> {
+    let (peer, body) = (&server.0, read_body(request, MAX_BACKUP_PIECE).await?);
+    let programs = peer.offload(move || from_cbor::<Vec<Saved>>(&body)).await.map_err(busy)?;
+    let mut programs = programs.map_err(|error| {
+        ApiError::Input(format!("the body is not a backup's programs: {error}"))
+    })?;
+    peer.catch_up().await.map_err(busy)?;
+    if peer.state().superseded.contains(&ticket) {
+        return Ok(StatusCode::NO_CONTENT);
+    }
+    let (pinned, state, voters) =
+        (server.ask_all(|| Ask::Pinned(ticket)).await, peer.state(), peer.voters());
+    let find = |digests: &[Digest]| {
+        let has_all = |response: &Response| matches!(response, Response::Digests(has) if digests.iter().all(|it| has.contains(it)));
+        let keeps = |id| state.member(id).is_some_and(|it| it.keeps_copies());
+        let holders = Holders::from_iter(
+            pinned.iter().filter(|it| keeps(it.0) && has_all(&it.1)).map(|it| it.0),
+        );
+        let lacking = || {
+            ApiError::Failed(
+                "a peer came or went during the restore, and nothing is restored; run it again"
+                    .into(),
+            )
+        };
+        replicas::is_safe(&holders, &voters).then_some(holders).ok_or_else(lacking)
+    };
+    programs.iter_mut().try_for_each(|it| it.set_holders(find))?;
+    match peer.propose(Command::Restore(ticket, programs)).await.map_err(busy)? {
+        Ok(()) => Ok(StatusCode::NO_CONTENT),
+        Err(refusal @ (Refusal::AlreadyThere(_) | Refusal::TooManyPrograms)) => {
+            Err(ApiError::Input(refusal.to_string()).into())
+        }
+        Err(refusal) => Err(ApiError::Busy(refusal.to_string()).into()),
+    }
+}
