@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit as users do, from a git URL and from packages, and runs an example with each
-# outside the checkout, alone and on a peer. Arguments go to `cargo install`; `--debug` is quicker.
+# outside the checkout, alone and on a peer. It also runs the tests of each package as it is shipped.
+# Arguments go to `cargo install`; `--debug` is quicker.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -36,8 +37,12 @@ for package in "$work"/package/*.crate; do
     sum=$(sha256sum <"$package")
     echo "{\"files\": {}, \"package\": \"${sum%% *}\"}" >"$work/registry/$(basename "$package" .crate)/.cargo-checksum.json"
 done
-cd "$work" && rm -rf clone
-cargo install --locked --config 'source.crates-io.replace-with="local"' --config "source.local.directory='$work/registry'" \
-    --root "$work/packages" "$@" rete-node
+cd "$work" && rm -rf clone && mkdir .cargo
+printf '[source.crates-io]\nreplace-with = "local"\n[source.local]\ndirectory = "registry"\n' >.cargo/config.toml
+for package in "$work"/package/*.crate; do
+    tar -xzf "$package"
+    (cd "$(basename "$package" .crate)" && cargo test --quiet)
+done
+cargo install --locked --root "$work/packages" "$@" rete-node
 check "$work/packages"
 echo "Both installations work."

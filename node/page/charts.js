@@ -1,55 +1,90 @@
-// Throughput and latency since the page was opened.
+// The plots. The peers have the last hour in steps of ten seconds, and the page adds a sample each second.
 
+import * as api from "./api.js";
 import { byId, fill, html, say, svg } from "./dom.js";
 import { amount, count, duration } from "./format.js";
 
-/**
- * @typedef {import("./api.js").Rates} Rates
- * @typedef {{label: string, style: string, pick: (rates: Rates) => ?number}} Series
- */
+/** @typedef {{label: string, style: string, pick: (point: api.Point) => ?number}} Series */
 
 const SHORTEST_MS = 30_000;
-const LONGEST_MS = 300_000;
-const MOST_SAMPLES = 600;
-/** A line is broken where samples are further apart, as when the tab was hidden. */
-const GAP_MS = 5_000;
+/** For how long the page's own samples are kept, and how often the older ones are asked for. */
+const OWN_MS = 120_000;
+const TREND_EVERY_MS = 30_000;
+/** A line is broken where samples are further apart, as when no peer ran. */
+const GAP_MS = 25_000;
 const MARGIN = { left: 48, right: 2, top: 8, bottom: 18 };
 
-/** @type {Series[]} */
-const THROUGHPUT = [
-  { label: "records/s", style: "first", pick: (rates) => rates.records },
-  { label: "firings/s", style: "second", pick: (rates) => rates.firings },
-  { label: "output/s", style: "third", pick: (rates) => rates.items },
-];
-/** @type {Series[]} */
-const LATENCY = [
-  { label: "median", style: "first", pick: (rates) => rates.latency_p50 },
-  { label: "99th percentile", style: "second", pick: (rates) => rates.latency_p99 },
+/** The ids of its figures and its chart, the format, and the lowest top of its scale.
+ * @type {{ids: [string, string], format: (value: ?number) => string, least: number, series: Series[]}[]} */
+const PLOTS = [
+  {
+    ids: ["rates", "throughput"],
+    format: amount,
+    least: 10,
+    series: [
+      { label: "records/s", style: "first", pick: ({ rates }) => rates.records },
+      { label: "firings/s", style: "second", pick: ({ rates }) => rates.firings },
+      { label: "output/s", style: "third", pick: ({ rates }) => rates.items },
+    ],
+  },
+  {
+    ids: ["quantiles", "latency"],
+    format: duration,
+    least: 0.002,
+    series: [
+      { label: "median", style: "first", pick: ({ rates }) => rates.latency_p50 },
+      { label: "99th percentile", style: "second", pick: ({ rates }) => rates.latency_p99 },
+    ],
+  },
+  {
+    ids: ["fault-rates", "fault-chart"],
+    format: amount,
+    least: 1,
+    series: [
+      { label: "late/s", style: "first", pick: ({ rates }) => rates.late },
+      { label: "rejected/s", style: "second", pick: ({ rates }) => rates.rejects },
+      { label: "errors/s", style: "third", pick: ({ rates }) => rates.errors },
+    ],
+  },
+  {
+    ids: ["backlog", "backlog-chart"],
+    format: amount,
+    least: 10,
+    series: [
+      { label: "behind", style: "first", pick: (point) => point.lag },
+      { label: "dead letters", style: "second", pick: (point) => point.dead_letters },
+    ],
+  },
 ];
 
-/** @type {{at: number, rates: Rates}[]} */
+const range = /** @type {HTMLSelectElement} */ (byId("range"));
+/** @type {{name: string, own: api.Point[], older: api.Point[], asked: number}} */
+let known = { name: "", own: [], older: [], asked: -Infinity };
+/** Those that are drawn. @type {api.Point[]} */
 let samples = [];
-let sampled = "";
 
-/** @param {number} at @param {import("./api.js").Detail} program */
-export function showCharts(at, { name, rates, records }) {
-  if (name !== sampled) [samples, sampled] = [[], name];
-  if (rates && samples.at(-1)?.at !== at) samples.push({ at, rates });
-  samples = samples.filter((sample) => at - sample.at <= LONGEST_MS && sample.at <= at).slice(-MOST_SAMPLES);
-  if (records !== null) say("records", `${count(records, "record")} in all`);
-  showFigures("rates", THROUGHPUT, rates, amount);
-  showFigures("quantiles", LATENCY, rates, duration);
-  draw(byId("throughput"), THROUGHPUT, at, amount, 10);
-  draw(byId("latency"), LATENCY, at, duration, 0.002);
-}
-
-/** @param {string} id @param {Series[]} series @param {?Rates} rates @param {(value: ?number) => string} format */
-function showFigures(id, series, rates, format) {
-  fill(id, rates, () =>
-    series.map(({ label, style, pick }) =>
-      html("div", style, html("dt", "", label), html("dd", "", format(rates && pick(rates)))),
-    ),
-  );
+/** @param {number} at @param {api.Detail} program @param {api.Program | undefined} totals */
+export function showCharts(at, { name, rates, records }, totals) {
+  if (name !== known.name) known = { name, own: [], older: [], asked: -Infinity };
+  if (Math.abs(at - known.asked) > TREND_EVERY_MS) {
+    const asking = Object.assign(known, { asked: at });
+    void api.trend(name).then((older) => (asking.older = older), () => {});
+  }
+  const lag = [...(totals?.inputs ?? []), ...(totals?.sinks ?? [])].reduce((sum, it) => sum + (it.behind ?? 0), 0);
+  const now = rates && { at, rates, lag, dead_letters: totals?.dead_letters ?? 0 };
+  // After the tab was hidden, the peers know better what has happened.
+  const own = at - (known.own.at(-1)?.at ?? at) > GAP_MS ? [] : known.own;
+  known.own = [...own.filter((it) => at - it.at <= OWN_MS && it.at < at), ...(now ? [now] : [])];
+  const older = known.older.filter((it) => it.at < (known.own[0]?.at ?? at));
+  samples = [...older, ...known.own].filter((it) => at - it.at <= 1000 * Number(range.value));
+  say("records", records === null ? "" : `${count(records, "record")} in all`);
+  for (const { ids, format, least, series } of PLOTS) {
+    const values = series.map(({ pick }) => format(now && pick(now)));
+    fill(ids[0], values, () =>
+      series.map(({ label, style }, index) => html("div", style, html("dt", "", label), html("dd", "", values[index]))),
+    );
+    draw(byId(ids[1]), series, at, format, least);
+  }
 }
 
 /** A round number that is at least `value`, and whose half is round too. @param {number} value */
@@ -63,8 +98,8 @@ function stretches({ pick }) {
   /** @type {[number, number][][]} */
   const all = [];
   let last = -Infinity;
-  for (const { at, rates } of samples) {
-    const value = pick(rates);
+  for (const point of samples) {
+    const [at, value] = [point.at, pick(point)];
     if (value === null) continue;
     if (at - last > GAP_MS) all.push([]);
     all[all.length - 1].push([at, value]);
@@ -81,7 +116,7 @@ function draw(chart, series, now, format, least) {
   const { width, height } = chart.getBoundingClientRect();
   const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
   const span = Math.max(SHORTEST_MS, now - (samples[0]?.at ?? now));
-  const top = roundUp(Math.max(least, ...series.flatMap(({ pick }) => samples.map(({ rates }) => pick(rates) ?? 0))));
+  const top = roundUp(Math.max(least, ...series.flatMap(({ pick }) => samples.map((point) => pick(point) ?? 0))));
   const x = (/** @type {number} */ at) => (right - ((now - at) / span) * (right - left)).toFixed(1);
   const y = (/** @type {number} */ value) => (bottom - (value / top) * (bottom - MARGIN.top)).toFixed(1);
 
@@ -104,7 +139,7 @@ function draw(chart, series, now, format, least) {
   chart.replaceChildren(
     ...scale,
     ...lines,
-    svg("text", { x: left, y: height - 3 }, `${Math.round(span / 1000)} s ago`),
+    svg("text", { x: left, y: height - 3 }, span < OWN_MS ? `${Math.round(span / 1000)} s ago` : `${Math.round(span / 60_000)} min ago`),
     svg("text", { x: right, y: height - 3, "text-anchor": "end" }, "now"),
   );
 }

@@ -31,19 +31,47 @@ export function byId(id) {
   return element;
 }
 
-/** @type {WeakMap<Element, string>} */
-const shown = new WeakMap();
+/** The data that each element shows. @type {Map<Element, string>} */
+const shown = new Map();
+/** Elements that are behind their data, because the reader is at them. @type {Set<Element>} */
+const held = new Set();
 
 /**
- * Rebuilds an element if its data has changed, but not while the reader is selecting its text.
+ * Rebuilds an element if its data has changed, but not while the reader is selecting its text or at one of its links.
  * @param {string} id @param {unknown} data @param {() => Child[]} build
  */
 export function fill(id, data, build) {
   const [element, key, selection] = [byId(id), JSON.stringify(data), getSelection()];
   const isSelected = selection && !selection.isCollapsed && element.contains(selection.anchorNode);
-  if (shown.get(element) === key || isSelected) return;
+  held.delete(element);
+  if (shown.get(element) === key) return;
+  if (shown.has(element) && (isSelected || element.querySelector(".link:focus"))) return void held.add(element);
   shown.set(element, key);
   element.replaceChildren(...present(build()));
+}
+
+/** Whether anything on the page is held for the reader. */
+export function isHeld() {
+  return held.size > 0;
+}
+
+/** Makes every element take its next data, whatever the reader is doing. */
+export function release() {
+  shown.clear();
+  held.clear();
+}
+
+/** A button that looks like a link. @param {string} text @param {string} label @param {() => void} act */
+export function link(text, label, act) {
+  const button = Object.assign(html("button", "link", text), { type: "button", ariaLabel: label });
+  button.addEventListener("click", act);
+  return button;
+}
+
+/** A table that scrolls by itself. @param {string[]} columns @param {HTMLElement[]} rows */
+export function table(columns, rows) {
+  const head = html("thead", "", html("tr", "", ...columns.map((name) => html("th", "", name))));
+  return Object.assign(html("div", "scroll", html("table", "", head, html("tbody", "", ...rows))), { tabIndex: 0 });
 }
 
 /** @param {string} id @param {string} text */
@@ -62,7 +90,7 @@ export function list(id, items, empty, build) {
   );
 }
 
-/** A peer's message, with the names that it puts in backticks set as code. @param {string} text */
+/** A message that has none of a user's data, with the names in backticks set as code. @param {string} text */
 export function prose(text) {
   return text.split("`").map((part, at) => (at % 2 ? html("code", "", part) : part));
 }

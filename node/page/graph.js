@@ -15,11 +15,13 @@ const MOST_IN_COLUMN = 5;
 const MOST_EDGES = 48;
 const MOVE_SHOWN_MS = 8_000;
 const MOST_MOVES = 3;
+/** The keys that go from one actor of a box to the next. @type {Record<string, number>} */
+const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 
 /** By the index of the unit. @type {{box: HTMLElement, note: HTMLElement, cells: HTMLElement[]}[]} */
 let boxes = [];
 const edgeLayer = svg("svg", { class: "edges", "aria-hidden": "true" });
-/** The indices of the unit and of its actor that are under the pointer, or -1. */
+/** The indices of the unit and of its actor that were last pointed at, or -1. */
 let pointed = { unit: -1, actor: -1 };
 /** @type {?Detail} */
 let shown = null;
@@ -67,12 +69,21 @@ function build({ units }) {
     );
     const box = html("div", "unit", html("b", "", name), grid, note);
     box.tabIndex = 0;
-    const point = (/** @type {Event} */ event) => {
-      const isOver = event.type === "pointerover" || event.type === "focus";
-      pointed = { unit: isOver ? unit : -1, actor: cells.findIndex((cell) => cell === event.target) };
+    // What was last pointed at stays, as a finger leaves at once.
+    const point = (/** @type {number} */ actor) => {
+      pointed = { unit, actor };
       showPointed();
     };
-    for (const type of ["pointerover", "pointerleave", "focus", "blur"]) box.addEventListener(type, point);
+    for (const type of ["pointerover", "click"]) {
+      box.addEventListener(type, (event) => point(cells.findIndex((cell) => cell === event.target)));
+    }
+    box.addEventListener("focus", () => point(-1));
+    box.addEventListener("keydown", (event) => {
+      if (!(event.key in STEPS)) return;
+      event.preventDefault();
+      const last = pointed.unit === unit ? pointed.actor : -1;
+      point(Math.max(-1, Math.min(cells.length - 1, last + STEPS[event.key])));
+    });
     return { box, note, cells };
   });
   const stages = [...new Set(units.map((unit) => unit.stage))].sort((a, b) => a - b);
@@ -117,6 +128,8 @@ function showPointed() {
   if (!shown) return;
   const unit = shown.units[pointed.unit];
   const actor = unit?.actors[pointed.actor];
+  const chosen = boxes[pointed.unit]?.cells[pointed.actor];
+  for (const cell of boxes.flatMap((it) => it.cells)) cell.classList.toggle("chosen", cell === chosen);
   if (actor) {
     const place = actor.moving_to ? `moving from ${actor.peer} to ${actor.moving_to}` : `on ${actor.peer}`;
     const size = actor.facts === null ? "not running" : `${count(actor.facts, "fact")} in ${bytes(actor.bytes ?? 0)}`;
@@ -124,7 +137,7 @@ function showPointed() {
   } else if (unit?.rules.length) {
     say("pointed", `${count(unit.rules.length, "rule")}: ${unit.rules.join(", ")}`);
   } else {
-    say("pointed", "Point at a box or an actor for more.");
+    say("pointed", "Point at a box or an actor for more. In a box, ← and → go through its actors.");
   }
   drawEdges(shown);
 }

@@ -1,12 +1,15 @@
 // Asks the peer once a second while the page is in sight, and hands its answer to the panels.
 
 import * as api from "./api.js";
+import { aim } from "./asking.js";
 import { showCharts } from "./charts.js";
-import { byId, fill, say } from "./dom.js";
+import { byId, fill, isHeld, release, say } from "./dom.js";
+import { openEditor } from "./editor.js";
 import { showGraph } from "./graph.js";
-import { showMesh, showOutage, showProgram } from "./panels.js";
+import { showMesh, showOutage, showProgram, showWelcome } from "./panels.js";
 import { showPeers } from "./peers.js";
-import { aimQuery } from "./query.js";
+import "./query.js";
+import { measure } from "./rules.js";
 
 const POLL_MS = 1_000;
 const UNAUTHORIZED = 401;
@@ -16,6 +19,8 @@ const token = /** @type {HTMLInputElement} */ (byId("token"));
 /** @type {api.Overview | undefined} */
 let latest;
 let [timer, isAsking] = [0, false];
+/** The program that the page is about. */
+let subject = "";
 
 /** The program in the URL, so that a link or a reload keeps it. */
 function wanted() {
@@ -34,35 +39,55 @@ function signIn() {
 
 /** @param {string} text @param {string} tone */
 function showLink(text, tone) {
-  say("link", text);
+  byId("link").textContent = text;
   byId("link").className = `badge ${tone}`;
   byId("main").classList.toggle("stale", tone === "bad");
+}
+
+/** Leaves nothing of the program before on the page. @param {api.Program | undefined} program */
+function turnTo(program) {
+  subject = program?.name ?? "";
+  release();
+  aim(subject);
+  if (!program?.deployed) return;
+  openEditor(subject);
+  if (!program.stopped) measure();
 }
 
 function draw() {
   if (!latest) return;
   const { status, program } = latest;
-  const names = status.programs.map((it) => it.name).sort();
+  const [names, totals] = [status.programs.map((it) => it.name).sort(), status.programs.find((it) => it.name === program?.name)];
+  const isOther = (totals?.name ?? "") !== subject;
+  if (isOther) turnTo(totals);
   fill("program", names, () => names.map((name) => new Option(name)));
-  if (document.activeElement !== chooser) chooser.value = program?.name ?? "";
+  if (isOther || document.activeElement !== chooser) chooser.value = subject;
   byId("chooser").hidden = !names.length;
-  byId("main").classList.toggle("without-program", !program);
-  document.title = program ? `${program.name} · rete` : "rete";
+  byId("welcome").hidden = names.length > 0;
+  byId("missing").hidden = !!totals || !wanted();
+  say("missing", `No program is named “${wanted()}”.${names.length ? " Choose one above." : ""}`);
+  document.body.classList.toggle("without-program", !totals);
+  document.body.classList.toggle("without-history", !totals?.deployed);
+  document.title = totals ? `${subject} · rete` : "rete";
   showPeers(latest, draw);
-  if (!program) return say("suggestion", `rete deploy rules.clp --name main --peer ${location.origin}`);
-  showCharts(latest.at, program);
+  showWelcome(api.token());
+  if (!program || !totals) return;
+  showCharts(latest.at, program, totals);
   showProgram(program, status);
   showGraph(latest, program);
-  aimQuery(program.name);
 }
 
 /** @param {api.Overview} overview */
 function accept(overview) {
   latest = overview;
   [byId("login").hidden, byId("main").hidden] = [true, false];
-  showLink("live", "good");
+  // A deployed program goes in the URL, so that Back returns to it, and another cannot take its place unnoticed.
+  const shown = overview.status.programs.find((it) => it.name === overview.program?.name);
+  if (shown?.deployed && !wanted()) history.replaceState(null, "", `#${new URLSearchParams({ program: shown.name })}`);
   draw();
   showMesh(overview);
+  if (isHeld()) showLink("paused where you are reading", "warn");
+  else showLink("live", "good");
 }
 
 /** @param {unknown} error */
@@ -70,7 +95,7 @@ function refuse(error) {
   if (error instanceof api.Refusal && error.status === UNAUTHORIZED) {
     [byId("login").hidden, byId("main").hidden] = [false, true];
     showLink("locked", "warn");
-    say("refusal", api.hasToken() ? "That is not its token." : "");
+    say("refusal", api.token() !== null ? "That is not its token." : "");
     token.focus();
   } else {
     showLink("offline", "bad");
@@ -81,25 +106,29 @@ function refuse(error) {
   }
 }
 
-/** The program that was chosen or shown before, or the first if that has gone. */
-async function ask() {
-  const overview = await api.overview(wanted() || (latest?.program?.name ?? ""));
-  return !overview.program && overview.status.programs.length ? api.overview("") : overview;
-}
-
 async function poll() {
   clearTimeout(timer);
   signIn();
   if (isAsking || document.hidden) return;
   isAsking = true;
+  const name = wanted();
+  let isStale = false;
   try {
-    await ask().then(accept, refuse);
+    await api.overview(name).then((overview) => (isStale = name !== wanted()) || accept(overview), refuse);
   } finally {
     isAsking = false;
-    if (byId("login").hidden) timer = setTimeout(poll, POLL_MS);
+    if (byId("login").hidden) timer = setTimeout(poll, isStale ? 0 : POLL_MS);
   }
 }
 
+for (const button of document.querySelectorAll("nav button")) {
+  button.addEventListener("click", () => {
+    const heading = byId(button.getAttribute("data-to") ?? "");
+    heading.scrollIntoView();
+    heading.focus();
+  });
+}
+byId("range").addEventListener("change", draw);
 chooser.addEventListener("change", () => (location.hash = String(new URLSearchParams({ program: chooser.value }))));
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -3,6 +3,7 @@
 import { bar, fill, html, list, prose, say } from "./dom.js";
 import { bytes, count, eventTime, timeOfDay } from "./format.js";
 import { swatch } from "./peers.js";
+import { itemLink, ruleLink } from "./why.js";
 
 /**
  * @typedef {import("./api.js").Detail} Detail
@@ -49,6 +50,8 @@ const EVENTS = {
 const CONNECTOR_TONES = { ok: "good", failing: "bad", refused: "bad" };
 /** With more, the rest are counted. */
 const MOST_ALERTS = 4;
+/** The longest that a move takes, and the most by which the clocks of two peers are taken to differ. */
+const [MOVE_MS, SKEW_MS] = [600_000, 5_000];
 
 /** The program whose output is on the page. */
 let outputOf = "";
@@ -65,10 +68,17 @@ function faults(program) {
 /** @param {Detail} program @param {Status} status */
 export function showProgram({ name, clock, hold, memory, recent }, status) {
   const [cause, tone] = HOLDS[hold.cause] ?? [hold.cause, ""];
-  fill("clock", [clock, hold], () => [
+  const totals = status.programs.find((it) => it.name === name);
+  fill("clock", [clock, hold, totals?.waiting], () => [
     html("p", "time", eventTime(clock)),
     html("p", "held", "Held back by ", html("span", `badge ${tone}`, cause)),
-    html("p", "quiet", ...prose(hold.text)),
+    html("p", "quiet", ...prose(hold.text), !!totals?.waiting && ` Waiting: ${count(totals.waiting, "record")}.`),
+  ]);
+  list("sources", totals?.sources ?? [], "No source is open.", (it) => [
+    html("samp", "", it.name),
+    html("span", "when", eventTime(it.time)),
+    it.holds_clock && html("span", "badge accent", "sets the clock"),
+    it.held_back && html("span", "badge warn", "waits"),
   ]);
 
   const most = Math.max(...memory.map((it) => it.bytes));
@@ -79,12 +89,11 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
     bar(it.bytes / most),
   ]);
 
-  const totals = status.programs.find((it) => it.name === name);
   say("output-count", count(totals?.output ?? 0, "item"));
   say("reject-count", count(totals?.rejects ?? 0, "record"));
   say("late-count", totals?.late ? count(totals.late, "late event") : "");
   list("faults", faults(totals), "None so far.", ({ rule, text }) => [
-    html("code", "", rule),
+    ruleLink(rule),
     html("p", "error", text),
   ]);
   // While the output moves, nobody can say what it has, and the last lines stay.
@@ -95,12 +104,17 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
     : "A run's output goes only to its client.";
   const empty = recent ? "None so far." : elsewhere;
   list("output", recent?.output ?? [], empty, ({ id, text }) => [
-    html("span", "when", String(id)),
+    itemLink(id),
     html("samp", "", text),
   ]);
-  list("rejects", recent?.rejects ?? [], empty, ({ id, file, line, reason, record }) => [
+  list("rejects", recent?.rejects ?? [], empty, ({ id, file, line, column, reason, record }) => [
     html("span", "when", String(id)),
-    html("div", "", html("samp", "", record), html("p", "quiet", `${file}, line ${line}: `, ...prose(reason))),
+    html(
+      "div",
+      "",
+      html("samp", "", record),
+      html("p", "quiet", `${file}, line ${line}`, column && `, column ${column}`, `: ${reason}`),
+    ),
   ]);
 }
 
@@ -114,7 +128,7 @@ function describe({ at, event, peer, program, actor, from, to, reason }) {
       : html("p", tone, subject && html("code", "", subject), ` ${words}`);
   return [
     html("time", "when", timeOfDay(at)),
-    html("div", "", headline, reason && html("p", "quiet", ...prose(reason))),
+    html("div", "", headline, reason && html("p", "quiet", ...(actor ? prose(reason) : [reason]))),
   ];
 }
 
@@ -131,13 +145,18 @@ export function showMesh({ status, events, moves, decisions }) {
   const { counters } = status;
   const totals = [count(counters.moves, "move"), count(counters.recoveries, "recovery", "recoveries")];
   say("summary", [`Served by ${status.peer}`, count(status.programs.length, "program"), ...totals].join(" · "));
-  // The balancer's own moves are in its panel, with their reasons.
-  const isDecided = (/** @type {MeshEvent} */ move) =>
-    decisions.some((it) => it.actor === move.actor && it.from === move.from && it.to === move.to) ||
-    move.at < (decisions.at(-1)?.at ?? 0);
-  const all = [...events, ...moves.filter((move) => !isDecided(move))].sort((a, b) => b.at - a.at);
+  // The balancer's own moves are in its panel, with their reasons. Each decision accounts for one move.
+  const others = new Set(moves.toReversed());
+  for (const { at, actor, from, to } of decisions.toReversed()) {
+    const fits = (/** @type {MeshEvent} */ it) =>
+      it.actor === actor && it.from === from && it.to === to && it.at > at - SKEW_MS && it.at < at + MOVE_MS;
+    const move = [...others].find(fits);
+    if (move) others.delete(move);
+  }
+  const all = [...events, ...others].sort((a, b) => b.at - a.at);
   list("events", all, "Nothing has happened since this peer joined.", describe);
-  list("decisions", decisions, "The balancer has moved nothing.", describe);
+  const none = counters.moves > others.size ? "None since these peers started." : "The balancer has moved nothing.";
+  list("decisions", decisions, none, describe);
   list("connectors", connectorsOf(status), "No program has any.", (it) => {
     const notes = [
       `${it.kind} of ${it.program}`,
@@ -152,7 +171,7 @@ export function showMesh({ status, events, moves, decisions }) {
         "",
         html("samp", "", it.name),
         html("p", "quiet", notes.filter(Boolean).join(" · ")),
-        it.error && html("p", "error", ...prose(it.error)),
+        it.error && html("p", "error", it.error),
       ),
     ];
   });
@@ -162,23 +181,41 @@ export function showMesh({ status, events, moves, decisions }) {
 /** @param {Status} status */
 function showAlerts(status) {
   const dead = connectorsOf(status).filter((it) => CONNECTOR_TONES[it.state] === "bad");
+  // Each is a name between two texts, and a cause that may quote a user's data.
   const alerts = [
-    ...(status.problem ? [`The mesh cannot decide anything: ${status.problem}`] : []),
-    ...status.programs.filter((it) => it.stopped).map((it) => `Program \`${it.name}\` has stopped: ${it.stopped}`),
-    ...dead.map((it) => `The ${it.kind} \`${it.name}\` of \`${it.program}\` does not work: ${it.error}`),
+    ...(status.problem ? [["The mesh cannot go on", "", "", status.problem]] : []),
+    ...status.programs.filter((it) => it.stopped).map((it) => ["Program ", it.name, " has stopped", it.stopped]),
+    ...dead.map((it) => [`The ${it.kind} `, it.name, ` of ${it.program} does not work`, it.error]),
   ];
-  if (alerts.length > MOST_ALERTS) alerts.splice(MOST_ALERTS, Infinity, `And ${alerts.length - MOST_ALERTS} more.`);
-  fill("alerts", alerts, () => alerts.map((text) => html("p", "alert", ...prose(text))));
+  fill("alerts", alerts, () => [
+    ...alerts
+      .slice(0, MOST_ALERTS)
+      .map(([before, name, after, cause]) => html("p", "alert", before, html("code", "", name), `${after}: ${cause}`)),
+    alerts.length > MOST_ALERTS && html("p", "alert", `And ${alerts.length - MOST_ALERTS} more.`),
+  ]);
+}
+
+/** Commands that work in an empty folder. The token can be copied, but not read from the screen. @param {?string} token */
+export function showWelcome(token) {
+  const quoted = (/** @type {string} */ text) => `'${text.replaceAll("'", "'\\''")}'`;
+  fill("suggestion", token, () => [
+    `export RETE_PEER=${quoted(location.origin)}`,
+    token !== null && " RETE_HTTP_TOKEN=",
+    token !== null && html("span", "secret", quoted(token)),
+    "\nrete example traffic && cd traffic",
+    "\nrete deploy rules.clp --name roads --input Camera=cameras.csv --input Stolen=stolen.csv",
+    "\nrete feed roads --input Sighting=sightings.csv --rate 1000",
+  ]);
 }
 
 /** Says that this peer has gone, and offers the others. @param {string} cause @param {Status | undefined} status */
 export function showOutage(cause, status) {
   const others =
-    status?.peers.filter((it) => it.alive && it.name !== status.peer && it.http.startsWith("http://")) ?? [];
+    status?.peers.filter((it) => it.alive && it.name !== status.peer && /^https?:\/\//.test(it.http)) ?? [];
   const links = others
     .slice(0, MOST_ALERTS)
     .flatMap((peer) => [" ", Object.assign(html("a", "", peer.name), { href: `${peer.http}/${location.hash}` })]);
   fill("alerts", { cause }, () => [
-    html("p", "alert", ...prose(cause), links.length > 0 && " Try another peer:", ...links),
+    html("p", "alert", cause, links.length > 0 && " Try another peer:", ...links),
   ]);
 }

@@ -95,6 +95,8 @@ function showPeer(button, peer, status, load) {
     count(peer.threads, "thread"),
     load && bytes(load.bytes),
     peer.voter && "voter",
+    peer.transient && "transient",
+    peer.relayed && "through a relay",
   ];
   const details = facts.filter(Boolean).join(" · ");
   const name = html(

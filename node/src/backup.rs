@@ -27,7 +27,7 @@ pub fn digests(programs: &[Saved]) -> Vec<Digest> {
     programs.iter().flat_map(Saved::digests).filter(|&it| seen.insert(it)).collect()
 }
 
-/// A backup that is being written. It has no name, and no other user can read it, until it is whole.
+/// A backup that is being written. Only its owner can read it, and until it is whole it is `FILE.partial-*`.
 pub struct Writer {
     path: PathBuf,
     file: NamedTempFile,
@@ -41,6 +41,13 @@ fn cannot_write(path: &Path, error: io::Error) -> Failure {
 impl Writer {
     /// It will take the place of an earlier backup, but of no other file.
     pub fn create(path: &Path, programs: &[Saved]) -> Result<Self, Failure> {
+        if path.as_os_str() == "-" {
+            return Err(Failure::Usage(
+                "a backup may have to begin again, so it needs the name of a file".into(),
+            ));
+        }
+        // A link stays one.
+        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let is_backup = || {
             let mut start = [0; MAGIC.len()];
             path.is_file()
@@ -53,8 +60,11 @@ impl Writer {
                 path.display()
             )));
         }
-        let file = NamedTempFile::new_in(platform::folder_of(path))
-            .map_err(|it| cannot_write(path, it))?;
+        let file = NamedTempFile::with_prefix_in(
+            format!("{}.partial-", path.file_name().unwrap_or_default().display()),
+            platform::folder_of(path),
+        )
+        .map_err(|it| cannot_write(path, it))?;
         let mut writer = Self { path: path.into(), file, hasher: blake3::Hasher::new() };
         writer.write(&[MAGIC, FORMAT])?;
         writer.add(&to_cbor(&programs))?;
@@ -67,6 +77,11 @@ impl Writer {
             .iter()
             .try_for_each(|it| self.file.write_all(it))
             .map_err(|it| cannot_write(&self.path, it))
+    }
+
+    /// Where it is until it is whole.
+    pub fn partial(&self) -> &Path {
+        self.file.path()
     }
 
     /// Adds the next piece.
@@ -82,14 +97,18 @@ impl Writer {
     }
 }
 
-/// Reads a backup, and gives each chunk to `take`. The programs come out only if the whole file is sound.
+/// Reads a backup, which for `-` is standard input. `check` sees the programs first, and `take` gets each chunk. The
+/// programs come out only if the whole file is sound.
 pub fn read(
     path: &Path,
+    check: impl FnOnce(&[Saved]) -> Result<(), Failure>,
     mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
 ) -> Result<Vec<Saved>, Failure> {
     let refuse = |why: &str| Failure::Input(format!("cannot restore {}: {why}", path.display()));
     let damaged = || refuse("it is cut short or damaged, so nothing is restored; use another copy");
-    let mut file = BufReader::new(File::open(path).map_err(|it| refuse(&it.to_string()))?);
+    let file =
+        if path.as_os_str() == "-" { platform::duplicate(io::stdin()) } else { File::open(path) };
+    let mut file = BufReader::new(file.map_err(|it| refuse(&it.to_string()))?);
     let mut hasher = blake3::Hasher::new();
     // It allocates only for bytes that are there, never for a length that the file claims.
     let mut next = |length: usize, hasher: &mut blake3::Hasher| {
@@ -119,6 +138,7 @@ pub fn read(
         if bytes.len() as u64 == length { Ok(bytes) } else { Err(damaged()) }
     };
     let programs: Vec<Saved> = from_cbor(&piece()?).map_err(|_| damaged())?;
+    check(&programs)?;
     for digest in digests(&programs) {
         take(&Some(piece()?).filter(|it| Digest::of(it) == digest).ok_or_else(damaged)?)?;
     }

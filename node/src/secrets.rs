@@ -116,6 +116,13 @@ impl Token {
 
     /// The token that can only read. It tells nothing of this one.
     pub fn read_only(&self) -> Self {
+        if self
+            .0
+            .strip_prefix(READ_ONLY_PREFIX)
+            .is_some_and(|it| blake3::Hash::from_hex(it).is_ok())
+        {
+            return self.clone();
+        }
         let derived = blake3::derive_key("rete http token: read only", self.0.as_bytes());
         Self(format!("{READ_ONLY_PREFIX}{}", blake3::Hash::from(derived)))
     }

@@ -10,6 +10,7 @@ mod mesh {
     mod defaults;
     mod delivery;
     mod deployed;
+    mod drilling;
     mod envelopes;
     mod failures;
     mod flights;
@@ -47,4 +48,5 @@ mod mesh {
     mod transient;
     mod undelivered;
     mod upgrading;
+    mod what_if;
 }

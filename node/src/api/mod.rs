@@ -371,3 +371,14 @@ pub enum Question {
     /// At which condition does this rule run out of matches?
     WhyNot(String),
 }
+
+/// All that a replay of the history can answer.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Inquiry {
+    /// One that has a command of its own.
+    Question(Question),
+    /// How often has each rule fired lately, and at what cost?
+    Profile,
+    /// What would these rules have put out?
+    WhatIf(Box<Spec>),
+}

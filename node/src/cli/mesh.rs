@@ -35,8 +35,8 @@ struct CredentialArgs {
     /// A file with the token that the peers ask for [default: RETE_HTTP_TOKEN, else your own for your own peers]
     #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     http_token_file: Option<PathBuf>,
-    /// For peers with https: a private authority or their own certificates, as PEM
-    #[arg(long, value_name = "FILE", env = CA_VARIABLE, help_heading = "Mesh")]
+    /// For peers with https: a private authority or their own certificates, as PEM [default: the file in RETE_HTTP_CA]
+    #[arg(long, value_name = "FILE", help_heading = "Mesh")]
     http_ca: Option<PathBuf>,
 }
 
@@ -49,7 +49,10 @@ impl CredentialArgs {
             std::fs::read_to_string(path).map_err(cannot)
         };
         let token = Token::find(self.http_token_file.as_deref())?;
-        Ok(Credentials { token, ca: self.http_ca.as_deref().map(read).transpose()? })
+        let ca = self.http_ca.clone().or_else(|| {
+            std::env::var_os(CA_VARIABLE).filter(|it| !it.is_empty()).map(PathBuf::from)
+        });
+        Ok(Credentials { token, ca: ca.as_deref().map(read).transpose()? })
     }
 }
 

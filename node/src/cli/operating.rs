@@ -14,11 +14,7 @@ fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
 }
 
 fn names(programs: &[Saved]) -> String {
-    if programs.is_empty() {
-        "no programs".into()
-    } else {
-        list(programs.iter().map(|it| &it.program.config.name))
-    }
+    list(programs.iter().map(|it| &it.program.config.name))
 }
 
 /// The names of those that have subscriptions or sinks, if any has.

@@ -195,7 +195,7 @@ pub(super) enum Command {
     /// Start the programs of a backup where it left them, on a mesh of any size
     #[command(after_help = help::RESTORE)]
     Restore {
-        /// What `rete backup` has written
+        /// What `rete backup` has written; - is standard input
         file: PathBuf,
         /// Leave out subscriptions, sinks and dead letters, to try a backup while its mesh still runs
         #[arg(long)]

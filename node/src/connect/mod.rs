@@ -31,7 +31,7 @@ pub use decoder::{MessageBatch, MessageDecoder};
 pub use kafka::Consumer;
 pub use mqtt::{Owner, Session, TopicFilter};
 pub use queue::{Delivery, MessageQueue};
-pub use sink::{SinkRecord, SinkWriter, WriteOutcome};
+pub use sink::{SinkRecord, SinkWriter, Stream, WriteOutcome};
 pub use tls::Tls;
 pub use webhook::Receiver;
 pub(crate) use {http::agent, tls::server_config};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use rete_protocol::state::Fault;
+use rete_protocol::state::{Fault, Origin};
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
@@ -63,6 +63,28 @@ pub(super) trait Sink: Send + Sync {
     ) -> BoxFuture<'a, Result<Vec<WriteOutcome>, RetryableError>>;
 }
 
+/// What tells a program's ids from those of any other.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    /// A number that only this program has.
+    pub own: u64,
+    /// If it has been restored, what it had before.
+    pub origin: Option<Origin>,
+}
+
+impl From<u64> for Stream {
+    fn from(own: u64) -> Self {
+        Self { own, origin: None }
+    }
+}
+
+impl Stream {
+    /// Its name for the item with this id.
+    pub(super) fn of(self, id: u64) -> String {
+        format!("{:016x}", self.origin.filter(|it| id <= it.items).map_or(self.own, |it| it.stream))
+    }
+}
+
 /// Writes to one sink.
 pub struct SinkWriter {
     sink: Box<dyn Sink>,
@@ -71,9 +93,14 @@ pub struct SinkWriter {
 }
 
 impl SinkWriter {
-    /// It connects when it has something to deliver. `stream` tells this program's ids from those of
-    /// any other. A `stand_in` takes the place of every webhook.
-    pub fn new(route: &Route, tls: &Tls, stream: u64, stand_in: Option<Receiver>) -> Self {
+    /// It connects when it has something to deliver. A `stand_in` takes the place of every webhook.
+    pub fn new(
+        route: &Route,
+        tls: &Tls,
+        stream: impl Into<Stream>,
+        stand_in: Option<Receiver>,
+    ) -> Self {
+        let stream = stream.into();
         let sink: Box<dyn Sink> = match route.address.clone() {
             Address::Webhook(url) => {
                 Box::new(Webhook::new(url, route.headers.clone(), tls.clone(), stream, stand_in))
@@ -88,7 +115,7 @@ impl SinkWriter {
             #[cfg(not(feature = "kafka"))]
             Address::Kafka(_) => unreachable!("this build parses no such address"),
         };
-        Self { sink, encoder: route.encoder(), seed: stream ^ route.key() }
+        Self { sink, encoder: route.encoder(), seed: stream.own ^ route.key() }
     }
 
     /// Tries until the first of `records` has an outcome. Gives that, and those of some that follow.

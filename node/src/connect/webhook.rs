@@ -12,7 +12,7 @@ use url::Url;
 
 use super::encoder::Encoded;
 use super::http::Client;
-use super::sink::{RetryableError, Sink, WriteOutcome, patience};
+use super::sink::{RetryableError, Sink, Stream, WriteOutcome, patience};
 use super::{Tls, refused, tls, unreachable};
 
 /// How much of an answer is read, so that its connection can be used again.
@@ -30,7 +30,7 @@ pub(super) struct Webhook {
     url: Url,
     headers: BTreeMap<String, String>,
     tls: Tls,
-    stream: u64,
+    stream: Stream,
     stand_in: Option<Receiver>,
     client: Option<Client>,
     /// Whether the last try got no answer.
@@ -48,7 +48,7 @@ impl Webhook {
         url: Url,
         headers: BTreeMap<String, String>,
         tls: Tls,
-        stream: u64,
+        stream: Stream,
         stand_in: Option<Receiver>,
     ) -> Self {
         Self { url, headers, tls, stream, stand_in, client: None, was_cut_off: false }
@@ -76,7 +76,7 @@ impl Webhook {
     async fn exchange(&mut self, record: &Encoded) -> Result<Answer, rete_protocol::state::Fault> {
         // A receiver that remembers its answer to a key would only repeat its refusal.
         let resends = (record.resends > 0).then(|| format!("-{}", record.resends));
-        let stream = format!("{:016x}", self.stream);
+        let stream = self.stream.of(record.id);
         let key = format!("{stream}-{}{}", record.id, resends.unwrap_or_default());
         if let Some(receiver) = self.stand_in {
             let (delay, status) = receiver(self.url.as_str(), &key, &record.body);

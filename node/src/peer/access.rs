@@ -77,7 +77,7 @@ impl Access {
         // A command line that has a former key goes on working.
         let stored =
             folder.map(|it| record::read::<Keyring>(it, KEYRING_FILE)).transpose()?.flatten();
-        let keyring = stored.filter(|it| it.keys().any(|it| it == key.secret));
+        let keyring = stored.and_then(|it| it.resume(&key.secret));
         let keyring = watch::Sender::new(keyring.unwrap_or_else(|| Keyring::new(&key.secret)));
         let pems = options.http_cert.as_deref().zip(options.http_key.as_deref());
         let tls = pems.map(|(cert, key)| crate::connect::server_config(cert, key)).transpose();
@@ -142,10 +142,11 @@ pub async fn follow_keys(peer: Arc<Peer>, access: Arc<Access>) {
 pub fn knows_key(folder: &Path, key: Option<&MeshKey>) -> bool {
     let kept = MeshKey::from_file(&folder.join(KEY_FILE)).ok().flatten();
     let keyring = std::fs::read(folder.join(KEYRING_FILE)).unwrap_or_default();
-    let (keyrings, _) = record::unseal::<Keyring>(&keyring).unwrap_or_default();
-    kept.into_iter()
-        .chain(keyrings.iter().flat_map(Keyring::keys))
-        .any(|it| key.is_none_or(|key| it == *key))
+    let keyring = record::unseal::<Keyring>(&keyring).unwrap_or_default().0.pop();
+    match key {
+        Some(key) => kept.as_ref() == Some(key) || keyring.and_then(|it| it.resume(key)).is_some(),
+        None => kept.is_some() || keyring.is_some(),
+    }
 }
 
 /// The first token of: `--http-token-file`, the environment, the user's own, and the data folder's.

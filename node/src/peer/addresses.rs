@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Result, bail};
+use if_addrs::Interface;
 use libp2p::Multiaddr;
 
 use super::Options;
@@ -23,8 +24,9 @@ pub struct Addresses {
     pub listen: SocketAddr,
     /// What it was told to advertise. Port 0 stands for the one that it listens on.
     given: Option<Multiaddr>,
-    /// This machine's address.
+    /// This machine's address, and the one that it had when the peer started.
     own: IpAddr,
+    first: IpAddr,
     /// Whether a bootstrap peer is not on loopback.
     has_remote: bool,
     /// The sockets of those, as far as their names are known.
@@ -63,7 +65,7 @@ impl Addresses {
                 "this machine has no network address; if it has, give it with --advertise"
             );
         }
-        Ok(Self { listen, given, own, has_remote, remotes })
+        Ok(Self { listen, given, own, first: own, has_remote, remotes })
     }
 
     /// Whether this peer listens or dials beyond loopback.
@@ -96,19 +98,28 @@ impl Addresses {
         authority(&self.host_for_clients(bound.ip()), bound.port())
     }
 
-    /// Takes another address of this machine if the one that it had is gone. `members` are the sockets of the others.
+    /// Takes another address of this machine if the one that it had is gone. Having moved, it also goes back, or on to
+    /// the one that leads to `members`.
     pub fn follow_machine(&mut self, members: &[SocketAddr]) -> bool {
-        let Ok(interfaces) = if_addrs::get_if_addrs() else { return false };
-        let is_there = interfaces.iter().any(|it| it.ip() == self.own && it.is_oper_up());
-        if is_there && !self.own.is_loopback() {
-            return false;
-        }
+        let Ok(mut interfaces) = if_addrs::get_if_addrs() else { return false };
+        interfaces.retain(|it| it.is_oper_up() && !it.is_loopback());
         let kind = self.listen.ip().is_unspecified().then_some(self.listen.is_ipv4());
-        let Some(found) =
-            outward(kind, &[members, &self.remotes].concat()).filter(|&it| it != self.own)
-        else {
-            return false;
+        let is_there = |ip: &IpAddr| interfaces.iter().any(|it| it.ip() == *ip);
+        let is_fit = |ip: &IpAddr| {
+            let leads_out = |it: &Interface| it.ip() == *ip && !is_inner(it) && !it.is_link_local();
+            interfaces.iter().any(leads_out) && kind.is_none_or(|ipv4| ip.is_ipv4() == ipv4)
         };
+        let routed = || {
+            Vec::from_iter(
+                members.iter().chain(&self.remotes).filter_map(|&it| route_to(it)).filter(is_fit),
+            )
+        };
+        let found = Some(self.first).filter(is_there).or_else(|| {
+            let (routed, own) = (routed(), Some(self.own).filter(is_there));
+            let best = || best_interface(kind.unwrap_or(true)).filter(is_fit);
+            own.filter(|it| routed.contains(it)).or(routed.first().copied()).or(own).or_else(best)
+        });
+        let Some(found) = found.filter(|&it| it != self.own) else { return false };
         self.own = found;
         if kind.is_none() {
             self.listen.set_ip(found);
@@ -153,6 +164,10 @@ fn route_to(remote: SocketAddr) -> Option<IpAddr> {
     socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|it| it.ip())
 }
 
+fn is_inner(interface: &Interface) -> bool {
+    INNER_INTERFACES.iter().any(|prefix| interface.name.starts_with(prefix))
+}
+
 /// The address that other machines are most likely to reach.
 fn best_interface(ipv4: bool) -> Option<IpAddr> {
     let default =
@@ -161,8 +176,7 @@ fn best_interface(ipv4: bool) -> Option<IpAddr> {
     let best = interfaces.filter(|it| it.ip().is_ipv4() == ipv4 && !it.is_loopback());
     // An IPv6 link-local address is of no use without a zone, which a multiaddr here cannot have.
     let best = best.filter(|it| ipv4 || !it.is_link_local()).min_by_key(|it| {
-        let inner = INNER_INTERFACES.iter().any(|prefix| it.name.starts_with(prefix));
-        (Some(it.ip()) != default, !it.is_oper_up(), inner, it.is_link_local())
+        (Some(it.ip()) != default, !it.is_oper_up(), is_inner(it), it.is_link_local())
     });
     best.map(|it| it.ip())
 }

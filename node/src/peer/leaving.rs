@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use rete_protocol::state::{Command, MeshState, Refusal};
+use rete_protocol::state::{Command, Member, MeshState, Refusal};
 use rete_protocol::voters;
 use tokio::time::{Instant, sleep};
 
@@ -37,7 +37,9 @@ async fn hand_over(peer: &Arc<Peer>) -> Result<()> {
     if let Err(refusal) = peer.propose(command).await? {
         ensure!(matches!(refusal, Refusal::LastPeer(_)), refusal);
         let is_other = |id| id != peer.id && peer.is_alive(id);
-        let has_company = || peer.state().members.iter().any(|it| is_other(it.profile.id));
+        let may_need_it =
+            |it: &Member| is_other(it.profile.id) && (!it.profile.transient || it.is_draining());
+        let has_company = || peer.state().members.iter().any(may_need_it);
         let deadline = Instant::now() + LINGER;
         while has_company() && peer.check_majority().is_ok() && Instant::now() < deadline {
             sleep(LOOK_EVERY).await;

@@ -223,7 +223,7 @@ impl Peer {
         let state = self.state();
         let member = state.member(id).context("it is not a member")?;
         let control = match request {
-            Request::Stats(_) => &self.survey,
+            Request::Stats(_) | Request::Trend(_) => &self.survey,
             _ if request.is_input() => &self.input,
             _ if request.is_bulky() => &self.bulk,
             _ => &self.control,
@@ -240,7 +240,7 @@ impl Peer {
         }
     }
 
-    /// Sends another member input that may be lost.
+    /// Sends another member something that may be lost.
     fn tell(&self, id: MemberId, request: Request) {
         if let Some(member) = self.state().member(id) {
             self.input.tell(&member.profile.address, request);

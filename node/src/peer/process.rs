@@ -15,12 +15,11 @@ use super::access::{self, Access};
 use super::addresses::{Addresses, warn_of_hidden};
 use super::data_dir::{self, Claim};
 use super::http::routes;
-use super::net::multiaddrs::socket_of;
 use super::net::swarm::{Libp2p, Reach};
 use super::roaming::{self, Whereabouts};
 use super::storage::Directory;
 use super::storage::identity::Identity;
-use super::{Folder, Options, Running, Setup, discovery, raft, rejoining};
+use super::{Folder, Options, Running, Setup, discovery, monitor, raft, rejoining};
 use crate::Failure;
 use crate::platform::{self, Signals};
 use crate::runtime::{Pool, STACK_BYTES, wall_clock};
@@ -77,12 +76,9 @@ async fn live(mut options: Options) -> Result<()> {
     if identity.incarnation == 0 && given.is_empty() && !may_found {
         bail!(cannot_found(&options));
     }
-    // One address in --listen or --advertise is the user's choice of a network.
-    let is_pinned =
-        options.listen.as_ref().and_then(socket_of).is_some_and(|it| !it.ip().is_unspecified());
     identity.recall(&mut options);
     let mut addresses = Addresses::choose(&options)?;
-    let roams = !is_pinned && options.advertise.is_none() && addresses.leaves_loopback();
+    let roams = !identity.is_pinned && options.advertise.is_none() && addresses.leaves_loopback();
     let access = Arc::new(Access::new(&options, &addresses, folder.as_deref())?);
     let listener = routes::bind(options.http).await?;
     let _listing = access.list(listener.local_addr()?)?;
@@ -145,6 +141,7 @@ async fn live(mut options: Options) -> Result<()> {
         given.iter().map(Multiaddr::to_string).collect(),
     ));
     tasks.spawn(rejoining::stop_if_shut_out(peer.clone()));
+    tasks.spawn(monitor::sample(peer.clone()));
     if roams {
         tasks.spawn(roaming::follow_machine(peer.clone(), place));
         tasks.spawn(roaming::tell_mesh(peer.clone()));

@@ -19,7 +19,7 @@ use super::hosting::{self, checkpoint, checkpoint_store, ingest, inspection, mov
 use super::monitor::{self, PeerStats};
 use super::raft::{self, RaftRequest, RaftResponse};
 use super::{CALL_TIMEOUT, Peer, joining, leader};
-use crate::api::{Cursor, Excerpt, Question, Reading};
+use crate::api::{Cursor, Excerpt, Inquiry, Reading};
 
 /// A request from one peer to another.
 #[derive(Serialize, Deserialize)]
@@ -42,6 +42,10 @@ pub enum Request {
     Load,
     /// From a peer whose dashboard is open: how do you fare, and your part of this program?
     Stats(Option<ProgramId>),
+    /// From the same: what has this program done with you in the last hour?
+    Trend(ProgramId),
+    /// From the leader: its balancer has decided this.
+    Decided(monitor::Event),
     /// From the source of a move to its target: fetch this state and restore it.
     Offer(moving::Offer),
     /// Send the bytes of this chunk, from this offset.
@@ -73,7 +77,7 @@ pub enum Request {
     /// To the same: keep the output, and have the log stop the program.
     Conclude(Epoch, Stop),
     /// To a voter: answer this from the history of the program.
-    Inspect(ProgramId, Question),
+    Inspect(ProgramId, Inquiry),
 }
 
 impl Request {
@@ -120,6 +124,8 @@ pub enum Response {
     Load(Load),
     /// For [`Request::Stats`].
     Stats(Box<PeerStats>),
+    /// For [`Request::Trend`].
+    Trend(Vec<monitor::Sample>),
     /// The length of the chunk, and some of its bytes.
     Range(u64, Bytes),
     /// For [`Request::Pinned`].
@@ -173,6 +179,11 @@ pub fn dispatch(
             }
             Request::Load => Response::Load(hosting::load(peer)),
             Request::Stats(of) => Response::Stats(Box::new(monitor::peer_stats(peer, of).await)),
+            Request::Trend(of) => Response::Trend(monitor::samples(peer, of)),
+            Request::Decided(event) => {
+                monitor::keep_decision(peer, event);
+                Response::Noted
+            }
             Request::Offer(offer) => moving::arrive(peer, offer).await.map(|()| Response::Noted)?,
             Request::Range(digest, offset) => {
                 hosting::blob_store::read_range(peer, digest, offset).await?

@@ -48,7 +48,7 @@ impl Sinks {
     /// The run fails if it has to wait for a sink that takes nothing for `patience`.
     pub fn start(settings: &Settings, patience: Duration) -> Result<Self, Failure> {
         let (runtime, stream, dead) =
-            (super::runtime()?, rand::random(), Arc::<DeadLetters>::default());
+            (super::runtime()?, rand::random::<u64>(), Arc::<DeadLetters>::default());
         let start = |route: &Route| {
             let (name, waiting) = (route.to_string(), watch::Sender::default());
             let writer = SinkWriter::new(route, &settings.tls, stream, None);

@@ -17,9 +17,20 @@ pub struct Connectors {
     pub settings: Bytes,
     /// How each one fares, by a hash of its template and address.
     pub states: BTreeMap<u64, Connector>,
-    /// What other systems know the program by, if it has come from a backup.
+    /// Present if the program has come from a backup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub identity: Option<u64>,
+    pub origin: Option<Origin>,
+}
+
+/// What other systems knew a program by when its backup was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Names its sessions with brokers, which it goes on with.
+    pub sessions: u64,
+    /// Names its output, up to the item `items`. Later items may differ from those that had their ids before.
+    pub stream: u64,
+    /// See `stream`.
+    pub items: u64,
 }
 
 /// One subscription or sink.
@@ -105,7 +116,7 @@ impl Connectors {
         for (key, state) in &mut next.states {
             state.progress = self.states.get(key).map_or(state.progress, |old| old.progress);
         }
-        *self = Self { identity: self.identity, ..next };
+        *self = Self { origin: self.origin, ..next };
         Ok(())
     }
 

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Counters, Epoch, MemberId, ProgramId};
 pub use command::{Batch, Command, Outcome, Refusal};
-pub use connectors::{Connector, Connectors, Fault, Progress};
+pub use connectors::{Connector, Connectors, Fault, Origin, Progress};
 pub use keys::{MAX_KEYS, Secret};
 pub use members::{Member, Profile};
 pub use outbox::{DeadLetter, Outbox, OutboxChange, Selection};

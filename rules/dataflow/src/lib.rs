@@ -33,8 +33,8 @@ pub use actor::{
 };
 pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{
-    Answer, Base, Diagnosis, Explanation, History, Moment, Reason, Row, Step, Support, Unanswered,
-    carry_over_and_fill,
+    Answer, Base, Comparison, Costs, Diagnosis, Difference, Differences, Explanation, History,
+    Moment, Reason, Row, RuleCost, Step, Support, Unanswered, carry_over_and_fill,
 };
 pub use plan::{
     ActorId, ActorInfo, KeyRange, MAX_SHARDS, Plan, PlanMode, Spec, Target, UnitInfo, Until,

@@ -1,6 +1,7 @@
 //! `rete backup` and `rete restore`.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -111,6 +112,8 @@ fn a_restored_sink_gets_what_was_undelivered_and_nothing_else() {
     let accepted = Vec::from_iter(receiver.posts().into_iter().filter(|it| it.status == 200));
     assert_eq!(accepted.len(), 25);
     assert_eq!(accepted[10].headers["idempotency-key"], refused.headers["idempotency-key"]);
+    // The mesh may have gone on after the backup, and given later ids to other facts.
+    assert_ne!(accepted[20].headers["rete-stream"], refused.headers["rete-stream"]);
 }
 
 #[test]
@@ -135,10 +138,13 @@ fn a_damaged_backup_is_refused_whole_and_no_other_file_is_replaced() {
     }
     fs::write(&bad, "(defrule precious =>)").unwrap();
     with_file(&net, "restore", &bad).assert_fails(1, "not a file that `rete backup` has written");
-    with_file(&net, "backup", &bad).assert_fails(2, "is not a backup");
-    assert_eq!(fs::read_to_string(&bad).unwrap(), "(defrule precious =>)");
     assert_eq!(net.peers()[0].status().unwrap()["programs"], serde_json::json!([]));
 
-    with_file(&net, "restore", &file).assert_succeeds();
+    with_file(&net, "backup", &file).assert_fails(1, "no program is deployed");
+    let mut piped = ask(&net, 0, "restore -");
+    piped.child.stdin.as_mut().unwrap().write_all(&fs::read(&file).unwrap()).unwrap();
+    piped.finish().assert_succeeds();
     assert!(items(&net, 0).lines().count() > 100);
+    with_file(&net, "backup", &bad).assert_fails(2, "is not a backup");
+    assert_eq!(fs::read_to_string(&bad).unwrap(), "(defrule precious =>)");
 }

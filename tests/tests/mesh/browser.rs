@@ -16,8 +16,10 @@ use super::support::{Process, eventually};
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 /// The key under which WebDriver names an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
-/// WebDriver's code for that key.
+/// WebDriver's codes for these keys.
 pub const ENTER: char = '\u{e007}';
+pub const TAB: char = '\u{e004}';
+pub const RIGHT: char = '\u{e014}';
 
 /// A browser with one tab. Dropping it ends it.
 pub struct Browser {
@@ -129,6 +131,24 @@ impl Browser {
     pub fn type_into(&self, selector: &str, text: &str) {
         self.act_on(selector, "clear", json!({}));
         self.act_on(selector, "value", json!({ "text": text }));
+    }
+
+    /// Presses keys, wherever the focus is.
+    pub fn press(&self, keys: &[char]) {
+        let actions = keys
+            .iter()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        self.post("/actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": Vec::from_iter(actions)}]}));
+    }
+
+    /// Presses Tab until an element that `selector` finds has the focus.
+    pub fn tab_to(&self, selector: &str) {
+        let is_there = format!("document.activeElement.matches({})", Value::from(selector));
+        let reached = (0..200).any(|_| {
+            self.press(&[TAB]);
+            self.eval(&is_there) == true
+        });
+        assert!(reached, "Tab never leads to {selector}");
     }
 
     /// The errors and warnings on the console since the last call.

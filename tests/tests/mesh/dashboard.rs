@@ -17,10 +17,10 @@ use super::support::{
 };
 use super::tokens::{TOKEN, guarded_mesh};
 
-const WIDE: u32 = 1280;
-const NARROW: u32 = 360;
+pub const WIDE: u32 = 1280;
+pub const NARROW: u32 = 360;
 const SCREENSHOTS: &str = "RETE_SCREENSHOTS";
-const NO_ERRORS: [&str; 0] = [];
+pub const NO_ERRORS: [&str; 0] = [];
 
 const NOTES: &str = r#"
 (deftemplate Note (slot n (type INTEGER)) (slot text (type STRING)))
@@ -28,10 +28,10 @@ const NOTES: &str = r#"
 (defrule <b>echo (Note (text ?text)) => (assert (Alert (text ?text))) (println ?text))
 (defrule share (Note (n ?n)) => (/ 1 ?n))
 "#;
-const MARKUP: &str = "<script>window.ran = 1</script><img src=x onerror='window.ran = 2'>";
+pub const MARKUP: &str = "<script>window.ran = 1</script><img src=x onerror='window.ran = 2'>";
 
 /// Resizes the window to the whole page, and checks that nothing sticks out sideways.
-fn assert_fits(browser: &Browser, width: u32, name: &str) {
+pub fn assert_fits(browser: &Browser, width: u32, name: &str) {
     browser.resize(width, 900);
     let height = browser.eval("document.documentElement.scrollHeight").as_u64().unwrap();
     browser.resize(width, height as u32);
@@ -50,7 +50,7 @@ fn save(browser: &Browser, name: &str) {
     }
 }
 
-fn deploy_notes(net: &Testnet, args: &str) {
+pub fn deploy_notes(net: &Testnet, args: &str) {
     let command = format!("deploy own.clp --name notes {args}");
     ask_with(net, 0, &command, &[("own.clp", NOTES)]).wait().assert_succeeds();
     let notes = [
@@ -272,8 +272,9 @@ fn it_charts_the_traffic_example_under_load() {
     browser.sees("#quantiles dd", "s");
     browser.until("parseFloat(document.querySelector('#rates dd').innerText) > 0");
     browser.until("document.querySelector('.edges .flowing') !== null");
-    let bottom =
-        "Math.ceil(document.querySelector('#memory').parentNode.getBoundingClientRect().bottom)";
+    browser.eval("document.querySelector('#measure').click()");
+    browser.sees("#costs td", "stolen-car");
+    let bottom = "Math.ceil(document.querySelector('#output').parentNode.getBoundingClientRect().bottom + scrollY)";
     browser.resize(WIDE, browser.eval(bottom).as_u64().unwrap() as u32 + 12);
     save(&browser, "dashboard");
     assert_fits(&browser, NARROW, "traffic-narrow");

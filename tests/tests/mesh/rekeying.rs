@@ -25,7 +25,13 @@ fn current_key(net: &Testnet, peer: usize) -> String {
 
 fn guest(net: &Testnet, key: &str, through: usize) -> Process {
     let mut command = net.rete_peer();
-    command.args(["--in-memory", "--http", "127.0.0.1:0", "--bootstrap", &net.peers()[through].p2p]);
+    command.args([
+        "--in-memory",
+        "--http",
+        "127.0.0.1:0",
+        "--bootstrap",
+        &net.peers()[through].p2p,
+    ]);
     Process::start(command.env("RETE_MESH_KEY", key), &[])
 }
 
@@ -55,6 +61,19 @@ fn members_come_through_changes_of_the_key_and_old_invitations_do_not() {
     (1..3).for_each(|peer| net.restart(peer).unwrap());
     ask(&net, 2, "watch p --no-follow").wait().assert_same_as_local();
     assert!(net.peers().iter().all(|it| !it.log().contains(&third)));
+}
+
+#[test]
+fn the_first_key_never_comes_back_with_the_command_that_names_it() {
+    let folder = TempDir::new().unwrap();
+    let (mut net, first) = keyed_mesh(1, &folder);
+    (0..20).for_each(|_| ask(&net, 0, "rekey").wait().assert_succeeds());
+    let last = current_key(&net, 0);
+    net.peers_mut()[0].signal(Signal::SIGTERM).unwrap();
+    exit_code(&mut net.peers_mut()[0]);
+    net.restart(0).unwrap();
+    assert_eq!(current_key(&net, 0), last);
+    guest(&net, &first, 0).wait().assert_fails(3, "mesh key");
 }
 
 #[test]

@@ -49,6 +49,18 @@ fn peers_that_move_come_back_with_their_new_addresses() {
                 await_work(client, ip);
             }
         });
+        // An interface for containers is no new home, however long the real one has no address.
+        for line in [
+            "link add docker0 up type veth peer inner",
+            "link set inner up",
+            "address add 172.17.0.1/16 dev docker0",
+        ] {
+            laptop.run(&format!("ip {line}"));
+        }
+        laptop.run("ip address del 10.77.0.33/24 dev eth0");
+        status_when(client, |it| peers_with(it, "alive").len() == 2);
+        laptop.run("ip address add 10.77.0.33/24 dev eth0");
+        status_when(client, |it| peers_with(it, "alive").len() == 3);
         let invitation = laptop.run("rete invite");
         assert!(invitation.contains("10.77.0.33"), "{invitation}");
         let _newcomer = join(newcomer, &invitation);

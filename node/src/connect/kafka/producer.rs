@@ -13,14 +13,14 @@ use super::Topic;
 use super::client::{Blocking, Findings, TIMEOUT, config, partitions};
 use crate::connect::Tls;
 use crate::connect::encoder::Encoded;
-use crate::connect::sink::{RetryableError, Sink, WriteOutcome};
+use crate::connect::sink::{RetryableError, Sink, Stream, WriteOutcome};
 
 type Client = Blocking<FutureProducer<Findings>>;
 
 pub struct Producer {
     topic: Topic,
     tls: Tls,
-    stream: u64,
+    stream: Stream,
     client: Option<(Client, Findings)>,
     /// A broker refuses a whole batch for one record. So many go one by one now, to show which it was.
     wary_for: usize,
@@ -34,7 +34,7 @@ fn is_final(error: &KafkaError) -> bool {
 }
 
 impl Producer {
-    pub fn new(topic: Topic, tls: Tls, stream: u64) -> Self {
+    pub fn new(topic: Topic, tls: Tls, stream: Stream) -> Self {
         Self { topic, tls, stream, client: None, wary_for: 0 }
     }
 
@@ -70,7 +70,8 @@ impl Producer {
         let send = move |producer: &mut FutureProducer<_>| {
             let mut sent = Vec::new();
             for Encoded { id, body, label, .. } in &owned {
-                let id = Header { key: "rete-id", value: Some(&format!("{stream:016x}-{id}")) };
+                let id =
+                    Header { key: "rete-id", value: Some(&format!("{}-{id}", stream.of(*id))) };
                 let record = FutureRecord::to(&name)
                     .payload(&body[..])
                     .headers(OwnedHeaders::new().insert(id));

@@ -43,10 +43,10 @@ pub fn key(route: &Route, is_sink: bool) -> u64 {
     route.key() ^ u64::from(is_sink)
 }
 
-/// Tells a program from all others, on any mesh. One that has been restored keeps what it had.
-pub(super) fn identity(state: &MeshState, program: ProgramId, connectors: &Connectors) -> u64 {
+/// Tells a program from all others, on any mesh.
+pub(super) fn identity(state: &MeshState, program: ProgramId) -> u64 {
     let mesh = state.founder.map(|id| id.to_string()).unwrap_or_default();
-    connectors.identity.unwrap_or_else(|| hash([mesh.as_bytes(), &program.0.to_le_bytes()]))
+    hash([mesh.as_bytes(), &program.0.to_le_bytes()])
 }
 
 fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -> Vec<Session> {
@@ -55,7 +55,11 @@ fn sessions_of(state: &MeshState, program: ProgramId, connectors: &Connectors) -
         _ => None,
     };
     let settings = from_cbor(&connectors.settings).unwrap_or_default();
-    Session::all(&settings, Owner::Program(identity(state, program, connectors)), round_of)
+    Session::all(
+        &settings,
+        Owner::Program(connectors.origin.map_or(identity(state, program), |it| it.sessions)),
+        round_of,
+    )
 }
 
 /// A program's sessions, each of which knows what it has given up.

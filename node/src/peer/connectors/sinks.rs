@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{ConnectorSet, identity, key};
 use crate::api::{ApiError, Cursor, Excerpt, Reading, Wanted};
-use crate::connect::{Route, SinkRecord, SinkWriter, WriteOutcome, template_of};
+use crate::connect::{Route, SinkRecord, SinkWriter, Stream, WriteOutcome, template_of};
 use crate::output::{self, FactsOf};
 use crate::peer::{HttpServer, TICK, Target};
 
@@ -29,7 +29,7 @@ pub(super) async fn serve(connectors: &ConnectorSet, route: &Route) {
     let progress = program.connectors.states.get(&key(route, true)).map(|state| state.progress);
     let Some(Progress::Sink { position, missed }) = progress else { return };
     let (id, server) = (program.epoch.program, HttpServer(peer.clone()));
-    let stream = identity(&peer.state(), id, &program.connectors);
+    let stream = Stream { own: identity(&peer.state(), id), origin: program.connectors.origin };
     let writer = SinkWriter::new(route, &settings.tls, stream, peer.setup.output.receiver);
     let mut sink = Sink { connectors, route, writer, position, missed };
     let (mut tries, mut has_ended) = (0, false);

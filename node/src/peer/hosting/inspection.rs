@@ -1,7 +1,7 @@
 //! Answers a question about a deployed program, by running its history again on this peer.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rete_dataflow::{History, Unanswered};
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::rerun::{self, Deadlines};
 use super::{history, host};
-use crate::api::Question;
+use crate::api::{Inquiry, Question};
 use crate::peer::Peer;
 
 /// How long a question waits for the one before it. With its [`Deadlines`], that is within the patience of
@@ -23,7 +23,7 @@ const QUEUE_LIMIT: Duration = Duration::from_secs(10);
 pub type Reply = Result<String, Unanswered>;
 
 /// The outer error means that this peer cannot answer now.
-pub async fn answer(peer: &Arc<Peer>, id: ProgramId, question: Question) -> Result<Reply> {
+pub async fn answer(peer: &Arc<Peer>, id: ProgramId, inquiry: Inquiry) -> Result<Reply> {
     let guard = timeout(QUEUE_LIMIT, peer.hosting.inspecting.clone().lock_owned()).await;
     let guard = guard.context("the peer is busy with another question")?;
     peer.catch_up().await?;
@@ -46,12 +46,12 @@ pub async fn answer(peer: &Arc<Peer>, id: ProgramId, question: Question) -> Resu
     let past = rerun::Past::fetch(peer, plan, &past).await?;
     let work = rerun::offload(peer, move |deadlines: Deadlines| {
         let _guard = guard;
-        Ok(ask(&deadlines.history(&past), &question, may_differ))
+        Ok(ask(&deadlines.history(&past), inquiry, memory, may_differ))
     });
     work.await?
 }
 
-fn ask(history: &History, question: &Question, may_differ: bool) -> Reply {
+fn ask(history: &History, inquiry: Inquiry, memory: u64, may_differ: bool) -> Reply {
     fn json<T: Serialize>(
         mut answer: T,
         notes: fn(&mut T) -> &mut Vec<String>,
@@ -61,13 +61,23 @@ fn ask(history: &History, question: &Question, may_differ: bool) -> Reply {
         notes(&mut answer).extend(may_differ.then(|| note.to_owned()));
         serde_json::to_string(&answer).expect("an answer is plain data")
     }
-    Ok(match question {
-        Question::Query(text, limit) => {
-            json(history.query(text, *limit)?, |it| &mut it.moment.notes, may_differ)
+    Ok(match inquiry {
+        Inquiry::Question(Question::Query(text, limit)) => {
+            json(history.query(&text, limit)?, |it| &mut it.moment.notes, may_differ)
         }
-        Question::Why(id) => json(history.why(*id)?, |it| &mut it.notes, may_differ),
-        Question::WhyNot(rule) => {
-            json(history.why_not(rule)?, |it| &mut it.moment.notes, may_differ)
+        Inquiry::Question(Question::Why(id)) => {
+            json(history.why(id)?, |it| &mut it.notes, may_differ)
+        }
+        Inquiry::Question(Question::WhyNot(rule)) => {
+            json(history.why_not(&rule)?, |it| &mut it.moment.notes, may_differ)
+        }
+        Inquiry::Profile => {
+            static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+            json(history.costs(|| STARTED.elapsed())?, |it| &mut it.notes, may_differ)
+        }
+        Inquiry::WhatIf(mut spec) => {
+            spec.budget.memory = spec.budget.memory.min(memory);
+            json(history.what_if(&spec)?, |it| &mut it.notes, may_differ)
         }
     })
 }

@@ -285,14 +285,17 @@ pub fn summary(peer: &Peer, epoch: Epoch) -> Result<(Cursor, Summary)> {
     Ok(hosted.context("the output is not here")?.journal.summary())
 }
 
-/// The head of the journal in the checkpoint of a program, if it has one.
+/// The journal in the checkpoint of a program, if it has one, with only its latest segment.
 async fn saved_journal(peer: &Arc<Peer>, program: &Program) -> Result<Option<journal::Contents>> {
     let head = program
         .checkpoint
         .as_ref()
         .and_then(|it| it.parts.get(Program::OUTPUT as usize)?.chunks.get(1..2));
     let Some(head) = head else { return Ok(None) };
-    let chunks = blob_store::fetch(peer, head, &blob_store::output_sources(peer, program)).await?;
+    let sources = blob_store::output_sources(peer, program);
+    let mut chunks = blob_store::fetch(peer, head, &sources).await?;
+    let latest = Vec::from_iter(journal::Contents::restore(&chunks)?.recent(1));
+    chunks.extend(blob_store::fetch(peer, &latest, &sources).await.unwrap_or_default());
     journal::Contents::restore(&chunks).map(Some)
 }
 

@@ -24,7 +24,7 @@ pub const BOUNDS: [f64; 27] = [
 const MAX_UNDATED: usize = 64;
 
 /// How long feeds took from their arrival at a peer until they had passed the output.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     /// The feeds in each bucket, and then those beyond the last.
     pub counts: [u64; BOUNDS.len() + 1],
@@ -61,7 +61,7 @@ impl Latency {
 }
 
 /// What one epoch of a program has done on this peer.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     pub records: u64,
     pub firings: u64,
@@ -71,6 +71,27 @@ pub struct Totals {
     pub missed: ByRule,
     pub errors: ByRule,
     pub latency: Latency,
+}
+
+impl Totals {
+    /// What has been added since `earlier`. The errors of all rules are summed under one name, and misses are left out.
+    pub fn since(&self, earlier: Option<&Self>) -> Self {
+        let (nothing, mut latency) = (Self::default(), Latency::default());
+        let earlier = earlier.unwrap_or(&nothing);
+        latency.add_between(&earlier.latency, &self.latency);
+        let added = |count: fn(&Self) -> u64| count(self).saturating_sub(count(earlier));
+        let errors = Some(added(|it| it.errors.values().sum())).filter(|&it| it > 0);
+        Self {
+            records: added(|it| it.records),
+            firings: added(|it| it.firings),
+            items: added(|it| it.items),
+            rejects: added(|it| it.rejects),
+            late: added(|it| it.late),
+            missed: ByRule::new(),
+            errors: errors.map(|it| (String::new(), it)).into_iter().collect(),
+            latency,
+        }
+    }
 }
 
 #[derive(Default)]

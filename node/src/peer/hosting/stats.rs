@@ -1,17 +1,19 @@
 //! The statistics of a program on this peer, measured when somebody asks.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use rete_dataflow::{ActorId, Frontier, Plan, Report, Usage};
+use rete_protocol::state::Program;
 use rete_protocol::{Epoch, ProgramId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::host::Hosted;
+use super::journal::Journal;
 use super::output_metrics::Totals;
 use crate::api::RuleMemory;
 use crate::input::BadRecord;
@@ -79,6 +81,7 @@ struct Rejected {
     id: u64,
     file: String,
     line: u64,
+    column: Option<String>,
     reason: String,
     record: String,
 }
@@ -99,8 +102,8 @@ struct CachedUsage {
 }
 
 /// What each program has done here in its present epoch.
-pub fn totals(peer: &Peer) -> Vec<(ProgramId, Totals)> {
-    peer.hosting.all().iter().map(|it| (it.epoch.program, totals_of(peer, it))).collect()
+pub fn totals(peer: &Peer) -> Vec<(Epoch, Totals)> {
+    peer.hosting.all().iter().map(|it| (it.epoch, totals_of(peer, it))).collect()
 }
 
 fn totals_of(peer: &Peer, hosted: &Hosted) -> Totals {
@@ -142,7 +145,7 @@ pub async fn measure(peer: &Peer, program: ProgramId) -> Option<ProgramStats> {
     let (epoch, totals) = (hosted.epoch, totals_of(peer, &hosted));
     // A run keeps only the output that its client has not read.
     let recent = if hosted.started_as.config.deployed && actors.contains_key(&ActorId::OUTPUT.0) {
-        peer.offload(move || recent(&hosted)).await.ok()
+        peer.offload(move || recent(&hosted.journal, &hosted.stats_cache)).await.ok()
     } else {
         None
     };
@@ -189,31 +192,38 @@ pub fn largest(usage: impl Iterator<Item = RuleMemory>, count: usize) -> Vec<Rul
     all
 }
 
-fn recent(hosted: &Hosted) -> Recent {
-    let (end, (seen, mut recent)) =
-        (hosted.journal.end(), lock(&hosted.stats_cache).recent.clone());
+/// The latest output and rejects in the checkpoint of a program that has stopped.
+pub async fn saved_recent(peer: &Arc<Peer>, program: &Program) -> Option<Recent> {
+    let journal = Journal::default();
+    journal.replace(super::saved_journal(peer, program).await.ok()?.unwrap_or_default());
+    peer.offload(move || recent(&journal, &Mutex::default())).await.ok()
+}
+
+fn recent(journal: &Journal, cache: &Mutex<StatsCache>) -> Recent {
+    let (end, (seen, mut recent)) = (journal.end(), lock(cache).recent.clone());
     if end.items != seen.0 {
-        let reports = hosted.journal.latest(SHOWN.0, |cursor| cursor.items);
+        let reports = journal.latest(SHOWN.0, |cursor| cursor.items);
         recent.output = latest(&reports, |report| {
             let items = output::items(report).filter(|it| it.id + SHOWN.0 > report.tally.items);
             items.map(|it| Item { id: it.id, text: shorten(it.text) }).collect()
         });
     }
     if end.rejects != seen.1 {
-        let reports = hosted.journal.latest(SHOWN.0, |cursor| cursor.rejects);
+        let reports = journal.latest(SHOWN.0, |cursor| cursor.rejects);
         recent.rejects = latest(&reports, |report| {
             let rejects = &report.lines.rejects;
             let rejects = &rejects[rejects.len().saturating_sub(SHOWN.0 as usize)..];
             let ids = (report.tally.rejects + 1).saturating_sub(rejects.len() as u64)..;
             let show = |(id, reject)| {
-                let BadRecord { file, line, reason, record, .. } = BadRecord::rejected(reject, &[]);
+                let BadRecord { file, line, column, reason, record } =
+                    BadRecord::rejected(reject, &[]);
                 let [file, reason, record] = [file, reason, record].map(|it| shorten(&it));
-                Rejected { id, file, line, reason, record }
+                Rejected { id, file, line, column: column.map(|it| shorten(&it)), reason, record }
             };
             ids.zip(rejects).map(show).collect()
         });
     }
-    lock(&hosted.stats_cache).recent = ((end.items, end.rejects), recent.clone());
+    lock(cache).recent = ((end.items, end.rejects), recent.clone());
     recent
 }
 

@@ -89,7 +89,7 @@ fn names_this_peer(headers: &HeaderMap, connection: &ConnectionInfo) -> bool {
 /// Whether a request changes nothing and shows no secret. A route that is not named here does not count.
 fn only_reads(request: &Request) -> bool {
     match (request.method(), &Vec::from_iter(request.uri().path().split('/').skip(1))[..]) {
-        (&Method::POST, ["programs", _, "query"]) => true,
+        (&Method::POST, ["programs", _, "query" | "what-if"]) => true,
         (&Method::GET | &Method::HEAD, [first, ..]) => {
             ["", "page", "status", "overview", "metrics", "health", "openapi.json", "programs"]
                 .contains(first)

@@ -1,5 +1,7 @@
 //! `rete backup` and `rete restore`. The programs travel as one message, and their chunks one by one.
 
+use std::collections::BTreeMap;
+
 use axum::body::Bytes;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
@@ -7,7 +9,7 @@ use futures::future::join_all;
 use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::replicas::{self, Holders};
 use rete_protocol::replicated::Saved;
-use rete_protocol::state::{Command, Refusal};
+use rete_protocol::state::{Command, Origin, Refusal};
 use rete_protocol::{Digest, MemberId};
 
 use super::routes::{ErrorResponse, read_body};
@@ -39,6 +41,12 @@ pub(super) async fn begin(
     State(server): State<HttpServer>,
     Path(ticket): Path<u64>,
 ) -> Answer<Vec<u8>> {
+    // The output so far follows from input that is in the log already.
+    server.fresh_status().await;
+    let known = server.state();
+    let items = BTreeMap::from_iter(
+        known.programs.keys().map(|&id| (id, server.0.summaries.get(id).0.items)),
+    );
     server.0.catch_up().await.map_err(busy)?;
     let (state, mut programs) = server.0.applied.read(|it| (it.mesh.clone(), it.save()));
     for Saved { program, .. } in &mut programs {
@@ -49,8 +57,10 @@ pub(super) async fn begin(
             ))
             .into());
         }
-        let identity = connectors::identity(&state, program.epoch.program, &program.connectors);
-        program.connectors.identity = Some(identity);
+        let (id, origin) = (program.epoch.program, &mut program.connectors.origin);
+        let (stream, items) =
+            (connectors::identity(&state, id), items.get(&id).copied().unwrap_or(0));
+        *origin = Some(Origin { sessions: origin.map_or(stream, |it| it.sessions), stream, items });
     }
     let digests = Vec::from_iter(programs.iter().flat_map(Saved::digests));
     server.ask_all(|| Ask::Pin(ticket, digests.clone())).await;

@@ -43,12 +43,8 @@ impl HttpServer {
                     (connectors::key(sink, true), Connector { progress, ..Connector::default() })
                 });
                 let (revision, states) = (old.revision + 1, inputs.chain(sinks).collect());
-                let next = Connectors {
-                    revision,
-                    settings: encoded.clone(),
-                    states,
-                    identity: old.identity,
-                };
+                let next =
+                    Connectors { revision, settings: encoded.clone(), states, origin: old.origin };
                 _ = peer
                     .propose(Command::Connect(program.epoch.program, next))
                     .await

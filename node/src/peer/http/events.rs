@@ -85,11 +85,7 @@ impl Follower {
 
 impl HttpServer {
     fn stream_of(&self, page: &Page) -> String {
-        let (state, id, none) = (self.0.state(), page.origin.0, Default::default());
-        format!(
-            "{:016x}",
-            identity(&state, id, state.programs.get(&id).map_or(&none, |it| &it.connectors))
-        )
+        format!("{:016x}", identity(&self.0.state(), page.origin.0))
     }
 
     /// An empty page gives a comment, which shows both ends that the connection is alive.

@@ -1,15 +1,16 @@
-//! The routes of `query`, `why` and `why-not`, which find a peer that can answer.
+//! The routes of `query`, `why`, `why-not`, the profile and trials of other rules, which find a peer that can answer.
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use rete_dataflow::Unanswered;
+use rete_dataflow::{Comparison, Spec, Unanswered};
+use rete_protocol::state::MAX_SPEC;
 use serde::Deserialize;
 
-use super::routes::{ErrorResponse, read_body};
-use super::{HttpServer, Target, busy, stopped, within};
-use crate::api::{ApiError, MAX_ROWS, POLL, Question, USUAL_ROWS};
+use super::routes::{ErrorResponse, read_body, read_json};
+use super::{HttpServer, Target, busy, spec_of, stopped, within};
+use crate::api::{ApiError, Inquiry, MAX_ROWS, POLL, Question, USUAL_ROWS};
 use crate::input::decode_text;
 use crate::peer::requests::{self, mismatch};
 
@@ -35,7 +36,7 @@ pub(super) async fn query(
         .into());
     }
     let text = decode_text(&read_body(request, MAX_QUERY).await?).map_err(ApiError::Input)?;
-    respond(&server, &name, Question::Query(text, limit)).await
+    respond(&server, &name, Inquiry::Question(Question::Query(text, limit))).await
 }
 
 pub(super) async fn why(
@@ -45,31 +46,68 @@ pub(super) async fn why(
     let wrong =
         |_| ApiError::Input("expected the number that an item of output has as its \"@id\"".into());
     let Path((name, id)) = path.map_err(wrong)?;
-    respond(&server, &name, Question::Why(id)).await
+    respond(&server, &name, Inquiry::Question(Question::Why(id))).await
 }
 
 pub(super) async fn why_not(
     State(server): State<HttpServer>,
     Path((name, rule)): Path<(String, String)>,
 ) -> Result<Response, ErrorResponse> {
-    respond(&server, &name, Question::WhyNot(rule)).await
+    respond(&server, &name, Inquiry::Question(Question::WhyNot(rule))).await
+}
+
+pub(super) async fn profile(
+    State(server): State<HttpServer>,
+    Path(name): Path<String>,
+) -> Result<Response, ErrorResponse> {
+    respond(&server, &name, Inquiry::Profile).await
+}
+
+/// The body has other files of rules. Models, modules and options stay as they are.
+pub(super) async fn what_if(
+    State(server): State<HttpServer>,
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<Response, ErrorResponse> {
+    let sources = read_json(request, 2 * MAX_SPEC, "a list of files of rules").await?;
+    let program = within(&server.0, 2 * POLL, server.find(Target::Deployed(&name))).await?;
+    respond(
+        &server,
+        &name,
+        Inquiry::WhatIf(Box::new(Spec { sources, ..spec_of(&program.config)? })),
+    )
+    .await
 }
 
 async fn respond(
     server: &HttpServer,
     name: &str,
-    question: Question,
+    question: Inquiry,
 ) -> Result<Response, ErrorResponse> {
     Ok(([(CONTENT_TYPE, "application/json")], server.ask(name, question).await?).into_response())
 }
 
 impl HttpServer {
+    /// Lines on what other rules would have put out, or on why that is not known.
+    pub(super) async fn compare(&self, name: &str, spec: Spec) -> String {
+        let json =
+            self.ask(name, Inquiry::WhatIf(Box::new(spec))).await.map_err(|it| it.to_string());
+        match json
+            .and_then(|it| serde_json::from_str::<Comparison>(&it).map_err(|it| it.to_string()))
+        {
+            Ok(comparison) => format!("\n{comparison}"),
+            Err(why) => format!("\nnote: the output cannot be compared: {why}"),
+        }
+    }
+
     /// The answer as JSON. Voters keep the histories, and one may remember what another does not.
-    async fn ask(&self, name: &str, question: Question) -> Result<String, ApiError> {
+    async fn ask(&self, name: &str, question: Inquiry) -> Result<String, ApiError> {
         let peer = &self.0;
         let program = within(peer, 2 * POLL, self.find(Target::Deployed(name))).await?;
-        if let Some(stop) =
-            program.failure.as_ref().filter(|_| !matches!(question, Question::Why(_)))
+        if let Some(stop) = program
+            .failure
+            .as_ref()
+            .filter(|_| !matches!(question, Inquiry::Question(Question::Why(_))))
         {
             return Err(stopped(&program, stop));
         }

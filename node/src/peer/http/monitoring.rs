@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
@@ -41,6 +41,17 @@ pub(super) async fn overview(
 ) -> Result<impl IntoResponse, ErrorResponse> {
     let overview: monitor::Overview = monitor::overview(&server.0, query?.program.as_deref()).await;
     Ok(([(CACHE_CONTROL, "no-store")], Json(overview)))
+}
+
+pub(super) async fn trend(
+    State(server): State<HttpServer>,
+    Path(name): Path<String>,
+) -> Result<Json<Vec<monitor::Point>>, ErrorResponse> {
+    let id = server.state().program_named(&name).map(|it| it.epoch.program);
+    let id = id.ok_or_else(|| {
+        ApiError::Unknown(format!("no program is named `{name}` (`rete status` lists them)"))
+    })?;
+    Ok(Json(monitor::trend(&server.0, id).await))
 }
 
 pub(super) async fn metrics(

@@ -89,8 +89,13 @@ impl HttpServer {
                 after = self.output_end(earlier).await?.items;
             }
         }
+        let is_running = earlier.is_some_and(|it| it.failure.is_none());
+        let tried = (consent == Consent::DryRun && is_running).then(|| run.spec.clone());
         let summary = deploying::deploy(&self.0, name, ticket, run, consent).await?;
-        let summary = summary + &amendment.summary(&old, &new) + &losses;
+        let mut summary = summary + &amendment.summary(&old, &new) + &losses;
+        if let Some(spec) = tried.filter(|_| summary.starts_with("would change")) {
+            summary += &self.compare(name, spec).await;
+        }
         if consent != Consent::DryRun
             && !(new.inputs.is_empty()
                 && new.sinks.is_empty()

@@ -120,6 +120,9 @@ pub async fn serve(server: HttpServer, listener: TcpListener, access: Arc<Access
         .route("/programs/{name}/query", post(inspecting::query))
         .route("/programs/{name}/why/{id}", get(inspecting::why))
         .route("/programs/{name}/why-not/{rule}", get(inspecting::why_not))
+        .route("/programs/{name}/profile", get(inspecting::profile))
+        .route("/programs/{name}/what-if", post(inspecting::what_if))
+        .route("/programs/{name}/trend", get(monitoring::trend))
         .route("/programs/{name}/{ticket}", put(deploy))
         .route("/programs/{name}/feeds", post(feed))
         .route("/programs/{name}/reports", get(reports))
@@ -174,7 +177,7 @@ pub(super) async fn read_body(request: Request, limit: usize) -> Result<Bytes, E
     }
 }
 
-async fn read_json<T: DeserializeOwned>(
+pub(super) async fn read_json<T: DeserializeOwned>(
     request: Request,
     limit: usize,
     what: &str,

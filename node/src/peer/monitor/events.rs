@@ -11,6 +11,7 @@ use rete_protocol::balance::{Decision, Reshard};
 use rete_protocol::state::{MeshState, Program};
 use serde::{Deserialize, Serialize};
 
+use crate::peer::requests::Request;
 use crate::peer::{Peer, lock};
 
 /// How many of the latest are kept of each: moves, decisions, and all other events. They are apart
@@ -18,7 +19,7 @@ use crate::peer::{Peer, lock};
 pub const KEPT: usize = 50;
 
 /// One thing that has happened. Its fields are those of its line in the log.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Event {
     /// When this peer saw it, in milliseconds since 1970.
     pub at: i64,
@@ -69,6 +70,14 @@ impl Event {
         self
     }
 
+    /// The voters keep a decision too, so that it outlives this leader.
+    fn share(self, peer: &Peer) {
+        for id in peer.voters().into_iter().filter(|&id| id != peer.id && peer.is_alive(id)) {
+            peer.tell(id, Request::Decided(self.clone()));
+        }
+        keep_decision(peer, self);
+    }
+
     fn keep_in(self, ring: &mut VecDeque<Self>) {
         if ring.len() == KEPT {
             ring.pop_front();
@@ -109,7 +118,12 @@ pub fn note_decision(peer: &Peer, state: &MeshState, decision: &Decision) {
     Event { reason: Some(decision.reason.clone()), ..Event::new(peer, "move_decided") }
         .of_move(state, program, actor, decision.target)
         .log(false, "the balancer moves an actor")
-        .keep_in(&mut lock(&peer.monitor.events).decisions);
+        .share(peer);
+}
+
+/// Keeps what a balancer has decided.
+pub fn keep_decision(peer: &Peer, event: Event) {
+    event.keep_in(&mut lock(&peer.monitor.events).decisions);
 }
 
 /// Notes a split or a merge that this peer's balancer has made.
@@ -117,7 +131,7 @@ pub fn note_reshard(peer: &Peer, state: &MeshState, reshard: Reshard) {
     let program = state.programs.get(&reshard.epoch.program).map(|it| it.config.name.clone());
     Event { program, reason: Some(reshard.reason), ..Event::new(peer, "reshard_decided") }
         .log(false, "the balancer splits or merges shards")
-        .keep_in(&mut lock(&peer.monitor.events).changes);
+        .share(peer);
 }
 
 impl Events {

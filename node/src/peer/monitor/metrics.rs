@@ -105,8 +105,8 @@ fn of_peer(all: &mut Families, peer: &Peer, status: &Status) {
 /// What programs and actors have done here.
 fn of_work(all: &mut Families, peer: &Peer) {
     let state = peer.state();
-    for (id, totals) in stats::totals(peer) {
-        let Some(program) = state.programs.get(&id) else { continue };
+    for (epoch, totals) in stats::totals(peer) {
+        let Some(program) = state.programs.get(&epoch.program) else { continue };
         let labels = [("program", &*program.config.name)];
         for (name, help, value) in [
             ("records_total", "Records that the gate has taken here.", totals.records),

@@ -53,11 +53,13 @@ struct Detail {
 }
 
 #[derive(Default, Serialize)]
-struct Rates {
+pub(super) struct Rates {
     records: f64,
     firings: f64,
     items: f64,
     rejects: f64,
+    late: f64,
+    errors: f64,
     latency_p50: Option<f64>,
     latency_p99: Option<f64>,
 }
@@ -105,9 +107,15 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
         Some(Load { peer: profile.name.clone(), busy, bytes: answer.bytes })
     };
     let mut decisions: Vec<_> = reading.peers.values().flat_map(|it| &it.decisions).collect();
-    decisions.sort_by_key(|decision| decision.at);
+    decisions.sort();
+    decisions.dedup();
     let program = reading.program.and_then(|id| reading.state.programs.get(&id));
-    let program = program.map(|it| detail(peer, &pair, it));
+    let mut detail = program.map(|it| detail(peer, &pair, it));
+    if let Some((program, detail)) =
+        program.filter(|it| it.failure.is_some() && it.config.deployed).zip(detail.as_mut())
+    {
+        detail.recent = stats::saved_recent(peer, program).await;
+    }
     let events = lock(&peer.monitor.events);
     Overview {
         at: reading.wall / MILLISECOND,
@@ -116,7 +124,7 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
         events: events.changes.iter().rev().cloned().collect(),
         moves: events.moves.iter().rev().cloned().collect(),
         decisions: decisions.into_iter().rev().take(KEPT).cloned().collect(),
-        program,
+        program: detail,
     }
 }
 
@@ -158,23 +166,30 @@ fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
     }
 }
 
+impl Rates {
+    /// The sum of what each peer has counted in so many seconds.
+    pub fn of(counts: impl Iterator<Item = (Totals, f64)>) -> Self {
+        let (mut rates, mut latency) = (Self::default(), Latency::default());
+        for (counts, seconds) in counts {
+            rates.records += counts.records as f64 / seconds;
+            rates.firings += counts.firings as f64 / seconds;
+            rates.items += counts.items as f64 / seconds;
+            rates.rejects += counts.rejects as f64 / seconds;
+            rates.late += counts.late as f64 / seconds;
+            rates.errors += counts.errors.values().sum::<u64>() as f64 / seconds;
+            latency.add_between(&Latency::default(), &counts.latency);
+        }
+        Self { latency_p50: latency.quantile(0.5), latency_p99: latency.quantile(0.99), ..rates }
+    }
+}
+
 fn rates(pair: &Pair) -> Option<Rates> {
     pair.earlier.as_ref()?;
-    let (mut rates, mut latency, nothing) =
-        (Rates::default(), Latency::default(), Totals::default());
-    for (id, stats) in pair.later.program_stats() {
-        let Some((earlier, _, seconds)) = pair.between(id) else { continue };
+    Some(Rates::of(pair.later.program_stats().filter_map(|(id, stats)| {
+        let (earlier, _, seconds) = pair.between(id)?;
         let before = earlier.stats.as_ref().filter(|it| it.epoch == stats.epoch);
-        let (before, now) = (before.map_or(&nothing, |it| &it.totals), &stats.totals);
-        let rate =
-            |count: fn(&Totals) -> u64| count(now).saturating_sub(count(before)) as f64 / seconds;
-        rates.records += rate(|it| it.records);
-        rates.firings += rate(|it| it.firings);
-        rates.items += rate(|it| it.items);
-        rates.rejects += rate(|it| it.rejects);
-        latency.add_between(&before.latency, &now.latency);
-    }
-    Some(Rates { latency_p50: latency.quantile(0.5), latency_p99: latency.quantile(0.99), ..rates })
+        Some((stats.totals.since(before.map(|it| &it.totals)), seconds))
+    })))
 }
 
 /// The units, and the edges between them by their indices.

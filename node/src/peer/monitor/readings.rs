@@ -31,7 +31,7 @@ pub struct PeerStats {
     pub busy: Duration,
     /// Roughly the memory of all its actors.
     pub bytes: u64,
-    /// What its balancer has decided while it led.
+    /// What it knows of the decisions of balancers.
     pub decisions: Vec<Event>,
     /// Its statistics of the program that was asked for.
     pub stats: Option<ProgramStats>,

@@ -14,17 +14,33 @@ pub struct Keyring {
     keys: Vec<Secret>,
     /// Who may come with a former key. A connection proves an id, so no stranger can pass for one of them.
     members: BTreeSet<MemberId>,
+    /// The one that this peer was started with. It may be too old to let anyone in.
+    given: Secret,
 }
 
 impl Keyring {
     /// That of a mesh whose key has never changed.
     pub fn new(key: &MeshKey) -> Self {
-        Self { keys: vec![Secret(key.bytes())], members: BTreeSet::new() }
+        Self {
+            keys: vec![Secret(key.bytes())],
+            members: BTreeSet::new(),
+            given: Secret(key.bytes()),
+        }
+    }
+
+    /// Itself for a peer that starts with `key`, if that is or was the mesh's.
+    pub fn resume(self, key: &MeshKey) -> Option<Self> {
+        let given = Secret(key.bytes());
+        (self.given == given || self.keys.contains(&given)).then_some(Self { given, ..self })
     }
 
     /// The next one, unless the current key is not among `keys`: it is then newer than all of them.
     pub fn follow(&self, keys: &[Secret], members: BTreeSet<MemberId>) -> Option<Self> {
-        keys.contains(&self.keys[0]).then(|| Self { keys: keys.to_vec(), members })
+        keys.contains(&self.keys[0]).then(|| Self {
+            keys: keys.to_vec(),
+            members,
+            given: self.given,
+        })
     }
 
     pub fn current(&self) -> MeshKey {

@@ -24,6 +24,9 @@ pub struct Identity {
     /// The rest is as it was last time, and serves where the command line is silent.
     pub name: Option<String>,
     pub listen: Option<SocketAddr>,
+    /// Whether `listen` is one address that the user has chosen, so that the peer is not to move to another.
+    #[serde(default)]
+    pub is_pinned: bool,
     advertise: Option<SocketAddr>,
     /// In its place, an address with a host name.
     #[serde(default)]
@@ -57,6 +60,7 @@ impl Identity {
             incarnation: 0,
             name: None,
             listen: None,
+            is_pinned: false,
             advertise: None,
             advertise_name: None,
             http: None,
@@ -66,7 +70,9 @@ impl Identity {
 
     /// Fills in what the command line leaves open. The other peers know this one by its address, so it
     /// keeps that where it can.
-    pub fn recall(&self, options: &mut Options) {
+    pub fn recall(&mut self, options: &mut Options) {
+        let given = options.listen.as_ref().and_then(socket_of);
+        self.is_pinned = given.map_or(self.is_pinned, |it| !it.ip().is_unspecified());
         options.name = options.name.take().or(self.name.clone());
         if options.bootstrap.is_empty() {
             options.bootstrap = self.bootstrap.iter().filter_map(|it| it.parse().ok()).collect();
@@ -82,8 +88,7 @@ impl Identity {
             options.advertise =
                 options.advertise.take().or(self.advertise.map(multiaddr)).or_else(named);
         }
-        options.listen =
-            again(self.listen, options.listen.as_ref().and_then(socket_of)).map(multiaddr);
+        options.listen = again(self.listen, given).map(multiaddr);
         options.http = again(self.http, options.http);
     }
 

@@ -14,13 +14,10 @@ use rete_value::Value;
 use rete_value::time::Stamp;
 
 use super::query::collector;
-use super::replay::{History, Replay, Unanswered};
+use super::replay::{History, RECENT_BYTES, Replay, Unanswered};
 use crate::actor::Ending;
 use crate::plan::ActorId;
 use crate::plan::{Plan, PlanMode, Spec, Target};
-
-/// Conditions that follow time see about this many bytes of the latest input, if there are so many.
-const FOLLOWED_BYTES: usize = 16 << 20;
 
 /// A program's memory at the end of a replay.
 pub(super) struct Memory {
@@ -64,10 +61,7 @@ impl History<'_> {
                 .map(|it| it.name.as_str())
                 .collect()
         };
-        let is_short = |base| {
-            follows_time
-                && self.since(base).iter().map(|it| it.1.len()).sum::<usize>() < FOLLOWED_BYTES
-        };
+        let is_short = |base| follows_time && self.bytes_since(base) < RECENT_BYTES;
         while base > 0 && (is_short(base) || !lacking(self.clock_at(base)?).is_empty()) {
             base -= 1;
         }
@@ -91,11 +85,6 @@ impl History<'_> {
             ));
         }
         Ok((memory, notes))
-    }
-
-    fn clock_at(&self, base: usize) -> Result<Option<i64>, Unanswered> {
-        let time = self.actor(base, ActorId::GATE)?.stamp().time;
-        Ok((!self.bases[base].parts.is_empty()).then_some(time))
     }
 
     fn replay(

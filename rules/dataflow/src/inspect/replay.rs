@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rete_engine::LineKind;
 use rete_value::diagnostic::CompileError;
 use rete_value::time::{NO_TIME, Stamp, show_time};
 
 use crate::actor::{Actor, Ending, Feed, Message, Report, Stage, WireError, settle};
 use crate::change::carry_over;
-use crate::plan::ActorId;
-use crate::plan::Plan;
+use crate::plan::{ActorId, Plan, PlanMode, Spec, Target};
+
+/// What follows time sees about this many bytes of the latest input, if there are so many.
+pub(super) const RECENT_BYTES: usize = 16 << 20;
 
 /// A state from which a program can be run again.
 #[derive(Clone, Default)]
@@ -84,6 +87,25 @@ impl History<'_> {
             .unwrap_or_default()
     }
 
+    pub(super) fn bytes_since(&self, base: usize) -> usize {
+        self.since(base).iter().map(|it| it.1.len()).sum()
+    }
+
+    /// The clock at a base, unless that is the program's start.
+    pub(super) fn clock_at(&self, base: usize) -> Result<Option<i64>, Unanswered> {
+        let time = self.actor(base, ActorId::GATE)?.stamp().time;
+        Ok((!self.bases[base].parts.is_empty()).then_some(time))
+    }
+
+    /// A plan for a replay under the rules of `new`, with the Rust functions of `host`. The other options stay, so
+    /// that the gate lets the same events pass at the same times.
+    pub(super) fn plan_for(&self, host: &Plan, new: &Spec) -> Result<Arc<Plan>, CompileError> {
+        let Spec { sources, models, modules, version, emit, budget, .. } = new.clone();
+        let (mode, shards, old) = (PlanMode::Auto, Some(1), self.plan.spec.clone());
+        let spec = Spec { sources, models, modules, version, emit, budget, mode, shards, ..old };
+        Ok(Plan::of(host.compile(&spec, None)?, &spec, Target { parallelism: 1 }))
+    }
+
     pub(super) fn time_text(&self, time: i64) -> Option<String> {
         (time != NO_TIME).then(|| show_time(time))
     }
@@ -91,6 +113,25 @@ impl History<'_> {
     pub(super) fn check_time(&self) -> Result<(), Unanswered> {
         if self.out_of_time.load(Ordering::Relaxed) { Err(Unanswered::TooSlow) } else { Ok(()) }
     }
+}
+
+/// The items of `reports`, each with its id, its round and its text.
+pub(super) fn items(reports: &[Report]) -> impl Iterator<Item = (u64, Stamp, &str)> {
+    reports.iter().flat_map(|report| {
+        let first = report.tally.items + 1 - report.lines.items().count() as u64;
+        let stamps = report.lines.iter().flat_map(|(line, text)| {
+            let count = match line.kind {
+                LineKind::Printed => 1,
+                LineKind::Emitted => text.lines().count(),
+                _ => 0,
+            };
+            std::iter::repeat_n(line.stamp, count)
+        });
+        (first..)
+            .zip(stamps)
+            .zip(report.lines.items())
+            .map(|((id, stamp), (_, text))| (id, stamp, text))
+    })
 }
 
 /// A program on its way through its history.
@@ -101,6 +142,8 @@ pub(super) struct Replay<'a> {
     /// Whether the gate has had what waited in the checkpoint, and whether it has had the last feed.
     has_begun: bool,
     has_ended: bool,
+    /// How often it has advanced.
+    pub advanced: u64,
     pub ending: Option<Ending>,
     /// The plan that it has switched to, if that may have other templates.
     pub translates_to: Option<Arc<Plan>>,
@@ -121,6 +164,7 @@ impl<'a> Replay<'a> {
             feeds: history.since(base).iter(),
             has_begun: false,
             has_ended: false,
+            advanced: 0,
             ending: None,
             translates_to: None,
             later: &[],
@@ -137,6 +181,7 @@ impl<'a> Replay<'a> {
         {
             (self.history, self.feeds) = (next, next.since(0).iter());
         }
+        self.advanced += 1;
         let message = if !std::mem::replace(&mut self.has_begun, true) {
             None
         } else if let Some(&(arrived, bytes)) = self.feeds.next() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::replay::{History, Replay, Unanswered};
 use crate::actor::Actor;
 use crate::change::{Carried, Rerun, Wanted, carry_over_with};
-use crate::plan::{ActorId, Plan, PlanMode, Spec, Target};
+use crate::plan::{ActorId, Plan, Spec};
 
 /// Like [`carry_over`](crate::carry_over), but new and changed rules get their windows and event patterns
 /// from the past.
@@ -52,11 +52,7 @@ fn start(histories: &[History], wanted: &Wanted) -> Result<Option<(usize, usize)
 /// None if there is no history, or if the rules stop.
 fn rerun(histories: &[History], new: &Plan, wanted: &Wanted) -> Result<Option<Rerun>, Unanswered> {
     let Some((at, base)) = start(histories, wanted)? else { return Ok(None) };
-    // The old options stay, so that the gate lets the same events pass at the same times.
-    let Spec { sources, models, modules, version, emit, budget, .. } = new.spec.clone();
-    let (mode, shards, old) = (PlanMode::Auto, Some(1), histories[at].plan.spec.clone());
-    let spec = Spec { sources, models, modules, version, emit, budget, mode, shards, ..old };
-    let plan = Plan::of(new.compile(&spec, None)?, &spec, Target { parallelism: 1 });
+    let plan = histories[at].plan_for(new, &new.spec)?;
     let mut replay = Replay::new(&histories[at], base)?;
     replay.switch_to(&plan)?;
     (replay.translates_to, replay.later) = (Some(Arc::clone(&plan)), &histories[at + 1..]);

@@ -3,17 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rete_engine::LineKind;
 use rete_engine::provenance::Purpose;
 use rete_engine::provenance::{Cause, Findings, MAX_DEPTH, Origin, Premise, Shape};
 use rete_lang::syntax::{self, Form};
 use rete_program::Rule;
 use rete_value::diagnostic::{Span, excerpt};
-use rete_value::time::Stamp;
+use rete_value::time::{NO_TIME, SECOND, from_nanos, to_nanos};
 use serde::{Deserialize, Serialize};
 
-use super::replay::{History, Replay, Unanswered};
-use crate::actor::Report;
+use super::replay::{History, Replay, Unanswered, items};
 use crate::plan::ActorId;
 
 /// The most facts in an explanation, unless one firing alone has more. Depth is given up for it.
@@ -64,6 +62,9 @@ pub struct Reason {
     /// The clock at that firing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<String>,
+    /// The time of an event, or else of the firing, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<f64>,
     /// The facts that it matched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub because: Vec<Reason>,
@@ -85,9 +86,9 @@ struct Telling<'a> {
 
 impl Telling<'_> {
     fn tell(&mut self, fact: String, origin: &Origin, depth: u32) -> Reason {
-        let (rule, place, time, because, conditions) = Default::default();
+        let (rule, place, time, at, because, conditions) = Default::default();
         let mut reason =
-            Reason { fact, from: Support::Input, rule, place, time, because, conditions };
+            Reason { fact, from: Support::Input, rule, place, time, at, because, conditions };
         self.facts += 1;
         let cause = match origin {
             Origin::Given => return reason,
@@ -108,12 +109,21 @@ impl Telling<'_> {
             let rule = &program.rules[rule];
             (reason.rule, reason.place) = (Some(rule.name.clone()), Some(program.place(rule.span)));
             (reason.from, reason.time) = (Support::Rule, self.history.time_text(cause.stamp.time));
+            reason.at =
+                Some(cause.stamp.time).filter(|&it| it != NO_TIME).map(|it| from_nanos(it, SECOND));
             if !self.told.insert(Arc::as_ptr(cause)) {
                 return Reason { from: Support::Above, ..reason };
             }
             reason.conditions = self.negations(rule);
         }
-        let tell = |it: &Premise| self.tell(it.show(program), &it.origin, depth - 1);
+        let tell = |it: &Premise| {
+            let (reason, template) =
+                (self.tell(it.show(program), &it.origin, depth - 1), program.template(it.template));
+            let timing = template.timing.filter(|_| template.is_named());
+            let time = timing
+                .and_then(|timing| to_nanos(it.row.get(timing.slot)?.as_number()?, timing.unit));
+            Reason { at: time.map(|it| from_nanos(it, SECOND)).or(reason.at), ..reason }
+        };
         Reason { because: cause.premises.iter().map(tell).collect(), ..reason }
     }
 
@@ -139,25 +149,6 @@ fn negation_around(forms: &[Form], span: Span) -> Option<Span> {
         ("not" | "exists" | "forall", _) => Some(form.span),
         (_, inner) => negation_around(inner, span),
     }
-}
-
-/// The items of `reports`, each with its id, its round and its text.
-fn items(reports: &[Report]) -> impl Iterator<Item = (u64, Stamp, &str)> {
-    reports.iter().flat_map(|report| {
-        let first = report.tally.items + 1 - report.lines.items().count() as u64;
-        let stamps = report.lines.iter().flat_map(|(line, text)| {
-            let count = match line.kind {
-                LineKind::Printed => 1,
-                LineKind::Emitted => text.lines().count(),
-                _ => 0,
-            };
-            std::iter::repeat_n(line.stamp, count)
-        });
-        (first..)
-            .zip(stamps)
-            .zip(report.lines.items())
-            .map(|((id, stamp), (_, text))| (id, stamp, text))
-    })
 }
 
 impl History<'_> {

@@ -166,10 +166,10 @@ impl Value {
         Self::word(Tag::Int, n as u64)
     }
 
-    /// A float.
+    /// A float. There is only one NaN, as processors differ in the sign of theirs.
     #[inline(always)]
     pub const fn float(x: f64) -> Self {
-        Self::word(Tag::Float, x.to_bits())
+        Self::word(Tag::Float, if x.is_nan() { 0x7ff8 << 48 } else { x.to_bits() })
     }
 
     /// The address of a fact, which means something only inside one actor.
