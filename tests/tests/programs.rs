@@ -180,19 +180,11 @@ fn until_end_goes_on_past_the_close_of_the_last_window() {
 }
 
 #[test]
-fn the_cookbook_compiles_without_a_warning() {
-    let page = std::fs::read_to_string(root().join("docs/cookbook.md")).unwrap();
-    let blocks = page.split("```clips").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let done = Done::of(&mut Project::new(&blocks.collect::<String>()).command("check rules.clp"));
-    assert_eq!(done.stderr, "");
-    assert!(done.stdout.starts_with(&format!("ok: {} rule", page.matches("(defrule").count())));
-}
-
-#[test]
 fn the_first_command_of_the_readme_runs_the_traffic_example() {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap().replace("\\\n", "");
     let command = readme.lines().skip_while(|line| *line != "```sh").nth(1).unwrap();
-    let args = command.strip_prefix("cargo run --release --bin rete -- ").unwrap();
+    let args =
+        command.strip_prefix("cargo run --release --no-default-features --bin rete -- ").unwrap();
     assert_expected(EXAMPLES[0].0, &Done::of(&mut rete(root(), args)));
 }
 

@@ -1,7 +1,6 @@
 //! `rete.toml`.
 
 use rete_tests::command::{Done, Project, rete, root};
-use rete_tests::manual::listings;
 
 const RULES: &str = "(deftemplate E (declare (time at) (expires 1m)) (slot at) (slot x)) (defrule r (E (at ?at) (x ?x)) => (println ?at ?x))";
 const TWO_FEEDS: &str = r#"
@@ -62,16 +61,4 @@ fn a_fault_names_the_file_and_the_key() {
         Done::of(&mut project(&TWO_FEEDS.replace(old, new)).command("run"))
             .assert(2, &["rete.toml: ", words]);
     }
-}
-
-#[test]
-fn the_feeds_of_the_cookbook_are_those_of_the_examples() {
-    let files = ["security", "home"]
-        .into_iter()
-        .flat_map(|it| root().join("examples").join(it).read_dir().unwrap());
-    let all =
-        String::from_iter(files.map(|it| std::fs::read_to_string(it.unwrap().path()).unwrap()));
-    let shown =
-        Vec::from_iter(listings("docs/cookbook.md").into_iter().filter(|it| it.language == "toml"));
-    assert!(shown.len() == 7 && shown.iter().all(|it| all.contains(&it.text)));
 }

@@ -1,8 +1,7 @@
-//! `rete functions`, the page that it writes, and the examples there and in the pages on the language.
+//! `rete functions`, the page that it writes, and the examples there.
 
 use rete_dataflow::CATALOG;
 use rete_tests::command::{Done, Project, rete, root};
-use rete_tests::manual::listings;
 
 const MEMORY: &str = "
 (defmodule MAIN (export ?ALL))
@@ -53,35 +52,4 @@ fn a_word_picks_functions() {
     let done = Done::of(&mut rete(root(), "functions REGEX"));
     assert_eq!(done.lines().iter().filter(|line| line.starts_with("  (")).count(), 3);
     Done::of(&mut rete(root(), "functions percentle")).assert(2, &["did you mean `percentile`?"]);
-}
-
-#[test]
-fn the_listings_on_text_calendars_clips_and_tests_give_what_they_show() {
-    for page in ["text", "calendars", "clips", "testing"] {
-        let (mut project, mut command, mut compared) = (Project::new(""), "run rules.clp", 0);
-        for listing in listings(&format!("docs/{page}.md")) {
-            match listing.language.as_str() {
-                "clips" => (project, command) = (Project::new(&listing.text), "run rules.clp"),
-                "lisp" => {
-                    (project, command) = (
-                        project.with("in.fct", listing.text),
-                        "run rules.clp --input in.fct --until end",
-                    )
-                }
-                "toml" => {
-                    (project, command) = (project.with("rules.test.toml", listing.text), "test")
-                }
-                "text" => {
-                    assert_eq!(
-                        Done::of(&mut project.command(command)).stdout,
-                        listing.text,
-                        "{page}"
-                    );
-                    compared += 1;
-                }
-                _ => {}
-            }
-        }
-        assert!(compared > 0, "{page}");
-    }
 }

@@ -21,7 +21,10 @@ pub fn prefetch<T>(items: &[T], at: usize) {
 #[inline(always)]
 fn prefetch_address(place: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    #[expect(unsafe_code, reason = "a plain read waits, and docs/performance.md has the gain")]
+    #[expect(
+        unsafe_code,
+        reason = "with plain reads, traffic takes 1.3 times as long and orders 1.6"
+    )]
     // SAFETY: every x86-64 processor has SSE, and a prefetch accesses nothing, whatever its address.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());

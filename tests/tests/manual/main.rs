@@ -1,4 +1,6 @@
-//! The commands and rules of the README and the tutorial, and the links of the whole manual.
+//! The commands, rules and links of the README and the manual.
+
+mod pages;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -16,7 +18,7 @@ use tempfile::TempDir;
 /// `tests/install.sh` tests the installation itself.
 const CARGO: &str = r#"#!/bin/sh
 case "$*" in
-    "run --release --bin rete -- "*) shift 5 && exec rete "$@" ;;
+    "run --release --no-default-features --bin rete -- "*) shift 6 && exec rete "$@" ;;
     "build --release --workspace "* | "test --workspace" | "install --locked --path node") ;;
     *) echo "unexpected: cargo $*" >&2 && exit 1 ;;
 esac"#;
@@ -72,17 +74,27 @@ fn the_commands_of_the_readme_work() {
 
 #[test]
 fn the_rules_of_the_readme_fire() {
-    let rules = listings("README.md").into_iter().find(|it| it.language == "clips").unwrap().text;
-    let project = Project::new(&rules)
-        .with("stolen.csv", "plate\nA\n")
-        .with("in.csv", "at,camera,plate\n1,7,A\n2,7,B\n3,7,B\n4,7,B\n");
-    let done = project.run("--input Stolen=stolen.csv --input Sighting=in.csv");
-    assert_eq!(done.lines(), ["stolen A at camera 7", "B keeps passing camera 7"]);
+    let listings = listings("README.md");
+    let [rules, logins, shown] = [0, 1, 2].map(|at| listings[at].text.as_str());
+    assert_eq!(
+        Project::new(rules).with("in.csv", logins).run("--input Login=in.csv").stdout,
+        shown
+    );
 }
 
-/// A peer of the tutorial, which ends with the test.
+/// A process in another terminal, which ends with the test.
+struct Background(Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
 struct Peer {
-    process: Child,
+    process: Background,
+    address: String,
     url: String,
     script: String,
 }
@@ -90,26 +102,21 @@ struct Peer {
 impl Peer {
     /// It stays on loopback and takes free ports, whatever the listing says.
     fn start(folder: &Path, script: &str) -> Self {
-        let local = script.trim().replace("/ip4/0.0.0.0/tcp/4001", "/ip4/127.0.0.1/tcp/0");
-        let mut command = shell(folder, &format!("exec env {local} --http 127.0.0.1:0"));
-        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-        let ready = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let mut peer = Self { process, url: String::new(), script: script.into() };
-        peer.url = ready.expect("the peer starts").unwrap().split_once("http=").unwrap().1.into();
-        peer
+        let local = script.trim().replace(" --listen /ip4/0.0.0.0/tcp/4001", "");
+        let listen =
+            if local.contains("--bootstrap") { "" } else { "--listen /ip4/127.0.0.1/tcp/0" };
+        let mut command = shell(folder, &format!("exec env {local} {listen} --http 127.0.0.1:0"));
+        let mut process = Background(command.stdout(Stdio::piped()).spawn().unwrap());
+        let ready = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
+        let ready = ready.expect("the peer starts").unwrap();
+        let (address, url) = ready.split_once(" http=").unwrap();
+        Self { process, address: address.into(), url: url.into(), script: script.into() }
     }
 
     /// As Ctrl-C does.
     fn interrupt(&mut self) {
-        kill(Pid::from_raw(self.process.id().cast_signed()), Signal::SIGINT).unwrap();
-        assert!(self.process.wait().unwrap().success());
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
+        kill(Pid::from_raw(self.process.0.id().cast_signed()), Signal::SIGINT).unwrap();
+        assert!(self.process.0.wait().unwrap().success());
     }
 }
 
@@ -126,7 +133,7 @@ fn the_tutorial_gives_the_output_that_it_shows_and_survives_a_restart_of_all_pee
             "sh" if script.contains("rete-peer ") => peers.push(Peer::start(folder, &script)),
             "sh" => {
                 if script.starts_with("# two is off") {
-                    peers[1].process.kill().unwrap();
+                    peers[1].process.0.kill().unwrap();
                 } else if script.starts_with("# all three are back") {
                     [0, 2].into_iter().for_each(|at| peers[at].interrupt());
                     peers = peers.iter().map(|peer| Peer::start(folder, &peer.script)).collect();
@@ -157,7 +164,10 @@ fn the_tutorial_gives_the_output_that_it_shows_and_survives_a_restart_of_all_pee
 #[test]
 fn every_link_of_the_manual_leads_somewhere() {
     let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain(["README.md", "examples/README.md"].map(|page| root().join(page)));
+    let pages = pages.chain(
+        ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "examples/README.md"]
+            .map(|page| root().join(page)),
+    );
     let mut followed = 0;
     for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md")) {
         let text = fs::read_to_string(&page).unwrap();
