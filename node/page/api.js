@@ -35,6 +35,7 @@
  *   notes: string[]}} Diagnosis
  * @typedef {{since: ?string, rules: {rule: string, place: ?string, firings: number, seconds: number}[],
  *   errors: string[], notes: string[]}} Profile
+ * @typedef {{id: number, reason: string}} DeadLetter
  * @typedef {{name: string, text: string}} File
  * @typedef {{total: number, first: {id: ?number, time: ?string, text: string}[]}} Differences
  * @typedef {{since: ?string, same: number, appear: Differences, vanish: Differences, notes: string[]}} Comparison
@@ -92,6 +93,11 @@ export async function query(program, patterns) {
 /** @param {string} program */
 export async function trend(program) {
   return /** @type {Point[]} */ (await ask(program, "/trend"));
+}
+
+/** @param {string} program */
+export async function deadLetters(program) {
+  return /** @type {{items: DeadLetter[]}} */ (await ask(program, "/dead-letters")).items;
 }
 
 /** @param {string} program */

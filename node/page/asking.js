@@ -25,12 +25,12 @@ export function failure(error) {
 /**
  * @template T
  * @param {string} id @param {(program: string) => Promise<T>} question @param {(answer: T) => Child[]} present
- * @param {(error: unknown) => Child[]} [refused]
+ * @param {{refused?: (error: unknown) => Child[], isQuiet?: boolean}} [options] If quiet, the old answer stays meanwhile.
  */
-export async function ask(id, question, present, refused = failure) {
+export async function ask(id, question, present, { refused = failure, isQuiet = false } = {}) {
   const [place, turn] = [byId(id), {}];
   asked.set(place, turn);
-  place.replaceChildren(html("p", "quiet", "Asking…"));
+  if (!isQuiet) place.replaceChildren(html("p", "quiet", "Asking…"));
   const show = await question(program).then(
     (answer) => () => present(answer),
     (/** @type {unknown} */ error) => () => refused(error),
@@ -41,7 +41,7 @@ export async function ask(id, question, present, refused = failure) {
 /** What an answer leaves out. @param {{notes: string[], waiting?: number}} answer */
 export function notesOf({ notes, waiting }) {
   const all = waiting ? [`${count(waiting, "more record")} still waiting for the lateness to pass`, ...notes] : notes;
-  return all.map((note) => html("p", "quiet", `Note: ${note}`));
+  return all.map((note) => (note.includes("\n") ? html("pre", "error", `Note: ${note}`) : html("p", "quiet", `Note: ${note}`)));
 }
 
 /** @param {string} id @param {() => void} act */

@@ -9,7 +9,9 @@ import { amount, count, duration } from "./format.js";
 const SHORTEST_MS = 30_000;
 /** For how long the page's own samples are kept, and how often the older ones are asked for. */
 const OWN_MS = 120_000;
-const TREND_EVERY_MS = 30_000;
+const TREND_EVERY_MS = 10_000;
+/** What one of the older samples covers, up to its time. */
+const STEP_MS = 10_000;
 /** A line is broken where samples are further apart, as when no peer ran. */
 const GAP_MS = 25_000;
 const MARGIN = { left: 48, right: 2, top: 8, bottom: 18 };
@@ -75,8 +77,9 @@ export function showCharts(at, { name, rates, records }, totals) {
   // After the tab was hidden, the peers know better what has happened.
   const own = at - (known.own.at(-1)?.at ?? at) > GAP_MS ? [] : known.own;
   known.own = [...own.filter((it) => at - it.at <= OWN_MS && it.at < at), ...(now ? [now] : [])];
-  const older = known.older.filter((it) => it.at < (known.own[0]?.at ?? at));
-  samples = [...older, ...known.own].filter((it) => at - it.at <= 1000 * Number(range.value));
+  const older = known.older.filter((it) => it.at < (known.own[0]?.at ?? at) + STEP_MS);
+  const newer = known.own.filter((it) => it.at > (older.at(-1)?.at ?? 0));
+  samples = [...older, ...newer].filter((it) => at - it.at <= 1000 * Number(range.value));
   say("records", records === null ? "" : `${count(records, "record")} in all`);
   for (const { ids, format, least, series } of PLOTS) {
     const values = series.map(({ pick }) => format(now && pick(now)));

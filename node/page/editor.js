@@ -30,8 +30,13 @@ function showFiles(all) {
 }
 
 /** Shows the draft of a program, or else the rules that it runs. @param {string} name */
-export function openEditor(name) {
+export function openEditor(name, hasNewRules = false) {
   program = name;
+  if (hasNewRules && drafts.has(name)) {
+    const warning = "The running rules have changed since you began this edit, which lacks that change.";
+    byId("comparison").replaceChildren(html("p", "error", warning));
+    return;
+  }
   showFiles(drafts.get(name) ?? []);
   if (drafts.has(name)) return;
   void ask("comparison", api.files, (all) => {
@@ -91,7 +96,7 @@ text.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("try").click();
 });
 chooser.addEventListener("change", showFile);
-onSubmit("editor", () => void ask("comparison", (name) => api.whatIf(name, files), present, showErrors));
+onSubmit("editor", () => void ask("comparison", (name) => api.whatIf(name, files), present, { refused: showErrors }));
 byId("revert").addEventListener("click", () => {
   if (drafts.has(program) && !confirm("Drop your edit, and show the rules that are running?")) return;
   drafts.delete(program);

@@ -30,7 +30,9 @@ export function bytes(value) {
 /** @param {?number} seconds */
 export function duration(seconds) {
   if (seconds === null) return UNKNOWN;
-  return seconds < 1 ? `${ROUGH.format(1000 * seconds)} ms` : `${ROUGH.format(seconds)} s`;
+  if (seconds < 1) return `${ROUGH.format(1000 * seconds)} ms`;
+  const [unit, size] = Object.entries({ d: 86_400, h: 3_600, min: 60 }).find((it) => seconds >= 2 * it[1]) ?? ["s", 1];
+  return `${ROUGH.format(seconds / size)} ${unit}`;
 }
 
 /** @param {number} milliseconds since 1970 */

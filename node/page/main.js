@@ -9,7 +9,7 @@ import { showGraph } from "./graph.js";
 import { showMesh, showOutage, showProgram, showWelcome } from "./panels.js";
 import { showPeers } from "./peers.js";
 import "./query.js";
-import { measure } from "./rules.js";
+import { keepMeasured, measure } from "./rules.js";
 
 const POLL_MS = 1_000;
 const UNAUTHORIZED = 401;
@@ -21,6 +21,8 @@ let latest;
 let [timer, isAsking] = [0, false];
 /** The program that the page is about. */
 let subject = "";
+/** When that last got new rules, as far as this peer has seen. @type {number | undefined} */
+let revised;
 
 /** The program in the URL, so that a link or a reload keeps it. */
 function wanted() {
@@ -51,7 +53,7 @@ function turnTo(program) {
   aim(subject);
   if (!program?.deployed) return;
   openEditor(subject);
-  if (!program.stopped) measure();
+  measure();
 }
 
 function draw() {
@@ -59,7 +61,14 @@ function draw() {
   const { status, program } = latest;
   const [names, totals] = [status.programs.map((it) => it.name).sort(), status.programs.find((it) => it.name === program?.name)];
   const isOther = (totals?.name ?? "") !== subject;
+  const change = latest.events.filter((it) => it.program === totals?.name && /^program_(changed|deployed)$/.test(it.event));
+  const newest = change.length ? Math.max(...change.map((it) => it.at)) : undefined;
   if (isOther) turnTo(totals);
+  else if (totals?.deployed && newest !== undefined && newest !== revised) {
+    measure();
+    openEditor(subject, true);
+  }
+  revised = newest;
   fill("program", names, () => names.map((name) => new Option(name)));
   if (isOther || document.activeElement !== chooser) chooser.value = subject;
   byId("chooser").hidden = !names.length;
@@ -75,6 +84,7 @@ function draw() {
   showCharts(latest.at, program, totals);
   showProgram(program, status);
   showGraph(latest, program);
+  if (totals.deployed) keepMeasured(program.records);
 }
 
 /** @param {api.Overview} overview */

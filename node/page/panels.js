@@ -1,11 +1,14 @@
 // The panels that are lists and sentences.
 
+import { deadLetters } from "./api.js";
+import { ask } from "./asking.js";
 import { bar, fill, html, list, prose, say } from "./dom.js";
 import { bytes, count, eventTime, timeOfDay } from "./format.js";
 import { swatch } from "./peers.js";
 import { itemLink, ruleLink } from "./why.js";
 
 /**
+ * @typedef {import("./api.js").DeadLetter} DeadLetter
  * @typedef {import("./api.js").Detail} Detail
  * @typedef {import("./api.js").MeshEvent} MeshEvent
  * @typedef {import("./api.js").Status} Status
@@ -55,6 +58,8 @@ const [MOVE_MS, SKEW_MS] = [600_000, 5_000];
 
 /** The program whose output is on the page. */
 let outputOf = "";
+/** Which dead letters are on the page. */
+let deadLettersOf = "";
 
 /** What has gone wrong in each rule. @param {import("./api.js").Program | undefined} program */
 function faults(program) {
@@ -72,7 +77,7 @@ export function showProgram({ name, clock, hold, memory, recent }, status) {
   fill("clock", [clock, hold, totals?.waiting], () => [
     html("p", "time", eventTime(clock)),
     html("p", "held", "Held back by ", html("span", `badge ${tone}`, cause)),
-    html("p", "quiet", ...prose(hold.text), !!totals?.waiting && ` Waiting: ${count(totals.waiting, "record")}.`),
+    html("p", "quiet", ...prose(hold.text), !!totals?.waiting && !/\brecords?\b/.test(hold.text) && ` Waiting: ${count(totals.waiting, "record")}.`),
   ]);
   list("sources", totals?.sources ?? [], "No source is open.", (it) => [
     html("samp", "", it.name),
@@ -141,7 +146,7 @@ function connectorsOf({ programs }) {
 }
 
 /** @param {import("./api.js").Overview} overview */
-export function showMesh({ status, events, moves, decisions }) {
+export function showMesh({ status, events, moves, decisions, program }) {
   const { counters } = status;
   const totals = [count(counters.moves, "move"), count(counters.recoveries, "recovery", "recoveries")];
   say("summary", [`Served by ${status.peer}`, count(status.programs.length, "program"), ...totals].join(" · "));
@@ -157,9 +162,10 @@ export function showMesh({ status, events, moves, decisions }) {
   list("events", all, "Nothing has happened since this peer joined.", describe);
   const none = counters.moves > others.size ? "None since these peers started." : "The balancer has moved nothing.";
   list("decisions", decisions, none, describe);
-  list("connectors", connectorsOf(status), "No program has any.", (it) => {
+  const connectors = connectorsOf(status).filter((it) => it.program === program?.name);
+  list("connectors", connectors, "It has none.", (it) => {
     const notes = [
-      `${it.kind} of ${it.program}`,
+      it.kind,
       it.behind && `${it.behind} behind`,
       it.missed && `${it.missed} missed`,
       it.dead_letters && `${it.dead_letters} dead letter(s)`,
@@ -175,7 +181,18 @@ export function showMesh({ status, events, moves, decisions }) {
       ),
     ];
   });
+  showDeadLetters(program?.name, connectors.reduce((sum, it) => sum + (it.dead_letters ?? 0), 0));
   showAlerts(status);
+}
+
+/** Shows why the first of them have not arrived. @param {string | undefined} name @param {number} total */
+function showDeadLetters(name, total) {
+  const key = `${Math.min(total, MOST_ALERTS)} ${name}`;
+  if (key === deadLettersOf) return;
+  deadLettersOf = key;
+  const line = (/** @type {DeadLetter} */ it) => html("p", "error", "Item ", itemLink(it.id), ` is a dead letter: ${it.reason}`);
+  const question = total ? deadLetters : () => Promise.resolve([]);
+  void ask("dead-letters", question, (all) => all.slice(0, MOST_ALERTS).map(line), { isQuiet: true });
 }
 
 /** @param {Status} status */

@@ -11,16 +11,22 @@ const rule = /** @type {HTMLInputElement} */ (byId("rule"));
 /** Where a fact is from, unless a rule has made it. @type {Record<string, string>} */
 const ORIGINS = { input: "input", forgotten: "older than the history", "too-deep": "and so on" };
 
-/** A reason and all behind it, each after its own causes. @param {api.Reason} reason @returns {api.Reason[]} */
-function flatten(reason) {
-  return [...(reason.because ?? []).flatMap(flatten), reason];
+/**
+ * A reason and all behind it, each after its own causes. Equal ones side by side are separate events, and get other keys.
+ * @param {api.Reason} reason @returns {[string, api.Reason][]}
+ */
+function flatten(reason, twins = 0) {
+  const causes = reason.because ?? [];
+  const before = (/** @type {api.Reason} */ cause, /** @type {number} */ index) =>
+    causes.slice(0, index).filter((it) => it.at === cause.at && it.fact === cause.fact).length;
+  return [...causes.flatMap((it, index) => flatten(it, before(it, index))), [`${twins} ${reason.at} ${reason.fact}`, reason]];
 }
 
 /** One row for each event and firing, in order of time, with a dot at its place. @param {api.Reason} root */
 function timeline(root) {
-  const timed = flatten(root).flatMap(({ at, ...rest }) => (at === undefined ? [] : [{ at, ...rest }]));
-  const rows = [...new Map(timed.map((it) => [`${it.at} ${it.fact}`, it])).values()].sort((a, b) => a.at - b.at);
-  if (!rows.length) return null;
+  const timed = [...new Map(flatten(root)).values()].flatMap(({ at, ...rest }) => (at === undefined ? [] : [{ at, ...rest }]));
+  const rows = timed.sort((a, b) => a.at - b.at);
+if (!rows.length) return null;
   const [first, span] = [rows[0].at, rows[rows.length - 1].at - rows[0].at];
   const items = rows.map(({ at, fact, rule }) => {
     const track = html("span", `track ${rule ? "second" : "first"}`);

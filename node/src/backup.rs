@@ -54,7 +54,7 @@ impl Writer {
                 && File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
                 && start == *MAGIC
         };
-        if path.metadata().is_ok_and(|it| !(it.is_file() && it.len() == 0) && !is_backup()) {
+        if path.metadata().is_ok_and(|it| !(it.is_file() && it.len() == 0 || is_backup())) {
             return Err(Failure::Usage(format!(
                 "{} exists and is not a backup; choose another name",
                 path.display()

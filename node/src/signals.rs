@@ -7,6 +7,10 @@ use crate::platform::Signals;
 pub fn on_stop(mut handle: impl FnMut(u32, i32) + Send + 'static) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let mut signals = runtime.block_on(async { Signals::new() })?;
-    let wait = move || (1..).for_each(|count| handle(count, runtime.block_on(signals.next())));
+    let wait = move || {
+        for count in 1.. {
+            handle(count, runtime.block_on(signals.next()));
+        }
+    };
     std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
 }

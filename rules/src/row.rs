@@ -1,6 +1,6 @@
 //! Fits a [`Fact`] to its template, which gives the row that the gate takes.
 
-use rete_program::{Program, Slot, Template, TemplateId, TemplateKind, Types};
+use rete_program::{Program, Slot, Template, TemplateId, TemplateKind};
 use rete_value::diagnostic::{excerpt, nearest};
 use rete_value::functions::{Outcome, collect};
 use rete_value::{Value, View};
@@ -19,26 +19,9 @@ fn check(value: &Value) -> Outcome<()> {
     value.check_shape()
 }
 
-/// `field` in one of `types`, if that changes only how it is written.
-fn convert(field: &Value, types: Types) -> Value {
-    match field.view() {
-        _ if types.has(Types::of(field)) || *field == Value::NIL => field.clone(),
-        View::Int(n) if types.has(Types::FLOAT) => Value::float(n as f64),
-        View::Float(x) if types.has(Types::INTEGER) && x.fract() == 0.0 && x.abs() < 9e15 => {
-            Value::int(x as i64)
-        }
-        View::String(text) if types.has(Types::SYMBOL) => Value::symbol(text),
-        View::Symbol(text) if types.has(Types::STRING) => Value::string(text),
-        _ => field.clone(),
-    }
-}
-
 fn given(slot: &Slot, value: &Value) -> Outcome {
     check(value).map_err(|why| format!("slot `{}`: {why}", slot.name))?;
-    let value = match value.fields() {
-        [only] if !slot.many => convert(only, slot.types),
-        all => slot.fit(all.iter().map(|field| convert(field, slot.types)).collect())?,
-    };
+    let value = slot.convert(value)?;
     slot.check(&value).map(|()| value)
 }
 

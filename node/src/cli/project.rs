@@ -196,6 +196,22 @@ fn flag_words(flag: &Arg, values: Vec<String>) -> Result<Vec<String>, String> {
     }
 }
 
+/// The options for reading that a table has as keys. Where it stands, `others` are keys too.
+pub(super) fn reading_options(table: &Table, others: &[&str]) -> Result<Options, String> {
+    let mut words = Vec::new();
+    let command = Options::augment_args(clap::Command::new("").no_binary_name(true));
+    for (key, value) in table {
+        let known =
+            || command.get_arguments().filter_map(Arg::get_long).chain(others.iter().copied());
+        let flag = flag(&command, key).ok_or_else(|| unknown(key, known()))?;
+        words.extend(flag_words(flag, values(value).map_err(|why| format!("`{key}`: {why}"))?)?);
+    }
+    command
+        .try_get_matches_from(words)
+        .and_then(|it| Options::from_arg_matches(&it))
+        .map_err(|it| it.to_string())
+}
+
 /// Takes `[TEMPLATE=]PLACE` and the password out of a table that has the place under `key`.
 fn ends(table: &mut Table, key: &str) -> Result<(Option<String>, String, Option<String>), String> {
     let mut take = |key| {
@@ -315,23 +331,8 @@ impl Project {
             },
             _ => return Err("expected a table with `template` and `from`".into()),
         };
-        let ((template, from, password), mut words) = (ends(&mut table, "from")?, Vec::new());
-        let command = Options::augment_args(clap::Command::new("").no_binary_name(true));
-        for (key, value) in &table {
-            let known = || {
-                command
-                    .get_arguments()
-                    .filter_map(Arg::get_long)
-                    .chain(["template", "from", "password"])
-            };
-            let flag = flag(&command, key).ok_or_else(|| unknown(key, known()))?;
-            words
-                .extend(flag_words(flag, values(value).map_err(|why| format!("`{key}`: {why}"))?)?);
-        }
-        let options = command
-            .try_get_matches_from(words)
-            .and_then(|it| Options::from_arg_matches(&it))
-            .map_err(|it| it.to_string())?;
+        let (template, from, password) = ends(&mut table, "from")?;
+        let options = reading_options(&table, &["template", "from", "password"])?;
         if !from.contains("://") {
             return Ok(Origin::File(InputArg { template, path: self.path(&from), options }));
         }

@@ -51,7 +51,8 @@ impl Peer {
                 names.sort();
                 bail!(
                     "the mesh has lost the majority of its voters: no answer from `{}`; \
-                     resume them, or start them again from their folders",
+                     resume them, or start them again from their folders. To found a new mesh instead, start \
+                     a peer with a new --name",
                     names.join("`, `")
                 );
             }

@@ -93,3 +93,14 @@ def test_refusals_are_exceptions(net, monkeypatch, tmp_path):
     with pytest.raises(rete.MeshError, match="token"):
         rete.Mesh(url)
     assert rete.Mesh(url, token=token).status()["programs"] == []
+
+
+def test_a_payment_that_is_too_late_for_a_rule_does_not_pass_for_allowed(net):
+    rules = rete.Rules("""
+        (deftemplate Pay (declare (time at)) (slot at))
+        (defrule r (aggregate (?n (count)) (window 1m (Pay))) (test (> ?n 5)) => (println ?n))""")
+    program = rete.Mesh(net.start(1)).deploy("late", rules)
+    assert program.decide("Pay", {"at": 1000}).items == []
+    with pytest.raises(rete.InputError, match="too late for rule `r`"):
+        program.decide("Pay", {"at": 10})
+    assert program.decide("Pay", {"at": 10}, strict=False).missed == {"r": 1}

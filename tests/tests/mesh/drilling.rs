@@ -8,7 +8,8 @@ use serde_json::json;
 use super::browser::{Browser, ENTER, RIGHT};
 use super::dashboard::{MARKUP, NARROW, NO_ERRORS, WIDE, assert_fits, deploy_notes};
 use super::http::call;
-use super::support::{Process, ask, ask_with, deploy, feed, mesh, mesh_with, status_when};
+use super::outside::Receiver;
+use super::support::{Process, RULES, ask, ask_with, deploy, feed, mesh, mesh_with, status_when};
 use super::tokens::{TOKEN, guarded_mesh};
 
 const TRIPS: &str = "at,plate,camera\n10,7,1\n25,7,2\n30,8,1\n70,8,2\n";
@@ -159,4 +160,24 @@ fn the_commands_of_the_welcome_work_in_an_empty_folder() {
     let _feeder =
         Process::start(shell.env("PATH", path).env("XDG_STATE_HOME", net.state_dir()), &[]);
     browser.sees("#output li", " P");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_rules_the_editor_and_the_dead_letters_follow_the_program() {
+    let (net, receiver) = (mesh(1), Receiver::start(400));
+    ask(&net, 0, &format!("deploy rules.clp --name p --lateness 0 --sink Fine={}", receiver.url))
+        .wait()
+        .assert_succeeds();
+    let browser = Browser::open(&net.peers()[0].http, WIDE);
+    browser.sees("#costs tr", "speeding 0 ");
+    feed(&net, 0, TRIPS);
+    browser.sees("#costs tr", "speeding 2 ");
+    browser.sees("#dead-letters", "400");
+    let renamed = RULES.replace("letter", "ticket");
+    ask_with(&net, 0, "deploy rules.clp --name p", &[("rules.clp", &renamed)])
+        .wait()
+        .assert_succeeds();
+    browser.sees("#costs tr", "ticket");
+    browser.until("document.querySelector('#source').value.includes('ticket')");
 }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::http::call;
 use super::support::{
-    Process, RULES, ask_with, deploy, eventually, feed, local_output, mesh, sightings, sightings_in,
+    Process, RULES, ask_with, deploy, eventually, feed, local_output, mesh, sightings,
+    sightings_in, status_when,
 };
 
 /// How many lines `one` has beyond those of `other`.
@@ -114,4 +115,43 @@ fn the_profile_and_the_trend_count_what_has_happened() {
             .then_some(())
             .ok_or(trend.to_string())
     });
+}
+
+#[test]
+fn a_trial_converts_the_stored_input_and_tells_what_that_lacks() {
+    let net = mesh(1);
+    ask_with(&net, 0, "deploy rules.clp --name p --lateness 5s --idle never", &[])
+        .wait()
+        .assert_succeeds();
+    feed(&net, 0, "at,plate,camera\n10,7,1\n25,7,2\n40,8,1\n");
+    let trial = |from: &str, to: &str| {
+        let edited = RULES.replace(from, to);
+        ask_with(&net, 0, "deploy rules.clp --name p --dry-run --force", &[("rules.clp", &edited)])
+            .wait()
+            .stdout
+    };
+    let floats = trial("plate (type INTEGER)", "plate (type FLOAT)");
+    assert!(
+        floats.contains("+ at 25: fine 7.0 1 25") && floats.contains("1 more record(s) still wait"),
+        "{floats}"
+    );
+    assert!(
+        trial("plate (type INTEGER)", "plate (type STRING)")
+            .contains("3 stored record(s) do not fit")
+    );
+    assert!(trial("camera", "place").contains("no slot `place` of `Sighting`"));
+}
+
+#[test]
+fn a_mended_rule_can_be_tried_on_the_input_that_has_stopped_the_program() {
+    let (net, endless) = (mesh(1), RULES.replace("=> (printout", "=> (while TRUE) (printout"));
+    let deploy = "deploy rules.clp --name p --lateness 0 --max-turns 1000";
+    ask_with(&net, 0, deploy, &[("rules.clp", &endless)]).wait().assert_succeeds();
+    let input = [("in.csv", "at,plate,camera\n10,7,1\n25,7,2\n")];
+    ask_with(&net, 0, "feed p --input Sighting=in.csv", &input).wait();
+    status_when(&net.peers()[0], |status| status["programs"][0]["stopped"].is_string());
+    let files = json!([{"name": "rules.clp", "text": RULES}]).to_string();
+    let trial: Value = call(&net.peers()[0], "POST /programs/p/what-if", &files).1.parse().unwrap();
+    assert_eq!(trial["appear"]["first"][0]["text"], "fine 7 1 25", "{trial}");
+    assert_eq!(call(&net.peers()[0], "GET /programs/p/profile", "").0, 200);
 }

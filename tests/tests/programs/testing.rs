@@ -151,3 +151,16 @@ fn every_example_has_tests_that_fire_all_its_rules() {
         );
     }
 }
+
+#[test]
+fn options_are_written_as_in_a_project_file() {
+    let body = "[[test]]\nfacts = '{\"@type\": \"Opened\", \"when\": \"1970-01-01 01:00\", \"id\": 1}'\nuntil = 61\nfires = 'left-open'";
+    let options = "options = { time-zone = 'Europe/Berlin', map = { at = 'when' } }";
+    test(&format!("{options}\n{body}"), "").1.assert(0, &[]);
+    assert!(
+        test(&format!("options = {{ follow = true }}\n{body}"), "")
+            .1
+            .stdout
+            .contains("a test must end")
+    );
+}

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::SUFFIX;
 use crate::Failure;
 use crate::cli::files::{read_source, with_rules};
+use crate::cli::project::reading_options;
 use crate::cli::spec::parse_until;
 use crate::input::{InputArg, Options};
 
@@ -52,7 +53,7 @@ struct Written {
     rules: Option<List>,
     emit: Option<List>,
     #[serde(default)]
-    options: Options,
+    options: toml::Table,
     #[serde(default)]
     test: Vec<Table>,
 }
@@ -106,6 +107,11 @@ impl TestFile {
         let fault = |why: String| Failure::Input(format!("{}: {}", source.name, why.trim_end()));
         let Written { rules, emit, options, test } =
             toml::from_str(&source.text).map_err(|error| fault(error.to_string()))?;
+        let options =
+            reading_options(&options, &[]).map_err(|why| fault(format!("`options`: {why}")))?;
+        if options.follow {
+            return Err(fault("`options`: a test must end, so remove `follow`".into()));
+        }
         options.check().map_err(fault)?;
         if test.is_empty() {
             return Err(fault("it has no test; each begins with a line `[[test]]`".into()));

@@ -97,7 +97,7 @@ impl TestArgs {
         let file = match TestFile::read(path) {
             Ok(file) => file,
             Err(failure) => {
-                return record("the file and its rules can be read", Some(failure.to_string()));
+                return record("reading the file and its rules", Some(failure.to_string()));
             }
         };
         let unfired = unfired.entry(file.rules.clone()).or_insert_with(|| file.rule_names.clone());

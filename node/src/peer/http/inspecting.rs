@@ -104,11 +104,12 @@ impl HttpServer {
     async fn ask(&self, name: &str, question: Inquiry) -> Result<String, ApiError> {
         let peer = &self.0;
         let program = within(peer, 2 * POLL, self.find(Target::Deployed(name))).await?;
-        if let Some(stop) = program
-            .failure
-            .as_ref()
-            .filter(|_| !matches!(question, Inquiry::Question(Question::Why(_))))
-        {
+        if let Some(stop) = program.failure.as_ref().filter(|_| {
+            !matches!(
+                question,
+                Inquiry::Question(Question::Why(_)) | Inquiry::WhatIf(_) | Inquiry::Profile
+            )
+        }) {
             return Err(stopped(&program, stop));
         }
         let mut voters = peer.voters();

@@ -13,6 +13,9 @@ use super::summary::Summary;
 use crate::actor::{Feed, Held, Record, Reject, fill_defaults};
 use crate::plan::Plan;
 
+/// How the reason starts for which a record does not fit other rules.
+pub(crate) const CHANGED: &str = "the rules were changed while it was under way: ";
+
 type Fact = (TemplateId, Vec<Value>);
 /// A new template, with the old column of each of its slots.
 type Target = (TemplateId, Vec<Option<usize>>);
@@ -22,6 +25,8 @@ pub(super) struct Converter<'a> {
     new: &'a Program,
     /// For each old template, where its facts go, or why they cannot.
     targets: Vec<Result<Target, String>>,
+    /// Whether a value may take the new type of its slot, as it would if it were read now.
+    is_input: bool,
 }
 
 /// The name and the unit of the slot that dates an event.
@@ -60,7 +65,7 @@ impl<'a> Converter<'a> {
             }
             Ok((id, other.slot_names().map(|name| template.slot(name)).collect()))
         };
-        Self { old, new, targets: old.templates.iter().map(target).collect() }
+        Self { old, new, targets: old.templates.iter().map(target).collect(), is_input: false }
     }
 
     /// A record in the shape of its new template, with void for each dynamic default.
@@ -71,6 +76,13 @@ impl<'a> Converter<'a> {
             return Ok((*id, row.to_vec()));
         }
         let value = |(slot, column): (&Slot, &Option<usize>)| match *column {
+            Some(column)
+                if self.is_input
+                    && old.slots[column].types != slot.types
+                    && !row[column].is_void() =>
+            {
+                refit(&slot.convert(&row[column])?, &old.slots[column], slot)
+            }
             Some(column) => refit(&row[column], &old.slots[column], slot),
             None => slot.input_default().ok_or_else(|| required(slot)),
         };
@@ -225,7 +237,7 @@ impl Feed {
     /// The feed that was built for `old`, as `new` takes it. Slots are matched by name, and a new
     /// slot gets its default. A record that does not fit goes to the sender's `bad`, with the reason.
     pub fn translate(mut self, old: &Plan, new: &Plan) -> Feed {
-        let converter = Converter::new(&old.program, &new.program);
+        let converter = Converter { is_input: true, ..Converter::new(&old.program, &new.program) };
         let values = std::mem::take(&mut self.values);
         let mut rest = values.as_slice();
         for record in std::mem::take(&mut self.records) {
@@ -243,7 +255,7 @@ impl Feed {
                         source: record.source,
                         line: record.line,
                         sent_by: Some((sender.id, file)),
-                        reason: format!("the rules were changed while it was under way: {why}"),
+                        reason: format!("{CHANGED}{why}"),
                         fact: old.program.template(record.template).show(row),
                         ..Reject::default()
                     });

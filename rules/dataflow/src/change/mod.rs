@@ -22,6 +22,7 @@ mod regroup;
 mod summary;
 mod traces;
 
+pub(crate) use convert::CHANGED;
 use std::collections::HashSet;
 use std::sync::Arc;
 

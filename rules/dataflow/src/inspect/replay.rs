@@ -1,14 +1,16 @@
 //! The past of a deployed program, and running it again on one thread.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rete_engine::LineKind;
+use rete_program::TemplateId;
 use rete_value::diagnostic::CompileError;
 use rete_value::time::{NO_TIME, Stamp, show_time};
 
 use crate::actor::{Actor, Ending, Feed, Message, Report, Stage, WireError, settle};
-use crate::change::carry_over;
+use crate::change::{CHANGED, carry_over};
 use crate::plan::{ActorId, Plan, PlanMode, Spec, Target};
 
 /// What follows time sees about this many bytes of the latest input, if there are so many.
@@ -147,6 +149,10 @@ pub(super) struct Replay<'a> {
     pub ending: Option<Ending>,
     /// The plan that it has switched to, if that may have other templates.
     pub translates_to: Option<Arc<Plan>>,
+    /// The templates of the records that it has translated.
+    pub translated: BTreeSet<TemplateId>,
+    /// How many of those did not fit, and why the first did not.
+    pub unfit: (usize, Option<String>),
     /// The histories that follow its own, under the plans that came later.
     pub later: &'a [History<'a>],
 }
@@ -167,6 +173,8 @@ impl<'a> Replay<'a> {
             advanced: 0,
             ending: None,
             translates_to: None,
+            translated: BTreeSet::new(),
+            unfit: (0, None),
             later: &[],
         })
     }
@@ -190,7 +198,16 @@ impl<'a> Replay<'a> {
             };
             let feed = Feed { arrived, ..feed };
             Some(Message::Feed(match &self.translates_to {
-                Some(plan) => feed.translate(self.history.plan, plan),
+                Some(plan) => {
+                    self.translated.extend(feed.records.iter().map(|it| it.template));
+                    let before = feed.records.len();
+                    let feed = feed.translate(self.history.plan, plan);
+                    let mut bad = feed.sender.iter().flat_map(|it| &it.bad);
+                    let why = bad.find_map(|it| it.reason.strip_prefix(CHANGED)).map(String::from);
+                    self.unfit =
+                        (self.unfit.0 + before - feed.records.len(), self.unfit.1.take().or(why));
+                    feed
+                }
                 None => feed,
             }))
         } else {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::replay::{History, Replay, Unanswered, items};
 use crate::actor::{Ending, Report};
-use crate::plan::Spec;
+use crate::plan::{Plan, Spec};
 
 /// The most items of each kind that are listed, and that are shown as text.
 const LISTED: (usize, usize) = (100, 10);
@@ -112,9 +112,10 @@ impl History<'_> {
             error = error.or_else(|| errors.next().map(|(_, text)| text.trim_end().to_owned()));
         }
         comparison.settle(&mut unmatched, self);
-        comparison
-            .notes
-            .extend(error.map(|it| format!("the new rules have errors, first this: {it}")));
+        comparison.notes.extend(self.gaps(&other, &plan));
+        comparison.notes.extend(
+            error.map(|it| format!("these rules have errors on this input, first this:\n{it}")),
+        );
         comparison.notes.extend(other.ending.map(|ending| match ending {
             Ending::Overrun(why) | Ending::Broken(why) => format!("the new rules stop: {why}"),
             Ending::Done | Ending::Halted => "the new rules stop, as one calls `halt`".into(),
@@ -126,6 +127,28 @@ impl History<'_> {
             ));
         }
         Ok(comparison)
+    }
+
+    /// What the stored input could not give to a replay under `plan`.
+    fn gaps(&self, replay: &Replay, plan: &Plan) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let (count, Some(why)) = &replay.unfit {
+            notes.push(format!("{count} stored record(s) do not fit these rules, and are left out; the first: {why}"));
+        }
+        for old in replay.translated.iter().map(|&id| self.plan.program.template(id)) {
+            let new = plan.program.template_id(&old.name).map(|id| plan.program.template(id));
+            let fresh =
+                new.into_iter().flat_map(|it| it.slot_names()).filter(|it| old.slot(it).is_none());
+            notes.extend(fresh.map(|slot| {
+                format!("the stored input has no slot `{slot}` of `{}`, so that has its default throughout", old.name)
+            }));
+        }
+        let waiting = replay.actors[0].gauge().facts;
+        notes.extend(
+            (waiting > 0)
+                .then(|| format!("{waiting} more record(s) still wait for the lateness to pass")),
+        );
+        notes
     }
 }
 

@@ -25,6 +25,10 @@ impl<'a> Declared<'a> {
             ("throttle", [pause, key @ ..]) => {
                 self.limits.push((Some(duration(pause)?), only_variables(key)?));
             }
+            ("no-loop", _) => {
+                return Err(Diagnostic::new(item.span, "a rule cannot declare this")
+                    .help("give the rule a condition that its own change makes false"));
+            }
             (keyword, _) => {
                 return Err(Diagnostic::new(item.span, "a rule cannot declare this")
                     .help("write `(salience NUMBER)`, `(once-per ?key...)` or `(throttle DURATION ?key...)`")

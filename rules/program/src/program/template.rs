@@ -172,6 +172,14 @@ impl Slot {
         }
     }
 
+    /// `value` in the slot's shape, and in its types if that changes only how it is written.
+    pub fn convert(&self, value: &Value) -> Result<Value, String> {
+        match value.fields() {
+            [only] if !self.many => Ok(convert(only, self.types)),
+            all => self.fit(all.iter().map(|field| convert(field, self.types)).collect()),
+        }
+    }
+
     /// Says why the slot cannot hold `value`, if it cannot.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let fields = value.fields();
@@ -201,6 +209,20 @@ impl Slot {
             return Ok(());
         };
         Err(format!("slot `{}` holds {expected}, not {}", self.name, excerpt(field)))
+    }
+}
+
+/// `field` in one of `types`, if that changes only how it is written.
+fn convert(field: &Value, types: Types) -> Value {
+    match field.view() {
+        _ if types.has(Types::of(field)) || *field == Value::NIL => field.clone(),
+        View::Int(n) if types.has(Types::FLOAT) => Value::float(n as f64),
+        View::Float(x) if types.has(Types::INTEGER) && x.fract() == 0.0 && x.abs() < 9e15 => {
+            Value::int(x as i64)
+        }
+        View::String(text) if types.has(Types::SYMBOL) => Value::symbol(text),
+        View::Symbol(text) if types.has(Types::STRING) => Value::string(text),
+        _ => field.clone(),
     }
 }
 

@@ -204,8 +204,9 @@ class Program:
         Args:
             key: with the same key and fact, a call in the next hour gets the same answer and
                 counts once. Without one, only this call's own retries do.
-            strict: whether to raise an `InputError` for a rejected record and a `RuleError` if a
-                rule has failed, so that neither passes for "no rule objects".
+            strict: whether to raise an `InputError` for a record that is rejected or came too late
+                for a rule, and a `RuleError` if a rule has failed, so that none of these passes
+                for "no rule objects".
         """
         template, given = (None, fact) if slots is None else (fact, slots)
         if isinstance(given, str):
@@ -221,6 +222,8 @@ class Program:
         decision._add(answer)
         if strict:
             decision._check()
+        if strict and decision.missed:
+            raise InputError(f"it is stored, but not judged: {decision.rejects[0]['reason']}")
         if strict and decision.errors:
             raise RuleError(
                 f"{decision.errors} tests or actions have failed for this request, which is "

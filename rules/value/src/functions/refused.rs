@@ -3,7 +3,7 @@
 use crate::diagnostic::{Diagnostic, Span};
 
 /// Names, why they are refused, and what to do instead.
-const REFUSED: [(&str, &str, &str); 8] = [
+const REFUSED: [(&str, &str, &str); 9] = [
     (
         "open close read-number system load load* save bload bsave batch batch* rename \
          remove chdir load-facts save-facts bload-facts bsave-facts get-char put-char unget-char seek \
@@ -43,7 +43,12 @@ const REFUSED: [(&str, &str, &str); 8] = [
         "write the code out, or call a function by name with funcall",
     ),
     (
-        "reset run clear refresh refresh-agenda agenda rules matches watch unwatch set-strategy get-strategy \
+        "watch unwatch matches",
+        "it inspects the CLIPS environment",
+        "remove it; `rete run --trace` shows firings and facts, and `rete why-not` counts matches",
+    ),
+    (
+        "reset run clear refresh refresh-agenda agenda rules set-strategy get-strategy \
          set-salience-evaluation set-fact-duplication set-dynamic-constraint-checking set-reset-globals \
          set-sequence-operator-recognition setgen get-error clear-error set-error \
          deftemplate-slot-names deftemplate-slot-multip deftemplate-slot-types",
