@@ -188,7 +188,7 @@ fn equal_derived_events_reach_all_shards_in_turn() {
     let project = rete_tests::command::Project::new(
         "(deftemplate A (declare (time at)) (slot at)) (deftemplate G (declare (time at)) (slot at))
          (deftemplate B (declare (time at)) (slot at) (slot k))
-         (defrule make (A (at ?t)) => (assert (G (at ?t)) (G (at ?t))))
+         (defrule make (on (A (at ?t))) => (assert (G (at ?t)) (G (at ?t))))
          (defrule show (window 8s (B (k ?k))) (on (G)) => (println ?k))",
     )
     .with("in.facts", "(B (at 1) (k p)) (B (at 1) (k q)) (B (at 1) (k r)) (A (at 2))");

@@ -81,7 +81,7 @@ fn a_peer_joins_although_its_contact_leaves_before_it_answers() {
 
 #[test]
 fn peers_that_are_found_dead_while_they_are_pinged_get_no_vote() {
-    passes_through(36, "a chosen voter was found dead before its ping");
+    passes_through(71, "a chosen voter was found dead before its ping");
 }
 
 #[test]

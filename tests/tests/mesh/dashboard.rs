@@ -237,7 +237,7 @@ fn traffic(rounds: u32) -> String {
     "at,camera,plate,lane\n".to_owned() + &rows.concat()
 }
 
-/// This makes `docs/dashboard.png`; see `docs/monitoring.md`.
+/// This makes `docs/dashboard.png`; see `CONTRIBUTING.md`.
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn it_charts_the_traffic_example_under_load() {

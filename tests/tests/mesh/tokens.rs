@@ -56,16 +56,17 @@ fn clients_send_the_token_from_the_variable_or_a_file() {
 }
 
 #[test]
-fn the_token_does_not_excuse_a_foreign_host_or_origin() {
+fn a_foreign_host_is_only_for_a_client_with_the_token_that_is_no_page() {
     let (net, _file) = guarded_mesh();
     let (local, token) = ("Host: localhost", &format!("Authorization: Bearer {TOKEN}"));
-    let cases: [(&str, &[&str], &str); 7] = [
+    let cases: [(&str, &[&str], &str); 8] = [
         ("/invite", &[local, token], "200"),
         ("/invite", &["Host: Peer.invalid:1", token], "200"),
         ("/invite", &[local], "401"),
         ("/nothing", &[local], "401"),
-        ("/invite", &["Host: other.invalid", token], "403"),
-        ("/invite", &["Host: 192.0.2.7", token], "403"),
+        ("/invite", &["Host: other.invalid", token], "200"),
+        ("/invite", &["Host: other.invalid", token, "Origin: http://other.invalid"], "403"),
+        ("/invite", &["Host: 192.0.2.7"], "403"),
         ("/invite", &[local, token, "Origin: http://other.invalid"], "403"),
     ];
     for (path, headers, expected) in cases {
