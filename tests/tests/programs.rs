@@ -184,7 +184,7 @@ fn the_first_command_of_the_readme_runs_the_traffic_example() {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap().replace("\\\n", "");
     let command = readme.lines().skip_while(|line| *line != "```sh").nth(1).unwrap();
     let args =
-        command.strip_prefix("cargo run --release --no-default-features --bin rete -- ").unwrap();
+        command.strip_prefix("cargo run --release -p rete-node --no-default-features -- ").unwrap();
     assert_expected(EXAMPLES[0].0, &Done::of(&mut rete(root(), args)));
 }
 

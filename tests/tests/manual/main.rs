@@ -18,7 +18,7 @@ use tempfile::TempDir;
 /// `tests/install.sh` tests the installation itself.
 const CARGO: &str = r#"#!/bin/sh
 case "$*" in
-    "run --release --no-default-features --bin rete -- "*) shift 6 && exec rete "$@" ;;
+    "run --release -p rete-node --no-default-features -- "*) shift 6 && exec rete "$@" ;;
     "build --release --workspace "* | "test --workspace" | "install --locked --path node") ;;
     *) echo "unexpected: cargo $*" >&2 && exit 1 ;;
 esac"#;
