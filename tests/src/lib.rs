@@ -22,3 +22,7 @@ pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
         from.parse().unwrap()..to.parse().unwrap()
     })
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryPage;
