@@ -101,6 +101,10 @@ impl Findings {
         self.with(|it| it.ends.get(&partition).copied())
     }
 
+    pub fn has_refusal(&self) -> bool {
+        self.with(|it| it.fault.as_ref().is_some_and(|fault| fault.refused))
+    }
+
     pub fn fault(&self, error: KafkaError) -> Fault {
         match error.rdkafka_error_code() {
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => {
@@ -110,6 +114,12 @@ impl Findings {
                 refused(format!("{error}; check the cluster's access rules"))
             }
             None => refused(error),
+            Some(Code::BrokerTransportFailure) => self.with(|it| it.fault.take()).unwrap_or_else(|| {
+                unreachable(format!(
+                    "{error}; a broker may hang up without a reason if it refuses a sign-in, so check the user, \
+                     the password in the URL or in {PASSWORD_VARIABLE}, and `?sasl=`"
+                ))
+            }),
             _ => self.with(|it| it.fault.take()).unwrap_or_else(|| unreachable(error)),
         }
     }

@@ -101,6 +101,11 @@ impl Fetcher {
         result.map_err(|error| {
             // The causes are among the events.
             (0..1000).map_while(|_| self.consumer.poll(Duration::from_millis(1))).for_each(drop);
+            // A poll also comes back empty when its time runs out before the cause is reached.
+            if error.rdkafka_error_code() == Some(Code::BrokerTransportFailure) {
+                let tries = (0..50).take_while(|_| !self.findings.has_refusal());
+                tries.for_each(|_| _ = self.consumer.poll(Duration::from_millis(10)));
+            }
             self.findings.fault(error)
         })
     }
