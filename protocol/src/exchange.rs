@@ -22,15 +22,20 @@ pub const BATCH_BYTES: usize = 512 << 10;
 /// fit is not confirmed either, so it comes again.
 pub const MAX_EARLY_BYTES: usize = 32 << 20;
 
-/// The confirmation of a smaller segment that came in order waits for other packets to its peer, for up
-/// to half the time after which its sender would ask. A write costs far more than the bytes in it.
-const PROMPT_BYTES: usize = 16 << 10;
-
 /// For this long after a loss, a peer confirms and probes without patience.
 const WARY_FOR: Duration = Duration::from_secs(10);
 
 /// The packets that go to one peer in one write.
 pub type PacketBatch = Vec<(ChannelId, Packet)>;
+
+/// The [payloads](crate::frame::Payloads) of a batch.
+pub fn segments(batch: &mut PacketBatch) -> Vec<&mut Bytes> {
+    let segments = batch.iter_mut().filter_map(|(_, packet)| match packet {
+        Packet::Segment(segment) => Some(&mut segment.bytes),
+        Packet::Probe(_) | Packet::Confirmation(_) => None,
+    });
+    segments.collect()
+}
 
 /// Where an actor lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -313,8 +318,8 @@ impl Exchange {
 
     fn next_packet(&mut self, now: Duration, peer: MemberId, channel: ChannelId) -> Option<Packet> {
         let channels = self.programs.get_mut(&channel.program)?;
-        if let Some(receiver) = channels.receivers.get(&channel) {
-            return Some(Packet::Confirmation(receiver.confirmation()));
+        if let Some(receiver) = channels.receivers.get_mut(&channel) {
+            return Some(Packet::Confirmation(receiver.confirm()));
         }
         let sender = channels.senders.get_mut(&channel)?;
         let losses = |it: &Counters| it.frames_resent + it.frames_skipped;
@@ -377,10 +382,9 @@ impl Exchange {
                 if !receiver.is_next(&segment) {
                     self.wary_until = now + WARY_FOR;
                 }
-                let can_wait = receiver.is_next(&segment)
-                    && segment.content == Content::Data
-                    && segment.bytes.len() < PROMPT_BYTES;
+                let is_usual = receiver.is_next(&segment) && segment.content == Content::Data;
                 receiver.handle_segment(segment, &mut self.counters);
+                let can_wait = is_usual && !receiver.owes_much();
                 while let Some(payload) = receiver.poll_payload().transpose() {
                     match payload {
                         Ok(whole) => {
@@ -389,6 +393,8 @@ impl Exchange {
                         Err(error) => return self.break_program(channel.program, error),
                     }
                 }
+                // A write costs far more than the bytes in it, so the confirmation waits for other packets to
+                // that peer, for up to half the time after which the sender would ask.
                 if can_wait {
                     let wait = if self.is_patient(now) { PATIENT_PROBE } else { FIRST_PROBE };
                     return self.scheduler.owe(now + wait / 2, peer, channel);

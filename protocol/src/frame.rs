@@ -1,20 +1,28 @@
 //! Messages on a byte stream.
 //!
-//! A message is one CBOR value, cut into one or more frames. A frame is a version byte, a byte
-//! that is 1 if the message goes on in the next frame and 0 if not, a big-endian `u32` length,
-//! and that many bytes.
+//! A message is cut into one or more frames. A frame is a version byte, a byte that is 1 if the
+//! message goes on in the next frame and 0 if not, a big-endian `u32` length, and that many bytes.
+//!
+//! A message is one CBOR value. Its large byte strings, the *payloads*, may be left empty there and
+//! follow it instead, each after its length as a big-endian `u64`. A reader then need not copy them.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The wire version. Raise it with any change to a message that peers or clients exchange.
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
 
 /// The most bytes in one frame, after its header.
 pub const MAX_FRAME: usize = 1 << 20;
 
 const HEADER: usize = 6;
+
+/// Payloads that have fewer bytes together stay in their message.
+const WORTH_DETACHING: usize = 4 << 10;
+
+/// Finds the payloads of a message, always in the same order.
+pub type Payloads<T> = fn(&mut T) -> Vec<&mut Bytes>;
 
 /// Why a stream cannot be read any further.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,69 +56,138 @@ pub fn to_cbor<T: Serialize>(value: &T) -> Vec<u8> {
     bytes
 }
 
+/// Decodes the CBOR value at the start of `bytes`, and moves past it.
+pub fn take_cbor<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, FrameError> {
+    ciborium::from_reader(bytes).map_err(|error| FrameError::Malformed(error.to_string()))
+}
+
 /// Decodes exactly one CBOR value.
 pub fn from_cbor<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, FrameError> {
-    let value = ciborium::from_reader(&mut bytes)
-        .map_err(|error| FrameError::Malformed(error.to_string()))?;
-    if !bytes.is_empty() {
-        return Err(FrameError::Malformed("bytes follow its end".into()));
+    let value = take_cbor(&mut bytes)?;
+    check_end(bytes).map(|()| value)
+}
+
+fn check_end(rest: &[u8]) -> Result<(), FrameError> {
+    rest.is_empty()
+        .then_some(())
+        .ok_or_else(|| FrameError::Malformed("bytes follow its end".into()))
+}
+
+/// The bytes of a message, in pieces that share the memory of its payloads.
+pub fn detach<T: Serialize>(mut message: T, payloads: Payloads<T>) -> Vec<Bytes> {
+    let (slots, mut pieces) = (payloads(&mut message), vec![Bytes::new()]);
+    if slots.iter().map(|it| it.len()).sum::<usize>() >= WORTH_DETACHING {
+        for payload in slots.into_iter().map(std::mem::take) {
+            pieces.extend([Bytes::copy_from_slice(&(payload.len() as u64).to_be_bytes()), payload]);
+        }
     }
-    Ok(value)
+    pieces[0] = to_cbor(&message).into();
+    pieces
+}
+
+/// The message for which [`detach`] gave these bytes. Its payloads share their memory.
+pub fn attach<T: DeserializeOwned>(bytes: &Bytes, payloads: Payloads<T>) -> Result<T, FrameError> {
+    let mut rest = &bytes[..];
+    let mut message = take_cbor(&mut rest)?;
+    if !rest.is_empty() {
+        for slot in payloads(&mut message) {
+            let length = rest.try_get_u64().ok().and_then(|it| usize::try_from(it).ok());
+            let payload = length.and_then(|length| rest.split_off(..length));
+            *slot = bytes.slice_ref(payload.ok_or_else(cut_short)?);
+        }
+    }
+    check_end(rest).map(|()| message)
+}
+
+fn cut_short() -> FrameError {
+    FrameError::Malformed("it is cut short".into())
+}
+
+/// Adds the frames of the message that these pieces make up.
+pub fn put_frames(pieces: &[Bytes], out: &mut Vec<u8>) {
+    let (mut left, mut room) = (pieces.iter().map(Bytes::len).sum::<usize>(), 0);
+    out.reserve(left + left.div_ceil(MAX_FRAME) * HEADER);
+    for mut piece in pieces.iter().map(|it| &it[..]) {
+        while !piece.is_empty() {
+            if room == 0 {
+                room = left.min(MAX_FRAME);
+                left -= room;
+                out.extend([VERSION, u8::from(left > 0)]);
+                out.extend((room as u32).to_be_bytes());
+            }
+            let (now, later) = piece.split_at(room.min(piece.len()));
+            out.extend_from_slice(now);
+            (piece, room) = (later, room - now.len());
+        }
+    }
 }
 
 /// Encodes a message as frames.
-pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
-    let body = to_cbor(message);
-    let frames = body.len().div_ceil(MAX_FRAME);
-    let mut out = Vec::with_capacity(body.len() + frames * HEADER);
-    for (index, chunk) in body.chunks(MAX_FRAME).enumerate() {
-        out.extend([VERSION, u8::from(index + 1 < frames)]);
-        out.extend((chunk.len() as u32).to_be_bytes());
-        out.extend_from_slice(chunk);
-    }
+pub fn encode<T: Serialize>(message: T, payloads: Payloads<T>) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_frames(&detach(message, payloads), &mut out);
     out
 }
 
-/// Turns bytes back into messages, however the stream was cut on the way.
+/// The message for which [`encode`] gave these frames.
+pub fn decode<T: DeserializeOwned>(frames: &[u8], payloads: Payloads<T>) -> Result<T, FrameError> {
+    let mut decoder =
+        Decoder { body: Vec::with_capacity(frames.len()), ..Decoder::new(frames.len()) };
+    for piece in frames.chunks(MAX_FRAME / 64) {
+        decoder.handle_bytes(piece);
+        if let Some(bytes) = decoder.poll_message()? {
+            return attach(&bytes, payloads);
+        }
+    }
+    Err(cut_short())
+}
+
+/// Turns a stream back into the bytes of its messages, however it was cut on the way.
 ///
-/// It allocates only for bytes that have arrived, never for a length that a header claims.
+/// It never allocates for more than the one frame whose header has arrived.
 #[derive(Debug)]
 pub struct Decoder {
     limit: usize,
     input: BytesMut,
-    earlier_frames: Vec<u8>,
+    /// The message so far, how much of its latest frame is missing, and whether it ends with that.
+    body: Vec<u8>,
+    missing: usize,
+    is_last: bool,
 }
 
 impl Decoder {
     /// A decoder that refuses messages of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { limit, input: BytesMut::new(), earlier_frames: Vec::new() }
+        Self { limit, input: BytesMut::new(), body: Vec::new(), missing: 0, is_last: false }
     }
 
     /// Takes the next bytes of the stream. Drain [`Self::poll_message`] before adding more.
     pub fn handle_bytes(&mut self, bytes: &[u8]) {
-        self.input.extend_from_slice(bytes);
+        let count = if self.input.is_empty() { self.missing.min(bytes.len()) } else { 0 };
+        self.body.extend_from_slice(&bytes[..count]);
+        self.missing -= count;
+        self.input.extend_from_slice(&bytes[count..]);
     }
 
     /// The next message, once all of it has arrived. After an error, close the stream.
-    pub fn poll_message<T: DeserializeOwned>(&mut self) -> Result<Option<T>, FrameError> {
-        while let Some(&[version, more, length @ ..]) = self.input.first_chunk::<HEADER>() {
+    pub fn poll_message(&mut self) -> Result<Option<Bytes>, FrameError> {
+        loop {
+            let count = self.missing.min(self.input.len());
+            self.body.extend_from_slice(&self.input[..count]);
+            self.input.advance(count);
+            self.missing -= count;
+            if self.missing == 0 && std::mem::take(&mut self.is_last) {
+                return Ok(Some(std::mem::take(&mut self.body).into()));
+            }
+            let Some(&[version, more, length @ ..]) = self.input.first_chunk::<HEADER>() else {
+                return Ok(None);
+            };
             let length = u32::from_be_bytes(length) as usize;
             self.check_header(version, more, length)?;
-            if self.input.len() < HEADER + length {
-                break;
-            }
             self.input.advance(HEADER);
-            let body = self.input.split_to(length);
-            if more == 0 && self.earlier_frames.is_empty() {
-                return from_cbor(&body).map(Some);
-            }
-            self.earlier_frames.extend_from_slice(&body);
-            if more == 0 {
-                return from_cbor(&std::mem::take(&mut self.earlier_frames)).map(Some);
-            }
+            self.body.reserve(length);
+            (self.missing, self.is_last) = (length, more == 0);
         }
-        Ok(None)
     }
 
     fn check_header(&self, version: u8, more: u8, length: usize) -> Result<(), FrameError> {
@@ -120,7 +197,7 @@ impl Decoder {
         if more > 1 || length == 0 {
             return Err(FrameError::Malformed("its header is invalid".into()));
         }
-        let so_far = self.earlier_frames.len().saturating_add(length);
+        let so_far = self.body.len().saturating_add(length);
         for (size, limit) in [(length, MAX_FRAME), (so_far, self.limit)] {
             if size > limit {
                 return Err(FrameError::TooLarge { size, limit });
@@ -132,32 +209,42 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-
     use super::*;
+
+    const WHOLE: Payloads<Bytes> = |it| vec![it];
 
     fn decode(bytes: &[u8], limit: usize) -> Result<Option<Bytes>, FrameError> {
         let mut decoder = Decoder::new(limit);
         decoder.handle_bytes(bytes);
-        decoder.poll_message()
+        decoder.poll_message()?.map(|it| attach(&it, WHOLE)).transpose()
     }
 
     #[test]
     fn messages_survive_any_cut_of_the_stream() {
-        let sent = [0, 5, MAX_FRAME - 5, MAX_FRAME, 2 * MAX_FRAME + 7]
+        let sent = [0, 5, MAX_FRAME - 9, MAX_FRAME, 2 * MAX_FRAME + 7]
             .map(|size| (0..size).map(|i| i as u8).collect::<Bytes>());
-        let stream: Vec<u8> = sent.iter().flat_map(encode).collect();
+        let stream: Vec<u8> = sent.iter().flat_map(|it| encode(it.clone(), WHOLE)).collect();
         for cut in [5, 4097, stream.len()] {
             let mut decoder = Decoder::new(3 * MAX_FRAME);
             let mut received: Vec<Bytes> = Vec::new();
             for piece in stream.chunks(cut) {
                 decoder.handle_bytes(piece);
                 while let Some(message) = decoder.poll_message().unwrap() {
-                    received.push(message);
+                    received.push(attach(&message, WHOLE).unwrap());
                 }
             }
             assert!(received == sent, "cut every {cut} bytes");
         }
+    }
+
+    #[test]
+    fn payloads_are_not_copied_and_none_may_be_missing() {
+        let each: Payloads<Vec<Bytes>> = |all| all.iter_mut().collect();
+        let sent = Vec::from([WORTH_DETACHING, 0, 3].map(|size| Bytes::from(vec![7; size])));
+        let bytes = Bytes::from(detach(sent.clone(), each).concat());
+        let received = attach(&bytes, each).unwrap();
+        assert!(received == sent && bytes.as_ptr_range().contains(&received[0].as_ptr()));
+        assert_eq!(attach(&bytes.slice(..bytes.len() - 1), each), Err(cut_short()));
     }
 
     #[test]
@@ -170,7 +257,7 @@ mod tests {
         let huge_frame = decode(&[VERSION, 0, 255, 255, 255, 255], usize::MAX);
         assert!(matches!(huge_frame, Err(FrameError::TooLarge { limit: MAX_FRAME, .. })));
 
-        let two_frames = encode(&Bytes::from(vec![0; 2 * MAX_FRAME - 99]));
+        let two_frames = encode(Bytes::from(vec![0; 2 * MAX_FRAME - 99]), WHOLE);
         let long_message = decode(&two_frames[..MAX_FRAME + 2 * HEADER], MAX_FRAME + 1);
         assert!(matches!(long_message, Err(FrameError::TooLarge { .. })));
     }

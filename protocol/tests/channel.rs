@@ -42,7 +42,7 @@ impl Pair {
             while let Some(Payload::Data(bytes)) = self.receiver.poll_payload().unwrap() {
                 self.received.push(bytes);
             }
-            self.sender.handle_confirmation(self.now, &self.receiver.confirmation());
+            self.sender.handle_confirmation(self.now, &self.receiver.confirm());
         }
     }
 }
@@ -127,7 +127,7 @@ fn the_window_bounds_both_ends() {
         bytes: "x".into(),
     })]);
     assert_eq!(many.counters.frames_dropped, 1);
-    assert_eq!(many.receiver.confirmation().ahead, []);
+    assert_eq!(many.receiver.confirm().ahead, []);
 }
 
 #[test]

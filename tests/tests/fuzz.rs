@@ -15,7 +15,7 @@ use rete_dataflow::{
 };
 use rete_node::input::{Filled, Merger, Options};
 use rete_protocol::channel::Payload;
-use rete_protocol::exchange::{Exchange, PacketBatch, Route};
+use rete_protocol::exchange::{Exchange, Route, segments};
 use rete_protocol::frame::{self, Decoder};
 use rete_protocol::{MemberId, ProgramId};
 use rete_tests::trial::Trial;
@@ -191,14 +191,17 @@ fn frames() {
             let Some(packets) = peers[from].poll_transmit(now, MemberId(1 - from as u64)) else {
                 break;
             };
-            let (sound, mut decoder) = (frame::encode(&packets), Decoder::new(1 << 16));
+            let (sound, mut decoder) = (frame::encode(packets, segments), Decoder::new(1 << 16));
             let is_first = !std::mem::replace(&mut arrived, false) && from == 0;
             decoder.handle_bytes(&if is_first && rng.random() {
                 sound
             } else {
                 mutate(&sound, rng)
             });
-            while let Ok(Some(packets)) = decoder.poll_message::<PacketBatch>() {
+            while let Ok(Some(packets)) = decoder
+                .poll_message()
+                .and_then(|it| it.map(|it| frame::attach(&it, segments)).transpose())
+            {
                 peers[1 - from].handle_packets(now, MemberId(from as u64), packets);
                 arrived = true;
             }

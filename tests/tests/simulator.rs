@@ -38,7 +38,8 @@ fn a_seed_repeats_message_for_message() {
 }
 
 /// The modules that say when they meet the rare situations for which seeds are pinned.
-const FILTER: &str = "rete_node::peer::joining=debug,rete_node::peer::leader=debug";
+const FILTER: &str =
+    "rete_node::peer::cluster::joining=debug,rete_node::peer::cluster::leader=debug";
 
 thread_local! {
     /// A seed runs on one thread, and so do all its peers.

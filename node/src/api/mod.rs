@@ -52,6 +52,15 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     }
 }
 
+/// A hint to put after a message about a wrong name, if one of the `known` names is near it.
+pub fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let near = rete_dataflow::nearest(wrong, known);
+    near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+}
+
+/// In a mesh of this many peers, the one with a program's output takes no batches of its input in.
+pub const SPARE_OUTPUT_FROM: usize = 4;
+
 /// Whether the host of a URL is this machine, whichever that is.
 pub fn is_loopback_host(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost")
@@ -153,6 +162,11 @@ pub struct Posting {
 }
 
 impl Feeds {
+    /// Its [payloads](rete_protocol::frame::Payloads).
+    pub fn payloads(&mut self) -> Vec<&mut Bytes> {
+        self.feeds.iter_mut().collect()
+    }
+
     /// One feed with the sender's number `first`.
     pub fn single(ticket: u64, feeder: u64, first: u64, feed: Bytes) -> Self {
         Self {
@@ -292,6 +306,15 @@ pub struct Reports {
     pub excerpt: Excerpt,
     /// The URLs of the live peers, any of which can take over from this one.
     pub endpoints: Vec<String>,
+    /// The URL of the peer that has the output, and so has work that no other has.
+    pub holder: Option<String>,
+}
+
+impl Reports {
+    /// Its [payloads](rete_protocol::frame::Payloads).
+    pub fn payloads(&mut self) -> Vec<&mut Bytes> {
+        self.excerpt.reports.iter_mut().collect()
+    }
 }
 
 /// The JSON body of `POST /moves`.

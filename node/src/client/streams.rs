@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rete_dataflow::{Feed, Report};
 use rete_protocol::bookmarks::BookmarkUpdate;
-use rete_protocol::frame::{self, Decoder, MAX_FRAME};
+use rete_protocol::frame::{self, MAX_FRAME};
 use rete_protocol::replicated::MAX_BATCH;
 use rete_protocol::state::{MAX_SPEC, Refusal};
 use serde::de::DeserializeOwned;
@@ -14,7 +14,7 @@ use ureq::http::Method;
 use super::posting::Place;
 use super::{Call, Client, GRACE};
 use crate::Failure;
-use crate::api::{ApiError, Feeds, Posting, Reading, Reports, allowance};
+use crate::api::{ApiError, Feeds, Posting, Reading, Reports, SPARE_OUTPUT_FROM, allowance};
 
 /// Long enough to compile the largest rules, and to carry a large state over to them.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -73,14 +73,8 @@ impl Link {
         let (url, peers) = self.client.next_in_turn();
         let feeds = feeds.map(|feed| feed.encode().into()).collect();
         let posting = Posting { follows: place.follows(), peers };
-        let body = frame::encode(&Feeds {
-            ticket,
-            feeder,
-            first: place.first,
-            feeds,
-            bookmark_update,
-            posting,
-        });
+        let feeds = Feeds { ticket, feeder, first: place.first, feeds, bookmark_update, posting };
+        let body = frame::encode(feeds, Feeds::payloads);
         if body.len() > MAX_BATCH - MAX_FRAME {
             return Err(ApiError::Input(format!(
                 "one batch of input is over {} MiB, which a mesh cannot take; make its records smaller",
@@ -108,12 +102,12 @@ impl Link {
             let path = format!("{}/reports?{}", self.path, reading.query());
             Call { method: Method::GET, path, body: &[], timeout: reading.patience() + GRACE }
         })?;
-        let mut decoder = Decoder::new(body.len());
-        decoder.handle_bytes(&body);
-        let answer = decoder.poll_message::<Reports>().map_err(unreadable)?;
-        let answer = answer.ok_or_else(|| unreadable("it is cut short"))?;
+        let answer = frame::decode(&body, Reports::payloads).map_err(unreadable)?;
         self.client.learn(answer.endpoints.iter());
-        self.client.spread_over(answer.endpoints.iter());
+        let is_spared = |url: &String| {
+            answer.endpoints.len() >= SPARE_OUTPUT_FROM && answer.holder.as_ref() == Some(url)
+        };
+        self.client.spread_over(answer.endpoints.iter().filter(|url| !is_spared(url)));
         let reports = answer.excerpt.reports.iter().map(|bytes| Report::decode(bytes));
         let reports = reports.collect::<Result<_, _>>().map_err(unreadable)?;
         Ok((answer, reports))

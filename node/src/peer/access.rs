@@ -9,10 +9,11 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::addresses::Addresses;
+use super::cluster::Cluster;
 use super::net::keyring::Keyring;
 use super::net::multiaddrs::host_and_port;
-use super::storage::record;
-use super::{Folder, Options, Peer};
+use super::options::Options;
+use super::storage::{Folder, record};
 use crate::Failure;
 use crate::home::{Home, Listing, token_in};
 use crate::secrets::{KEY_VARIABLE, MeshKey, TOKEN_VARIABLE, Token};
@@ -110,8 +111,8 @@ impl Access {
 }
 
 /// Takes each new mesh key from the log, and keeps it for the next start.
-pub async fn follow_keys(peer: Arc<Peer>, access: Arc<Access>) {
-    let mut states = peer.applied.state.subscribe();
+pub async fn follow_keys(cluster: Arc<Cluster>, access: Arc<Access>) {
+    let mut states = cluster.applied.state.subscribe();
     loop {
         let state = states.borrow_and_update().clone();
         let (before, members) =
@@ -130,7 +131,7 @@ pub async fn follow_keys(peer: Arc<Peer>, access: Arc<Access>) {
                 record::write(folder, KEYRING_FILE, &next)?;
                 access.keep_key().map_err(std::io::Error::other)
             };
-            if let Some(storage) = &peer.storage {
+            if let Some(storage) = &cluster.storage {
                 _ = storage.run(keep).await;
             }
         }

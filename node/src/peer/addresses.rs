@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use if_addrs::Interface;
 use libp2p::Multiaddr;
 
-use super::Options;
 use super::net::multiaddrs::{authority, host_and_port, multiaddr, resolve, socket_of, with_port};
+use super::options::Options;
 use crate::Failure;
 use crate::api::{PeerStatus, is_loopback_host, remote_host};
 

@@ -10,8 +10,10 @@ use rete_protocol::balance::{Balancer, Decision, Load, Policy};
 use rete_protocol::state::MeshState;
 use tokio::time::{sleep, timeout};
 
-use super::requests::{Request, Response};
-use super::{Peer, hosting, leader, monitor};
+use super::cluster::{Cluster, leader};
+use super::jobs::messages::ReadLoad;
+use super::jobs::{self, Jobs};
+use super::monitor::EventLog;
 
 /// The time between two readings of a busy mesh, and what each of its actors adds to that.
 const READ_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
@@ -23,32 +25,34 @@ const LONGEST_REST: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Balances whenever this peer leads.
-pub async fn run(peer: Arc<Peer>) {
-    let policy = peer.setup.balance;
-    let (mut balancer, mut changes) = (None, peer.applied.fed.subscribe());
+pub async fn run(jobs: Arc<Jobs>, events: Arc<EventLog>) {
+    let cluster = &jobs.cluster;
+    let policy = cluster.setup.balance;
+    let (mut balancer, mut changes) = (None, cluster.applied.fed.subscribe());
     loop {
-        let state = peer.state();
+        let state = cluster.state();
         let wanted =
             policy != Policy::Off || state.members.iter().any(|it| it.alive && it.is_draining());
-        if !wanted || state.programs.is_empty() || !leader::leads(&peer) {
+        if !wanted || state.programs.is_empty() || !leader::leads(cluster) {
             balancer = None;
             tokio::select! {
                 biased;
-                () = peer.until(|newer| newer.version > state.version) => {}
-                () = peer.tick() => {}
+                () = cluster.until(|newer| newer.version > state.version) => {}
+                () = cluster.tick() => {}
             }
             continue;
         }
-        let balancer = balancer.get_or_insert_with(|| Balancer::new(policy, peer.id.0));
+        let balancer = balancer.get_or_insert_with(|| Balancer::new(policy, cluster.id.0));
         changes.mark_unchanged();
-        let loads = read_loads(&peer, &state).await;
-        let state = peer.state();
-        let decisions = balancer.handle_loads(peer.now(), &state, loads);
-        join_all(decisions.iter().map(|decision| propose(&peer, &state, decision))).await;
+        let loads = read_loads(cluster, &state).await;
+        let state = cluster.state();
+        let decisions = balancer.handle_loads(cluster.now(), &state, loads);
+        join_all(decisions.iter().map(|decision| propose(cluster, &events, &state, decision)))
+            .await;
 
         if let Some(reshard) = balancer.poll_reshard() {
-            match hosting::reshard::reshard(&peer, &reshard).await {
-                Ok(()) => monitor::note_reshard(&peer, &state, reshard),
+            match jobs::reshard(&jobs, &reshard).await {
+                Ok(()) => events.note_reshard(&state, reshard),
                 Err(error) => tracing::debug!("cannot split or merge shards yet: {error:#}"),
             }
         }
@@ -63,17 +67,16 @@ pub async fn run(peer: Arc<Peer>) {
     }
 }
 
-async fn read_loads(peer: &Arc<Peer>, state: &MeshState) -> BTreeMap<MemberId, Load> {
+async fn read_loads(cluster: &Cluster, state: &MeshState) -> BTreeMap<MemberId, Load> {
     let alive = state.members.iter().filter(|member| member.alive).map(|it| it.profile.id);
-    let ask = async |id| match timeout(ANSWER_TIMEOUT, peer.call(id, Request::Load)).await {
-        Ok(Ok(Response::Load(load))) => Some((id, load)),
-        _ => None,
+    let ask = async |id| {
+        Some((id, timeout(ANSWER_TIMEOUT, cluster.call(id, ReadLoad)).await.ok()?.ok()?))
     };
     join_all(alive.map(ask)).await.into_iter().flatten().collect()
 }
 
-async fn propose(peer: &Peer, state: &MeshState, decision: &Decision) {
-    if let Ok(Ok(())) = leader::decide(peer, decision.command()).await {
-        monitor::note_decision(peer, state, decision);
+async fn propose(cluster: &Cluster, events: &EventLog, state: &MeshState, decision: &Decision) {
+    if let Ok(Ok(())) = leader::decide(cluster, decision.command()).await {
+        events.note_decision(state, decision);
     }
 }

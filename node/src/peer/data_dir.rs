@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::access::{KEY_FILE, KEYRING_FILE, Key, knows_key};
 use super::discovery::{Found, identify};
 use super::net::multiaddrs::{authority, host_and_port, socket_of};
+use super::options::Options;
 use super::storage::flushed::is_unused;
-use super::storage::{Directory, unusable};
-use super::{Folder, Options};
+use super::storage::{Directory, Folder, unusable};
 use crate::home::Home;
 use crate::secrets::MeshKey;
 

@@ -16,13 +16,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::access::Key;
-use super::net::control::{CONTROL, Control};
+use super::cluster::TICK;
+use super::cluster::messages::Founder;
 use super::net::handshake::{Mismatch, Unconnected};
 use super::net::keyring::Keyring;
 use super::net::multiaddrs::{multiaddr, peer_in, socket_of};
+use super::net::rpc::Rpc;
 use super::net::swarm::{Libp2p, Reach};
-use super::requests::{Request, Response};
-use super::{CALL_TIMEOUT, TICK, Transport};
+use super::net::transport::Transport;
 
 /// How long a search by mDNS goes on, and the longest that it waits for another peer to found the mesh.
 pub const SEARCH_TIME: (Duration, Duration) = (Duration::from_secs(6), Duration::from_secs(60));
@@ -51,13 +52,10 @@ fn passing(key: &Key, mdns: Option<Duration>) -> Result<Libp2p> {
 
 async fn ask(network: &Libp2p, address: &Multiaddr) -> Found {
     match network.connect(&address.to_string()).await {
-        Ok(full) => {
-            let control = Control::new(Arc::new(network.clone()), CONTROL);
-            match control.call(&full, Request::Mesh, CALL_TIMEOUT).await {
-                Ok(Response::Mesh(Some(mesh))) => Found::Mesh(mesh),
-                _ => Found::Searcher,
-            }
-        }
+        Ok(full) => match Rpc::new(Arc::new(network.clone())).call(&full, Founder).await {
+            Ok(Some(mesh)) => Found::Mesh(mesh),
+            _ => Found::Searcher,
+        },
         Err(cause) => match cause.downcast_ref() {
             Some(Unconnected::Refused(Mismatch::KeyChanged)) => Found::Rekeyed,
             Some(Unconnected::Refused(_)) => Found::Strangers,

@@ -13,13 +13,17 @@ use tokio::sync::oneshot;
 
 use super::access::{self, Access};
 use super::addresses::{Addresses, warn_of_hidden};
+use super::cluster::rejoining;
 use super::data_dir::{self, Claim};
 use super::http::routes;
 use super::net::swarm::{Libp2p, Reach};
+use super::options::Options;
 use super::roaming::{self, Whereabouts};
-use super::storage::Directory;
+use super::running::Running;
+use super::setup::{InputSetup, OutputSetup, Setup};
 use super::storage::identity::Identity;
-use super::{Folder, Options, Running, Setup, discovery, monitor, raft, rejoining};
+use super::storage::{Directory, Folder};
+use super::{discovery, raft};
 use crate::Failure;
 use crate::platform::{self, Signals};
 use crate::runtime::{Pool, STACK_BYTES, wall_clock};
@@ -118,8 +122,8 @@ async fn live(mut options: Options) -> Result<()> {
         speed: measure_speed(),
         wall_clock: Box::new(wall_clock),
         history: options.history << 20,
-        input: super::InputSetup::default(),
-        output: super::OutputSetup::new(options.max_undelivered << 20),
+        input: InputSetup::default(),
+        output: OutputSetup::new(options.max_undelivered << 20),
         program_memory: options
             .program_memory
             .map_or(platform::memory() / 4, |it| it.saturating_mul(1 << 20)),
@@ -133,21 +137,21 @@ async fn live(mut options: Options) -> Result<()> {
         profile,
     };
     let mut running = Running::start(setup, gossip).await?;
-    let (peer, tasks) = (&running.peer, &mut running.tasks);
-    tasks.spawn(access::follow_keys(peer.clone(), access.clone()));
+    let (cluster, tasks) = (&running.cluster, &mut running.tasks);
+    tasks.spawn(access::follow_keys(cluster.clone(), access.clone()));
     tasks.spawn(roaming::search(
-        peer.clone(),
+        cluster.clone(),
         network,
         given.iter().map(Multiaddr::to_string).collect(),
     ));
-    tasks.spawn(rejoining::stop_if_shut_out(peer.clone()));
-    tasks.spawn(monitor::sample(peer.clone()));
+    tasks.spawn(rejoining::stop_if_shut_out(cluster.clone()));
+    tasks.spawn(running.monitor.trends.clone().sample());
     if roams {
-        tasks.spawn(roaming::follow_machine(peer.clone(), place));
-        tasks.spawn(roaming::tell_mesh(peer.clone()));
+        tasks.spawn(roaming::follow_machine(cluster.clone(), place));
+        tasks.spawn(roaming::tell_mesh(cluster.clone()));
     }
-    let mut settle = || match (&mut claim, &running.peer.setup.folder) {
-        (Some(claim), Some(folder)) => claim.settle(&**folder, running.peer.state().founder),
+    let mut settle = || match (&mut claim, &running.cluster.setup.folder) {
+        (Some(claim), Some(folder)) => claim.settle(&**folder, running.cluster.state().founder),
         _ => Ok(()),
     };
     settle()?;
@@ -155,9 +159,9 @@ async fn live(mut options: Options) -> Result<()> {
 
     // A stored address serves only to finish joining. Another mesh may be there by now.
     let bootstrap =
-        if running.peer.state().founder.is_some() { &given } else { &options.bootstrap };
+        if running.cluster.state().founder.is_some() { &given } else { &options.bootstrap };
     let bootstrap: Vec<_> = bootstrap.iter().map(Multiaddr::to_string).collect();
-    if running.peer.state().founder.is_none() && bootstrap.is_empty() && !may_found {
+    if running.cluster.state().founder.is_none() && bootstrap.is_empty() && !may_found {
         bail!(cannot_found(&options));
     }
     tokio::select! {
@@ -165,7 +169,7 @@ async fn live(mut options: Options) -> Result<()> {
         _ = signals.next() => return Ok(()),
     }
     settle()?;
-    if running.peer.is_member(&running.peer.state()) {
+    if running.cluster.is_member(&running.cluster.state()) {
         access.keep_key()?;
     }
     warn_of_hidden(&running.server().status().peers);

@@ -10,9 +10,10 @@ use rete_protocol::state::Command;
 use tokio::time::sleep;
 
 use super::addresses::Addresses;
+use super::cluster::Cluster;
 use super::net::multiaddrs::socket_of;
 use super::net::swarm::Libp2p;
-use super::{Peer, Transport, lock};
+use super::net::transport::Transport;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -46,12 +47,12 @@ impl Whereabouts {
 }
 
 /// Follows the machine's address. The peer dials the members by itself, so it is back before they know where it is.
-pub async fn follow_machine(peer: Arc<Peer>, mut place: Whereabouts) {
+pub async fn follow_machine(cluster: Arc<Cluster>, mut place: Whereabouts) {
     let mut is_deaf = false;
     loop {
         sleep(LOOK_EVERY).await;
-        let state = peer.state();
-        let others = state.members.iter().filter(|it| it.profile.id != peer.id);
+        let state = cluster.state();
+        let others = state.members.iter().filter(|it| it.profile.id != cluster.id);
         let others =
             Vec::from_iter(others.filter_map(|it| socket_of(&it.profile.address.parse().ok()?)));
         let has_moved = place.addresses.follow_machine(&others);
@@ -61,12 +62,11 @@ pub async fn follow_machine(peer: Arc<Peer>, mut place: Whereabouts) {
         if has_moved || is_deaf {
             is_deaf = !place.addresses.listen.ip().is_unspecified()
                 && place.listen_again().await.is_err();
-            let profile = &mut *lock(&peer.profile);
-            (profile.address, profile.http) = place.current();
+            cluster.readdress(place.current());
             if has_moved {
                 tracing::info!(
                     event = "address_changed",
-                    address = profile.address,
+                    address = cluster.profile().address,
                     "this machine has another address"
                 );
             }
@@ -75,22 +75,24 @@ pub async fn follow_machine(peer: Arc<Peer>, mut place: Whereabouts) {
 }
 
 /// Keeps the log's addresses of this peer up to date.
-pub async fn tell_mesh(peer: Arc<Peer>) {
+pub async fn tell_mesh(cluster: Arc<Cluster>) {
     loop {
         sleep(LOOK_EVERY).await;
-        let (state, profile) = (peer.state(), peer.profile());
-        if peer.is_member(&state) && state.member(peer.id).is_some_and(|it| it.profile != profile) {
-            _ = peer.propose(Command::Readdress(profile)).await;
+        let (state, profile) = (cluster.state(), cluster.profile());
+        if cluster.is_member(&state)
+            && state.member(cluster.id).is_some_and(|it| it.profile != profile)
+        {
+            _ = cluster.propose(Command::Readdress(profile)).await;
         }
     }
 }
 
 /// While this peer is cut off from a mesh whose members may all have moved, dials `bootstrap` and what mDNS finds.
-pub async fn search(peer: Arc<Peer>, network: Libp2p, bootstrap: Vec<String>) {
+pub async fn search(cluster: Arc<Cluster>, network: Libp2p, bootstrap: Vec<String>) {
     loop {
         sleep(2 * LOOK_EVERY).await;
         let mut addresses = Vec::new();
-        if peer.problem().is_some() {
+        if cluster.problem().is_some() {
             addresses.extend(network.nearby().iter().map(ToString::to_string));
             // Without an id, each dial makes another connection.
             addresses.extend(bootstrap.iter().filter(|_| network.is_alone()).cloned());

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,9 @@ use super::{Shared, lock};
 pub trait Host: Send + Sync + 'static {
     /// Carries the messages of one poll, even those for actors of the same job.
     fn send(&self, job: &Job, plan: &Plan, from: ActorId, sent: Vec<(ActorId, Message)>);
+
+    /// A poll is over. If `are_others_ready`, another of this job is about to begin.
+    fn polled(&self, _are_others_ready: bool) {}
 
     /// What an actor wants, if it is to fetch its input and that is here. Otherwise the host calls
     /// [`Job::wake_wanting`] when it may have come.
@@ -129,6 +132,8 @@ struct Running {
     host: Box<dyn Host>,
     pool: Arc<Shared>,
     stopped: Arc<AtomicBool>,
+    /// How many of its actors are in the ready queue.
+    queued: AtomicUsize,
 }
 
 /// A handle to the actors of one program in this process.
@@ -138,7 +143,7 @@ pub struct Job(Arc<Running>);
 impl Job {
     pub(super) fn new(pool: Arc<Shared>, actors: usize, host: Box<dyn Host>) -> Self {
         let cells = (0..actors).map(|_| Mutex::default()).collect();
-        Self(Arc::new(Running { cells, host, pool, stopped: Arc::default() }))
+        Self(Arc::new(Running { cells, host, pool, stopped: Arc::default(), queued: 0.into() }))
     }
 
     /// Lets an actor run. Messages that came before it have waited.
@@ -227,11 +232,18 @@ impl Job {
             _ = taker.send(Withdrawn { actor, mail: std::mem::take(&mut cell.mail) });
         } else if cell.actor.is_some() && cell.due && !std::mem::replace(&mut cell.queued, true) {
             drop(cell);
+            self.0.queued.fetch_add(1, Ordering::Relaxed);
             self.0.pool.schedule(self, id);
         }
     }
 
     pub(super) fn run(&self, id: ActorId) {
+        self.0.queued.fetch_sub(1, Ordering::Relaxed);
+        self.run_actor(id);
+        self.0.host.polled(self.0.queued.load(Ordering::Relaxed) > 0);
+    }
+
+    fn run_actor(&self, id: ActorId) {
         let mut cell = self.cell(id);
         cell.queued = false;
         let Some(mut actor) = cell.actor.take_if(|_| !self.is_stopped()) else { return };

@@ -26,6 +26,8 @@ pub struct Receiver {
     unfinished_bytes: usize,
     /// What takes the place of the unfinished payload, part of which was lost.
     substitute: Option<Bytes>,
+    /// The segments since the last confirmation, and their bytes.
+    owed: (usize, usize),
 }
 
 impl Receiver {
@@ -50,9 +52,10 @@ impl Receiver {
     }
 
     /// Takes a segment. Drain [`Self::poll_payload`] next, and answer with
-    /// [`Self::confirmation`] even if it was a duplicate: the earlier answer may have been lost.
+    /// [`Self::confirm`] even if it was a duplicate: the earlier answer may have been lost.
     pub fn handle_segment(&mut self, segment: Segment, counters: &mut Counters) {
         self.handle_probe(segment.serial);
+        self.owed = (self.owed.0 + 1, self.owed.1 + segment.bytes.len());
         if segment.sequence < self.next || self.ahead.contains_key(&segment.sequence) {
             counters.frames_duplicate += 1;
         } else if segment.sequence - self.next >= WINDOW_SEGMENTS as u64
@@ -71,7 +74,7 @@ impl Receiver {
         segment.sequence == self.next && self.ahead.is_empty()
     }
 
-    /// Takes a probe. Answer with [`Self::confirmation`].
+    /// Takes a probe. Answer with [`Self::confirm`].
     pub fn handle_probe(&mut self, serial: u64) {
         self.serial = self.serial.max(serial);
     }
@@ -106,8 +109,14 @@ impl Receiver {
         Ok(None)
     }
 
-    /// What has arrived so far.
-    pub fn confirmation(&self) -> Confirmation {
+    /// Whether a quarter of the sender's window waits for a confirmation.
+    pub fn owes_much(&self) -> bool {
+        self.owed.0 >= WINDOW_SEGMENTS / 4 || self.owed.1 >= WINDOW_BYTES / 4
+    }
+
+    /// Tells what has arrived so far.
+    pub fn confirm(&mut self) -> Confirmation {
+        self.owed = (0, 0);
         let mut ahead: Vec<Range<u64>> = Vec::new();
         for &sequence in self.ahead.keys() {
             match ahead.last_mut() {

@@ -15,20 +15,21 @@ use rete_protocol::state::{Command, Progress};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::{ConnectorSet, sessions};
+use super::logged::sessions;
+use super::set::ConnectorSet;
 use crate::api::Feeds;
 use crate::connect::{
     Consumer, Delivery, MessageBatch, MessageDecoder, MessageQueue, Route, Session, Subscribed,
     SubscriptionStatus, hash,
 };
-use crate::peer::{HttpServer, TICK, hosting};
+use crate::peer::cluster::TICK;
 
 /// After this many records, a subscription asks whether it is too far ahead of a slower source.
 const ASK_EVERY: usize = 1 << 14;
 
 /// Listens and stores, if the program takes input. Ends only if another holder has taken one of its sources.
 pub(super) async fn serve(connectors: &ConnectorSet) {
-    let ConnectorSet { peer, program, settings, .. } = connectors;
+    let ConnectorSet { jobs, program, settings, .. } = connectors;
     if settings.paused || program.failure.is_some() {
         return pending().await;
     }
@@ -38,12 +39,12 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
         });
         connectors.note(&settings.inputs[input], false, status.err(), progress);
     };
-    let owned = (peer.clone(), program.epoch.program, settings.clone());
+    let owned = (jobs.clone(), program.epoch.program, settings.clone());
     let decoder = move || {
-        let (peer, id, settings) = owned.clone();
+        let (jobs, id, settings) = owned.clone();
         async move {
-            let program = peer.state().programs.get(&id).cloned()?;
-            MessageDecoder::new(&settings, 0, &hosting::plan(&peer, &program).await.ok()?).ok()
+            let program = jobs.cluster.state().programs.get(&id).cloned()?;
+            MessageDecoder::new(&settings, 0, &jobs.plan(&program).await.ok()?).ok()
         }
         .boxed()
     };
@@ -72,8 +73,9 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
             tokio::select! { biased; () = task.run(deliveries) => {} () = pass_on => {} _ = consumer.listen(queue) => {} }
         }
     };
-    let mut sessions =
-        FuturesUnordered::from_iter(sessions(&peer.state(), program).into_iter().map(serve_one));
+    let mut sessions = FuturesUnordered::from_iter(
+        sessions(&jobs.cluster.state(), program).into_iter().map(serve_one),
+    );
     tokio::select! { biased; Some(()) = sessions.next() => {} _ = join(serve_kafka, pending::<()>()) => {} }
 }
 
@@ -104,35 +106,37 @@ impl<'a> SourceTask<'a> {
     }
 
     fn offsets(&self) -> Offsets {
-        let ConnectorSet { peer, program, .. } = self.connectors;
-        peer.applied
+        let ConnectorSet { jobs, program, .. } = self.connectors;
+        jobs.cluster
+            .applied
             .read(|it| it.input(program.epoch.program).map(|it| it.offsets().clone()))
             .unwrap_or_default()
     }
 
     /// Fences off the batches of earlier holders that are still on their way, and learns what they have stored.
     async fn take_over(&mut self) -> bool {
-        let ConnectorSet { peer, program, .. } = self.connectors;
+        let ConnectorSet { jobs, program, .. } = self.connectors;
         let (program, source, feeder) = (program.epoch.program, self.source, self.feeder);
         loop {
-            match peer.propose(Command::Listen { program, source, feeder }).await {
-                Ok(outcome) if peer.catch_up().await.is_ok() => return outcome.is_ok(),
+            match jobs.cluster.propose(Command::Listen { program, source, feeder }).await {
+                Ok(outcome) if jobs.cluster.catch_up().await.is_ok() => return outcome.is_ok(),
                 _ => sleep(TICK).await,
             }
         }
     }
 
     fn is_taken_over(&self) -> bool {
-        let ConnectorSet { peer, program, .. } = self.connectors;
-        peer.applied.read(|it| {
+        let ConnectorSet { jobs, program, .. } = self.connectors;
+        jobs.cluster.applied.read(|it| {
             it.input(program.epoch.program).is_some_and(|it| it.is_taken_over(self.feeder))
         })
     }
 
     /// Ends if another has taken over, or if it cannot tell that the stored offsets are those which it goes on from.
     async fn run(mut self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) {
-        let ConnectorSet { peer, program, .. } = self.connectors;
-        let seen = peer
+        let ConnectorSet { jobs, program, .. } = self.connectors;
+        let seen = jobs
+            .cluster
             .applied
             .read(|it| it.input(program.epoch.program).map(|it| it.fingerprints().clone()));
         let mut seen = seen.unwrap_or_default();
@@ -167,20 +171,20 @@ impl<'a> SourceTask<'a> {
     /// Cuts `part` down to the messages that fit in one feed, and stores them. A try that fails may
     /// have stored them all the same, so the next must not have more.
     async fn store(&mut self, batch: &Arc<MessageBatch>, part: &mut Range<usize>) -> Result<()> {
-        let ConnectorSet { peer, program, settings, .. } = self.connectors;
-        let program = peer.state().programs.get(&program.epoch.program).cloned();
+        let ConnectorSet { jobs, program, settings, .. } = self.connectors;
+        let program = jobs.cluster.state().programs.get(&program.epoch.program).cloned();
         let program = program.context("the program has gone")?;
         ensure!(program.outbox.overflow.is_none(), "too much output waits for a sink");
         let ticket = program.config.ticket;
         let mut decoder = match self.decoder.take() {
             Some((read_for, decoder)) if read_for == ticket => decoder,
             _ => {
-                let plan = hosting::plan(peer, &program).await?;
+                let plan = jobs.plan(&program).await?;
                 MessageDecoder::new(settings, 0, &plan).map_err(|why| anyhow!(why))?
             }
         };
-        let (server, asks) = (HttpServer(peer.clone()), self.unasked >= ASK_EVERY);
-        server.await_room(program.epoch.program, self.source, asks).await;
+        let asks = self.unasked >= ASK_EVERY;
+        jobs.summaries.await_room(program.epoch.program, self.source, asks).await;
         self.unasked *= usize::from(!asks);
         let (feeder, source, files) = (self.feeder, Some(self.source), self.files.clone());
         let (shared, offered) = (batch.clone(), part.clone());
@@ -191,7 +195,7 @@ impl<'a> SourceTask<'a> {
             feed.sender = Some(Box::new(Sender { id: feeder, files, bad }));
             (decoder, taken, feed.records.len(), Message::Feed(feed).encode())
         };
-        let (decoder, taken, records, feed) = peer.offload(read).await?;
+        let (decoder, taken, records, feed) = jobs.cluster.offload(read).await?;
         self.unasked += records;
         part.end = part.start + taken;
         let fingerprints =
@@ -205,7 +209,7 @@ impl<'a> SourceTask<'a> {
         );
         let advance = (!to.is_empty()).then_some(Advance { from: self.revision, to });
         let feeds = Feeds::single(ticket, feeder, self.next, feed.into());
-        server.store_for(Retention::Long, &program, feeds, (fingerprints, advance)).await?;
+        jobs.store_for(Retention::Long, &program, feeds, (fingerprints, advance)).await?;
         Ok(())
     }
 }

@@ -6,11 +6,13 @@ use rete_dataflow::Report;
 use rete_protocol::state::{Command, DeadLetter, Fault, OutboxChange, Program, Progress};
 use tokio::time::sleep;
 
-use super::{ConnectorSet, identity, key};
+use super::logged::{identity, key};
+use super::set::ConnectorSet;
 use crate::api::{ApiError, Cursor, Excerpt, Reading, Wanted};
 use crate::connect::{Route, SinkRecord, SinkWriter, Stream, WriteOutcome, template_of};
 use crate::output::{self, FactsOf};
-use crate::peer::{HttpServer, TICK, Target};
+use crate::peer::cluster::TICK;
+use crate::peer::jobs::target::Target;
 
 /// After this many tries to read the output, the sink says that it cannot.
 const QUIET_TRIES: u32 = 5;
@@ -25,12 +27,13 @@ struct Sink<'a> {
 
 /// Delivers the program's output, and the dead letters that are asked for again.
 pub(super) async fn serve(connectors: &ConnectorSet, route: &Route) {
-    let ConnectorSet { peer, program, settings, .. } = connectors;
+    let ConnectorSet { jobs, program, settings, .. } = connectors;
     let progress = program.connectors.states.get(&key(route, true)).map(|state| state.progress);
     let Some(Progress::Sink { position, missed }) = progress else { return };
-    let (id, server) = (program.epoch.program, HttpServer(peer.clone()));
-    let stream = Stream { own: identity(&peer.state(), id), origin: program.connectors.origin };
-    let writer = SinkWriter::new(route, &settings.tls, stream, peer.setup.output.receiver);
+    let id = program.epoch.program;
+    let stream =
+        Stream { own: identity(&jobs.cluster.state(), id), origin: program.connectors.origin };
+    let writer = SinkWriter::new(route, &settings.tls, stream, jobs.cluster.setup.output.receiver);
     let mut sink = Sink { connectors, route, writer, position, missed };
     let (mut tries, mut has_ended) = (0, false);
     sink.note(None);
@@ -42,7 +45,7 @@ pub(super) async fn serve(connectors: &ConnectorSet, route: &Route) {
         }
         let mut reading = Reading::new(Cursor::after_item(sink.position), Wanted::All);
         reading.tries = tries;
-        match server.reports(Target::Deployed(&program.config.name), reading).await {
+        match jobs.reports(Target::Deployed(&program.config.name), reading).await {
             Ok(answer) if answer.program == id => {
                 (has_ended, tries) = (sink.deliver(answer.excerpt).await, 0)
             }
@@ -67,7 +70,13 @@ impl Sink<'_> {
     }
 
     fn program(&self) -> Option<Arc<Program>> {
-        self.connectors.peer.state().programs.get(&self.connectors.program.epoch.program).cloned()
+        self.connectors
+            .jobs
+            .cluster
+            .state()
+            .programs
+            .get(&self.connectors.program.epoch.program)
+            .cloned()
     }
 
     async fn send(&mut self, records: &[SinkRecord]) -> Vec<WriteOutcome> {
@@ -77,9 +86,9 @@ impl Sink<'_> {
 
     /// Whether the log has taken it.
     async fn update_outbox(&self, update: OutboxChange) -> bool {
-        let ConnectorSet { peer, program, .. } = self.connectors;
+        let ConnectorSet { jobs, program, .. } = self.connectors;
         matches!(
-            peer.propose(Command::UpdateOutbox(program.epoch.program, update)).await,
+            jobs.cluster.propose(Command::UpdateOutbox(program.epoch.program, update)).await,
             Ok(Ok(()))
         )
     }
@@ -165,8 +174,12 @@ impl Sink<'_> {
                 })
             };
             let (connectors, id) = (self.connectors, program.epoch.program);
-            let is_over =
-                || connectors.peer.until(|it| !it.programs.get(&id).is_some_and(|it| is_due(it)));
+            let is_over = || {
+                connectors
+                    .jobs
+                    .cluster
+                    .until(|it| !it.programs.get(&id).is_some_and(|it| is_due(it)))
+            };
             let records =
                 [SinkRecord { id: dead.item, json: dead.json.clone(), resends: dead.resends }];
             // It may be discarded while the receiver is down.

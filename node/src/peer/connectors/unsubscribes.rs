@@ -7,33 +7,33 @@ use futures::future::join_all;
 use rete_protocol::state::{Command, MeshState, PendingUnsubscribe, Program};
 use tokio::time::{sleep, timeout};
 
-use super::{key, sessions_of, settings};
+use super::logged::{key, sessions_of, settings};
 use crate::connect::{Backoff, Session};
-use crate::peer::{Peer, TICK};
+use crate::peer::cluster::{Cluster, TICK};
 
 /// How long one leader tries.
 const LONGEST_TRY: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Carries out the unsubscribe with this number, and has the log forget it.
-pub(super) async fn run(peer: Arc<Peer>, number: u64, pending: PendingUnsubscribe) {
-    while peer.catch_up().await.is_err() {
+pub(super) async fn run(cluster: Arc<Cluster>, number: u64, pending: PendingUnsubscribe) {
+    while cluster.catch_up().await.is_err() {
         sleep(TICK).await;
     }
-    let old = sessions_of(&peer.state(), pending.program, &pending.connectors);
-    let all = join_all(old.iter().map(|session| unsubscribe(&peer, &pending, session)));
+    let old = sessions_of(&cluster.state(), pending.program, &pending.connectors);
+    let all = join_all(old.iter().map(|session| unsubscribe(&cluster, &pending, session)));
     if timeout(LONGEST_TRY, all).await.is_err() {
         tracing::warn!("a broker could not be told that a subscription has been removed");
     }
     loop {
-        _ = peer.propose(Command::Unsubscribed(number)).await;
+        _ = cluster.propose(Command::Unsubscribed(number)).await;
         sleep(4 * TICK).await;
     }
 }
 
-async fn unsubscribe(peer: &Peer, pending: &PendingUnsubscribe, old: &Session) {
+async fn unsubscribe(cluster: &Cluster, pending: &PendingUnsubscribe, old: &Session) {
     let mut backoff = Backoff::new(old.key());
     loop {
-        let state = peer.state();
+        let state = cluster.state();
         let is_told = match successor(&state, old) {
             Some((program, _)) if program.epoch.program != pending.program => true,
             // It unsubscribes on its own connection, before it says that it works.
@@ -48,7 +48,7 @@ async fn unsubscribe(peer: &Peer, pending: &PendingUnsubscribe, old: &Session) {
             }
             None => tokio::select! {
                 biased;
-                () = peer.until(|state| successor(state, old).is_some()) => false,
+                () = cluster.until(|state| successor(state, old).is_some()) => false,
                 ended = old.clone().end() => ended.is_ok(),
             },
         };

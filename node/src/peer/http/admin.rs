@@ -6,18 +6,18 @@ use rete_protocol::MemberId;
 use rete_protocol::state::{Command, MeshState, Move, Program, Refusal};
 use tokio::time::timeout;
 
-use super::placement::suggestion;
-use super::{HttpServer, busy, within};
-use crate::api::{ApiError, POLL, Progress};
+use super::server::HttpServer;
+use crate::api::{ApiError, POLL, Progress, suggestion};
+use crate::peer::jobs::target::{busy, within};
 
 impl HttpServer {
     /// Moves an actor, named as `rete status` shows it or without its program, to a peer.
     pub async fn move_actor(&self, actor: &str, to: &str) -> Result<Progress, ApiError> {
-        let peer = &self.0;
-        within(peer, POLL, async { peer.catch_up().await.map_err(busy) }).await?;
+        let cluster = &self.cluster;
+        within(&self.store, POLL, async { cluster.catch_up().await.map_err(busy) }).await?;
         let work = async {
             loop {
-                let state = peer.state();
+                let state = cluster.state();
                 let ((program, actor), target) =
                     (find_actor(&state, actor)?, find_peer(&state, to)?);
                 let placed = &program.actors[actor as usize];
@@ -27,12 +27,12 @@ impl HttpServer {
                 } else if is_free {
                     let (program, since) = (program.epoch.program, placed.since);
                     let command = Command::Move { program, actor, since, target };
-                    match peer.propose(command).await.map_err(busy)? {
+                    match cluster.propose(command).await.map_err(busy)? {
                         Ok(()) | Err(Refusal::Overtaken) => {}
                         Err(refusal) => return Err(ApiError::Input(refusal.to_string())),
                     }
                 }
-                peer.until(|newer| newer.version > state.version).await;
+                cluster.until(|newer| newer.version > state.version).await;
             }
         };
         timeout(POLL, work).await.unwrap_or(Ok(Progress::Pending))
@@ -40,25 +40,25 @@ impl HttpServer {
 
     /// Leaves a moving actor where it is, unless its move has been committed.
     pub async fn abort_move(&self, moving: Move) -> Result<(), ApiError> {
-        self.0.propose(Command::Abort(moving)).await.map(drop).map_err(busy)
+        self.cluster.propose(Command::Abort(moving)).await.map(drop).map_err(busy)
     }
 
     /// Has a peer hand over its work and stop. One that is lost is just forgotten, and with `force`
     /// it counts as lost.
     pub async fn dismiss(&self, name: &str, force: bool) -> Result<Progress, ApiError> {
-        let peer = &self.0;
-        within(peer, POLL, async { peer.catch_up().await.map_err(busy) }).await?;
+        let cluster = &self.cluster;
+        within(&self.store, POLL, async { cluster.catch_up().await.map_err(busy) }).await?;
         let work = async {
-            let state = peer.state();
+            let state = cluster.state();
             let id = find_peer(&state, name)?;
             if state.member(id).is_some_and(|member| !member.leaving) {
-                let outcome = peer.propose(Command::Drain(id)).await.map_err(busy)?;
+                let outcome = cluster.propose(Command::Drain(id)).await.map_err(busy)?;
                 outcome.map_err(|refusal| ApiError::Input(refusal.to_string()))?;
             }
             if force {
-                _ = peer.propose(Command::Lose(id, Default::default())).await.map_err(busy)?;
+                _ = cluster.propose(Command::Lose(id, Default::default())).await.map_err(busy)?;
             }
-            peer.until(|state| state.member(id).is_none()).await;
+            cluster.until(|state| state.member(id).is_none()).await;
             Ok(Progress::Done)
         };
         timeout(POLL, work).await.unwrap_or(Ok(Progress::Pending))

@@ -11,8 +11,9 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::listener::ConnectionInfo;
-use super::routes::ErrorResponse;
-use super::{HttpServer, page};
+use super::page;
+use super::request::ErrorResponse;
+use super::server::HttpServer;
 use crate::api::{ApiError, MESH_HEADER, READ_ONLY, is_loopback_host};
 use crate::secrets::{TOKEN_VARIABLE, Token};
 
@@ -56,7 +57,7 @@ pub(super) async fn authorize(
         return ErrorResponse::from(ApiError::Busy("it belongs to another mesh".into()))
             .into_response();
     }
-    if state.member(server.0.id).is_none() {
+    if state.member(server.cluster.id).is_none() {
         let reason = "this peer is not in a mesh; wait for its ready line";
         return ErrorResponse(StatusCode::SERVICE_UNAVAILABLE, reason.into()).into_response();
     }

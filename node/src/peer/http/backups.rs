@@ -1,6 +1,6 @@
 //! `rete backup` and `rete restore`. The programs travel as one message, and their chunks one by one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::body::Bytes;
 use axum::extract::{Path, Request, State};
@@ -12,26 +12,29 @@ use rete_protocol::replicated::Saved;
 use rete_protocol::state::{Command, Origin, Refusal};
 use rete_protocol::{Digest, MemberId};
 
-use super::routes::{ErrorResponse, read_body};
-use super::{HttpServer, busy};
+use super::request::{ErrorResponse, read_body};
+use super::server::HttpServer;
 use crate::api::{ApiError, MAX_BACKUP_PIECE};
-use crate::peer::hosting::{blob_store, replication};
-use crate::peer::requests::{Request as Ask, Response};
-use crate::peer::{CALL_TIMEOUT, connectors};
+use crate::peer::cluster::replication;
+use crate::peer::connectors;
+use crate::peer::jobs::target::busy;
+use crate::peer::net::rpc::{CALL_TIMEOUT, Message};
+use crate::peer::store::blobs;
+use crate::peer::store::messages::{Pin, Pinned, Stash, Unpin};
 
 type Answer<T> = Result<T, ErrorResponse>;
 
 impl HttpServer {
     /// The answers of those members that give one.
-    async fn ask_all(&self, request: impl Fn() -> Ask) -> Vec<(MemberId, Response)> {
-        let ask = async |id| Some((id, self.0.call(id, request()).await.ok()?));
-        let members = blob_store::sources(&self.0, &Holders::new());
+    async fn ask_all<M: Message + Clone + Sync>(&self, message: M) -> Vec<(MemberId, M::Reply)> {
+        let ask = async |id| Some((id, self.cluster.call(id, message.clone()).await.ok()?));
+        let members = self.store.sources(&Holders::new());
         join_all(Vec::from_iter(members.into_iter().map(ask))).await.into_iter().flatten().collect()
     }
 
     async fn renew(&self, ticket: u64) {
-        if self.0.hosting.pins.is_due(self.0.now(), ticket) {
-            self.ask_all(|| Ask::Pin(ticket, Vec::new())).await;
+        if self.store.pins.is_due(self.cluster.now(), ticket) {
+            self.ask_all(Pin(ticket, Vec::new())).await;
         }
     }
 }
@@ -45,10 +48,10 @@ pub(super) async fn begin(
     server.fresh_status().await;
     let known = server.state();
     let items = BTreeMap::from_iter(
-        known.programs.keys().map(|&id| (id, server.0.summaries.get(id).0.items)),
+        known.programs.keys().map(|&id| (id, server.jobs.summaries.get(id).0.items)),
     );
-    server.0.catch_up().await.map_err(busy)?;
-    let (state, mut programs) = server.0.applied.read(|it| (it.mesh.clone(), it.save()));
+    server.cluster.catch_up().await.map_err(busy)?;
+    let (state, mut programs) = server.cluster.applied.read(|it| (it.mesh.clone(), it.save()));
     for Saved { program, .. } in &mut programs {
         if program.change.is_some() {
             return Err(ApiError::Busy(format!(
@@ -63,8 +66,8 @@ pub(super) async fn begin(
         *origin = Some(Origin { sessions: origin.map_or(stream, |it| it.sessions), stream, items });
     }
     let digests = Vec::from_iter(programs.iter().flat_map(Saved::digests));
-    server.ask_all(|| Ask::Pin(ticket, digests.clone())).await;
-    Ok(server.0.offload(move || to_cbor(&programs)).await.map_err(busy)?)
+    server.ask_all(Pin(ticket, digests)).await;
+    Ok(server.cluster.offload(move || to_cbor(&programs)).await.map_err(busy)?)
 }
 
 pub(super) async fn read_chunk(
@@ -74,13 +77,13 @@ pub(super) async fn read_chunk(
     let digest = blake3::Hash::from_hex(digest)
         .map_err(|_| ApiError::Input("a digest is 64 hex digits".into()))?;
     server.renew(ticket).await;
-    let sources = blob_store::sources(&server.0, &Holders::new());
-    let found = blob_store::fetch(&server.0, &[Digest(digest.into())], &sources).await;
-    Ok(blob_store::join(&found.map_err(|error| ApiError::Unknown(format!("{error:#}")))?))
+    let sources = server.store.sources(&Holders::new());
+    let found = server.store.fetch(&[Digest(digest.into())], &sources).await;
+    Ok(blobs::join(&found.map_err(|error| ApiError::Unknown(format!("{error:#}")))?))
 }
 
 pub(super) async fn end(State(server): State<HttpServer>, Path(ticket): Path<u64>) -> StatusCode {
-    server.ask_all(|| Ask::Unpin(ticket)).await;
+    server.ask_all(Unpin(ticket)).await;
     StatusCode::NO_CONTENT
 }
 
@@ -90,14 +93,11 @@ pub(super) async fn write_chunk(
     Path(ticket): Path<u64>,
     request: Request,
 ) -> Answer<StatusCode> {
-    let (peer, bytes) = (&server.0, read_body(request, MAX_BACKUP_PIECE).await?);
+    let (cluster, bytes) = (&server.cluster, read_body(request, MAX_BACKUP_PIECE).await?);
     server.renew(ticket).await;
-    let keep = |id, _| {
-        let request = Ask::Stash(ticket, bytes.clone());
-        async move { peer.call(id, request).await.map(drop) }
-    };
-    let candidates = vec![replication::candidates(peer, ticket, &[])];
-    replication::replicate(peer, candidates, 3 * CALL_TIMEOUT, keep).await.map_err(busy)?;
+    let keep = |id, _| cluster.call(id, Stash(ticket, bytes.clone()));
+    let candidates = vec![replication::candidates(cluster, ticket, &[])];
+    replication::replicate(cluster, candidates, 3 * CALL_TIMEOUT, keep).await.map_err(busy)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -107,19 +107,19 @@ pub(super) async fn restore(
     Path(ticket): Path<u64>,
     request: Request,
 ) -> Answer<StatusCode> {
-    let (peer, body) = (&server.0, read_body(request, MAX_BACKUP_PIECE).await?);
-    let programs = peer.offload(move || from_cbor::<Vec<Saved>>(&body)).await.map_err(busy)?;
+    let (cluster, body) = (&server.cluster, read_body(request, MAX_BACKUP_PIECE).await?);
+    let programs = cluster.offload(move || from_cbor::<Vec<Saved>>(&body)).await.map_err(busy)?;
     let mut programs = programs.map_err(|error| {
         ApiError::Input(format!("the body is not a backup's programs: {error}"))
     })?;
-    peer.catch_up().await.map_err(busy)?;
-    if peer.state().superseded.contains(&ticket) {
+    cluster.catch_up().await.map_err(busy)?;
+    if cluster.state().superseded.contains(&ticket) {
         return Ok(StatusCode::NO_CONTENT);
     }
     let (pinned, state, voters) =
-        (server.ask_all(|| Ask::Pinned(ticket)).await, peer.state(), peer.voters());
+        (server.ask_all(Pinned(ticket)).await, cluster.state(), cluster.voters());
     let find = |digests: &[Digest]| {
-        let has_all = |response: &Response| matches!(response, Response::Digests(has) if digests.iter().all(|it| has.contains(it)));
+        let has_all = |has: &BTreeSet<Digest>| digests.iter().all(|it| has.contains(it));
         let keeps = |id| state.member(id).is_some_and(|it| it.keeps_copies());
         let holders = Holders::from_iter(
             pinned.iter().filter(|it| keeps(it.0) && has_all(&it.1)).map(|it| it.0),
@@ -133,7 +133,7 @@ pub(super) async fn restore(
         replicas::is_safe(&holders, &voters).then_some(holders).ok_or_else(lacking)
     };
     programs.iter_mut().try_for_each(|it| it.set_holders(find))?;
-    match peer.propose(Command::Restore(ticket, programs)).await.map_err(busy)? {
+    match cluster.propose(Command::Restore(ticket, programs)).await.map_err(busy)? {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(refusal @ (Refusal::AlreadyThere(_) | Refusal::TooManyPrograms)) => {
             Err(ApiError::Input(refusal.to_string()).into())

@@ -7,11 +7,12 @@ use axum::extract::{Path, State};
 use rete_protocol::state::{Command, OutboxChange, Program, Selection};
 use serde::Deserialize;
 
-use super::routes::{ErrorResponse, QueryResult};
-use super::{HttpServer, Target, busy, within};
+use super::request::{ErrorResponse, QueryResult};
+use super::server::HttpServer;
 use crate::api::{Affected, ApiError, DeadLetterPage, POLL};
 use crate::connect::{Undelivered, template_of};
 use crate::peer::connectors;
+use crate::peer::jobs::target::{Target, busy, within};
 
 /// A page takes no more letters once it has this many bytes.
 const PAGE_BYTES: usize = 1 << 20;
@@ -32,7 +33,7 @@ pub(super) struct ItemQuery {
 
 impl HttpServer {
     async fn current(&self, name: &str) -> Result<Arc<Program>, ApiError> {
-        self.0.catch_up().await.map_err(busy)?;
+        self.cluster.catch_up().await.map_err(busy)?;
         self.find(Target::Deployed(name)).await
     }
 
@@ -67,10 +68,10 @@ impl HttpServer {
                 )));
             }
             let command = Command::UpdateOutbox(program.epoch.program, update);
-            let outcome = self.0.propose(command).await.map_err(busy)?;
+            let outcome = self.cluster.propose(command).await.map_err(busy)?;
             outcome.map(|()| count).map_err(|refusal| ApiError::Failed(refusal.to_string()))
         };
-        within(&self.0, 2 * POLL, work).await
+        within(&self.store, 2 * POLL, work).await
     }
 }
 
@@ -80,7 +81,7 @@ pub(super) async fn list(
     query: QueryResult<ListQuery>,
 ) -> Result<Json<DeadLetterPage>, ErrorResponse> {
     let ListQuery { from, id } = query?.0;
-    let program = within(&server.0, 2 * POLL, server.current(&name)).await?;
+    let program = within(&server.store, 2 * POLL, server.current(&name)).await?;
     let (mut page, mut bytes) = (DeadLetterPage { items: Vec::new(), next: from }, 0);
     for (number, it) in program.outbox.dead_after(from) {
         if id.is_none_or(|id| id == it.item) {

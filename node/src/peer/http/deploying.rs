@@ -12,10 +12,13 @@ use rete_protocol::state::{
 };
 use tokio::time::sleep;
 
-use super::{HttpServer, busy, placement};
+use super::placement;
+use super::server::HttpServer;
 use crate::api::{ApiError, RunRequest};
-use crate::peer::requests::Request;
-use crate::peer::{Peer, TICK, hosting};
+use crate::peer::cluster::messages::Ping;
+use crate::peer::cluster::{Cluster, TICK};
+use crate::peer::jobs;
+use crate::peer::jobs::target::busy;
 
 /// The name of the program of a `rete run`.
 const RUN_NAME: &str = "main";
@@ -29,30 +32,30 @@ impl HttpServer {
     /// Deploys the program of a run, under a random number that the client chose.
     pub async fn start_run(&self, ticket: u64, mut request: RunRequest) -> Result<(), ApiError> {
         request.spec.deployed = false;
-        deploy(&self.0, RUN_NAME, ticket, request, Consent::Lossless).await.map(drop)
+        deploy(&self.cluster, RUN_NAME, ticket, request, Consent::Lossless).await.map(drop)
     }
 }
 
 /// Starts a program, or changes the rules of the deployed one that has its name. Says which.
 pub(super) async fn deploy(
-    peer: &Arc<Peer>,
+    cluster: &Cluster,
     name: &str,
     ticket: u64,
     request: RunRequest,
     consent: Consent,
 ) -> Result<String, ApiError> {
-    peer.check_majority().map_err(busy)?;
+    cluster.check_majority().map_err(busy)?;
     let RunRequest { spec, place, delivery } = request;
     let (deployed, encoded) = (spec.deployed, Bytes::from(to_cbor(&spec)));
     if encoded.len() > MAX_SPEC {
         return Err(ApiError::Input(Refusal::SpecTooLarge.to_string()));
     }
-    let mut peers = ping_members(peer).await?;
+    let mut peers = ping_members(cluster).await?;
     let threads = peers.iter().fold(0, |sum: u32, it| sum.saturating_add(it.threads));
     let parallelism = threads
         .saturating_mul(2)
         .clamp(*PARALLELISM.start(), threads.clamp(*PARALLELISM.end(), MAX_SHARDS));
-    let listed = peer.offload(move || list_actors(&spec, parallelism)).await;
+    let listed = cluster.offload(move || list_actors(&spec, parallelism)).await;
     let (plan, actors) =
         listed.map_err(|error| ApiError::Failed(format!("planning failed: {error}")))??;
     let config =
@@ -60,8 +63,8 @@ pub(super) async fn deploy(
 
     let mut refusals = 0;
     loop {
-        peer.catch_up().await.map_err(busy)?;
-        let state = peer.state();
+        cluster.catch_up().await.map_err(busy)?;
+        let state = cluster.state();
         let earlier = state
             .program_named(name)
             .filter(|it| deployed && it.config.deployed && it.failure.is_none());
@@ -69,13 +72,13 @@ pub(super) async fn deploy(
             return verdict;
         }
         if earlier.is_some_and(|program| program.change.is_some()) {
-            peer.until(|newer| newer.version > state.version).await;
+            cluster.until(|newer| newer.version > state.version).await;
             continue;
         }
         let names: Vec<_> = peers.iter().map(|profile| profile.name.as_str()).collect();
         let places =
             placement::place(&actors, name, &names, place.as_ref()).map_err(ApiError::Input)?;
-        let placed = hosting::placed(&plan, |_| None, |actor| peers[places[actor]].id);
+        let placed = jobs::placed(&plan, |_| None, |actor| peers[places[actor]].id);
         let command = match earlier {
             None if consent == Consent::DryRun => return Ok(format!("would deploy `{name}`")),
             None => Command::Deploy(config.clone(), placed),
@@ -88,14 +91,14 @@ pub(super) async fn deploy(
                 )
             }
         };
-        let Err(refusal) = peer.propose(command).await.map_err(busy)? else { continue };
+        let Err(refusal) = cluster.propose(command).await.map_err(busy)? else { continue };
         refusals += 1;
         match refusal {
             Refusal::TooManyPrograms => return Err(ApiError::Failed(refusal.to_string())),
             _ if refusals == ATTEMPTS => return Err(ApiError::Input(refusal.to_string())),
             _ => sleep(TICK).await,
         }
-        peers = ping_members(peer).await?;
+        peers = ping_members(cluster).await?;
     }
 }
 
@@ -116,10 +119,10 @@ fn verdict(
     };
     Some(match changed {
         Some((_, Ok(summary))) => Ok(format!("changed `{name}`\n{}", summary.trim_end())),
-        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(hosting::PREVIEWED) => {
+        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(jobs::PREVIEWED) => {
             Ok(format!("would change `{name}`{summary}"))
         }
-        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(hosting::DECLINED) => {
+        Some((_, Err(why))) if let Some(summary) = why.strip_prefix(jobs::DECLINED) => {
             Err(ApiError::Lossy(format!(
                 "`{name}` keeps its rules, as the change would lose something; it would have{summary}\n  = help: add --force to drop that"
             )))
@@ -152,12 +155,11 @@ fn list_actors(
 
 /// The peers that take work and answer now, this one first. One that has only just died still counts
 /// as alive, and a run that is started at once should not begin with a recovery.
-async fn ping_members(peer: &Arc<Peer>) -> Result<Vec<Profile>, ApiError> {
-    let mut members = peer.state().members.clone();
+async fn ping_members(cluster: &Cluster) -> Result<Vec<Profile>, ApiError> {
+    let mut members = cluster.state().members.clone();
     members.retain(|member| member.takes_work());
-    members.sort_by_key(|member| member.profile.id != peer.id);
-    let ask =
-        async |profile: Profile| peer.call(profile.id, Request::Ping).await.ok().map(|_| profile);
+    members.sort_by_key(|member| member.profile.id != cluster.id);
+    let ask = async |profile: Profile| cluster.call(profile.id, Ping).await.ok().map(|()| profile);
     let answers = join_all(members.into_iter().map(|member| member.profile).map(ask)).await;
     let present: Vec<_> = answers.into_iter().flatten().collect();
     if present.is_empty() {

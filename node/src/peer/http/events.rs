@@ -10,9 +10,9 @@ use futures::{StreamExt, stream};
 use rete_protocol::ProgramId;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::HttpServer;
 use super::output::{Page, PageQuery};
-use super::routes::ErrorResponse;
+use super::request::ErrorResponse;
+use super::server::HttpServer;
 use crate::api::{ApiError, Problem, Wanted};
 use crate::peer::connectors::identity;
 
@@ -85,7 +85,7 @@ impl Follower {
 
 impl HttpServer {
     fn stream_of(&self, page: &Page) -> String {
-        format!("{:016x}", identity(&self.0.state(), page.origin.0))
+        format!("{:016x}", identity(&self.cluster.state(), page.origin.0))
     }
 
     /// An empty page gives a comment, which shows both ends that the connection is alive.

@@ -15,12 +15,14 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::queries::FactsQuery;
-use super::{HttpServer, Target, busy, stopped, within};
+use super::server::HttpServer;
 use crate::api::{ApiError, Cursor, Feeds, NO_DECISIONS, POLL, Reading, Wanted, allowance};
 use crate::connect::hash;
 use crate::input::{BadRecord, Envelope, InputArg, Messages, Numbering};
 use crate::output::Item;
-use crate::peer::{TICK, hosting};
+use crate::peer::cluster::TICK;
+use crate::peer::jobs::streams::check_outbox;
+use crate::peer::jobs::target::{Target, busy, stopped, within};
 
 /// How many of the rejects an answer shows.
 const SHOWN: usize = 20;
@@ -73,14 +75,14 @@ impl HttpServer {
         key: Option<&[u8]>,
         body: Bytes,
     ) -> Result<Stored, ApiError> {
-        let (peer, FactsQuery { template, options, wait }) = (&self.0, query);
+        let (cluster, FactsQuery { template, options, wait }) = (&self.cluster, query);
         // Other options make other facts of the same body, which must not pass for a repeat.
         let feeder = key.map_or_else(rand::random, |key| {
             let template = template.as_deref().unwrap_or_default().as_bytes();
             hash([key, template, &to_cbor(&options), &body]) ^ u64::from(wait)
         });
-        if let Some(program) = Target::Deployed(name).find(&peer.state()).filter(|_| !wait) {
-            let room = self.await_room(program.epoch.program, feeder, false);
+        if let Some(program) = Target::Deployed(name).find(&cluster.state()).filter(|_| !wait) {
+            let room = self.jobs.summaries.await_room(program.epoch.program, feeder, false);
             timeout(ROOM_TIMEOUT, room).await.map_err(|_| {
                 ApiError::Busy(
                     "too much input waits for a slower source; `rete status` names it".into(),
@@ -95,8 +97,8 @@ impl HttpServer {
                 return Err(ApiError::Input(NO_DECISIONS.into()));
             }
             program.failure.iter().try_for_each(|stop| Err(stopped(&program, stop)))?;
-            super::streams::check_outbox(&program)?;
-            let plan = hosting::plan(peer, &program).await.map_err(busy)?;
+            check_outbox(&program)?;
+            let plan = self.jobs.plan(&program).await.map_err(busy)?;
             let reader = Messages::new(&input, 0, &plan, &options, Numbering::Lines);
             let (reader, body) =
                 (reader.map_err(|it| ApiError::Input(it.to_string()))?, body.clone());
@@ -108,12 +110,12 @@ impl HttpServer {
             };
             let read = match body.len() <= SMALL_BODY && !body.starts_with(b"\x1f") {
                 true => read(reader, &body, feed),
-                false => peer.offload(move || read(reader, &body, feed)).await.map_err(busy)?,
+                false => cluster.offload(move || read(reader, &body, feed)).await.map_err(busy)?,
             };
             let (feed, answer) =
                 read.map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
             let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
-            let stored = self.store_for(retention, &program, feeds, Default::default()).await;
+            let stored = self.jobs.store_for(retention, &program, feeds, Default::default()).await;
             Ok(stored.map(|end| (program.epoch.program, end, answer)))
         };
         let work = async {
@@ -122,7 +124,7 @@ impl HttpServer {
                 return Ok(stored);
             }
             loop {
-                peer.catch_up().await.map_err(busy)?;
+                cluster.catch_up().await.map_err(busy)?;
                 match store().await? {
                     Err(ApiError::Outdated(_) | ApiError::Busy(_)) => sleep(TICK).await,
                     result => return result,
@@ -130,7 +132,7 @@ impl HttpServer {
             }
         };
         let (program, end, mut answer) =
-            within(peer, 8 * POLL + allowance(body.len()), work).await?;
+            within(&self.store, 8 * POLL + allowance(body.len()), work).await?;
         // The facts are stored, so from here on the sender must not be told to try again.
         let verdict = timeout(VERDICT_TIMEOUT, self.verdict(name, program, feeder, end - 1)).await;
         match verdict {
@@ -188,7 +190,7 @@ impl HttpServer {
                 }
             }
             cursor = cursor.and(excerpt.end);
-            self.0.summaries.note_clock(program, excerpt.clock);
+            self.jobs.summaries.note_clock(program, excerpt.clock);
         }
         (lines, None)
     }

@@ -8,11 +8,12 @@ use rete_dataflow::{Comparison, Spec, Unanswered};
 use rete_protocol::state::MAX_SPEC;
 use serde::Deserialize;
 
-use super::routes::{ErrorResponse, read_body, read_json};
-use super::{HttpServer, Target, busy, spec_of, stopped, within};
+use super::request::{ErrorResponse, read_body, read_json};
+use super::server::{HttpServer, spec_of};
 use crate::api::{ApiError, Inquiry, MAX_ROWS, POLL, Question, USUAL_ROWS};
 use crate::input::decode_text;
-use crate::peer::requests::{self, mismatch};
+use crate::peer::jobs::messages::Inspect;
+use crate::peer::jobs::target::{Target, busy, stopped, within};
 
 const MAX_QUERY: usize = 1 << 20;
 
@@ -70,7 +71,7 @@ pub(super) async fn what_if(
     request: Request,
 ) -> Result<Response, ErrorResponse> {
     let sources = read_json(request, 2 * MAX_SPEC, "a list of files of rules").await?;
-    let program = within(&server.0, 2 * POLL, server.find(Target::Deployed(&name))).await?;
+    let program = within(&server.store, 2 * POLL, server.find(Target::Deployed(&name))).await?;
     respond(
         &server,
         &name,
@@ -102,8 +103,8 @@ impl HttpServer {
 
     /// The answer as JSON. Voters keep the histories, and one may remember what another does not.
     async fn ask(&self, name: &str, question: Inquiry) -> Result<String, ApiError> {
-        let peer = &self.0;
-        let program = within(peer, 2 * POLL, self.find(Target::Deployed(name))).await?;
+        let cluster = &self.cluster;
+        let program = within(&self.store, 2 * POLL, self.find(Target::Deployed(name))).await?;
         if let Some(stop) = program.failure.as_ref().filter(|_| {
             !matches!(
                 question,
@@ -112,22 +113,17 @@ impl HttpServer {
         }) {
             return Err(stopped(&program, stop));
         }
-        let mut voters = peer.voters();
-        voters.retain(|&id| peer.is_alive(id));
-        voters.sort_by_key(|&id| id != peer.id);
+        let mut voters = cluster.voters();
+        voters.retain(|&id| cluster.is_alive(id));
+        voters.sort_by_key(|&id| id != cluster.id);
         let mut error = ApiError::Busy("no voter is alive".into());
         for voter in voters {
-            let request = requests::Request::Inspect(program.epoch.program, question.clone());
-            match peer.call(voter, request).await {
-                Ok(requests::Response::Reply(Ok(json))) => return Ok(json),
-                Ok(requests::Response::Reply(Err(Unanswered::Forgotten(why)))) => {
-                    error = ApiError::Unknown(why)
-                }
-                Ok(requests::Response::Reply(Err(other))) => {
-                    return Err(ApiError::Input(other.to_string()));
-                }
-                _ if matches!(error, ApiError::Unknown(_)) => {}
-                other => error = busy(other.err().unwrap_or_else(mismatch)),
+            match cluster.call(voter, Inspect(program.epoch.program, question.clone())).await {
+                Ok(Ok(json)) => return Ok(json),
+                Ok(Err(Unanswered::Forgotten(why))) => error = ApiError::Unknown(why),
+                Ok(Err(other)) => return Err(ApiError::Input(other.to_string())),
+                Err(_) if matches!(error, ApiError::Unknown(_)) => {}
+                Err(cause) => error = busy(cause),
             }
         }
         Err(error)

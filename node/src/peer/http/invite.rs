@@ -8,10 +8,11 @@ use axum::{Extension, Json};
 use rete_protocol::state::{Command, Secret};
 
 use super::listener::ConnectionInfo;
-use super::routes::ErrorResponse;
-use super::{HttpServer, busy, within};
+use super::request::ErrorResponse;
+use super::server::HttpServer;
 use crate::api::{Invitation, remote_host};
-use crate::peer::CALL_TIMEOUT;
+use crate::peer::jobs::target::{busy, within};
+use crate::peer::net::rpc::CALL_TIMEOUT;
 use crate::secrets::{KEY_VARIABLE, MeshKey};
 
 /// Gives the mesh a random key. A repeat changes it once more, which is harmless.
@@ -19,11 +20,11 @@ pub(super) async fn rekey(
     State(server): State<HttpServer>,
     Extension(connection): Extension<ConnectionInfo>,
 ) -> Result<StatusCode, ErrorResponse> {
-    let (peer, new) = (&server.0, MeshKey::random());
+    let (cluster, new) = (&server.cluster, MeshKey::random());
     let work = async {
-        peer.catch_up().await.map_err(busy)?;
+        cluster.catch_up().await.map_err(busy)?;
         let command = Command::Rekey(Secret(connection.access.key().bytes()), Secret(new.bytes()));
-        _ = peer.propose(command).await.map_err(busy)?;
+        _ = cluster.propose(command).await.map_err(busy)?;
         _ = connection
             .access
             .keyring
@@ -32,7 +33,7 @@ pub(super) async fn rekey(
             .await;
         Ok(StatusCode::NO_CONTENT)
     };
-    Ok(within(peer, CALL_TIMEOUT, work).await?)
+    Ok(within(&server.store, CALL_TIMEOUT, work).await?)
 }
 
 /// It gives the key away. Whoever has been authorized has the token or, if this peer has none,
@@ -41,7 +42,7 @@ pub(super) async fn invite(
     State(server): State<HttpServer>,
     Extension(connection): Extension<ConnectionInfo>,
 ) -> impl IntoResponse {
-    let (state, own) = (server.state(), &server.0.profile().address);
+    let (state, own) = (server.state(), &server.cluster.profile().address);
     let others = state.members.iter().filter(|it| it.alive).map(|it| &it.profile.address);
     let open = std::iter::once(own).chain(others).find(|address| remote_host(address).is_some());
     // The key vouches for the peer, and without its id the line outlives that identity.

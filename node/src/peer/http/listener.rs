@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::routes::ErrorResponse;
+use super::request::ErrorResponse;
 use crate::api::HEAD_TIMEOUT;
 use crate::peer::access::Access;
 

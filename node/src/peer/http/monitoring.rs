@@ -9,8 +9,8 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::HttpServer;
-use super::routes::ErrorResponse;
+use super::request::ErrorResponse;
+use super::server::HttpServer;
 use crate::api::{ApiError, Status};
 use crate::peer::monitor;
 
@@ -30,7 +30,7 @@ pub(super) async fn status(
     query: Result<Query<StatusQuery>, QueryRejection>,
 ) -> Result<Json<Status>, ErrorResponse> {
     Ok(Json(match query?.memory {
-        Some(true) => monitor::status_with_memory(&server.0).await,
+        Some(true) => monitor::status_with_memory(&server.monitor).await,
         _ => server.fresh_status().await,
     }))
 }
@@ -39,7 +39,8 @@ pub(super) async fn overview(
     State(server): State<HttpServer>,
     query: Result<Query<OverviewQuery>, QueryRejection>,
 ) -> Result<impl IntoResponse, ErrorResponse> {
-    let overview: monitor::Overview = monitor::overview(&server.0, query?.program.as_deref()).await;
+    let overview: monitor::Overview =
+        monitor::overview(&server.monitor, query?.program.as_deref()).await;
     Ok(([(CACHE_CONTROL, "no-store")], Json(overview)))
 }
 
@@ -51,26 +52,26 @@ pub(super) async fn trend(
     let id = id.ok_or_else(|| {
         ApiError::Unknown(format!("no program is named `{name}` (`rete status` lists them)"))
     })?;
-    Ok(Json(monitor::trend(&server.0, id).await))
+    Ok(Json(server.monitor.trends.of(id).await))
 }
 
 pub(super) async fn metrics(
     State(server): State<HttpServer>,
 ) -> Result<impl IntoResponse, ErrorResponse> {
-    let text = monitor::metrics(&server.0)
+    let text = monitor::metrics(&server.jobs)
         .map_err(|error| ErrorResponse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 /// Whether clients should be sent here. It asks no other peer, so it answers at once.
 pub(super) async fn health(State(server): State<HttpServer>) -> Result<Json<Value>, ErrorResponse> {
-    let (peer, state) = (&server.0, server.state());
-    let problem = if !peer.is_member(&state) || !state.is_alive(peer.id) {
+    let (cluster, state) = (&server.cluster, server.state());
+    let problem = if !cluster.is_member(&state) || !state.is_alive(cluster.id) {
         Some("this peer is not back in its mesh yet".into())
-    } else if !state.takes_work(peer.id) {
+    } else if !state.takes_work(cluster.id) {
         Some("this peer is leaving or stopping".into())
     } else {
-        peer.blocker()
+        server.store.blocker()
     };
     problem.map_or(Ok(Json(json!({"healthy": true}))), |why| Err(ApiError::Busy(why).into()))
 }

@@ -5,9 +5,10 @@ use rete_protocol::ProgramId;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{HttpServer, Target};
+use super::server::HttpServer;
 use crate::api::{ApiError, Cursor, Reading, Reports, Wanted};
 use crate::output;
+use crate::peer::jobs::target::Target;
 
 /// The query of `GET /programs/NAME/output` and `GET /programs/NAME/rejects`.
 #[derive(Clone, Copy, Default, Deserialize)]

@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use include_dir::{Dir, include_dir};
 
-use super::routes::ErrorResponse;
+use super::request::ErrorResponse;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/page");
 const INDEX: &str = "index.html";

@@ -2,7 +2,7 @@
 
 use rete_protocol::ring::{self, Candidate};
 
-use crate::api::PlaceFile;
+use crate::api::{PlaceFile, suggestion};
 
 /// The actors that start on the client's peer.
 const NEAR_CLIENT: [&str; 2] = ["gate", "output"];
@@ -102,11 +102,6 @@ fn read_line(
         }
     }
     Ok(())
-}
-
-pub fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let near = rete_dataflow::nearest(wrong, known);
-    near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -7,12 +7,16 @@ use rete_dataflow::{Plan, Spec};
 use rete_protocol::state::{Consent, MeshState, Program, Progress};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{HttpServer, Target, busy, deploying, redeploy, spec_of, within};
+use super::server::{HttpServer, spec_of};
+use super::{deploying, redeploy};
 use crate::api::{
     Amendment, ApiError, Cursor, Deployment, POLL, Reading, RunRequest, Setting, Wanted,
 };
 use crate::connect::{Route, Settings};
-use crate::peer::{TICK, connectors, hosting};
+use crate::peer::cluster::TICK;
+use crate::peer::connectors;
+use crate::peer::jobs::saved_reports;
+use crate::peer::jobs::target::{Target, busy, within};
 
 /// How long sinks get to deliver what they have, before that counts as a loss.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -72,7 +76,7 @@ impl HttpServer {
         }
         emit.retain(|_| keep.contains(&Setting::Emit));
         let (spec, settings) = (run.spec, new.clone());
-        let fitted = self.0.offload(move || fit(spec, emit, &remove_emit, &settings)).await;
+        let fitted = self.cluster.offload(move || fit(spec, emit, &remove_emit, &settings)).await;
         run.spec = fitted.map_err(busy)?.map_err(ApiError::Input)?;
 
         let (mut losses, mut after) = (String::new(), 0);
@@ -91,7 +95,7 @@ impl HttpServer {
         }
         let is_running = earlier.is_some_and(|it| it.failure.is_none());
         let tried = (consent == Consent::DryRun && is_running).then(|| run.spec.clone());
-        let summary = deploying::deploy(&self.0, name, ticket, run, consent).await?;
+        let summary = deploying::deploy(&self.cluster, name, ticket, run, consent).await?;
         let mut summary = summary + &amendment.summary(&old, &new) + &losses;
         if let Some(spec) = tried.filter(|_| summary.starts_with("would change")) {
             summary += &self.compare(name, spec).await;
@@ -184,9 +188,10 @@ impl HttpServer {
 
     /// The deployed program of this name, as the whole mesh has it now.
     async fn latest(&self, name: &str) -> Result<Option<Arc<Program>>, ApiError> {
-        self.0.check_majority().map_err(busy)?;
-        within(&self.0, 2 * POLL, async { self.0.catch_up().await.map_err(busy) }).await?;
-        Ok(Target::Deployed(name).find(&self.0.state()))
+        self.cluster.check_majority().map_err(busy)?;
+        within(&self.store, 2 * POLL, async { self.cluster.catch_up().await.map_err(busy) })
+            .await?;
+        Ok(Target::Deployed(name).find(&self.cluster.state()))
     }
 
     /// A line on the records that keep waiting for the clock, if a sink might get something of them.
@@ -195,7 +200,7 @@ impl HttpServer {
             return Ok(String::new());
         }
         let (id, deadline) = (program.epoch.program, Instant::now() + RELEASE_TIMEOUT);
-        let feeds = self.0.applied.read(|it| it.input(id).map_or(0, |input| input.end()));
+        let feeds = self.cluster.applied.read(|it| it.input(id).map_or(0, |input| input.end()));
         loop {
             let has_passed = self.output_end(program).await?.passed >= feeds;
             let reading = Reading::new(Cursor::after_item(u64::MAX), Wanted::Receipts).at_once();
@@ -214,7 +219,7 @@ impl HttpServer {
     /// A line on the dead letters that a program has by now, if it has any.
     fn dead_letters_of(&self, program: &Program) -> String {
         match self
-            .0
+            .cluster
             .state()
             .programs
             .get(&program.epoch.program)
@@ -234,7 +239,7 @@ impl HttpServer {
                 .excerpt
                 .end);
         }
-        let saved = hosting::saved_reports(&self.0, program, &reading).await.map_err(busy)?;
+        let saved = saved_reports(&self.store, program, &reading).await.map_err(busy)?;
         Ok(saved.map(|excerpt| excerpt.end).unwrap_or_default())
     }
 
@@ -244,14 +249,14 @@ impl HttpServer {
         program: &Program,
         dropped: impl Fn(&Route) -> bool,
     ) -> Result<String, ApiError> {
-        let (peer, id, mut sinks) =
-            (&self.0, program.epoch.program, connectors::settings(program).sinks);
+        let (cluster, id, mut sinks) =
+            (&self.cluster, program.epoch.program, connectors::settings(program).sinks);
         sinks.retain(dropped);
         if sinks.is_empty() {
             return Ok(String::new());
         }
         let deadline = Instant::now() + DELIVERY_TIMEOUT;
-        let feeds = peer.applied.read(|it| {
+        let feeds = cluster.applied.read(|it| {
             it.input(id).filter(|_| program.failure.is_none()).map_or(0, |input| input.end())
         });
         let mut end = self.output_end(program).await?;
@@ -272,10 +277,10 @@ impl HttpServer {
             };
             sinks.iter().filter_map(line).collect()
         };
-        _ = timeout_at(deadline, peer.until(|state| lines(state).is_empty())).await;
+        _ = timeout_at(deadline, cluster.until(|state| lines(state).is_empty())).await;
         let unmatched = (end.passed < feeds)
             .then_some("\ndropped input that is stored, and has not been matched yet");
-        Ok(lines(&peer.state()) + unmatched.unwrap_or_default())
+        Ok(lines(&cluster.state()) + unmatched.unwrap_or_default())
     }
 }
 

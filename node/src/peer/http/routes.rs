@@ -2,11 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
-use axum::body::{Bytes, to_bytes};
-use axum::extract::rejection::QueryRejection;
+use axum::body::to_bytes;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
@@ -14,32 +12,30 @@ use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use rete_protocol::frame::{self, Decoder};
+use rete_protocol::frame;
 use rete_protocol::replicated::MAX_BATCH;
 use rete_protocol::state::{Consent, MAX_SPEC};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
 
 use super::auth::authorize;
 use super::facts::Stored;
 use super::invite::{invite, rekey};
 use super::output::{Page, PageQuery};
-use super::{
-    HttpServer, Target, backups, dead_letters, events, inspecting, listener, monitoring, page,
-    queries,
-};
+use super::request::{ErrorResponse, QueryResult, read_body, read_json};
+use super::server::HttpServer;
+use super::{backups, dead_letters, events, inspecting, listener, monitoring, page, queries};
 use crate::api::{
-    ApiError, Deployed, Deployment, LeaveRequest, MoveRequest, Problem, Progress, Reading, Wanted,
+    ApiError, Deployed, Deployment, Feeds, LeaveRequest, MoveRequest, Problem, Progress, Reading,
+    Reports, Wanted,
 };
 use crate::connect::hash;
 use crate::peer::access::Access;
+use crate::peer::jobs::target::Target;
 
 const USUAL_PORT: u16 = 7700;
 /// Room for the escapes of JSON, and for a placement.
 const MAX_RUN_REQUEST: usize = 2 * MAX_SPEC;
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The limit of a request that only names things.
 const MAX_NAMES: usize = 1 << 20;
 /// The limit of a request with facts as text, and of one with connectors.
@@ -47,38 +43,6 @@ const MAX_TEXT: usize = 16 << 20;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const OPENAPI: &str = include_str!("openapi.json");
-
-/// An error status, with its reason.
-pub(super) struct ErrorResponse(pub StatusCode, pub String);
-
-impl IntoResponse for ErrorResponse {
-    fn into_response(self) -> Response {
-        (self.0, Json(Problem { error: self.1 })).into_response()
-    }
-}
-
-impl From<ApiError> for ErrorResponse {
-    fn from(error: ApiError) -> Self {
-        let status = match error {
-            ApiError::Input(_) => StatusCode::BAD_REQUEST,
-            ApiError::Unknown(_) => StatusCode::NOT_FOUND,
-            ApiError::Outdated(_) | ApiError::Lossy(_) => StatusCode::CONFLICT,
-            ApiError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            ApiError::Failed(_) => StatusCode::GONE,
-            ApiError::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self(status, error.to_string())
-    }
-}
-
-impl From<QueryRejection> for ErrorResponse {
-    fn from(rejection: QueryRejection) -> Self {
-        Self(StatusCode::BAD_REQUEST, rejection.body_text())
-    }
-}
-
-/// The query of a request, or why it is wrong.
-pub(super) type QueryResult<T> = Result<Query<T>, QueryRejection>;
 
 /// Listens at `address`, or else on the usual port or, if that is taken, any free one.
 pub async fn bind(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
@@ -157,37 +121,6 @@ async fn in_json(response: Response) -> Response {
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(CONTENT_TYPE);
     (head, Json(Problem { error })).into_response()
-}
-
-pub(super) async fn read_body(request: Request, limit: usize) -> Result<Bytes, ErrorResponse> {
-    let too_large = || {
-        let reason = format!("the request is over the limit of {} MiB", limit >> 20);
-        ErrorResponse(StatusCode::PAYLOAD_TOO_LARGE, reason)
-    };
-    let length = request.headers().get(CONTENT_LENGTH);
-    if length.and_then(|length| length.to_str().ok()?.parse().ok()) > Some(limit) {
-        return Err(too_large());
-    }
-    match timeout(BODY_TIMEOUT, to_bytes(request.into_body(), limit)).await {
-        // The only other cause is a broken connection, on which no answer is read.
-        Ok(body) => body.map_err(|_| too_large()),
-        Err(_) => {
-            Err(ErrorResponse(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".into()))
-        }
-    }
-}
-
-pub(super) async fn read_json<T: DeserializeOwned>(
-    request: Request,
-    limit: usize,
-    what: &str,
-) -> Result<T, ErrorResponse> {
-    serde_json::from_slice(&read_body(request, limit).await?).map_err(|error| {
-        ErrorResponse(
-            StatusCode::BAD_REQUEST,
-            format!("the body does not describe {what}: {error}"),
-        )
-    })
 }
 
 async fn start_run(
@@ -346,10 +279,8 @@ async fn feed(
     Path(named): Path<ProgramPath>,
     request: Request,
 ) -> Result<Json<u64>, ErrorResponse> {
-    let mut decoder = Decoder::new(MAX_BATCH);
-    decoder.handle_bytes(&read_body(request, MAX_BATCH).await?);
-    let feeds = decoder.poll_message().map_err(|error| ApiError::Input(error.to_string()))?;
-    let feeds = feeds.ok_or_else(|| ApiError::Input("the feeds are cut short".into()))?;
+    let feeds = frame::decode(&read_body(request, MAX_BATCH).await?, Feeds::payloads);
+    let feeds = feeds.map_err(|error| ApiError::Input(error.to_string()))?;
     Ok(Json(server.feed(named.target(), feeds).await?))
 }
 
@@ -358,7 +289,7 @@ async fn reports(
     Path(named): Path<ProgramPath>,
     Query(reading): Query<Reading>,
 ) -> Result<Response, ErrorResponse> {
-    let body = frame::encode(&server.reports(named.target(), reading).await?);
+    let body = frame::encode(server.reports(named.target(), reading).await?, Reports::payloads);
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }
 

@@ -3,7 +3,7 @@
 //! Every peer follows the log, so each tells the events from one state and the next.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rete_dataflow::time::MILLISECOND;
 use rete_protocol::MemberId;
@@ -11,8 +11,9 @@ use rete_protocol::balance::{Decision, Reshard};
 use rete_protocol::state::{MeshState, Program};
 use serde::{Deserialize, Serialize};
 
-use crate::peer::requests::Request;
-use crate::peer::{Peer, lock};
+use crate::peer::cluster::Cluster;
+use crate::peer::lock::lock;
+use crate::peer::net::rpc::{Lane, Message};
 
 /// How many of the latest are kept of each: moves, decisions, and all other events. They are apart
 /// so that a busy balancer cannot push a death out of sight.
@@ -50,8 +51,12 @@ pub struct Events {
 }
 
 impl Event {
-    fn new(peer: &Peer, name: &str) -> Self {
-        Self { at: (peer.setup.wall_clock)() / MILLISECOND, event: name.into(), ..Self::default() }
+    fn new(cluster: &Cluster, name: &str) -> Self {
+        Self {
+            at: (cluster.setup.wall_clock)() / MILLISECOND,
+            event: name.into(),
+            ..Self::default()
+        }
     }
 
     fn of_move(self, state: &MeshState, program: &Program, actor: usize, to: MemberId) -> Self {
@@ -70,14 +75,6 @@ impl Event {
         self
     }
 
-    /// The voters keep a decision too, so that it outlives this leader.
-    fn share(self, peer: &Peer) {
-        for id in peer.voters().into_iter().filter(|&id| id != peer.id && peer.is_alive(id)) {
-            peer.tell(id, Request::Decided(self.clone()));
-        }
-        keep_decision(peer, self);
-    }
-
     fn keep_in(self, ring: &mut VecDeque<Self>) {
         if ring.len() == KEPT {
             ring.pop_front();
@@ -86,58 +83,110 @@ impl Event {
     }
 }
 
-/// Takes the next state, which is empty while this peer is no member. What happened before it became
-/// one is no news.
-pub fn note_state(peer: &Peer, after: Arc<MeshState>) {
-    let events = &mut *lock(&peer.monitor.events);
-    let before = std::mem::replace(&mut events.state, after.clone());
-    if before.founder.is_some() && after.founder.is_some() {
-        events.compare_members(peer, &before, &after);
-        events.compare_programs(peer, &before, &after);
+/// From the leader: its balancer has decided this.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Decided(pub Event);
+
+impl Message for Decided {
+    type Reply = ();
+    const NAME: &str = "decided";
+
+    fn lane(&self) -> Lane {
+        Lane::Input
     }
 }
 
-/// Notes who leads, if that is news.
-pub fn note_leader(peer: &Peer) {
-    let (leader, events) = (peer.leader(), &mut *lock(&peer.monitor.events));
-    if std::mem::replace(&mut events.leader, leader) == leader {
-        return;
+/// Follows the mesh, and keeps what has happened.
+pub struct EventLog {
+    cluster: Arc<Cluster>,
+    pub(super) latest: Mutex<Events>,
+}
+
+impl EventLog {
+    pub(super) fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, latest: Mutex::default() }
     }
-    let event = match leader.map(|id| peer.state().name_of(id)) {
-        Some(name) => Event { peer: Some(name), ..Event::new(peer, "leader_changed") }
-            .log(false, "the mesh has a leader"),
-        None => Event { reason: peer.problem(), ..Event::new(peer, "leader_lost") }
-            .log(true, "the mesh has no leader"),
-    };
-    event.keep_in(&mut events.changes);
-}
 
-/// Notes a move that this peer's balancer has begun.
-pub fn note_decision(peer: &Peer, state: &MeshState, decision: &Decision) {
-    let (program, actor) = (&state.programs[&decision.actor.0], decision.actor.1 as usize);
-    Event { reason: Some(decision.reason.clone()), ..Event::new(peer, "move_decided") }
-        .of_move(state, program, actor, decision.target)
-        .log(false, "the balancer moves an actor")
-        .share(peer);
-}
+    pub(super) async fn follow(self: Arc<Self>) {
+        let mut watch = self.cluster.applied.state.subscribe();
+        loop {
+            self.note_state();
+            tokio::select! { biased; _ = watch.changed() => {} () = self.cluster.tick() => self.note_leader() }
+        }
+    }
 
-/// Keeps what a balancer has decided.
-pub fn keep_decision(peer: &Peer, event: Event) {
-    event.keep_in(&mut lock(&peer.monitor.events).decisions);
-}
+    /// What happened before this peer became a member is no news.
+    fn note_state(&self) {
+        let (cluster, events) = (&*self.cluster, &mut *lock(&self.latest));
+        let after = Some(cluster.state()).filter(|it| cluster.is_member(it)).unwrap_or_default();
+        let before = std::mem::replace(&mut events.state, after.clone());
+        if before.founder.is_some() && after.founder.is_some() && !Arc::ptr_eq(&before, &after) {
+            events.compare_members(cluster, &before, &after);
+            events.compare_programs(cluster, &before, &after);
+        }
+    }
 
-/// Notes a split or a merge that this peer's balancer has made.
-pub fn note_reshard(peer: &Peer, state: &MeshState, reshard: Reshard) {
-    let program = state.programs.get(&reshard.epoch.program).map(|it| it.config.name.clone());
-    Event { program, reason: Some(reshard.reason), ..Event::new(peer, "reshard_decided") }
-        .log(false, "the balancer splits or merges shards")
-        .share(peer);
+    /// Notes who leads, if that is news.
+    fn note_leader(&self) {
+        let (cluster, events) = (&*self.cluster, &mut *lock(&self.latest));
+        let leader = cluster.leader();
+        if std::mem::replace(&mut events.leader, leader) == leader {
+            return;
+        }
+        let event = match leader.map(|id| cluster.state().name_of(id)) {
+            Some(name) => Event { peer: Some(name), ..Event::new(cluster, "leader_changed") }
+                .log(false, "the mesh has a leader"),
+            None => Event { reason: cluster.problem(), ..Event::new(cluster, "leader_lost") }
+                .log(true, "the mesh has no leader"),
+        };
+        event.keep_in(&mut events.changes);
+    }
+
+    /// Notes a move that this peer's balancer has begun.
+    pub fn note_decision(&self, state: &MeshState, decision: &Decision) {
+        let (program, actor) = (&state.programs[&decision.actor.0], decision.actor.1 as usize);
+        let event = Event {
+            reason: Some(decision.reason.clone()),
+            ..Event::new(&self.cluster, "move_decided")
+        };
+        self.share(
+            event
+                .of_move(state, program, actor, decision.target)
+                .log(false, "the balancer moves an actor"),
+        );
+    }
+
+    /// Notes a split or a merge that this peer's balancer has made.
+    pub fn note_reshard(&self, state: &MeshState, reshard: Reshard) {
+        let program = state.programs.get(&reshard.epoch.program).map(|it| it.config.name.clone());
+        let event = Event {
+            program,
+            reason: Some(reshard.reason),
+            ..Event::new(&self.cluster, "reshard_decided")
+        };
+        self.share(event.log(false, "the balancer splits or merges shards"));
+    }
+
+    /// The voters keep a decision too, so that it outlives this leader.
+    fn share(&self, event: Event) {
+        let cluster = &self.cluster;
+        for id in
+            cluster.voters().into_iter().filter(|&id| id != cluster.id && cluster.is_alive(id))
+        {
+            cluster.tell(id, Decided(event.clone()));
+        }
+        self.keep_decision(event);
+    }
+
+    pub(super) fn keep_decision(&self, event: Event) {
+        event.keep_in(&mut lock(&self.latest).decisions);
+    }
 }
 
 impl Events {
-    fn compare_members(&mut self, peer: &Peer, before: &MeshState, after: &MeshState) {
+    fn compare_members(&mut self, cluster: &Cluster, before: &MeshState, after: &MeshState) {
         let mut note = |name: &String, event, is_warning, message| {
-            Event { peer: Some(name.clone()), ..Event::new(peer, event) }
+            Event { peer: Some(name.clone()), ..Event::new(cluster, event) }
                 .log(is_warning, message)
                 .keep_in(&mut self.changes);
         };
@@ -163,13 +212,17 @@ impl Events {
         }
     }
 
-    fn compare_programs(&mut self, peer: &Peer, before: &MeshState, after: &MeshState) {
+    fn compare_programs(&mut self, cluster: &Cluster, before: &MeshState, after: &MeshState) {
         let mut note = |program: &Program, event, is_warning, message| {
             let reason =
                 program.failure.as_ref().filter(|_| is_warning).map(|it| it.reason.clone());
-            Event { program: Some(program.config.name.clone()), reason, ..Event::new(peer, event) }
-                .log(is_warning, message)
-                .keep_in(&mut self.changes);
+            Event {
+                program: Some(program.config.name.clone()),
+                reason,
+                ..Event::new(cluster, event)
+            }
+            .log(is_warning, message)
+            .keep_in(&mut self.changes);
         };
         for (_, gone) in before.programs.iter().filter(|it| !after.programs.contains_key(it.0)) {
             note(gone, "program_removed", false, "a program was removed");
@@ -199,7 +252,7 @@ impl Events {
                 Some(was) => {
                     for (actor, (old, new)) in was.actors.iter().zip(&now.actors).enumerate() {
                         if old.peer != new.peer {
-                            Event::new(peer, "actor_moved")
+                            Event::new(cluster, "actor_moved")
                                 .of_move(before, was, actor, new.peer)
                                 .keep_in(&mut self.moves);
                         }

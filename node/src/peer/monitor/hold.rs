@@ -8,7 +8,7 @@ use rete_protocol::state::Program;
 use serde::Serialize;
 
 use super::readings::Reading;
-use crate::peer::Peer;
+use crate::peer::jobs::Jobs;
 
 /// Some feeds are always under way. The actors are behind once one has waited this long.
 const BEHIND_AFTER: i64 = 500 * MILLISECOND;
@@ -44,7 +44,7 @@ enum Cause {
 
 /// `is_fed` says whether records came since the reading before, if there was one.
 pub fn find(
-    peer: &Peer,
+    jobs: &Jobs,
     reading: &Reading,
     program: &Program,
     plan: Option<&Plan>,
@@ -54,7 +54,7 @@ pub fn find(
     if let Some(stop) = &program.failure {
         return hold(Cause::Stopped, format!("The program has stopped: {}.", stop.reason));
     }
-    if let Some(problem) = peer.problem() {
+    if let Some(problem) = jobs.cluster.problem() {
         return hold(Cause::NoLeader, format!("No input can be stored: {problem}."));
     }
     if program.change.is_some() {
@@ -66,7 +66,7 @@ pub fn find(
     let (Some(plan), Some((_, gate))) = (plan, reading.actor(Program::GATE)) else {
         return hold(Cause::Recovery, "The rules are being compiled.".into());
     };
-    if let Some(hold) = slowest_actor(peer, reading, program, plan) {
+    if let Some(hold) = slowest_actor(jobs, reading, program, plan) {
         return hold;
     }
     let (spec, span) = (plan.spec(), |nanos: i64| Duration::from_nanos(nanos.unsigned_abs()));
@@ -76,7 +76,7 @@ pub fn find(
         records => format!(" The gate holds {records} records."),
     };
     let lateness = span(spec.lateness);
-    let (_, summary) = peer.summaries.get(program.epoch.program);
+    let (_, summary) = jobs.summaries.get(program.epoch.program);
     if let Some(slowest) = summary.clock.holder().filter(|_| summary.clock.ahead > 0) {
         return hold(
             Cause::Source,
@@ -132,10 +132,10 @@ fn absent_actor(reading: &Reading, program: &Program) -> Option<Hold> {
 
 /// If input waits, the actor with the lowest frontier. No actor can pass those that feed it, so of
 /// equals the earliest stage is the cause.
-fn slowest_actor(peer: &Peer, reading: &Reading, program: &Program, plan: &Plan) -> Option<Hold> {
+fn slowest_actor(jobs: &Jobs, reading: &Reading, program: &Program, plan: &Plan) -> Option<Hold> {
     let passed = reading.actor(Program::OUTPUT)?.1.frontier.feeds;
     let waiting = reading.feeds.checked_sub(passed).filter(|&feeds| feeds > 0)?;
-    let arrived = peer.applied.read(|it| it.input(program.epoch.program)?.arrival(passed));
+    let arrived = jobs.cluster.applied.read(|it| it.input(program.epoch.program)?.arrival(passed));
     // Feeds that only move the clock have no time, so their number has to tell.
     if !arrived.map_or(waiting > 2, |at| reading.wall.saturating_sub(at) >= BEHIND_AFTER) {
         return None;

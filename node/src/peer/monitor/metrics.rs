@@ -1,7 +1,6 @@
 //! This peer's totals in Prometheus's text format. A scrape asks no other peer.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{
@@ -10,10 +9,10 @@ use prometheus::proto::{
 use rete_dataflow::time::{NO_TIME, SECOND, from_nanos};
 use rete_protocol::state::Program;
 
+use super::status::status;
 use crate::api::{Health, Status};
-use crate::peer::hosting::output_metrics::{BOUNDS, Latency};
-use crate::peer::hosting::stats;
-use crate::peer::{HttpServer, Peer};
+use crate::peer::jobs::output_metrics::{BOUNDS, Latency};
+use crate::peer::jobs::{Jobs, measuring};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -72,24 +71,29 @@ impl Families {
 }
 
 /// The body of `GET /metrics`.
-pub fn metrics(peer: &Arc<Peer>) -> prometheus::Result<String> {
-    let (mut all, status) = (Families::default(), HttpServer(peer.clone()).status());
-    of_peer(&mut all, peer, &status);
-    of_work(&mut all, peer);
+pub fn metrics(jobs: &Jobs) -> prometheus::Result<String> {
+    let (mut all, status) = (Families::default(), status(jobs));
+    of_peer(&mut all, jobs, &status);
+    of_work(&mut all, jobs);
     of_mesh(&mut all, &status);
     TextEncoder::new().encode_to_string(&all.0.into_values().collect::<Vec<_>>())
 }
 
-fn of_peer(all: &mut Families, peer: &Peer, status: &Status) {
+fn of_peer(all: &mut Families, jobs: &Jobs, status: &Status) {
     let version = env!("CARGO_PKG_VERSION");
     let labels = [("peer", &*status.peer), ("mesh", &status.mesh), ("version", version)];
     all.gauge("peer_info", "Who this peer is.", &labels, 1.0);
     let leads = status.leader.as_ref() == Some(&status.peer);
     all.gauge("peer_is_leader", "Whether this peer leads.", &[], leads.into());
-    all.gauge("peer_threads", "Threads that match rules.", &[], peer.setup.profile.threads.into());
-    let busy = peer.setup.pool.spent().busy.as_secs_f64();
+    all.gauge(
+        "peer_threads",
+        "Threads that match rules.",
+        &[],
+        jobs.cluster.setup.profile.threads.into(),
+    );
+    let busy = jobs.cluster.setup.pool.spent().busy.as_secs_f64();
     all.counter("peer_busy_seconds_total", "Processor time of all actors here.", &[], busy);
-    let counters = peer.hosting.counters();
+    let counters = jobs.counters();
     for (name, help, value) in [
         ("frames_sent_total", "Segments sent for the first time.", counters.frames_sent),
         ("sent_bytes_total", "The payload of those segments.", counters.bytes_sent),
@@ -103,9 +107,9 @@ fn of_peer(all: &mut Families, peer: &Peer, status: &Status) {
 }
 
 /// What programs and actors have done here.
-fn of_work(all: &mut Families, peer: &Peer) {
-    let state = peer.state();
-    for (epoch, totals) in stats::totals(peer) {
+fn of_work(all: &mut Families, jobs: &Jobs) {
+    let state = jobs.cluster.state();
+    for (epoch, totals) in measuring::totals(jobs) {
         let Some(program) = state.programs.get(&epoch.program) else { continue };
         let labels = [("program", &*program.config.name)];
         for (name, help, value) in [
@@ -128,7 +132,7 @@ fn of_work(all: &mut Families, peer: &Peer) {
         let help = "From the arrival of a feed at a peer until it has passed the output here.";
         all.histogram("latency_seconds", help, &labels, &totals.latency);
     }
-    for (epoch, actor, metrics) in peer.hosting.live_actors() {
+    for (epoch, actor, metrics) in jobs.live_actors() {
         let Some(program) = state.running(epoch) else { continue };
         let name = &program.actors[actor as usize].name;
         let (labels, gauge) =
@@ -148,7 +152,8 @@ fn of_work(all: &mut Families, peer: &Peer) {
             all.gauge("actor_clock_seconds", "The event time of its frontier.", &labels, seconds);
         }
         if actor == Program::OUTPUT {
-            let feeds = peer.applied.read(|it| it.input(epoch.program).map_or(0, |it| it.end()));
+            let feeds =
+                jobs.cluster.applied.read(|it| it.input(epoch.program).map_or(0, |it| it.end()));
             let waiting = feeds.saturating_sub(gauge.frontier.feeds) as f64;
             all.gauge("waiting_feeds", "Stored feeds that have not passed.", &labels[..1], waiting);
         }
@@ -157,7 +162,7 @@ fn of_work(all: &mut Families, peer: &Peer) {
 
 /// What the log says, which is the same on every peer.
 fn of_mesh(all: &mut Families, status: &Status) {
-    let alive = status.peers.iter().filter(|peer| peer.alive).count();
+    let alive = status.peers.iter().filter(|it| it.alive).count();
     for (state, count) in [("alive", alive), ("lost", status.peers.len() - alive)] {
         all.gauge("mesh_peers", "Members of the mesh.", &[("state", state)], count as f64);
     }

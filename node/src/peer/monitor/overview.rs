@@ -1,7 +1,6 @@
 //! All that the dashboard shows: the mesh, and one program in detail.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures::future::join_all;
 use rete_dataflow::Plan;
@@ -11,11 +10,14 @@ use serde::Serialize;
 
 use super::events::{Event, KEPT};
 use super::hold::{self, Hold};
+use super::part::Monitor;
+use super::rates::Rates;
 use super::readings::{self, Pair};
+use super::status::fresh_status;
 use crate::api::{ProgramStatus, RuleMemory, Status};
-use crate::peer::hosting::output_metrics::{Latency, Totals};
-use crate::peer::hosting::stats::{self, Recent};
-use crate::peer::{HttpServer, Peer, lock};
+use crate::peer::jobs::stats::{self, Recent};
+use crate::peer::jobs::{Jobs, measuring};
+use crate::peer::lock::lock;
 
 /// The most rules whose memory is named.
 const RULES_SHOWN: usize = 30;
@@ -52,18 +54,6 @@ struct Detail {
     recent: Option<Recent>,
 }
 
-#[derive(Default, Serialize)]
-pub(super) struct Rates {
-    records: f64,
-    firings: f64,
-    items: f64,
-    rejects: f64,
-    late: f64,
-    errors: f64,
-    latency_p50: Option<f64>,
-    latency_p99: Option<f64>,
-}
-
 /// The actors that are shards of one network.
 #[derive(Serialize)]
 struct Unit {
@@ -91,11 +81,11 @@ struct Edge {
 }
 
 /// The mesh, with the program of this name, or else with the first by name.
-pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
-    let (status, state) = (HttpServer(peer.clone()).fresh_status().await, peer.state());
+pub async fn overview(monitor: &Monitor, name: Option<&str>) -> Overview {
+    let (status, state) = (fresh_status(&monitor.jobs).await, monitor.jobs.cluster.state());
     let first = || state.programs.values().min_by_key(|program| &program.config.name);
     let chosen = name.map_or_else(first, |name| state.program_named(name));
-    let pair = readings::read(peer, chosen.map(|program| program.epoch.program)).await;
+    let pair = monitor.readings.read(chosen.map(|program| program.epoch.program)).await;
     let reading = &pair.later;
 
     let load = |(&id, answer): (_, &readings::PeerStats)| {
@@ -110,13 +100,13 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
     decisions.sort();
     decisions.dedup();
     let program = reading.program.and_then(|id| reading.state.programs.get(&id));
-    let mut detail = program.map(|it| detail(peer, &pair, it));
+    let mut detail = program.map(|it| detail(&monitor.jobs, &pair, it));
     if let Some((program, detail)) =
         program.filter(|it| it.failure.is_some() && it.config.deployed).zip(detail.as_mut())
     {
-        detail.recent = stats::saved_recent(peer, program).await;
+        detail.recent = measuring::saved_recent(&monitor.jobs, program).await;
     }
-    let events = lock(&peer.monitor.events);
+    let events = lock(&monitor.events.latest);
     Overview {
         at: reading.wall / MILLISECOND,
         status,
@@ -129,12 +119,12 @@ pub async fn overview(peer: &Arc<Peer>, name: Option<&str>) -> Overview {
 }
 
 /// The mesh, with what the rules of each program hold.
-pub async fn status_with_memory(peer: &Arc<Peer>) -> Status {
-    let (mut status, state) = (HttpServer(peer.clone()).fresh_status().await, peer.state());
+pub async fn status_with_memory(monitor: &Monitor) -> Status {
+    let (mut status, state) = (fresh_status(&monitor.jobs).await, monitor.jobs.cluster.state());
     let measure = async |it: &mut ProgramStatus| {
         if let Some(program) = state.program_named(&it.name).filter(|it| it.failure.is_none()) {
             it.memory =
-                memory(&readings::read(peer, Some(program.epoch.program)).await.later, program);
+                memory(&monitor.readings.read(Some(program.epoch.program)).await.later, program);
         }
     };
     join_all(Vec::from_iter(status.programs.iter_mut().map(measure))).await;
@@ -146,8 +136,8 @@ fn memory(reading: &readings::Reading, program: &Program) -> Vec<RuleMemory> {
     stats::largest(actors.flat_map(|(_, it)| it.usage.iter().flatten().cloned()), RULES_SHOWN)
 }
 
-fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
-    let (reading, plan) = (&pair.later, stats::compiled(peer, program.epoch));
+fn detail(jobs: &Jobs, pair: &Pair, program: &Program) -> Detail {
+    let (reading, plan) = (&pair.later, measuring::compiled(jobs, program.epoch));
 
     let clock = reading.actor(Program::OUTPUT).map(|(_, output)| output.frontier.stamp.time);
     let (units, edges) = plan.as_ref().map(|plan| graph(pair, program, plan)).unwrap_or_default();
@@ -157,29 +147,12 @@ fn detail(peer: &Peer, pair: &Pair, program: &Program) -> Detail {
         name: program.config.name.clone(),
         records: reading.actor(Program::GATE).map(|(_, gate)| gate.records),
         clock: clock.filter(|&time| time != NO_TIME).map(|time| from_nanos(time, SECOND)),
-        hold: hold::find(peer, reading, program, plan.as_deref(), is_fed),
+        hold: hold::find(jobs, reading, program, plan.as_deref(), is_fed),
         rates,
         units,
         edges,
         memory: memory(reading, program),
         recent: reading.program_stats().find_map(|(_, stats)| stats.recent.clone()),
-    }
-}
-
-impl Rates {
-    /// The sum of what each peer has counted in so many seconds.
-    pub fn of(counts: impl Iterator<Item = (Totals, f64)>) -> Self {
-        let (mut rates, mut latency) = (Self::default(), Latency::default());
-        for (counts, seconds) in counts {
-            rates.records += counts.records as f64 / seconds;
-            rates.firings += counts.firings as f64 / seconds;
-            rates.items += counts.items as f64 / seconds;
-            rates.rejects += counts.rejects as f64 / seconds;
-            rates.late += counts.late as f64 / seconds;
-            rates.errors += counts.errors.values().sum::<u64>() as f64 / seconds;
-            latency.add_between(&Latency::default(), &counts.latency);
-        }
-        Self { latency_p50: latency.quantile(0.5), latency_p99: latency.quantile(0.99), ..rates }
     }
 }
 

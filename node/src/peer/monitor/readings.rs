@@ -1,7 +1,7 @@
 //! Asks every peer how it fares. Peers give running totals, so rates come from two readings.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -10,10 +10,11 @@ use rete_protocol::{MemberId, ProgramId};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::events::Event;
-use crate::peer::hosting::stats::{self, ActorStats, ProgramStats};
-use crate::peer::requests::{Request, Response};
-use crate::peer::{Peer, lock};
+use super::events::{Event, EventLog};
+use crate::peer::jobs::stats::{ActorStats, ProgramStats};
+use crate::peer::jobs::{Jobs, measuring};
+use crate::peer::lock::lock;
+use crate::peer::net::rpc::{Lane, Message};
 
 /// For this long, all who ask get the same reading.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -21,6 +22,19 @@ const FRESH_FOR: Duration = Duration::from_millis(500);
 const KEPT_FOR: Duration = Duration::from_secs(10);
 /// A peer that is slower to answer is left out.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(800);
+
+/// From a peer whose dashboard is open: how do you fare, and your part of this program?
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReadStats(pub Option<ProgramId>);
+
+impl Message for ReadStats {
+    type Reply = PeerStats;
+    const NAME: &str = "stats";
+
+    fn lane(&self) -> Lane {
+        Lane::Survey
+    }
+}
 
 /// One peer's answer.
 #[derive(Serialize, Deserialize)]
@@ -35,21 +49,6 @@ pub struct PeerStats {
     pub decisions: Vec<Event>,
     /// Its statistics of the program that was asked for.
     pub stats: Option<ProgramStats>,
-}
-
-/// This peer's answer.
-pub async fn peer_stats(peer: &Peer, program: Option<ProgramId>) -> PeerStats {
-    let mut answer = PeerStats {
-        now: peer.now(),
-        busy: peer.setup.pool.spent().busy,
-        bytes: peer.hosting.live_actors().iter().map(|(.., metrics)| metrics.gauge.bytes).sum(),
-        decisions: lock(&peer.monitor.events).decisions.iter().cloned().collect(),
-        stats: None,
-    };
-    if let Some(program) = program {
-        answer.stats = stats::measure(peer, program).await;
-    }
-    answer
 }
 
 /// The answers of the peers at one time.
@@ -97,41 +96,75 @@ impl Pair {
     }
 }
 
-/// By program, so there are no more than the programs that were asked for within [`KEPT_FOR`].
-pub type Latest = BTreeMap<Option<ProgramId>, Pair>;
+/// Takes readings, and answers those of others.
+pub struct Readings {
+    jobs: Arc<Jobs>,
+    events: Arc<EventLog>,
+    /// By program, so there are no more than the programs that were asked for within [`KEPT_FOR`].
+    latest: Mutex<BTreeMap<Option<ProgramId>, Pair>>,
+}
 
-/// A fresh reading of the mesh and of one program.
-pub async fn read(peer: &Arc<Peer>, program: Option<ProgramId>) -> Pair {
-    let began = peer.now();
-    let last = {
-        let mut latest = lock(&peer.monitor.readings);
-        latest.retain(|_, pair| began < pair.later.began + KEPT_FOR);
-        latest.get(&program).cloned()
-    };
-    if let Some(last) = last.as_ref().filter(|last| began < last.later.began + FRESH_FOR) {
-        return last.clone();
+impl Readings {
+    pub fn new(jobs: Arc<Jobs>, events: Arc<EventLog>) -> Self {
+        Self { jobs, events, latest: Mutex::default() }
     }
-    let wall = (peer.setup.wall_clock)();
-    let (state, feeds) = peer.applied.read(|replicated| {
-        (
-            replicated.mesh.clone(),
-            program.and_then(|id| replicated.input(id)).map_or(0, |it| it.end()),
-        )
-    });
-    let alive = state.members.iter().map(|it| it.profile.id).filter(|&id| peer.is_alive(id));
-    let ask = async |id| match timeout(ANSWER_TIMEOUT, peer.call(id, Request::Stats(program))).await
-    {
-        Ok(Ok(Response::Stats(answer))) => Some((id, *answer)),
-        _ => None,
-    };
-    let answers = join_all(alive.map(ask).collect::<Vec<_>>()).await;
-    let peers = answers.into_iter().flatten().collect();
-    let mut later = Reading { began, wall, state, program, feeds, peers };
-    let earlier = last.map(|pair| pair.later);
-    earlier.iter().for_each(|earlier| keep_usages(earlier, &mut later));
-    let pair = Pair { earlier, later: Arc::new(later) };
-    lock(&peer.monitor.readings).insert(program, pair.clone());
-    pair
+
+    /// This peer's answer.
+    pub async fn answer(&self, program: Option<ProgramId>) -> PeerStats {
+        let mut answer = PeerStats {
+            now: self.jobs.cluster.now(),
+            busy: self.jobs.cluster.setup.pool.spent().busy,
+            bytes: self.jobs.live_actors().iter().map(|(.., metrics)| metrics.gauge.bytes).sum(),
+            decisions: lock(&self.events.latest).decisions.iter().cloned().collect(),
+            stats: None,
+        };
+        if let Some(program) = program {
+            answer.stats = measuring::measure(&self.jobs, program).await;
+        }
+        answer
+    }
+
+    /// A fresh reading of the mesh and of one program.
+    pub async fn read(&self, program: Option<ProgramId>) -> Pair {
+        let began = self.jobs.cluster.now();
+        let last = {
+            let mut latest = lock(&self.latest);
+            latest.retain(|_, pair| began < pair.later.began + KEPT_FOR);
+            latest.get(&program).cloned()
+        };
+        if let Some(last) = last.as_ref().filter(|last| began < last.later.began + FRESH_FOR) {
+            return last.clone();
+        }
+        let wall = (self.jobs.cluster.setup.wall_clock)();
+        let (state, feeds) = self.jobs.cluster.applied.read(|replicated| {
+            (
+                replicated.mesh.clone(),
+                program.and_then(|id| replicated.input(id)).map_or(0, |it| it.end()),
+            )
+        });
+        let alive = state
+            .members
+            .iter()
+            .map(|it| it.profile.id)
+            .filter(|&id| self.jobs.cluster.is_alive(id));
+        let ask = async |id| {
+            Some((
+                id,
+                timeout(ANSWER_TIMEOUT, self.jobs.cluster.call(id, ReadStats(program)))
+                    .await
+                    .ok()?
+                    .ok()?,
+            ))
+        };
+        let answers = join_all(alive.map(ask).collect::<Vec<_>>()).await;
+        let peers = answers.into_iter().flatten().collect();
+        let mut later = Reading { began, wall, state, program, feeds, peers };
+        let earlier = last.map(|pair| pair.later);
+        earlier.iter().for_each(|earlier| keep_usages(earlier, &mut later));
+        let pair = Pair { earlier, later: Arc::new(later) };
+        lock(&self.latest).insert(program, pair.clone());
+        pair
+    }
 }
 
 /// An actor that has just moved has not been measured on its new peer, but holds what it held.

@@ -25,7 +25,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use super::handshake::{self, Unconnected};
 use super::keyring::Keyring;
 use super::multiaddrs::{multiaddr, peer_in, socket_of};
-use super::{Gossip, member_id};
+use super::transport::{Gossip, member_id};
 
 /// Gossipsub applies this to all that it has read and not yet decoded, such as the backlog after a
 /// sleep, and breaks the stream beyond it. So it is far above the size of any heartbeat.

@@ -26,7 +26,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::sync::watch;
 
 use super::keyring::Keyring;
-use super::{Duplex, member_id};
+use super::transport::{Duplex, member_id};
 use crate::platform;
 use crate::secrets::MeshKey;
 

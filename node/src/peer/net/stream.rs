@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use futures::io::{ReadHalf, WriteHalf};
 use futures::{AsyncReadExt, AsyncWriteExt, StreamExt};
 use rete_protocol::MemberId;
 use rete_protocol::frame::{self, Decoder, FrameError};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::{Duplex, Network};
+use super::transport::{Duplex, Network};
 
 type Stream = Box<dyn Duplex>;
 
@@ -22,6 +22,7 @@ const OPEN_ATTEMPTS: u32 = 8;
 /// Inbound streams of one kind: a few for each member, as a broken one may linger.
 const MAX_INBOUND: usize = 512;
 const READ_BUFFER: usize = 64 << 10;
+const WRITE_BUFFER: usize = 256 << 10;
 
 /// A kind of stream. Each pair of peers has one of each kind in each direction.
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ pub struct Reader {
 
 impl Reader {
     /// The next message. The end of the stream is an error, as no side ever ends one on purpose.
-    pub async fn read<T: DeserializeOwned>(&mut self) -> Result<T> {
+    pub async fn read(&mut self) -> Result<Bytes> {
         loop {
             if let Some(message) = self.decoder.poll_message()? {
                 return Ok(message);
@@ -58,13 +59,20 @@ impl Reader {
 }
 
 /// The writing half of a stream.
-pub struct Writer(WriteHalf<Stream>);
+pub struct Writer {
+    half: WriteHalf<Stream>,
+    /// Kept between messages, as fresh memory costs more than copying into it.
+    buffer: Vec<u8>,
+}
 
 impl Writer {
-    /// Writes one message. If this is cancelled or fails, the stream is of no further use.
-    pub async fn write<T: Serialize>(&mut self, message: T) -> Result<()> {
-        self.0.write_all(&frame::encode(&message)).await?;
-        Ok(self.0.flush().await?)
+    /// Writes the message that these pieces make up. If this is cancelled or fails, the stream is of no further use.
+    pub async fn write(&mut self, pieces: &[Bytes]) -> Result<()> {
+        frame::put_frames(pieces, &mut self.buffer);
+        self.half.write_all(&self.buffer).await?;
+        self.buffer.clear();
+        self.buffer.shrink_to(WRITE_BUFFER);
+        Ok(self.half.flush().await?)
     }
 }
 
@@ -73,9 +81,9 @@ async fn greet(stream: Stream, kind: Kind) -> Result<(Reader, Writer)> {
     let (half, writer) = stream.split();
     let mut reader =
         Reader { half, decoder: Decoder::new(kind.limit), buffer: vec![0; READ_BUFFER] };
-    let mut writer = Writer(writer);
-    writer.write(Hello).await?;
-    reader.read::<Hello>().await?;
+    let mut writer = Writer { half: writer, buffer: Vec::new() };
+    writer.write(&[frame::to_cbor(&Hello).into()]).await?;
+    frame::from_cbor::<Hello>(&reader.read().await?)?;
     Ok((reader, writer))
 }
 

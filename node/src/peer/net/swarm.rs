@@ -19,8 +19,8 @@ use tokio::time::{Instant, timeout};
 use super::driver::{Command, Dialled, Driver, View};
 use super::keyring::Keyring;
 use super::multiaddrs::{multiaddr, peer_in, resolve, socket_of};
-use super::{Duplex, Gossip, Transport, member_id};
-use crate::peer::lock;
+use super::transport::{Duplex, Gossip, Transport, member_id};
+use crate::peer::lock::lock;
 
 /// Commands that wait for the swarm, and gossip that waits for its reader.
 const QUEUE: usize = 256;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::log::{Change, Contents, HardState};
+use super::contents::{Change, Contents, HardState};
 use crate::peer::storage::flushed::Flushed;
 use crate::peer::storage::record::{self, Damage};
 use crate::peer::storage::{Folder, Storage, damaged};

@@ -3,7 +3,6 @@
 //! Raft forbids a voter to forget. A peer without a folder keeps that rule by having a new id at each
 //! start.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
@@ -11,13 +10,13 @@ use std::sync::{Arc, Mutex};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{EntryPayload, LogState, RaftLogReader};
-use serde::{Deserialize, Serialize};
+use openraft::{LogState, RaftLogReader};
 use tokio::sync::oneshot;
 
-use super::Types;
+use super::contents::{Change, Contents, weight};
 use super::files::{self, Done, Queue};
-use crate::peer::lock;
+use super::types::Types;
+use crate::peer::lock::lock;
 use crate::peer::storage::Storage;
 
 /// One append ends with the entry that takes it past this size, so that heartbeats get through.
@@ -28,72 +27,6 @@ const APPEND_BYTES: usize = 1 << 20;
 pub struct Log {
     contents: Arc<Mutex<Contents>>,
     disk: Option<Queue>,
-}
-
-/// All of the log but its entries.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct HardState {
-    vote: Option<VoteOf<Types>>,
-    committed: Option<LogIdOf<Types>>,
-    pub purged: Option<LogIdOf<Types>>,
-}
-
-#[derive(Default)]
-pub struct Contents {
-    pub hard_state: HardState,
-    entries: BTreeMap<u64, EntryOf<Types>>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Change {
-    /// Begins a file, so that those before it can go.
-    #[serde(rename = "Marks")]
-    HardState(HardState),
-    Vote(VoteOf<Types>),
-    Commit(Option<LogIdOf<Types>>),
-    Append(Vec<EntryOf<Types>>),
-    TruncateAfter(Option<LogIdOf<Types>>),
-    Purge(LogIdOf<Types>),
-}
-
-impl HardState {
-    pub fn apply(&mut self, change: &Change) {
-        match *change {
-            Change::HardState(hard_state) => *self = hard_state,
-            Change::Vote(vote) => self.vote = Some(vote),
-            Change::Commit(committed) => self.committed = committed,
-            Change::Purge(last) => self.purged = Some(last),
-            Change::Append(_) | Change::TruncateAfter(_) => {}
-        }
-    }
-}
-
-impl Contents {
-    pub fn apply(&mut self, change: Change) {
-        self.hard_state.apply(&change);
-        let end = |last: Option<LogIdOf<Types>>| last.map_or(0, |last| last.index + 1);
-        match change {
-            Change::Append(entries) => {
-                self.entries.extend(entries.into_iter().map(|entry| (entry.log_id.index, entry)));
-            }
-            Change::TruncateAfter(last) => drop(self.entries.split_off(&end(last))),
-            Change::Purge(_) | Change::HardState(_) => {
-                self.entries = self.entries.split_off(&end(self.hard_state.purged));
-            }
-            Change::Vote(_) | Change::Commit(_) => {}
-        }
-    }
-
-    /// Whether the entries follow on from what was purged.
-    pub fn is_gapless(&self) -> bool {
-        let first = self.hard_state.purged.map_or(0, |purged| purged.index + 1);
-        self.entries.keys().zip(first..).all(|(&index, expected)| index == expected)
-    }
-}
-
-/// Roughly the bytes of an entry.
-pub fn weight(entry: &EntryOf<Types>) -> usize {
-    if let EntryPayload::Normal(command) = &entry.payload { command.weight() } else { 0 }
 }
 
 impl Log {

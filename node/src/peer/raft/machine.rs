@@ -11,11 +11,15 @@ use rete_protocol::replicated::ReplicatedState;
 use rete_protocol::state::MeshState;
 use tokio::sync::{Notify, watch};
 
-use super::{Types, log};
-use crate::peer::lock;
+use super::contents::weight;
+use super::types::Types;
+use crate::peer::lock::lock;
 use crate::peer::storage::{Storage, damaged, record};
 
 const FILE: &str = "snapshot";
+
+/// A handle to this peer's part in the consensus. Its node id is the number in its member id.
+pub type Raft = openraft::Raft<Types, Machine>;
 
 /// It shares its programs and feeds with the replicated state that it was taken from.
 pub type Snapshot = SnapshotOf<Types, ReplicatedState>;
@@ -125,7 +129,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.last = Some(entry.log_id);
-            self.growth += log::weight(&entry);
+            self.growth += weight(&entry);
             let mut outcome = Ok(());
             match entry.payload {
                 EntryPayload::Blank => {}

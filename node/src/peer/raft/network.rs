@@ -1,8 +1,8 @@
 //! Carries openraft's calls over the control streams.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -15,59 +15,72 @@ use rete_protocol::MemberId;
 use rete_protocol::replicated::ReplicatedState;
 use serde::{Deserialize, Serialize};
 
-use super::machine::Snapshot;
-use super::{Applied, Raft, Runtime, Types};
-use crate::peer::net::control::Control;
-use crate::peer::requests::{Request, Response};
+use super::machine::{Applied, Raft, Snapshot};
+use super::types::{Runtime, Types};
+use crate::peer::net::rpc::{Message, Rpc};
 
 /// openraft suggests one heartbeat's time for an append, in which a large entry would never get
 /// through. It limits heartbeats and votes by itself, so one generous limit serves all calls.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A call from one raft node to another.
 #[derive(Serialize, Deserialize)]
-pub enum RaftRequest {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, ReplicatedState),
-    Transfer(TransferLeaderRequest<Types>),
-}
+struct PreVote(VoteRequest<Types>);
 
-/// The answer to a [`RaftRequest`].
 #[derive(Serialize, Deserialize)]
-pub enum RaftResponse {
-    Append(AppendEntriesResponse<Types>),
-    Vote(VoteResponse<Types>),
-    Snapshot(SnapshotResponse<Types>),
-    Transfer(TransferLeaderResponse<Types>),
+struct InstallSnapshot(VoteOf<Types>, SnapshotMetaOf<Types>, ReplicatedState);
+
+impl Message for AppendEntriesRequest<Types> {
+    type Reply = AppendEntriesResponse<Types>;
+    const NAME: &str = "append";
 }
 
-/// Serves a call from another peer.
-pub async fn answer(raft: &Raft, request: RaftRequest) -> Result<RaftResponse> {
-    // Serving an append starts a task, which must have a seed although it draws no number.
-    Runtime::scope(0, serve(raft, request)).await
+impl Message for VoteRequest<Types> {
+    type Reply = VoteResponse<Types>;
+    const NAME: &str = "vote";
 }
 
-async fn serve(raft: &Raft, request: RaftRequest) -> Result<RaftResponse> {
-    Ok(match request {
-        RaftRequest::Append(rpc) => RaftResponse::Append(raft.append_entries(rpc).await?),
-        RaftRequest::Vote(rpc) => RaftResponse::Vote(raft.vote(rpc).await?),
-        RaftRequest::PreVote(rpc) => RaftResponse::Vote(raft.pre_vote(rpc).await?),
-        RaftRequest::Snapshot(vote, meta, snapshot) => {
-            let snapshot = Snapshot { meta, snapshot };
-            RaftResponse::Snapshot(raft.install_full_snapshot(vote, snapshot).await?)
-        }
-        RaftRequest::Transfer(rpc) => {
-            RaftResponse::Transfer(raft.handle_transfer_leader(rpc).await?)
-        }
-    })
+impl Message for PreVote {
+    type Reply = VoteResponse<Types>;
+    const NAME: &str = "pre-vote";
+}
+
+impl Message for InstallSnapshot {
+    type Reply = SnapshotResponse<Types>;
+    const NAME: &str = "snapshot";
+}
+
+impl Message for TransferLeaderRequest<Types> {
+    type Reply = TransferLeaderResponse<Types>;
+    const NAME: &str = "transfer";
+}
+
+/// Has `raft` serve the calls of other nodes.
+pub fn serve(rpc: &Rpc, raft: &Arc<Raft>) {
+    /// Serving may start a task, which must have a seed although it draws no number.
+    async fn seeded<T: Send, E: std::error::Error + Send + Sync + 'static>(
+        work: impl Future<Output = Result<T, E>> + Send,
+    ) -> anyhow::Result<T> {
+        Ok(Runtime::scope(0, work).await?)
+    }
+    rpc.serve(raft, async |raft: Arc<Raft>, _, append: AppendEntriesRequest<Types>| {
+        seeded(raft.append_entries(append)).await
+    });
+    rpc.serve(raft, async |raft: Arc<Raft>, _, vote: VoteRequest<Types>| {
+        seeded(raft.vote(vote)).await
+    });
+    rpc.serve(raft, async |raft: Arc<Raft>, _, PreVote(vote)| seeded(raft.pre_vote(vote)).await);
+    rpc.serve(raft, async |raft: Arc<Raft>, _, InstallSnapshot(vote, meta, snapshot)| {
+        seeded(raft.install_full_snapshot(vote, Snapshot { meta, snapshot })).await
+    });
+    rpc.serve(raft, async |raft: Arc<Raft>, _, transfer: TransferLeaderRequest<Types>| {
+        seeded(raft.handle_transfer_leader(transfer)).await
+    });
 }
 
 /// Reaches other raft nodes.
 #[derive(Clone)]
 pub struct Dialler {
-    pub control: Control,
+    pub rpc: Rpc,
     pub applied: Applied,
 }
 
@@ -87,27 +100,15 @@ pub struct Remote {
 }
 
 impl Remote {
-    async fn call(&self, request: RaftRequest) -> Result<RaftResponse, Unreachable<Types>> {
-        let request = Request::Raft(Box::new(request));
+    async fn call<M: Message>(&self, message: M) -> Result<M::Reply, Unreachable<Types>> {
         let state = self.dialler.applied.state.borrow().clone();
         let address = state.member(self.id).map_or(&self.first_address, |it| &it.profile.address);
-        match self.dialler.control.call(address, request, CALL_TIMEOUT).await {
-            Ok(Response::Raft(response)) => Ok(response),
-            Ok(_) => Err(mismatch()),
-            Err(error) => Err(Unreachable::from_string(error)),
-        }
+        self.dialler
+            .rpc
+            .call_within(CALL_TIMEOUT, address, message)
+            .await
+            .map_err(Unreachable::from_string)
     }
-
-    async fn ballot(&self, request: RaftRequest) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        match self.call(request).await? {
-            RaftResponse::Vote(response) => Ok(response),
-            _ => Err(mismatch().into()),
-        }
-    }
-}
-
-fn mismatch() -> Unreachable<Types> {
-    Unreachable::from_string("the response does not fit the request")
 }
 
 impl RaftNetworkV2<Types> for Remote {
@@ -118,10 +119,7 @@ impl RaftNetworkV2<Types> for Remote {
         rpc: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        match self.call(RaftRequest::Append(rpc)).await? {
-            RaftResponse::Append(response) => Ok(response),
-            _ => Err(mismatch().into()),
-        }
+        Ok(self.call(rpc).await?)
     }
 
     async fn vote(
@@ -129,7 +127,7 @@ impl RaftNetworkV2<Types> for Remote {
         rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(RaftRequest::Vote(rpc)).await
+        Ok(self.call(rpc).await?)
     }
 
     async fn pre_vote(
@@ -137,23 +135,19 @@ impl RaftNetworkV2<Types> for Remote {
         rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(RaftRequest::PreVote(rpc)).await
+        Ok(self.call(PreVote(rpc)).await?)
     }
 
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        snapshot: Snapshot,
+        Snapshot { meta, snapshot }: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let request = RaftRequest::Snapshot(vote, snapshot.meta, snapshot.snapshot);
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            response = self.call(request) => match response? {
-                RaftResponse::Snapshot(response) => Ok(response),
-                _ => Err(mismatch().into()),
-            },
+            response = self.call(InstallSnapshot(vote, meta, snapshot)) => Ok(response?),
         }
     }
 
@@ -162,9 +156,6 @@ impl RaftNetworkV2<Types> for Remote {
         rpc: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        match self.call(RaftRequest::Transfer(rpc)).await? {
-            RaftResponse::Transfer(response) => Ok(response),
-            _ => Err(mismatch().into()),
-        }
+        Ok(self.call(rpc).await?)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 
-use super::Folder;
+use super::folder::Folder;
 use crate::platform::{self, private_file as private};
 
 /// The end of the name of a file that is not whole yet.

@@ -9,7 +9,8 @@ use std::io;
 use anyhow::Result;
 use bytes::Bytes;
 
-use super::{Folder, record};
+use super::folder::Folder;
+use super::record;
 
 const FILE: &str = "flushed";
 

@@ -8,9 +8,10 @@ use libp2p::identity::Keypair;
 use serde::{Deserialize, Serialize};
 
 use super::flushed::{Flushed, is_unused};
-use super::{Folder, damaged, record, unusable};
-use crate::peer::Options;
+use super::folder::{Folder, damaged, unusable};
+use super::record;
 use crate::peer::net::multiaddrs::{multiaddr, socket_of};
+use crate::peer::options::Options;
 
 const FILE: &str = "identity";
 

@@ -9,7 +9,7 @@ use rete_protocol::frame::{from_cbor, to_cbor};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Folder, damaged};
+use super::folder::{Folder, damaged};
 
 /// Raise it with any change to what is stored, and go on reading the earlier ones.
 const FORMAT: u8 = 2;
