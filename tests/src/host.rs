@@ -8,7 +8,8 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rete_dataflow::{
-    Actor, ActorId, Barrier, Feed, Frontier, KeyRange, Message, Part, Plan, Supply, Tally, WINDOW,
+    Actor, ActorId, Barrier, Feed, FeedPart, Frontier, KeyRange, Message, Part, Plan, Supply,
+    Tally, WINDOW,
 };
 
 use crate::harness::Outcome;
@@ -155,12 +156,13 @@ impl Host {
         }
         while let Some(want) = actor.want().filter(|it| it.feed < self.stored) {
             let feed = &self.feeds[want.feed as usize];
-            let parts =
-                self.random.random_bool(self.parts_chance).then(|| feed.parts(plan)).flatten();
-            let (part, whole) = (
-                parts.into_iter().flatten().find(|it| Some(it.number) == want.part),
-                feed.encode(),
-            );
+            let whole = feed.encode();
+            let parts = self
+                .random
+                .random_bool(self.parts_chance)
+                .then(|| FeedPart::cut(plan, feed.arrived, &whole));
+            let part =
+                parts.into_iter().flatten().flatten().find(|it| Some(it.number) == want.part);
             self.outcome.reached[0] += u64::from(part.is_some());
             let supply = part
                 .as_ref()

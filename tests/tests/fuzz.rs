@@ -157,7 +157,7 @@ fn input_files() {
         std::fs::write(&path, mutate(sound.as_bytes(), rng)).unwrap();
         let input = format!("{template}{}", path.display()).parse().unwrap();
         let options = Options { sort: rng.random(), ..Options::default() };
-        let Ok(mut merger) = Merger::open(&[input], &plan, &options) else { return false };
+        let Ok(mut merger) = Merger::open(&[input], None, &plan, &options, 1) else { return false };
         let (mut feed, mut is_clean) = (Feed::default(), true);
         let has_ended = (0..100_000).any(|_| match merger.fill(&mut feed, usize::MAX) {
             Ok(Filled::End) => true,

@@ -20,6 +20,8 @@ mod progress;
 mod projects;
 #[path = "input/tables.rs"]
 mod tables;
+#[path = "input/threads.rs"]
+mod threads;
 #[path = "input/totals.rs"]
 mod totals;
 #[path = "input/zones.rs"]

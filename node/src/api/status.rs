@@ -147,6 +147,9 @@ pub struct ConnectorStatus {
     pub name: String,
     /// The peer that holds it.
     pub peer: Option<String>,
+    /// For a topic of Kafka, the peers that share its partitions. The first is `peer`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<String>,
     /// How it fares.
     pub state: Health,
     /// Why it does not work.

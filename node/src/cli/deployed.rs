@@ -51,7 +51,7 @@ impl ProgramArgs {
 pub(super) fn deploy(DeployArgs { name, run, revision }: &DeployArgs) -> Result<(), Failure> {
     let plan = Plan::new(&run.deployed_spec()?, Target { parallelism: 1 })?;
     // Input that cannot be opened must leave the mesh as it is.
-    let (merger, settings) = run.input.open(&plan, run.rules.files(), &[])?;
+    let (merger, settings) = run.input.open(&plan, run.rules.files(), &[], run.rules.threads())?;
     let mut connectors = run.connectors(&plan)?;
     let is_paused = merger.has_only_files();
     connectors.paused = is_paused;
@@ -144,7 +144,7 @@ pub(super) fn feed(
         check_replaceable(name, &rules.plan, input)
             .map_err(|why| Failure::Usage(format!("--replace {name}: {why}")))?;
     }
-    let (merger, mut settings) = input.open(&rules.plan, &[], &[])?;
+    let (merger, mut settings) = input.open(&rules.plan, &[], &[], super::options::cores())?;
     settings.wants_decisions = wait;
     let part = TablePart { templates: replace, replaces_all: true, ..TablePart::default() };
     send(program, rules, merger, settings, Some(part).filter(|it| !it.templates.is_empty()))

@@ -77,16 +77,18 @@ impl InputArgs {
                 .any(|it| it.path.is_file() && (it.options.follow || self.options.follow))
     }
 
-    /// Opens the files. `rules` are the others that the command reads, and `emitted` those that
+    /// Opens the files, for so many `threads` to read. `rules` are the others that the command reads, and `emitted` those that
     /// `--emit` writes.
     pub fn open(
         &self,
         plan: &Arc<Plan>,
         rules: &[PathBuf],
         emitted: &[&Path],
+        threads: u32,
     ) -> Result<(Merger, run::Settings), Failure> {
         let files: Vec<_> = self.files().cloned().collect();
-        let merger = Merger::open(&files, plan, &self.options(plan.program())?)?;
+        let merger =
+            Merger::open(&files, None, plan, &self.options(plan.program())?, threads as usize)?;
         self.check_written(rules, emitted)?;
         let settings = run::Settings {
             input_names: files.iter().map(InputArg::name).collect(),

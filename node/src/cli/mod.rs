@@ -126,7 +126,7 @@ fn run(args: &RunArgs) -> Result<(), Failure> {
         (args.connectors(&plan)?, args.output.emissions(&args.rules.layout, &plan)?);
     let emitted: Vec<_> =
         emissions.iter().filter_map(|emission| emission.path.as_deref()).collect();
-    let (merger, mut settings) = args.input.open(&plan, args.rules.files(), &emitted)?;
+    let (merger, mut settings) = args.input.open(&plan, args.rules.files(), &emitted, threads)?;
     (settings.emissions, settings.sinks) = (emissions, args.output.start_sinks(&connectors)?);
     let is_live = args.input.is_live();
     if is_live {

@@ -264,9 +264,7 @@ impl RulesArgs {
     }
 
     pub fn threads(&self) -> u32 {
-        self.threads.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
-        })
+        self.threads.unwrap_or_else(cores)
     }
 
     fn spec(&self) -> Result<Spec, Failure> {
@@ -354,4 +352,9 @@ impl RunArgs {
         let Some(text) = self.until.as_deref() else { return Ok(Until::LastEvent) };
         parse_until(text, &self.input.options)
     }
+}
+
+/// How many threads this machine can run at once.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }

@@ -10,7 +10,7 @@ use crate::api::ApiError;
 /// For how long a peer gets no batch after it could not be reached.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);
 /// The records of one feed for each peer, the most for a run, and the most where other senders may wait behind it.
-const FEED_RECORDS: (usize, usize, usize) = (8192, 32_768, 16_384);
+const FEED_RECORDS: (usize, usize, usize) = (8192, 65_536, 16_384);
 
 #[derive(Default)]
 pub(super) struct Spread {

@@ -144,7 +144,10 @@ fn connector(program: &str, kind: &str, status: &ConnectorStatus) -> [String; 5]
         program.into(),
         kind.into(),
         status.name.clone(),
-        status.peer.clone().unwrap_or("-".into()),
+        match status.readers.join(",") {
+            none if none.is_empty() => status.peer.clone().unwrap_or("-".into()),
+            readers => readers,
+        },
         state,
     ]
 }

@@ -31,6 +31,8 @@ pub struct Delivery {
     pub(super) loss: Option<String>,
     /// The subscriptions and partitions of Kafka that it moves on, each with its next offset.
     pub offsets: Vec<(u64, i32, i64)>,
+    /// In place of a message: a time before which no partition of this reader has any more events.
+    pub reached: Option<i64>,
     /// Is told when it is acknowledged.
     pub(super) stored: Option<Arc<Notify>>,
     /// Whether the broker may have sent it before.

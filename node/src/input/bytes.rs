@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -54,6 +55,8 @@ enum Origin {
     Pipe(Waiter),
     /// With the label of its encoding.
     Message(bytes::Bytes, Option<String>),
+    /// Part of a file, of which no more comes.
+    Piece,
 }
 
 pub struct Bytes {
@@ -61,6 +64,10 @@ pub struct Bytes {
     buffer: Vec<u8>,
     start: usize,
     complete: bool,
+    /// How many bytes have left the buffer.
+    dropped: u64,
+    /// Why no more can be read. It is told once the bytes before it have been used.
+    failure: Option<io::Error>,
 }
 
 /// A pipe may give one byte at first, and no text starts with this one.
@@ -121,17 +128,37 @@ impl Bytes {
         } else {
             pipe(|_| File::open(owned), label)?
         };
-        Ok(Self { origin, buffer: Vec::new(), start: 0, complete: false })
+        Ok(Self::new(origin, Vec::new()))
+    }
+
+    fn new(origin: Origin, buffer: Vec<u8>) -> Self {
+        Self { origin, buffer, start: 0, complete: false, dropped: 0, failure: None }
+    }
+
+    /// A copy of some of [`Self::rest`], at the same positions.
+    pub fn piece(&self, range: Range<usize>) -> Self {
+        Self {
+            dropped: self.position() + range.start as u64,
+            ..Self::new(Origin::Piece, self.rest()[range].to_vec())
+        }
+    }
+
+    /// How many bytes have been consumed.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.dropped + self.start as u64
+    }
+
+    /// Reads on in a file until there are so many bytes, if that is possible.
+    pub fn fill_to(&mut self, len: usize) {
+        while self.rest().len() < len && !self.complete && self.failure.is_none() {
+            self.fill().err().into_iter().for_each(|error| self.failure = Some(error));
+        }
     }
 
     /// No bytes, until a message is loaded.
     pub fn empty() -> Self {
-        Self {
-            origin: Origin::Message(bytes::Bytes::new(), None),
-            buffer: Vec::new(),
-            start: 0,
-            complete: false,
-        }
+        Self::new(Origin::Message(bytes::Bytes::new(), None), Vec::new())
     }
 
     /// Starts again with `payload`, in the same buffer unless that has grown large.
@@ -184,16 +211,21 @@ impl Bytes {
 
     /// Reads more, or finds the end. False if a pipe has nothing for now.
     pub fn fill(&mut self) -> io::Result<bool> {
+        self.failure.take().map_or(Ok(()), Err)?;
         if self.start > 0 {
             self.note_progress();
         }
+        self.dropped += self.start as u64;
         self.buffer.drain(..std::mem::take(&mut self.start));
         // Doubling keeps the search for the end of a long record linear.
         let (before, wanted) = (self.buffer.len(), CHUNK.max(self.buffer.len()));
         match &mut self.origin {
-            Origin::File(file, _) => {
-                self.complete = file.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted
-            }
+            Origin::File(file, _) => match file.take(wanted as u64).read_to_end(&mut self.buffer) {
+                Ok(len) => self.complete = len < wanted,
+                Err(error) if self.buffer.len() == before => return Err(error),
+                Err(error) => self.failure = Some(error),
+            },
+            Origin::Piece => {}
             Origin::Pipe(Waiter { chunks, .. }) => {
                 while self.buffer.len() < before + wanted && !self.complete {
                     match chunks.recv_timeout(Duration::ZERO) {

@@ -14,6 +14,7 @@ use crate::Failure;
 /// How many different warnings one input can give.
 const MAX_WARNINGS: usize = 200;
 
+#[derive(Clone)]
 pub struct Context {
     pub plan: Arc<Plan>,
     pub options: Options,
@@ -29,6 +30,8 @@ pub struct Context {
     pub latest_local: Cell<i64>,
     /// Whether it warns of nothing, as its records are read again.
     pub is_quiet: bool,
+    /// Whether it only notes its warnings, as it reads ahead for another.
+    pub is_fork: bool,
     /// The line on which the present record starts.
     pub line: u64,
     pub notation: Notation,
@@ -60,6 +63,7 @@ impl Context {
             envelope: None,
             latest_local: Cell::new(i64::MIN),
             is_quiet: false,
+            is_fork: false,
             line: 1,
             truths: OnceCell::new(),
             warned: RefCell::default(),
@@ -91,6 +95,12 @@ impl Context {
         self.truths.get_or_init(|| self.plan.truths())
     }
 
+    /// A number that rises with each warning, and whenever it learns how the input is written.
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.warned.borrow().len() as u64 + self.notation.revision()
+    }
+
     /// Warns, unless this input has had that warning.
     pub fn warn(&self, message: impl fmt::Display) {
         let message = message.to_string();
@@ -114,5 +124,6 @@ impl Context {
             && warned.len() < MAX_WARNINGS
             && !warned.contains(key)
             && warned.insert(key.to_owned())
+            && !self.is_fork
     }
 }

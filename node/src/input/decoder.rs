@@ -1,6 +1,6 @@
 //! What the decoder of a format must do, and how most find the end of a record.
 
-use rete_dataflow::Value;
+use rete_dataflow::{Record, Value};
 
 use super::formats::csv::Prescan;
 use super::{Context, Fault, Outcome, Parsed, Run};
@@ -44,6 +44,19 @@ pub trait Decoder: Send {
 
     /// The same for a record.
     fn passed_record(&mut self) {}
+
+    /// A copy for another thread, if that can read records further on without those between.
+    fn fork(&self) -> Option<Box<dyn Decoder>> {
+        None
+    }
+
+    /// A number that rises whenever it learns what may bear on later records, or on what it has to tell.
+    fn revision(&self) -> u64 {
+        0
+    }
+
+    /// Takes note of a record that a copy has read in its place.
+    fn take_from_fork(&mut self, _record: &Record, _row: &[Value]) {}
 
     /// Gets ready for another message. It may keep what it knows of the templates.
     fn restart(&mut self) {}

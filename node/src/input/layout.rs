@@ -139,6 +139,7 @@ fn is_stamped(slot: usize, template: &Template) -> bool {
 }
 
 /// How the records of one template are read.
+#[derive(Clone)]
 pub struct Layout {
     id: TemplateId,
     pub readers: Vec<CellReader>,

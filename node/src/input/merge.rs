@@ -1,12 +1,14 @@
 //! Merges all inputs into feeds: first the plain facts at the head of each file, then all else by
 //! event time, with ties in the order of the command line.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rete_dataflow::time::NO_TIME;
 use rete_dataflow::{Feed, Plan, Stage, Value};
 
+use super::ahead::{Helpers, ReadAhead};
 use super::bytes::Waiter;
 use super::formats::parquet::{self, Parquet};
 use super::{
@@ -56,18 +58,16 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// Opens the inputs.
-    pub fn open(inputs: &[InputArg], plan: &Arc<Plan>, options: &Options) -> Result<Self, Failure> {
-        Self::open_with(inputs, None, plan, options)
-    }
-
-    /// The same, with the records of a `text` as a last input, which messages call by the name before it.
-    pub fn open_with(
+    /// Opens the inputs, which up to so many `threads` read. With a `text`, its records are a last input, which messages
+    /// call by the name before it.
+    pub fn open(
         inputs: &[InputArg],
         text: Option<(&str, &str)>,
         plan: &Arc<Plan>,
         options: &Options,
+        threads: usize,
     ) -> Result<Self, Failure> {
+        let helpers = LazyCell::new(|| Helpers::start(threads, inputs.len()));
         let (mut opened, mut progress) = (Vec::new(), Vec::new());
         for (input, source) in inputs.iter().zip(0..) {
             let context = Context::new(input, source, plan, options)?;
@@ -89,7 +89,10 @@ impl Merger {
             let reader = Reader::open(&input.path, follows, context)?;
             progress.extend(reader.progress());
             let pipe = reader.bytes.waiter();
-            opened.push(Input::new(reader, pipe, sorts));
+            opened.push(match (threads > 1 && pipe.is_none()).then(|| helpers.clone()).flatten() {
+                Some(helpers) => Input::new(ReadAhead::new(reader, helpers), None, sorts),
+                None => Input::new(reader, pipe, sorts),
+            });
         }
         if let Some((name, text)) = text {
             let input = InputArg { path: name.into(), ..InputArg::default() };

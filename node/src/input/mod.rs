@@ -3,6 +3,7 @@
 //! Nothing here blocks on a pipe: a reader says [`Polled::Pending`], so that the caller can print
 //! what is ready in the meantime.
 
+mod ahead;
 mod bytes;
 mod context;
 mod decoder;

@@ -1,14 +1,16 @@
 //! Reads the records of one file, pipe or message in order, and gives each fault its place.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use rete_dataflow::Value;
+use rete_dataflow::{Record, Value};
 
 use super::bytes::{Bytes, Progress};
 use super::decoder::{Decoder, Extent};
 use super::encoding::line_ends;
 use super::formats::csv::Prescan;
+use super::values::cell::SERIAL_LINES;
 use super::values::notation::{Notation, Question};
 use super::{BadRecord, Context, Fault, Format, MAX_RECORD_BYTES, Outcome, Polled, Run, Source};
 use crate::Failure;
@@ -99,6 +101,43 @@ impl Reader {
         (self.context.line, self.after_cr) = (1, None);
         self.context.notation = Notation::new(&self.context.options);
         self.searched.clear();
+    }
+
+    /// Where it stands, in bytes and in lines.
+    #[inline]
+    pub fn place(&self) -> (u64, u64) {
+        (self.bytes.position(), self.context.line)
+    }
+
+    /// A number that rises whenever it learns what may bear on later records, or has something to tell.
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.format.as_ref().map_or(0, |it| it.revision())
+            + self.context.revision()
+            + self.searched.len() as u64
+    }
+
+    /// A copy that reads only some of the bytes that this one has yet to. The first lines get closer looks, and a
+    /// local time depends on the one before it, so there is none for those.
+    pub fn fork(&self, range: Range<usize>) -> Option<Self> {
+        let can_guess = self.context.line > SERIAL_LINES && self.context.zone.is_none();
+        let (format, mut context) =
+            (Some(self.format.as_ref().filter(|_| can_guess)?.fork()?), self.context.clone());
+        context.is_fork = true;
+        Some(Self {
+            bytes: self.bytes.piece(range),
+            format,
+            searched: self.searched.clone(),
+            ..Self::of_messages(context)
+        })
+    }
+
+    /// Passes a record that a copy has read, with so many bytes and lines.
+    #[inline]
+    pub fn take_from_fork(&mut self, (record, row): (&Record, &[Value]), len: usize, lines: u64) {
+        self.format.iter_mut().for_each(|format| format.take_from_fork(record, row));
+        self.bytes.consume(len);
+        self.context.line += lines;
     }
 
     fn detect(&mut self) -> Result<Option<Box<dyn Decoder>>, Failure> {

@@ -33,6 +33,7 @@ impl Row for Vec<Cow<'_, str>> {
 }
 
 /// Where each slot of one template comes from.
+#[derive(Clone)]
 pub struct Mapping {
     pub layout: Layout,
     /// A column, or the default.
@@ -43,7 +44,7 @@ pub struct Mapping {
     pub totals: Totals,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Table {
     pub header: Vec<String>,
     pub type_column: Option<usize>,

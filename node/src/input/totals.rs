@@ -68,6 +68,7 @@ struct Tally {
     sums: Vec<f64>,
 }
 
+#[derive(Clone)]
 pub struct Totals {
     slots: Vec<usize>,
     tally: Tally,

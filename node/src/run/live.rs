@@ -81,6 +81,8 @@ impl Live {
                 crate::connect::Consumer {
                     settings: &settings,
                     stored,
+                    reader: rete_protocol::offsets::Reader::ONLY,
+                    goal: tokio::sync::watch::channel(None).1,
                     decoder: &reader,
                     report: &report,
                 }

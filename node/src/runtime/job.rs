@@ -307,8 +307,11 @@ impl Job {
                         let reported = std::mem::replace(&mut cell.reported, cell.metrics.busy);
                         cell.metrics.lines += lines.count() as u64;
                         lines.busy = cell.metrics.busy - reported;
+                        for (to, changes) in lines.relayed() {
+                            *cell.metrics.sent.entry(to.0).or_default() += changes as u64;
+                        }
                     }
-                    _ if message.changes() == 0 => {}
+                    _ if message.changes() == 0 || id == ActorId::OUTPUT => {}
                     _ => *cell.metrics.sent.entry(to.0).or_default() += message.changes() as u64,
                 }
             }

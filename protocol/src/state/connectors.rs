@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MeshState, Outcome, Refusal};
 use crate::MemberId;
+use crate::offsets::Reader;
 
 /// All the connectors of one program.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +43,16 @@ pub struct Connector {
     pub fault: Option<Fault>,
     /// What it has achieved.
     pub progress: Progress,
+    /// For a subscription to Kafka: which of its readers this is. Each has the key of the subscription plus its index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<Reader>,
+}
+
+impl Connector {
+    /// Whether it is the state of a further reader, and not that of a connector of its own.
+    pub fn is_further_reader(&self) -> bool {
+        self.reader.is_some_and(|it| it.index > 0)
+    }
 }
 
 /// What a connector has achieved, which outlives its holder.
@@ -97,11 +108,23 @@ impl Progress {
 }
 
 impl Connectors {
+    /// The state of a connector, and of its further readers. That of one which has not reported is none.
+    pub fn parts_of(&self, key: u64) -> impl Iterator<Item = Option<&Connector>> + Clone {
+        let count = self.states.get(&key).and_then(|it| it.reader).map_or(1, |it| it.count);
+        (0..count).map(move |index| {
+            let state = self.states.get(&key.wrapping_add(index.into()));
+            state.filter(|it| it.reader.is_none_or(|it| it == Reader { index, count }))
+        })
+    }
+
     /// Whether every subscription is working, so that silence means that nothing happens.
     pub fn are_heard(&self, mesh: &MeshState) -> bool {
-        self.states.values().all(|state| {
+        let works =
+            |it: &Connector| it.holder.is_some_and(|it| mesh.takes_work(it)) && it.fault.is_none();
+        self.states.iter().all(|(&key, state)| {
             matches!(state.progress, Progress::Sink { .. })
-                || state.holder.is_some_and(|it| mesh.takes_work(it)) && state.fault.is_none()
+                || state.is_further_reader()
+                || self.parts_of(key).all(|it| it.is_some_and(works))
         })
     }
 
@@ -128,6 +151,8 @@ impl Connectors {
         for (key, new) in states {
             if let Some(state) = self.states.get_mut(&key) {
                 *state = Connector { progress: state.progress.and(new.progress), ..new };
+            } else if new.is_further_reader() {
+                self.states.insert(key, new);
             }
         }
         Ok(())

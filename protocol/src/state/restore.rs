@@ -40,6 +40,7 @@ impl MeshState {
                 let (&id, load) = lightest.expect("there is a member");
                 (placed.peer, load.0) = (id, load.0 + 1);
             }
+            program.connectors.states.retain(|_, it| !it.is_further_reader());
             for state in program.connectors.states.values_mut() {
                 *state = Connector { progress: state.progress, ..Connector::default() };
             }

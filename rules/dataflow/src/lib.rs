@@ -27,9 +27,9 @@ mod inspect;
 mod plan;
 
 pub use actor::{
-    Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, FeedPart, Frontier, Gauge, Idle, Lines,
-    Message, Part, Receipt, Record, Reject, Report, Sender, Settled, SourceStatus, Stage, Summary,
-    Supply, TablePart, Tally, Tick, WINDOW, Want, WireError, add_by_rule, settle,
+    Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, FeedPart, Frontier, Gauge, Horizon,
+    Idle, Lines, Message, Part, Receipt, Record, Reject, Report, Sender, Settled, SourceStatus,
+    Stage, Summary, Supply, TablePart, Tally, Tick, WINDOW, Want, WireError, add_by_rule, settle,
 };
 pub use change::{Carried, RegroupError, carry_over};
 pub use inspect::{

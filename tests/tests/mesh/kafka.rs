@@ -95,7 +95,11 @@ fn survives_the_loss_of_its_reader_and_a_restart_of_the_brokers(count: usize) {
     let (reader, is_failing) = (connector_holder(&net, "inputs"), |it: &Value| {
         it["programs"][0]["inputs"][0]["state"] == "failing"
     });
-    status_when(&net.peers()[reader], |it| it["programs"][0]["output"].as_u64() > Some(0));
+    let readers =
+        |it: &Value| it["programs"][0]["inputs"][0]["readers"].as_array().map_or(0, Vec::len);
+    status_when(&net.peers()[reader], |it| {
+        it["programs"][0]["output"].as_u64() > Some(0) && readers(it) == 3
+    });
     net.peers_mut()[reader].kill().unwrap();
     let other = (reader + 1) % 3;
     cluster.produce(part(count / 2..count));
@@ -105,7 +109,7 @@ fn survives_the_loss_of_its_reader_and_a_restart_of_the_brokers(count: usize) {
     (0..2).for_each(|node| cluster.broker.restart(node));
     assert!(output_when(&net, other, expected.lines().count()) == expected);
     let status = status_when(&net.peers()[other], |it| {
-        !is_failing(it) && it["programs"][0]["inputs"][0]["behind"] == 0
+        !is_failing(it) && it["programs"][0]["inputs"][0]["behind"] == 0 && readers(it) == 2
     });
     assert_eq!([&status["programs"][0]["late"], &status["programs"][0]["rejects"]], [0, 0]);
 }
@@ -119,6 +123,21 @@ fn six_partitions_give_the_output_of_their_file_through_failures() {
 #[ignore = "takes a minute"]
 fn so_do_a_million_records() {
     survives_the_loss_of_its_reader_and_a_restart_of_the_brokers(1_000_000);
+}
+
+#[test]
+fn live_events_of_several_readers_wait_for_no_partition_that_is_quiet() {
+    let (cluster, net) = (Cluster::start(3), mesh(3));
+    let rules = "(deftemplate E (declare (time at ms)) (slot at (type INTEGER)) (slot n)) (defrule r (E (n ?n)) => (println ?n))";
+    deploy(&net, rules, &format!("--input E={}", cluster.url("in"))).wait().assert_succeeds();
+    status_when(&net.peers()[0], |it| it["programs"][0]["inputs"][0]["readers"][2].is_string());
+    for (n, partition) in (1..).zip([0, 1, 2, 2, 0]) {
+        let at = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+        cluster.produce([
+            Record::new("in", json!({"at": at, "n": n}).to_string()).partition(partition)
+        ]);
+        assert_eq!(output_when(&net, 0, n), String::from_iter((1..=n).map(|it| format!("{it}\n"))));
+    }
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl Trial {
     fn feed(&mut self, file: &TestFile, step: &Step) -> Result<(), Failure> {
         self.names = step.input.iter().map(InputArg::name).chain([FACTS.into()]).collect();
         let facts = step.facts.as_deref().map(|text| (FACTS, text));
-        let mut merger = Merger::open_with(&step.input, facts, &self.plan, &file.options)?;
+        let mut merger = Merger::open(&step.input, facts, &self.plan, &file.options, 1)?;
         loop {
             let mut feed = Feed::default();
             let filled = merger.fill(&mut feed, FEED_RECORDS)?;

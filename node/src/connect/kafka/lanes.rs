@@ -28,6 +28,8 @@ pub struct Lanes<T> {
     lanes: BTreeMap<LaneId, Lane<T>>,
     /// The inputs whose brokers cannot be heard, so that anything may be still to come.
     pub unheard: BTreeSet<usize>,
+    /// What is to go once all have passed the time that another reader has reached.
+    marker: Option<(i64, T)>,
     /// When a record last came, and when one came after a silence of all.
     latest: Instant,
     began: Instant,
@@ -35,7 +37,13 @@ pub struct Lanes<T> {
 
 impl<T> Lanes<T> {
     pub fn new(inputs: impl Iterator<Item = usize>, now: Instant) -> Self {
-        Self { lanes: BTreeMap::new(), unheard: inputs.collect(), latest: now, began: now }
+        Self {
+            lanes: BTreeMap::new(),
+            unheard: inputs.collect(),
+            marker: None,
+            latest: now,
+            began: now,
+        }
     }
 
     fn lane(&mut self, id: LaneId, now: Instant) -> &mut Lane<T> {
@@ -48,11 +56,21 @@ impl<T> Lanes<T> {
         })
     }
 
-    /// A record without a time stands behind the one before it.
-    pub fn push(&mut self, id: LaneId, time: Option<i64>, bytes: usize, record: T, now: Instant) {
+    fn note_record(&mut self, now: Instant) {
         if now.duration_since(std::mem::replace(&mut self.latest, now)) >= SILENCE {
             self.began = now;
         }
+    }
+
+    /// Lets `marker` stand for a record that another reader has. It takes the place of an earlier one.
+    pub fn follow(&mut self, time: i64, marker: T, now: Instant) {
+        self.note_record(now);
+        self.marker = Some((time, marker));
+    }
+
+    /// A record without a time stands behind the one before it.
+    pub fn push(&mut self, id: LaneId, time: Option<i64>, bytes: usize, record: T, now: Instant) {
+        self.note_record(now);
         let lane = self.lane(id, now);
         (lane.watermark, lane.bytes, lane.heard) =
             (time.unwrap_or(lane.watermark), lane.bytes + bytes, now);
@@ -83,7 +101,9 @@ impl<T> Lanes<T> {
 
     /// The earliest record, unless a partition may still bring an earlier one. `wall` is the wall time.
     pub fn pop(&mut self, now: Instant, wall: i64) -> Option<T> {
-        let heads = self.lanes.iter().filter_map(|(&id, it)| Some((it.waiting.front()?.0, id)));
+        let heads =
+            self.lanes.iter().filter_map(|(&id, it)| Some((it.waiting.front()?.0, Some(id))));
+        let heads = heads.chain(self.marker.as_ref().map(|it| (it.0, None)));
         let (time, id) = heads.min().filter(|it| it.0 == NO_TIME || self.unheard.is_empty())?;
         let holds = |lane: &Lane<T>| {
             let is_awaited =
@@ -93,6 +113,7 @@ impl<T> Lanes<T> {
         if self.lanes.values().any(holds) {
             return None;
         }
+        let Some(id) = id else { return self.marker.take().map(|it| it.1) };
         let lane = self.lanes.get_mut(&id)?;
         lane.waiting.pop_front().map(|(_, bytes, record)| {
             lane.bytes -= bytes;
@@ -124,5 +145,11 @@ mod tests {
         assert_eq!(taken(&mut lanes, start + SILENCE), [9]);
         lanes.push((0, 0), Some(wall), 1, wall, start + SILENCE);
         assert_eq!(taken(&mut lanes, start + SILENCE), [wall]);
+
+        lanes.follow(wall + 1, -1, start + SILENCE);
+        lanes.note((0, 1), 1, 100, start + SILENCE);
+        assert_eq!(taken(&mut lanes, start + SILENCE), [0; 0]);
+        lanes.note((0, 1), 0, 100, start + SILENCE);
+        assert_eq!(taken(&mut lanes, start + SILENCE), [-1]);
     }
 }

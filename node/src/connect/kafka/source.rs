@@ -1,4 +1,4 @@
-//! Fetches all partitions of a program's topics. It joins no group, as the offsets are stored with the input.
+//! Fetches one reader's partitions of a program's topics. It joins no group, as the offsets are stored with the input.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
-use rete_protocol::offsets::Offsets;
+use rete_protocol::offsets::{Offsets, Reader};
 use rete_protocol::state::Fault;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use super::Topic;
@@ -39,6 +39,10 @@ pub struct Consumer<'a> {
     pub settings: &'a Settings,
     /// The offsets that have been stored. If there is a store, a subscription works only once its start is there.
     pub stored: Option<Offsets>,
+    /// Which of the partitions it reads.
+    pub reader: Reader,
+    /// Its [`Offsets::goal`].
+    pub goal: watch::Receiver<Option<i64>>,
     /// Gives the means to find the times of records.
     pub decoder: &'a (dyn Fn() -> BoxFuture<'static, Option<MessageDecoder>> + Sync),
     /// Is told how each input fares.
@@ -91,7 +95,20 @@ impl Consumer<'_> {
                 _ = timeout(POLL, shared.changed.notified()).await;
             }
         };
-        tokio::join!(join_all(Vec::from_iter(fetches)), pass_on).1
+        let follow = async {
+            let mut goal = self.goal.clone();
+            while goal.changed().await.is_ok() {
+                if let reached @ Some(time) = *goal.borrow() {
+                    shared.lanes().follow(
+                        time,
+                        Delivery { reached, ..Delivery::default() },
+                        Instant::now(),
+                    );
+                    shared.changed.notify_one();
+                }
+            }
+        };
+        tokio::join!(join_all(Vec::from_iter(fetches)), pass_on, follow).1
     }
 }
 
@@ -183,7 +200,8 @@ impl Subscription<'_> {
             }
         }
         let mut offsets = Vec::new();
-        for &(partition, [first, _, end]) in &bounds {
+        let (reader, key) = (self.consumer.reader, self.key);
+        for &(partition, [first, _, end]) in bounds.iter().filter(|it| reader.reads(key, it.0)) {
             let next = *self.next.entry(partition).or_insert(first);
             let loss = match next {
                 _ if next < first => Some(format!(

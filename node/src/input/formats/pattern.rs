@@ -73,6 +73,7 @@ pub fn check_pattern(pattern: &str) -> Result<String, String> {
     compile(pattern).map(|_| pattern.into())
 }
 
+#[derive(Clone)]
 pub struct Lines {
     format: Format,
     regex: Regex,
@@ -175,6 +176,11 @@ impl Decoder for Lines {
             ));
         }
         self.table.read(&cells, context, row)
+    }
+
+    /// In syslog, the year of a line depends on those before it.
+    fn fork(&self) -> Option<Box<dyn Decoder>> {
+        (self.format != Format::Syslog).then(|| Box::new(self.clone()) as _)
     }
 
     fn may_retract(&self) -> bool {

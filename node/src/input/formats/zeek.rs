@@ -11,6 +11,7 @@ use crate::input::{Context, Fault, Outcome};
 
 pub const START: &[u8] = b"#separator ";
 
+#[derive(Clone)]
 pub struct Zeek {
     separator: String,
     set_separator: String,
@@ -18,13 +19,23 @@ pub struct Zeek {
     unset: String,
     types: Vec<String>,
     table: Option<Table>,
+    /// How many lines of `#` it has had.
+    directives: u64,
 }
 
 impl Default for Zeek {
     fn default() -> Self {
         let [separator, set_separator, empty, unset] =
             ["\t", ",", "(empty)", "-"].map(String::from);
-        Self { separator, set_separator, empty, unset, types: Vec::new(), table: None }
+        Self {
+            separator,
+            set_separator,
+            empty,
+            unset,
+            types: Vec::new(),
+            table: None,
+            directives: 0,
+        }
     }
 }
 
@@ -106,6 +117,7 @@ impl Decoder for Zeek {
 
     fn parse(&mut self, text: &str, context: &Context, row: &mut Vec<Value>) -> Outcome {
         let text = text.trim_end_matches(['\r', '\n']);
+        self.directives += u64::from(text.starts_with('#'));
         if let Some(separator) = text.strip_prefix("#separator ").filter(|it| !it.is_empty()) {
             self.separator = unescaped(separator).into();
         }
@@ -140,6 +152,14 @@ impl Decoder for Zeek {
             }
         }
         Ok(None)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Decoder>> {
+        Some(Box::new(self.clone()))
+    }
+
+    fn revision(&self) -> u64 {
+        self.directives
     }
 
     fn may_retract(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::input::Context;
 
 /// Up to this line, times are checked for the days of a spreadsheet. Among many more, a count of
 /// seconds would look like one by chance.
-const SERIAL_LINES: u64 = 50;
+pub const SERIAL_LINES: u64 = 50;
 
 /// Whether `field` was written as an integer, and is a symbol only because that passes 64 bits.
 pub fn is_long_integer(field: &Value) -> bool {

@@ -19,6 +19,7 @@ pub enum Question {
     DateOrder,
 }
 
+#[derive(Clone)]
 pub struct Notation {
     given_decimal: Option<Decimal>,
     given_order: Option<DateOrder>,
@@ -28,6 +29,7 @@ pub struct Notation {
     /// The orders that fit all dates so far.
     orders: Cell<Orders>,
     plain_mark: Cell<u8>,
+    marks_learnt: Cell<u64>,
     /// What the present record could not be read without.
     pub asked: Cell<Option<Question>>,
     /// Whether records are only searched for an answer, so that any reading of a cell will do.
@@ -46,6 +48,7 @@ impl Notation {
             decimal: Cell::new(None),
             orders: Cell::new(options.date_order.map_or(Orders::ALL, Orders::only)),
             plain_mark: Cell::new(NO_MARK),
+            marks_learnt: Cell::new(0),
             asked: Cell::new(None),
             searching: false,
         };
@@ -79,6 +82,11 @@ impl Notation {
             Some(Decimal::Comma) if !has_commas => b',',
             _ => NO_MARK,
         });
+    }
+
+    /// How much it has learnt.
+    pub fn revision(&self) -> u64 {
+        self.marks_learnt.get() + self.orders.get().ruled_out()
     }
 
     pub fn is_settled(&self, question: Question) -> bool {
@@ -156,7 +164,8 @@ impl Notation {
     }
 
     fn learn(&self, mark: Decimal) {
-        self.decimal.set(Some(mark));
+        self.marks_learnt
+            .update(|it| it + u64::from(self.decimal.replace(Some(mark)) != Some(mark)));
         self.refresh();
     }
 

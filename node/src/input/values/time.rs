@@ -36,8 +36,12 @@ impl Orders {
         Self(DateOrder::ALL.map(|other| other == order))
     }
 
+    pub fn ruled_out(self) -> u64 {
+        self.0.iter().filter(|&&has| !has).count() as u64
+    }
+
     pub fn is_one(self) -> bool {
-        self.0.iter().filter(|&&has| has).count() == 1
+        self.ruled_out() == 2
     }
 
     /// Those that have a reading.

@@ -1,10 +1,11 @@
 //! Which peer holds which connectors.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::pending;
-use rete_protocol::state::{Connector, Connectors, MeshState, Program, Progress};
+use futures::future::{join, pending};
+use rete_protocol::offsets::Reader;
+use rete_protocol::state::{MeshState, Program};
 use rete_protocol::{MemberId, replicas};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -15,31 +16,88 @@ use super::set::ConnectorSet;
 use super::{inputs, sinks, unsubscribes};
 use crate::api::shares_machine;
 use crate::connect::{Route, Settings};
-use crate::peer::cluster::TICK;
+use crate::peer::cluster::{Cluster, TICK};
 use crate::peer::jobs::Jobs;
 
-/// The key of a sink, or none for all the subscriptions of a program.
-type Task = Option<u64>;
-
-fn task_of(key: u64, state: &Connector) -> Task {
-    matches!(state.progress, Progress::Sink { .. }).then_some(key)
+/// The connectors that one peer holds together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Task {
+    /// All subscriptions to brokers of MQTT.
+    Mqtt,
+    /// Some partitions of all topics of Kafka.
+    Kafka(Reader),
+    /// The sink with this key.
+    Sink(u64),
 }
 
-/// The peer that has a task keeps it. A new one goes by its hash, but to the leader's machine if it names loopback.
-fn holder(state: &MeshState, leader: MemberId, program: &Program, task: Task) -> Option<MemberId> {
-    let own = program.connectors.states.iter().filter(|(key, it)| task_of(**key, it) == task);
-    if let Some(holder) = own.filter_map(|(_, it)| it.holder).find(|&id| state.takes_work(id)) {
-        return Some(holder);
+impl Task {
+    /// Its connectors, each with the key of its state.
+    fn routes(self, settings: &Settings) -> impl Iterator<Item = (u64, &Route)> {
+        let inputs = settings.inputs.iter().filter_map(move |it| match self {
+            Self::Mqtt if !it.is_kafka() => Some((key(it, false), it)),
+            Self::Kafka(reader) if it.is_kafka() => {
+                Some((key(it, false).wrapping_add(reader.index.into()), it))
+            }
+            _ => None,
+        });
+        inputs.chain(
+            settings
+                .sinks
+                .iter()
+                .map(|it| (key(it, true), it))
+                .filter(move |it| self == Self::Sink(it.0)),
+        )
     }
-    let Settings { inputs, sinks, .. } = settings(program);
-    let is_local = match task {
-        Some(task) => sinks.iter().any(|it| key(it, true) == task && it.is_on_loopback()),
-        None => inputs.iter().any(Route::is_on_loopback),
+}
+
+/// The tasks of a program, each with its peer.
+fn deal(
+    cluster: &Cluster,
+    state: &MeshState,
+    leader: MemberId,
+    program: &Program,
+) -> Vec<(Task, MemberId)> {
+    let (settings, id) = (settings(program), program.epoch.program);
+    // They go by their hash, but to the leader's machine if they name loopback.
+    let candidates = |task: Task| {
+        let is_local = task.routes(&settings).any(|(_, it)| it.is_on_loopback());
+        let address = |id| state.member(id).map_or("", |it| &it.profile.address);
+        let mut all = replicas::candidates(
+            state,
+            id.0 ^ if let Task::Sink(key) = task { key } else { 0 },
+            &[],
+        );
+        all.retain(|&id| !is_local || shares_machine(address(id), address(leader)));
+        all
     };
-    let address = |id| state.member(id).map_or("", |it| &it.profile.address);
-    let mut candidates =
-        replicas::candidates(state, task.unwrap_or(0) ^ program.epoch.program.0, &[]).into_iter();
-    candidates.find(|&id| !is_local || shares_machine(address(id), address(leader)))
+    // The peer that has one keeps it.
+    let hold = |task: Task| {
+        task.routes(&settings).next()?;
+        let mut holders = task
+            .routes(&settings)
+            .filter_map(|(key, _)| program.connectors.states.get(&key)?.holder);
+        Some((
+            task,
+            holders
+                .find(|&id| state.takes_work(id))
+                .or_else(|| candidates(task).first().copied())?,
+        ))
+    };
+    let whole = settings.sinks.iter().map(|it| Task::Sink(key(it, true))).chain([Task::Mqtt]);
+
+    // The first reader stores where each partition starts, which tells how many there are.
+    let kafka = Task::Kafka(Reader::ONLY);
+    let partitions = |(key, _)| {
+        cluster.applied.read(|it| it.input(id).map_or(0, |it| it.offsets().of_topic(key).count()))
+    };
+    let partitions = kafka.routes(&settings).map(partitions).reduce(|all, more| all + more);
+    let mut readers = candidates(kafka);
+    readers.truncate(partitions.map_or(0, |it| it.clamp(1, Reader::MOST as usize)));
+    let count = readers.len() as u32;
+    whole
+        .filter_map(hold)
+        .chain((0..count).map(|index| Task::Kafka(Reader { index, count })).zip(readers))
+        .collect()
 }
 
 /// Runs the tasks that this peer holds while it hears a leader. The leader also carries out the unsubscribes.
@@ -51,14 +109,14 @@ pub async fn run(jobs: Arc<Jobs>) {
         let state = watch.borrow_and_update().clone();
         let (leader, mut own) =
             (jobs.cluster.leader().filter(|_| jobs.cluster.is_member(&state)), BTreeMap::new());
-        for (&id, program) in &state.programs {
-            let Connectors { states, revision, .. } = &program.connectors;
-            for task in BTreeSet::from_iter(states.iter().map(|(&key, it)| task_of(key, it))) {
-                if leader.and_then(|leader| holder(&state, leader, program, task))
-                    == Some(jobs.cluster.id)
-                {
-                    own.insert((id, task, *revision, program.failure.is_some()), program);
-                }
+        for (&id, program) in state.programs.iter().filter(|it| !it.1.connectors.states.is_empty())
+        {
+            let tasks = leader.map(|leader| deal(&jobs.cluster, &state, leader, program));
+            for (task, _) in tasks.into_iter().flatten().filter(|it| it.1 == jobs.cluster.id) {
+                own.insert(
+                    (id, task, program.connectors.revision, program.failure.is_some()),
+                    program,
+                );
             }
         }
         held.retain(|key, _| own.contains_key(key));
@@ -95,18 +153,19 @@ async fn hold_once(jobs: Arc<Jobs>, program: &Program, task: Task) {
     else {
         return pending().await;
     };
-    let mut states = program.connectors.states.clone();
-    states.retain(|&key, it| task_of(key, it) == task);
-    let connectors = ConnectorSet {
-        jobs,
-        settings: settings(&program),
-        program,
-        states: watch::Sender::new(states),
-    };
-    match connectors.settings.sinks.iter().find(|it| Some(key(it, true)) == task) {
-        Some(route) => _ = tokio::join!(connectors.report(), sinks::serve(&connectors, route)),
-        None => {
-            tokio::select! { biased; () = connectors.report() => {} () = inputs::serve(&connectors) => {} }
+    let (settings, logged) = (settings(&program), &program.connectors.states);
+    let states =
+        task.routes(&settings).filter_map(|(key, _)| Some((key, logged.get(&key)?.clone())));
+    let (states, reader) = (
+        watch::Sender::new(states.collect()),
+        if let Task::Kafka(it) = task { Some(it) } else { None },
+    );
+    let set = ConnectorSet { jobs, settings, program, reader, states };
+    let serve = async {
+        match (task, task.routes(&set.settings).next()) {
+            (Task::Sink(_), Some((_, route))) => join(sinks::serve(&set, route), pending()).await.1,
+            _ => inputs::serve(&set).await,
         }
-    }
+    };
+    tokio::select! { biased; () = set.report() => {} () = serve => {} }
 }

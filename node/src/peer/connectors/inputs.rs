@@ -1,20 +1,21 @@
 //! A program's subscriptions: each message is acknowledged once the log has it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::future::{join, pending};
+use futures::future::{join, join3, pending};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use rete_dataflow::{Feed, Message, Sender, Stage};
+use rete_dataflow::{Feed, Sender, Stage};
 use rete_protocol::feeders::Retention;
-use rete_protocol::offsets::{Advance, Offsets};
+use rete_protocol::offsets::Offsets;
+use rete_protocol::replicated::Input;
 use rete_protocol::state::{Command, Progress};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
+use super::kafka::Position;
 use super::logged::sessions;
 use super::set::ConnectorSet;
 use crate::api::Feeds;
@@ -23,6 +24,7 @@ use crate::connect::{
     SubscriptionStatus, hash,
 };
 use crate::peer::cluster::TICK;
+use crate::peer::jobs::streams::Intake;
 
 /// After this many records, a subscription asks whether it is too far ahead of a slower source.
 const ASK_EVERY: usize = 1 << 14;
@@ -59,24 +61,44 @@ pub(super) async fn serve(connectors: &ConnectorSet) {
         };
         tokio::select! { biased; () = store => {} _ = join(session.listen(queue, report), pass_on) => {} }
     };
-    // It starts again from the log's offsets if another reader has moved them.
-    let serve_kafka = async {
-        while settings.inputs.iter().any(Route::is_kafka) {
-            let (queue, deliveries, pass_on) = MessageQueue::open(decoder.clone());
-            let mut task = SourceTask::new(connectors, hash([b"kafka"]), |input| {
-                settings.inputs[input].is_kafka()
-            });
-            let stored = task.offsets();
-            task.revision = stored.revision();
-            let consumer =
-                Consumer { settings, stored: Some(stored), decoder: &decoder, report: &report };
-            tokio::select! { biased; () = task.run(deliveries) => {} () = pass_on => {} _ = consumer.listen(queue) => {} }
+    let Some(reader) = connectors.reader else {
+        let sessions = sessions(&jobs.cluster.state(), program);
+        FuturesUnordered::from_iter(sessions.into_iter().map(serve_one)).next().await;
+        return;
+    };
+    let (queue, deliveries, pass_on) = MessageQueue::open(decoder.clone());
+    let mut task =
+        SourceTask::new(connectors, hash([b"kafka"]), |input| settings.inputs[input].is_kafka());
+    let (stored, (goals, goal)) = (offsets(connectors), watch::channel(None));
+    task.position = Some(Position::new(reader, stored.clone()));
+    let follow_others = async {
+        let (mut fed, mut last) = (jobs.cluster.applied.fed.subscribe(), None);
+        loop {
+            let logged = offsets(connectors);
+            // A time that has been reached may be the goal once more, to tell that all have.
+            let next = logged.goal(reader).map(|time| (time, time == logged.watermark(reader)));
+            if std::mem::replace(&mut last, next) != next {
+                goals.send_replace(next.map(|it| it.0));
+            }
+            _ = fed.changed().await;
         }
     };
-    let mut sessions = FuturesUnordered::from_iter(
-        sessions(&jobs.cluster.state(), program).into_iter().map(serve_one),
-    );
-    tokio::select! { biased; Some(()) = sessions.next() => {} _ = join(serve_kafka, pending::<()>()) => {} }
+    let consumer = Consumer {
+        settings,
+        stored: Some(stored),
+        reader,
+        goal,
+        decoder: &decoder,
+        report: &report,
+    };
+    tokio::select! { biased; () = task.run(deliveries) => {} _ = join3(pass_on, consumer.listen(queue), follow_others) => {} }
+}
+
+fn offsets(ConnectorSet { jobs, program, .. }: &ConnectorSet) -> Offsets {
+    jobs.cluster
+        .applied
+        .read(|it| it.input(program.epoch.program).map(|it| it.offsets().clone()))
+        .unwrap_or_default()
 }
 
 struct SourceTask<'a> {
@@ -90,8 +112,8 @@ struct SourceTask<'a> {
     unasked: usize,
     /// The number of its next feed. Trying one again keeps its number, so it counts once.
     next: u64,
-    /// That of the offsets which it goes on from.
-    revision: u64,
+    /// If it reads Kafka.
+    position: Option<Position>,
     /// With the ticket of the rules that it reads for.
     decoder: Option<(u64, MessageDecoder)>,
 }
@@ -102,15 +124,16 @@ impl<'a> SourceTask<'a> {
             |(input, route): (_, &Route)| if has(input) { route.place() } else { String::new() };
         let (files, feeder) =
             (connectors.settings.inputs.iter().enumerate().map(name).collect(), rand::random());
-        Self { connectors, source, files, feeder, next: 0, unasked: 0, revision: 0, decoder: None }
-    }
-
-    fn offsets(&self) -> Offsets {
-        let ConnectorSet { jobs, program, .. } = self.connectors;
-        jobs.cluster
-            .applied
-            .read(|it| it.input(program.epoch.program).map(|it| it.offsets().clone()))
-            .unwrap_or_default()
+        Self {
+            connectors,
+            source,
+            files,
+            feeder,
+            next: 0,
+            unasked: 0,
+            position: None,
+            decoder: None,
+        }
     }
 
     /// Fences off the batches of earlier holders that are still on their way, and learns what they have stored.
@@ -151,17 +174,16 @@ impl<'a> SourceTask<'a> {
             let (batch, mut start) = (Arc::new(batch), 0);
             while start < batch.deliveries().len() {
                 let mut part = start..batch.deliveries().len();
-                let has_offsets = !batch.deliveries()[start].offsets.is_empty();
                 while let Err(error) = self.store(&batch, &mut part).await {
                     tracing::debug!("cannot store messages yet: {error:#}");
                     sleep(TICK).await;
-                    if self.is_taken_over()
-                        || has_offsets && self.offsets().revision() != self.revision
-                    {
+                    let is_displaced = |it: &Position| {
+                        !it.is_at(&offsets(self.connectors), &batch.deliveries()[part.clone()])
+                    };
+                    if self.is_taken_over() || self.position.as_ref().is_some_and(is_displaced) {
                         return;
                     }
                 }
-                self.revision += u64::from(has_offsets);
                 (start, self.next) = (part.end, self.next + 1);
                 batch.deliveries()[part].iter().for_each(Delivery::acknowledge);
             }
@@ -176,13 +198,17 @@ impl<'a> SourceTask<'a> {
         let program = program.context("the program has gone")?;
         ensure!(program.outbox.overflow.is_none(), "too much output waits for a sink");
         let ticket = program.config.ticket;
+        let plan = jobs.plan(&program).await?;
         let mut decoder = match self.decoder.take() {
             Some((read_for, decoder)) if read_for == ticket => decoder,
-            _ => {
-                let plan = jobs.plan(&program).await?;
-                MessageDecoder::new(settings, 0, &plan).map_err(|why| anyhow!(why))?
-            }
+            _ => MessageDecoder::new(settings, 0, &plan).map_err(|why| anyhow!(why))?,
         };
+        if let Some(position) =
+            self.position.as_ref().filter(|it| it.is_far_ahead(&offsets(self.connectors)))
+        {
+            let has_room = |input: &Input| (!position.is_far_ahead(input.offsets())).then_some(());
+            jobs.cluster.until_fed(program.epoch.program, has_room).await;
+        }
         let asks = self.unasked >= ASK_EVERY;
         jobs.summaries.await_room(program.epoch.program, self.source, asks).await;
         self.unasked *= usize::from(!asks);
@@ -193,23 +219,33 @@ impl<'a> SourceTask<'a> {
             let (taken, bad) = decoder.read(&shared.deliveries()[offered], &mut feed);
             let bad = bad.into_iter().map(|(_, record)| record.sent_by(feeder)).collect();
             feed.sender = Some(Box::new(Sender { id: feeder, files, bad }));
-            (decoder, taken, feed.records.len(), Message::Feed(feed).encode())
+            (decoder, taken, feed)
         };
-        let (decoder, taken, records, feed) = jobs.cluster.offload(read).await?;
-        self.unasked += records;
-        part.end = part.start + taken;
-        let fingerprints =
-            batch.deliveries()[part.clone()].iter().filter_map(|it| it.fingerprint).collect();
-        self.decoder = Some((ticket, decoder));
-        let offsets = batch.deliveries()[part.clone()].iter().flat_map(|it| &it.offsets);
-        let latest =
-            BTreeMap::from_iter(offsets.map(|&(key, partition, next)| ((key, partition), next)));
-        let to = Vec::from_iter(
-            latest.into_iter().map(|((key, partition), next)| (key, partition, next)),
-        );
-        let advance = (!to.is_empty()).then_some(Advance { from: self.revision, to });
-        let feeds = Feeds::single(ticket, feeder, self.next, feed.into());
-        jobs.store_for(Retention::Long, &program, feeds, (fingerprints, advance)).await?;
+        let (decoder, taken, mut feed) = jobs.cluster.offload(read).await?;
+        let (records, now) = (feed.records.len(), (jobs.cluster.setup.wall_clock)());
+        (self.decoder, self.unasked, part.end) =
+            (Some((ticket, decoder)), self.unasked + records, part.start + taken);
+        let deliveries = &batch.deliveries()[part.clone()];
+        let advance = self.position.as_ref().map(|position| {
+            let (advance, horizon) =
+                position.advance(&offsets(self.connectors), deliveries, feed.latest(&plan, now));
+            feed.horizon = Some(horizon);
+            advance
+        });
+        let fingerprints = deliveries.iter().filter_map(|it| it.fingerprint).collect();
+        let intake = Intake { arrived: Some(now), fingerprints, advance: advance.clone() };
+        let feed = jobs.cluster.offload(move || feed.encode()).await?;
+        jobs.store_for(
+            Retention::Long,
+            &program,
+            Feeds::single(ticket, feeder, self.next, feed.into()),
+            intake,
+        )
+        .await?;
+        self.position
+            .iter_mut()
+            .zip(advance)
+            .for_each(|(position, advance)| position.note(&advance, records));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rete_protocol::offsets::Reader;
 use rete_protocol::state::{Command, Connector, Fault, MeshState, Program, Progress};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -18,6 +19,8 @@ pub struct ConnectorSet {
     /// The program when this began.
     pub program: Arc<Program>,
     pub settings: Settings,
+    /// Which reader it is, if they are the subscriptions to Kafka.
+    pub reader: Option<Reader>,
     /// What the log is to say of them.
     pub states: watch::Sender<BTreeMap<u64, Connector>>,
 }
@@ -32,7 +35,8 @@ impl ConnectorSet {
         progress: Option<Progress>,
     ) {
         self.states.send_if_modified(|states| {
-            let state = states.entry(key(route, is_sink)).or_default();
+            let index = self.reader.map_or(0, |it| it.index);
+            let state = states.entry(key(route, is_sink).wrapping_add(index.into())).or_default();
             let program = &self.program.config.name;
             match (&state.fault, &fault) {
                 (None, Some(fault)) => tracing::warn!(
@@ -51,7 +55,12 @@ impl ConnectorSet {
                 _ => {}
             }
             let progress = progress.unwrap_or(state.progress);
-            let new = Connector { holder: Some(self.jobs.cluster.id), fault, progress };
+            let new = Connector {
+                holder: Some(self.jobs.cluster.id),
+                fault,
+                progress,
+                reader: self.reader,
+            };
             std::mem::replace(state, new) != *state
         });
     }

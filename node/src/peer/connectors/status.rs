@@ -1,7 +1,7 @@
 //! How a program's subscriptions and sinks fare.
 
 use rete_protocol::MemberId;
-use rete_protocol::state::{MeshState, Program, Progress};
+use rete_protocol::state::{Connector, MeshState, Program, Progress};
 
 use super::logged::{key, settings};
 use crate::api::{ConnectorStatus, Health};
@@ -20,26 +20,37 @@ pub fn statuses(
         let state = program.connectors.states.get(&key)?;
         let dead = program.outbox.dead_after(0).filter(|(_, letter)| letter.sink == key);
         let is_paused = !is_sink && (settings.paused || program.failure.is_some());
-        let holder = state
-            .holder
-            .filter(|&holder| leader.is_some() && mesh.takes_work(holder) && !is_paused);
-        let fault = state.fault.as_ref().filter(|_| holder.is_some());
+        let holder_of = |it: &Connector| {
+            it.holder.filter(|&id| leader.is_some() && mesh.takes_work(id) && !is_paused)
+        };
+        let parts = program.connectors.parts_of(key);
+        let held = parts.clone().flatten().filter(|it| holder_of(it).is_some());
+        let (holder, fault) = (holder_of(state), held.clone().find_map(|it| it.fault.as_ref()));
+        let is_held = held.clone().count() == parts.clone().count();
+        let lag = |it: Option<&Connector>| match it?.progress {
+            Progress::Subscription { lag, .. } => lag,
+            Progress::Sink { .. } => None,
+        };
         let (behind, missed) = match state.progress {
             Progress::Sink { position, missed } => {
                 (Some(output.saturating_sub(position)), Some(missed))
             }
-            Progress::Subscription { lag, .. } => (lag, None),
+            Progress::Subscription { .. } => (parts.map(lag).sum(), None),
         };
         let health = match fault {
             _ if is_paused => Health::Paused,
             Some(fault) if fault.refused => Health::Refused,
             Some(_) => Health::Failing,
-            None if holder.is_some() => Health::Ok,
+            None if is_held => Health::Ok,
             None => Health::Starting,
         };
         Some(ConnectorStatus {
             name: route.to_string(),
             peer: holder.map(|id| mesh.name_of(id)),
+            readers: held
+                .filter_map(|it| it.reader.and(it.holder))
+                .map(|id| mesh.name_of(id))
+                .collect(),
             state: health,
             error: fault.map(ToString::to_string),
             behind,

@@ -43,8 +43,7 @@ impl HttpServer {
                     (connectors::key(sink, true), Connector { progress, ..Connector::default() })
                 });
                 let (revision, states) = (old.revision + 1, inputs.chain(sinks).collect());
-                let next =
-                    Connectors { revision, settings: encoded.clone(), states, origin: old.origin };
+                let next = Connectors { revision, settings: encoded.clone(), states, origin: None };
                 _ = cluster
                     .propose(Command::Connect(program.epoch.program, next))
                     .await

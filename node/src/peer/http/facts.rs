@@ -21,7 +21,7 @@ use crate::connect::hash;
 use crate::input::{BadRecord, Envelope, InputArg, Messages, Numbering};
 use crate::output::Item;
 use crate::peer::cluster::TICK;
-use crate::peer::jobs::streams::check_outbox;
+use crate::peer::jobs::streams::{Intake, check_outbox};
 use crate::peer::jobs::target::{Target, busy, stopped, within};
 
 /// How many of the rejects an answer shows.
@@ -115,7 +115,7 @@ impl HttpServer {
             let (feed, answer) =
                 read.map_err(|why| ApiError::TooLarge(format!("the body is too large: {why}")))?;
             let feeds = Feeds::single(program.config.ticket, feeder, 0, feed);
-            let stored = self.jobs.store_for(retention, &program, feeds, Default::default()).await;
+            let stored = self.jobs.store_for(retention, &program, feeds, Intake::default()).await;
             Ok(stored.map(|end| (program.epoch.program, end, answer)))
         };
         let work = async {

@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use rete_dataflow::{Feed, FeedPart, Message, Plan};
 use rete_protocol::MemberId;
-use rete_protocol::replicas::{self, Blob, Holders, StoredFeed};
+use rete_protocol::replicas::{self, Blob, COPIES, Holders, StoredFeed};
 use rete_protocol::replicated::Input;
 use rete_protocol::state::{Batch, Command, Outcome, Program, Refusal};
 use tokio::time::timeout;
 
 use super::messages::Ingest;
 use super::part::Jobs;
-use crate::api::{Posting, allowance};
+use crate::api::{Posting, SPARE_OUTPUT_FROM, allowance};
 use crate::connect::hash;
 use crate::peer::cluster::replication;
 use crate::peer::net::rpc::CALL_TIMEOUT;
@@ -55,11 +55,24 @@ fn large_bytes(jobs: &Jobs, batch: &Batch) -> usize {
     batch.feeds.iter().map(StoredFeed::bytes).filter(|&it| it >= least).sum()
 }
 
+/// Asks the peer that has the output last, if there are so many to ask. It has work that no other has.
+fn spare_output(candidates: &mut [MemberId], program: &Program, from: usize) {
+    if candidates.len() >= from {
+        candidates.sort_by_key(|&id| program.has_output_on(id));
+    }
+}
+
 /// Stores a batch whose feeds are inline. If its sender reaches few of the peers, another may do the work.
-pub async fn store(jobs: &Arc<Jobs>, batch: Batch, posting: Posting) -> Result<Outcome> {
+pub async fn store(
+    jobs: &Arc<Jobs>,
+    program: &Program,
+    batch: Batch,
+    posting: Posting,
+) -> Result<Outcome> {
     let bytes = large_bytes(jobs, &batch);
     if bytes >= WORTH_SPREADING * jobs.cluster.setup.input.small {
-        let working = replicas::candidates(&jobs.cluster.state(), seed(&batch), &[]);
+        let mut working = replicas::candidates(&jobs.cluster.state(), seed(&batch), &[]);
+        spare_output(&mut working, program, SPARE_OUTPUT_FROM);
         if let Some(&other) = working
             .first()
             .filter(|&&id| 2 * posting.peers <= working.len() && id != jobs.cluster.id)
@@ -129,11 +142,14 @@ async fn place_beside(jobs: &Arc<Jobs>, program: &Program, batch: &mut Batch) ->
     send_parts(jobs, program, &mut large);
     // The gate needs the whole of a feed that has no parts.
     let gate = program.peer_of(Program::GATE).filter(|_| large.iter().any(|it| !it.blob.is_cut));
-    let candidates = replication::candidates(
+    let mut candidates = replication::candidates(
         &jobs.cluster,
         seed(batch),
         &[jobs.cluster.id, gate.unwrap_or(jobs.cluster.id)],
     );
+    if gate.is_none() && !program.has_output_on(jobs.cluster.id) {
+        spare_output(&mut candidates, program, 2 * COPIES);
+    }
     let copies =
         Vec::from_iter(large.iter().map(|it| (FeedName::of(id, &it.blob), it.chunk.clone())));
     let holders = replicate(jobs, candidates, &copies).await?;
@@ -170,7 +186,10 @@ fn cut(jobs: &Jobs, plan: &Plan, batch: &Batch, version: u64) -> Result<Vec<Larg
     let (mut all, least) = (Vec::new(), least_large(jobs));
     for (at, feed) in batch.feeds.iter().enumerate().filter(|it| it.1.bytes() >= least) {
         let StoredFeed::Inline(bytes) = feed else { continue };
-        let parts = Feed { arrived: batch.arrived, ..read(plan, bytes)? }.parts(plan);
+        let parts = FeedPart::cut(plan, batch.arrived, bytes);
+        if parts.is_none() {
+            read(plan, bytes)?;
+        }
         let chunk = jobs.store.blobs.put(bytes.clone());
         let id = hash([&seed(batch).to_le_bytes(), &(at as u64).to_le_bytes(), &chunk.digest.0]);
         let blob = Blob {

@@ -21,6 +21,15 @@ use crate::api::{
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
+/// What a subscription has to say of its feeds.
+#[derive(Default)]
+pub struct Intake {
+    /// The wall time that they are to have come at.
+    pub arrived: Option<i64>,
+    pub fingerprints: Vec<u64>,
+    pub advance: Option<Advance>,
+}
+
 /// Fails while so much output waits for a sink that the program takes no input.
 pub fn check_outbox(program: &Program) -> Result<(), ApiError> {
     program.outbox.overflow.into_iter().try_for_each(|limit| {
@@ -53,7 +62,7 @@ impl Jobs {
                     check_outbox(&found)?;
                 }
             }
-            self.store_for(Retention::Long, &found, feeds, Default::default()).await
+            self.store_for(Retention::Long, &found, feeds, Intake::default()).await
         };
         within(&self.store, limit, work).await
     }
@@ -65,12 +74,12 @@ impl Jobs {
         retention: Retention,
         found: &Program,
         feeds: Feeds,
-        (fingerprints, advance): (Vec<u64>, Option<Advance>),
+        Intake { arrived, fingerprints, advance }: Intake,
     ) -> Result<u64, ApiError> {
         let (cluster, Feeds { ticket, feeder, first, feeds, bookmark_update, posting }) =
             (&self.cluster, feeds);
         let (program, next) = (found.epoch.program, first.saturating_add(feeds.len() as u64));
-        let arrived = (cluster.setup.wall_clock)();
+        let arrived = arrived.unwrap_or_else(&cluster.setup.wall_clock);
         let batch = Batch {
             program,
             ticket,
@@ -83,7 +92,7 @@ impl Jobs {
             advance,
             bookmark_update,
         };
-        ingest::store(self, batch, posting).await.map_err(busy)?.map_err(|it| match it {
+        ingest::store(self, found, batch, posting).await.map_err(busy)?.map_err(|it| match it {
             Refusal::Invalid(_) => ApiError::Input(it.to_string()),
             Refusal::Backlog | Refusal::Fenced | Refusal::Changing | Refusal::TooManyFeeders => {
                 ApiError::Busy(it.to_string())

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::hosted::Hosted;
 use crate::peer::cluster::Cluster;
 use crate::peer::lock::lock;
-use crate::peer::store::FeedName;
+use crate::peer::store::{FeedName, Parts};
 use crate::runtime::Input;
 
 /// How long an actor waits for a part that may still be on its way.
@@ -38,7 +38,12 @@ pub fn input(hosted: &Arc<Hosted>, want: Want) -> Option<Input> {
         (arrived, StoredFeed::Beside(blob)) => (arrived, blob),
     };
     let (name, store) = (FeedName::of(program, &blob), &hosted.store.feeds);
-    let found = store.with(name, |it| Some(it.parts.as_ref()?.get(&want.part?).cloned()));
+    // Each is wanted once, unless a recovery takes the gate back.
+    let take = |parts: &mut Parts, number| match want.is_outline() {
+        true => parts.get(&number).cloned(),
+        false => parts.remove(&number),
+    };
+    let found = store.with(name, |it| Some(take(it.parts.as_mut()?, want.part?)));
     if let Some(Some(part)) = found {
         return Some(Input::Part(part));
     }

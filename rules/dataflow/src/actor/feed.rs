@@ -1,11 +1,13 @@
 //! What a client sends the gate: batches of input, and the passing of time.
 
-use rete_program::{Program, TemplateId};
-use rete_value::pack::{self, packed};
+use rete_program::Program;
+use rete_value::pack;
 use rete_value::{Value, fingerprint, mix};
 use serde::{Deserialize, Serialize};
 
 use super::Reject;
+use super::record::{self, Record};
+use crate::plan::Plan;
 
 /// Where a feed stands in the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,23 +22,6 @@ pub enum Stage {
     /// Like `End`, but the input was cut short, so the clock does not move on.
     Abort,
 }
-
-/// One input fact, without its values.
-#[derive(Clone, Copy, Debug)]
-pub struct Record {
-    /// Its template.
-    pub template: TemplateId,
-    /// How many values it has.
-    pub len: u32,
-    /// Whether it removes an equal fact.
-    pub retract: bool,
-    /// The index of its input, which breaks ties in time.
-    pub source: u32,
-    /// Its line there.
-    pub line: u64,
-}
-
-packed!(struct Record { template, len, retract, source, line });
 
 /// The sender of a feed to a deployed program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,6 +70,15 @@ pub struct TablePart {
     pub has_gaps: bool,
 }
 
+/// Says that a feed is from one of several readers that are one source together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Horizon {
+    /// The number of its reader.
+    pub reader: u16,
+    /// All of them have sent their events up to this time. Later ones do not move the clock yet.
+    pub time: i64,
+}
+
 /// A batch of input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Feed {
@@ -97,6 +91,9 @@ pub struct Feed {
     /// Present if it is live input: a number that all feeds of its sender or subscription have. Its
     /// late events are then matched, and its early ones wait.
     pub source: Option<u64>,
+    /// Present if its source has several readers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub horizon: Option<Horizon>,
     /// How far the clock runs on, because a pipe has been quiet for as long as `--idle` says.
     pub idle: Option<Idle>,
     /// Where the clock goes before its records, in nanoseconds.
@@ -115,11 +112,11 @@ pub struct Feed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<Box<TablePart>>,
     /// Its records.
-    #[serde(with = "pack::list")]
+    #[serde(default, with = "record")]
     pub records: Vec<Record>,
     /// The values of each record in turn. A void one stands for its slot's dynamic default or, beside
     /// the key of a retraction, for any value.
-    #[serde(with = "pack::list")]
+    #[serde(default, with = "pack::list")]
     pub values: Vec<Value>,
 }
 
@@ -134,6 +131,20 @@ impl Feed {
             digest = fingerprint(mix(mix(digest, template.seed()), record.retract.into()), row);
             Some((digest, template.timing.is_some_and(|it| !it.arrival && !record.retract)))
         })
+    }
+
+    /// The greatest time that its events can give the clock, if it arrives `now`.
+    pub fn latest(&self, plan: &Plan, now: i64) -> Option<i64> {
+        let mut rest = self.values.as_slice();
+        let times = self.records.iter().filter_map(|record| {
+            let (template, row) =
+                (plan.program.template(record.template), rest.split_off(..record.len as usize)?);
+            let timing = template.timing.as_ref().filter(|_| !record.retract)?;
+            let time =
+                template.time_of(timing, row).ok().filter(|_| !timing.arrival).unwrap_or(now);
+            Some(if plan.spec.max_ahead.is_some() { time.min(now) } else { time })
+        });
+        times.max()
     }
 
     /// Takes out its first `count` records.

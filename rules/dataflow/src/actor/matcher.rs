@@ -249,13 +249,19 @@ impl Matcher {
     pub fn receive_progress(
         &mut self,
         plan: &Plan,
-        Progress { unit, frontier, senders }: Progress,
+        Progress { unit, frontier, senders, relayed }: Progress,
     ) -> bool {
         let shards = plan
             .units
             .get(unit)
             .and_then(|it| Some((self.input_of(ActorId(it.first_actor))?, it.shards)));
         let Some((first, shards)) = shards else { return false };
+        for (sender, changes) in relayed {
+            let Some(at) = self.input_of(sender) else { return false };
+            if !self.add_batch(at, changes) {
+                return false;
+            }
+        }
         for sender in senders {
             let Some(at) = self.input_of(sender) else { return false };
             self.inputs[at].announced.1 += 1;
@@ -273,20 +279,34 @@ impl Matcher {
     }
 
     /// Takes a batch for one input, with its frontier unless the output tells that.
-    fn queue(&mut self, at: usize, mut changes: Changes, frontier: Option<Frontier>) -> bool {
+    fn queue(&mut self, at: usize, changes: Changes, frontier: Option<Frontier>) -> bool {
+        let goes_back = frontier.is_some_and(|it| it.stamp < self.inputs[at].frontier.stamp);
+        if goes_back && changes.heads.is_empty() || !self.add_batch(at, changes) {
+            return false;
+        }
+        let input = &mut self.inputs[at];
+        input.frontier = frontier.unwrap_or(input.frontier);
+        input.announced.1 -= i64::from(frontier.is_none());
+        input.settle();
+        self.note_frontiers();
+        true
+    }
+
+    /// False if the batch breaks its sender's promise. One that has come directly may have overtaken it.
+    fn add_batch(&mut self, at: usize, mut changes: Changes) -> bool {
         let (input, first) = (&mut self.inputs[at], changes.heads.first().map(|head| head.stamp));
-        if first.or(frontier.map(|it| it.stamp)).is_some_and(|it| it < input.frontier.stamp) {
+        if first.is_some_and(|it| it < input.frontier.stamp) {
             return false;
         }
         if first.is_some_and(|it| it < self.floor) {
             changes.drop_before(self.floor);
         }
-        input.frontier = frontier.unwrap_or(input.frontier);
-        input.announced.1 -= i64::from(frontier.is_none());
-        input.settle();
         self.lost += changes.lost;
-        input.batches.extend((!changes.heads.is_empty()).then_some(changes));
-        self.note_frontiers();
+        if let Some(first) = changes.heads.first().map(|head| head.stamp) {
+            input
+                .batches
+                .insert(input.batches.partition_point(|it| it.heads[0].stamp <= first), changes);
+        }
         true
     }
 

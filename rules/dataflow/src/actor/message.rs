@@ -40,10 +40,10 @@ pub enum Message {
 impl Message {
     /// How many changes to memory it carries.
     pub fn changes(&self) -> usize {
-        if let Self::Changes(changes, _) | Self::Spans(changes, ..) = self {
-            changes.heads.len()
-        } else {
-            0
+        match self {
+            Self::Changes(changes, _) | Self::Spans(changes, ..) => changes.heads.len(),
+            Self::Progress(progress) => progress.relayed.iter().map(|it| it.1.heads.len()).sum(),
+            _ => 0,
         }
     }
 
@@ -169,6 +169,9 @@ pub struct Lines {
     /// From a matcher that the output tracks: those to which it has just sent changes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) fed: Vec<ActorId>,
+    /// From the same: small batches for the output to pass on, each with its reader.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) relayed: Vec<(ActorId, Changes)>,
     /// How long the sender has matched since then. Its host fills this in.
     pub busy: Duration,
 }
@@ -216,6 +219,11 @@ impl Lines {
     /// emitted fact.
     pub fn items(&self) -> impl Iterator<Item = (LineKind, &str)> {
         self.iter().flat_map(|(line, text)| items_of(line, text).map(|item| (line.kind, item)))
+    }
+
+    /// The matchers that get changes by way of the output, and how many.
+    pub fn relayed(&self) -> impl Iterator<Item = (ActorId, usize)> {
+        self.relayed.iter().map(|(to, changes)| (*to, changes.heads.len()))
     }
 
     /// How many pieces of output it has.

@@ -6,6 +6,7 @@
 mod backup;
 mod barrier;
 mod credit;
+mod cut;
 mod decision;
 mod defaults;
 mod feed;
@@ -19,6 +20,7 @@ mod outbox;
 mod outline;
 mod output;
 mod progress;
+mod record;
 mod settle;
 mod share;
 mod summary;
@@ -35,12 +37,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::{ActorId, Plan};
 pub use barrier::{Barrier, Part};
+pub use cut::FeedPart;
 pub use decision::Decision;
 pub(crate) use defaults::fill_defaults;
-pub use feed::{Feed, Idle, Record, Sender, Stage, TablePart, Tick};
+pub use feed::{Feed, Horizon, Idle, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
 pub(crate) use handover::Handover;
-pub use outline::FeedPart;
+pub use record::Record;
 pub use supply::{Supply, Want};
 
 pub use message::{Ending, Frontier, Lines, Message, Reject, Report, Tally};

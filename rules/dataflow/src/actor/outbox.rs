@@ -9,6 +9,9 @@ use super::share::Spans;
 use super::{ActorId, ChangeKind, Changes, Frontier, Lines, Message, Reject};
 use crate::plan::Plan;
 
+/// Changes for a unit go by way of the output if there are no more than this for each of its shards.
+const MOST_RELAYED: usize = 2;
+
 pub(super) struct Outbox<'a> {
     plan: &'a Plan,
     /// The sender's unit and shard; none for the gate.
@@ -141,6 +144,13 @@ impl<'a> Outbox<'a> {
             let (unit, has_spans) = (&self.plan.units[index], self.spans.concern(self.plan, index));
             let is_tracked =
                 self.own.is_some_and(|own| self.plan.is_tracked(&self.plan.units[own.0], unit));
+            let count = batches.iter().map(|it| it.heads.len()).sum::<usize>();
+            if is_tracked && count <= MOST_RELAYED * batches.len() {
+                lines
+                    .relayed
+                    .extend(unit.actors().zip(batches).filter(|it| !it.1.heads.is_empty()));
+                continue;
+            }
             for (to, changes) in unit.actors().zip(batches) {
                 if has_spans {
                     out.push((to, Message::Spans(changes, self.spans.clone(), frontier)));

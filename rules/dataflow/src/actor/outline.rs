@@ -12,21 +12,11 @@ use rete_value::time::{MILLISECOND, NO_TIME, SECOND, StreamPlace};
 use serde::{Deserialize, Serialize};
 
 use super::watermark::{Span, widen};
-use super::{ActorId, Feed, share, wire};
+use super::{Feed, Record};
 use crate::plan::Plan;
 
 /// The number of a feed's outline among its parts. A share has the [`Plan::shard_id`] of its matcher.
 pub(super) const OUTLINE: u64 = u64::MAX;
-
-/// A part of a feed, for one actor.
-pub struct FeedPart {
-    /// The gate or a matcher.
-    pub actor: ActorId,
-    /// What that actor asks for it by; see [`super::Want`].
-    pub number: u64,
-    /// For [`super::Supply::Part`].
-    pub bytes: Vec<u8>,
-}
 
 /// All that the gate needs to know of the records of a feed.
 #[derive(Default, Serialize, Deserialize)]
@@ -96,89 +86,104 @@ pub(super) struct Ranked<'a> {
     pub row: &'a [Value],
 }
 
-/// The records of `feed` by rank, and its outline. None unless all are complete events that the gate takes
+/// Makes the outline of a feed from its records. It gives up unless all are complete events that the gate takes
 /// as they are, provided that its clock has not passed the first.
-pub(super) fn rank<'a>(plan: &Plan, feed: &'a Feed) -> Option<(Vec<Ranked<'a>>, Outline)> {
-    let (spec, is_live) = (&plan.spec, feed.source.is_some());
-    let is_plain =
-        feed.idle.is_none() && feed.clock.is_none() && feed.tick.is_none() && feed.table.is_none();
-    let is_ordered_alike = if is_live { spec.deployed } else { !plan.program.is_live };
-    if !is_plain
-        || !is_ordered_alike
-        || feed.wants_decision
-        || feed.records.is_empty()
-        || feed.values.iter().any(Value::is_void)
-    {
-        return None;
+pub(super) struct Outliner<'a> {
+    plan: &'a Plan,
+    is_live: bool,
+    arrived: i64,
+    greatest: i64,
+    /// By template.
+    latest: Vec<i64>,
+    outline: Outline,
+}
+
+impl<'a> Outliner<'a> {
+    /// It looks at none of the records of `head`.
+    pub fn new(plan: &'a Plan, head: &Feed) -> Option<Self> {
+        let is_live = head.source.is_some();
+        let is_plain = head.idle.is_none()
+            && head.clock.is_none()
+            && head.tick.is_none()
+            && head.table.is_none();
+        let is_ordered_alike = is_live == plan.spec.deployed && (is_live || !plan.program.is_live);
+        let (latest, outline) = (vec![NO_TIME; plan.program.templates.len()], Outline::default());
+        (is_plain && is_ordered_alike && !head.wants_decision).then_some(Self {
+            plan,
+            is_live,
+            arrived: head.arrived,
+            greatest: NO_TIME,
+            latest,
+            outline,
+        })
     }
-    let (mut events, mut rest) = (Vec::with_capacity(feed.records.len()), &feed.values[..]);
-    let (mut outline, mut greatest) = (Outline::default(), NO_TIME);
-    let mut latest = vec![NO_TIME; plan.program.templates.len()];
-    let furthest = spec.max_ahead.map(|limit| feed.arrived.saturating_add(limit));
-    for record in &feed.records {
-        let (template, row) =
-            (plan.program.template(record.template), rest.split_off(..record.len as usize)?);
-        let timing = template.timing.as_ref().filter(|it| !it.arrival && !record.retract)?;
-        let time = template
-            .time_of(timing, row)
-            .ok()
-            .filter(|&it| furthest.is_none_or(|most| it <= most))?;
-        if !is_live && time < greatest.saturating_sub(spec.lateness) {
+
+    /// Takes the next record of the feed.
+    #[inline]
+    pub fn note<'r>(&mut self, record: &Record, row: &'r [Value]) -> Option<Ranked<'r>> {
+        let (spec, template) =
+            (&self.plan.spec, self.plan.program.templates.get(record.template as usize)?);
+        let is_complete = row.len() == template.slots.len() && !row.iter().any(Value::is_void);
+        let timing =
+            template.timing.as_ref().filter(|it| is_complete && !it.arrival && !record.retract)?;
+        let time = template.time_of(timing, row).ok()?;
+        if spec.max_ahead.is_some_and(|limit| time > self.arrived.saturating_add(limit))
+            || !self.is_live && time < self.greatest.saturating_sub(spec.lateness)
+        {
             return None;
         }
-        greatest = greatest.max(time);
-        latest[record.template as usize] = time.max(latest[record.template as usize]);
-        if is_live && furthest.is_some() && time > feed.arrived {
-            widen(&mut outline.early, time);
-            outline.early_count += 1;
+        self.greatest = self.greatest.max(time);
+        self.latest[record.template as usize] = time.max(self.latest[record.template as usize]);
+        if self.is_live && spec.max_ahead.is_some() && time > self.arrived {
+            widen(&mut self.outline.early, time);
+            self.outline.early_count += 1;
         } else {
-            widen(&mut outline.timely, time);
-            outline.places.entry(record.source).or_default().pass(time);
+            widen(&mut self.outline.timely, time);
+            self.outline.places.entry(record.source).or_default().pass(time);
         }
         // Events of a file that need not wait go in the order of the feed.
-        let input = if is_live || spec.lateness > 0 { record.source } else { 0 };
-        events.push(Ranked { time, input, template: record.template, row });
+        let input = if self.is_live || spec.lateness > 0 { record.source } else { 0 };
+        Some(Ranked { time, input, template: record.template, row })
+    }
+
+    /// Gives an event the next rank, unless it belongs before the last.
+    #[inline]
+    pub fn rank(&mut self, event: &Ranked) -> Option<u64> {
+        let order = &mut self.outline.order;
+        let rank = order.times.len();
+        let last = rank.checked_sub(1).map(|last| order.key(last));
+        if last > Some((event.time, event.input)) {
+            return None;
+        }
+        if last.map(|(_, input)| input) != Some(event.input) {
+            order.inputs.resize(rank, last.unwrap_or_default().1);
+            order.inputs.push(event.input);
+        }
+        order.times.push(event.time);
+        Some(rank as u64)
+    }
+
+    /// The outline, once all events have their ranks.
+    pub fn finish(self) -> Option<Outline> {
+        let latest = (0..).zip(self.latest).filter(|it| it.1 != NO_TIME).collect();
+        Some(Outline { latest, ..self.outline }).filter(|it| !it.order.times.is_empty())
+    }
+}
+
+/// The records of `feed` by rank, and its outline, if it has one.
+pub(super) fn rank<'a>(plan: &Plan, feed: &'a Feed) -> Option<(Vec<Ranked<'a>>, Outline)> {
+    let (mut outliner, mut rest) = (Outliner::new(plan, feed)?, &feed.values[..]);
+    let mut events = Vec::with_capacity(feed.records.len());
+    for record in &feed.records {
+        events.push(outliner.note(record, rest.split_off(..record.len as usize)?)?);
     }
     events.sort_by_key(|it| (it.time, it.input));
-    let changes = events.iter().rposition(|it| it.input != events[events.len() - 1].input);
-    let inputs = events[..changes.map_or(1, |last| last + 2)].iter().map(|it| it.input).collect();
-    outline.order = Order { times: events.iter().map(|it| it.time).collect(), inputs };
-    outline.latest = (0..).zip(latest).filter(|it| it.1 != NO_TIME).collect();
-    Some((events, outline))
+    events.iter().try_for_each(|event| outliner.rank(event).map(drop))?;
+    Some((events, outliner.finish()?))
 }
 
 impl Outline {
     pub fn templates(&self) -> Vec<TemplateId> {
         self.latest.iter().map(|it| it.0).collect()
-    }
-}
-
-impl Feed {
-    /// Cuts it into parts for the actors of `plan`, if it has only events. Its time of arrival must be set.
-    pub fn parts(&self, plan: &Plan) -> Option<Vec<FeedPart>> {
-        let (events, outline) = rank(plan, self)?;
-        let (mut shares, templates) = (share::of_all(plan, &events), outline.templates());
-        let Self { stage, arrived, source, is_append_only, .. } = *self;
-        let head = Self {
-            stage,
-            arrived,
-            source,
-            is_append_only,
-            sender: self.sender.clone(),
-            ..Self::default()
-        };
-        let bytes = wire::encode(wire::MESSAGE_VERSION, &(head, outline));
-        let readers =
-            plan.units.iter().enumerate().filter(|it| plan.routes.reads_any(it.0, &templates));
-        let shares = readers.flat_map(|(_, unit)| unit.actors()).filter_map(|actor| {
-            let bytes = std::mem::take(&mut shares[actor.0 as usize]);
-            Some(FeedPart { actor, number: plan.shard_id(actor)?, bytes })
-        });
-        Some(
-            [FeedPart { actor: ActorId::GATE, number: OUTLINE, bytes }]
-                .into_iter()
-                .chain(shares)
-                .collect(),
-        )
     }
 }

@@ -92,7 +92,7 @@ impl Output {
     ) -> bool {
         let Some(sender) = self.senders.get_mut(from.0 as usize) else { return false };
         if !self.ended {
-            self.tracker.note(plan, from, &lines.fed);
+            self.tracker.note(plan, from, &mut lines);
             sender.frontier = frontier;
             sender.lines.heads.append(&mut lines.heads);
             sender.lines.text += &lines.text;

@@ -2,13 +2,16 @@
 //!
 //! If every shard told every other its frontier, messages would grow with the square of the shards. All tell the
 //! output anyway. So the output tells each reader the frontier of the whole unit, and which changes come before it.
+//!
+//! The same holds for changes while there are few: a message for each would cost more than they do, so they go by way
+//! of the output too. That delays nothing, as no reader can apply them before it is told the frontier.
 
 use std::collections::BTreeMap;
 
 use rete_value::pack;
 use serde::{Deserialize, Serialize};
 
-use super::{ActorId, Frontier, Message};
+use super::{ActorId, Changes, Frontier, Lines, Message};
 use crate::plan::Plan;
 
 /// How far all the shards of a unit have come.
@@ -19,6 +22,9 @@ pub struct Progress {
     pub(super) frontier: Frontier,
     /// The sender of each batch that they have sent to this reader since it was last told.
     pub(super) senders: Vec<ActorId>,
+    /// The batches that go by way of the output, each with its sender.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) relayed: Vec<(ActorId, Changes)>,
 }
 
 /// The output's part.
@@ -28,12 +34,18 @@ pub(super) struct Tracker {
     told: BTreeMap<usize, Frontier>,
     /// By unit and reader.
     senders: BTreeMap<(usize, ActorId), Vec<ActorId>>,
+    #[serde(default)]
+    relayed: BTreeMap<(usize, ActorId), Vec<(ActorId, Changes)>>,
 }
 
 impl Tracker {
-    pub fn note(&mut self, plan: &Plan, from: ActorId, fed: &[ActorId]) {
-        for &to in fed.iter().filter(|_| from.0 >= ActorId::FIRST_MATCHER) {
-            self.senders.entry((plan.unit_of(from).0, to)).or_default().push(from);
+    pub fn note(&mut self, plan: &Plan, from: ActorId, lines: &mut Lines) {
+        if from.0 >= ActorId::FIRST_MATCHER {
+            let unit = plan.unit_of(from).0;
+            lines.fed.iter().for_each(|&to| self.senders.entry((unit, to)).or_default().push(from));
+            for (to, changes) in lines.relayed.drain(..) {
+                self.relayed.entry((unit, to)).or_default().push((from, changes));
+            }
         }
     }
 
@@ -53,7 +65,8 @@ impl Tracker {
             advanced.push((unit, frontier));
             for to in plan.units[reader].actors() {
                 let senders = self.senders.remove(&(unit, to)).unwrap_or_default();
-                out.push((to, Message::Progress(Progress { unit, frontier, senders })));
+                let relayed = self.relayed.remove(&(unit, to)).unwrap_or_default();
+                out.push((to, Message::Progress(Progress { unit, frontier, senders, relayed })));
             }
         }
         self.told.extend(advanced);

@@ -17,19 +17,43 @@ use crate::plan::Plan;
 
 const MISFIT: Malformed = Malformed("a share of a feed does not fit the program");
 
-/// The shares of a feed, by actor. Each record is its distance in rank from the one before, its
-/// template, and its values.
-pub(super) fn of_all(plan: &Plan, events: &[Ranked]) -> Vec<Vec<u8>> {
-    let mut shares = vec![(0, Vec::new()); plan.actors().len()];
-    for (event, rank) in events.iter().zip(0..) {
-        plan.routes.route(&plan.units, event.template, event.row, None, |unit, shard| {
-            let (last, bytes) = &mut shares[(plan.units[unit].first_actor + shard) as usize];
+/// Makes the shares of a feed. Each record is its distance in rank from the one before, its template, and its values.
+pub(super) struct Dealer<'a> {
+    plan: &'a Plan,
+    /// By actor, with the last rank in each.
+    shares: Vec<(u64, Vec<u8>)>,
+}
+
+impl<'a> Dealer<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, shares: vec![(0, Vec::new()); plan.actors().len()] }
+    }
+
+    /// Adds an event to the shares that need it. `put_row` packs its values.
+    #[inline]
+    pub fn deal(&mut self, event: &Ranked, rank: u64, put_row: impl Fn(&mut Vec<u8>)) {
+        let units = &self.plan.units;
+        self.plan.routes.route(units, event.template, event.row, None, |unit, shard| {
+            let (last, bytes) = &mut self.shares[(units[unit].first_actor + shard) as usize];
             put_unsigned(bytes, rank - std::mem::replace(last, rank));
             event.template.pack(bytes);
-            event.row.iter().for_each(|value| value.pack(bytes));
+            put_row(bytes);
         });
     }
-    shares.into_iter().map(|(_, bytes)| bytes).collect()
+
+    /// The shares, by actor.
+    pub fn finish(self) -> Vec<Vec<u8>> {
+        self.shares.into_iter().map(|(_, bytes)| bytes).collect()
+    }
+}
+
+/// The shares of the feed that has these events.
+pub(super) fn of_all(plan: &Plan, events: &[Ranked]) -> Vec<Vec<u8>> {
+    let mut dealer = Dealer::new(plan);
+    for (event, rank) in events.iter().zip(0..) {
+        dealer.deal(event, rank, |share| event.row.iter().for_each(|value| value.pack(share)));
+    }
+    dealer.finish()
 }
 
 /// The steps of one slice whose records the gate has not seen.
@@ -152,6 +176,9 @@ pub(super) struct Shares {
     /// How many records it has taken from shares.
     #[serde(skip)]
     pub taken: u64,
+    /// The changes and values to make room for, as one slice is much like the last.
+    #[serde(skip)]
+    room: (usize, usize),
 }
 
 impl Shares {
@@ -191,6 +218,8 @@ impl Shares {
                 all.place_last(sent.position(index));
             }
         };
+        all.heads.reserve(self.room.0);
+        all.values.reserve(self.room.1);
         let mut ranks = Vec::from_iter(spans.feeds.iter().map(|it| it.from));
         let (mut from, mut sequence, mut lost) = (Reader(&spans.spans), 0u64, Changes::default());
         while !from.0.is_empty() {
@@ -210,6 +239,7 @@ impl Shares {
             sequence = sequence.saturating_add(count);
         }
         add_others(&mut all, u64::MAX);
+        self.room = (all.heads.len() * 9 / 8, all.values.len() * 9 / 8);
         all.lost = sent.lost + lost.heads.len() as u64;
         self.taken += (all.heads.len() - sent.heads.len()) as u64;
         Ok(all)

@@ -12,6 +12,13 @@ pub struct Want {
     pub part: Option<u64>,
 }
 
+impl Want {
+    /// Whether it is the gate's part that will do.
+    pub fn is_outline(self) -> bool {
+        self.part == Some(OUTLINE)
+    }
+}
+
 /// What a host gives for a [`Want`].
 #[derive(Clone, Copy)]
 pub enum Supply<'a> {

@@ -129,13 +129,28 @@ pub(super) struct Watermark {
     unfed: Stopwatch,
     /// How much of the present idleness the clock has run on.
     ran_on: i64,
+    /// For the source that has several readers: the greatest time of their events, and that which has counted.
+    #[serde(default)]
+    read: Option<(i64, i64)>,
 }
 
 impl Default for Watermark {
     fn default() -> Self {
         let (idled, sources, early, ahead, is_live, quiet, unfed, ran_on) = Default::default();
         let (greatest, newest) = (NO_TIME, NO_TIME);
-        Self { greatest, idled, newest, sources, early, ahead, is_live, quiet, unfed, ran_on }
+        Self {
+            greatest,
+            idled,
+            newest,
+            sources,
+            early,
+            ahead,
+            is_live,
+            quiet,
+            unfed,
+            ran_on,
+            read: None,
+        }
     }
 }
 
@@ -144,6 +159,18 @@ fn is_near(spec: &Spec, time: i64, arrived: i64) -> bool {
 }
 
 impl Watermark {
+    /// Makes a batch of one reader count only up to the `horizon` of all, and also for what others have sent up to there.
+    pub fn clip(&mut self, batch: &mut Batch, horizon: i64) {
+        let (greatest, counted) = self.read.get_or_insert((NO_TIME, NO_TIME));
+        *greatest = batch.timely.map_or(*greatest, |(_, own)| own.max(*greatest));
+        let level = horizon.min(*greatest);
+        batch.timely = match batch.timely {
+            timely if level > *counted => Some((timely.map_or(level, |(least, _)| least), level)),
+            timely => timely.map(|(least, own)| (least, own.min(*counted))),
+        };
+        *counted = level.max(*counted);
+    }
+
     /// Takes a batch that has come while the clock stands at `clock`.
     pub fn take(&mut self, spec: &Spec, batch: &Batch, clock: i64, name: impl FnOnce() -> String) {
         if spec.idle.is_some() {

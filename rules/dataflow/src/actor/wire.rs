@@ -4,7 +4,7 @@ use rete_program::{TemplateId, TemplateKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ChangeKind, Message};
+use super::{ChangeKind, Changes, Message};
 use crate::plan::Plan;
 
 /// The first byte of every message, and of every saved actor.
@@ -68,6 +68,13 @@ fn rows_fit(
     rows.map(fits).sum::<Option<usize>>() == Some(values)
 }
 
+fn changes_fit(plan: &Plan, changes: &Changes) -> bool {
+    let facts = changes.heads.iter().filter(|c| !c.kind.is_signal() || c.len > 0);
+    let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
+    rows_fit(plan, facts.map(|c| (c.template, c.len)), changes.values.len(), false)
+        && changes.heads.iter().all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
+}
+
 impl super::Feed {
     /// The bytes of a [`Message::Feed`] with it.
     pub fn encode(&self) -> Vec<u8> {
@@ -107,18 +114,14 @@ impl Message {
                 feed.values.len(),
                 true,
             ),
-            Self::Changes(changes, _) | Self::Spans(changes, ..) => {
-                let facts = changes.heads.iter().filter(|c| !c.kind.is_signal() || c.len > 0);
-                let partial = |id| plan.program.template(id).kind == TemplateKind::Partial;
-                rows_fit(plan, facts.map(|c| (c.template, c.len)), changes.values.len(), false)
-                    && changes
-                        .heads
-                        .iter()
-                        .all(|c| c.kind != ChangeKind::Withdraw || partial(c.template))
+            Self::Changes(changes, _) | Self::Spans(changes, ..) => changes_fit(plan, changes),
+            Self::Progress(progress) => progress.relayed.iter().all(|it| changes_fit(plan, &it.1)),
+            Self::Lines(lines, _) => {
+                lines.placed().count() == lines.heads.len()
+                    && lines.relayed.iter().all(|it| changes_fit(plan, &it.1))
             }
-            Self::Lines(lines, _) => lines.placed().count() == lines.heads.len(),
             Self::Report(report) => report.lines.iter().count() == report.lines.heads.len(),
-            Self::Credit(..) | Self::Progress(_) | Self::Barrier(_) => true,
+            Self::Credit(..) | Self::Barrier(_) => true,
         };
         fits.then_some(message)
             .ok_or_else(|| WireError::Malformed("its facts do not fit the program".to_owned()))

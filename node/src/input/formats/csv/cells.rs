@@ -6,6 +6,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 use crate::input::encoding::unix_lines;
 use crate::input::values::spelling::trim;
 
@@ -13,7 +15,7 @@ use crate::input::values::spelling::trim;
 pub const MAX_CELLS: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Quoting {
+pub enum Quoting {
     None,
     Plain,
     /// It holds a doubled quote or a carriage return.
@@ -21,15 +23,49 @@ enum Quoting {
 }
 
 /// The cells of one record.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cells {
     /// Where each starts and ends, within its quotes.
-    spans: Vec<(usize, usize, Quoting)>,
+    pub spans: Vec<(usize, usize, Quoting)>,
     /// Whether a cell opens with a quote and does not end with one. The record is then one line, in
     /// which quotes mean nothing, so that it does not take the next ones with it.
     pub stray_quote: bool,
     /// Whether something is written beyond [`MAX_CELLS`], where cells are not noted.
     pub is_too_wide: bool,
+}
+
+/// Finds the bytes that may end a cell or open one, sixteen at a time.
+struct Stops<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    /// Where the next block starts, and the stops that are left of the one before it.
+    next: usize,
+    mask: u32,
+}
+
+impl Stops<'_> {
+    /// The next delimiter, line end or quote, or else the end.
+    #[inline(always)]
+    fn next(&mut self) -> usize {
+        while self.mask == 0 {
+            let rest = self.bytes.get(self.next..).unwrap_or_default();
+            let block = u8x16::from_array(match rest.first_chunk() {
+                Some(&block) => block,
+                None if rest.is_empty() => return self.bytes.len(),
+                None => std::array::from_fn(|at| rest.get(at).copied().unwrap_or(b'\n')),
+            });
+            let is = |byte| block.simd_eq(u8x16::splat(byte));
+            self.mask = (is(self.delimiter) | is(b'\n') | is(b'\r') | is(b'"')).to_bitmask();
+            self.next += 16;
+        }
+        let at = self.next - 16 + self.mask.trailing_zeros() as usize;
+        self.mask &= self.mask - 1;
+        at
+    }
+
+    fn go_to(&mut self, at: usize) {
+        (self.next, self.mask) = (at, 0);
+    }
 }
 
 /// The quote that closes a cell whose content starts at `at`.
@@ -49,42 +85,56 @@ fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
 impl Cells {
     /// Finds the cells of the record at the start of `bytes`, and gives its length. `None` if its end
     /// has not been read yet. `last`: no more will come.
+    #[inline]
     pub fn split(&mut self, bytes: &[u8], last: bool, delimiter: u8) -> Option<usize> {
-        let ends_cell = |byte: &u8| [delimiter, b'\n', b'\r'].contains(byte);
-        let after_spaces = |at: usize| {
-            at + bytes[at..].iter().take_while(|&&byte| byte == b' ' && delimiter != b' ').count()
-        };
         self.spans.clear();
         (self.stray_quote, self.is_too_wide) = (false, false);
-        let mut at = 0;
+        let (mut stops, mut from) = (Stops { bytes, delimiter, next: 0, mask: 0 }, 0);
         loop {
-            let (open, mut quoted) = (after_spaces(at), None);
-            if !self.stray_quote && bytes.get(open) == Some(&b'"') {
-                let close = closing_quote(bytes, open + 1);
-                if close.is_none() && !last {
-                    return None;
-                }
-                quoted = close.filter(|it| bytes.get(after_spaces(it.0 + 1)).is_none_or(ends_cell));
-                if quoted.is_none() && open == at {
-                    self.spans.clear();
-                    (self.stray_quote, at) = (true, 0);
-                }
-            }
-            if let Some((close, quoting)) = quoted {
-                self.add(bytes, open + 1, close, quoting);
-                at = after_spaces(close + 1);
+            let mut at = stops.next();
+            if bytes.get(at) != Some(&b'"') {
+                self.add(bytes, from, at, Quoting::None);
+            } else if self.stray_quote || !bytes[from..at].iter().rev().all(|&it| it == b' ') {
+                continue;
+            } else if let Some(end) = self.add_quoted(bytes, at + 1, last, delimiter)? {
+                at = end;
+                stops.go_to(end + 1);
             } else {
-                let end =
-                    bytes[at..].iter().position(ends_cell).map_or(bytes.len(), |len| at + len);
-                self.add(bytes, std::mem::replace(&mut at, end), end, Quoting::None);
+                if at == from {
+                    self.spans.clear();
+                    (self.stray_quote, from) = (true, 0);
+                    stops.go_to(0);
+                }
+                continue;
             }
             match bytes[at..] {
                 [] => return last.then_some(at),
                 [b'\r', b'\n', ..] => return Some(at + 2),
                 [b'\r' | b'\n', ..] => return Some(at + 1),
-                _ => at += 1,
+                _ => from = at + 1,
             }
         }
+    }
+
+    /// Adds the cell whose content starts at `from`, and gives its end, if a quote closes it there. `None` if more
+    /// must be read to tell.
+    fn add_quoted(
+        &mut self,
+        bytes: &[u8],
+        from: usize,
+        last: bool,
+        delimiter: u8,
+    ) -> Option<Option<usize>> {
+        let Some((close, quoting)) = closing_quote(bytes, from) else {
+            return last.then_some(None);
+        };
+        let spaces = bytes[close + 1..].iter().take_while(|&&it| it == b' ' && delimiter != b' ');
+        let end = close + 1 + spaces.count();
+        let ends_cell = bytes.get(end).is_none_or(|it| [delimiter, b'\n', b'\r'].contains(it));
+        Some(ends_cell.then(|| {
+            self.add(bytes, from, close, quoting);
+            end
+        }))
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 
 mod cells;
 mod header;
-mod plain;
 mod prescan;
+mod usual;
 
 use std::borrow::Cow;
 
@@ -16,10 +16,10 @@ use crate::input::values::cell::CellReader;
 use crate::input::values::spelling::{PADDING, trim};
 use crate::input::{Context, Fault, Parsed, Run, has_room};
 use cells::{Cells, MAX_CELLS};
-use plain::PlainLines;
 pub use prescan::Prescan;
+use usual::UsualRow;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Csv {
     /// The delimiters that it may have, with the likeliest first.
     candidates: [u8; 4],
@@ -37,7 +37,9 @@ pub struct Csv {
     cells: Cells,
     /// What in that record speaks of totals.
     label: Option<Label>,
-    plain: Option<PlainLines>,
+    usual: Option<UsualRow>,
+    /// See [`Decoder::revision`].
+    revision: u64,
     prescan: Option<Prescan>,
 }
 
@@ -105,7 +107,10 @@ impl Csv {
         last: i64,
     ) -> Option<(usize, Parsed)> {
         let (Mapping { layout, totals, .. }, first) = (self.table.given.as_mut()?, values.len());
-        let len = self.plain.as_ref()?.read(bytes, &mut layout.readers, context, values)?;
+        let (usual, len) = (self.usual.as_ref()?, self.cells.split(bytes, false, self.delimiter?)?);
+        // A line feed may be still to come.
+        (len < bytes.len() || bytes[len - 1] == b'\n').then_some(())?;
+        usual.read((&self.cells, bytes), &mut layout.readers, context, values)?;
         let parsed = layout.finish(&values[first..], false, context, |_| String::new()).ok()??;
         parsed.time.is_none_or(|time| time <= last).then(|| {
             totals.add(&values[first..]);
@@ -182,6 +187,7 @@ impl Csv {
         if let Some(given) = self.table.given.as_mut().filter(|_| !context.notation.searching) {
             given.totals.end_section();
         }
+        self.revision += 1;
         true
     }
 
@@ -202,7 +208,8 @@ impl Csv {
         };
         // A search comes back to the rows above.
         if !context.notation.searching {
-            (self.table, self.widths, self.plain) = (table, None, None);
+            self.revision = self.revision() + 1;
+            (self.table, self.widths, self.usual) = (table, None, None);
         }
         true
     }
@@ -218,8 +225,9 @@ impl Csv {
             .unwrap_or(expected);
         self.widths =
             Some(if context.options.short_rows { 1 } else { named }..=width.max(expected));
-        if let (Some(given), Some(delimiter), None) =
-            (&self.table.given, self.delimiter, self.table.type_column.or(self.table.op_column))
+        self.revision += 1;
+        if let (Some(given), None) =
+            (&self.table.given, self.table.type_column.or(self.table.op_column))
             && given.pair.is_none()
             && context.options.encoding.is_none()
             && !(0..given.sources.len()).any(|it| given.layout.is_in_envelope(it))
@@ -233,8 +241,8 @@ impl Csv {
             let words =
                 names.chain([FENCE]).chain(context.options.comment.as_deref()).map(String::from);
             let special = words.chain(PADDING.map(String::from)).collect();
-            let shape = (expected, width, delimiter);
-            self.plain = PlainLines::new(&given.sources, &given.layout.readers, shape, special);
+            self.usual =
+                UsualRow::new(&given.sources, &given.layout.readers, (expected, width), special);
         }
     }
 
@@ -317,6 +325,21 @@ impl Decoder for Csv {
         len.map_or(Extent::Incomplete, Extent::Record)
     }
 
+    fn fork(&self) -> Option<Box<dyn Decoder>> {
+        self.widths.is_some().then(|| Box::new(self.clone()) as _)
+    }
+
+    fn revision(&self) -> u64 {
+        self.revision + self.table.named.len() as u64
+    }
+
+    #[inline]
+    fn take_from_fork(&mut self, record: &Record, row: &[Value]) {
+        let Table { given, named, .. } = &mut self.table;
+        let mapping = given.as_mut().or_else(|| named.get_mut(&record.template));
+        mapping.into_iter().filter(|_| !record.retract).for_each(|it| it.totals.add(row));
+    }
+
     fn restart(&mut self) {
         *self = Self::new(self.candidates);
     }
@@ -366,6 +389,8 @@ impl Decoder for Csv {
         self.label = (0..self.cells.len())
             .filter_map(|at| Label::of(trim(&self.cells.get(line, at).0)))
             .max();
+        // What it is depends on all rows above it.
+        self.revision += u64::from(self.label.is_some());
         self.read_record(line, context, row).or_else(|mut fault| {
             if self.adopts_header(line, context) {
                 return Ok(None);

@@ -9,6 +9,7 @@ use super::cells::Cells;
 use crate::input::layout::{self, Layout};
 use crate::input::{Context, Fault};
 
+#[derive(Clone)]
 pub struct Prescan {
     header: Vec<String>,
     delimiter: u8,

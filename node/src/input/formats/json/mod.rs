@@ -32,6 +32,7 @@ enum Wrapper {
 }
 
 /// What the bytes that were looked at last have turned out to be.
+#[derive(Clone)]
 enum Found {
     Record,
     Broken(JiterError),
@@ -39,6 +40,7 @@ enum Found {
     NoRecords,
 }
 
+#[derive(Clone)]
 pub struct Json {
     /// Whether records may be in arrays at the top.
     has_arrays: bool,
@@ -52,6 +54,8 @@ pub struct Json {
     /// The paths that spell each of [`WORDS`], among the first so many.
     words: ([Vec<usize>; 3], usize),
     templates: BTreeMap<TemplateId, Slots>,
+    /// How often it has entered or left an array, or an object that holds records.
+    turns: u64,
 }
 
 fn is_cut_short(error: &JiterError, bytes: &[u8]) -> bool {
@@ -103,6 +107,7 @@ impl Json {
             paths,
             words,
             templates,
+            turns: 0,
         }
     }
 
@@ -245,18 +250,30 @@ impl Decoder for Json {
         }
     }
 
+    fn fork(&self) -> Option<Box<dyn Decoder>> {
+        Some(Box::new(self.clone()))
+    }
+
+    fn revision(&self) -> u64 {
+        self.turns
+            + self.paths.names().len() as u64
+            + self.templates.values().map(|it| it.revision).sum::<u64>()
+    }
+
     fn skipped(&mut self, bytes: &[u8]) {
+        let before = (self.depth, self.wrapper);
         if [self.wrapper, self.after_skip] == [Wrapper::Outside; 2] {
             self.depth +=
                 bytes.iter().map(|&it| i64::from(it == b'[') - i64::from(it == b']')).sum::<i64>();
         }
         self.wrapper = self.after_skip;
+        self.turns += u64::from(before != (self.depth, self.wrapper));
     }
 
     #[inline]
     fn passed_record(&mut self) {
         if let Wrapper::BeforeRecord(depth) = self.wrapper {
-            self.wrapper = Wrapper::AfterRecords(depth);
+            (self.wrapper, self.turns) = (Wrapper::AfterRecords(depth), self.turns + 1);
         }
     }
 

@@ -20,7 +20,7 @@ const MAX_LISTED: (usize, usize) = (1000, 12);
 const ROOT: usize = 0;
 const OTHER: usize = 1;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Path {
     name: String,
     /// Whether a wanted path leads into it.
@@ -33,6 +33,7 @@ struct Path {
     spans: Vec<Range<usize>>,
 }
 
+#[derive(Clone)]
 pub struct Paths {
     wanted: Vec<String>,
     all: Vec<Path>,

@@ -25,6 +25,7 @@ struct Slot {
     default: Option<Value>,
 }
 
+#[derive(Clone)]
 pub struct Slots {
     id: TemplateId,
     layout: Layout,
@@ -34,6 +35,8 @@ pub struct Slots {
     known: usize,
     /// The paths of some records that lacked one of `--map`.
     noted: BTreeSet<String>,
+    /// Rises with all that it learns.
+    pub revision: u64,
 }
 
 /// The text of a string as JSON writes it.
@@ -113,6 +116,7 @@ impl Slots {
             pair: None,
             known: 0,
             noted: BTreeSet::new(),
+            revision: 1,
         }
     }
 
@@ -120,6 +124,7 @@ impl Slots {
     #[cold]
     fn learn(&mut self, paths: &Paths, context: &Context) -> Result<(), Box<Fault>> {
         let template = context.program().template(self.id);
+        self.revision += 1;
         self.pair = self.layout.date_pair(paths.names(), template)?;
         for (index, slot) in self.slots.iter_mut().enumerate() {
             let new = paths.names().enumerate().skip(self.known);
@@ -165,7 +170,7 @@ impl Slots {
                 });
                 continue;
             };
-            self.slots[index].was_found = true;
+            self.revision += u64::from(!std::mem::replace(&mut self.slots[index].was_found, true));
             let (json, name, reader) =
                 (&text[last.clone()], paths.name(path), &mut self.layout.readers[index]);
             let part = |path| {
@@ -238,6 +243,7 @@ impl Slots {
         if let Some(value) = self.layout.in_envelope(index, context) {
             return value;
         }
+        self.revision += 1;
         let (template, paths) = (context.program().template(self.id), leaves("", text));
         let Some(value) =
             self.layout.stand_in(index, template).filter(|_| self.layout.is_mapped(index))

@@ -120,6 +120,8 @@ impl Gate {
         let mut receipt = Receipt { feed: number, source, ..Receipt::default() };
         let mut table = feed.table.as_ref().map(|part| self.tables.go_on(source, part));
         let mut places = self.live.places.remove(&source).unwrap_or_default();
+        // Each reader has its own place in an input.
+        let reader = feed.horizon.map_or(0, |it| u32::from(it.reader) << 16);
         let (records, mut values) =
             (std::mem::take(&mut feed.records), std::mem::take(&mut feed.values));
         if let Some(mut outline) = self.outline.take() {
@@ -129,7 +131,7 @@ impl Gate {
             outline
                 .places
                 .iter()
-                .for_each(|(&input, it)| places.entry(input).or_default().follow(*it));
+                .for_each(|(&input, it)| places.entry(input | reader).or_default().follow(*it));
             self.add_run(plan, &mut outline);
         }
         let mut rest = values.as_mut_slice();
@@ -172,10 +174,10 @@ impl Gate {
                 }
                 Some(time) => {
                     widen(&mut batch.timely, time);
-                    places.entry(record.source).or_default().pass(time);
+                    places.entry(record.source | reader).or_default().pass(time);
                     time
                 }
-                None => self.place(plan, record, row, &places),
+                None => self.place(plan, record, row, (&places, reader)),
             };
             time.into_iter().for_each(|time| self.note_event(plan, record.template, time));
             receipt.late += u64::from(late.is_some());
@@ -213,6 +215,7 @@ impl Gate {
         self.live.places.insert(source, places);
         let files = feed.sender.iter().flat_map(|sender| &sender.files).filter(|it| !it.is_empty());
         let name = || rete_value::diagnostic::excerpt(Vec::from_iter(files.cloned()).join(", "));
+        feed.horizon.into_iter().for_each(|it| self.watermark.clip(&mut batch, it.time));
         self.watermark.take(&plan.spec, &batch, self.clock(), name);
         lines.receipts.extend((receipt.late + receipt.early > 0).then_some(receipt));
     }
@@ -242,11 +245,11 @@ impl Gate {
         plan: &Plan,
         record: &Record,
         row: &[Value],
-        places: &BTreeMap<u32, StreamPlace>,
+        (places, reader): (&BTreeMap<u32, StreamPlace>, u32),
     ) -> i64 {
         let template = plan.program.template(record.template);
         let retracted = template.timing.filter(|_| record.retract);
-        let place = match places.get(&record.source) {
+        let place = match places.get(&(record.source | reader)) {
             Some(place) => place.untimed(retracted.is_some()),
             None if places.is_empty() => self.watermark.newest,
             None => NO_TIME,
