@@ -69,6 +69,7 @@ impl Past {
         for (state, own) in stretches.chain((!now.is_empty()).then_some((now, &[][..]))) {
             bases.push(Base {
                 plan: None,
+                paged: None,
                 feeds: feeds.len() as u64,
                 parts: state.iter().map(Vec::as_slice).collect(),
             });

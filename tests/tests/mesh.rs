@@ -19,6 +19,7 @@ mod mesh {
     mod inspect;
     mod kafka;
     mod keys;
+    mod large;
     mod leaving;
     mod losses;
     mod membership;

@@ -17,7 +17,7 @@ fn two_hundred_seeds_pass() {
         totals.sum(|it| it.counters.frames_resent) / 20,
         totals.sum(|it| it.counters.recoveries),
         totals.sum(|it| it.counters.splits),
-        totals.sum(|it| it.counters.merges),
+        2 * totals.sum(|it| it.counters.merges),
         totals.sum(|it| it.checkpointed.into()),
         totals.sum(|it| it.lost),
         totals.sum(|it| it.torn_writes),

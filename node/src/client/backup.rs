@@ -10,8 +10,8 @@ use rete_protocol::replicated::Saved;
 use rete_protocol::state::{Connectors, Outbox, Refusal};
 use ureq::http::Method;
 
+use super::Client;
 use super::streams::unreadable;
-use super::{Call, Client};
 use crate::api::ApiError;
 use crate::connect::Settings;
 use crate::{Failure, backup, signals};
@@ -23,12 +23,7 @@ const ATTEMPTS: u32 = 8;
 
 impl Client {
     fn transfer(&self, method: &Method, path: &str, body: &[u8]) -> Result<Vec<u8>, ApiError> {
-        self.call_with_retries(|_| Call {
-            method: method.clone(),
-            path: path.into(),
-            body,
-            timeout: TIMEOUT,
-        })
+        self.request(method, path, body, TIMEOUT)
     }
 
     /// Writes the deployed programs to `file`, and gives them with its size.

@@ -12,7 +12,7 @@ use ureq::http::Method;
 
 use super::posting::Place;
 use super::streams::{Link, from_json};
-use super::{Call, Client, GRACE};
+use super::{Client, GRACE};
 use crate::Failure;
 use crate::api::{
     ApiError, Cursor, Deployed, Deployment, POLL, ProgramStatus, Question, Reading, Reports,
@@ -90,21 +90,15 @@ impl Program {
 
     /// How it fares, if it is there.
     pub fn status(&self) -> Result<Option<ProgramStatus>, ApiError> {
-        let call =
-            |_| Call { method: Method::GET, path: "/status".into(), body: &[], timeout: GRACE };
-        let status: Status = from_json(&self.link.client.call_with_retries(call)?)?;
+        let status: Status =
+            from_json(&self.link.client.request(&Method::GET, "/status", &[], GRACE)?)?;
         Ok(status.programs.into_iter().find(|it| it.deployed && it.name == self.name))
     }
 
     /// Lets its subscriptions go on, if they were waiting for files.
     pub fn resume_subscriptions(&self) -> Result<(), Failure> {
-        let call = |_| Call {
-            method: Method::PATCH,
-            path: format!("{}/connectors", self.link.path),
-            body: b"{}",
-            timeout: 4 * POLL + GRACE,
-        };
-        Ok(self.link.client.call_with_retries(call).map(drop)?)
+        let path = format!("{}/connectors", self.link.path);
+        Ok(self.link.client.request(&Method::PATCH, &path, b"{}", 4 * POLL + GRACE).map(drop)?)
     }
 
     /// The answer to a question about it, as JSON.
@@ -116,12 +110,8 @@ impl Program {
             Question::Why(id) => (Method::GET, format!("why/{id}"), ""),
             Question::WhyNot(rule) => (Method::GET, format!("why-not/{}", escaped(rule)), ""),
         };
-        self.link.client.call_with_retries(|_| Call {
-            method: method.clone(),
-            path: format!("{}/{route}", self.link.path),
-            body: body.as_bytes(),
-            timeout: ANSWER_TIMEOUT,
-        })
+        let path = format!("{}/{route}", self.link.path);
+        self.link.client.request(&method, &path, body.as_bytes(), ANSWER_TIMEOUT)
     }
 
     /// Its present rules.
@@ -162,12 +152,6 @@ impl Program {
         route: &str,
         timeout: Duration,
     ) -> Result<Vec<u8>, ApiError> {
-        let path = format!("{}{route}", self.link.path);
-        self.link.client.call_with_retries(|_| Call {
-            method: method.clone(),
-            path: path.clone(),
-            body: &[],
-            timeout,
-        })
+        self.link.client.request(method, &format!("{}{route}", self.link.path), &[], timeout)
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use ureq::http::Method;
 
 use super::streams::from_json;
-use super::{ANSWER_TIMEOUT, Call, Client, GRACE};
+use super::{ANSWER_TIMEOUT, Client, GRACE};
 use crate::Failure;
 use crate::api::{ApiError, LeaveRequest, MoveRequest, POLL, Progress, Status};
 
@@ -38,17 +38,9 @@ impl Client {
 
     /// Gives the mesh a new key, and tells who is in it then.
     pub fn rekey(&self) -> Result<Status, Failure> {
-        let call = |method: Method, path: &str| {
-            let timeout = 2 * ANSWER_TIMEOUT + GRACE;
-            self.call_with_retries(|_| Call {
-                method: method.clone(),
-                path: path.into(),
-                body: &[],
-                timeout,
-            })
-        };
-        call(Method::POST, "/rekey")?;
-        Ok(from_json(&call(Method::GET, "/status")?)?)
+        let timeout = 2 * ANSWER_TIMEOUT + GRACE;
+        self.request(&Method::POST, "/rekey", &[], timeout)?;
+        Ok(from_json(&self.request(&Method::GET, "/status", &[], timeout)?)?)
     }
 
     /// Removes a peer, and changes the key so that it cannot return.
@@ -73,13 +65,8 @@ impl Client {
     ) -> Result<(), ApiError> {
         loop {
             let body = serde_json::to_vec(&request()).expect("a request is plain data");
-            let call = |_| Call {
-                method: Method::POST,
-                path: path.into(),
-                body: &body,
-                timeout: 2 * POLL + GRACE,
-            };
-            if from_json::<Progress>(&self.call_with_retries(call)?)? == Progress::Done {
+            let answer = self.request(&Method::POST, path, &body, 2 * POLL + GRACE)?;
+            if from_json::<Progress>(&answer)? == Progress::Done {
                 return Ok(());
             }
         }

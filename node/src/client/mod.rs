@@ -191,6 +191,22 @@ impl Client {
         (url, result)
     }
 
+    /// [`Self::call_with_retries`] for a call that is the same on each try.
+    fn request(
+        &self,
+        method: &Method,
+        path: &str,
+        body: &[u8],
+        timeout: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        self.call_with_retries(|_| Call {
+            method: method.clone(),
+            path: path.into(),
+            body,
+            timeout,
+        })
+    }
+
     /// Makes a call through one peer after another, until one serves it or patience runs out. `call`
     /// is told how many tries have failed.
     fn call_with_retries<'a>(&self, call: impl Fn(u32) -> Call<'a>) -> Result<Vec<u8>, ApiError> {

@@ -7,7 +7,7 @@ use ureq::http::{HeaderValue, Method, Request, Uri};
 use ureq::middleware::MiddlewareNext;
 use ureq::{Agent, SendBody};
 
-use super::{ANSWER_TIMEOUT, Call, Client};
+use super::{ANSWER_TIMEOUT, Client};
 use crate::Failure;
 use crate::api::{HEAD_TIMEOUT, Invitation, Status, is_loopback_url, shares_machine};
 use crate::connect::{self, Tls};
@@ -85,13 +85,7 @@ impl Client {
 
     /// How another peer joins this mesh.
     pub fn invite(&self) -> Result<Invitation, Failure> {
-        let call = |_| Call {
-            method: Method::GET,
-            path: "/invite".into(),
-            body: &[],
-            timeout: ANSWER_TIMEOUT,
-        };
-        serde_json::from_slice(&self.call_with_retries(call)?)
+        serde_json::from_slice(&self.request(&Method::GET, "/invite", &[], ANSWER_TIMEOUT)?)
             .map_err(|error| Failure::Mesh(format!("cannot read the peer's answer: {error}")))
     }
 }

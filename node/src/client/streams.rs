@@ -50,13 +50,7 @@ impl Client {
             return Err(Failure::Mesh(problem.clone()));
         }
         let json = serde_json::to_vec(request).map_err(|it| Failure::Input(it.to_string()))?;
-        let call = |_| Call {
-            method: Method::PUT,
-            path: path.into(),
-            body: &json,
-            timeout: DEPLOY_TIMEOUT,
-        };
-        self.call_with_retries(call).map_err(super::deployed::refusal)
+        self.request(&Method::PUT, path, &json, DEPLOY_TIMEOUT).map_err(super::deployed::refusal)
     }
 }
 

@@ -55,6 +55,7 @@ pub struct Helpers {
     work: Sender<(Reader, Sender<Piece>)>,
     /// How many pieces each input may have under way.
     window: usize,
+    threads: usize,
 }
 
 impl Helpers {
@@ -68,7 +69,7 @@ impl Helpers {
             };
             std::thread::Builder::new().name("reader".into()).spawn(help).ok()?;
         }
-        Some(Self { work, window: (2 * threads / inputs.max(1)).max(1) })
+        Some(Self { work, threads, window: (2 * threads / inputs.max(1)).max(1) })
     }
 }
 
@@ -101,7 +102,7 @@ impl ReadAhead {
             let rest = &self.reader.bytes.rest()[start..];
             let Some(last) = memchr::memrchr(b'\n', &rest[..rest.len().min(PIECE)]) else { return };
             let (Some(copy), (done, piece)) =
-                (self.reader.fork(start..start + last + 1), bounded(1))
+                (self.reader.fork(start..start + last + 1, self.helpers.threads), bounded(1))
             else {
                 return;
             };

@@ -50,6 +50,11 @@ pub trait Decoder: Send {
         None
     }
 
+    /// The fewest threads with which copies gain more than it costs to hand their records over.
+    fn worth_forking_from(&self) -> usize {
+        2
+    }
+
     /// A number that rises whenever it learns what may bear on later records, or on what it has to tell.
     fn revision(&self) -> u64 {
         0

@@ -119,10 +119,11 @@ impl Reader {
 
     /// A copy that reads only some of the bytes that this one has yet to. The first lines get closer looks, and a
     /// local time depends on the one before it, so there is none for those.
-    pub fn fork(&self, range: Range<usize>) -> Option<Self> {
+    pub fn fork(&self, range: Range<usize>, threads: usize) -> Option<Self> {
         let can_guess = self.context.line > SERIAL_LINES && self.context.zone.is_none();
-        let (format, mut context) =
-            (Some(self.format.as_ref().filter(|_| can_guess)?.fork()?), self.context.clone());
+        let format =
+            self.format.as_ref().filter(|it| can_guess && threads >= it.worth_forking_from());
+        let (format, mut context) = (Some(format?.fork()?), self.context.clone());
         context.is_fork = true;
         Some(Self {
             bytes: self.bytes.piece(range),

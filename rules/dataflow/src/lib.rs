@@ -28,10 +28,11 @@ mod plan;
 
 pub use actor::{
     Actor, Barrier, ByRule, Clock, Decision, Ending, Feed, FeedPart, Frontier, Gauge, Horizon,
-    Idle, Lines, Message, Part, Receipt, Record, Reject, Report, Sender, Settled, SourceStatus,
-    Stage, Summary, Supply, TablePart, Tally, Tick, WINDOW, Want, WireError, add_by_rule, settle,
+    Idle, Lines, Message, Paged, Part, Receipt, Record, Reject, Report, Sender, Settled,
+    SourceStatus, Stage, Summary, Supply, TablePart, Tally, Tick, WINDOW, Want, WireError,
+    add_by_rule, settle,
 };
-pub use change::{Carried, RegroupError, carry_over};
+pub use change::{Carried, RegroupError, carry_over, carry_over_paged};
 pub use inspect::{
     Answer, Base, Comparison, Costs, Diagnosis, Difference, Differences, Explanation, History,
     Moment, Reason, Row, RuleCost, Step, Support, Unanswered, carry_over_and_fill,

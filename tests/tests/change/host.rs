@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use rete_dataflow::{
-    Actor, Barrier, Base, Budget, Ending, Feed, History, Line, LineKind, Message, Plan, PlanMode,
-    Record, Reject, Settled, Source, Spec, Stage, Tally, Target, carry_over, carry_over_and_fill,
-    settle,
+    Actor, ActorId, Barrier, Base, Budget, Carried, Ending, Feed, History, Line, LineKind, Message,
+    Paged, Plan, PlanMode, Record, Reject, Settled, Source, Spec, Stage, Tally, Target, carry_over,
+    carry_over_and_fill, carry_over_paged, settle,
 };
 use rete_tests::harness::read_fact;
 
@@ -125,12 +125,20 @@ impl Host {
         let parts = self.settle(Message::Barrier(Barrier::default()));
         let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
         let carried = match self.history.take() {
-            None => carry_over(&self.plan, &parts, &plan)?,
+            None => {
+                let whole = carry_over(&self.plan, &parts, &plan)?;
+                // One plan in two comes from passes, so every comparison of plans also compares the two ways.
+                match plan.actors().len() % 2 {
+                    0 => in_passes(&self.plan, &parts, &plan, &whole),
+                    _ => whole,
+                }
+            }
             Some((feeds, base, input)) => carry_over_and_fill(
                 &[History {
                     plan: &self.plan,
                     bases: vec![Base {
                         plan: None,
+                        paged: None,
                         feeds,
                         parts: base.iter().map(Vec::as_slice).collect(),
                     }],
@@ -155,6 +163,21 @@ impl Host {
         self.feed(&[]);
         summary
     }
+}
+
+/// The same change as `whole`, with room for a third of the facts.
+fn in_passes(old: &Arc<Plan>, parts: &[&[u8]], new: &Arc<Plan>, whole: &Carried) -> Carried {
+    let sizes = Vec::from_iter(parts.iter().map(|it| it.len() as u64));
+    let room = Paged::GROWTH * sizes[2..].iter().sum::<u64>() / 3 + 1;
+    let paged = Paged { fetch: &|id| Ok(parts[id.0 as usize].to_vec()), sizes: &sizes, room };
+    let mut parts = vec![Vec::new(); new.actors().len()];
+    let keep = |id: ActorId, part| {
+        parts[id.0 as usize] = part;
+        Ok(())
+    };
+    let carried = carry_over_paged((old, paged), new, |_| Ok(()), keep).unwrap();
+    assert_eq!((&carried.summary, carried.loses), (&whole.summary, whole.loses));
+    Carried { parts, ..carried }
 }
 
 /// One thing that a user does, with the lines that it must give in any order.

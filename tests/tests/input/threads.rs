@@ -17,7 +17,7 @@ fn assert_alike(name: &str, head: &str, usual: &[&str], odd: &[&str], options: &
     for (seed, end) in [(1, "\n"), (2, "\r\n")] {
         let (mut random, mut text) = (StdRng::seed_from_u64(seed), head.to_owned());
         for at in 0..RECORDS {
-            let lines = if at > RECORDS / 3 && random.random_ratio(odd.len() as u32, 20_000) {
+            let lines = if at > RECORDS / 3 && random.random_ratio(odd.len() as u32, 8_000) {
                 odd
             } else {
                 usual
@@ -70,7 +70,7 @@ fn json_with_keys_that_come_and_go() {
 
 #[test]
 fn logs_whose_columns_change() {
-    let odd = ["#unset_field\t5", "#unset_field\t-", "AT\tshort"];
+    let odd = ["#unset_field\t5", "#unset_field\t-", "AT\tshort", "AT\tx\theavy"];
     assert_alike(
         "in.log",
         "#separator \\x09\n#fields\tat\tshop\tkg\n",

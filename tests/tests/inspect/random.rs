@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use rete_dataflow::{PlanMode, Support, TemplateKind, syntax};
+use rete_dataflow::{History, PlanMode, Support, TemplateKind, syntax};
 use rete_tests::generate::Case;
 use rete_tests::reference;
 use rete_tests::trial::Trial;
@@ -120,4 +120,62 @@ fn why_not_blames_no_condition_of_a_rule_that_has_fired_over_time() {
         }
     }
     assert!(counted > 500 && followed > 20, "{counted} firings, {followed} rules");
+}
+
+#[test]
+fn shard_by_shard_gives_the_same_answers() {
+    let (mut facts, mut matches, mut explained) = (0, 0, 0);
+    for (seed, case, recording, _) in cases() {
+        let (program, base) = (recording.plan.program(), recording.feeds.len().div_ceil(2));
+        let room = if seed % 5 == 0 { 1500 } else { 1 << 20 };
+        let is_plain =
+            |name: &str| program.template(program.template_id(name).unwrap()).timing.is_none();
+        for name in program.template_names().filter(|name| is_plain(name)) {
+            let is_ordered =
+                program.template(program.template_id(name).unwrap()).kind == TemplateKind::Ordered;
+            let pattern = format!("({name}{})", if is_ordered { " $?" } else { "" });
+            let query = |it: &History| {
+                let answer = it.query(&pattern, 7).unwrap();
+                (answer.total, Vec::from_iter(answer.rows.into_iter().map(|it| it.facts)))
+            };
+            let whole = recording.ask([base], query);
+            assert_eq!(
+                recording.ask_paged(base, room, query),
+                whole,
+                "seed {seed}, {name}\n{case}"
+            );
+            facts += whole.0;
+        }
+        for rule in program.rule_names().into_iter().filter(|&rule| rule != "blur") {
+            let why_not = |it: &History| it.why_not(rule).unwrap();
+            let (whole, paged) =
+                (recording.ask([base], why_not), recording.ask_paged(base, room, why_not));
+            // Which events are seen depends on where the replay starts, and `random` on where it is called.
+            let is_steady = !whole.moment.notes.iter().any(|it| it.contains("`random`"));
+            let steps = whole.conditions.iter().zip(&paged.conditions).filter(|_| is_steady);
+            for (whole, paged) in
+                steps.take_while(|it| !it.0.over_time && it.0.facts.keys().all(|it| is_plain(it)))
+            {
+                let context = || format!("seed {seed}, {rule}, {}\n{case}", whole.condition);
+                assert_eq!(
+                    (&paged.facts, paged.matches),
+                    (&whole.facts, whole.matches),
+                    "{}",
+                    context()
+                );
+                matches += whole.matches.unwrap_or(0);
+            }
+        }
+        for id in (1..=recording.items.len() as u64).rev().take(3) {
+            let why = |it: &History| it.why(id).map(|it| format!("{:#?}", it.reason));
+            let whole = recording.ask([base], why);
+            assert_eq!(
+                recording.ask_paged(base, room, why),
+                whole,
+                "seed {seed}, output {id}\n{case}"
+            );
+            explained += usize::from(whole.is_ok());
+        }
+    }
+    assert!(facts > 50 && matches > 50 && explained > 50, "{facts}, {matches}, {explained}");
 }

@@ -61,6 +61,7 @@ impl Recording {
     ) -> T {
         let base = |at: usize| Base {
             plan: None,
+            paged: None,
             feeds: at as u64,
             parts: self.checkpoints[at].iter().map(Vec::as_slice).collect(),
         };
@@ -75,6 +76,18 @@ impl Recording {
             out_of_time: &never,
             abandoned: &never,
             option: "--history",
+        })
+    }
+
+    /// Asks a history whose only base is read part by part, with `room` for so many bytes of facts.
+    pub fn ask_paged<T>(&self, at: usize, room: u64, question: impl FnOnce(&History) -> T) -> T {
+        let parts = &self.checkpoints[at];
+        let sizes = Vec::from_iter(parts.iter().map(|it| it.len() as u64));
+        let fetch = |id: rete_dataflow::ActorId| Ok(parts[id.0 as usize].clone());
+        self.ask([at], |it| {
+            let paged = Some(rete_dataflow::Paged { fetch: &fetch, sizes: &sizes, room });
+            let base = Base { parts: it.bases[0].parts[..2].to_vec(), paged, ..it.bases[0] };
+            question(&History { bases: vec![base], feeds: it.feeds.clone(), ..*it })
         })
     }
 

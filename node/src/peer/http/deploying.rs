@@ -36,6 +36,19 @@ impl HttpServer {
     }
 }
 
+/// What has come of a deployment.
+pub(super) struct Verdict {
+    pub summary: String,
+    /// Whether it was a dry run of other rules for a program that runs.
+    pub is_preview: bool,
+}
+
+impl From<String> for Verdict {
+    fn from(summary: String) -> Self {
+        Self { summary, is_preview: false }
+    }
+}
+
 /// Starts a program, or changes the rules of the deployed one that has its name. Says which.
 pub(super) async fn deploy(
     cluster: &Cluster,
@@ -43,7 +56,7 @@ pub(super) async fn deploy(
     ticket: u64,
     request: RunRequest,
     consent: Consent,
-) -> Result<String, ApiError> {
+) -> Result<Verdict, ApiError> {
     cluster.check_majority().map_err(busy)?;
     let RunRequest { spec, place, delivery } = request;
     let (deployed, encoded) = (spec.deployed, Bytes::from(to_cbor(&spec)));
@@ -80,7 +93,9 @@ pub(super) async fn deploy(
             placement::place(&actors, name, &names, place.as_ref()).map_err(ApiError::Input)?;
         let placed = jobs::placed(&plan, |_| None, |actor| peers[places[actor]].id);
         let command = match earlier {
-            None if consent == Consent::DryRun => return Ok(format!("would deploy `{name}`")),
+            None if consent == Consent::DryRun => {
+                return Ok(format!("would deploy `{name}`").into());
+            }
             None => Command::Deploy(config.clone(), placed),
             Some(earlier) => {
                 let boundary =
@@ -107,7 +122,7 @@ fn verdict(
     state: &MeshState,
     earlier: Option<&Arc<Program>>,
     config: &ProgramConfig,
-) -> Option<Result<String, ApiError>> {
+) -> Option<Result<Verdict, ApiError>> {
     let name = &config.name;
     let changed = state
         .program_named(name)
@@ -118,9 +133,9 @@ fn verdict(
             && (&it.config.spec, it.config.delivery) == (&config.spec, config.delivery)
     };
     Some(match changed {
-        Some((_, Ok(summary))) => Ok(format!("changed `{name}`\n{}", summary.trim_end())),
+        Some((_, Ok(summary))) => Ok(format!("changed `{name}`\n{}", summary.trim_end()).into()),
         Some((_, Err(why))) if let Some(summary) = why.strip_prefix(jobs::PREVIEWED) => {
-            Ok(format!("would change `{name}`{summary}"))
+            Ok(Verdict { summary: format!("would change `{name}`{summary}"), is_preview: true })
         }
         Some((_, Err(why))) if let Some(summary) = why.strip_prefix(jobs::DECLINED) => {
             Err(ApiError::Lossy(format!(
@@ -128,12 +143,14 @@ fn verdict(
             )))
         }
         Some((_, Err(why))) => Err(ApiError::Input(format!("`{name}` keeps its rules: {why}"))),
-        None if state.program_of(config.ticket).is_some() => Ok(format!("deployed `{name}`")),
+        None if state.program_of(config.ticket).is_some() => {
+            Ok(format!("deployed `{name}`").into())
+        }
         None if state.superseded.contains(&config.ticket) => Err(ApiError::Input(format!(
             "`{name}` was deployed, but has been changed or removed since; `rete show` prints its rules"
         ))),
         None if earlier.is_some_and(is_same) => {
-            Ok(format!("`{name}` is unchanged, and has kept all its rules and facts"))
+            Ok(format!("`{name}` is unchanged, and has kept all its rules and facts").into())
         }
         None => return None,
     })

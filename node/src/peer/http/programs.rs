@@ -95,9 +95,9 @@ impl HttpServer {
         }
         let is_running = earlier.is_some_and(|it| it.failure.is_none());
         let tried = (consent == Consent::DryRun && is_running).then(|| run.spec.clone());
-        let summary = deploying::deploy(&self.cluster, name, ticket, run, consent).await?;
-        let mut summary = summary + &amendment.summary(&old, &new) + &losses;
-        if let Some(spec) = tried.filter(|_| summary.starts_with("would change")) {
+        let verdict = deploying::deploy(&self.cluster, name, ticket, run, consent).await?;
+        let mut summary = verdict.summary + &amendment.summary(&old, &new) + &losses;
+        if let Some(spec) = tried.filter(|_| verdict.is_preview) {
             summary += &self.compare(name, spec).await;
         }
         if consent != Consent::DryRun

@@ -12,7 +12,7 @@ use super::host::MeshHost;
 use super::hosted::{Hosted, PlanCell};
 use super::part::Jobs;
 use super::start::{Survivors, start_actors};
-use super::{backlog, checkpoint, lifecycle, moving, stopping, supply, ticks};
+use super::{backlog, change, checkpoint, lifecycle, moving, stopping, supply, ticks};
 use crate::peer::lock::lock;
 
 /// By ticket. These outlive an epoch, so that a recovery compiles nothing.
@@ -76,7 +76,7 @@ fn begin(
     if hosted.started_as.config.deployed {
         hosted.spawn(ticks::tell_time(hosted.clone()));
         hosted.spawn(backlog::enforce_retention(hosted.clone()));
-        hosted.spawn(lifecycle::change_rules(jobs.clone(), hosted.clone()));
+        hosted.spawn(change::change_rules(jobs.clone(), hosted.clone()));
         hosted.spawn(lifecycle::record_end(jobs.clone(), hosted.clone()));
     }
     hosted

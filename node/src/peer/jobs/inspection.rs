@@ -34,12 +34,6 @@ pub async fn answer(jobs: &Arc<Jobs>, id: ProgramId, inquiry: Inquiry) -> Result
             "the program has stopped, and its history is gone".into(),
         )));
     }
-    if program.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.bytes() > memory) {
-        return Ok(Err(Unanswered::Forgotten(format!(
-            "an answer needs a copy of the whole program on one peer, and that is over {} MiB; raise --program-memory",
-            memory >> 20
-        ))));
-    }
     let may_differ = program.config.delivery == Delivery::BestEffort;
     let plan = jobs
         .cluster
@@ -48,7 +42,7 @@ pub async fn answer(jobs: &Arc<Jobs>, id: ProgramId, inquiry: Inquiry) -> Result
     let past = rerun::Past::fetch(&jobs.store, plan, &past).await?;
     let work = rerun::offload(&jobs.store, move |deadlines: Deadlines| {
         let _guard = guard;
-        Ok(ask(&deadlines.history(&past), inquiry, memory, may_differ))
+        Ok(deadlines.with(&[past], |it| ask(&it[0], inquiry, memory, may_differ)))
     });
     work.await?
 }

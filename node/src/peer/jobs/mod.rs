@@ -2,6 +2,7 @@
 //! and fetches output, for clients and connectors alike.
 
 mod backlog;
+mod change;
 mod checkpoint;
 mod following;
 mod history;
@@ -18,6 +19,7 @@ pub mod messages;
 mod moving;
 mod output;
 pub mod output_metrics;
+mod paging;
 mod part;
 mod parts;
 mod planning;
@@ -35,7 +37,7 @@ mod supply;
 pub mod target;
 mod ticks;
 
-pub use lifecycle::{DECLINED, PREVIEWED};
+pub use change::{DECLINED, PREVIEWED};
 pub use part::Jobs;
 pub use planning::placed;
 pub use reshard::reshard;

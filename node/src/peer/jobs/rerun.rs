@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use rete_dataflow::{Base, History, Plan};
+use rete_dataflow::{ActorId, Base, History, Paged, Plan};
 use rete_protocol::replicas::StoredFeed;
 use tokio::time::sleep;
 
 use super::history::{self, PastFeed, ProgramHistory};
+use super::paging::{self, Pager};
 use super::saved::Whole;
 use crate::peer::store::{Store, blobs};
 
@@ -25,7 +26,8 @@ const FEEDS_AT_ONCE: usize = 8;
 /// As much of a history as its holders still have.
 pub struct Past {
     plan: Arc<Plan>,
-    pub bases: Vec<Whole>,
+    /// One that is large has only its gate and output, and a pager for the rest.
+    pub bases: Vec<(Whole, Option<Arc<Pager>>)>,
     feeds: Vec<(i64, Bytes)>,
 }
 
@@ -40,17 +42,18 @@ async fn fetch_feed(store: &Arc<Store>, past: &PastFeed) -> Result<(i64, Bytes)>
     Ok((past.arrived, bytes))
 }
 
-pub async fn fetch_base(
+async fn fetch_base(
     store: &Arc<Store>,
     plan: &Arc<Plan>,
     base: &history::Base,
+    actors: u32,
 ) -> Result<Whole> {
     let mut waiting = Vec::new();
     for (&number, feed) in base.checkpoint.waiting.iter().zip(&base.waiting) {
         let (arrived, bytes) = fetch_feed(store, feed).await?;
         waiting.push((number, arrived, bytes));
     }
-    Whole::fetch(store, plan, &base.checkpoint, waiting).await
+    Whole::fetch(store, plan, &base.checkpoint, waiting, actors).await
 }
 
 impl Past {
@@ -71,12 +74,20 @@ impl Past {
         drop(fetches);
         let (end, mut bases) = (history.first + history.feeds.len() as u64, Vec::new());
         for base in history.bases.iter().filter(|it| end - it.feeds() <= feeds.len() as u64) {
-            bases.extend(fetch_base(store, &plan, base).await.map_err(|error| cause = Some(error)));
+            let (pager, actors) = match paging::is_large(store, &base.checkpoint) {
+                true => (
+                    Some(Pager::open(store, &base.checkpoint).await.into()),
+                    ActorId::FIRST_MATCHER,
+                ),
+                false => (None, u32::MAX),
+            };
+            let whole = fetch_base(store, &plan, base, actors).await;
+            bases.extend(whole.map(|it| (it, pager)).map_err(|error| cause = Some(error)));
         }
         if let Some(error) = cause.filter(|_| bases.is_empty()) {
             return Err(error);
         }
-        feeds.truncate(bases.first().map_or(0, |first| end - first.feeds) as usize);
+        feeds.truncate(bases.first().map_or(0, |first| end - first.0.feeds) as usize);
         feeds.reverse();
         Ok(Self { plan, bases, feeds })
     }
@@ -93,11 +104,30 @@ impl Drop for Deadlines {
 }
 
 impl Deadlines {
-    pub fn history<'a>(&'a self, past: &'a Past) -> History<'a> {
-        let bases = past.bases.iter().map(|base| Base {
+    /// Gives `work` the history of each of `pasts`.
+    pub fn with<T>(&self, pasts: &[Past], work: impl FnOnce(&[History]) -> T) -> T {
+        let fetches = Vec::from_iter(pasts.iter().map(|past| {
+            let pagers = past.bases.iter().map(|it| it.1.as_ref());
+            Vec::from_iter(pagers.map(|pager| pager.map(|it| (it, |actor| it.fetch(actor)))))
+        }));
+        let histories = pasts.iter().zip(&fetches).map(|(past, fetches)| {
+            let paged =
+                fetches.iter().map(|it| it.as_ref().map(|(pager, fetch)| pager.paged(fetch)));
+            self.history(past, paged)
+        });
+        work(&Vec::from_iter(histories))
+    }
+
+    fn history<'a>(
+        &'a self,
+        past: &'a Past,
+        paged: impl Iterator<Item = Option<Paged<'a>>>,
+    ) -> History<'a> {
+        let bases = past.bases.iter().zip(paged).map(|((base, _), paged)| Base {
             feeds: base.feeds,
             parts: base.parts.iter().map(|it| &**it).collect(),
             plan: Some(&base.plan),
+            paged,
         });
         let (plan, feeds) =
             (&past.plan, past.feeds.iter().map(|(arrived, feed)| (*arrived, &**feed)).collect());

@@ -30,7 +30,13 @@ pub fn part(chunks: &[Chunk]) -> Part {
     Part { chunks: chunks.iter().map(|chunk| chunk.digest).collect(), bytes, ..Part::default() }
 }
 
-/// All the actors of a checkpoint, in a form that needs no earlier input.
+/// The bytes of each matcher's part, by actor. The gate and the output count as none.
+pub fn sizes(checkpoint: &Checkpoint) -> Vec<u64> {
+    let parts = (0..).zip(&checkpoint.parts);
+    parts.map(|(id, part)| if id < ActorId::FIRST_MATCHER { 0 } else { part.bytes }).collect()
+}
+
+/// The first actors of a checkpoint, in a form that needs no earlier input.
 #[derive(Clone)]
 pub struct Whole {
     pub plan: Arc<Plan>,
@@ -45,9 +51,10 @@ impl Whole {
         plan: &Arc<Plan>,
         checkpoint: &Checkpoint,
         waiting: Vec<(u64, i64, Bytes)>,
+        actors: u32,
     ) -> Result<Self> {
         let mut chunks = Vec::new();
-        for (actor, part) in (0..).zip(&checkpoint.parts) {
+        for (actor, part) in (0..actors).zip(&checkpoint.parts) {
             let (own, _) = own(ActorId(actor), &part.chunks);
             chunks.push(store.fetch(own, &store.sources(&part.holders)).await?);
         }

@@ -106,11 +106,14 @@ struct Call {
     reply: Option<Reply>,
 }
 
+/// The queue of each stream, by its lane and the address that it leads to.
+type Links = BTreeMap<(Lane, String), mpsc::Sender<Call>>;
+
 /// Sends requests to other peers, and has theirs served. Clones share all that.
 #[derive(Clone)]
 pub struct Rpc {
     network: Network,
-    links: Arc<Mutex<BTreeMap<(Lane, String), mpsc::Sender<Call>>>>,
+    links: Arc<Mutex<Links>>,
     services: Arc<Mutex<BTreeMap<&'static str, Service>>>,
 }
 

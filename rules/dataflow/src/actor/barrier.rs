@@ -1,5 +1,8 @@
 //! Checkpoints without a pause: a barrier flows from the gate along every channel, and an actor
 //! saves itself once the barrier has come on all of its inputs. What follows it waits until then.
+//!
+//! Channels whose progress the output tracks carry no barrier, as there is one for each pair of shards. The output
+//! holds back what follows the barrier, so a reader that has reached the gate's frontier has had all that precedes it.
 
 use std::collections::BTreeSet;
 

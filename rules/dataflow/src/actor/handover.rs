@@ -18,21 +18,27 @@ pub(crate) struct Handover {
     output: Box<Output>,
 }
 
+const FOREIGN: &str = "the checkpoint does not have one part for each actor, in order";
+const BUSY: &str = "the program has steps left to run; let it finish them first";
+
 impl Handover {
     /// Reads a checkpoint of `plan`. Also gives the state of each matcher, in the order of their ids.
     pub fn open(plan: &Arc<Plan>, parts: &[&[u8]]) -> Result<(Self, Vec<State>), String> {
-        const FOREIGN: &str = "the checkpoint does not have one part for each actor, in order";
-        const BUSY: &str = "the program has steps left to run; let it finish them first";
         if parts.len() != plan.actors().len() {
             return Err(FOREIGN.to_owned());
         }
-        let mut roles = parts.iter().zip(plan.actors()).map(|(part, info)| {
-            let actor = Actor::restore(plan, part).map_err(|error| error.to_string())?;
-            (actor.id == info.id).then_some(actor.role).ok_or(FOREIGN.to_owned())
-        });
-        let (Some(Role::Gate(gate)), Some(Role::Output(output))) =
-            (roles.next().transpose()?, roles.next().transpose()?)
-        else {
+        let actor = |id: ActorId| {
+            let actor = Actor::restore(plan, parts[id.0 as usize]).map_err(|it| it.to_string())?;
+            (actor.id == id).then_some(actor).ok_or(FOREIGN.to_owned())
+        };
+        let handover = Self::of(actor(ActorId::GATE)?, actor(ActorId::OUTPUT)?)?;
+        let states = plan.matchers().map(|id| handover.state_of(actor(id)?));
+        let states = states.collect::<Result<_, _>>()?;
+        Ok((handover, states))
+    }
+
+    pub fn of(gate: Actor, output: Actor) -> Result<Self, String> {
+        let (Role::Gate(gate), Role::Output(output)) = (gate.role, output.role) else {
             return Err(FOREIGN.to_owned());
         };
         if output.has_ended() {
@@ -46,12 +52,18 @@ impl Handover {
         {
             return Err(BUSY.to_owned());
         }
-        let states = roles.map(|role| match role? {
-            Role::Matcher(matcher) => matcher.into_state(gate.frontier).ok_or(BUSY.to_owned()),
-            _ => Err(FOREIGN.to_owned()),
-        });
-        let states = states.collect::<Result<_, _>>()?;
-        Ok((Self { gate, output }, states))
+        Ok(Self { gate, output })
+    }
+
+    /// The state of a matcher of the same checkpoint.
+    pub fn state_of(&self, matcher: Actor) -> Result<State, String> {
+        let Role::Matcher(matcher) = matcher.role else { return Err(FOREIGN.to_owned()) };
+        matcher.into_state(self.gate.frontier).ok_or(BUSY.to_owned())
+    }
+
+    /// How far the actors of the next plan have come, if the change is made in `step`.
+    pub fn frontier_at(&self, step: Stamp) -> Frontier {
+        Frontier { stamp: step, ..self.gate.frontier }
     }
 
     /// The step in which the change takes effect; none if not even the first step has been sent.
@@ -74,27 +86,18 @@ impl Handover {
         self.gate.tables.carry_over(keep);
     }
 
-    /// The saved actors of `plan`, whose matchers have `states`. The gate sends `facts` in `step`.
-    pub fn close(
-        mut self,
-        plan: &Arc<Plan>,
-        step: Stamp,
-        facts: Vec<Held>,
-        states: Vec<State>,
-    ) -> (Vec<Vec<u8>>, Frontier) {
-        let frontier = Frontier { stamp: step, ..self.gate.frontier };
+    /// The saved gate and output of `plan`. The gate sends `facts` in `step`.
+    pub fn close(mut self, plan: &Arc<Plan>, step: Stamp, facts: Vec<Held>) -> [Vec<u8>; 2] {
+        let output =
+            Box::new(self.output.carried_to(plan, Frontier { stamp: step, ..self.gate.frontier }));
         self.gate.opening = Some((step, facts));
         self.gate.credit = self.gate.credit.settled();
-        let output = Box::new(self.output.carried_to(plan, frontier));
-        let matchers = states.into_iter().zip(ActorId::FIRST_MATCHER..).map(|(state, id)| {
-            Role::Matcher(Box::new(Matcher::at(plan, ActorId(id), frontier, state)))
-        });
-        let roles = [Role::Gate(self.gate), Role::Output(output)].into_iter().chain(matchers);
-        let save = |(role, id)| {
-            let (plan, alignment) = (Arc::clone(plan), Default::default());
-            Actor { plan, id: ActorId(id), role, alignment, abandoned: None }.save()
-        };
-        (roles.zip(0..).map(save).collect(), frontier)
+        [(ActorId::GATE, Role::Gate(self.gate)), (ActorId::OUTPUT, Role::Output(output))].map(
+            |(id, role)| {
+                let (plan, alignment) = (Arc::clone(plan), Default::default());
+                Actor { plan, id, role, alignment, abandoned: None }.save()
+            },
+        )
     }
 }
 

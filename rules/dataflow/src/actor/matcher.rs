@@ -1,6 +1,6 @@
 //! A matcher: merges its inputs by stamp, and runs every step that all of them have passed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rete_engine::Abandon;
@@ -63,6 +63,10 @@ impl Input {
         }
     }
 }
+
+/// The batches from behind a barrier, with their count in `Input::announced`, by sender.
+#[derive(Default)]
+pub(super) struct Early(BTreeMap<ActorId, (VecDeque<Changes>, i64)>);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Matcher {
@@ -187,8 +191,20 @@ impl Matcher {
         })
     }
 
-    pub fn senders(&self) -> usize {
-        self.inputs.len()
+    /// How many of its senders pass barriers on to it.
+    pub fn barriers_due(&self, plan: &Plan, id: ActorId) -> usize {
+        self.inputs.iter().filter(|input| !plan.tracks(input.from, id)).count()
+    }
+
+    /// Sets aside what tracked senders have sent since a barrier, or puts it back. As the matcher is not behind,
+    /// that is all that waits on their inputs.
+    pub fn swap_early(&mut self, plan: &Plan, id: ActorId, early: &mut Early) {
+        let tracked = self.inputs.iter_mut().filter(|input| plan.tracks(input.from, id));
+        for input in tracked {
+            let (batches, unannounced) = early.0.entry(input.from).or_default();
+            std::mem::swap(batches, &mut input.batches);
+            std::mem::swap(unannounced, &mut input.announced.1);
+        }
     }
 
     /// Whether it has yet to run steps that the gate has sent.
@@ -233,12 +249,7 @@ impl Matcher {
             return self.receive_spans(changes, Spans::default(), frontier);
         }
         let Some(at) = self.input_of(from) else { return false };
-        let unit = |actor| &plan.units[plan.unit_of(actor).0];
-        self.queue(
-            at,
-            changes,
-            (at == 0 || !plan.is_tracked(unit(from), unit(id))).then_some(frontier),
-        )
+        self.queue(at, changes, (!plan.tracks(from, id)).then_some(frontier))
     }
 
     pub fn receive_spans(&mut self, changes: Changes, spans: Spans, frontier: Frontier) -> bool {

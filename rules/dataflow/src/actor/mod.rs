@@ -19,6 +19,7 @@ mod observe;
 mod outbox;
 mod outline;
 mod output;
+mod paged;
 mod progress;
 mod record;
 mod settle;
@@ -43,6 +44,7 @@ pub(crate) use defaults::fill_defaults;
 pub use feed::{Feed, Horizon, Idle, Sender, Stage, TablePart, Tick};
 pub(crate) use gate::Held;
 pub(crate) use handover::Handover;
+pub use paged::Paged;
 pub use record::Record;
 pub use supply::{Supply, Want};
 
@@ -212,14 +214,14 @@ impl Actor {
         let senders = match &self.role {
             Role::Gate(_) => 1,
             Role::Matcher(matcher) if matcher.is_behind() => return Ok(None),
-            Role::Matcher(matcher) => matcher.senders(),
+            Role::Matcher(matcher) => matcher.barriers_due(&self.plan, self.id),
             Role::Output(_) => self.plan.actors().len() - 1,
         };
         let Some((mut barrier, held)) = self.alignment.complete(senders) else { return Ok(None) };
         let (frontier, is_elastic) =
             (self.gauge().frontier, self.plan.actors()[self.id.0 as usize].keys.is_some());
         let mut part = Part { bytes: Vec::new(), frontier, waiting: Vec::new(), can_regroup: true };
-        let (mut credit, mut is_level) = (None, true);
+        let (mut credit, mut early, mut is_level) = (None, matcher::Early::default(), true);
         match &mut self.role {
             Role::Gate(gate) => {
                 // The output's part will have passed all that is under way now.
@@ -228,17 +230,20 @@ impl Actor {
                 (barrier, part.waiting) = (gate.position(), gate.waiting_feeds());
             }
             Role::Matcher(matcher) => {
+                matcher.swap_early(&self.plan, self.id, &mut early);
                 (is_level, part.can_regroup) =
                     (matcher.pass_barrier(), !is_elastic || matcher.rests_at().is_some());
             }
             Role::Output(output) => part.can_regroup = !output.has_ended(),
         }
         let part = is_level.then(|| Part { bytes: self.save(), ..part });
-        if let (Role::Gate(gate), Some(credit)) = (&mut self.role, credit) {
-            gate.credit = credit;
+        match (&mut self.role, credit) {
+            (Role::Gate(gate), Some(credit)) => gate.credit = credit,
+            (Role::Matcher(matcher), _) => matcher.swap_early(&self.plan, self.id, &mut early),
+            _ => {}
         }
-        let receivers =
-            self.plan.receivers(self.id).into_iter().filter(|_| self.id != ActorId::OUTPUT);
+        let is_due = |to: &ActorId| self.id != ActorId::OUTPUT && !self.plan.tracks(self.id, *to);
+        let receivers = self.plan.receivers(self.id).into_iter().filter(is_due);
         out.extend(receivers.map(|to| (to, Message::Barrier(barrier))));
         held.into_iter().try_for_each(|(from, message)| self.receive(from, message))?;
         Ok(Some((barrier, part)))

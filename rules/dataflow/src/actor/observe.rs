@@ -49,15 +49,20 @@ impl Actor {
         self
     }
 
-    pub(crate) fn record(&mut self, purpose: Purpose) {
+    pub(crate) fn recording(mut self, purpose: Purpose) -> Self {
         if let Role::Matcher(matcher) = &mut self.role {
             matcher.state.record(&self.plan.program, purpose);
         }
+        self
     }
 
     /// For a matcher, its memory.
     pub(crate) fn state(&self) -> Option<&State> {
         if let Role::Matcher(matcher) = &self.role { Some(&matcher.state) } else { None }
+    }
+
+    pub(crate) fn into_state(self) -> Option<State> {
+        if let Role::Matcher(matcher) = self.role { Some(matcher.state) } else { None }
     }
 
     /// For the gate, the stamp before which it has sent everything.

@@ -13,9 +13,6 @@ use super::summary::Summary;
 use crate::actor::{Feed, Held, Record, Reject, fill_defaults};
 use crate::plan::Plan;
 
-/// How the reason starts for which a record does not fit other rules.
-pub(crate) const CHANGED: &str = "the rules were changed while it was under way: ";
-
 type Fact = (TemplateId, Vec<Value>);
 /// A new template, with the old column of each of its slots.
 type Target = (TemplateId, Vec<Option<usize>>);
@@ -100,7 +97,7 @@ impl<'a> Converter<'a> {
         }
     }
 
-    fn complete(
+    pub fn complete(
         &self,
         template: TemplateId,
         row: &[Value],
@@ -233,13 +230,38 @@ impl<'a> Converter<'a> {
     }
 }
 
+/// A record that other rules cannot take.
+pub(crate) struct Misfit {
+    record: Record,
+    fact: String,
+    pub why: String,
+}
+
 impl Feed {
     /// The feed that was built for `old`, as `new` takes it. Slots are matched by name, and a new
     /// slot gets its default. A record that does not fit goes to the sender's `bad`, with the reason.
-    pub fn translate(mut self, old: &Plan, new: &Plan) -> Feed {
+    pub fn translate(self, old: &Plan, new: &Plan) -> Feed {
+        let (mut feed, misfits) = self.fitted_to(old, new);
+        for Misfit { record, fact, why } in misfits {
+            let sender = feed.sender.get_or_insert_default();
+            let file = sender.files.get(record.source as usize).cloned().unwrap_or_default();
+            sender.bad.push(Reject {
+                source: record.source,
+                line: record.line,
+                sent_by: Some((sender.id, file)),
+                reason: format!("the rules were changed while it was under way: {why}"),
+                fact,
+                ..Reject::default()
+            });
+        }
+        feed
+    }
+
+    /// The same, but it gives the records that do not fit.
+    pub(crate) fn fitted_to(mut self, old: &Plan, new: &Plan) -> (Feed, Vec<Misfit>) {
         let converter = Converter { is_input: true, ..Converter::new(&old.program, &new.program) };
         let values = std::mem::take(&mut self.values);
-        let mut rest = values.as_slice();
+        let (mut rest, mut misfits) = (values.as_slice(), Vec::new());
         for record in std::mem::take(&mut self.records) {
             let Some(row) = rest.split_off(..record.len as usize) else { break };
             match converter.record(record.template, row) {
@@ -248,20 +270,11 @@ impl Feed {
                     self.values.extend(row);
                 }
                 Err(why) => {
-                    let sender = self.sender.get_or_insert_default();
-                    let file =
-                        sender.files.get(record.source as usize).cloned().unwrap_or_default();
-                    sender.bad.push(Reject {
-                        source: record.source,
-                        line: record.line,
-                        sent_by: Some((sender.id, file)),
-                        reason: format!("{CHANGED}{why}"),
-                        fact: old.program.template(record.template).show(row),
-                        ..Reject::default()
-                    });
+                    let fact = old.program.template(record.template).show(row);
+                    misfits.push(Misfit { record, fact, why });
                 }
             }
         }
-        self
+        (self, misfits)
     }
 }

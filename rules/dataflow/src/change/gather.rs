@@ -17,9 +17,13 @@ use rete_value::Value;
 use super::backfill::Filling;
 use super::compare::Comparison;
 use super::summary::Summary;
-use crate::plan::{Plan, Unit};
+use crate::plan::{ActorId, Plan, Unit};
 
-struct Gatherer<'a> {
+/// Which facts are taken, by template and values.
+pub(crate) type Wants<'a> = &'a dyn Fn(TemplateId, &[Value]) -> bool;
+
+pub(super) struct Gatherer<'a> {
+    wants: Wants<'a>,
     plan: &'a Plan,
     comparison: &'a Comparison<'a>,
     snapshot: Snapshot,
@@ -47,50 +51,16 @@ enum Purpose<'a> {
     Fill(&'a HashSet<TemplateId>),
 }
 
-type Precedes = Vec<(u32, u32)>;
+pub(super) type Precedes = Vec<(u32, u32)>;
 
-fn each_matcher(plan: &Plan, states: Vec<State>, mut read: impl FnMut(&Unit, u32, &mut Engine)) {
-    let mut states = states.into_iter().peekable();
-    for (index, unit) in plan.units.iter().enumerate() {
-        let aged = plan.aged_rete(index, states.peek().and_then(State::ages));
-        let rete = aged.as_ref().unwrap_or(&unit.rete);
-        for (shard, mut state) in (0..unit.shards).zip(&mut states) {
-            plan.run(&mut state, rete, unit.key_groups(shard), |engine| read(unit, shard, engine));
-        }
-    }
-}
-
-/// The snapshot of `states`, whose facts still have the templates of `plan`.
-pub(super) fn snapshot(
-    plan: &Plan,
-    states: Vec<State>,
-    comparison: &Comparison,
-    filling: &Filling,
-    summary: &mut Summary,
-) -> (Snapshot, Precedes) {
-    let mut gatherer = Gatherer::new(plan, comparison, Purpose::Change(filling));
-    gatherer.snapshot.globals = globals(plan, &states, comparison, summary);
-    if plan.program.leaks_addresses() {
-        gatherer.snapshot.last_address = states.first().map_or(0, State::last_address);
-    }
-    each_matcher(plan, states, |unit, shard, engine| {
-        for (rule, noun) in engine.unfinished() {
-            let name = plan.program.rules[rule].name.as_str();
-            if comparison.rules[rule].is_none() && !filling.spared.contains(name) {
-                summary.drop_state(noun, name);
-            }
-        }
-        gatherer.read(unit, shard, engine);
-    });
-    for (_, &template) in gatherer
-        .lost
-        .iter()
-        .filter(|&(&number, _)| gatherer.snapshot.facts[number as usize].is_none())
-    {
-        let why = "no unchanged rule needs them".to_owned();
-        summary.drop("event", &plan.program.template(template).name, why);
-    }
-    gatherer.finish()
+/// The facts of one matcher that a snapshot would have if no rule changed, oldest first.
+pub(crate) fn facts_of(plan: &Plan, id: ActorId, state: State, wants: Wants) -> Vec<KeptFact> {
+    let (comparison, filling) = (Comparison::new(&plan.program, &plan.program), Filling::default());
+    let (mut gatherer, mut summary) =
+        (Gatherer::for_change(plan, &comparison, &filling, wants), Summary::default());
+    gatherer.take(id, state, &vec![None; comparison.rules.len()], &mut summary);
+    let Snapshot { mut facts, order, .. } = gatherer.in_order().0;
+    order.into_iter().filter_map(|number| facts[number as usize].take()).collect()
 }
 
 /// Adds what the rules of `filling` hold in its rerun to a converted snapshot. They are born in `era`.
@@ -110,7 +80,9 @@ pub(super) fn fill(snapshot: Snapshot, precedes: Precedes, filling: Filling, era
             .insert((*template, row.clone(), std::mem::replace(after, *after + 1)), number);
     }
     gatherer.snapshot = snapshot;
-    each_matcher(&plan, states, |unit, shard, engine| gatherer.read(unit, shard, engine));
+    for (id, state) in plan.matchers().zip(states) {
+        gatherer.take(id, state, &comparison.rules, &mut Summary::default());
+    }
     let (facts, seen) = (&gatherer.snapshot.facts, std::mem::take(&mut gatherer.seen));
     // Other facts may have come in another order than they really did.
     let is_real = |number: u32| {
@@ -139,7 +111,9 @@ pub(super) fn of_unit(
         // A unit whose rules bind globals or pass addresses around has no keys.
         (gatherer.snapshot.globals, gatherer.snapshot.last_address) =
             (state.globals().to_vec(), state.last_address());
-        plan.run(state, rete, groups.leading(at == 0), |engine| gatherer.read(unit, 0, engine));
+        plan.run(state, rete, groups.leading(at == 0), |engine| {
+            gatherer.read(unit, 0, engine, &comparison.rules)
+        });
     }
     gatherer.finish().0
 }
@@ -164,37 +138,71 @@ fn unchanged_layers(old: &Program, comparison: &Comparison) -> HashMap<u32, u32>
     pairs.into_keys().collect()
 }
 
-/// The value of each new global. All that use a global share an actor with any rule that binds it.
-fn globals(
-    plan: &Plan,
-    states: &[State],
-    comparison: &Comparison,
-    summary: &mut Summary,
-) -> Vec<Value> {
-    let mut values: Vec<_> =
-        comparison.new.globals.iter().map(|global| global.value.clone()).collect();
-    let first = plan.units.first().map_or(0, |unit| unit.first_actor);
-    for (new, old) in comparison.globals.iter().zip(0..) {
-        let binds = |rule: RuleId| plan.program.rules[rule].effects.binds_globals.contains(&old);
-        let mut units = plan.units.iter();
-        let owner = units
-            .find(|unit| unit.parts.iter().any(|part| part.output.is_none() && binds(part.rule)));
-        let state = states.get(owner.map_or(0, |unit| (unit.first_actor - first) as usize));
-        let Some(value) = state.map(|state| &state.globals()[old as usize]) else { continue };
-        let global = &plan.program.globals[old as usize];
-        match *new {
-            Some(new) => values[new] = value.clone(),
-            None if *value != global.value => summary.drop_global(&global.name),
-            None => {}
-        }
-    }
-    values
-}
-
 impl<'a> Gatherer<'a> {
     fn new(plan: &'a Plan, comparison: &'a Comparison<'a>, purpose: Purpose<'a>) -> Self {
         let (snapshot, verdicts, numbers, precedes, lost, seen, made) = Default::default();
-        Self { plan, comparison, snapshot, verdicts, numbers, precedes, lost, seen, made, purpose }
+        let wants = &|_, _: &[Value]| true;
+        Self {
+            wants,
+            plan,
+            comparison,
+            snapshot,
+            verdicts,
+            numbers,
+            precedes,
+            lost,
+            seen,
+            made,
+            purpose,
+        }
+    }
+
+    pub fn for_change(
+        plan: &'a Plan,
+        comparison: &'a Comparison<'a>,
+        filling: &'a Filling<'a>,
+        wants: Wants<'a>,
+    ) -> Self {
+        Self { wants, ..Self::new(plan, comparison, Purpose::Change(filling)) }
+    }
+
+    /// Reads the state of one matcher. Operators give theirs for the rules that have a new id in `exported`.
+    pub fn take(
+        &mut self,
+        id: ActorId,
+        mut state: State,
+        exported: &[Option<RuleId>],
+        summary: &mut Summary,
+    ) {
+        let (plan, (index, shard)) = (self.plan, self.plan.unit_of(id));
+        let (unit, aged) = (&plan.units[index], plan.aged_rete(index, state.ages()));
+        plan.run(
+            &mut state,
+            aged.as_ref().unwrap_or(&unit.rete),
+            unit.key_groups(shard),
+            |engine| {
+                if let Purpose::Change(filling) = self.purpose {
+                    for (rule, noun) in engine.unfinished() {
+                        let name = plan.program.rules[rule].name.as_str();
+                        if self.comparison.rules[rule].is_none() && !filling.spared.contains(name) {
+                            summary.drop_state(noun, name);
+                        }
+                    }
+                }
+                self.read(unit, shard, engine, exported);
+            },
+        );
+    }
+
+    /// The snapshot of what it has taken, whose facts still have the old templates.
+    pub fn snapshot(self, summary: &mut Summary) -> (Snapshot, Precedes) {
+        for (&number, &template) in &self.lost {
+            if self.snapshot.facts[number as usize].is_none() {
+                let why = "no unchanged rule needs them".to_owned();
+                summary.drop("event", &self.plan.program.template(template).name, why);
+            }
+        }
+        self.finish()
     }
 
     fn number(&mut self, fact: &KeptFact, equals_after: u32) -> u32 {
@@ -231,7 +239,7 @@ impl<'a> Gatherer<'a> {
         (snapshot, precedes)
     }
 
-    fn read(&mut self, unit: &Unit, shard: u32, engine: &mut Engine) {
+    fn read(&mut self, unit: &Unit, shard: u32, engine: &mut Engine, exported: &[Option<RuleId>]) {
         let (program, kept_rules) = (&self.plan.program, &self.comparison.rules);
         let (mut keepers, mut unsteady) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         // The keyed templates that unchanged rules read. Their events supersede late ones.
@@ -269,7 +277,7 @@ impl<'a> Gatherer<'a> {
         for stored in all.into_iter().rev() {
             let (id, template) = (stored.fact.template, program.template(stored.fact.template));
             numbers.resize(numbers.len().max(stored.id as usize + 1), u32::MAX);
-            if !template.is_named() {
+            if !template.is_named() || !(self.wants)(id, &stored.fact.row) {
                 continue;
             }
             let first = self.number(&stored.fact, 0);
@@ -325,16 +333,15 @@ impl<'a> Gatherer<'a> {
             }
         }
         for facts in engine.arrival_orders() {
-            self.precedes.extend(
-                facts.windows(2).map(|two| (numbers[two[0] as usize], numbers[two[1] as usize])),
-            );
+            let taken = facts.iter().map(|&it| numbers[it as usize]).filter(|&it| it != u32::MAX);
+            self.precedes.extend(taken.clone().zip(taken.skip(1)));
         }
         for (rule, chain, fact) in engine.supports(&numbers) {
-            if let Some(rule) = kept_rules[rule] {
+            if let Some(rule) = kept_rules[rule].filter(|_| fact != u32::MAX) {
                 self.snapshot.supports.entry((rule, chain)).or_default().push(fact);
             }
         }
-        engine.export_operators(kept_rules, &numbers, &mut self.snapshot);
+        engine.export_operators(exported, &numbers, &mut self.snapshot);
         if unit.parts.iter().any(|part| program.rules[part.rule].effects.unsteady_tests) {
             engine.verdicts(&numbers, &mut self.verdicts.passed);
         }

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rete_engine::{ShardBy, State, Traces};
+use rete_engine::{ShardBy, Traces};
 
+use super::gist::Gist;
 use crate::plan::{Plan, Unit};
 
 /// For each template of events that a unit reads, the slots by which they go to its shards.
@@ -25,26 +26,21 @@ fn keys<'a>(plan: &'a Plan, unit: &Unit) -> BTreeMap<&'a str, BTreeSet<Option<&'
     keys
 }
 
-/// Both lists are in the order of their matchers.
-pub(super) fn carry((old, traces): (&Plan, &[Traces]), (new, states): (&Plan, &mut [State])) {
-    let mut states = states.iter_mut();
-    let old_keys = Vec::from_iter(old.units.iter().map(|unit| keys(old, unit)));
-    for unit in &new.units {
-        let own = keys(new, unit);
-        // For each old unit, whether it had any of these events, and whether all went by the same slots.
-        let kin = Vec::from_iter(old_keys.iter().map(|theirs| {
-            let mut both = own.iter().filter_map(|(name, own)| Some((own, theirs.get(name)?)));
-            let is_shared = both.clone().next().is_some();
-            (is_shared, both.all(|(a, b)| a == b && a.len() == 1 && !a.contains(&None)))
-        }));
-        for (shard, state) in (0..unit.shards).zip(&mut states) {
-            let is_needed =
-                old.units.iter().zip(&kin).flat_map(|(earlier, &(is_shared, is_same))| {
-                    let overlaps = move |it| unit.ranges.overlaps(shard, (&earlier.ranges, it));
-                    (0..earlier.shards).map(move |it| is_shared && (!is_same || overlaps(it)))
-                });
-            *state.traces() =
-                Traces::of_all(traces.iter().zip(is_needed).filter(|it| it.1).map(|it| it.0));
-        }
-    }
+/// Those of one `shard` of a unit of `new`.
+pub(super) fn carry(
+    (old, gists): (&Plan, &[Gist]),
+    (new, unit): (&Plan, &Unit),
+    shard: u32,
+) -> Traces {
+    let own = keys(new, unit);
+    let is_needed = old.units.iter().flat_map(|earlier| {
+        // Whether it had any of these events, and whether all went by the same slots.
+        let theirs = keys(old, earlier);
+        let mut both = own.iter().filter_map(|(name, own)| Some((own, theirs.get(name)?)));
+        let is_shared = both.clone().next().is_some();
+        let is_same = both.all(|(a, b)| a == b && a.len() == 1 && !a.contains(&None));
+        let overlaps = move |it| unit.ranges.overlaps(shard, (&earlier.ranges, it));
+        (0..earlier.shards).map(move |it| is_shared && (!is_same || overlaps(it)))
+    });
+    Traces::of_all(gists.iter().zip(is_needed).filter(|it| it.1).map(|it| &it.0.traces))
 }

@@ -45,7 +45,8 @@ impl History<'_> {
             .rfind(|&base| self.bytes_since(base) >= RECENT_BYTES)
             .unwrap_or(0);
         let (mut replay, profile) = (Replay::new(self, base)?, Arc::new(Profile::new(clock)));
-        replay.actors = replay.actors.into_iter().map(|actor| actor.profiled(&profile)).collect();
+        let shared = Arc::clone(&profile);
+        replay.prepare(move |actor| actor.profiled(&shared));
         let (mut errors, mut notes) = (VecDeque::new(), Vec::new());
         loop {
             let reports = match replay.advance() {

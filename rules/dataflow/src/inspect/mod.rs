@@ -4,10 +4,13 @@
 //! each is answered by running its [`History`] again, elsewhere, recording provenance.
 
 mod costs;
+mod memory;
+mod portions;
 mod query;
 mod recall;
 mod replay;
 mod rerun;
+mod staged;
 mod what_if;
 mod why;
 mod why_not;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use rete_engine::provenance::{Match, Matches, Purpose};
-use rete_engine::{Budget, ChangeKind, Engine, Functions, KeyGroups, LineKind, Origin, State};
+use rete_engine::provenance::{Match, Matches};
+use rete_engine::{Budget, ChangeKind, Engine, Functions, LineKind, Origin, Part, ShardBy, State};
 use rete_lang::{Asked, Question, Request};
 use rete_program::{Program, SIGNAL, TemplateId};
 use rete_value::Value;
 use rete_value::time::Stamp;
 use serde::{Deserialize, Serialize};
 
-use super::recall::Memory;
+use super::memory::{Memory, collector};
+use super::portions::{Needs, Portion};
 use super::replay::{History, Unanswered};
 use crate::actor::Lines;
-use crate::plan::lone_rete;
+use crate::plan::{lone_parts, lone_rete};
 
 /// What matching one set of conditions may use.
 const BUDGET: Budget = Budget { firings: 5_000_000, turns: 200_000_000, memory: 512 << 20 };
@@ -71,12 +71,6 @@ pub(super) struct Survey {
     first: Vec<Match>,
 }
 
-pub(super) fn collector(matches: Matches) -> (Purpose, impl FnOnce() -> Matches) {
-    let shared = Arc::new(Mutex::new(matches));
-    let purpose = Purpose::Collect(shared.clone());
-    (purpose, move || std::mem::take(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner)))
-}
-
 impl History<'_> {
     /// The matches of `conditions`, of which the first `limit` are listed.
     pub fn query(&self, conditions: &str, limit: usize) -> Result<Answer, Unanswered> {
@@ -95,42 +89,73 @@ impl History<'_> {
         let mut request = Request::new(question, false);
         let mut program = self.plan.compile(self.plan.spec(), Some(&mut request))?;
         let Request { asked, kept, .. } = request;
-        let follows_time = asked.iter().any(|it| it.follows_time);
-        let (mut memory, mut notes) = self.recall(question, &kept, follows_time, limit)?;
+        let paged = self.bases.last().and_then(|base| base.paged);
+        let parts = Vec::from_iter(asked.iter().enumerate().map(|(number, asked)| {
+            let is_own =
+                |&id: &usize| program.rules[id].question == Some(number) && !asked.follows_time;
+            lone_parts(&program, (0..program.rules.len()).filter(is_own).collect(), paged.is_some())
+        }));
+        let rule = if let Question::Rule(name) = question { Some(name) } else { None };
+        let needs = Needs::new(&program, parts.iter().flatten(), rule.is_none());
+        let (mut memory, mut notes, first) = match paged {
+            Some(paged) => {
+                let (memory, first) =
+                    self.first_portion(paged, &needs, || Matches::new(rule, limit))?;
+                let names =
+                    Vec::from_iter(kept.iter().map(|&id| program.template(id).name.as_str()));
+                let note = format!(
+                    "events of {} are seen only if a rule holds them, as the program is too large for one peer",
+                    names.join(", ")
+                );
+                (memory, Vec::from_iter((!names.is_empty()).then_some(note)), first)
+            }
+            None => {
+                let follows_time = asked.iter().any(|it| it.follows_time);
+                let (memory, notes) = self.recall(question, &kept, follows_time, limit)?;
+                (memory, notes, Portion::WHOLE)
+            }
+        };
         program
             .globals
             .iter_mut()
             .zip(&memory.globals)
             .for_each(|(global, value)| global.value = value.clone());
 
-        let (functions, mut counts) = (Functions::new(&program), Vec::new());
-        let mut error = memory.error.take();
-        for (number, asked) in asked.iter().enumerate() {
-            let mut unknown = None;
-            if !asked.follows_time {
-                let lines = self.match_once(&program, &functions, number, &mut memory);
+        let is_young = |asked: &Asked| {
+            memory.since.is_some_and(|it| it.saturating_add(asked.wait) > memory.stamp.time)
+        };
+        let mut unknown = Vec::from_iter(asked.iter().map(|asked| match asked.follows_time {
+            true if paged.is_some() => Some("conditions that follow time need a copy of the whole program on one peer, for which it is too large; raise --program-memory".to_owned()),
+            true if asked.wait > 0 && is_young(asked) => Some("the history is shorter than the time for which this `for` must hold; ask again later".to_owned()),
+            _ => None,
+        }));
+        let (functions, mut error, mut facts) =
+            (Functions::new(&program), memory.error.take(), BTreeMap::new());
+        for portion in (0..first.count).map(|number| Portion { number, ..first }) {
+            if portion.number > 0 {
+                memory.facts.clear();
+                memory.facts = self.portion(&needs, portion, Matches::default())?.facts;
+            }
+            needs.count(&memory, portion, &mut facts);
+            for (parts, unknown) in parts.iter().zip(&mut unknown).filter(|it| !it.0.is_empty()) {
+                let lines = self.match_once((&program, &functions), parts, portion, &mut memory);
                 if self.abandoned.load(Ordering::Relaxed) {
                     return Err(Unanswered::TooSlow);
                 }
                 let first =
                     |kind| lines.iter().find(|(line, text)| line.kind == kind && !text.is_empty());
-                unknown = first(LineKind::Overrun).map(|(_, text)| excess(text));
+                *unknown =
+                    unknown.take().or(first(LineKind::Overrun).map(|(_, text)| excess(text)));
                 error =
                     error.or(first(LineKind::Error).map(|(_, text)| text.trim_end().to_owned()));
-            } else if asked.wait > 0
-                && memory.since.is_some_and(|it| it.saturating_add(asked.wait) > memory.stamp.time)
-            {
-                unknown = Some("the history is shorter than the time for which this `for` must hold; ask again later".into());
             }
-            counts.push(
-                unknown.map_or(Ok(memory.matches.counts.get(&number).copied().unwrap_or(0)), Err),
-            );
         }
+        let count = |number| memory.matches.counts.get(&number).copied().unwrap_or(0);
+        let counts = unknown.into_iter().enumerate().map(|(at, it)| it.map_or(Ok(count(at)), Err));
+        let counts = counts.collect();
         let fired = (memory.matches.fired, memory.since.and_then(|time| self.time_text(time)));
         notes.extend(error);
         memory.matches.trim();
-        let mut facts = BTreeMap::new();
-        memory.facts.iter().for_each(|(template, _)| *facts.entry(*template).or_default() += 1);
         let (time, steps) =
             (self.time_text(memory.stamp.time), memory.stamp.sequence.saturating_sub(1));
         let moment = Moment { time, steps, waiting: memory.waiting, notes };
@@ -140,21 +165,26 @@ impl History<'_> {
     /// Shows all of `memory` to the hidden rules of one question in one step, and lets them fire in the next.
     fn match_once(
         &self,
-        program: &Program,
-        functions: &Functions,
-        number: usize,
+        (program, functions): (&Program, &Functions),
+        parts: &[Part],
+        portion: Portion,
         memory: &mut Memory,
     ) -> Lines {
-        let rules =
-            (0..program.rules.len()).filter(|&id| program.rules[id].question == Some(number));
-        let rete = lone_rete(program, rules.collect());
+        let has_key = parts.iter().flat_map(|it| &it.shard_by).any(|&by| by != ShardBy::All);
+        // Without a key, every portion has all that it reads.
+        let portion = match has_key {
+            true => portion,
+            false if portion.number == 0 => Portion::WHOLE,
+            false => return Lines::default(),
+        };
+        let rete = lone_rete(program, parts, portion.count);
         let (mut state, (purpose, found)) =
             (State::new(program, &rete), collector(std::mem::take(&mut memory.matches)));
         state.record(program, purpose);
         let origin = Origin { is_input: true, position: &[] };
         state.run(
             (program, functions, &rete),
-            (BUDGET, KeyGroups::all()),
+            (BUDGET, portion.key_groups()),
             |engine: &mut Engine| {
                 engine.abandon_on(Some(self.abandoned));
                 engine.begin(memory.stamp);

@@ -10,28 +10,11 @@ use rete_engine::LineKind;
 use rete_engine::provenance::Matches;
 use rete_lang::{Question, Request};
 use rete_program::TemplateId;
-use rete_value::Value;
-use rete_value::time::Stamp;
 
-use super::query::collector;
+use super::memory::{Memory, collector};
 use super::replay::{History, RECENT_BYTES, Replay, Unanswered};
-use crate::actor::Ending;
 use crate::plan::ActorId;
 use crate::plan::{Plan, PlanMode, Spec, Target};
-
-/// A program's memory at the end of a replay.
-pub(super) struct Memory {
-    pub stamp: Stamp,
-    pub waiting: u64,
-    pub globals: Vec<Value>,
-    pub facts: Vec<(TemplateId, Vec<Value>)>,
-    /// The clock from which it has every event; none if that is the program's start.
-    pub since: Option<i64>,
-    /// What the conditions that follow time have matched on the way.
-    pub matches: Matches,
-    /// The first error in those conditions.
-    pub error: Option<String>,
-}
 
 impl History<'_> {
     /// The memory now, from a base that is early enough for these `events`, and what it may lack.
@@ -62,7 +45,8 @@ impl History<'_> {
                 .collect()
         };
         let is_short = |base| follows_time && self.bytes_since(base) < RECENT_BYTES;
-        while base > 0 && (is_short(base) || !lacking(self.clock_at(base)?).is_empty()) {
+        let has_earlier = |base: usize| base > 0 && self.bases[base - 1].paged.is_none();
+        while has_earlier(base) && (is_short(base) || !lacking(self.clock_at(base)?).is_empty()) {
             base -= 1;
         }
         if base + 1 < self.bases.len() {
@@ -98,7 +82,7 @@ impl History<'_> {
         let gate = ActorId::GATE.0 as usize;
         let since = self.clock_at(base)?.map(|_| replay.actors[gate].stamp().time);
         let (purpose, found) = collector(matches);
-        replay.actors.iter_mut().for_each(|actor| actor.record(purpose.clone()));
+        replay.prepare(move |actor| actor.recording(purpose.clone()));
         let hidden = plan.program.rules.iter().filter(|rule| rule.question.is_some());
         let (hidden, mut error) = (Vec::from_iter(hidden.map(|it| format!("`{}`", it.name))), None);
         while let Some(reports) = replay.advance()? {
@@ -107,15 +91,7 @@ impl History<'_> {
             });
             error = error.or_else(|| own.map(|(_, text)| text.trim_end().to_owned()));
         }
-        match replay.ending {
-            Some(Ending::Overrun(why) | Ending::Broken(why)) => return Err(Unanswered::Wrong(why)),
-            Some(_) => {
-                return Err(Unanswered::Wrong(
-                    "the program has stopped, as a rule called `halt`".into(),
-                ));
-            }
-            None => {}
-        }
+        replay.check_running()?;
         let state = replay.actors.iter().find_map(|actor| actor.state());
         let facts = state.into_iter().flat_map(|state| state.named_facts(&plan.program));
         Ok(Memory {

@@ -9,8 +9,9 @@ use rete_program::TemplateId;
 use rete_value::diagnostic::CompileError;
 use rete_value::time::{NO_TIME, Stamp, show_time};
 
-use crate::actor::{Actor, Ending, Feed, Message, Report, Stage, WireError, settle};
-use crate::change::{CHANGED, carry_over};
+use super::staged::Staged;
+use crate::actor::{Actor, Ending, Feed, Message, Paged, Report, Stage, WireError, settle};
+use crate::change::carry_over;
 use crate::plan::{ActorId, Plan, PlanMode, Spec, Target};
 
 /// What follows time sees about this many bytes of the latest input, if there are so many.
@@ -25,6 +26,8 @@ pub struct Base<'a> {
     pub parts: Vec<&'a [u8]>,
     /// The plan of those parts, if its shards may be others than those of the history's.
     pub plan: Option<&'a Arc<Plan>>,
+    /// Gives the matchers, if `parts` has only the gate and the output.
+    pub paged: Option<Paged<'a>>,
 }
 
 /// Some checkpoints of a deployed program, and all its input since the first of them.
@@ -72,7 +75,7 @@ impl From<WireError> for Unanswered {
 }
 
 impl History<'_> {
-    fn plan_at(&self, base: usize) -> &Arc<Plan> {
+    pub(super) fn plan_at(&self, base: usize) -> &Arc<Plan> {
         self.bases[base].plan.unwrap_or(self.plan)
     }
 
@@ -139,7 +142,11 @@ pub(super) fn items(reports: &[Report]) -> impl Iterator<Item = (u64, Stamp, &st
 /// A program on its way through its history.
 pub(super) struct Replay<'a> {
     history: &'a History<'a>,
+    /// Without the matchers if those are `paged`.
     pub actors: Vec<Actor>,
+    paged: Option<Paged<'a>>,
+    /// What is done to each of those before it runs.
+    prepare: Box<dyn Fn(Actor) -> Actor>,
     feeds: std::slice::Iter<'a, (i64, &'a [u8])>,
     /// Whether the gate has had what waited in the checkpoint, and whether it has had the last feed.
     has_begun: bool,
@@ -159,14 +166,16 @@ pub(super) struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn new(history: &'a History<'a>, base: usize) -> Result<Self, Unanswered> {
-        let actors =
-            history.plan_at(base).actors().iter().map(|actor| history.actor(base, actor.id));
-        let actors = actors
+        let (all, paged) = (history.plan_at(base).actors(), history.bases[base].paged);
+        let resident = paged.map_or(all, |_| &all[..ActorId::FIRST_MATCHER as usize]);
+        let actors = (resident.iter().map(|actor| history.actor(base, actor.id)))
             .map(|actor| Ok(actor?.abandoned_by(history.out_of_time)))
             .collect::<Result<_, WireError>>()?;
         Ok(Self {
             history,
             actors,
+            paged,
+            prepare: Box::new(|actor| actor),
             feeds: history.since(base).iter(),
             has_begun: false,
             has_ended: false,
@@ -179,33 +188,75 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// Runs one more feed, and gives its output. None at the end.
+    /// Applies `prepare` to each actor before it runs.
+    pub fn prepare(&mut self, prepare: impl Fn(Actor) -> Actor + 'static) {
+        self.actors = self.actors.drain(..).map(&prepare).collect();
+        self.prepare = Box::new(prepare);
+    }
+
+    /// Runs one more feed, or all if it is paged, and gives the output. None at the end.
     pub fn advance(&mut self) -> Result<Option<Vec<Report>>, Unanswered> {
+        self.advance_with(&mut drop)
+    }
+
+    /// The same, and each matcher that is paged goes to `visit` once it has run.
+    pub fn advance_with(
+        &mut self,
+        visit: &mut dyn FnMut(Actor),
+    ) -> Result<Option<Vec<Report>>, Unanswered> {
         if self.has_ended || self.ending.is_some() {
             return Ok(None);
         }
+        let reports = match self.paged {
+            None => {
+                let message = self.next_message()?;
+                settle(&mut self.actors, message)?.reports
+            }
+            Some(paged) => {
+                let plan = Arc::clone(self.actors[0].plan());
+                let mut staged = Staged::new(&plan);
+                while !self.has_ended {
+                    let message = self.next_message()?;
+                    staged.admit(&mut self.actors, message)?;
+                }
+                for id in plan.matchers() {
+                    self.history.check_time()?;
+                    let matcher = paged.actor(&plan, id).map_err(Unanswered::Forgotten)?;
+                    let mut matcher =
+                        (self.prepare)(matcher.abandoned_by(self.history.out_of_time));
+                    staged.run(&mut matcher, &mut self.actors)?;
+                    visit(matcher);
+                }
+                staged.reports
+            }
+        };
+        self.history.check_time()?;
+        self.ending = reports.iter().find_map(|report| report.ending.clone());
+        Ok(Some(reports))
+    }
+
+    /// What the gate gets next. At first that is nothing, as input may wait in it.
+    fn next_message(&mut self) -> Result<Option<Message>, Unanswered> {
         while self.feeds.len() == 0
             && let Some(next) = self.later.split_off_first()
         {
             (self.history, self.feeds) = (next, next.since(0).iter());
         }
         self.advanced += 1;
-        let message = if !std::mem::replace(&mut self.has_begun, true) {
+        Ok(if !std::mem::replace(&mut self.has_begun, true) {
             None
         } else if let Some(&(arrived, bytes)) = self.feeds.next() {
             let Message::Feed(feed) = Message::decode(bytes, self.history.plan)? else {
-                return Ok(Some(Vec::new()));
+                return Ok(None);
             };
             let feed = Feed { arrived, ..feed };
             Some(Message::Feed(match &self.translates_to {
                 Some(plan) => {
                     self.translated.extend(feed.records.iter().map(|it| it.template));
-                    let before = feed.records.len();
-                    let feed = feed.translate(self.history.plan, plan);
-                    let mut bad = feed.sender.iter().flat_map(|it| &it.bad);
-                    let why = bad.find_map(|it| it.reason.strip_prefix(CHANGED)).map(String::from);
-                    self.unfit =
-                        (self.unfit.0 + before - feed.records.len(), self.unfit.1.take().or(why));
+                    let (feed, misfits) = feed.fitted_to(self.history.plan, plan);
+                    self.unfit.0 += misfits.len();
+                    self.unfit.1 =
+                        self.unfit.1.take().or(misfits.into_iter().next().map(|it| it.why));
                     feed
                 }
                 None => feed,
@@ -214,15 +265,27 @@ impl<'a> Replay<'a> {
             // The first step, or that of a change of rules, may still wait for a feed.
             self.has_ended = true;
             Some(Message::Feed(Feed { stage: Stage::Stream, ..Feed::default() }))
-        };
-        let reports = settle(&mut self.actors, message)?.reports;
-        self.history.check_time()?;
-        self.ending = reports.iter().find_map(|report| report.ending.clone());
-        Ok(Some(reports))
+        })
+    }
+
+    /// Fails if the program has stopped, as it then has no memory to look at.
+    pub fn check_running(&self) -> Result<(), Unanswered> {
+        match &self.ending {
+            Some(Ending::Overrun(why) | Ending::Broken(why)) => Err(Unanswered::Wrong(why.clone())),
+            Some(_) => {
+                Err(Unanswered::Wrong("the program has stopped, as a rule called `halt`".into()))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Goes on under `plan`, from the first moment at which rules can be changed.
     pub fn switch_to(&mut self, plan: &Arc<Plan>) -> Result<(), Unanswered> {
+        if self.paged.is_some() {
+            return Err(Unanswered::Forgotten(
+                "this needs a copy of the whole program on one peer, for which it is too large; raise --program-memory".into(),
+            ));
+        }
         if self.actors[0].gauge().position.number == 0
             && !self.has_begun
             && self.actors[0].want().is_some()

@@ -195,7 +195,8 @@ impl History<'_> {
     /// Also tells whether an earlier base would explain more.
     fn explain(&self, id: u64, base: usize) -> Result<(Explanation, bool), Unanswered> {
         let (mut replay, shared) = (Replay::new(self, base)?, Arc::<Mutex<Findings>>::default());
-        replay.actors.iter_mut().for_each(|actor| actor.record(Purpose::Explain(shared.clone())));
+        let purpose = Purpose::Explain(shared.clone());
+        replay.prepare(move |actor| actor.recording(purpose.clone()));
         while let Some(reports) = replay.advance()? {
             let findings =
                 std::mem::take(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner));

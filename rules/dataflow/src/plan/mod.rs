@@ -45,7 +45,8 @@ impl ActorId {
     pub const OUTPUT: Self = Self(1);
     /// Not an actor: whoever sends feeds to the gate and gets reports from the output.
     pub const CLIENT: Self = Self(u32::MAX);
-    pub(crate) const FIRST_MATCHER: u32 = 2;
+    /// The number of the first actor that matches rules.
+    pub const FIRST_MATCHER: u32 = 2;
 }
 
 /// Rules that share an agenda.
@@ -246,6 +247,10 @@ impl Plan {
         ))
     }
 
+    pub(crate) fn matchers(&self) -> impl Iterator<Item = ActorId> + use<> {
+        (ActorId::FIRST_MATCHER..self.actors.len() as u32).map(ActorId)
+    }
+
     /// Whether it has several matchers.
     pub(crate) fn is_divided(&self) -> bool {
         self.actors.len() > ActorId::FIRST_MATCHER as usize + 1
@@ -305,21 +310,21 @@ impl Unit {
     }
 }
 
-/// A network for some rules alone, which sends nothing to any other.
-pub(crate) fn lone_rete(program: &Program, rules: Vec<RuleId>) -> Rete {
-    let parts = &Vec::from_iter(Group { rules, keys: None }.parts(program));
-    let (ages, repeats) = (&Ages::default(), &program.repeats());
+/// Some rules alone, each whole. If they are to be `divided`, they get a key where they can have one.
+pub(crate) fn lone_parts(program: &Program, rules: Vec<RuleId>, divided: bool) -> Vec<Part> {
+    let groups = match divided {
+        true => keys::choose(program, vec![rules]).0,
+        false => vec![Group { rules, keys: None }],
+    };
+    groups.iter().flat_map(|group| group.parts(program)).collect()
+}
+
+/// A network for such `parts`, which sends nothing to any other.
+pub(crate) fn lone_rete(program: &Program, parts: &[Part], shards: u32) -> Rete {
+    let (ages, repeats, mixed) = (&Ages::default(), &program.repeats(), &|_| shards > 1);
     Rete::new(
         program,
-        &Layout {
-            parts,
-            ages,
-            shards: 1,
-            mixed: &|_| false,
-            forwarded: &[],
-            repeats,
-            is_alone: true,
-        },
+        &Layout { parts, ages, shards, mixed, forwarded: &[], repeats, is_alone: true },
     )
 }
 

@@ -70,6 +70,12 @@ impl Plan {
         unit.shards > 1 && reader.shards > 1 && !self.spec.version.keeps_first_plan()
     }
 
+    /// Whether the channel between these two actors is one between such units.
+    pub(crate) fn tracks(&self, from: ActorId, to: ActorId) -> bool {
+        let unit = |actor| &self.units[self.unit_of(actor).0];
+        from.0.min(to.0) >= ActorId::FIRST_MATCHER && self.is_tracked(unit(from), unit(to))
+    }
+
     /// The same plan with other shards. `ranges` has all those of each unit that it names, in order.
     pub fn with_ranges(self: &Arc<Self>, ranges: &[KeyRange]) -> Result<Arc<Self>, String> {
         if ranges.is_empty() || self.actors.iter().flat_map(|it| &it.keys).eq(ranges) {

@@ -34,13 +34,31 @@ pub struct Cells {
     pub is_too_wide: bool,
 }
 
-/// Finds the bytes that may end a cell or open one, sixteen at a time.
+/// Finds the bytes that may end a cell or open one, a block at a time. Most records fit in one.
 struct Stops<'a> {
     bytes: &'a [u8],
     delimiter: u8,
     /// Where the next block starts, and the stops that are left of the one before it.
     next: usize,
-    mask: u32,
+    mask: u64,
+}
+
+const BLOCK: usize = 64;
+
+#[inline(always)]
+fn stops_in(block: &[u8; BLOCK], delimiter: u8) -> u64 {
+    block.as_chunks().0.iter().rfold(0, |mask, &lane| {
+        let is = |byte| u8x16::from_array(lane).simd_eq(u8x16::splat(byte));
+        mask << 16 | u64::from((is(delimiter) | is(b'\n') | is(b'\r') | is(b'"')).to_bitmask())
+    })
+}
+
+/// The same for fewer bytes, whose end is a stop too.
+#[cold]
+fn stops_in_rest(rest: &[u8], delimiter: u8) -> u64 {
+    let mut block = [b'\n'; BLOCK];
+    block[..rest.len()].copy_from_slice(rest);
+    stops_in(&block, delimiter)
 }
 
 impl Stops<'_> {
@@ -49,16 +67,14 @@ impl Stops<'_> {
     fn next(&mut self) -> usize {
         while self.mask == 0 {
             let rest = self.bytes.get(self.next..).unwrap_or_default();
-            let block = u8x16::from_array(match rest.first_chunk() {
-                Some(&block) => block,
+            self.mask = match rest.first_chunk() {
+                Some(block) => stops_in(block, self.delimiter),
                 None if rest.is_empty() => return self.bytes.len(),
-                None => std::array::from_fn(|at| rest.get(at).copied().unwrap_or(b'\n')),
-            });
-            let is = |byte| block.simd_eq(u8x16::splat(byte));
-            self.mask = (is(self.delimiter) | is(b'\n') | is(b'\r') | is(b'"')).to_bitmask();
-            self.next += 16;
+                None => stops_in_rest(rest, self.delimiter),
+            };
+            self.next += BLOCK;
         }
-        let at = self.next - 16 + self.mask.trailing_zeros() as usize;
+        let at = self.next - BLOCK + self.mask.trailing_zeros() as usize;
         self.mask &= self.mask - 1;
         at
     }
@@ -85,7 +101,7 @@ fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
 impl Cells {
     /// Finds the cells of the record at the start of `bytes`, and gives its length. `None` if its end
     /// has not been read yet. `last`: no more will come.
-    #[inline]
+    #[inline(always)]
     pub fn split(&mut self, bytes: &[u8], last: bool, delimiter: u8) -> Option<usize> {
         self.spans.clear();
         (self.stray_quote, self.is_too_wide) = (false, false);
@@ -118,6 +134,7 @@ impl Cells {
 
     /// Adds the cell whose content starts at `from`, and gives its end, if a quote closes it there. `None` if more
     /// must be read to tell.
+    #[inline(never)]
     fn add_quoted(
         &mut self,
         bytes: &[u8],
@@ -137,7 +154,7 @@ impl Cells {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, bytes: &[u8], from: usize, to: usize, quoting: Quoting) {
         match self.spans.len() < MAX_CELLS {
             true => self.spans.push((from, to, quoting)),

@@ -329,6 +329,10 @@ impl Decoder for Csv {
         self.widths.is_some().then(|| Box::new(self.clone()) as _)
     }
 
+    fn worth_forking_from(&self) -> usize {
+        4
+    }
+
     fn revision(&self) -> u64 {
         self.revision + self.table.named.len() as u64
     }

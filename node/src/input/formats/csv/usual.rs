@@ -7,7 +7,7 @@ use super::cells::{Cells, Quoting};
 use crate::input::Context;
 use crate::input::totals::may_be_label;
 use crate::input::values::cell::CellReader;
-use crate::input::values::shape::Shape;
+use crate::input::values::shape::{Shape, unsigned};
 use crate::input::values::spelling::trim;
 
 /// What becomes of the cells of one column.
@@ -143,6 +143,11 @@ fn shaped(
             || edges[usize::from(*cell.last()?)]
             || may_be_label(cell);
         return Value::short_string(rest.first_chunk().filter(|_| !is_doubtful)?, cell.len());
+    }
+    if let (Shape::Integer, Some(bytes)) = (shape, rest.first_chunk())
+        && let Some(value) = unsigned(bytes, cell.len())
+    {
+        return Some(value);
     }
     let (value, len) = shape.number(cell, context.notation.plain_mark())?;
     (len == cell.len()).then_some(value)
