@@ -295,3 +295,20 @@ fn a_new_threshold_text_or_salience_keeps_windows_timers_and_limits() {
         ],
     );
 }
+
+#[test]
+fn a_change_while_the_first_events_wait_does_not_start_the_clock() {
+    let rules = r#"
+(deftemplate Tick (declare (time at) (expires 9s)) (slot at))
+(defrule count (aggregate (?n (count)) (?from (window-start)) (tumble 2s (keep-empty) (Tick)))
+  => (println ?n " from " (integer ?from)))"#;
+    let waiting = || Spec { lateness: 2_000_000_000, ..spec(rules) };
+    play(
+        &waiting(),
+        &[
+            Feed(&["(Tick (at 10))", "(Tick (at 11))"], &[]),
+            Change(waiting(), &[]),
+            Feed(&["(Tick (at 15))"], &["2 from 10"]),
+        ],
+    );
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rete_engine::State;
-use rete_value::time::Stamp;
+use rete_value::time::{NO_TIME, Stamp};
 
 use super::gate::{Gate, Held};
 use super::matcher::Matcher;
@@ -72,7 +72,9 @@ impl Handover {
     /// input, so that later steps get the numbers, and the random values, that they would have.
     pub fn step(&self) -> Option<Stamp> {
         let next = self.gate.frontier.stamp;
-        Some(Stamp { sequence: next.sequence.checked_sub(1)?, ..next })
+        // The watermark moves while the first events wait, but the clock starts only with one of them.
+        let time = if self.gate.dated { next.time } else { NO_TIME };
+        Some(Stamp { time, sequence: next.sequence.checked_sub(1)?, ..next })
     }
 
     /// Keeps the records that wait for the lateness if `keep`, which may rewrite them, agrees.

@@ -104,7 +104,7 @@ pub(super) struct Gate {
     /// The step of a change of rules, with its new `deffacts`, until it has been sent.
     pub opening: Option<(Stamp, Vec<Held>)>,
     /// Whether it has admitted a record that has a time.
-    dated: bool,
+    pub dated: bool,
     /// Whether its input has promised to retract no event.
     is_append_only: bool,
     /// For `--until end`, the time of the last event of each template.
