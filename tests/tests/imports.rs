@@ -99,7 +99,7 @@ fn neither_files_nor_parts_of_the_peer_form_a_cycle() {
     assert_eq!(in_cycles(files), [""; 0]);
     assert_eq!(in_cycles(parts), [""; 0]);
 
-    *sources.get_mut(&["cluster", "part"].map(String::from).to_vec()).unwrap() +=
+    *sources.get_mut(["cluster", "part"].map(String::from).as_slice()).unwrap() +=
         "use crate::peer::{lock, jobs::Jobs};";
     assert!(in_cycles(imports(&sources)).contains(&"jobs::part".into()));
 }
