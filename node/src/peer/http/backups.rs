@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::body::Bytes;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
-use futures::future::join_all;
+use rete_protocol::Digest;
 use rete_protocol::frame::{from_cbor, to_cbor};
 use rete_protocol::replicas::{self, Holders};
 use rete_protocol::replicated::Saved;
 use rete_protocol::state::{Command, Origin, Refusal};
-use rete_protocol::{Digest, MemberId};
 
 use super::request::{ErrorResponse, read_body};
 use super::server::HttpServer;
@@ -18,26 +17,11 @@ use crate::api::{ApiError, MAX_BACKUP_PIECE};
 use crate::peer::cluster::replication;
 use crate::peer::connectors;
 use crate::peer::jobs::target::busy;
-use crate::peer::net::rpc::{CALL_TIMEOUT, Message};
+use crate::peer::net::rpc::CALL_TIMEOUT;
 use crate::peer::store::blobs;
 use crate::peer::store::messages::{Pin, Pinned, Stash, Unpin};
 
 type Answer<T> = Result<T, ErrorResponse>;
-
-impl HttpServer {
-    /// The answers of those members that give one.
-    async fn ask_all<M: Message + Clone + Sync>(&self, message: M) -> Vec<(MemberId, M::Reply)> {
-        let ask = async |id| Some((id, self.cluster.call(id, message.clone()).await.ok()?));
-        let members = self.store.sources(&Holders::new());
-        join_all(Vec::from_iter(members.into_iter().map(ask))).await.into_iter().flatten().collect()
-    }
-
-    async fn renew(&self, ticket: u64) {
-        if self.store.pins.is_due(self.cluster.now(), ticket) {
-            self.ask_all(Pin(ticket, Vec::new())).await;
-        }
-    }
-}
 
 /// The deployed programs at one place in the log. Their chunks stay for as long as the client asks for them.
 pub(super) async fn begin(
@@ -66,7 +50,7 @@ pub(super) async fn begin(
         *origin = Some(Origin { sessions: origin.map_or(stream, |it| it.sessions), stream, items });
     }
     let digests = Vec::from_iter(programs.iter().flat_map(Saved::digests));
-    server.ask_all(Pin(ticket, digests)).await;
+    server.store.ask_all(Pin(ticket, digests)).await;
     Ok(server.cluster.offload(move || to_cbor(&programs)).await.map_err(busy)?)
 }
 
@@ -76,14 +60,14 @@ pub(super) async fn read_chunk(
 ) -> Answer<Bytes> {
     let digest = blake3::Hash::from_hex(digest)
         .map_err(|_| ApiError::Input("a digest is 64 hex digits".into()))?;
-    server.renew(ticket).await;
+    server.store.renew_pin(ticket).await;
     let sources = server.store.sources(&Holders::new());
     let found = server.store.fetch(&[Digest(digest.into())], &sources).await;
     Ok(blobs::join(&found.map_err(|error| ApiError::Unknown(format!("{error:#}")))?))
 }
 
 pub(super) async fn end(State(server): State<HttpServer>, Path(ticket): Path<u64>) -> StatusCode {
-    server.ask_all(Unpin(ticket)).await;
+    server.store.ask_all(Unpin(ticket)).await;
     StatusCode::NO_CONTENT
 }
 
@@ -94,7 +78,7 @@ pub(super) async fn write_chunk(
     request: Request,
 ) -> Answer<StatusCode> {
     let (cluster, bytes) = (&server.cluster, read_body(request, MAX_BACKUP_PIECE).await?);
-    server.renew(ticket).await;
+    server.store.renew_pin(ticket).await;
     let keep = |id, _| cluster.call(id, Stash(ticket, bytes.clone()));
     let candidates = vec![replication::candidates(cluster, ticket, &[])];
     replication::replicate(cluster, candidates, 3 * CALL_TIMEOUT, keep).await.map_err(busy)?;
@@ -117,7 +101,7 @@ pub(super) async fn restore(
         return Ok(StatusCode::NO_CONTENT);
     }
     let (pinned, state, voters) =
-        (server.ask_all(Pinned(ticket)).await, cluster.state(), cluster.voters());
+        (server.store.ask_all(Pinned(ticket)).await, cluster.state(), cluster.voters());
     let find = |digests: &[Digest]| {
         let has_all = |has: &BTreeSet<Digest>| digests.iter().all(|it| has.contains(it));
         let keeps = |id| state.member(id).is_some_and(|it| it.keeps_copies());

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
 use rete_dataflow::{ActorId, Paged};
 use rete_protocol::state::{Checkpoint, Part};
 use rete_protocol::{MemberId, ProgramId};
@@ -37,11 +36,8 @@ impl Pager {
             (saved::sizes(checkpoint), rand::random(), Handle::current());
         let pager =
             Self { store: store.clone(), checkpoint: checkpoint.clone(), sizes, ticket, runtime };
-        let pin = |id| {
-            let held = checkpoint.parts.iter().filter(|it| it.holders.contains(&id));
-            store.cluster.call(id, Pin(ticket, held.flat_map(|it| it.chunks.clone()).collect()))
-        };
-        join_all(members(store).into_iter().map(pin)).await;
+        let chunks = checkpoint.parts.iter().flat_map(|it| it.chunks.iter().copied());
+        store.ask_all(Pin(ticket, chunks.collect())).await;
         pager
     }
 
@@ -54,7 +50,7 @@ impl Pager {
     pub fn fetch(&self, actor: ActorId) -> Result<Vec<u8>, String> {
         let (store, part) = (&self.store, &self.checkpoint.parts[actor.0 as usize]);
         let chunks = self.runtime.block_on(async {
-            self.renew().await;
+            store.renew_pin(self.ticket).await;
             store.fetch(saved::own(actor, &part.chunks).0, &store.sources(&part.holders)).await
         });
         let chunks = chunks
@@ -78,26 +74,11 @@ impl Pager {
         }
         Ok((saved::part(&chunks), holder))
     }
-
-    async fn renew(&self) {
-        let cluster = &self.store.cluster;
-        if self.store.pins.is_due(cluster.now(), self.ticket) {
-            let renew = |id| cluster.call(id, Pin(self.ticket, Vec::new()));
-            join_all(members(&self.store).into_iter().map(renew)).await;
-        }
-    }
 }
 
 impl Drop for Pager {
     fn drop(&mut self) {
         let (store, ticket) = (self.store.clone(), self.ticket);
-        self.runtime.spawn(async move {
-            let release = |id| store.cluster.call(id, Unpin(ticket));
-            join_all(members(&store).into_iter().map(release)).await;
-        });
+        self.runtime.spawn(async move { store.ask_all(Unpin(ticket)).await });
     }
-}
-
-fn members(store: &Store) -> Vec<MemberId> {
-    store.cluster.state().members.iter().filter(|it| it.alive).map(|it| it.profile.id).collect()
 }

@@ -13,10 +13,11 @@ use rete_protocol::{Digest, MemberId};
 use tokio::time::sleep;
 
 use super::blobs::{Chunk, file_name};
-use super::messages::ReadRange;
+use super::messages::{Pin, ReadRange};
 use super::part::Store;
 use crate::peer::cluster::TICK;
 use crate::peer::cluster::messages::Ping;
+use crate::peer::net::rpc::Message;
 use crate::peer::storage::Folder;
 
 const RANGE_BYTES: u64 = 512 << 10;
@@ -157,6 +158,23 @@ impl Store {
         members.retain(|&id| !self.cluster.membership.is_gone(id));
         members.sort_by_key(|id| !holders.contains(id));
         members
+    }
+
+    /// The answers of those members that give one.
+    pub async fn ask_all<M: Message + Clone + Sync>(
+        &self,
+        message: M,
+    ) -> Vec<(MemberId, M::Reply)> {
+        let ask = async |id| Some((id, self.cluster.call(id, message.clone()).await.ok()?));
+        let members = self.sources(&Holders::new());
+        join_all(Vec::from_iter(members.into_iter().map(ask))).await.into_iter().flatten().collect()
+    }
+
+    /// Has all members renew the lease of a pin, if a good part of it has passed.
+    pub async fn renew_pin(&self, ticket: u64) {
+        if self.pins.is_due(self.cluster.now(), ticket) {
+            self.ask_all(Pin(ticket, Vec::new())).await;
+        }
     }
 
     /// Where the old output of a program is to be found.

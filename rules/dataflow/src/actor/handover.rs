@@ -90,8 +90,8 @@ impl Handover {
 
     /// The saved gate and output of `plan`. The gate sends `facts` in `step`.
     pub fn close(mut self, plan: &Arc<Plan>, step: Stamp, facts: Vec<Held>) -> [Vec<u8>; 2] {
-        let output =
-            Box::new(self.output.carried_to(plan, Frontier { stamp: step, ..self.gate.frontier }));
+        let frontier = self.frontier_at(step);
+        let output = Box::new(self.output.carried_to(plan, frontier));
         self.gate.opening = Some((step, facts));
         self.gate.credit = self.gate.credit.settled();
         [(ActorId::GATE, Role::Gate(self.gate)), (ActorId::OUTPUT, Role::Output(output))].map(

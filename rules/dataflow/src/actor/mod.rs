@@ -211,6 +211,9 @@ impl Actor {
         &mut self,
         out: &mut Vec<(ActorId, Message)>,
     ) -> Result<Option<(Barrier, Option<Part>)>, WireError> {
+        if self.alignment.is_empty() {
+            return Ok(None);
+        }
         let senders = match &self.role {
             Role::Gate(_) => 1,
             Role::Matcher(matcher) if matcher.is_behind() => return Ok(None),

@@ -39,6 +39,8 @@ pub(super) struct Gatherer<'a> {
     /// The layer that made each fact, with its recency there.
     made: HashMap<u32, (u32, u64)>,
     purpose: Purpose<'a>,
+    /// The unit that it has read last, with the network that its shards share if their rules have been changed.
+    aged: Option<(usize, Option<Rete>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -154,6 +156,7 @@ impl<'a> Gatherer<'a> {
             seen,
             made,
             purpose,
+            aged: None,
         }
     }
 
@@ -175,7 +178,8 @@ impl<'a> Gatherer<'a> {
         summary: &mut Summary,
     ) {
         let (plan, (index, shard)) = (self.plan, self.plan.unit_of(id));
-        let (unit, aged) = (&plan.units[index], plan.aged_rete(index, state.ages()));
+        let (unit, same) = (&plan.units[index], self.aged.take().filter(|it| it.0 == index));
+        let aged = same.map_or_else(|| plan.aged_rete(index, state.ages()), |it| it.1);
         plan.run(
             &mut state,
             aged.as_ref().unwrap_or(&unit.rete),
@@ -192,6 +196,7 @@ impl<'a> Gatherer<'a> {
                 self.read(unit, shard, engine, exported);
             },
         );
+        self.aged = Some((index, aged));
     }
 
     /// The snapshot of what it has taken, whose facts still have the old templates.
