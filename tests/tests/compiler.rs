@@ -84,6 +84,11 @@ fn check_warns_of_what_may_not_scale() {
             "(defrule r (link ?a ?b) (link ?b ?c) => (assert (link ?a ?c)))",
             "no common key in `link`",
         ),
+        (
+            "(deftemplate E (declare (time at) (expires 1h)) (slot at) (slot k))
+             (defrule r (on (plus (E (at ?at) (k ?k)) 1s)) => (assert (E (at (+ ?at 1)) (k ?k))))",
+            "cannot be sharded: its `on` takes events",
+        ),
         ("(defrule r (Sigthing) =>)", "did you mean `Sighting`?"),
     ] {
         check(rules).assert(0, &["warning:", words]);

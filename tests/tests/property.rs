@@ -5,7 +5,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rete_dataflow::{Budget, Ending, Plan, PlanMode, Spec, Target};
+use rete_dataflow::{Budget, Ending, Plan, PlanMode, Spec, Target, Until};
 use rete_tests::live::{Observer, Script};
 use rete_tests::trial::Trial;
 use rete_tests::{generate, harness, inline};
@@ -171,6 +171,41 @@ fn the_timers_of_events_from_one_firing_keep_their_order_under_every_plan() {
     for mode in [PlanMode::Auto, PlanMode::Rule] {
         let outcome = inline::run(&Spec { mode, ..inline::spec(rules) }, &facts[..], 0);
         assert!(outcome.shown().starts_with("2a2b1a1b"), "{mode:?}: {}", outcome.shown());
+    }
+}
+
+#[test]
+fn chains_of_timers_keep_their_order_however_long_they_are() {
+    let event = |name: &str| format!("(deftemplate {name} (declare (time at)) (slot at) (slot k))");
+    let link = |from: usize, to: usize| {
+        // The `modify` makes one layer of all links.
+        format!(
+            "(defrule link{from} (on (plus (E{from} (k ?k) (at ?at)) 1s)) ?f <- (Count (k ?k) (n ?n))
+               => (print ?k) (modify ?f (n (+ ?n 1))) (assert (E{to} (k ?k) (at (+ ?at 1)))))"
+        )
+    };
+    for (links, is_loop, is_sharded) in [(1, true, false), (30, false, false), (8, false, true)] {
+        let mut rules = "(deftemplate Count (slot k) (slot n))".to_owned();
+        rules.extend((0..=links).map(|at| event(&format!("E{at}"))));
+        rules.extend((0..links).map(|at| link(at, if is_loop { at } else { at + 1 })));
+        // Three chains begin one after the other, and meet in the same link.
+        let mut facts = Vec::from_iter(["c", "a", "b"].map(|k| format!("(Count (k {k}) (n 0))")));
+        for (k, at) in [("c", 0), ("a", 1), ("b", links.max(24) / 2)] {
+            let at = if is_loop { at } else { at.min(links - 3) };
+            facts.push(format!("(E{} (k {k}) (at {at}))", if is_loop { 0 } else { at }));
+        }
+        let spec = Spec { until: Until::Time(29_000_000_000), ..inline::spec(&rules) };
+        let whole = inline::run(&spec, &facts, 0).shown();
+        assert!(whole.ends_with("cabcabcab"), "{links}: {whole}");
+        for changeable in [false, true] {
+            let spec = Spec { mode: PlanMode::Rule, shards: Some(4), changeable, ..spec.clone() };
+            let plan = Plan::new(&spec, Target { parallelism: 1 }).unwrap();
+            assert_eq!(
+                plan.units().any(|unit| unit.name == "link0" && unit.shards > 1),
+                is_sharded
+            );
+            assert_eq!(inline::run(&spec, &facts, 0).shown(), whole, "{links}");
+        }
     }
 }
 

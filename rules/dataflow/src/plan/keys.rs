@@ -172,6 +172,11 @@ impl Search<'_> {
                     format!("it binds the global `?*{}*`", program.globals[global as usize].name);
                 return Err(refuse(rule, why, "keep the value in a fact for each key instead"));
             }
+            if rule.is_chained && !program.keeps_first_network {
+                let why = "its `on` takes events that come from its own firings, or from a long chain of such rules";
+                let help = "if it is too slow, use `periodic` or `repeat` in place of the chain";
+                return Err(refuse(rule, why.to_owned(), help));
+            }
             if rule.effects.halts {
                 return Err(refuse(
                     rule,

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use rete_expr::FactId;
 use rete_expr::collections::NONE;
-use rete_program::TemplateKind;
+use rete_program::{RuleId, TemplateKind};
 
 use super::{Engine, TokenId};
 use crate::network::TaskKind;
@@ -87,13 +87,20 @@ impl Engine<'_> {
             && stamp != self.state.history.opening
     }
 
-    /// Adds to `position` what orders a new event among those of its round, for a rule of `layer`. True if
+    /// Adds to `position` what orders a new event among those of its round, for `rule`. True if
     /// an equal event would get the same.
-    pub(crate) fn place_arrival(&self, fact: FactId, layer: u32, position: &mut Position) -> bool {
-        let ((_, source), origin) = (self.source(fact, layer), self.origin_position(fact));
+    pub(crate) fn place_arrival(
+        &self,
+        fact: FactId,
+        rule: RuleId,
+        position: &mut Position,
+    ) -> bool {
+        let rule = &self.program.rules[rule];
+        let ((_, source), origin) = (self.source(fact, rule.layer), self.origin_position(fact));
         position.tag(source as u8);
         match (source, origin) {
-            (Source::OwnLayer, Some(origin)) => position.wrap(origin),
+            (Source::OwnLayer, _) if rule.is_chained => position,
+            (Source::OwnLayer, Some(origin)) => position.append(origin, false),
             (Source::OtherLayer, _) => position
                 .time(self.vm.event_time(fact))
                 .text(&self.vm.template_of(fact).name)

@@ -6,17 +6,11 @@
 use rete_value::{Value, View};
 use serde::{Deserialize, Serialize};
 
-/// How many positions may lie inside each other. Deeper ones go by their depth and their innermost.
-const MAX_DEPTH: u32 = 16;
-
 /// A place in the order of a round.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
-    /// How many others are inside it, and where the innermost is.
-    depth: u32,
-    root: (usize, usize),
 }
 
 /// What a round does, in order.
@@ -50,7 +44,6 @@ impl Position {
 
     pub(crate) fn clear(&mut self) -> &mut Self {
         self.bytes.clear();
-        self.depth = 0;
         self
     }
 
@@ -114,32 +107,11 @@ impl Position {
         self.tag(1).time(bits ^ (bits >> 63 & i64::MAX)).extend(&[high, low, kind])
     }
 
-    /// Adds another position, which is to be the last that this one has inside.
-    pub(crate) fn wrap(&mut self, inner: &Self) -> &mut Self {
-        let start = self.bytes.len() + 1;
-        if inner.depth < MAX_DEPTH {
-            self.tag(0).extend(&inner.bytes).adopt(inner, start);
-        } else {
-            self.tag(1).index(inner.depth).extend(&inner.bytes[inner.root.0..inner.root.1]);
-            (self.depth, self.root) = (inner.depth, (start + 4, self.bytes.len()));
-        }
-        self.depth += 1;
-        self
-    }
-
     /// Adds all of another, as it is or `reversed`.
     pub(crate) fn append(&mut self, other: &Self, reversed: bool) -> &mut Self {
-        let (start, mask) = (self.bytes.len(), if reversed { u8::MAX } else { 0 });
+        let mask = if reversed { u8::MAX } else { 0 };
         self.bytes.extend(other.bytes.iter().map(|byte| byte ^ mask));
-        if other.depth > 0 {
-            self.adopt(other, start);
-        }
         self
-    }
-
-    fn adopt(&mut self, inner: &Self, start: usize) {
-        let (from, to) = if inner.depth > 0 { inner.root } else { (0, inner.bytes.len()) };
-        (self.depth, self.root) = (inner.depth, (start + from, start + to));
     }
 }
 

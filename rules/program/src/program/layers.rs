@@ -5,7 +5,10 @@ use std::collections::HashMap;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::{Program, Rule, RuleId};
+use super::{Condition, Program, Rule, RuleId, TemplateId};
+
+/// How many rules with `on` may lead to each other's events within a layer, before the next counts as chained.
+const MAX_CHAIN: usize = 8;
 
 /// The arrows between rules. They pass through one vertex for each template and each global, so
 /// that their number is linear in the size of the program. The rules are the first vertices.
@@ -93,6 +96,47 @@ impl Dependencies {
         layers.of[..self.rules].iter().map(|&layer| loops[layer]).collect()
     }
 
+    /// For each rule, whether it [is chained](Rule::is_chained).
+    fn chained_rules(&self, program: &Program, layers: &Components) -> Vec<bool> {
+        // Each template has a vertex for the facts that come, and one for those that go.
+        let (came, went) = (self.rules, self.rules + program.templates.len());
+        let mut arrows = Vec::new();
+        for (id, rule) in program.rules.iter().enumerate() {
+            let mut triggers = Vec::new();
+            // Only new events make a rule with `on` fire, but any change can end its support.
+            match rule.on().filter(|_| rule.logical == 0) {
+                Some((_, on)) => {
+                    let leaves = on.leaves.iter().filter_map(Condition::as_pattern);
+                    triggers.extend(leaves.map(|it| (came, it.template)));
+                }
+                None => triggers.extend(
+                    rule.patterns()
+                        .iter()
+                        .flat_map(|it| [came, went].map(|way| (way, it.template))),
+                ),
+            }
+            let in_layer = |(first, template): (usize, TemplateId)| {
+                let template = template as usize;
+                (layers.of[self.rules + template] == layers.of[id]).then_some(first + template)
+            };
+            arrows.extend(triggers.into_iter().filter_map(in_layer).map(|from| (from, id)));
+            let writes = rule.effects.writes.iter().map(|write| (came, write.template));
+            let changes = writes.chain(rule.effects.removes.iter().map(|&it| (went, it)));
+            arrows.extend(changes.filter_map(in_layer).map(|to| (id, to)));
+        }
+        let links = Self { arrows, vertices: went + program.templates.len(), ..*self }.components();
+        let (loops, mut own) = (Vec::from_iter(self.loops(&links)), vec![0; links.count]);
+        for (_, &link) in program.rules.iter().zip(&links.of).filter(|it| it.0.on().is_some()) {
+            own[link] = if loops[link] { MAX_CHAIN + 1 } else { 1 };
+        }
+        let mut lengths = own.clone();
+        for &(from, to) in &links.arrows {
+            lengths[to] = lengths[to].max(lengths[from] + own[to]);
+        }
+        let rules = program.rules.iter().zip(&links.of);
+        rules.map(|(rule, &link)| rule.on().is_some() && lengths[link] > MAX_CHAIN).collect()
+    }
+
     fn components(&self) -> Components {
         let mut graph = DiGraph::<(), ()>::new();
         (0..self.vertices).for_each(|_| _ = graph.add_node(()));
@@ -159,7 +203,14 @@ impl Dependencies {
 
 /// Gives every rule its layer and its priority.
 pub fn assign_layers(program: &mut Program) {
-    let layers = Dependencies::new(program).components();
+    let dependencies = Dependencies::new(program);
+    let layers = dependencies.components();
+    let chained = dependencies.chained_rules(program, &layers);
+    program
+        .rules
+        .iter_mut()
+        .zip(chained)
+        .for_each(|(rule, is_chained)| rule.is_chained = is_chained);
     let mut is_layer = vec![false; layers.count];
     layers.of[..program.rules.len()].iter().for_each(|&component| is_layer[component] = true);
     let mut numbers = vec![0; layers.count];

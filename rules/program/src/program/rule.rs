@@ -40,6 +40,9 @@ pub struct Rule {
     pub layer_salience: i32,
     /// Its place in the order by salience and layer number, which it shares with rules equal in both.
     pub priority: u32,
+    /// Whether its `on` takes events from a long or endless chain of detections. Their order then depends on
+    /// the whole chain, which is too much to carry between shards.
+    pub is_chained: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -213,6 +216,7 @@ impl Rule {
             layer_number: 0,
             layer_salience: 0,
             priority: 0,
+            is_chained: false,
         }
     }
 

@@ -50,10 +50,8 @@ impl Rung {
             .tag(phase as u8)
             .number(sequence)
             .index(round)
-            .tag(self.cause.is_set().into());
-        if self.cause.is_set() {
-            position.wrap(&self.cause);
-        }
+            .tag(self.cause.is_set().into())
+            .append(&self.cause, false);
     }
 }
 
@@ -234,8 +232,7 @@ impl<'a> Run<'_, 'a> {
     fn place_trigger(&mut self, id: TaskId, fact: FactId) {
         if self.engine.network.places_output {
             let Triggers { position, repeated, .. } = &mut self.own.triggers[id as usize];
-            if self.engine.place_arrival(fact, self.engine.task(id).layer, position.clear().tag(1))
-            {
+            if self.engine.place_arrival(fact, self.engine.task(id).rule, position.clear().tag(1)) {
                 let round = self.engine.vm.stamp();
                 let is_again = (repeated.0, &repeated.1) == (round, &*position);
                 (repeated.0, repeated.2) = (round, if is_again { repeated.2 + 1 } else { 0 });
@@ -296,10 +293,15 @@ impl<'a> Run<'_, 'a> {
     /// its round and concerns one shard.
     fn pass_placed(&mut self, pass: &Pass, is_alone: bool) {
         if self.engine.network.places_output && (pass.detector.guarded || !is_alone) {
-            let Patterns { triggers, scratch, instances, .. } = &mut *self.own;
-            self.engine.place_interruption(self.engine.task(pass.task).rule, scratch.cause.clear());
-            scratch.cause.append(&triggers[pass.task as usize].position, false);
-            self.engine.place_match(instances[pass.instance].token, &mut scratch.cause);
+            let Patterns { triggers, scratch, instances, queues, .. } = &mut *self.own;
+            let (rule, cause) = (self.engine.task(pass.task).rule, scratch.cause.clear());
+            if self.engine.program.rules[rule].is_chained {
+                cause.number(queues.last_serial);
+            } else {
+                self.engine.place_interruption(rule, cause);
+                cause.append(&triggers[pass.task as usize].position, false);
+                self.engine.place_match(instances[pass.instance].token, cause);
+            }
         }
         self.pass(pass);
         self.own.scratch.cause.clear();
