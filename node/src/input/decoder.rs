@@ -3,7 +3,7 @@
 use rete_dataflow::{Record, Value};
 
 use super::formats::csv::Prescan;
-use super::{Context, Fault, Outcome, Parsed, Run};
+use super::{Context, Fault, Outcome, Parsed, Run, has_room};
 
 /// How much of some bytes the next record takes.
 pub enum Extent {
@@ -16,19 +16,40 @@ pub enum Extent {
 
 /// Turns bytes into typed rows. Files, pipes, requests and brokers all use the same.
 pub trait Decoder: Send {
-    /// A short cut for a faultless record on one line: reads it into `row`, and gives its length.
+    /// A short cut for a faultless record on one line: adds it to `values` unless it is dated after `last`, and gives
+    /// its length. Otherwise, what it has added means nothing.
     fn plain_line(
         &mut self,
         _bytes: &[u8],
         _context: &Context,
-        _row: &mut Vec<Value>,
+        _values: &mut Vec<Value>,
+        _last: i64,
     ) -> Option<(usize, Parsed)> {
         None
     }
 
     /// The same for all such lines at the start of `bytes` that belong to `run`.
-    fn plain_lines(&mut self, _bytes: &[u8], _context: &mut Context, _run: &mut Run) -> usize {
-        0
+    fn plain_lines(&mut self, bytes: &[u8], context: &mut Context, run: &mut Run) -> usize {
+        let mut rest = bytes;
+        while has_room(run.feed, run.most) {
+            let first = run.feed.values.len();
+            let Some((len, Parsed { template, time, .. })) =
+                self.plain_line(rest, context, &mut run.feed.values, run.last)
+            else {
+                run.feed.values.truncate(first);
+                break;
+            };
+            let (width, line) = ((run.feed.values.len() - first) as u32, context.line);
+            run.feed.records.push(Record {
+                template,
+                len: width,
+                retract: false,
+                source: run.source,
+                line,
+            });
+            (rest, run.time, context.line) = (&rest[len..], time.unwrap_or(run.time), line + 1);
+        }
+        bytes.len() - rest.len()
     }
 
     /// Whether any of its records from now on may be a retraction.

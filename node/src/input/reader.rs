@@ -349,7 +349,9 @@ fn no_text(context: &Context) -> Box<Fault> {
 impl Source for Reader {
     fn poll(&mut self, row: &mut Vec<Value>) -> Result<Polled, Failure> {
         let format = self.format.as_mut();
-        let plain = format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row));
+        row.clear();
+        let plain =
+            format.and_then(|it| it.plain_line(self.bytes.rest(), &self.context, row, i64::MAX));
         let Some((len, parsed)) = plain else { return self.poll_until(row, |_| false) };
         self.bytes.consume(len);
         self.context.line += 1;

@@ -14,7 +14,7 @@ use crate::input::table::{Mapping, Row, Table};
 use crate::input::totals::{Label, Verdict};
 use crate::input::values::cell::CellReader;
 use crate::input::values::spelling::{PADDING, trim};
-use crate::input::{Context, Fault, Parsed, Run, has_room};
+use crate::input::{Context, Fault, Parsed};
 use cells::{Cells, MAX_CELLS};
 pub use prescan::Prescan;
 use usual::UsualRow;
@@ -95,27 +95,6 @@ impl Row for (&Cells, &str) {
 impl Csv {
     pub fn new(candidates: [u8; 4]) -> Self {
         Self { candidates, ..Self::default() }
-    }
-
-    /// Adds a plain line to `values`, unless it is dated after `last`.
-    #[inline(always)]
-    fn add_plain_line(
-        &mut self,
-        bytes: &[u8],
-        context: &Context,
-        values: &mut Vec<Value>,
-        last: i64,
-    ) -> Option<(usize, Parsed)> {
-        let (Mapping { layout, totals, .. }, first) = (self.table.given.as_mut()?, values.len());
-        let (usual, len) = (self.usual.as_ref()?, self.cells.split(bytes, false, self.delimiter?)?);
-        // A line feed may be still to come.
-        (len < bytes.len() || bytes[len - 1] == b'\n').then_some(())?;
-        usual.read((&self.cells, bytes), &mut layout.readers, context, values)?;
-        let parsed = layout.finish(&values[first..], false, context, |_| String::new()).ok()??;
-        parsed.time.is_none_or(|time| time <= last).then(|| {
-            totals.add(&values[first..]);
-            (len, parsed)
-        })
     }
 
     /// Skips what stands above the header. `None` once the header is next.
@@ -273,37 +252,24 @@ impl Csv {
 }
 
 impl Decoder for Csv {
+    #[inline(always)]
     fn plain_line(
         &mut self,
         bytes: &[u8],
         context: &Context,
-        row: &mut Vec<Value>,
+        values: &mut Vec<Value>,
+        last: i64,
     ) -> Option<(usize, Parsed)> {
-        row.clear();
-        self.add_plain_line(bytes, context, row, i64::MAX)
-    }
-
-    fn plain_lines(&mut self, bytes: &[u8], context: &mut Context, run: &mut Run) -> usize {
-        let mut rest = bytes;
-        while has_room(run.feed, run.most) {
-            let first = run.feed.values.len();
-            let Some((len, Parsed { template, time, .. })) =
-                self.add_plain_line(rest, context, &mut run.feed.values, run.last)
-            else {
-                run.feed.values.truncate(first);
-                break;
-            };
-            let (width, line) = ((run.feed.values.len() - first) as u32, context.line);
-            run.feed.records.push(Record {
-                template,
-                len: width,
-                retract: false,
-                source: run.source,
-                line,
-            });
-            (rest, run.time, context.line) = (&rest[len..], time.unwrap_or(run.time), line + 1);
-        }
-        bytes.len() - rest.len()
+        let (Mapping { layout, totals, .. }, first) = (self.table.given.as_mut()?, values.len());
+        let (usual, len) = (self.usual.as_ref()?, self.cells.split(bytes, false, self.delimiter?)?);
+        // A line feed may be still to come.
+        (len < bytes.len() || bytes[len - 1] == b'\n').then_some(())?;
+        usual.read((&self.cells, bytes), &mut layout.readers, context, values)?;
+        let parsed = layout.finish(&values[first..], false, context, |_| String::new()).ok()??;
+        parsed.time.is_none_or(|time| time <= last).then(|| {
+            totals.add(&values[first..]);
+            (len, parsed)
+        })
     }
 
     fn may_retract(&self) -> bool {

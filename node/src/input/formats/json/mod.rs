@@ -2,6 +2,7 @@
 
 mod paths;
 mod slots;
+mod usual;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,10 +17,16 @@ use crate::input::values::spelling::trim;
 use crate::input::{Context, Fault, Outcome, Parsed};
 use paths::{Paths, below, leaves, parser};
 use slots::Slots;
+use usual::UsualRecord;
 
 /// The key that holds the fields of an ordered fact.
 const FIELDS: &str = "values";
 const WORDS: [&str; 3] = [TYPE, OP, FIELDS];
+
+/// A usual record is given up after this many others in a row. Then only one in so many is tried as the next.
+const MAX_UNUSUAL: (u64, u64) = (8, 256);
+/// How far the end of a usual line is searched for. A whole file may be one line.
+const MAX_USUAL_BYTES: usize = 16 << 10;
 
 /// Where the reader stands in an object that holds records. The numbers count the objects that are open.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +63,9 @@ pub struct Json {
     templates: BTreeMap<TemplateId, Slots>,
     /// How often it has entered or left an array, or an object that holds records.
     turns: u64,
+    usual: Option<UsualRecord>,
+    /// How many records have come since the last usual one.
+    unusual: u64,
 }
 
 fn is_cut_short(error: &JiterError, bytes: &[u8]) -> bool {
@@ -108,6 +118,8 @@ impl Json {
             words,
             templates,
             turns: 0,
+            usual: None,
+            unusual: 0,
         }
     }
 
@@ -196,6 +208,24 @@ impl Json {
         })
     }
 
+    /// Notes the record `text`, which was not usual, and may take it for the usual one.
+    fn note_unusual(&mut self, text: &str, id: TemplateId, context: &Context) {
+        self.unusual += 1;
+        let is_patient = self.unusual < MAX_UNUSUAL.0;
+        if is_patient && self.usual.is_some() {
+            return;
+        }
+        let is_due = self.unusual <= MAX_UNUSUAL.0 || self.unusual.is_multiple_of(MAX_UNUSUAL.1);
+        let is_plain = context.envelope.is_none()
+            && context.options.encoding.is_none()
+            && context.options.records.is_none();
+        let is_word = |path| self.words.0[..2].iter().any(|paths| paths.contains(&path));
+        let sources = (is_due && is_plain).then(|| self.templates[&id].sources(&self.paths));
+        self.usual = sources
+            .flatten()
+            .and_then(|it| UsualRecord::like(text, &self.paths, (id, it), is_word));
+    }
+
     /// The value of one of [`WORDS`].
     #[inline]
     fn word<'t>(&self, word: usize, text: &'t str) -> Option<&'t str> {
@@ -213,6 +243,27 @@ impl Json {
 }
 
 impl Decoder for Json {
+    #[inline(always)]
+    fn plain_line(
+        &mut self,
+        bytes: &[u8],
+        context: &Context,
+        values: &mut Vec<Value>,
+        last: i64,
+    ) -> Option<(usize, Parsed)> {
+        let (usual, first) = (self.usual.as_ref()?, values.len());
+        let Extent::Record(len) = line_extent(&bytes[..bytes.len().min(MAX_USUAL_BYTES)], false)
+        else {
+            return None;
+        };
+        let line = str::from_utf8(&bytes[..len]).ok()?.strip_suffix('\n')?;
+        let layout = &mut self.templates.get_mut(&usual.template)?.layout;
+        usual.read(line.strip_suffix('\r').unwrap_or(line), layout, context, values)?;
+        let parsed = layout.finish(&values[first..], false, context, |_| String::new()).ok()??;
+        self.unusual = 0;
+        parsed.time.is_none_or(|time| time <= last).then_some((len, parsed))
+    }
+
     fn extent(&mut self, bytes: &[u8], last: bool, context: &Context) -> Extent {
         let has_arrays = self.has_arrays && self.wrapper == Wrapper::Outside;
         let between = |byte: &&u8| {
@@ -303,13 +354,18 @@ impl Decoder for Json {
         for path in std::mem::replace(known, self.paths.names().len())..*known {
             let word = WORDS.iter().position(|it| it.eq_ignore_ascii_case(self.paths.name(path)));
             word.into_iter().for_each(|word| words[word].push(path));
+            self.usual = None;
         }
         let id = layout::template_of(self.name(0, text)?.as_deref(), context)?;
         let retract = self.name(1, text)?.map_or(Ok(false), |it| layout::is_retraction(&it))?;
         let template = context.program().template(id);
         if template.kind == TemplateKind::Slots {
             let slots = self.templates.entry(id).or_insert_with(|| Slots::new(id, context));
-            return slots.read(text, &self.paths, retract, context, row);
+            let parsed = slots.read(text, &self.paths, retract, context, row)?;
+            if !retract {
+                self.note_unusual(text, id, context);
+            }
+            return Ok(parsed);
         }
         let json = self.word(2, text).ok_or_else(|| {
             Fault::new(format!(

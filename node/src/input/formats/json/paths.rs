@@ -77,6 +77,22 @@ impl Paths {
         if path.record == self.record { &path.spans } else { &[] }
     }
 
+    /// The values of the latest record, `text`, into which no wanted path leads. Each has its path, and they are in
+    /// order. None if the keys alone do not settle which of them a path has.
+    pub fn values(&self, text: &str) -> Option<Vec<(Range<usize>, usize)>> {
+        let mut values = Vec::new();
+        for (id, path) in self.all.iter().enumerate() {
+            match self.spans(id) {
+                [] => {}
+                [span] if path.is_opened && !text[span.start..].starts_with('[') => {}
+                [span] if !path.is_opened && id != OTHER => values.push((span.clone(), id)),
+                _ => return None,
+            }
+        }
+        values.sort_unstable_by_key(|it| it.0.start);
+        Some(values)
+    }
+
     /// Reads the object at the start of `bytes`, and gives its length.
     pub fn scan(&mut self, bytes: &[u8]) -> Result<usize, JiterError> {
         self.record += 1;

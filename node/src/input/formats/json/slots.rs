@@ -28,7 +28,7 @@ struct Slot {
 #[derive(Clone)]
 pub struct Slots {
     id: TemplateId,
-    layout: Layout,
+    pub layout: Layout,
     slots: Vec<Slot>,
     pair: Option<DatePair>,
     /// How many paths it has looked at.
@@ -200,6 +200,16 @@ impl Slots {
             row.push(value.map_err(|why| Fault::at(format_args!("`{name}`"), why))?);
         }
         self.layout.finish(row, retract, context, |slot| format!("`{}`", template.slots[slot].name))
+    }
+
+    /// For each slot of the record that it has just read, its path or its default, if that is all there is to it.
+    pub fn sources(&self, paths: &Paths) -> Option<Vec<Result<usize, Value>>> {
+        let source = |slot: &Slot| {
+            let found = slot.paths.iter().find(|it| !paths.spans(it.1).is_empty());
+            found.map(|it| Ok(it.1)).or_else(|| slot.default.clone().map(Err))
+        };
+        let sources: Vec<_> = self.slots.iter().map(source).collect::<Option<_>>()?;
+        (self.pair.is_none() && sources.iter().any(Result::is_ok)).then_some(sources)
     }
 
     /// Refuses a record that has keys, of which none is a slot.
