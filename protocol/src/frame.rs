@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The wire version. Raise it with any change to a message that peers or clients exchange.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 
 /// The most bytes in one frame, after its header.
 pub const MAX_FRAME: usize = 1 << 20;

@@ -146,6 +146,14 @@ fn a_newcomer_gets_work_from_an_idle_mesh_and_a_leaver_gives_all_back() {
 }
 
 #[test]
+fn a_peer_that_was_passed_over_gets_work_once_it_is_welcomed() {
+    let mut world = World { demand: 0.0, ..World::new(Policy::Auto, 2, &[1; 4]) };
+    assert_eq!(world.run(10), [4, 0]);
+    world.state.apply(Command::Welcome(MAIN, vec![MemberId(1), MemberId(2)])).unwrap();
+    assert_eq!(world.run(10), [2, 2]);
+}
+
+#[test]
 fn the_threshold_policy_moves_one_overloaded_actor_at_a_time() {
     let mut world = World::new(Policy::Threshold, 2, &[1; 4]);
     (0..2).for_each(|_| world.round());

@@ -70,6 +70,8 @@ pub enum Command {
     Leave(MemberId, Counters),
     /// Start a program with its actors on these peers.
     Deploy(ProgramConfig, Vec<Placed>),
+    /// These members were passed over when the program was placed, and are to get their share.
+    Welcome(ProgramId, Vec<MemberId>),
     /// Stop a program and forget it.
     Remove(ProgramId),
     /// Begin to change the rules of the program with this ticket.
@@ -166,6 +168,9 @@ impl fmt::Display for Command {
             Self::Drain(id) => write!(f, "drain {id}"),
             Self::Leave(id, _) => write!(f, "leave {id}"),
             Self::Deploy(config, _) => write!(f, "deploy {}", config.name),
+            Self::Welcome(id, members) => {
+                write!(f, "welcome {} to program {}", members.len(), id.0)
+            }
             Self::Remove(id) => write!(f, "remove program {}", id.0),
             Self::Change(_, change) => write!(f, "change {}", change.config.name),
             Self::Replace(epoch, ..) => write!(f, "replace program {}", epoch.program.0),

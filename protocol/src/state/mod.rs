@@ -107,6 +107,12 @@ impl MeshState {
             Command::Drain(id) => return self.drain(id),
             Command::Leave(id, counters) => return self.leave(id, counters),
             Command::Deploy(config, actors) => return self.deploy(config, actors),
+            Command::Welcome(id, mut members) => {
+                members.retain(|&member| self.takes_work(member));
+                let program = self.program_mut(id)?;
+                members.retain(|&member| program.actors_on(member).next().is_none());
+                program.newcomers.extend(members);
+            }
             Command::Remove(id) => drop(self.remove(id)),
             Command::Change(ticket, change) => return self.begin_change(ticket, change),
             Command::Replace(epoch, ticket, result) => return self.replace(epoch, ticket, result),

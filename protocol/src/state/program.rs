@@ -187,7 +187,7 @@ pub struct Program {
     pub moves: BTreeMap<u32, Move>,
     /// The latest checkpoint that is safe.
     pub checkpoint: Option<Checkpoint>,
-    /// The members that came after it began, and have not been given any of its actors.
+    /// The members that came after it began or did not answer then, and have not been given any of its actors.
     pub newcomers: BTreeSet<MemberId>,
     /// The change of rules that is under way.
     pub change: Option<Change>,

@@ -82,6 +82,7 @@ pub(super) async fn deploy(
             .program_named(name)
             .filter(|it| deployed && it.config.deployed && it.failure.is_none());
         if let Some(verdict) = verdict(&state, earlier, &config) {
+            welcome_absent(cluster, &state, ticket, &peers).await;
             return verdict;
         }
         if earlier.is_some_and(|program| program.change.is_some()) {
@@ -114,6 +115,16 @@ pub(super) async fn deploy(
             _ => sleep(TICK).await,
         }
         peers = ping_members(cluster).await?;
+    }
+}
+
+/// Has the balancer give a share of the new program to the members that were not `present` to get one.
+async fn welcome_absent(cluster: &Cluster, state: &MeshState, ticket: u64, present: &[Profile]) {
+    let working = state.members.iter().filter(|it| it.takes_work()).map(|it| it.profile.id);
+    let absent = Vec::from_iter(working.filter(|&id| present.iter().all(|it| it.id != id)));
+    if let Some(program) = state.program_of(ticket).filter(|_| !absent.is_empty()) {
+        // Without this, they still get work once another peer is overloaded.
+        _ = cluster.propose(Command::Welcome(program.epoch.program, absent)).await;
     }
 }
 
