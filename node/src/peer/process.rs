@@ -31,7 +31,6 @@ use crate::runtime::{Pool, STACK_BYTES, wall_clock};
 /// How often a member asks by mDNS who is near. A peer that starts or moves asks at once.
 const MDNS_EVERY: Duration = Duration::from_secs(30);
 const SNAPSHOT_EVERY: usize = 4 << 20;
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(4);
 /// One thread can do the talking for this many that match. A second costs wake-ups.
 const MATCHERS_PER_TALKER: u32 = 2;
 
@@ -131,7 +130,7 @@ async fn live(mut options: Options) -> Result<()> {
         folder,
         balance: options.balance,
         faults: options.chaos.unwrap_or_default(),
-        checkpoint_every: CHECKPOINT_EVERY,
+        checkpoint_every: Setup::CHECKPOINT_EVERY,
         threaded: true,
         bug: None,
         profile,

@@ -53,6 +53,11 @@ pub struct Setup {
     pub bug: Option<Bug>,
 }
 
+impl Setup {
+    /// The [`checkpoint_every`](Self::checkpoint_every) of `rete-peer`.
+    pub const CHECKPOINT_EVERY: Duration = Duration::from_secs(4);
+}
+
 /// How a peer treats input.
 #[derive(Clone, Copy, Debug)]
 pub struct InputSetup {

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rete_dataflow::{Ending, KeyRange, MAX_SHARDS, Plan, Spec, Target};
 use rete_node::api::Status;
-use rete_node::peer::{HttpServer, InputSetup};
+use rete_node::peer::{HttpServer, InputSetup, Setup};
 use rete_protocol::balance::Policy;
 use rete_protocol::chaos::Faults;
 use rete_protocol::state::Delivery;
@@ -132,18 +132,21 @@ impl Census {
             lines.len(),
         );
         let peer_seconds = peers as f64 * IDLE.as_secs_f64();
+        let bytes_of = |volumes: &Volumes| volumes.values().map(|it| it.1).sum::<u64>();
+        let busiest = handled.values().max_by_key(|it| bytes_of(it)).cloned().unwrap_or_default();
         print_volumes(&[
             ("no program, a peer and second", &empty, peer_seconds),
             ("a program waits, a peer and second", &waiting, peer_seconds),
             ("the whole run", &busy, 1.0),
             ("the run, for 1,000 events", &busy, f64::from(self.events) / 1000.0),
+            ("the same on the busiest peer", &busiest, f64::from(self.events) / 1000.0),
         ]);
         print_balance(&status, &alone::run(&sharded, &feeds)?.changes);
         let per_event = |bytes: u64| bytes as f64 / f64::from(self.events);
         println!(
             "\nThe busiest peer sends and receives {:.1} bytes for each event, and the mean is {:.1}.",
-            per_event(handled.values().copied().max().unwrap_or(0)),
-            per_event(handled.values().sum::<u64>() / peers as u64),
+            per_event(bytes_of(&busiest)),
+            per_event(handled.values().map(bytes_of).sum::<u64>() / peers as u64),
         );
         Ok(())
     }
@@ -168,7 +171,7 @@ fn calm_mesh(peers: usize, mut rng: StdRng) -> Result<World> {
     let flags = Flags {
         balance: Policy::Auto,
         faults: Faults::default(),
-        checkpoint_every: Duration::from_secs(1),
+        checkpoint_every: Setup::CHECKPOINT_EVERY,
         snapshot_every: 4 << 20,
         input: InputSetup::default(),
         durable: false,

@@ -31,8 +31,8 @@ pub type Volumes = BTreeMap<&'static str, (u64, u64)>;
 #[derive(Default)]
 pub struct Traffic {
     pub volumes: Volumes,
-    /// The bytes that each machine has sent and been sent.
-    pub handled: BTreeMap<Place, u64>,
+    /// What each machine has sent and been sent.
+    pub handled: BTreeMap<Place, Volumes>,
 }
 
 /// The network between all machines. Clones share it.
@@ -96,11 +96,12 @@ impl NetState {
     }
 
     fn count(&mut self, kind: &'static str, ends: (Place, Place), message: &[u8]) {
-        [ends.0, ends.1]
-            .into_iter()
-            .for_each(|it| *self.sent.handled.entry(it).or_default() += message.len() as u64);
-        let (messages, bytes) = self.sent.volumes.entry(kind).or_default();
-        (*messages, *bytes) = (*messages + 1, *bytes + message.len() as u64);
+        let add = |volumes: &mut Volumes| {
+            let (messages, bytes) = volumes.entry(kind).or_default();
+            (*messages, *bytes) = (*messages + 1, *bytes + message.len() as u64);
+        };
+        add(&mut self.sent.volumes);
+        [ends.0, ends.1].into_iter().for_each(|it| add(self.sent.handled.entry(it).or_default()));
     }
 
     /// False if the pipe is broken.

@@ -6,6 +6,9 @@ use crate::api::{PlaceFile, suggestion};
 
 /// The actors that start on the client's peer.
 const NEAR_CLIENT: [&str; 2] = ["gate", "output"];
+/// They talk to every peer for each batch, as the leader does. On a mesh larger than this, that costs one peer more
+/// than the saved hops are worth.
+const MAX_PEERS_NEAR_CLIENT: usize = 8;
 /// The most errors of one file that are shown.
 const MAX_ERRORS: usize = 20;
 
@@ -49,8 +52,9 @@ pub fn place(
         }
     }
     let candidates = actors.iter().zip(pins).map(|(actor, pin)| {
-        let near_client = NEAR_CLIENT.contains(&actor.name.as_str()).then_some(0);
-        let pinned = pin.map(|pin| pin.peer).or(near_client);
+        let is_near_client =
+            peers.len() <= MAX_PEERS_NEAR_CLIENT && NEAR_CLIENT.contains(&actor.name.as_str());
+        let pinned = pin.map(|pin| pin.peer).or(is_near_client.then_some(0));
         Candidate { name: &actor.name, stage: actor.stage, pinned }
     });
     Ok(ring::place(peers, &candidates.collect::<Vec<_>>()))
@@ -128,6 +132,19 @@ mod tests {
     fn gate_and_output_start_at_the_clients_peer_and_shards_elsewhere() {
         let places = placed("").unwrap();
         assert!(places == [0, 1, 2, 0] || places == [0, 2, 1, 0], "{places:?}");
+    }
+
+    #[test]
+    fn gate_and_output_start_apart_on_a_large_mesh() {
+        let actors = [("gate", 0), ("output", 1)].map(|(name, stage)| Actor {
+            name: name.into(),
+            stage,
+            holds: Vec::new(),
+        });
+        let names = Vec::from_iter((0..=MAX_PEERS_NEAR_CLIENT).map(|at| format!("p{at}")));
+        let peers = Vec::from_iter(names.iter().map(String::as_str));
+        let places = place(&actors, "main", &peers, None).unwrap();
+        assert_ne!(places[0], places[1]);
     }
 
     #[test]

@@ -127,17 +127,21 @@ pub struct Reject {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Lines {
-    #[serde(with = "pack::list")]
+    #[serde(with = "pack::list", skip_serializing_if = "Vec::is_empty")]
     pub(crate) heads: Vec<Line>,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) text: String,
     /// From a matcher: the position of each line in turn.
     #[serde(with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
     pub(crate) positions: Vec<u8>,
     /// The records that the gate rejected, and the late events that a rule may have missed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejects: Vec<Reject>,
     /// How many firings there have been since the batch before.
+    #[serde(skip_serializing_if = "is_zero")]
     pub firings: u64,
     /// How many events have been lost between actors since then.
+    #[serde(skip_serializing_if = "is_zero")]
     pub lost: u64,
     /// How many tests and actions have failed since then.
     #[serde(skip_serializing_if = "ByRule::is_empty")]
@@ -174,6 +178,10 @@ pub struct Lines {
     pub(crate) relayed: Vec<(ActorId, Changes)>,
     /// How long the sender has matched since then. Its host fills this in.
     pub busy: Duration,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl From<Printed> for Lines {
