@@ -27,7 +27,7 @@ use crate::runtime::Mail;
 /// and copy them, so checkpoints slow a program little, and a replay is short.
 const BYTES_PER_SECOND: f64 = 10e6;
 /// A checkpoint is also due after this many feeds, or this many bytes of them.
-const MOST_INPUT: (usize, usize) = (1024, 64 << 20);
+const MOST_INPUT: (usize, usize) = (4096, 64 << 20);
 /// And after this long, if there was any input.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a checkpoint that has not reached the log holds back the next.
