@@ -14,6 +14,7 @@ use super::part::Jobs;
 use super::rerun::{self, Deadlines, Past};
 use super::{checkpoint, planning, saved};
 use crate::peer::cluster::TICK;
+use crate::peer::store::messages::Pace;
 
 /// What stands before the summary of a change that was not made: because it was only to be described,
 /// or because it would have lost something.
@@ -121,7 +122,10 @@ async fn carry_over(
     // What follows the output's own state is the journal, which stays as it is.
     let output = Program::OUTPUT as usize;
     first.parts[output].chunks.extend(saved::own(ActorId::OUTPUT, &safe.parts[output].chunks).1);
-    Ok(Ok((checkpoint::replicate(&jobs.cluster, hosted.epoch, first, &sources).await?, summary)))
+    Ok(Ok((
+        checkpoint::replicate(&jobs.cluster, hosted.epoch, first, &sources, Pace::Fast).await?,
+        summary,
+    )))
 }
 
 /// Fails with the summary if the change is not to be made.

@@ -19,7 +19,7 @@ use super::messages::{ListParts, Written};
 use super::part::Jobs;
 use crate::peer::cluster::{Cluster, replication};
 use crate::peer::net::rpc::CALL_TIMEOUT;
-use crate::peer::store::messages::KeepParts;
+use crate::peer::store::messages::{KeepParts, Pace};
 use crate::peer::store::{number_of, seed};
 use crate::runtime::Mail;
 
@@ -138,7 +138,11 @@ async fn commit(jobs: &Arc<Jobs>, hosted: &Hosted, barrier: Barrier) -> Result<(
     };
     checkpoint.waiting.sort_unstable();
     checkpoint.is_base = jobs.histories.wants(epoch.program, &checkpoint);
-    let checkpoint = replicate(&jobs.cluster, epoch, checkpoint, &sources).await?;
+    let wanted = hosted.parts.wanted.load(Ordering::Relaxed);
+    let is_awaited =
+        state.running(epoch).is_some_and(|it| it.change.is_some() || wanted > number_of(it));
+    let pace = if is_awaited { Pace::Fast } else { Pace::Slow };
+    let checkpoint = replicate(&jobs.cluster, epoch, checkpoint, &sources, pace).await?;
     Ok(jobs.cluster.propose(Command::Checkpoint(epoch, checkpoint)).await??)
 }
 
@@ -148,6 +152,7 @@ pub async fn replicate(
     epoch: Epoch,
     mut checkpoint: Checkpoint,
     sources: &[MemberId],
+    pace: Pace,
 ) -> Result<Checkpoint> {
     let candidates = (0..).zip(sources).map(|(actor, source)| {
         // The output's part is mostly old output, which is to stay where it is when the actor moves.
@@ -157,8 +162,8 @@ pub async fn replicate(
     let keep = |id, actors: Vec<usize>| {
         let parts =
             actors.iter().map(|&it| (it as u32, checkpoint.parts[it].chunks.clone(), sources[it]));
-        let request = KeepParts(epoch, checkpoint.number, parts.collect());
-        cluster.call(id, request)
+        cluster
+            .call(id, KeepParts { epoch, number: checkpoint.number, parts: parts.collect(), pace })
     };
     let patience =
         CALL_TIMEOUT / 10 + Duration::from_secs_f64(checkpoint.bytes() as f64 / BYTES_PER_SECOND);

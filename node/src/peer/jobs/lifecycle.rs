@@ -13,6 +13,7 @@ use super::part::Jobs;
 use super::{checkpoint, saved};
 use crate::api::Cursor;
 use crate::peer::cluster::TICK;
+use crate::peer::store::messages::Pace;
 
 /// When the program has ended by itself, keeps its last output and has the log stop it, so that it
 /// holds no memory and no recovery runs its last step again.
@@ -56,6 +57,7 @@ async fn stop_with_output(jobs: &Arc<Jobs>, hosted: &Hosted, stop: Stop) -> Resu
         ..Checkpoint::default()
     };
     let last =
-        checkpoint::replicate(&jobs.cluster, hosted.epoch, last, &[jobs.cluster.id; 2]).await?;
+        checkpoint::replicate(&jobs.cluster, hosted.epoch, last, &[jobs.cluster.id; 2], Pace::Fast)
+            .await?;
     Ok(jobs.cluster.propose(Command::Fail(hosted.epoch, stop, Some(last))).await??)
 }

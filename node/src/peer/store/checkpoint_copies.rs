@@ -6,33 +6,33 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
+use futures::future::try_join_all;
 use rete_protocol::replicas;
 use rete_protocol::state::{Checkpoint, Command, MeshState, Program};
 use rete_protocol::{Digest, Epoch, MemberId};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::blobs::file_name;
 use super::checkpoints::{Replica, seed};
+use super::messages::{KeepParts, Pace};
 use super::part::Store;
 use crate::peer::lock::lock;
 use crate::peer::net::rpc::CALL_TIMEOUT;
 
-/// How many parts a holder fetches at once.
-const PARTS_AT_ONCE: usize = 4;
-/// How many chunks of a part it fetches in one go, and how many bytes it gathers before it writes them.
-const CHUNKS_AT_ONCE: usize = 4;
+/// How many chunks a holder fetches at once, and how many bytes it gathers before it writes them.
+const CHUNKS_AT_ONCE: usize = 16;
 const UNWRITTEN_BYTES: usize = 32 << 20;
+/// A burst of copying holds up the log, which needs the same disk and network. So a checkpoint that nothing
+/// waits for comes in at most so many rounds, each of at least so many bytes, with a pause after each.
+const ROUNDS: usize = 32;
+const ROUND_BYTES: usize = 256 << 10;
+const PAUSE: Duration = Duration::from_millis(20);
 /// A checkpoint that an earlier incarnation kept may still reach the log, so its files stay for this long.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// Fetches parts of a checkpoint that is not in the log yet, each from its own source, and keeps them.
-pub async fn keep(
-    store: &Arc<Store>,
-    epoch: Epoch,
-    number: u64,
-    parts: Vec<(u32, Vec<Digest>, MemberId)>,
-) -> Result<()> {
+pub async fn keep(store: &Arc<Store>, request: KeepParts) -> Result<()> {
+    let KeepParts { epoch, number, parts, pace } = request;
     let begun = store.cluster.until(|state| state.version >= epoch.number);
     timeout(CALL_TIMEOUT, begun).await.context("the holder is behind the log")?;
     // Old output is only in the checkpoint before.
@@ -42,7 +42,7 @@ pub async fn keep(
         let earlier = earlier.iter().copied().filter(|_| actor == Program::OUTPUT);
         (chunks, [source].into_iter().chain(earlier).collect())
     };
-    replicate(store, epoch, number, parts.into_iter().map(with_sources).collect()).await
+    replicate(store, epoch, number, parts.into_iter().map(with_sources).collect(), pace).await
 }
 
 /// Each part has its chunks, and the peers to ask for them.
@@ -50,7 +50,8 @@ async fn replicate(
     store: &Arc<Store>,
     epoch: Epoch,
     number: u64,
-    mut parts: Vec<(Vec<Digest>, Vec<MemberId>)>,
+    parts: Vec<(Vec<Digest>, Vec<MemberId>)>,
+    pace: Pace,
 ) -> Result<()> {
     let (checkpoints, chunks) =
         (&store.checkpoints, parts.iter().flat_map(|it| &it.0).copied().collect());
@@ -65,24 +66,32 @@ async fn replicate(
     lock(&checkpoints.replicas).push(replica.clone());
     let on_disk = checkpoints.whole().into_iter().filter(|_| store.cluster.storage.is_some());
     let on_disk: BTreeSet<_> = on_disk.flat_map(|it| it.chunks.clone()).collect();
-    parts.iter_mut().for_each(|(chunks, _)| chunks.retain(|digest| !on_disk.contains(digest)));
-    let batches = parts
-        .iter()
-        .flat_map(|(part, from)| part.chunks(CHUNKS_AT_ONCE).map(move |digests| (digests, from)));
-    let batches: Vec<_> = batches.collect();
-    let mut chunks = BTreeMap::new();
-    for (at, some) in batches.chunks(PARTS_AT_ONCE).enumerate() {
-        let fetches = some.iter().map(|(digests, from)| store.fetch(digests, from));
-        for batch in join_all(fetches.collect::<Vec<_>>()).await {
-            chunks.extend(batch?.into_iter().map(|chunk| (chunk.digest, chunk)));
+    let wanted = parts.iter().flat_map(|(part, from)| part.iter().map(move |it| (*it, from)));
+    let wanted = Vec::from_iter(wanted.filter(|it| !on_disk.contains(&it.0)));
+    let is_paced = pace == Pace::Slow && wanted.len() <= ROUNDS * CHUNKS_AT_ONCE;
+    let (at_once, most_bytes) = match is_paced {
+        true => (wanted.len().div_ceil(ROUNDS).max(1), ROUND_BYTES),
+        false => (CHUNKS_AT_ONCE, UNWRITTEN_BYTES),
+    };
+    let (mut chunks, mut bytes) = (BTreeMap::new(), 0);
+    for (at, some) in wanted.chunks(at_once).enumerate() {
+        let fetches = Vec::from_iter(some.iter().map(|it| store.fetch_one(it.0, it.1)));
+        let fetched = try_join_all(fetches).await?;
+        bytes += fetched.iter().map(|it| it.bytes.len()).sum::<usize>();
+        chunks.extend(fetched.into_iter().map(|chunk| (chunk.digest, chunk)));
+        let is_last = (at + 1) * at_once >= wanted.len();
+        if bytes < most_bytes && !is_last {
+            continue;
         }
-        let is_due = (at + 1) * PARTS_AT_ONCE >= batches.len()
-            || chunks.values().map(|it| it.bytes.len()).sum::<usize>() >= UNWRITTEN_BYTES;
-        if let Some(storage) = store.cluster.storage.as_ref().filter(|_| is_due) {
+        bytes = 0;
+        if let Some(storage) = &store.cluster.storage {
             let chunks = std::mem::take(&mut chunks).into_values();
             let files: Vec<_> = chunks.map(|it| (file_name(it.digest), it.bytes.clone())).collect();
             let _alone = checkpoints.files.lock().await;
             storage.run(move |folder| folder.put(&files)).await?;
+        }
+        if is_paced && !is_last {
+            sleep(PAUSE).await;
         }
     }
     *lock(&replica.in_memory) = chunks.into_values().collect();
@@ -120,7 +129,7 @@ async fn repair_parts(
         {
             let is_here = part.chunks.iter().all(|it| had.contains(it)) || {
                 let lacking = vec![(part.chunks.clone(), store.sources(&part.holders))];
-                replicate(store, epoch, number, lacking).await.is_ok()
+                replicate(store, epoch, number, lacking, Pace::Fast).await.is_ok()
             };
             gained.extend((is_here && !is_listed).then_some(actor));
         }

@@ -92,7 +92,11 @@ impl Store {
         stream::iter(fetches).buffered(CHUNKS_AT_ONCE).try_collect().await
     }
 
-    async fn fetch_one(self: &Arc<Self>, digest: Digest, sources: &[MemberId]) -> Result<Chunk> {
+    pub(super) async fn fetch_one(
+        self: &Arc<Self>,
+        digest: Digest,
+        sources: &[MemberId],
+    ) -> Result<Chunk> {
         let mut found = self.find(digest).await.ok_or_else(|| anyhow!("no peer has it"));
         for &source in sources.iter().filter(|&&source| source != self.cluster.id) {
             if found.is_err() {

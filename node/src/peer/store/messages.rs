@@ -61,9 +61,24 @@ impl Message for FeedParts {
     }
 }
 
-/// Keep these parts of the checkpoint with this number. Each has its actor, its chunks and the peer that has them.
+/// Keep these parts of the checkpoint with this number.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct KeepParts(pub Epoch, pub u64, pub Vec<(u32, Vec<Digest>, MemberId)>);
+pub struct KeepParts {
+    pub epoch: Epoch,
+    pub number: u64,
+    /// Each has its actor, its chunks and the peer that has them.
+    pub parts: Vec<(u32, Vec<Digest>, MemberId)>,
+    pub pace: Pace,
+}
+
+/// How a checkpoint is copied.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pace {
+    /// At once, as something waits for it.
+    Fast,
+    /// With pauses, beside a program that runs.
+    Slow,
+}
 
 impl Message for KeepParts {
     type Reply = ();

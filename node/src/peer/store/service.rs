@@ -28,8 +28,8 @@ pub async fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> Result<Ar
         it.add_parts(parts);
         Ok(())
     });
-    rpc.serve(store, async |it: Arc<Store>, _, KeepParts(epoch, number, parts)| {
-        checkpoint_copies::keep(&it, epoch, number, parts).await
+    rpc.serve(store, async |it: Arc<Store>, _, request: KeepParts| {
+        checkpoint_copies::keep(&it, request).await
     });
     rpc.serve(store, async |it: Arc<Store>, _, Pin(ticket, digests)| pin(&it, ticket, digests));
     rpc.serve(store, async |it: Arc<Store>, _, Stash(ticket, bytes)| {
