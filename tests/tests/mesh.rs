@@ -18,6 +18,8 @@ mod mesh {
     mod http;
     mod inspect;
     mod kafka;
+    mod kafka_listener;
+    mod kafka_security;
     mod keys;
     mod large;
     mod leaving;

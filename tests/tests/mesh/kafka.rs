@@ -20,16 +20,16 @@ const RULES: &str = "
   => (println ?end \" \" ?n \" \" ?sum))
 (defrule pair (on (within 5ms (seq (Pay (card ?a) (cents 0)) (Pay (card ?b) (at ?at) (cents ?c&:(< ?c 300))))))
   => (println ?at \" \" ?a \" \" ?b))";
-const ECHO: &str = "(deftemplate E (slot n)) (deftemplate Out (slot n) (slot half))
+pub const ECHO: &str = "(deftemplate E (slot n)) (deftemplate Out (slot n) (slot half))
     (defrule r (E (n ?n)) => (println ?n) (assert (Out (n ?n) (half (div ?n 2)))))";
 
-struct Cluster {
-    broker: FakeBroker,
-    runtime: Runtime,
+pub struct Cluster {
+    pub broker: FakeBroker,
+    pub runtime: Runtime,
 }
 
 impl Cluster {
-    fn start(partitions: i32) -> Self {
+    pub fn start(partitions: i32) -> Self {
         let runtime = Runtime::new().unwrap();
         let broker = runtime.block_on(FakeBroker::start_cluster(2)).unwrap();
         broker.create_topic("in", partitions);
@@ -40,7 +40,7 @@ impl Cluster {
         format!("kafka://{}/{topic}", self.broker.bootstrap_servers())
     }
 
-    fn produce(&self, records: impl IntoIterator<Item = Record>) {
+    pub fn produce(&self, records: impl IntoIterator<Item = Record>) {
         self.runtime.block_on(async {
             let producer =
                 self.broker.kafka().connect().await.unwrap().producer().build().await.unwrap();
@@ -59,15 +59,15 @@ fn payment(n: usize) -> Value {
     json!({"at": 1_700_000_000_000 + n, "card": n * 7919 % 101, "cents": n * n % 997})
 }
 
-fn number(n: i64) -> Record {
+pub fn number(n: i64) -> Record {
     Record::new("in", json!({"n": n}).to_string()).partition(0).timestamp(n * 1000)
 }
 
-fn deploy(net: &Testnet, rules: &str, args: &str) -> Process {
+pub fn deploy(net: &Testnet, rules: &str, args: &str) -> Process {
     ask_with(net, 0, &format!("deploy own.clp --name p {args}"), &[("own.clp", rules)])
 }
 
-fn output_when(net: &Testnet, peer: usize, lines: usize) -> String {
+pub fn output_when(net: &Testnet, peer: usize, lines: usize) -> String {
     status_when(&net.peers()[peer], |it| {
         it["programs"][0]["output"].as_u64() >= Some(lines as u64)
     });

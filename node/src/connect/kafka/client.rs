@@ -17,6 +17,9 @@ use crate::connect::{Tls, refused, unreachable};
 
 /// How long a cluster may take over a request.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// What to check about a broker that ends a connection.
+const TLS_HINT: &str =
+    "with TLS for kafkas:// and without for kafka://, and does it want a certificate in --tls-cert";
 
 pub fn config(topic: &Topic, tls: &Tls) -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -69,16 +72,18 @@ struct Found {
 
 impl ClientContext for Findings {
     fn error(&self, error: KafkaError, reason: &str) {
-        let fault = match error.rdkafka_error_code() {
+        // With TLS 1.3 a broker refuses a client's certificate after the handshake, so that a read fails.
+        let is_alert = reason.contains("SSL alert") && reason.contains("certificate");
+        let fault = match is_alert.then_some(Code::SSL).or(error.rdkafka_error_code()) {
             Some(Code::Authentication | Code::SaslAuthenticationFailed) => refused(format!(
                 "{reason}; check the user, the password in the URL or in {PASSWORD_VARIABLE}, and `?sasl=`"
             )),
             Some(Code::SSL) => refused(format!(
                 "{reason}; a private authority goes in --tls-ca, and a client's certificate in --tls-cert"
             )),
-            Some(Code::BrokerTransportFailure | Code::Resolve) => unreachable(format!(
-                "{reason}; is a broker there, with TLS for kafkas:// and without for kafka://?"
-            )),
+            Some(Code::BrokerTransportFailure | Code::Resolve) => {
+                unreachable(format!("{reason}; is a broker there, {TLS_HINT}?"))
+            }
             _ => return,
         };
         self.with(|it| it.fault = it.fault.take().filter(|old| old.refused).or(Some(fault)));
@@ -117,7 +122,7 @@ impl Findings {
             Some(Code::BrokerTransportFailure) => self.with(|it| it.fault.take()).unwrap_or_else(|| {
                 unreachable(format!(
                     "{error}; a broker may hang up without a reason if it refuses a sign-in, so check the user, \
-                     the password in the URL or in {PASSWORD_VARIABLE}, and `?sasl=`"
+                     the password in the URL or in {PASSWORD_VARIABLE}, and `?sasl=`. Is it there {TLS_HINT}?"
                 ))
             }),
             _ => self.with(|it| it.fault.take()).unwrap_or_else(|| unreachable(error)),
