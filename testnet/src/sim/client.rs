@@ -17,12 +17,19 @@ use super::machine::Machine;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
+type Answer<T> = JoinHandle<Result<T, ApiError>>;
+
 /// A request that is made until it is served.
-pub struct Call<T>(Option<(JoinHandle<Result<T, ApiError>>, Duration)>);
+pub struct Call<T> {
+    /// The try under way, with its deadline and its machine.
+    pending: Option<(Answer<T>, Duration, usize)>,
+    /// The machine that let the last try time out.
+    silent: Option<usize>,
+}
 
 impl<T> Default for Call<T> {
     fn default() -> Self {
-        Self(None)
+        Self { pending: None, silent: None }
     }
 }
 
@@ -42,17 +49,22 @@ impl<T: Send + 'static> Call<T> {
     where
         F: Future<Output = Result<T, ApiError>> + Send + 'static,
     {
-        let Some((mut task, deadline)) = self.0.take() else {
-            let task = context.machines.iter().choose(context.rng).and_then(|it| it.ask(request));
-            self.0 = task.map(|task| (task, context.now + TIMEOUT));
+        let Some((mut task, deadline, asked)) = self.pending.take() else {
+            let count = context.machines.len();
+            let Some(drawn) = (0..count).choose(context.rng) else { return Ok(None) };
+            let asked = (drawn + usize::from(self.silent == Some(drawn))) % count;
+            let task = context.machines[asked].ask(request);
+            self.pending = task.map(|task| (task, context.now + TIMEOUT, asked));
             return Ok(None);
         };
+        self.silent = None;
         // A request that has timed out goes on in its peer, as it may in a real one.
         match (&mut task).now_or_never() {
             Some(Ok(Ok(answer))) => return Ok(Some(answer)),
             Some(Ok(Err(ApiError::Busy(_))) | Err(_)) => {}
             Some(Ok(Err(error))) => return Err(format!("the client was told: {error}")),
-            None => self.0 = (context.now < deadline).then_some((task, deadline)),
+            None if context.now < deadline => self.pending = Some((task, deadline, asked)),
+            None => self.silent = Some(asked),
         }
         Ok(None)
     }
