@@ -8,15 +8,7 @@ use tempfile::TempDir;
 
 use super::kafka::{Cluster, ECHO, deploy, number, output_when};
 use super::kafka_listener::{ACCOUNT, acceptor, listen};
-use super::support::{Ended, Process, eventually, mesh};
-
-const CERTIFICATES: &str =
-    "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-    for name in ca other; do $new -subj /CN=$name -keyout $name.key -out $name.pem; done
-    for name in broker client; do
-        $new -subj /CN=$name -keyout $name.key -out $name.pem -CA ca.pem -CAkey ca.key \
-            -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
-    done";
+use super::support::{CERTIFICATES, Ended, Process, eventually, mesh};
 
 /// A cluster with one record in `in`, that tells its clients only of listeners with TLS.
 struct Secured {

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::outside::{Mosquitto, Receiver};
 use super::sinks::{ALERTS, deploy, readings, run};
-use super::support::{Process, ask, ask_with, connector_holder, eventually, mesh, status_when};
+use super::support::{
+    CERTIFICATES, Process, ask, ask_with, connector_holder, eventually, mesh, status_when,
+};
 
 fn input_when(net: &Testnet, peer: usize, state: &str) -> Value {
     let input = |status: &Value| status["programs"][0]["inputs"][0].clone();
@@ -136,13 +138,7 @@ fn a_run_reads_its_files_and_then_the_broker_until_it_is_interrupted() {
 #[test]
 #[ignore = "needs mosquitto, mosquitto-clients and openssl"]
 fn credentials_and_certificates_are_checked_and_never_shown() {
-    let prepare = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-        $new -subj /CN=ca -keyout ca.key -out ca.pem
-        for name in broker client; do
-            $new -subj /CN=$name -keyout $name.key -out $name.pem -CA ca.pem -CAkey ca.key \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
-        done
-        mosquitto_passwd -c -b passwords me s3cr/t";
+    let prepare = &format!("{CERTIFICATES}\nmosquitto_passwd -c -b passwords me s3cr/t");
     let config = "cafile $PWD/ca.pem\ncertfile $PWD/broker.pem\nkeyfile $PWD/broker.key\n\
                   require_certificate true\npassword_file $PWD/passwords";
     let (net, broker) = (mesh(1), Mosquitto::start(prepare, config));

@@ -14,6 +14,15 @@ use rete_testnet::{Peer, Signal, Testnet, binaries};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// A script that makes the authorities `ca` and `other`, and the certificates `broker` and `client` of the first.
+pub const CERTIFICATES: &str =
+    "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+    for name in ca other; do $new -subj /CN=$name -keyout $name.key -out $name.pem; done
+    for name in broker client; do
+        $new -subj /CN=$name -keyout $name.key -out $name.pem -CA ca.pem -CAkey ca.key \
+            -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+    done";
+
 /// Only a hang takes this long, however loaded the machine is.
 const PATIENCE: Duration = Duration::from_secs(120);
 
